@@ -1,0 +1,40 @@
+#include <tutti/error.hpp>
+
+#include <algorithm>
+
+namespace tutti {
+namespace {
+
+class Category final : public std::error_category {
+ public:
+  [[nodiscard]] const char* name() const noexcept override { return "tutti"; }
+
+  [[nodiscard]] std::string message(int code) const override {
+    switch (static_cast<errc>(code)) {
+      case errc::invalid_argument: return "invalid_argument";
+      case errc::unsupported: return "unsupported";
+      case errc::mismatch: return "mismatch";
+      case errc::timeout: return "timeout";
+      case errc::peer_lost: return "peer_lost";
+      case errc::aborted: return "aborted";
+      case errc::exhausted: return "exhausted";
+    }
+    return "unknown";
+  }
+};
+
+}  // namespace
+
+const std::error_category& error_category() noexcept {
+  static const Category category;
+  return category;
+}
+
+Error::Error(errc code, const std::string& message, std::vector<int> ranks)
+    : std::system_error(make_error_code(code), message) {
+  std::sort(ranks.begin(), ranks.end());
+  ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
+  details_ = std::make_shared<const Details>(Details{.message = message, .ranks = std::move(ranks)});
+}
+
+}  // namespace tutti
