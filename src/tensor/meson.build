@@ -1,1 +1,9 @@
-sources += files()
+sources += files(
+  'flat_tensors.cpp',
+  'geometry.cpp',
+  'layout.cpp',
+  'names.cpp',
+  'print.cpp',
+  'storage.cpp',
+  'tensor.cpp',
+  'views.cpp')

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <tutti/tensor.hpp>
+
+#include <cstdint>
+
+namespace tutti {
+
+/// `dim` in [0, ndim), counting from the end if it is negative. Throws if there is no such dimension.
+int wrap_dim(std::int64_t dim, int ndim);
+
+/// The product of `shape`. Throws if a size is negative or the bytes would not fit in 63 bits.
+std::int64_t checked_numel(const Shape& shape, DType dtype);
+
+/// The row-major strides of a shape that has passed `checked_numel`.
+Strides dense_strides(const Shape& shape) noexcept;
+
+/// The offsets, in elements, of the lowest and the highest element from the first.
+struct Reach {
+  std::int64_t lowest = 0;
+  std::int64_t highest = 0;
+};
+
+/// Throws unless there is one stride per dimension and the distance in bytes fits in 63 bits. Dimensions of size 0
+/// count as 1.
+Reach checked_reach(const Shape& shape, const Strides& strides, DType dtype);
+
+/// Whether the spans from each tensor's lowest address to its highest meet. False if either is empty.
+bool may_overlap(const Tensor& a, const Tensor& b);
+
+/// Whether two indices reach one element, as after `expand`. Exact.
+bool overlaps_itself(const Tensor& tensor);
+
+}  // namespace tutti

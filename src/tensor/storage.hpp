@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+namespace tutti {
+
+/// What new storage holds.
+enum class Fill : std::uint8_t { unspecified, zeros };
+
+/// Process-private memory, aligned to 64 bytes and never null. Throws `errc::exhausted`.
+std::shared_ptr<void> allocate_storage(std::size_t bytes, Fill fill);
+
+}  // namespace tutti

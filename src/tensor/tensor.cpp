@@ -1,0 +1,158 @@
+// Making, reading and copying tensors. Their views are in views.cpp.
+
+#include <tutti/format.hpp>
+#include <tutti/tensor.hpp>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "base/raise.hpp"
+#include "tensor/geometry.hpp"
+#include "tensor/layout.hpp"
+#include "tensor/storage.hpp"
+
+namespace tutti {
+namespace {
+
+Tensor allocate(const Shape& shape, DType dtype, Fill fill) {
+  std::shared_ptr<void> storage = allocate_storage(checked_numel(shape, dtype) * size_of(dtype), fill);
+  void* data = storage.get();
+  return Tensor::adopt(std::move(storage), data, shape, dtype);
+}
+
+void check_address(const void* data, const Shape& shape, DType dtype) {
+  if (data == nullptr) reject("data is null, but shape {} has elements", shape);
+  const std::size_t alignment = visit_dtype(dtype, []<class T>(std::type_identity<T>) { return alignof(T); });
+  if ((reinterpret_cast<std::uintptr_t>(data) & (alignment - 1)) != 0) {
+    reject("data {} is not aligned to the {} bytes that {} needs", data, alignment, dtype);
+  }
+}
+
+bool is_row_major(const Shape& shape, const Strides& strides) {
+  std::int64_t expected = 1;
+  for (std::size_t dim = shape.size(); dim-- > 0;) {
+    if (shape[dim] != 1 && strides[dim] != expected) return false;
+    expected *= shape[dim];
+  }
+  return true;
+}
+
+/// The two have the same dtype and number of elements, at least one, and do not overlap.
+void copy_disjoint(const Tensor& to, const Tensor& from) {
+  const Layout sink(to);
+  const Layout source(from);
+  const std::int64_t count = to.numel();
+  if (to.is_contiguous()) {
+    source.read(0, count, static_cast<std::byte*>(to.mutable_data()));
+  } else if (from.is_contiguous()) {
+    sink.write(0, count, static_cast<const std::byte*>(from.data()));
+  } else {
+    std::array<std::byte, 4096> packed{};
+    const auto step = static_cast<std::int64_t>(packed.size() / size_of(to.dtype()));
+    for (std::int64_t first = 0; first < count; first += step) {
+      const std::int64_t length = std::min(step, count - first);
+      source.read(first, length, packed.data());
+      sink.write(first, length, packed.data());
+    }
+  }
+}
+
+}  // namespace
+
+Tensor Tensor::zeros(const Shape& shape, DType dtype) { return allocate(shape, dtype, Fill::zeros); }
+
+Tensor Tensor::empty(const Shape& shape, DType dtype) { return allocate(shape, dtype, Fill::unspecified); }
+
+Tensor Tensor::borrow(void* data, const Shape& shape, DType dtype) { return adopt(nullptr, data, shape, dtype); }
+
+Tensor Tensor::borrow(void* data, const Shape& shape, DType dtype, const Strides& strides) {
+  return adopt(nullptr, data, shape, dtype, strides);
+}
+
+Tensor Tensor::borrow(const void* data, const Shape& shape, DType dtype) {
+  Tensor tensor = borrow(const_cast<void*>(data), shape, dtype);
+  tensor.read_only_ = true;
+  return tensor;
+}
+
+Tensor Tensor::borrow(const void* data, const Shape& shape, DType dtype, const Strides& strides) {
+  Tensor tensor = borrow(const_cast<void*>(data), shape, dtype, strides);
+  tensor.read_only_ = true;
+  return tensor;
+}
+
+Tensor Tensor::adopt(std::shared_ptr<void> owner, void* data, const Shape& shape, DType dtype) {
+  Tensor tensor;
+  tensor.numel_ = checked_numel(shape, dtype);
+  if (tensor.numel_ != 0) check_address(data, shape, dtype);
+  tensor.borrowed_ = owner.use_count() == 0;
+  tensor.owner_ = std::move(owner);
+  tensor.data_ = static_cast<std::byte*>(data);
+  tensor.dtype_ = dtype;
+  tensor.shape_ = shape;
+  tensor.strides_ = dense_strides(shape);
+  return tensor;
+}
+
+Tensor Tensor::adopt(std::shared_ptr<void> owner, void* data, const Shape& shape, DType dtype, const Strides& strides) {
+  Tensor tensor = adopt(std::move(owner), data, shape, dtype);
+  checked_reach(shape, strides, dtype);
+  tensor.set_geometry(shape, strides);
+  return tensor;
+}
+
+void Tensor::set_geometry(const Shape& shape, const Strides& strides) {
+  numel_ = checked_numel(shape, dtype_);
+  contiguous_ = numel_ == 0 || is_row_major(shape, strides);
+  shape_ = shape;
+  strides_ = strides;
+}
+
+std::int64_t Tensor::size(std::int64_t dim) const { return shape_[wrap_dim(dim, ndim())]; }
+
+std::byte* Tensor::address_of(const Shape& indices) const {
+  if (indices.size() != shape_.size()) reject("indices {} need one entry for each size of shape {}", indices, shape_);
+  std::int64_t offset = 0;
+  for (std::size_t dim = 0; dim < indices.size(); ++dim) {
+    if (indices[dim] < 0 || indices[dim] >= shape_[dim]) reject("indices {} are outside shape {}", indices, shape_);
+    offset += indices[dim] * strides_[dim];
+  }
+  return data_ + (offset * static_cast<std::int64_t>(size_of(dtype_)));
+}
+
+Tensor Tensor::clone() const {
+  Tensor copy = empty(shape_, dtype_);
+  if (numel_ != 0) copy_disjoint(copy, *this);
+  return copy;
+}
+
+Tensor Tensor::contiguous() const { return contiguous_ ? *this : clone(); }
+
+void Tensor::copy_from(const Tensor& source) const {
+  if (read_only_) reject_write();
+  if (source.dtype_ != dtype_) reject("copy_from: source has dtype {}, not {}", source.dtype_, dtype_);
+  if (source.shape_ != shape_) reject("copy_from: source has shape {}, not {}", source.shape_, shape_);
+  if (overlaps_itself(*this)) {
+    reject("copy_from: the destination, of shape {} and strides {}, overlaps itself", shape_, strides_);
+  }
+  if (numel_ == 0) return;
+  if (contiguous_ && source.contiguous_) {
+    std::memmove(data_, source.data_, nbytes());
+  } else {
+    copy_disjoint(*this, may_overlap(*this, source) ? source.clone() : source);
+  }
+}
+
+void Tensor::reject_type(DType asked) const { reject("the tensor's dtype is {}, not {}", dtype_, asked); }
+
+void Tensor::reject_write() const {
+  reject("the {} tensor of shape {} is read-only: read it through a const element type, or write to a clone()", dtype_,
+         shape_);
+}
+
+void Tensor::reject_span() const {
+  reject("span: the tensor of shape {} and strides {} is not contiguous; call contiguous() first", shape_, strides_);
+}
+
+}  // namespace tutti
