@@ -17,6 +17,7 @@ public_headers = include_directories('include')
 private_headers = include_directories('src')
 
 subdir('src')
+subdir('src/cli')
 subdir('tests')
 
 install_subdir('include/tutti', install_dir: get_option('includedir'))

@@ -7,3 +7,4 @@ test_headers = include_directories('.')
 doctest_main = static_library('doctest_main', 'support/doctest_main.cpp')
 
 subdir('unit')
+subdir('cli')

@@ -1,0 +1,64 @@
+#include "cli/launch/cores.hpp"
+
+#include <fmt/core.h>
+#include <sched.h>
+
+#include <fstream>
+#include <map>
+#include <string_view>
+#include <utility>
+
+namespace tutti::cli {
+namespace {
+
+/// The first number in one of a CPU's topology files.
+int topology(int cpu, std::string_view name, int otherwise) {
+  std::ifstream file(fmt::format("/sys/devices/system/cpu/cpu{}/topology/{}", cpu, name));
+  int value = 0;
+  return file >> value ? value : otherwise;
+}
+
+std::vector<Cpus> one_thread_each(const std::vector<Cpus>& cores) {
+  std::vector<Cpus> threads;
+  for (const Cpus& core : cores) {
+    for (const int cpu : core) threads.push_back({cpu});
+  }
+  return threads;
+}
+
+}  // namespace
+
+std::vector<Cpus> allowed_cores() {
+  cpu_set_t allowed;
+  if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0) return {};
+  std::map<std::pair<int, int>, Cpus> by_place;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &allowed)) continue;
+    by_place[{topology(cpu, "physical_package_id", 0), topology(cpu, "thread_siblings_list", cpu)}].push_back(cpu);
+  }
+  std::vector<Cpus> cores;
+  cores.reserve(by_place.size());
+  for (auto& [place, threads] : by_place) cores.push_back(std::move(threads));
+  return cores;
+}
+
+std::vector<Cpus> share_cores(const std::vector<Cpus>& cores, int ranks) {
+  std::vector<Cpus> shares(ranks);
+  const std::vector<Cpus> units = cores.size() >= shares.size() ? cores : one_thread_each(cores);
+  if (units.size() < shares.size()) return shares;
+  for (std::size_t i = 0; i < units.size(); ++i) {
+    Cpus& share = shares[i * shares.size() / units.size()];
+    share.insert(share.end(), units[i].begin(), units[i].end());
+  }
+  return shares;
+}
+
+void bind_to(const Cpus& cpus) noexcept {
+  if (cpus.empty()) return;
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  for (const int cpu : cpus) CPU_SET(cpu, &set);
+  ::sched_setaffinity(0, sizeof set, &set);
+}
+
+}  // namespace tutti::cli

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <csignal>
+#include <string>
+#include <vector>
+
+#include "cli/launch/launch.hpp"
+#include "cli/launch/posix.hpp"
+
+namespace tutti::cli {
+
+/// What the launcher prepares for the supervisor and the ranks. An empty descriptor means the inherited stream.
+struct Job {
+  struct Output {
+    Descriptor out;
+    Descriptor err;
+  };
+
+  LaunchOptions options;
+  std::string folder;           ///< Where the ranks meet.
+  pid_t process_group = 0;      ///< The launcher's. The ranks join it, so the terminal treats them as its job.
+  sigset_t signal_mask{};       ///< The one that the launcher started with.
+  std::vector<Output> outputs;  ///< By rank.
+  Descriptor notes;             ///< The supervisor's standard error.
+};
+
+}  // namespace tutti::cli

@@ -1,0 +1,145 @@
+// A job is watched by two processes, so that either can clean up when the other is killed. The one that the user
+// started relays signals and output. Its child, the supervisor, starts and stops the ranks.
+#include "cli/launch/launch.hpp"
+
+#include <fmt/core.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+#include <stdexcept>
+#include <thread>
+#include <utility>
+
+#include "cli/launch/posix.hpp"
+#include "cli/launch/relay.hpp"
+#include "cli/launch/supervisor.hpp"
+
+namespace tutti::cli {
+namespace {
+
+/// A fresh folder that only this user can enter.
+class PrivateFolder {
+ public:
+  PrivateFolder() {
+    const char* chosen = std::getenv("TMPDIR");
+    const auto parent = std::filesystem::absolute(chosen != nullptr && *chosen != '\0' ? chosen : "/tmp");
+    path_ = parent / "tutti-XXXXXX";
+    if (::mkdtemp(path_.data()) == nullptr) throw_errno(fmt::format("cannot make a folder in {}", parent.string()));
+  }
+  PrivateFolder(const PrivateFolder&) = delete;
+  PrivateFolder& operator=(const PrivateFolder&) = delete;
+  ~PrivateFolder() { remove_folder(path_); }
+
+  [[nodiscard]] const std::string& path() const noexcept { return path_; }
+
+ private:
+  std::string path_;
+};
+
+/// A rank holds descriptors for each of its peers, and the usual soft limit is only 1024.
+void raise_descriptor_limit() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+/// SIGCHLD and the signals that stop a job, less those that the caller ignores, as nohup does.
+sigset_t watched_signals() {
+  sigset_t signals = signal_set({SIGCHLD});
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT}) {
+    struct sigaction action{};
+    ::sigaction(signal, nullptr, &action);
+    if (action.sa_handler != SIG_IGN) ::sigaddset(&signals, signal);
+  }
+  return signals;
+}
+
+/// Gives `job` a pipe for each stream of each rank, and one for the supervisor's notes. Returns their read ends.
+std::vector<Stream> capture_output(Job& job) {
+  std::vector<Stream> streams;
+  const auto capture = [&streams](int sink, std::string label) {
+    Pipe pipe = make_pipe();
+    streams.push_back({.source = std::move(pipe.read_end), .sink = sink, .label = std::move(label)});
+    return std::move(pipe.write_end);
+  };
+  const auto width = std::to_string(job.options.ranks - 1).size();
+  for (int rank = 0; rank < job.options.ranks; ++rank) {
+    const std::string label = fmt::format("[{:>{}}] ", rank, width);
+    job.outputs[rank] = {.out = capture(STDOUT_FILENO, label), .err = capture(STDERR_FILENO, label)};
+  }
+  job.notes = capture(STDERR_FILENO, "");  // Last, so that a rank's last words come before the news of its end.
+  return streams;
+}
+
+struct Ending {
+  int wait_status = 0;  ///< The supervisor's.
+  int signal = 0;       ///< The first that asked the job to stop, if any.
+};
+
+Ending forward_signals(const sigset_t& signals, pid_t supervisor, const Descriptor& requests) {
+  Ending ending;
+  while (::waitpid(supervisor, &ending.wait_status, WNOHANG) == 0) {
+    siginfo_t info{};
+    const int signal = ::sigwaitinfo(&signals, &info);
+    if (signal < 0 || signal == SIGCHLD) continue;
+    if (ending.signal == 0) ending.signal = signal;
+    const StopRequest request{.signal = signal, .from_keyboard = info.si_code == SI_KERNEL && signal != SIGHUP};
+    write_all(requests.get(), {reinterpret_cast<const char*>(&request), sizeof request});
+  }
+  return ending;
+}
+
+}  // namespace
+
+int launch(const LaunchOptions& options) {
+  raise_descriptor_limit();
+  adopt_orphans();
+  std::signal(SIGCHLD, SIG_DFL);  // Were it ignored, the kernel would discard exit statuses.
+
+  Job job;
+  job.options = options;
+  job.process_group = ::getpgrp();
+  job.outputs.resize(options.ranks);
+  const sigset_t signals = watched_signals();
+  sigset_t blocked = signals;
+  ::sigaddset(&blocked, SIGPIPE);
+  ::pthread_sigmask(SIG_BLOCK, &blocked, &job.signal_mask);
+
+  std::jthread relay_thread;
+  Ending ending;
+  {
+    const PrivateFolder folder;
+    job.folder = folder.path();
+    std::vector<Stream> streams = options.label ? capture_output(job) : std::vector<Stream>();
+    Pipe requests = make_pipe();
+    const pid_t supervisor = ::fork();
+    if (supervisor < 0) throw_errno("cannot start a process");
+    if (supervisor == 0) {
+      streams.clear();
+      requests.write_end.close();
+      ::_exit(supervise(std::move(job), requests.read_end));
+    }
+    job.outputs.clear();
+    job.notes.close();
+    // On a thread, so that a reader who stops reading cannot hold up a signal.
+    if (options.label) relay_thread = std::jthread(relay_lines, std::move(streams));
+    ending = forward_signals(signals, supervisor, requests.write_end);
+    if (WIFSIGNALED(ending.wait_status)) kill_descendants();
+  }
+
+  // Only output is left, and from here a signal may cut it short.
+  ::pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+  if (relay_thread.joinable()) relay_thread.join();
+  if (ending.signal != 0) std::raise(ending.signal);  // A shell leaves its loop only if the child died of the signal.
+  if (WIFSIGNALED(ending.wait_status)) {
+    throw std::runtime_error(fmt::format("the ranks' supervisor {}", describe_end(ending.wait_status)));
+  }
+  return WEXITSTATUS(ending.wait_status);
+}
+
+}  // namespace tutti::cli

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <csignal>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace tutti::cli {
+
+/// Owns a file descriptor, or nothing.
+class Descriptor {
+ public:
+  Descriptor() = default;
+  explicit Descriptor(int number) noexcept : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor() { close(); }
+
+  void close() noexcept;
+  [[nodiscard]] int get() const noexcept { return number_; }
+  explicit operator bool() const noexcept { return number_ >= 0; }
+
+ private:
+  int number_ = -1;
+};
+
+/// Both ends close on exec.
+struct Pipe {
+  Descriptor read_end;
+  Descriptor write_end;
+};
+
+Pipe make_pipe();
+
+/// Throws a `std::system_error` for the current `errno`.
+[[noreturn]] void throw_errno(const std::string& what);
+
+/// Waits for room if need be. False if the descriptor takes no more.
+bool write_all(int descriptor, std::string_view bytes) noexcept;
+
+sigset_t signal_set(std::initializer_list<int> signals) noexcept;
+
+/// Removes a folder and what it holds, if it is there.
+void remove_folder(const std::string& path) noexcept;
+
+/// "SIGTERM", for example.
+std::string signal_name(int signal);
+
+/// "exited with status 3" or "was killed by SIGKILL", from a status that `waitpid` gave.
+std::string describe_end(int wait_status);
+
+/// Makes this process the parent of every descendant whose own parent dies, so that none can slip away.
+void adopt_orphans();
+
+/// Sends `signal` to this process's children, their children, and so on.
+void signal_descendants(int signal);
+
+/// Kills and reaps every descendant that this process may signal. Needs `adopt_orphans`.
+void kill_descendants();
+
+}  // namespace tutti::cli

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/launch/posix.hpp"
+
+namespace tutti::cli {
+
+/// A pipe, and where its lines go.
+struct Stream {
+  Descriptor source;
+  int sink = -1;
+  std::string label;  ///< Put before each line.
+};
+
+/// Copies whole lines until every source has ended. A last line gets its newline, and one of over 1 MiB is split.
+/// A source whose sink takes no more is closed, which its writer sees as it would without the relay.
+void relay_lines(std::vector<Stream> streams);
+
+}  // namespace tutti::cli

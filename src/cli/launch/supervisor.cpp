@@ -1,0 +1,167 @@
+#include "cli/launch/supervisor.hpp"
+
+#include <fmt/core.h>
+#include <poll.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <system_error>
+
+#include "cli/launch/cores.hpp"
+#include "cli/launch/spawn.hpp"
+
+namespace tutti::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+/// After a failure, how long the other ranks have to notice it and say so themselves.
+constexpr std::chrono::seconds grace{1};
+
+// Exit statuses, as a shell gives them.
+constexpr int cannot_execute_status = 126;
+constexpr int not_found_status = 127;
+constexpr int signal_status_base = 128;
+
+void note(const std::string& text) { write_all(STDERR_FILENO, fmt::format("tutti run: {}\n", text)); }
+
+class Supervisor {
+ public:
+  Supervisor(Job& job, const Descriptor& requests) : options_(job.options), requests_(requests.get()) {
+    const sigset_t child_ended = signal_set({SIGCHLD});
+    endings_ = Descriptor(::signalfd(-1, &child_ended, SFD_CLOEXEC | SFD_NONBLOCK));
+    if (!endings_) throw_errno("cannot watch for signals");
+    const std::vector<Cpus> shares = share_cores(options_.bind ? allowed_cores() : std::vector<Cpus>(), options_.ranks);
+    for (int rank = 0; rank < options_.ranks; ++rank) {
+      ranks_.emplace(spawn_rank(job, rank, shares[rank]), rank);
+      job.outputs[rank] = {};
+    }
+  }
+
+  /// Returns the job's status when no descendant is left, or when the rest should be killed.
+  int watch() {
+    while (phase_ != Phase::over) {
+      std::array<pollfd, 2> watched{
+          {{.fd = requests_, .events = POLLIN, .revents = 0}, {.fd = endings_.get(), .events = POLLIN, .revents = 0}}};
+      if (::poll(watched.data(), watched.size(), milliseconds_left()) == 0) {
+        escalate();
+      } else if (watched[0].revents != 0) {
+        take_request();
+      } else {
+        reap();
+      }
+    }
+    return status_;
+  }
+
+ private:
+  enum class Phase : std::uint8_t {
+    running,
+    failing,   ///< A rank has failed. At the deadline the rest get SIGTERM.
+    stopping,  ///< Every process has been signalled. At the deadline the rest are killed.
+    over,
+  };
+
+  [[nodiscard]] int milliseconds_left() const {
+    if (phase_ == Phase::running) return -1;
+    return std::max(0,
+                    static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(deadline_ - Clock::now()).count()));
+  }
+
+  void escalate() {
+    if (phase_ == Phase::failing) {
+      note("stopping the other ranks");
+      stop({.signal = SIGTERM});
+    } else {
+      note("killing the processes that have not stopped");
+      phase_ = Phase::over;
+    }
+  }
+
+  void stop(StopRequest request) {
+    if (!request.from_keyboard) signal_descendants(request.signal);
+    signal_descendants(SIGCONT);  // A suspended process could not act on the signal.
+    if (phase_ == Phase::stopping) return;
+    phase_ = Phase::stopping;
+    deadline_ =
+        Clock::now() + std::chrono::ceil<Clock::duration>(std::chrono::duration<double>(options_.kill_after_seconds));
+  }
+
+  void take_request() {
+    StopRequest request;
+    const bool launcher_is_gone = ::read(requests_, &request, sizeof request) <= 0;
+    const bool second_ctrl_c = request.from_keyboard && phase_ == Phase::stopping;
+    if (launcher_is_gone || second_ctrl_c) {
+      phase_ = Phase::over;
+    } else {
+      stop(request);
+    }
+  }
+
+  void reap() {
+    // Several SIGCHLDs merge into the earliest, so it tells which of the children that have ended was first.
+    signalfd_siginfo first{};
+    int wait_status = 0;
+    if (::read(endings_.get(), &first, sizeof first) > 0 && ranks_.contains(static_cast<pid_t>(first.ssi_pid))) {
+      const pid_t pid = ::waitpid(static_cast<pid_t>(first.ssi_pid), &wait_status, WNOHANG);
+      if (pid > 0) ended(pid, wait_status);
+    }
+    pid_t pid = 0;
+    while ((pid = ::waitpid(-1, &wait_status, WNOHANG)) > 0) ended(pid, wait_status);
+
+    if (pid < 0) {
+      phase_ = Phase::over;
+    } else if (ranks_.empty() && phase_ != Phase::stopping) {
+      stop({.signal = SIGTERM});  // The ranks left something running.
+    }
+  }
+
+  void ended(pid_t pid, int wait_status) {
+    const auto rank = ranks_.extract(pid);
+    if (!rank || wait_status == 0 || phase_ == Phase::stopping) return;
+    note(fmt::format("{}rank {} {}", status_ == 0 ? "" : "then ", rank.mapped(), describe_end(wait_status)));
+    if (status_ != 0) return;
+    status_ = WIFSIGNALED(wait_status) ? signal_status_base + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+    if (options_.keep_going) return;
+    phase_ = Phase::failing;
+    deadline_ = Clock::now() + grace;
+  }
+
+  LaunchOptions options_;
+  int requests_;
+  Descriptor endings_;
+  std::map<pid_t, int> ranks_;  // Those still running.
+  Phase phase_ = Phase::running;
+  Clock::time_point deadline_;
+  int status_ = 0;
+};
+
+}  // namespace
+
+int supervise(Job job, const Descriptor& requests) {
+  // In a process group of its own, the supervisor outlives a SIGKILL sent to the job's whole group.
+  ::setpgid(0, 0);
+  const sigset_t background_write = signal_set({SIGTTOU});
+  ::pthread_sigmask(SIG_BLOCK, &background_write, nullptr);
+  if (job.notes) ::dup2(job.notes.get(), STDERR_FILENO);
+
+  int status = 0;
+  try {
+    adopt_orphans();
+    status = Supervisor(job, requests).watch();
+  } catch (const std::system_error& error) {
+    note(error.what());
+    status = error.code() == std::errc::no_such_file_or_directory ? not_found_status : cannot_execute_status;
+  }
+  kill_descendants();
+  remove_folder(job.folder);
+  return status;
+}
+
+}  // namespace tutti::cli

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "cli/launch/job.hpp"
+#include "cli/launch/posix.hpp"
+
+namespace tutti::cli {
+
+/// A signal that the launcher received.
+struct StopRequest {
+  int signal = 0;
+  bool from_keyboard = false;  ///< If so, the terminal has sent it to the ranks too.
+};
+
+/// The life of the supervisor process: starts the ranks, reports and handles failures, and returns the job's exit
+/// status once no descendant is left. `requests` carries `StopRequest`s; its end means that the launcher was killed.
+int supervise(Job job, const Descriptor& requests);
+
+}  // namespace tutti::cli
