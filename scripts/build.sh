@@ -1,0 +1,20 @@
+# shellcheck shell=bash disable=SC2034
+# What our own builds need, and how they are configured.
+
+build_packages=(g++ meson ninja-build pkg-config ccache libasio-dev libfmt-dev libhwy-dev libcli11-dev libgloo-dev)
+test_packages=("${build_packages[@]}" doctest-dev nlohmann-json3-dev zlib1g-dev)
+
+build_options=(-Dwerror=true)
+test_options=(-Dtests=enabled -Dexamples=enabled)
+
+# configure FOLDER [OPTION...]: sets the folder up, unless it already has these Meson options and build_options.
+configure() {
+  local folder=$1 options=("${build_options[@]}" "${@:2}") wipe=()
+  local record=$folder/dev-options
+  if [[ -f $folder/build.ninja && -f $record ]] && ! printf '%s\n' "${options[@]}" | grep -qvxFf "$record"; then
+    return
+  fi
+  # Meson remembers that a header was missing, so only a wipe makes it look again. ccache keeps that cheap.
+  [[ -f $folder/meson-private/coredata.dat ]] && wipe=(--wipe)
+  meson setup "${wipe[@]}" "$folder" "${options[@]}" && printf '%s\n' "${options[@]}" > "$record"
+}

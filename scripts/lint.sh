@@ -1,0 +1,77 @@
+# shellcheck shell=bash disable=SC2154
+# The formatters and linters. Needs install.sh and build.sh.
+
+# Every file that git tracks or would track.
+project_files() {
+  local file
+  git ls-files --cached --others --exclude-standard | while read -r file; do
+    if [[ -f $file ]]; then echo "$file"; fi
+  done
+}
+
+# A header is checked through the sources that include it, or by itself when no source is given.
+lint_cpp() {
+  need "${test_packages[@]}" clang-format-19 clang-tidy-19
+  configure build "${test_options[@]}" || return
+  ninja -C build --quiet build.ninja || return # Brings compile_commands.json up to date.
+
+  local status=0 file sources=() tidy=(clang-tidy-19 -p build --quiet --extra-arg=-fno-caret-diagnostics)
+  for file; do
+    [[ $file == *.cpp ]] && sources+=("$file")
+    if [[ $file == bench/mpi_peer.cpp ]]; then
+      need libmpich-dev
+      tidy+=("--extra-arg=-isystem$(pkg-config --variable=includedir mpich)")
+    fi
+  done
+  ((${#sources[@]} > 0)) || sources=("$@")
+  clang-format-19 --dry-run --Werror "$@" || status=1
+  printf '%s\0' "${sources[@]}" | xargs -0 -n 1 -P "$(nproc)" "${tidy[@]}" || status=1
+  return "$status"
+}
+
+lint_shell() {
+  need shellcheck
+  shellcheck --external-sources "$@"
+}
+
+lint_python() {
+  local status=0 file typed=() ruff=ruff
+  # Debian 12 has no ruff.
+  if ! command -v ruff > /dev/null; then
+    if ! command -v micromamba > /dev/null; then
+      echo 'dev: install ruff, or micromamba so that ./dev can fetch it' >&2
+      return 1
+    fi
+    need_conda ruff || return
+    ruff=$(conda_prefix ruff)/bin/ruff
+  fi
+  "$ruff" check --quiet --config scripts/ruff.toml "$@" || status=1
+
+  # The generator of the conformance cases has no type annotations, and keeps its own layout.
+  for file; do
+    [[ $file == tests/conformance/gen/* ]] || typed+=("$file")
+  done
+  if ((${#typed[@]} > 0)); then
+    need mypy
+    "$ruff" format --quiet --diff --config scripts/ruff.toml "${typed[@]}" || status=1
+    mypy --strict --no-error-summary --cache-dir .cache/mypy "${typed[@]}" || status=1
+  fi
+  return "$status"
+}
+
+# lint FILE...: gives each file to its language's tools, and fails if any of them objects.
+lint() {
+  local status=0 file cpp=() shell=() python=()
+  for file; do
+    case $file in
+      *.cpp | *.hpp) cpp+=("$file") ;;
+      *.py) python+=("$file") ;;
+      *.sh | dev | .ci/run) shell+=("$file") ;;
+    esac
+  done
+  echo "dev: linting ${#shell[@]} shell, ${#python[@]} Python and ${#cpp[@]} C++ files"
+  ((${#shell[@]} == 0)) || lint_shell "${shell[@]}" || status=1
+  ((${#python[@]} == 0)) || lint_python "${python[@]}" || status=1
+  ((${#cpp[@]} == 0)) || lint_cpp "${cpp[@]}" || status=1
+  return "$status"
+}
