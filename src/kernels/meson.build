@@ -1,1 +1,1 @@
-sources += files()
+sources += files('reduce.cpp', 'table.cpp')

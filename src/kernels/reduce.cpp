@@ -1,0 +1,150 @@
+#include "kernels/reduce.hpp"
+
+#include <bit>
+#include <cstring>
+
+#include "kernels/table.hpp"
+#include "kernels/tree.hpp"
+
+namespace tutti::kernels {
+namespace {
+
+bool is_complex(DType dtype) noexcept { return dtype == DType::complex64 || dtype == DType::complex128; }
+
+bool is_floating(DType dtype) noexcept {
+  return dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f32 || dtype == DType::f64 || is_complex(dtype);
+}
+
+/// A kernel's step and its operand.
+struct Formula {
+  Step step = Step::sum;
+  double operand = 1;
+};
+
+/// What joins two subtrees below the root.
+Formula inner_formula(ReduceOp op) noexcept {
+  switch (op) {
+    case ReduceOp::product: return {.step = Step::product};
+    case ReduceOp::min: return {.step = Step::min};
+    case ReduceOp::max: return {.step = Step::max};
+    case ReduceOp::band: return {.step = Step::band};
+    case ReduceOp::bor: return {.step = Step::bor};
+    case ReduceOp::bxor: return {.step = Step::bxor};
+    default: return {.step = Step::sum};
+  }
+}
+
+/// The reciprocal of a power of two is exact, so multiplying by it gives the quotient's own bits, and is faster.
+bool can_multiply(const Reduce& how) noexcept {
+  return is_floating(how.sink_dtype) && std::has_single_bit(static_cast<unsigned>(how.divisor));
+}
+
+Formula root_formula(const Reduce& how) noexcept {
+  if (how.op != ReduceOp::avg) return inner_formula(how.op);
+  const double divisor = how.divisor;
+  return can_multiply(how) ? Formula{.step = Step::scaled_sum, .operand = 1 / divisor}
+                           : Formula{.step = Step::average, .operand = divisor};
+}
+
+/// Given one array as both inputs, gives back its values.
+Formula identity_formula(DType dtype) noexcept { return {.step = is_floating(dtype) ? Step::scale : Step::bor}; }
+
+/// The whole reduction, if there are only one or two sources.
+Formula whole_formula(const Reduce& how, std::size_t source_count) noexcept {
+  if (source_count != 1) return root_formula(how);
+  if (how.op != ReduceOp::avg || how.divisor == 1) return identity_formula(how.sink_dtype);
+  const double divisor = how.divisor;
+  return can_multiply(how) ? Formula{.step = Step::scale, .operand = 1 / divisor}
+                           : Formula{.step = Step::quotient, .operand = divisor};
+}
+
+/// A formula bound to its dtypes and to this processor.
+class Pass {
+ public:
+  Pass(const KernelTable& table, Formula formula, DType source, DType sink) noexcept
+      : kernel_(table.find(formula.step, source, sink)), operand_(formula.operand), source_bytes_(size_of(source)) {}
+
+  void operator()(const std::byte* left, const std::byte* right, std::byte* sink, std::size_t count,
+                  std::byte* second_sink = nullptr) const noexcept {
+    kernel_(left, right, sink, second_sink, count * source_bytes_, operand_);
+  }
+
+ private:
+  Kernel kernel_;
+  double operand_;
+  std::size_t source_bytes_;
+};
+
+/// Out of line, so that the common case does not set up the tree's stack frame.
+[[gnu::noinline]] void reduce_by_tree(const Reduce& how, Sources sources, Sinks sinks, std::size_t count) noexcept {
+  const KernelTable& table = kernel_table();
+  const DType source = how.source_dtype;
+  const DType partial = accumulator_of(source);
+  const DType sink = how.sink_dtype;
+  const Nodes<Pass> nodes{.source_bytes = size_of(source),
+                          .partial_bytes = size_of(partial),
+                          .sink_bytes = size_of(sink),
+                          .whole = Pass(table, whole_formula(how, sources.size()), source, sink),
+                          .widen = Pass(table, identity_formula(partial), source, partial),
+                          .leaf = Pass(table, inner_formula(how.op), source, partial),
+                          .inner = Pass(table, inner_formula(how.op), partial, partial),
+                          .root = Pass(table, root_formula(how), partial, sink)};
+  Tree<Pass>(nodes, sources).run(sinks, count);
+}
+
+}  // namespace
+
+bool is_defined(ReduceOp op, DType dtype) noexcept {
+  switch (op) {
+    case ReduceOp::sum:
+    case ReduceOp::custom: return true;
+    case ReduceOp::avg: return dtype != DType::boolean;
+    case ReduceOp::product:
+    case ReduceOp::min:
+    case ReduceOp::max: return !is_complex(dtype);
+    case ReduceOp::band:
+    case ReduceOp::bor:
+    case ReduceOp::bxor: return !is_floating(dtype);
+    case ReduceOp::premul_sum: return is_floating(dtype);
+  }
+  return false;
+}
+
+DType accumulator_of(DType dtype) noexcept { return dtype == DType::f16 || dtype == DType::bf16 ? DType::f32 : dtype; }
+
+void reduce(const Reduce& how, Sources sources, Sinks sinks, std::int64_t count) noexcept {
+  if (sources.size() > 2 || sinks.size() > 2) {
+    reduce_by_tree(how, sources, sinks, count);
+    return;
+  }
+  const Pass pass(kernel_table(), whole_formula(how, sources.size()), how.source_dtype, how.sink_dtype);
+  pass(sources.front(), sources.back(), sinks[0], count, sinks.size() == 2 ? sinks[1] : nullptr);
+}
+
+void reduce_custom(const Reduction& reduction, Sources sources, Sinks sinks, std::int64_t count) {
+  if (count == 0) return;
+  const std::size_t bytes = size_of(reduction.dtype());
+  if (sources.size() == 1) {
+    for (std::byte* sink : sinks) std::memmove(sink, sources[0], count * bytes);
+    return;
+  }
+  const auto call = [&reduction](const std::byte* left, const std::byte* right, std::byte* out, std::size_t length) {
+    reduction.function()(out, left, right, static_cast<std::int64_t>(length), reduction.context());
+  };
+  const Nodes<decltype(call)> nodes{.source_bytes = bytes,
+                                    .partial_bytes = bytes,
+                                    .sink_bytes = bytes,
+                                    .whole = call,
+                                    .widen = call,
+                                    .leaf = call,
+                                    .inner = call,
+                                    .root = call};
+  Tree<decltype(call)>(nodes, sources).run(sinks, count);
+}
+
+void premultiply(DType dtype, double factor, const std::byte* source, std::byte* sink, std::int64_t count) noexcept {
+  const Pass pass(kernel_table(), {.step = Step::scale, .operand = factor}, dtype, accumulator_of(dtype));
+  pass(source, source, sink, count);
+}
+
+}  // namespace tutti::kernels

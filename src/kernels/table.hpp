@@ -1,0 +1,65 @@
+#pragma once
+
+#include <tutti/dtype.hpp>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace tutti::kernels {
+
+/// One pass over two arrays of `source_bytes` each. It writes to `sink` and, unless that is null, to `second_sink`.
+/// Either sink may be either source if their types are equal. Counting in bytes lets dtypes share kernels.
+using Kernel = void (*)(const std::byte* left, const std::byte* right, std::byte* sink, std::byte* second_sink,
+                        std::size_t source_bytes, double operand) noexcept;
+
+/// What a kernel computes.
+enum class Step : std::uint8_t {
+  sum,
+  product,
+  min,
+  max,
+  band,
+  bor,
+  bxor,
+  average,     ///< `(left + right) / operand`
+  quotient,    ///< `left / operand`
+  scaled_sum,  ///< `(left + right) * operand`, for floating point
+  scale,       ///< `left * operand`, for floating point
+};
+
+/// Every kernel of one instruction set.
+class KernelTable {
+ public:
+  explicit constexpr KernelTable(std::int64_t target) noexcept : target_(target) {}
+
+  /// Highway's number for the instruction set.
+  [[nodiscard]] constexpr std::int64_t target() const noexcept { return target_; }
+
+  /// The two dtypes are equal, or one is the other's accumulator. Null if there is no such kernel.
+  [[nodiscard]] constexpr Kernel find(Step step, DType source, DType sink) const noexcept {
+    return kernels_[row_of(source, sink)][static_cast<std::size_t>(step)];
+  }
+
+  constexpr void add(Step step, DType source, DType sink, Kernel kernel) noexcept {
+    kernels_[row_of(source, sink)][static_cast<std::size_t>(step)] = kernel;
+  }
+
+ private:
+  static constexpr std::size_t dtype_count = static_cast<std::size_t>(DType::complex128) + 1;
+  static constexpr std::size_t step_count = static_cast<std::size_t>(Step::scale) + 1;
+
+  /// A row for each dtype by itself, then two for each half type: from f32, and to it.
+  static constexpr std::size_t row_of(DType source, DType sink) noexcept {
+    if (source == sink) return static_cast<std::size_t>(source);
+    return dtype_count + (source == DType::f32 ? 0 : 2) + (source == DType::f16 || sink == DType::f16 ? 0 : 1);
+  }
+
+  std::int64_t target_;
+  std::array<std::array<Kernel, step_count>, dtype_count + 4> kernels_{};
+};
+
+/// The table of the best instruction set that this processor has.
+const KernelTable& kernel_table() noexcept;
+
+}  // namespace tutti::kernels
