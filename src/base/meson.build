@@ -1,1 +1,1 @@
-sources += files('error.cpp')
+sources += files('descriptor.cpp', 'error.cpp', 'text.cpp', 'thread.cpp')

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <tutti/call_kind.hpp>
+#include <tutti/error.hpp>
+#include <tutti/flat_tensors.hpp>
+#include <tutti/reduction.hpp>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tutti {
+
+/// One validated call, as a backend sees it. Ranks are the group's; counts are in elements, and may be 0.
+///
+/// | kind           | input                  | output                 |
+/// |----------------|------------------------|------------------------|
+/// | all_reduce     | `count`                | `count`                |
+/// | reduce         | `count`                | `count`, at the root   |
+/// | broadcast      | `count`, at the root   | `count`                |
+/// | all_gather     | this rank's share      | a share per rank       |
+/// | gather         | `count`                | `count` per rank, at the root |
+/// | reduce_scatter | a share per rank       | this rank's share      |
+/// | scatter        | `count` per rank, at the root | `count`         |
+/// | all_to_all     | a share per rank       | a share per rank       |
+///
+/// Input and output do not overlap, except that an element may be in both at the place where it would stay.
+struct Collective {
+  CallKind kind = CallKind::barrier;
+  DType dtype = DType::u8;
+  Reduction reduction{};
+  int root = 0;
+  std::int64_t count = 0;
+  FlatTensors input{};
+  FlatTensors output{};
+  /// The shares, where there is one per rank. Empty means `count` each.
+  std::vector<std::int64_t> input_counts{};
+  std::vector<std::int64_t> output_counts{};
+};
+
+/// What a backend is told about its group.
+struct BackendContext {
+  int rank = 0;
+  int size = 1;
+  /// Swaps a few bytes with every rank over Tutti's own connections, to set up the backend's; the result is in rank
+  /// order. Every rank must call it the same number of times, during a launch and on a thread of the backend's own,
+  /// which it blocks. It throws `Error` once the group has failed.
+  std::function<std::vector<std::string>(std::string_view)> all_gather{};
+};
+
+/// Moves the data of one group's collectives. Tutti has already compared the ranks' calls, and launches them one at
+/// a time, in the same order on every rank. Deadlines, keys, fusion and point-to-point calls are Tutti's too.
+///
+/// The factory and these members must not block or call Tutti. The destructor runs when no launch is under way.
+class Backend {
+ public:
+  /// Ends a launch. Call it once, from any thread, when the call's memory will not be touched again.
+  using Done = std::function<void(std::optional<Error>)>;
+
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  /// Starts `call`, which stays valid until `done` is called.
+  virtual void launch(const Collective& call, Done done) = 0;
+
+  /// Makes any launch under way end soon, whatever the other ranks do. No launch follows.
+  virtual void abort() noexcept = 0;
+};
+
+/// A backend's name and abilities, and the way to make one.
+struct BackendInfo {
+  /// Lower-case letters, digits and underscores.
+  std::string name{};
+  std::vector<DeviceType> devices{DeviceType::cpu};
+  /// Whether it can run a collective. It is asked only about reductions that the dtype has, and is given `sum` for
+  /// the kinds that do not reduce. Empty means that it can run all.
+  std::function<bool(CallKind, DType, ReduceOp)> can_run{};
+  /// Called once for each group that uses it. Empty for `native` and `fake`, which are built into the engine.
+  std::function<std::unique_ptr<Backend>(const BackendContext&)> create{};
+
+  /// Whether such a call would be accepted.
+  [[nodiscard]] bool supports(CallKind kind, DType dtype, ReduceOp op = ReduceOp::sum) const;
+};
+
+/// The backends that a world can choose from by name. It starts with those that were built in; to use others, add
+/// them and pass the registry in `InitOptions`.
+class BackendRegistry {
+ public:
+  BackendRegistry();
+
+  /// Throws `errc::invalid_argument` if the name is taken or malformed, or if `create` is empty.
+  void add(BackendInfo backend);
+
+  /// Null if there is none of that name, in any case of letters.
+  [[nodiscard]] const BackendInfo* find(std::string_view name) const;
+
+  [[nodiscard]] const std::vector<BackendInfo>& all() const noexcept { return backends_; }
+
+ private:
+  std::vector<BackendInfo> backends_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,44 @@
+#include "base/descriptor.hpp"
+
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "base/raise.hpp"
+
+namespace tutti {
+
+void raise_errno(std::string_view action) {
+  const int number = errno;
+  const bool ran_out = number == ENOMEM || number == EMFILE || number == ENFILE || number == ENOSPC ||
+                       number == ENOBUFS || number == EFBIG || number == ETOOMANYREFS;
+  raise(ran_out ? errc::exhausted : errc::invalid_argument, "cannot {}: {}", action,
+        std::generic_category().message(number));
+}
+
+Descriptor::~Descriptor() {
+  if (fd_ >= 0) ::close(fd_);
+}
+
+Doorbell::Doorbell() : eventfd_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd") {}
+
+void Doorbell::ring() const noexcept { ::eventfd_write(fd(), 1); }
+
+bool Doorbell::silence() const noexcept {
+  eventfd_t rings = 0;
+  return ::eventfd_read(fd(), &rings) == 0;
+}
+
+bool poll_until(std::span<pollfd> watched, Instant deadline) noexcept {
+  constexpr std::int64_t nanoseconds_per_second = 1'000'000'000;
+  while (true) {
+    const std::int64_t left = std::max(Duration::zero(), deadline - Clock::now()).count();
+    const timespec timeout{.tv_sec = left / nanoseconds_per_second, .tv_nsec = left % nanoseconds_per_second};
+    const int ready = ::ppoll(watched.data(), watched.size(), deadline == never ? nullptr : &timeout, nullptr);
+    if (ready >= 0 || errno != EINTR) return ready > 0;
+  }
+}
+
+}  // namespace tutti

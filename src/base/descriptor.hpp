@@ -1,0 +1,57 @@
+#pragma once
+
+#include <poll.h>
+
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include "base/clock.hpp"
+
+namespace tutti {
+
+/// Throws the `Error` for `errno`: `exhausted` if the system ran out of something, else `invalid_argument`.
+[[noreturn]] void raise_errno(std::string_view action);
+
+/// Owns a file descriptor.
+class Descriptor {
+ public:
+  Descriptor() noexcept = default;
+  explicit Descriptor(int fd) noexcept : fd_(fd) {}
+  /// Takes the result of a system call, and throws if that failed.
+  Descriptor(int fd, std::string_view action) : fd_(fd) {
+    if (fd < 0) raise_errno(action);
+  }
+  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~Descriptor();
+
+  [[nodiscard]] int get() const noexcept { return fd_; }
+  explicit operator bool() const noexcept { return fd_ >= 0; }
+
+ private:
+  int fd_ = -1;
+};
+
+/// A descriptor that is readable from when anyone rings it, in any process, until it is silenced.
+class Doorbell {
+ public:
+  Doorbell();
+  explicit Doorbell(Descriptor eventfd) noexcept : eventfd_(std::move(eventfd)) {}
+
+  void ring() const noexcept;
+  /// Returns whether it had been rung.
+  [[nodiscard]] bool silence() const noexcept;
+  [[nodiscard]] int fd() const noexcept { return eventfd_.get(); }
+
+ private:
+  Descriptor eventfd_;
+};
+
+/// Sleeps until one of `watched` has an event, which it returns true for, or until `deadline`.
+bool poll_until(std::span<pollfd> watched, Instant deadline) noexcept;
+
+}  // namespace tutti

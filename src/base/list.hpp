@@ -1,0 +1,69 @@
+#pragma once
+
+namespace tutti {
+
+/// Lets an object sit in a `List` without allocating. `Tag` tells apart the hooks of an object in several lists.
+template <class Tag = void>
+class Hook {
+ public:
+  Hook() noexcept = default;
+  Hook(const Hook& /*other*/) noexcept {}  // A copy is in no list.
+  Hook& operator=(const Hook&) = delete;
+  ~Hook() { unlink(); }
+
+  [[nodiscard]] bool is_linked() const noexcept { return next_ != this; }
+
+  void unlink() noexcept {
+    next_->previous_ = previous_;
+    previous_->next_ = next_;
+    next_ = previous_ = this;
+  }
+
+ private:
+  template <class, class>
+  friend class List;
+  Hook* previous_ = this;
+  Hook* next_ = this;
+};
+
+/// A queue of objects that it does not own. An object leaves through its own hook, in constant time.
+template <class T, class Tag = void>
+class List {
+ public:
+  class Iterator {
+   public:
+    explicit Iterator(Hook<Tag>* at) noexcept : at_(at) {}
+    T& operator*() const noexcept { return static_cast<T&>(*at_); }
+    void operator++() noexcept { at_ = at_->next_; }
+    bool operator==(const Iterator&) const = default;
+
+   private:
+    Hook<Tag>* at_;
+  };
+
+  [[nodiscard]] bool empty() const noexcept { return !head_.is_linked(); }
+  [[nodiscard]] T& front() const noexcept { return static_cast<T&>(*head_.next_); }
+  [[nodiscard]] Iterator begin() const noexcept { return Iterator(head_.next_); }
+  [[nodiscard]] Iterator end() const noexcept { return Iterator(&head_); }
+
+  /// Takes `item` from any other list with this tag.
+  void push_back(T& item) noexcept {
+    Hook<Tag>& hook = item;
+    hook.unlink();
+    hook.previous_ = head_.previous_;
+    hook.next_ = &head_;
+    head_.previous_->next_ = &hook;
+    head_.previous_ = &hook;
+  }
+
+  T& pop_front() noexcept {
+    T& item = front();
+    head_.next_->unlink();
+    return item;
+  }
+
+ private:
+  mutable Hook<Tag> head_;
+};
+
+}  // namespace tutti
