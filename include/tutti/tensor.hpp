@@ -42,7 +42,7 @@ class Tensor {
   /// A one-dimensional view of `range`, whose elements must outlive it and its views. Read-only if they are const.
   template <ElementRange Range>
     requires std::ranges::borrowed_range<Range>
-  static Tensor borrow(Range&& range) noexcept {  // NOLINT(cppcoreguidelines-missing-std-forward): only viewed.
+  static Tensor borrow(Range&& range) noexcept {
     return Tensor(std::ranges::data(range), static_cast<std::int64_t>(std::ranges::size(range)));
   }
 

@@ -1,5 +1,6 @@
 #include "kernels/reduce.hpp"
 
+#include <array>
 #include <bit>
 #include <cstring>
 
@@ -8,6 +9,11 @@
 
 namespace tutti::kernels {
 namespace {
+
+constexpr std::size_t cache_line_bytes = 64;
+
+// Below this, the single elements before the first cache line cost more than they save.
+constexpr std::int64_t worth_aligning_from_count = 2048;
 
 bool is_complex(DType dtype) noexcept { return dtype == DType::complex64 || dtype == DType::complex128; }
 
@@ -23,15 +29,10 @@ struct Formula {
 
 /// What joins two subtrees below the root.
 Formula inner_formula(ReduceOp op) noexcept {
-  switch (op) {
-    case ReduceOp::product: return {.step = Step::product};
-    case ReduceOp::min: return {.step = Step::min};
-    case ReduceOp::max: return {.step = Step::max};
-    case ReduceOp::band: return {.step = Step::band};
-    case ReduceOp::bor: return {.step = Step::bor};
-    case ReduceOp::bxor: return {.step = Step::bxor};
-    default: return {.step = Step::sum};
-  }
+  static constexpr std::array steps{Step::sum, Step::sum,  Step::product, Step::min,
+                                    Step::max, Step::band, Step::bor,     Step::bxor};
+  static_assert(steps.size() == static_cast<std::size_t>(ReduceOp::bxor) + 1, "one for each built-in, in order");
+  return {.step = steps[static_cast<std::size_t>(op)]};
 }
 
 /// The reciprocal of a power of two is exact, so multiplying by it gives the quotient's own bits, and is faster.
@@ -92,6 +93,21 @@ class Pass {
   Tree<Pass>(nodes, sources).run(sinks, count);
 }
 
+/// A pass that starts its vectors on a cache line of the first sink: stores across two lines halve the speed.
+[[gnu::noinline]] void reduce_aligned(const Reduce& how, Sources sources, Sinks sinks, std::size_t count) noexcept {
+  const Pass pass(kernel_table(), whole_formula(how, sources.size()), how.source_dtype, how.sink_dtype);
+  const std::size_t source_bytes = size_of(how.source_dtype);
+  const std::size_t sink_bytes = size_of(how.sink_dtype);
+  const auto run = [&](std::size_t first, std::size_t length) {
+    pass(sources.front() + (first * source_bytes), sources.back() + (first * source_bytes),
+         sinks[0] + (first * sink_bytes), length, sinks.size() == 2 ? sinks[1] + (first * sink_bytes) : nullptr);
+  };
+  const std::size_t gap_bytes = -reinterpret_cast<std::uintptr_t>(sinks[0]) % cache_line_bytes;
+  const std::size_t head = gap_bytes >> std::countr_zero(sink_bytes);
+  if (head != 0) run(0, head);
+  run(head, count - head);
+}
+
 }  // namespace
 
 bool is_defined(ReduceOp op, DType dtype) noexcept {
@@ -112,13 +128,15 @@ bool is_defined(ReduceOp op, DType dtype) noexcept {
 
 DType accumulator_of(DType dtype) noexcept { return dtype == DType::f16 || dtype == DType::bf16 ? DType::f32 : dtype; }
 
-void reduce(const Reduce& how, Sources sources, Sinks sinks, std::int64_t count) noexcept {
+[[gnu::flatten]] void reduce(const Reduce& how, Sources sources, Sinks sinks, std::int64_t count) noexcept {
   if (sources.size() > 2 || sinks.size() > 2) {
     reduce_by_tree(how, sources, sinks, count);
-    return;
+  } else if (count >= worth_aligning_from_count) {
+    reduce_aligned(how, sources, sinks, count);
+  } else {
+    const Pass pass(kernel_table(), whole_formula(how, sources.size()), how.source_dtype, how.sink_dtype);
+    pass(sources.front(), sources.back(), sinks[0], count, sinks.size() == 2 ? sinks[1] : nullptr);
   }
-  const Pass pass(kernel_table(), whole_formula(how, sources.size()), how.source_dtype, how.sink_dtype);
-  pass(sources.front(), sources.back(), sinks[0], count, sinks.size() == 2 ? sinks[1] : nullptr);
 }
 
 void reduce_custom(const Reduction& reduction, Sources sources, Sinks sinks, std::int64_t count) {

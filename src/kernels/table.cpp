@@ -2,7 +2,6 @@
 
 #include "kernels/table.hpp"
 
-#include <algorithm>
 #include <cstdint>
 #include <type_traits>
 
@@ -139,7 +138,11 @@ namespace tutti::kernels {
 
 HWY_EXPORT(table_of_target);
 
-const KernelTable& kernel_table() noexcept { return *HWY_DYNAMIC_DISPATCH(table_of_target)(); }
+const KernelTable& choose_kernel_table() noexcept {
+  const KernelTable* table = HWY_DYNAMIC_DISPATCH(table_of_target)();
+  chosen_kernel_table.store(table, std::memory_order_relaxed);
+  return *table;
+}
 
 }  // namespace tutti::kernels
 #endif

@@ -3,6 +3,7 @@
 #include <tutti/dtype.hpp>
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 
@@ -59,7 +60,16 @@ class KernelTable {
   std::array<std::array<Kernel, step_count>, dtype_count + 4> kernels_{};
 };
 
-/// The table of the best instruction set that this processor has.
-const KernelTable& kernel_table() noexcept;
+/// Asks Highway for the best instruction set of this processor, and makes its table the one in use.
+const KernelTable& choose_kernel_table() noexcept;
+
+/// Highway's own dispatch calls into its shared library every time, which costs more than a small reduction.
+inline constinit std::atomic<const KernelTable*> chosen_kernel_table = nullptr;
+
+/// The table in use.
+inline const KernelTable& kernel_table() noexcept {
+  const KernelTable* table = chosen_kernel_table.load(std::memory_order_relaxed);  // The tables are constants.
+  return table != nullptr ? *table : choose_kernel_table();
+}
 
 }  // namespace tutti::kernels

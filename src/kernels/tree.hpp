@@ -30,7 +30,6 @@ struct Nodes {
 template <class Node>
 class Tree {
  public:
-  // NOLINTNEXTLINE(*-member-init): the scratch space is written before it is read.
   Tree(const Nodes<Node>& nodes, Sources sources) noexcept : nodes_(nodes), sources_(sources) {
     const std::size_t slots = std::bit_width(sources.size());
     while (slots * slot_bytes_ > scratch_bytes) slot_bytes_ /= 2;
@@ -72,7 +71,6 @@ class Tree {
   }
 
   /// Returns the result of a subtree. It uses at most `bit_width(sources.size())` slots, from `slot` on.
-  // NOLINTNEXTLINE(misc-no-recursion): as deep as the tree, which is logarithmic.
   [[gnu::noinline]] const std::byte* partial(Sources sources, std::byte* slot) {
     if (sources.size() == 1) {
       const std::byte* source = block_of(sources[0]);

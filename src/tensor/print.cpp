@@ -23,7 +23,6 @@ std::string element_text(const void* address) {
   }
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): at most Shape::max_dims deep.
 void append_elements(std::string& text, const Tensor& tensor, bool elide) {
   if (tensor.ndim() == 0) {
     text += visit_dtype(tensor.dtype(), [&]<class T>(std::type_identity<T>) { return element_text<T>(tensor.data()); });

@@ -40,7 +40,7 @@ std::shared_ptr<void> from_kernel(std::size_t bytes) {
 }
 
 std::shared_ptr<void> from_heap(std::size_t bytes, Fill fill) {
-  // NOLINTNEXTLINE(*-avoid-c-arrays): the array form puts the bytes and their count of owners in one allocation.
+  // The array form puts the bytes and their count of owners in one allocation.
   const auto block = std::make_shared_for_overwrite<std::byte[]>(bytes + alignment_bytes - 1);
   std::byte* data = block.get() + distance_to_multiple(block.get(), alignment_bytes);
   if (fill == Fill::zeros) std::memset(data, 0, bytes);

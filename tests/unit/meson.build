@@ -1,6 +1,13 @@
 # What needs no second rank.
 unit = executable('unit',
-  files(),
+  files(
+    'checks.cpp',
+    'dtype_test.cpp',
+    'flat_tensors_test.cpp',
+    'kernels_test.cpp',
+    'reference.cpp',
+    'tensor_test.cpp',
+    'views_test.cpp'),
   include_directories: [test_headers, private_headers],
   dependencies: [tutti_dep, highway],
   link_with: doctest_main)
