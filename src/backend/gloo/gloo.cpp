@@ -1,0 +1,123 @@
+#include "backend/gloo/gloo.hpp"
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdlib>
+#include <mutex>
+
+#include "backend/gloo/mesh.hpp"
+#include "backend/gloo/rounds.hpp"
+#include "backend/gloo/tcp_device.hpp"
+#include "base/raise.hpp"
+#include "base/thread.hpp"
+
+namespace tutti::gloo_backend {
+namespace {
+
+/// A broken connection is only a symptom, and may be of a rank that gave up because of a third. The engine learns the
+/// cause and the rank at fault, and then aborts. It is given this long to do so before the symptom is reported.
+constexpr std::chrono::milliseconds diagnosis_time{500};
+
+/// Runs one group's launches on a thread of its own, since Gloo's collectives block.
+class Worker final : public Backend {
+ public:
+  Worker(BackendContext context, std::shared_ptr<TcpDevices> devices)
+      : context_(std::move(context)), devices_(std::move(devices)), rounds_(mesh_, context_.rank, context_.size) {
+    if (const char* value = std::getenv(interface_variable)) interface_setting_ = value;
+  }
+
+  ~Worker() override {
+    stop();
+    if (thread_.joinable()) thread_.join();
+  }
+
+  void launch(const Collective& call, Done done) override {
+    std::unique_lock lock(mutex_);
+    try {
+      if (!thread_.joinable()) thread_ = start_thread("tutti-gloo", [this] { serve(); });
+    } catch (const Error& error) {
+      lock.unlock();
+      done(error);
+      return;
+    }
+    call_ = &call;
+    done_ = std::move(done);
+    lock.unlock();
+    changed_.notify_one();
+  }
+
+  void abort() noexcept override {
+    mesh_.interrupt();
+    stop();
+  }
+
+ private:
+  void stop() noexcept {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+    changed_.notify_one();
+  }
+
+  void serve() {
+    for (;;) {
+      std::unique_lock lock(mutex_);
+      changed_.wait(lock, [this] { return call_ != nullptr || stopping_; });
+      if (call_ == nullptr) break;
+      const Collective& call = *std::exchange(call_, nullptr);
+      const Done done = std::exchange(done_, nullptr);
+      lock.unlock();
+      done(attempt(call));
+    }
+    mesh_.close();
+  }
+
+  std::optional<Error> attempt(const Collective& call) {
+    try {
+      if (!mesh_.connected()) mesh_.connect(devices_->get(interface_setting_), context_);
+      rounds_.run(call);
+      return std::nullopt;
+    } catch (...) {
+      // Until its connection is closed, Gloo's I/O thread spins on a transfer whose buffer has gone.
+      mesh_.close();
+      return diagnose();
+    }
+  }
+
+  /// The error for the exception that is being handled.
+  Error diagnose() {
+    try {
+      throw;
+    } catch (const Error& error) {
+      return error;
+    } catch (const std::bad_alloc&) {
+      return {errc::exhausted, "Gloo ran out of memory"};
+    } catch (const std::exception& error) {
+      std::unique_lock lock(mutex_);
+      if (changed_.wait_for(lock, diagnosis_time, [this] { return stopping_; })) return interruption();
+      return {errc::peer_lost, fmt::format("Gloo lost a connection: {}", error.what())};
+    }
+  }
+
+  const BackendContext context_;
+  const std::shared_ptr<TcpDevices> devices_;
+  std::string interface_setting_;
+  Mesh mesh_;
+  Rounds rounds_;
+
+  std::mutex mutex_;  // Guards what follows.
+  std::condition_variable changed_;
+  const Collective* call_ = nullptr;
+  Done done_;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace
+
+BackendInfo info() {
+  return {.name = "gloo", .create = [devices = std::make_shared<TcpDevices>()](const BackendContext& context) {
+            return std::make_unique<Worker>(context, devices);
+          }};
+}
+
+}  // namespace tutti::gloo_backend

@@ -1,0 +1,192 @@
+#include "backend/gloo/mesh.hpp"
+
+#include <gloo/context.h>
+#include <gloo/transport/context.h>
+
+#include <chrono>
+
+#include "backend/gloo/tcp_device.hpp"
+#include "backend/gloo/wire.hpp"
+#include "base/bytes.hpp"
+#include "base/raise.hpp"
+
+namespace tutti::gloo_backend {
+namespace {
+
+using gloo::transport::UnboundBuffer;
+using std::chrono::milliseconds;
+
+/// Deadlines are the engine's. Gloo's own value for "none", and the largest one, both expire at once.
+constexpr milliseconds forever = std::chrono::years(10);
+
+/// Closes every connection and wakes a thread that is making one, as Gloo does when any wait times out.
+void force_timeout(gloo::transport::Context& transport) noexcept {
+  try {
+    transport.createUnboundBuffer(nullptr, 0)->waitRecv(milliseconds(0));
+  } catch (const std::exception&) {
+    // That is the timeout.
+  }
+}
+
+}  // namespace
+
+Error interruption() { return {errc::aborted, "the Gloo call was aborted"}; }
+
+template <class Target, class Wait>
+void Mesh::interruptibly(Target*& slot, Target& target, Wait wait) {
+  std::unique_lock lock(mutex_);
+  if (interrupted_) throw interruption();
+  slot = &target;
+  lock.unlock();
+  try {
+    wait();
+  } catch (...) {
+    lock.lock();
+    slot = nullptr;
+    throw;
+  }
+  lock.lock();
+  slot = nullptr;
+  if (interrupted_) throw interruption();
+}
+
+/// Gloo's buffer, but an aborted wait throws. Gloo's own returns false, which its collectives take for success.
+/// Destroying the real buffer, as the stack unwinds, waits until the I/O thread has let go of the memory.
+class Mesh::Buffer final : public UnboundBuffer {
+ public:
+  Buffer(Mesh& mesh, void* data, std::size_t bytes)
+      : UnboundBuffer(data, bytes), mesh_(mesh), real_(mesh.transport_->createUnboundBuffer(data, bytes)) {}
+
+  void send(int to, std::uint64_t slot, std::size_t offset, std::size_t bytes) override {
+    if (bytes == 0) return;
+    real_->send(to, slot, offset, bytes);
+    ++sends_;
+  }
+
+  void recv(int from, std::uint64_t slot, std::size_t offset, std::size_t bytes) override {
+    if (bytes == 0) return;
+    real_->recv(from, slot, offset, bytes);
+    ++receives_;
+  }
+
+  void recv(std::vector<int> from, std::uint64_t slot, std::size_t offset, std::size_t bytes) override {
+    real_->recv(std::move(from), slot, offset, bytes);
+    ++receives_;
+  }
+
+  bool waitSend(int* to, milliseconds timeout) override {
+    return wait_for_one(sends_, [&] { real_->waitSend(to, timeout); });
+  }
+
+  bool waitRecv(int* from, milliseconds timeout) override {
+    return wait_for_one(receives_, [&] { real_->waitRecv(from, timeout); });
+  }
+
+  void abortWaitSend() override { mesh_.interrupt(); }
+  void abortWaitRecv() override { mesh_.interrupt(); }
+
+ private:
+  /// With nothing pending, the wait is for an empty transfer.
+  template <class Wait>
+  bool wait_for_one(int& pending, Wait wait) {
+    if (pending > 0) {
+      --pending;
+      mesh_.interruptibly(mesh_.awaited_, *real_, wait);
+    }
+    return true;
+  }
+
+  Mesh& mesh_;
+  std::unique_ptr<UnboundBuffer> real_;
+  int sends_ = 0;
+  int receives_ = 0;
+};
+
+/// Gloo's transport, but with our buffers, so that those which a collective makes for itself are ours too.
+class Mesh::Transport final : public gloo::transport::Context {
+ public:
+  explicit Transport(Mesh& mesh)
+      : gloo::transport::Context(mesh.transport_->rank, mesh.transport_->size), mesh_(mesh) {}
+
+  std::unique_ptr<gloo::transport::Pair>& getPair(int peer) override { return mesh_.transport_->getPair(peer); }
+  std::unique_ptr<gloo::transport::Pair>& createPair(int peer) override { return mesh_.transport_->createPair(peer); }
+
+  std::unique_ptr<UnboundBuffer> createUnboundBuffer(void* data, std::size_t bytes) override {
+    return std::make_unique<Buffer>(mesh_, data, bytes);
+  }
+
+ private:
+  Mesh& mesh_;
+};
+
+class Mesh::Context final : public gloo::Context {
+ public:
+  explicit Context(Mesh& mesh) : gloo::Context(mesh.transport_->rank, mesh.transport_->size) {
+    transportContext_ = std::make_shared<Transport>(mesh);
+    setTimeout(forever);
+  }
+};
+
+// Gloo's connectFullMesh takes the same steps, but hides the transport until it returns and so cannot be interrupted.
+void Mesh::connect(std::shared_ptr<TcpDevice> device, const BackendContext& group) {
+  device_ = std::move(device);
+  transport_ = device_->new_transport(group.rank, group.size);
+  transport_->setTimeout(forever);
+  context_ = std::make_shared<Context>(*this);
+  if (group.size > 1) {
+    const std::vector<std::string> listings = group.all_gather(listen());
+    const TcpDevice::Hurry hurry(*device_);
+    for (int peer = 0; peer < group.size; ++peer) {
+      if (peer == group.rank) continue;
+      ByteReader listing(listings[peer]);
+      for (int skipped = 0; skipped < group.rank; ++skipped) listing.text();
+      const std::vector<char> address = listing.values<char>();
+      interruptibly(connecting_, *transport_, [&] { transport_->getPair(peer)->connect(address); });
+    }
+    wire::barrier(*this);  // Now every peer has accepted its connection, which `close` relies on.
+  }
+  connected_ = true;
+}
+
+/// Gloo listens on one port for each peer. Returns their addresses in rank order, with an empty one for this rank.
+std::string Mesh::listen() {
+  ByteWriter listing;
+  try {
+    for (int peer = 0; peer < transport_->size; ++peer) {
+      listing.values(peer == transport_->rank ? std::vector<char>() : transport_->createPair(peer)->address().bytes());
+    }
+  } catch (const std::exception& error) {
+    raise(errc::exhausted, "Gloo cannot listen for {} peers: {}", transport_->size - 1, error.what());
+  }
+  return listing.bytes();
+}
+
+void Mesh::interrupt() noexcept {
+  const std::lock_guard lock(mutex_);
+  interrupted_ = true;
+  if (connecting_ != nullptr) force_timeout(*connecting_);
+  if (awaited_ != nullptr) {
+    awaited_->abortWaitSend();
+    awaited_->abortWaitRecv();
+  }
+}
+
+void Mesh::check() const {
+  const std::lock_guard lock(mutex_);
+  if (interrupted_) throw interruption();
+}
+
+void Mesh::close() noexcept {
+  if (!device_) return;
+  {
+    const TcpDevice::Hurry hurry(*device_);
+    // A reset leaves no port in TIME_WAIT, of which short-lived groups would run out. But Gloo ends the process if a
+    // connection is reset before it is accepted.
+    if (std::exchange(connected_, false)) context_->closeConnections();
+    context_.reset();
+    transport_.reset();
+  }
+  device_.reset();
+}
+
+}  // namespace tutti::gloo_backend

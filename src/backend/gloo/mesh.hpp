@@ -1,0 +1,68 @@
+#pragma once
+
+#include <tutti/backend.hpp>
+
+#include <memory>
+#include <mutex>
+
+namespace gloo {
+class Context;
+namespace transport {
+class Context;
+class UnboundBuffer;
+}  // namespace transport
+}  // namespace gloo
+
+namespace tutti::gloo_backend {
+
+class TcpDevice;
+
+/// What an interrupted call throws.
+Error interruption();
+
+/// One group's connections, as a Gloo context whose every wait can be interrupted. It belongs to one thread, which
+/// must block SIGPIPE; only `interrupt` may be called from others.
+///
+/// It differs from Gloo's own context in one more way: an empty transfer sends nothing and waits for nobody.
+class Mesh {
+ public:
+  /// Connects to every other rank, each of which must do the same. After a failure, call `close`.
+  void connect(std::shared_ptr<TcpDevice> device, const BackendContext& group);
+
+  [[nodiscard]] bool connected() const noexcept { return connected_; }
+
+  /// For Gloo's collectives. When one of them throws, Gloo has stopped using its buffers.
+  [[nodiscard]] const std::shared_ptr<gloo::Context>& context() const noexcept { return context_; }
+
+  /// Makes the current wait, and every later one, throw.
+  void interrupt() noexcept;
+
+  /// Throws `interruption()` if `interrupt` has been called.
+  void check() const;
+
+  /// Drops the connections, if there are any.
+  void close() noexcept;
+
+ private:
+  class Buffer;
+  class Transport;
+  class Context;
+
+  /// Runs `wait` with `slot` set to `target`, which tells `interrupt` what to wake.
+  template <class Target, class Wait>
+  void interruptibly(Target*& slot, Target& target, Wait wait);
+
+  [[nodiscard]] std::string listen();
+
+  std::shared_ptr<TcpDevice> device_;
+  std::shared_ptr<gloo::transport::Context> transport_;
+  std::shared_ptr<gloo::Context> context_;
+  bool connected_ = false;
+
+  mutable std::mutex mutex_;  // Guards what follows.
+  bool interrupted_ = false;
+  gloo::transport::Context* connecting_ = nullptr;
+  gloo::transport::UnboundBuffer* awaited_ = nullptr;
+};
+
+}  // namespace tutti::gloo_backend

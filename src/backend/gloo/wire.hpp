@@ -1,0 +1,52 @@
+#pragma once
+
+#include <tutti/dtype.hpp>
+#include <tutti/reduction.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace tutti::gloo_backend {
+
+class Mesh;
+
+/// Gloo's collectives on dense memory. They block, and throw what Gloo or the mesh throws. Only `all_to_all` and
+/// `barrier` take a group of one. An input may be its output exactly; Gloo writes to no other input.
+namespace wire {
+
+/// A block of bytes for each rank, anywhere after `base`.
+struct Blocks {
+  std::byte* base = nullptr;
+  std::vector<std::size_t> offsets{};
+  std::vector<std::size_t> lengths{};
+
+  [[nodiscard]] std::byte* operator[](int rank) const noexcept { return base + offsets[rank]; }
+};
+
+/// A reduction along Gloo's ring, which rounds to `dtype` at each hop. `op` is any built-in but avg and premul_sum.
+struct Ring {
+  ReduceOp op{};
+  DType dtype{};
+  std::byte* input = nullptr;
+  std::byte* output = nullptr;  ///< On every rank. Away from the root of `reduce`, it is left with partial results.
+  std::int64_t count = 0;
+};
+
+void barrier(const Mesh& mesh);
+void broadcast(const Mesh& mesh, std::byte* data, std::size_t bytes, int root);
+void all_reduce(const Mesh& mesh, const Ring& ring);
+void reduce(const Mesh& mesh, const Ring& ring, int root);
+
+/// In place. The blocks lie end to end from their base.
+void all_gather(const Mesh& mesh, const Blocks& blocks);
+
+/// The side that has a block per rank is used only at the root, where its blocks lie end to end from their base.
+void gather(const Mesh& mesh, const Blocks& input, const Blocks& output, int root);
+void scatter(const Mesh& mesh, const Blocks& input, const Blocks& output, int root);
+
+/// Leaves out this rank's own block. A rank that has nothing to send or receive need not call it.
+void all_to_all(const Mesh& mesh, const Blocks& input, const Blocks& output);
+
+}  // namespace wire
+}  // namespace tutti::gloo_backend
