@@ -1,6 +1,5 @@
 #include "backend/gloo/gloo.hpp"
 
-#include <chrono>
 #include <condition_variable>
 #include <cstdlib>
 #include <mutex>
@@ -14,9 +13,18 @@
 namespace tutti::gloo_backend {
 namespace {
 
-/// A broken connection is only a symptom, and may be of a rank that gave up because of a third. The engine learns the
-/// cause and the rank at fault, and then aborts. It is given this long to do so before the symptom is reported.
-constexpr std::chrono::milliseconds diagnosis_time{500};
+/// The error for the exception that is being handled.
+Error current_error() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::bad_alloc&) {
+    return {errc::exhausted, "Gloo ran out of memory"};
+  } catch (const std::exception& error) {
+    return {errc::peer_lost, fmt::format("Gloo lost a connection: {}", error.what())};
+  }
+}
 
 /// Runs one group's launches on a thread of its own, since Gloo's collectives block.
 class Worker final : public Backend {
@@ -27,37 +35,33 @@ class Worker final : public Backend {
   }
 
   ~Worker() override {
-    stop();
-    if (thread_.joinable()) thread_.join();
+    if (!thread_.joinable()) return;
+    {
+      const std::lock_guard lock(mutex_);
+      stopping_ = true;
+    }
+    changed_.notify_one();
+    thread_.join();
   }
 
   void launch(const Collective& call, Done done) override {
-    std::unique_lock lock(mutex_);
     try {
       if (!thread_.joinable()) thread_ = start_thread("tutti-gloo", [this] { serve(); });
     } catch (const Error& error) {
-      lock.unlock();
       done(error);
       return;
     }
-    call_ = &call;
-    done_ = std::move(done);
-    lock.unlock();
+    {
+      const std::lock_guard lock(mutex_);
+      call_ = &call;
+      done_ = std::move(done);
+    }
     changed_.notify_one();
   }
 
-  void abort() noexcept override {
-    mesh_.interrupt();
-    stop();
-  }
+  void abort() noexcept override { mesh_.interrupt(); }
 
  private:
-  void stop() noexcept {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-    changed_.notify_one();
-  }
-
   void serve() {
     for (;;) {
       std::unique_lock lock(mutex_);
@@ -79,22 +83,7 @@ class Worker final : public Backend {
     } catch (...) {
       // Until its connection is closed, Gloo's I/O thread spins on a transfer whose buffer has gone.
       mesh_.close();
-      return diagnose();
-    }
-  }
-
-  /// The error for the exception that is being handled.
-  Error diagnose() {
-    try {
-      throw;
-    } catch (const Error& error) {
-      return error;
-    } catch (const std::bad_alloc&) {
-      return {errc::exhausted, "Gloo ran out of memory"};
-    } catch (const std::exception& error) {
-      std::unique_lock lock(mutex_);
-      if (changed_.wait_for(lock, diagnosis_time, [this] { return stopping_; })) return interruption();
-      return {errc::peer_lost, fmt::format("Gloo lost a connection: {}", error.what())};
+      return current_error();
     }
   }
 
@@ -103,13 +92,13 @@ class Worker final : public Backend {
   std::string interface_setting_;
   Mesh mesh_;
   Rounds rounds_;
+  std::thread thread_;
 
   std::mutex mutex_;  // Guards what follows.
   std::condition_variable changed_;
   const Collective* call_ = nullptr;
   Done done_;
   bool stopping_ = false;
-  std::thread thread_;
 };
 
 }  // namespace

@@ -19,6 +19,8 @@ using std::chrono::milliseconds;
 /// Deadlines are the engine's. Gloo's own value for "none", and the largest one, both expire at once.
 constexpr milliseconds forever = std::chrono::years(10);
 
+Error interruption() { return {errc::aborted, "the Gloo call was aborted"}; }
+
 /// Closes every connection and wakes a thread that is making one, as Gloo does when any wait times out.
 void force_timeout(gloo::transport::Context& transport) noexcept {
   try {
@@ -30,24 +32,22 @@ void force_timeout(gloo::transport::Context& transport) noexcept {
 
 }  // namespace
 
-Error interruption() { return {errc::aborted, "the Gloo call was aborted"}; }
-
 template <class Target, class Wait>
 void Mesh::interruptibly(Target*& slot, Target& target, Wait wait) {
   std::unique_lock lock(mutex_);
   if (interrupted_) throw interruption();
   slot = &target;
   lock.unlock();
+  std::exception_ptr failure;
   try {
     wait();
   } catch (...) {
-    lock.lock();
-    slot = nullptr;
-    throw;
+    failure = std::current_exception();
   }
   lock.lock();
   slot = nullptr;
   if (interrupted_) throw interruption();
+  if (failure) std::rethrow_exception(failure);
 }
 
 /// Gloo's buffer, but an aborted wait throws. Gloo's own returns false, which its collectives take for success.

@@ -17,9 +17,6 @@ namespace tutti::gloo_backend {
 
 class TcpDevice;
 
-/// What an interrupted call throws.
-Error interruption();
-
 /// One group's connections, as a Gloo context whose every wait can be interrupted. It belongs to one thread, which
 /// must block SIGPIPE; only `interrupt` may be called from others.
 ///
@@ -34,10 +31,10 @@ class Mesh {
   /// For Gloo's collectives. When one of them throws, Gloo has stopped using its buffers.
   [[nodiscard]] const std::shared_ptr<gloo::Context>& context() const noexcept { return context_; }
 
-  /// Makes the current wait, and every later one, throw.
+  /// Makes the current wait, and every later one, throw `errc::aborted`.
   void interrupt() noexcept;
 
-  /// Throws `interruption()` if `interrupt` has been called.
+  /// Throws the same if `interrupt` has been called.
   void check() const;
 
   /// Drops the connections, if there are any.
