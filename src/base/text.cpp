@@ -1,6 +1,6 @@
 #include "base/text.hpp"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <cctype>
@@ -21,7 +21,7 @@ std::string lower_case(std::string_view text) {
 
 std::string name_ranks(std::span<const int> ranks) {
   const std::size_t shown = std::min<std::size_t>(ranks.size(), 32);
-  std::string text = fmt::format("rank{} {}", ranks.size() == 1 ? "" : "s", fmt::join(ranks.first(shown), ", "));
+  std::string text = fmt::format("rank{} {}", ranks.size() == 1 ? "" : "s", joined(ranks.first(shown)));
   if (shown < ranks.size()) text += fmt::format(" and {} more", ranks.size() - shown);
   return text;
 }

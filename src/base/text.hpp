@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include <span>
 #include <string>
 #include <string_view>
@@ -10,6 +12,14 @@ namespace tutti {
 std::string_view trimmed(std::string_view text) noexcept;
 
 std::string lower_case(std::string_view text);
+
+/// The items, with commas between them.
+template <class Items>
+std::string joined(const Items& items) {
+  std::string text;
+  for (const auto& item : items) text += fmt::format("{}{}", text.empty() ? "" : ", ", item);
+  return text;
+}
 
 /// "rank 3", or "ranks 1, 3". A long list is cut short.
 std::string name_ranks(std::span<const int> ranks);

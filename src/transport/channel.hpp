@@ -1,0 +1,49 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace tutti::transport {
+
+/// The fixed part of a frame. Its meaning belongs to the layer above.
+using FrameHeader = std::array<std::uint64_t, 6>;
+
+struct Frame {
+  FrameHeader header;
+  std::span<const std::byte> payload;  ///< In the channel's memory, aligned to 8 bytes, until it is released.
+  std::uint64_t index;                 ///< Frames are numbered from 0.
+};
+
+/// What a world's channels have done.
+struct Traffic {
+  std::uint64_t frames = 0;   ///< Sent.
+  std::uint64_t bytes = 0;    ///< Of payload, sent.
+  std::uint64_t writes = 0;   ///< Times that waiting frames were made visible to a peer.
+  std::uint64_t wakeups = 0;  ///< Times that a sleeping peer was woken.
+};
+
+/// Frames to and from one peer, in order. Nothing blocks, and payloads are written and read in place.
+class Channel {
+ public:
+  Channel() = default;
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+  virtual ~Channel() = default;
+
+  /// Where to write the next frame's payload, or null while there is no room. Takes nothing until `commit`.
+  virtual std::byte* reserve(std::size_t bytes) noexcept = 0;
+  /// Sends what was last reserved. The peer may not see it before `flush`.
+  virtual void commit(const FrameHeader& header, std::size_t bytes) noexcept = 0;
+  /// Shows the peer all that was committed and released, and wakes it if it needs that.
+  virtual void flush() noexcept = 0;
+
+  virtual bool receive(Frame& frame) noexcept = 0;
+  /// Gives back the memory of every frame before `index`.
+  virtual void release(std::uint64_t index) noexcept = 0;
+  /// Whether so much is unreleased that the peer may be unable to send.
+  [[nodiscard]] virtual bool is_crowded() const noexcept = 0;
+};
+
+}  // namespace tutti::transport

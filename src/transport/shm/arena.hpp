@@ -1,0 +1,68 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "transport/shm/mapping.hpp"
+
+namespace tutti::transport::shm {
+
+/// One allocation in its owner's memory file: a page that holds the `alive` flag, then the data.
+struct Segment {
+  std::uint64_t offset;  ///< Never used twice, so a peer's old mapping cannot show another tensor.
+  std::uint64_t bytes;
+};
+
+/// Where some data lies in a segment.
+struct Location {
+  Segment segment;
+  std::uint64_t start;
+};
+
+/// Hands out memory that peers on this host can map. Allocations may outlive the world, and be freed on any thread.
+class Arena : public std::enable_shared_from_this<Arena> {
+ public:
+  /// Creates the memory file. Its first `reserved_bytes` are not the arena's.
+  explicit Arena(std::size_t reserved_bytes);
+
+  [[nodiscard]] int fd() const noexcept { return file_.get(); }
+
+  /// Zeros, page-aligned, and touched first by the caller.
+  std::shared_ptr<void> allocate(std::size_t bytes);
+
+  /// Empty unless `data` is in an allocation that peers may still use.
+  std::optional<Location> locate(const std::byte* data);
+
+  /// Moves the allocation that holds `data` to private pages at the same address, so that no peer can touch it again.
+  void cut_off(const std::byte* data) noexcept;
+
+ private:
+  struct Allocation;
+  Allocation* find(const std::byte* data);
+  void free(Allocation* allocation) noexcept;
+  void discard(const Segment& segment) const noexcept;
+
+  Descriptor file_;
+  std::mutex mutex_;
+  std::uint64_t end_;
+  std::map<const std::byte*, Allocation*> shared_;  // By the address at which each ends.
+};
+
+/// A peer's allocation, mapped here.
+class PeerSegment {
+ public:
+  PeerSegment(int fd, const Segment& segment) : mapping_(fd, segment.offset, segment.bytes) {}
+
+  [[nodiscard]] std::byte* data() const noexcept { return mapping_.data(); }
+
+  /// If this is true after an access, then the access was to the owner's real memory.
+  [[nodiscard]] bool is_alive() const noexcept;
+
+ private:
+  Mapping mapping_;
+};
+
+}  // namespace tutti::transport::shm

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <algorithm>
+
+#include "transport/network.hpp"
+#include "transport/shm/ring.hpp"
+
+namespace tutti::transport::shm {
+
+/// The start of a rank's memory file: a page for its sleep flag, then a ring from each rank of its host.
+class InboundLayout {
+ public:
+  explicit InboundLayout(int ranks) noexcept : ranks_(ranks), ring_(ring_for(ranks)) {}
+
+  [[nodiscard]] RingLayout ring() const noexcept { return ring_; }
+  [[nodiscard]] std::size_t ring_bytes() const noexcept { return round_up(ring_.footprint(), page_bytes()); }
+  [[nodiscard]] std::size_t offset_of(int sender) const noexcept { return page_bytes() + sender * ring_bytes(); }
+  [[nodiscard]] std::size_t total_bytes() const noexcept { return offset_of(ranks_); }
+
+  /// Two streams at a full window fill half of a ring, which is less than what makes it crowded.
+  [[nodiscard]] Geometry geometry() const noexcept {
+    return {.chunk_bytes = ring_.bytes() / 16, .window_chunks = 4, .eager_bytes = ring_.bytes() / 2};
+  }
+
+ private:
+  /// Rings shrink as ranks are added, so that a rank's memory grows slowly.
+  static RingLayout ring_for(int ranks) noexcept {
+    constexpr std::size_t all_rings = 4 << 20;
+    const std::size_t bytes = std::clamp<std::size_t>(std::bit_floor(all_rings / ranks), 64 << 10, 512 << 10);
+    return {std::max<std::size_t>(bytes / 512, 256), bytes};
+  }
+
+  int ranks_;
+  RingLayout ring_;
+};
+
+}  // namespace tutti::transport::shm

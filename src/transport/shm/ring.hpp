@@ -1,0 +1,167 @@
+#pragma once
+
+#include <atomic>
+#include <bit>
+#include <cstring>
+
+#include "transport/channel.hpp"
+#include "transport/shm/mapping.hpp"
+
+/// A lock-free queue of frames from one writer to one reader, in memory that starts as zeros.
+///
+/// Headers go in fixed slots, each with a stamp that says which frame it holds, so a short frame reaches its reader
+/// in one cache miss. Longer payloads go in a byte ring beside them, where both sides compute the same positions.
+namespace tutti::transport::shm {
+
+inline constexpr std::size_t cache_line = 64;
+
+struct alignas(2 * cache_line) Slot {
+  std::atomic<std::uint32_t> stamp;  ///< The frame's index + 1.
+  std::uint32_t bytes;
+  FrameHeader header;
+  std::array<std::byte, 72> payload;
+};
+static_assert(sizeof(Slot) == 2 * cache_line);
+
+/// What the reader has given back.
+struct alignas(2 * cache_line) Released {
+  std::atomic<std::uint64_t> frames;
+  std::atomic<std::uint64_t> bytes;
+};
+
+/// Where the parts of a ring lie. Both counts are powers of two.
+class RingLayout {
+ public:
+  RingLayout(std::size_t slots, std::size_t bytes) noexcept : slots_(slots), bytes_(bytes) {}
+
+  [[nodiscard]] std::size_t slots() const noexcept { return slots_; }
+  [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
+  [[nodiscard]] std::size_t footprint() const noexcept { return bytes_ + slots_ * sizeof(Slot) + sizeof(Released); }
+
+  [[nodiscard]] std::byte* payload(std::byte* ring, std::uint64_t position) const noexcept {
+    return ring + (position & (bytes_ - 1));
+  }
+  [[nodiscard]] Slot& slot(std::byte* ring, std::uint64_t index) const noexcept {
+    return reinterpret_cast<Slot*>(ring + bytes_)[index & (slots_ - 1)];
+  }
+  [[nodiscard]] Released& released(std::byte* ring) const noexcept {
+    return *reinterpret_cast<Released*>(ring + bytes_ + slots_ * sizeof(Slot));
+  }
+
+  static constexpr bool is_inline(std::size_t bytes) noexcept { return bytes <= sizeof Slot::payload; }
+
+  /// Where a payload starts if the last one ended at `end`. A payload never wraps.
+  [[nodiscard]] std::uint64_t place(std::uint64_t end, std::size_t bytes) const noexcept {
+    const std::size_t left = bytes_ - (end & (bytes_ - 1));
+    return bytes <= left ? end : end + left;
+  }
+
+ private:
+  std::size_t slots_;
+  std::size_t bytes_;
+};
+
+class RingWriter {
+ public:
+  RingWriter(std::byte* ring, RingLayout layout) noexcept : ring_(ring), layout_(layout) {}
+
+  std::byte* reserve(std::size_t bytes) noexcept {
+    if (next_ - freed_frames_ == layout_.slots()) {
+      freed_frames_ = layout_.released(ring_).frames.load(std::memory_order_acquire);
+      if (next_ - freed_frames_ == layout_.slots()) return nullptr;
+    }
+    if (RingLayout::is_inline(bytes)) return layout_.slot(ring_, next_).payload.data();
+    const std::uint64_t start = layout_.place(end_, bytes);
+    if (start + bytes - freed_bytes_ > layout_.bytes()) {
+      freed_bytes_ = layout_.released(ring_).bytes.load(std::memory_order_acquire);
+      if (start + bytes - freed_bytes_ > layout_.bytes()) return nullptr;
+    }
+    return layout_.payload(ring_, start);
+  }
+
+  void commit(const FrameHeader& header, std::size_t bytes) noexcept {
+    Slot& slot = layout_.slot(ring_, next_);
+    slot.bytes = static_cast<std::uint32_t>(bytes);
+    slot.header = header;
+    // The reader stops at the first frame without a stamp, so that one stamp publishes all that follow it.
+    if (next_ != published_) slot.stamp.store(static_cast<std::uint32_t>(next_ + 1), std::memory_order_relaxed);
+    ++next_;
+    if (!RingLayout::is_inline(bytes)) end_ = round_up(layout_.place(end_, bytes) + bytes, cache_line);
+  }
+
+  /// Returns whether there was anything to publish.
+  bool publish() noexcept {
+    if (published_ == next_) return false;
+    layout_.slot(ring_, published_).stamp.store(static_cast<std::uint32_t>(published_ + 1), std::memory_order_release);
+    published_ = next_;
+    published_end_ = end_;
+    return true;
+  }
+
+  [[nodiscard]] std::size_t unpublished_bytes() const noexcept { return end_ - published_end_; }
+
+ private:
+  std::byte* ring_;
+  RingLayout layout_;
+  std::uint64_t next_ = 0;
+  std::uint64_t published_ = 0;
+  std::uint64_t end_ = 0;
+  std::uint64_t published_end_ = 0;
+  std::uint64_t freed_frames_ = 0;  // `Released` as last seen: its line is read only when room seems short.
+  std::uint64_t freed_bytes_ = 0;
+};
+
+class RingReader {
+ public:
+  RingReader(std::byte* ring, RingLayout layout) noexcept : ring_(ring), layout_(layout) {}
+
+  bool receive(Frame& frame) noexcept {
+    const Slot& slot = layout_.slot(ring_, next_);
+    if (slot.stamp.load(std::memory_order_acquire) != static_cast<std::uint32_t>(next_ + 1)) return false;
+    frame.header = slot.header;
+    frame.index = next_++;
+    if (RingLayout::is_inline(slot.bytes)) {
+      frame.payload = {slot.payload.data(), slot.bytes};
+    } else {
+      const std::uint64_t start = layout_.place(end_, slot.bytes);
+      frame.payload = {layout_.payload(ring_, start), slot.bytes};
+      end_ = round_up(start + slot.bytes, cache_line);
+    }
+    return true;
+  }
+
+  /// Returns whether the writer was told. It is told an eighth of the ring at a time, to spare the shared line.
+  bool release(std::uint64_t index) noexcept {
+    if (index == next_) {
+      held_start_ = end_;
+    } else {
+      for (; held_ != index; ++held_) {
+        const std::size_t bytes = layout_.slot(ring_, held_).bytes;
+        if (RingLayout::is_inline(bytes)) continue;
+        held_start_ = round_up(layout_.place(held_start_, bytes) + bytes, cache_line);
+      }
+    }
+    held_ = index;
+    if (held_ - told_frames_ < layout_.slots() / 8 && held_start_ - told_bytes_ < layout_.bytes() / 8) return false;
+    layout_.released(ring_).frames.store(told_frames_ = held_, std::memory_order_release);
+    layout_.released(ring_).bytes.store(told_bytes_ = held_start_, std::memory_order_release);
+    return true;
+  }
+
+  /// Five eighths held and one untold still leave a quarter, which fits the largest frame after a wrap.
+  [[nodiscard]] bool is_crowded() const noexcept {
+    return next_ - held_ > layout_.slots() / 8 * 5 || end_ - held_start_ > layout_.bytes() / 8 * 5;
+  }
+
+ private:
+  std::byte* ring_;
+  RingLayout layout_;
+  std::uint64_t next_ = 0;
+  std::uint64_t end_ = 0;
+  std::uint64_t held_ = 0;
+  std::uint64_t held_start_ = 0;
+  std::uint64_t told_frames_ = 0;
+  std::uint64_t told_bytes_ = 0;
+};
+
+}  // namespace tutti::transport::shm

@@ -1,0 +1,54 @@
+#include "transport/shm/shm_channel.hpp"
+
+namespace tutti::transport::shm {
+namespace {
+
+/// A process may have some 65,000 mappings in all.
+constexpr std::size_t max_mapped_segments = 256;
+
+}  // namespace
+
+ShmChannel::ShmChannel(const InboundLayout& layout, const Mapping& inbound, int rank, int peer, PeerHandles handles,
+                       Traffic& traffic)
+    : memory_(std::move(handles.memory)),
+      doorbell_(std::move(handles.doorbell)),
+      flag_page_(memory_.get(), 0, page_bytes()),
+      outbound_(memory_.get(), layout.offset_of(rank), layout.ring_bytes()),
+      writer_(outbound_.data(), layout.ring()),
+      reader_(inbound.data() + layout.offset_of(peer), layout.ring()),
+      publish_bytes_(layout.geometry().chunk_bytes / 2),
+      traffic_(traffic) {}
+
+void ShmChannel::commit(const FrameHeader& header, std::size_t bytes) noexcept {
+  writer_.commit(header, bytes);
+  ++traffic_.frames;
+  traffic_.bytes += bytes;
+  // The peer can work on one chunk while the next is written.
+  if (writer_.unpublished_bytes() >= publish_bytes_) publish();
+}
+
+void ShmChannel::publish() noexcept {
+  if (!writer_.publish()) return;
+  ++traffic_.writes;
+  has_news_ = true;
+}
+
+void ShmChannel::flush() noexcept {
+  publish();
+  if (!std::exchange(has_news_, false)) return;
+  // With the fence in `request_wakeup`: either the peer sees the news, or this rank sees the flag.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  std::atomic<std::uint32_t>& asleep = sleep_flag(flag_page_);
+  if (asleep.load(std::memory_order_relaxed) == 0 || asleep.exchange(0, std::memory_order_relaxed) == 0) return;
+  doorbell_.ring();
+  ++traffic_.wakeups;
+}
+
+std::shared_ptr<PeerSegment> ShmChannel::map(const Segment& segment) {
+  if (const auto found = segments_.find(segment.offset); found != segments_.end()) return found->second;
+  // The oldest allocation is the likeliest to have been freed.
+  if (segments_.size() == max_mapped_segments) segments_.erase(segments_.begin());
+  return segments_.emplace(segment.offset, std::make_shared<PeerSegment>(memory_.get(), segment)).first->second;
+}
+
+}  // namespace tutti::transport::shm

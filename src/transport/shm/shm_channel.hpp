@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+
+#include "transport/shm/arena.hpp"
+#include "transport/shm/inbound.hpp"
+
+namespace tutti::transport::shm {
+
+/// What a rank hands to each peer on its host.
+struct PeerHandles {
+  Descriptor memory;
+  Descriptor doorbell;
+};
+
+/// Set by a rank that is about to sleep, and cleared by the one peer that then wakes it.
+inline std::atomic<std::uint32_t>& sleep_flag(const Mapping& inbound) noexcept {
+  return *reinterpret_cast<std::atomic<std::uint32_t>*>(inbound.data());
+}
+
+/// A ring in the peer's memory file to write to, and one in this rank's to read from.
+class ShmChannel final : public Channel {
+ public:
+  ShmChannel(const InboundLayout& layout, const Mapping& inbound, int rank, int peer, PeerHandles handles,
+             Traffic& traffic);
+
+  std::byte* reserve(std::size_t bytes) noexcept override { return writer_.reserve(bytes); }
+  void commit(const FrameHeader& header, std::size_t bytes) noexcept override;
+  void flush() noexcept override;
+  bool receive(Frame& frame) noexcept override { return reader_.receive(frame); }
+  void release(std::uint64_t index) noexcept override { has_news_ |= reader_.release(index); }
+  [[nodiscard]] bool is_crowded() const noexcept override { return reader_.is_crowded(); }
+
+  /// Maps one of the peer's allocations, or finds it still mapped.
+  std::shared_ptr<PeerSegment> map(const Segment& segment);
+
+ private:
+  void publish() noexcept;
+
+  Descriptor memory_;
+  Doorbell doorbell_;
+  Mapping flag_page_;
+  Mapping outbound_;
+  RingWriter writer_;
+  RingReader reader_;
+  std::size_t publish_bytes_;
+  bool has_news_ = false;
+  Traffic& traffic_;
+  std::map<std::uint64_t, std::shared_ptr<PeerSegment>> segments_;
+};
+
+}  // namespace tutti::transport::shm
