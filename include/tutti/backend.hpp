@@ -37,6 +37,8 @@ struct Collective {
   std::int64_t count = 0;
   FlatTensors input{};
   FlatTensors output{};
+  /// The output is the input. At the root of a broadcast it may then be read-only, and must not be written.
+  bool is_in_place = false;
   /// The shares, where there is one per rank. Empty means `count` each.
   std::vector<std::int64_t> input_counts{};
   std::vector<std::int64_t> output_counts{};

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <tutti/call_kind.hpp>
+
+#include "algorithms/schedule.hpp"
+
+namespace tutti::algorithms {
+
+/// All that a schedule depends on. The fields mean what they do in `Collective`.
+struct Problem {
+  CallKind kind = CallKind::barrier;
+  int rank = 0;
+  int size = 1;
+  int root = 0;
+  std::int64_t count = 0;
+  /// Up to this many elements, one round costs less than the bytes that a second round would save.
+  std::int64_t one_round_count = 0;
+  bool is_in_place = false;
+  /// For `all_reduce` in place: every rank has mapped every other's tensor.
+  bool is_mapped = false;
+
+  bool operator==(const Problem&) const = default;
+};
+
+/// Each rank's share of the input and of the output. Empty means `Problem::count` each.
+struct Shares {
+  std::span<const std::int64_t> input;
+  std::span<const std::int64_t> output;
+};
+
+/// A collective has a link to every other rank, in rank order. A send or a receive has one link.
+constexpr int link_to(int peer, int rank) noexcept { return peer < rank ? peer : peer - 1; }
+constexpr int peer_at(int link, int rank) noexcept { return link < rank ? link : link + 1; }
+
+/// Replaces `schedule` with this rank's part in `problem`.
+void plan(const Problem& problem, const Shares& shares, Schedule& schedule);
+
+}  // namespace tutti::algorithms

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <tutti/backend.hpp>
+
+#include <string>
+
+namespace tutti {
+
+/// How the ranks' counts must relate.
+enum class Counts : std::uint8_t {
+  same,      ///< `Signature::count` is equal everywhere.
+  pairwise,  ///< Each rank sends what its receiver expects.
+  learned,   ///< Each rank is told what it will get, and only then makes room.
+  refused,   ///< The call was refused. It still takes its place, and matches any other refused call.
+};
+
+/// What ranks compare before a call may succeed.
+struct Signature {
+  CallKind kind = CallKind::barrier;
+  DType dtype = DType::u8;
+  ReduceOp op = ReduceOp::sum;
+  Counts counts = Counts::same;
+  std::int32_t root = 0;
+  std::int64_t count = 0;
+  std::uint64_t digest = 0;  ///< Of whatever else must be equal, such as uneven shares.
+
+  bool operator==(const Signature&) const = default;
+};
+
+/// A call, ready to be matched with the other ranks'.
+struct Call {
+  /// For a send or a receive, `root` is the other rank, which is negative for any source.
+  Collective collective;
+  Signature signature;
+  std::uint64_t key = 0;  ///< Or the tag.
+  /// With `Counts::learned`: the size to announce to each rank. Its unit is the caller's business.
+  std::vector<std::int64_t> sizes;
+  /// For a send, so that the receiver can make a tensor like it.
+  Shape shape;
+};
+
+/// A call that may be matched with any that moves the same data.
+inline Signature signature_of(const Collective& collective) noexcept {
+  return {.kind = collective.kind,
+          .dtype = collective.dtype,
+          .op = collective.reduction.op(),
+          .counts = collective.kind == CallKind::all_to_all ? Counts::pairwise : Counts::same,
+          .root = collective.root,
+          .count = collective.kind == CallKind::all_to_all ? 0 : collective.count};
+}
+
+/// The share of `rank`, where `counts` is one side's of `collective`.
+inline std::int64_t share_of(const Collective& collective, const std::vector<std::int64_t>& counts, int rank) noexcept {
+  return counts.empty() ? collective.count : counts[rank];
+}
+
+/// As in "all_reduce(f32, 1024 elements, sum)".
+std::string describe(const Signature& signature);
+
+/// The error for two ranks whose calls differ. It shows both, and names the first field that differs.
+Error mismatch_between(int rank, const Signature& call, int other_rank, const Signature& other_call);
+
+}  // namespace tutti

@@ -1,0 +1,129 @@
+#include "backend/native/agreement.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "backend/native/stepper.hpp"
+#include "base/hash.hpp"
+
+namespace tutti::native {
+namespace {
+
+template <class T>
+T read_note(const Parcel& open) noexcept {
+  T value{};
+  std::memcpy(&value, open.note().data(), std::min(sizeof value, open.note().size()));
+  return value;
+}
+
+/// Every count is added by its sender and subtracted by its receiver. From the sum of all balances, a rank learns in
+/// one round that pairs which it is not part of agree too.
+std::uint64_t balance_of(const Collective& collective, const Membership& group) noexcept {
+  const auto term = [](int from, int to, std::int64_t count) { return mix(mix(mix(0, from), to), count); };
+  std::uint64_t balance = 0;
+  for (int peer = 0; peer < group.size(); ++peer) {
+    balance += term(group.rank, peer, share_of(collective, collective.input_counts, peer));
+    balance -= term(peer, group.rank, share_of(collective, collective.output_counts, peer));
+  }
+  return balance;
+}
+
+bool contains(const std::vector<int>& ranks, int rank) noexcept {
+  return std::ranges::find(ranks, rank) != ranks.end();
+}
+
+}  // namespace
+
+void write_note(Transfer& transfer) noexcept {
+  const Call& call = *transfer.request.call;
+  Note& note = transfer.note;
+  note.bytes = 0;
+  if (call.signature.counts == Counts::pairwise) {
+    transfer.balance = balance_of(call.collective, transfer.group());
+    std::memcpy(note.data.data(), &transfer.balance, note.bytes = sizeof transfer.balance);
+  } else if (call.shape.size() > 1) {
+    std::memcpy(note.data.data(), call.shape.begin(), note.bytes = call.shape.size() * sizeof(std::int64_t));
+  }
+}
+
+std::optional<Error> compare_collective(Link& link, const Parcel& open) {
+  Transfer& transfer = *link.transfer;
+  const Call& call = *transfer.request.call;
+  const int rank = transfer.group().rank;
+  const Signature& mine = call.signature;
+  Signature theirs = open.header.signature;
+  link.count = theirs.count;
+  if (mine.counts == Counts::refused && theirs.counts == Counts::refused) return std::nullopt;
+  if (theirs.counts != Counts::same) theirs.count = 0;
+  if (theirs != mine) return mismatch_between(rank, mine, link.rank, theirs);
+
+  if (mine.counts == Counts::pairwise) {
+    transfer.balance += read_note<std::uint64_t>(open);
+    const std::int64_t expected = share_of(call.collective, call.collective.output_counts, link.rank);
+    if (link.count == expected) return std::nullopt;
+    return Error(errc::mismatch,
+                 fmt::format("the ranks disagree on the count: in all_to_all, rank {} sends {} elements to rank {}, "
+                             "which expects {}",
+                             link.rank, link.count, rank, expected),
+                 {rank, link.rank});
+  }
+  if (!open.note().empty()) link.location = read_note<transport::shm::Location>(open);
+  return std::nullopt;
+}
+
+std::optional<Error> compare_message(Link& link, const Parcel& open, std::size_t chunk_bytes) {
+  Transfer& transfer = *link.transfer;
+  const Signature& mine = transfer.request.call->signature;
+  const Signature& sent = open.header.signature;
+  Envelope& envelope = transfer.envelope;
+  envelope.source = link.rank;
+  envelope.dtype = sent.dtype;
+  envelope.count = sent.count;
+  envelope.is_complete =
+      open.header.type == FrameType::open_with_data && sent.count * size_of(sent.dtype) <= chunk_bytes;
+  if (mine.counts == Counts::learned) {
+    const auto sizes = read_note<std::array<std::int64_t, Shape::max_dims>>(open);
+    envelope.shape =
+        sent.root == 1 ? Shape(sent.count) : Shape(std::span(sizes).first(open.note().size() / sizeof sizes[0]));
+    return std::nullopt;
+  }
+  if (sent.dtype == mine.dtype && sent.count <= mine.count) return std::nullopt;
+  return mismatch_between(transfer.group().rank, mine, link.rank, sent);
+}
+
+Error lost_peer(const Membership& group, int rank) {
+  const char* fate = contains(group.dead, rank) ? "has died, or exited without closing" : "has closed the group";
+  return {errc::peer_lost, fmt::format("rank {} {}", rank, fate), {rank}};
+}
+
+std::optional<Error> find_lost_peer(const Transfer& transfer) {
+  const Membership& group = transfer.group();
+  std::optional<int> closed;
+  for (const Link& link : transfer.links) {
+    if (link.peer == nullptr || !contains(group.closed, link.rank) || !Stepper::needs(transfer, link)) continue;
+    if (contains(group.dead, link.rank)) return lost_peer(group, link.rank);
+    closed = link.rank;
+  }
+  // A rank that waits for a live one learns of a death too, since that one may be waiting for the dead.
+  if (!group.dead.empty() && (closed || (is_point_to_point(transfer.kind()) && transfer.unopened > 0))) {
+    return lost_peer(group, group.dead.front());
+  }
+  if (closed) return lost_peer(group, *closed);
+  const bool is_wildcard = transfer.kind() == CallKind::recv && transfer.links.front().peer == nullptr;
+  if (is_wildcard && std::ssize(group.closed) == group.size() - 1) {
+    return Error(errc::peer_lost, "every other rank has closed the group", group.closed);
+  }
+  return std::nullopt;
+}
+
+Laggards find_laggards(const Transfer& transfer) {
+  Laggards laggards{.ranks = {}, .have_called = std::ranges::all_of(transfer.links, &Link::is_open)};
+  for (const Link& link : transfer.links) {
+    const bool lags = laggards.have_called ? Stepper::needs(transfer, link) : !link.is_open;
+    if (lags && link.peer != nullptr) laggards.ranks.push_back(link.rank);
+  }
+  return laggards;
+}
+
+}  // namespace tutti::native

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <unordered_set>
+
+#include "backend/native/matcher.hpp"
+#include "backend/native/stepper.hpp"
+
+namespace tutti::native {
+
+/// Below this, reducing where the tensors lie does not pay for its extra round.
+inline constexpr std::size_t min_mapped_bytes = 8 << 10;
+
+/// Every transfer of one rank, in all its groups. It calls nobody back: its driver asks for `next_event`.
+class Exchange {
+ public:
+  explicit Exchange(transport::Network& network);
+
+  /// Gives the call its place. Peers may not see it before `flush`. All in `request` must outlive the transfer.
+  Transfer& start(const Request& request);
+  /// Lets a held or counted transfer go on.
+  void resume(Transfer& transfer);
+  /// Fails a counted transfer, in place of resuming it.
+  void refuse(Transfer& transfer, const Error& error);
+  /// Ends a transfer, after which nothing touches its memory. Unless it has had its last event or is an unmatched
+  /// receive, its group must have been retired.
+  void release(Transfer& transfer);
+
+  /// Takes in frames and moves a bounded amount of data. Returns whether it did anything.
+  bool progress();
+  void flush();
+  /// The next transfer with an event for its owner, or null.
+  Transfer* next_event() noexcept { return events_.empty() ? nullptr : &events_.pop_front(); }
+
+  /// A member will send nothing more. Transfers that still need it fail.
+  void note_departure(Membership& group, int rank, bool is_dead);
+  /// Stops a group's frames in both directions. Those that are still to come are dropped until `forget`.
+  void retire(Membership& group);
+  void forget(std::uint64_t context) { retired_.erase(context); }
+
+  [[nodiscard]] const Matcher& matcher() const noexcept { return matcher_; }
+
+ private:
+  Transfer& prepare(const Request& request);
+  void announce(Transfer& transfer);
+  bool advertise(Transfer& transfer);
+
+  bool receive_from(Peer& peer);
+  void on_frame(Parcel& parcel);
+  Link* addressee(const Parcel& parcel) noexcept;
+  void on_open(Link& link, Parcel& open);
+
+  void wake(Transfer& transfer) noexcept;
+  bool unblock(Peer& peer, std::int64_t& budget);
+  void advance(Transfer& transfer, std::int64_t& budget);
+  void move_data(Transfer& transfer, std::int64_t& budget);
+  bool map_peers(Transfer& transfer);
+  static void answer(Transfer& transfer, FrameType type);
+  void report(Transfer& transfer, Transfer::Event event) noexcept;
+  void fail(Transfer& transfer, const Error& error, bool breaks_group);
+
+  transport::Network& network_;
+  transport::Geometry geometry_;
+  Pool<Parcel> parcels_;
+  Pool<Transfer> transfers_;
+  List<Peer> unflushed_;
+  std::vector<std::unique_ptr<Peer>> peers_;
+  Matcher matcher_;
+  Stepper stepper_;
+  List<Transfer, Queued> runnable_;
+  List<Transfer, Queued> events_;
+  std::unordered_set<std::uint64_t> retired_;
+};
+
+}  // namespace tutti::native

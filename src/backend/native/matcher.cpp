@@ -1,0 +1,128 @@
+#include "backend/native/matcher.hpp"
+
+#include "base/hash.hpp"
+
+namespace tutti::native {
+namespace {
+
+constexpr int any_rank = -1;
+
+LaneKey key_of(const Link& link) noexcept {
+  const Transfer& transfer = *link.transfer;
+  return {.context = transfer.group().context,
+          .key = transfer.request.call->key,
+          .world_rank = link.peer != nullptr ? link.peer->world_rank() : any_rank,
+          .space = transfer.space()};
+}
+
+LaneKey key_of(const Parcel& open) noexcept {
+  return {.context = open.header.context,
+          .key = open.header.key,
+          .world_rank = open.sender->world_rank(),
+          .space = open.header.space};
+}
+
+}  // namespace
+
+std::size_t Matcher::Hash::operator()(const LaneKey& lane) const noexcept {
+  return mix(lane.context + (static_cast<std::uint64_t>(lane.world_rank) << 2U) + static_cast<unsigned>(lane.space),
+             lane.key);
+}
+
+/// Each peer's last lane stays even when it is empty, so a run of calls on one key never touches the map.
+Lane& Matcher::lane_for(Peer& peer, const LaneKey& key) {
+  Lane* before = peer.recent_lane;
+  if (before != nullptr && before->key == key) return *before;
+  peer.recent_lane = &lanes_[key];
+  peer.recent_lane->key = key;
+  if (before != nullptr) tidy(*before);
+  return *peer.recent_lane;
+}
+
+Lane* Matcher::find(const LaneKey& key) {
+  const auto found = lanes_.find(key);
+  return found == lanes_.end() ? nullptr : &found->second;
+}
+
+void Matcher::tidy(Lane& lane) {
+  const LaneKey key = lane.key;
+  if (lane.empty() && (key.world_rank == any_rank || peers_[key.world_rank]->recent_lane != &lane)) lanes_.erase(key);
+}
+
+Parcel* Matcher::take_early(Lane& lane) {
+  Parcel& open = lane.early.pop_front();
+  early_bytes_ -= open.data().size();
+  return &open;
+}
+
+Parcel* Matcher::post(Link& link) {
+  link.order = ++clock_;
+  if (link.peer == nullptr) return post_wildcard(link);
+  Lane& lane = lane_for(*link.peer, key_of(link));
+  if (!lane.early.empty()) return take_early(lane);
+  lane.posted.push_back(link);
+  return nullptr;
+}
+
+Parcel* Matcher::post_wildcard(Link& link) {
+  const LaneKey wildcard = key_of(link);
+  Lane* oldest = nullptr;
+  LaneKey key = wildcard;
+  for (const int world_rank : link.transfer->group().world_ranks) {
+    key.world_rank = world_rank;
+    Lane* lane = find(key);
+    if (lane == nullptr || lane->early.empty()) continue;
+    if (oldest == nullptr || lane->early.front().order < oldest->early.front().order) oldest = lane;
+  }
+  if (oldest != nullptr) {
+    Parcel* open = take_early(*oldest);
+    tidy(*oldest);
+    return open;
+  }
+  Lane& lane = lanes_[wildcard];
+  lane.key = wildcard;
+  lane.posted.push_back(link);
+  ++wildcards_;
+  return nullptr;
+}
+
+void Matcher::withdraw(Link& link) {
+  link.unlink();
+  if (link.peer == nullptr) --wildcards_;
+  tidy(lanes_.at(key_of(link)));
+}
+
+Link* Matcher::match(const Parcel& open) {
+  LaneKey key = key_of(open);
+  Lane& lane = lane_for(*open.sender, key);
+  if (wildcards_ > 0) {
+    key.world_rank = any_rank;
+    const Lane* wild = find(key);
+    if (wild != nullptr && (lane.posted.empty() || wild->posted.front().order < lane.posted.front().order)) {
+      Link& link = wild->posted.front();
+      withdraw(link);
+      return &link;
+    }
+  }
+  return lane.posted.empty() ? nullptr : &lane.posted.pop_front();
+}
+
+void Matcher::keep(Parcel& open) {
+  open.order = ++clock_;
+  early_bytes_ += open.data().size();
+  lane_for(*open.sender, key_of(open)).early.push_back(open);
+}
+
+void Matcher::forget(std::uint64_t context) {
+  for (auto next = lanes_.begin(); next != lanes_.end();) {
+    Lane& lane = (next++)->second;
+    if (lane.key.context != context) continue;
+    while (!lane.early.empty()) {
+      Parcel& open = *take_early(lane);
+      open.sender->discard(open);
+    }
+    tidy(lane);
+  }
+}
+
+}  // namespace tutti::native

@@ -1,0 +1,90 @@
+#include "backend/native/peer.hpp"
+
+#include <algorithm>
+
+#include "backend/native/transfer.hpp"
+
+namespace tutti::native {
+
+Peer::Peer(int world_rank, transport::Network& network, Pool<Parcel>& parcels, List<Peer>& unflushed)
+    : channel_(network.channel(world_rank)),
+      parcels_(parcels),
+      unflushed_(unflushed),
+      world_rank_(world_rank),
+      credit_limit_(static_cast<int>(network.geometry().eager_bytes / credit_bytes)) {}
+
+void Peer::send(const Header& header, std::span<const std::byte> note, Transfer& transfer) {
+  if (std::byte* payload = reserve(note.size())) {
+    std::ranges::copy(note, payload);
+    commit(header, note.size());
+    return;
+  }
+  Kept& kept = backlog_.emplace_back(Kept{.header = header, .note = {}, .transfer = &transfer});
+  kept.note.bytes = note.size();
+  std::ranges::copy(note, kept.note.data.begin());
+  ++transfer.unsent;
+}
+
+Transfer* Peer::send_kept() noexcept {
+  if (backlog_.empty()) return nullptr;
+  const Kept& kept = backlog_.front();
+  std::byte* payload = channel_.reserve(kept.note.bytes);
+  if (payload == nullptr) return nullptr;
+  std::copy_n(kept.note.data.begin(), kept.note.bytes, payload);
+  commit(kept.header, kept.note.bytes);
+  Transfer* transfer = kept.transfer;
+  --transfer->unsent;
+  backlog_.pop_front();
+  return transfer;
+}
+
+void Peer::forget(std::uint64_t context) {
+  for (const Kept& kept : backlog_) {
+    if (kept.header.context == context) --kept.transfer->unsent;
+  }
+  std::erase_if(backlog_, [&](const Kept& kept) { return kept.header.context == context; });
+}
+
+void Peer::forget(const Transfer& transfer) {
+  std::erase_if(backlog_, [&](const Kept& kept) { return kept.transfer == &transfer; });
+}
+
+Parcel& Peer::hold(const transport::Frame& frame) {
+  Parcel& parcel = parcels_.take();
+  parcel.header = std::bit_cast<Header>(frame.header);
+  parcel.payload = frame.payload;
+  parcel.sender = this;
+  parcel.index = frame.index;
+  in_channel_.push_back(parcel);
+  received_ = frame.index + 1;
+  credit_regained_ = parcel.header.credit;
+  touch();
+  return parcel;
+}
+
+void Peer::discard(Parcel& parcel) {
+  if (parcel.header.type == FrameType::open_with_data) credit_returned_ += credit_for(parcel.payload.size());
+  parcel.Hook<>::unlink();
+  parcel.Hook<InChannel>::unlink();
+  if (!parcel.spill.empty()) parcel.spill = std::vector<std::byte>();
+  parcels_.give_back(parcel);
+  touch();
+}
+
+void Peer::release_consumed() {
+  while (true) {
+    const std::uint64_t oldest = in_channel_.empty() ? received_ : in_channel_.front().index;
+    if (oldest != released_) channel_.release(released_ = oldest);
+    if (in_channel_.empty() || !channel_.is_crowded()) return;
+    Parcel& parcel = in_channel_.pop_front();
+    parcel.spill.assign(parcel.payload.begin(), parcel.payload.end());
+    parcel.payload = parcel.spill;
+  }
+}
+
+void Peer::flush() {
+  release_consumed();
+  channel_.flush();
+}
+
+}  // namespace tutti::native

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <deque>
+
+#include "backend/native/protocol.hpp"
+#include "base/list.hpp"
+#include "base/pool.hpp"
+
+namespace tutti::native {
+
+class Peer;
+struct Transfer;
+struct Lane;
+
+struct InChannel;
+struct Queued;
+
+/// A frame that has been received but not consumed. It stays in the channel's memory unless that gets crowded, so a
+/// frame that must wait costs no copy and yet never blocks the frames behind it.
+struct Parcel : Hook<>, Hook<InChannel> {
+  [[nodiscard]] std::span<const std::byte> note() const noexcept { return payload.first(header.note_bytes); }
+  [[nodiscard]] std::span<const std::byte> data() const noexcept { return payload.subspan(header.note_bytes); }
+
+  Header header{};
+  std::span<const std::byte> payload;
+  Peer* sender = nullptr;
+  std::uint64_t index = 0;
+  std::uint64_t order = 0;  ///< Among early messages, for a receive from any source.
+  std::vector<std::byte> spill;
+};
+
+/// The channel to one rank of the world, with the bookkeeping that every transfer on it shares.
+class Peer : public Hook<> {
+ public:
+  /// A peer puts itself in `unflushed` whenever it needs `flush`.
+  Peer(int world_rank, transport::Network& network, Pool<Parcel>& parcels, List<Peer>& unflushed);
+
+  [[nodiscard]] int world_rank() const noexcept { return world_rank_; }
+
+  /// Null if the channel is full, or if earlier frames are waiting for it.
+  std::byte* reserve(std::size_t bytes) noexcept { return backlog_.empty() ? channel_.reserve(bytes) : nullptr; }
+
+  void commit(Header header, std::size_t bytes) noexcept {
+    header.credit = credit_returned_;
+    if (header.type == FrameType::open_with_data) credit_spent_ += credit_for(bytes);
+    channel_.commit(std::bit_cast<transport::FrameHeader>(header), bytes);
+    touch();
+  }
+
+  [[nodiscard]] bool has_credit(std::size_t bytes) const noexcept {
+    return static_cast<std::uint16_t>(credit_spent_ - credit_regained_) + credit_for(bytes) <= credit_limit_;
+  }
+
+  /// Sends a frame without data now, or else keeps it and counts it in `transfer.unsent`.
+  void send(const Header& header, std::span<const std::byte> note, Transfer& transfer);
+
+  /// Sends the oldest frame that was kept, if there is room now, and returns its transfer.
+  Transfer* send_kept() noexcept;
+  [[nodiscard]] bool has_kept() const noexcept { return !backlog_.empty(); }
+
+  /// Drops the kept frames of a whole group, or of one transfer.
+  void forget(std::uint64_t context);
+  void forget(const Transfer& transfer);
+
+  /// The next frame, or null. Each goes back through `discard`.
+  Parcel* receive() {
+    transport::Frame frame;
+    return channel_.receive(frame) ? &hold(frame) : nullptr;
+  }
+  void discard(Parcel& parcel);
+
+  /// Lets the peer see what was sent, and have back the room of what was consumed.
+  void flush();
+  /// Only the first of those.
+  void publish() noexcept { channel_.flush(); }
+
+  List<Transfer, Queued> blocked;  ///< Transfers that wait for room in this channel.
+  Lane* recent_lane = nullptr;     ///< The matcher's.
+
+ private:
+  struct Kept {
+    Header header;
+    Note note;
+    Transfer* transfer;
+  };
+
+  void touch() noexcept {
+    if (!is_linked()) unflushed_.push_back(*this);
+  }
+  Parcel& hold(const transport::Frame& frame);
+  void release_consumed();
+
+  transport::Channel& channel_;
+  Pool<Parcel>& parcels_;
+  List<Peer>& unflushed_;
+  int world_rank_;
+  int credit_limit_;
+  std::uint16_t credit_spent_ = 0;
+  std::uint16_t credit_regained_ = 0;
+  std::uint16_t credit_returned_ = 0;
+  std::uint64_t received_ = 0;
+  std::uint64_t released_ = 0;
+  List<Parcel, InChannel> in_channel_;
+  std::deque<Kept> backlog_;
+};
+
+}  // namespace tutti::native

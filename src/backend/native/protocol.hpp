@@ -1,0 +1,49 @@
+#pragma once
+
+#include "backend/call.hpp"
+#include "transport/network.hpp"
+
+/// The native backend: it matches calls, compares them, and runs their schedules. It reads no clock and starts no
+/// thread. docs/architecture.md explains the protocol.
+namespace tutti::native {
+
+enum class FrameType : std::uint8_t {
+  open,            ///< "I have made this call." Sent in call order, which is what matches calls.
+  open_with_data,  ///< The same, with the first chunk of stream 0, paid for with credit.
+  accept,          ///< A receive has matched a send that has more to come.
+  decline,         ///< A receive has matched such a send, and cannot take it.
+  data,            ///< The next chunk of a stream.
+  ack,             ///< A chunk has been consumed, so its stream may send one more.
+};
+
+/// Calls in different spaces never match.
+enum class Space : std::uint8_t { collective, message, own_collective, own_message };
+
+struct Header {
+  FrameType type : 4;
+  Space space : 4;
+  /// The payload starts with a note: a send's shape, an all_to_all's balance or an all_reduce's location.
+  std::uint8_t note_bytes;
+  std::uint16_t credit;    ///< All the credit that the sender has given back so far, modulo 2^16.
+  std::uint32_t transfer;  ///< The sender's in an open frame, and the receiver's in any other.
+  std::uint64_t context;   ///< The group.
+  /// The key or tag in an open frame, the sender's transfer in an accept, and the stream in a data frame or an ack.
+  std::uint64_t key;
+  Signature signature;  ///< In an open frame. A send's `root` is its number of dimensions.
+};
+static_assert(sizeof(Header) == sizeof(transport::FrameHeader));
+
+struct Note {
+  std::size_t bytes = 0;  ///< A multiple of 8.
+  std::array<std::byte, transport::max_note_bytes> data;
+};
+
+/// Credit is counted in these units.
+inline constexpr std::size_t credit_bytes = 64;
+
+/// The price of sending data unasked, which covers the receiver's bookkeeping too.
+constexpr std::uint16_t credit_for(std::size_t bytes) noexcept {
+  return static_cast<std::uint16_t>(bytes / credit_bytes + 4);
+}
+
+}  // namespace tutti::native

@@ -1,0 +1,145 @@
+#pragma once
+
+#include "algorithms/plan.hpp"
+#include "backend/native/peer.hpp"
+
+namespace tutti::native {
+
+struct InGroup;
+
+/// A group, as the native backend sees it.
+struct Membership {
+  [[nodiscard]] int size() const noexcept { return static_cast<int>(world_ranks.size()); }
+
+  std::uint64_t context = 0;  ///< Names the group in frames. Its members all compute the same one.
+  int rank = 0;
+  std::vector<int> world_ranks;
+
+  List<Transfer, InGroup> transfers;
+  std::vector<int> closed;  ///< Members that will send nothing more.
+  std::vector<int> dead;    ///< Those of them that did not say goodbye.
+  bool is_broken = false;   ///< A transfer has failed it, so the others must not go on.
+};
+
+/// Hears what becomes of a transfer.
+class Owner {
+ public:
+  virtual void on_event(Transfer& transfer) = 0;
+
+ protected:
+  ~Owner() = default;
+};
+
+struct Request {
+  Membership* group;
+  const Call* call;  ///< What is announced and compared.
+  /// What is sent. For a call that another backend will run, this is a token and not the call's own data.
+  const Collective* moved;
+  Owner* owner;
+  bool is_own = false;   ///< The engine's own traffic, which never matches the user's.
+  bool is_held = false;  ///< Takes its place now, but touches no data until it is resumed.
+};
+
+/// One transfer's conversation with one peer.
+struct Link : Hook<> {
+  struct Stream {
+    List<Parcel> parcels;
+    std::int64_t arrived = 0;
+    std::int64_t acknowledged = 0;  ///< Of those sent.
+  };
+
+  Transfer* transfer = nullptr;
+  Peer* peer = nullptr;  ///< Null while a receive from any source is unmatched.
+  int rank = 0;
+  bool is_announced = false;  ///< This rank's open frame has gone, or is waiting to.
+  bool is_open = false;       ///< The peer's has come.
+  std::uint32_t remote = 0;   ///< The peer's transfer.
+  std::int64_t count = 0;     ///< What the peer announced.
+  std::uint64_t order = 0;    ///< Among posted receives.
+  std::array<Stream, algorithms::max_streams> streams;
+  std::optional<transport::shm::Location> location;
+  std::shared_ptr<transport::shm::PeerSegment> mapped;
+};
+
+/// What a receive has matched.
+struct Envelope {
+  int source = 0;
+  DType dtype = DType::u8;
+  std::int64_t count = 0;
+  Shape shape;
+  bool is_complete = false;  ///< All of it came with its open frame, so the sender expects no answer.
+};
+
+/// This rank's part in one call, from its start until its owner releases it.
+struct Transfer : Hook<Queued>, Hook<InGroup> {
+  enum class Event : std::uint8_t {
+    none,
+    counted,    ///< With `Counts::learned`: the sizes are known. Make room, then resume it or refuse it.
+    succeeded,  ///< Peers need nothing more from this rank.
+    failed,     ///< Alone: the group can go on.
+    broke,      ///< And the group with it.
+  };
+
+  struct Progress {
+    std::int64_t done;
+    std::int64_t total;
+  };
+
+  [[nodiscard]] CallKind kind() const noexcept { return request.call->signature.kind; }
+  [[nodiscard]] Membership& group() const noexcept { return *request.group; }
+
+  [[nodiscard]] Space space() const noexcept {
+    if (is_point_to_point(kind())) return request.is_own ? Space::own_message : Space::message;
+    return request.is_own ? Space::own_collective : Space::collective;
+  }
+
+  [[nodiscard]] Header header(FrameType type, std::uint32_t about, std::uint64_t key) const noexcept {
+    Header header{};
+    header.type = type;
+    header.space = space();
+    header.transfer = about;
+    header.context = group().context;
+    header.key = key;
+    return header;
+  }
+
+  /// The open frame for `link`.
+  [[nodiscard]] Header announcement(const Link& link, FrameType type) const noexcept;
+
+  Request request{};
+  std::optional<std::uint32_t> id;
+  Event event = Event::none;
+  std::optional<Error> error;
+  bool is_sized = false;
+  bool is_planned = false;
+  bool is_advertised = false;  ///< Peers were told where its tensor lies.
+  int unopened = 0;            ///< Links.
+  int unsent = 0;              ///< Frames in a backlog.
+  int unfinished = 0;          ///< Steps.
+  std::uint64_t balance = 0;   ///< With `Counts::pairwise`: sums to zero over the ranks if every pair agrees.
+  Note note;
+  Envelope envelope;
+  std::vector<Link> links;
+
+  std::optional<algorithms::Problem> problem;  ///< What `schedule` solves, if it can be used again.
+  algorithms::Schedule schedule;
+  std::vector<Progress> progress;  ///< In chunks, by step.
+  int chunk_shift = 0;             ///< A chunk has 2^this elements.
+};
+
+inline Header Transfer::announcement(const Link& link, FrameType type) const noexcept {
+  const Call& call = *request.call;
+  Header open = header(type, id.value_or(0), call.key);
+  open.note_bytes = static_cast<std::uint8_t>(note.bytes);
+  open.signature = call.signature;
+  if (call.signature.counts == Counts::pairwise) {
+    open.signature.count = share_of(call.collective, call.collective.input_counts, link.rank);
+  } else if (call.signature.counts == Counts::learned) {
+    open.signature.count = call.sizes[link.rank];
+  } else if (kind() == CallKind::send) {
+    open.signature.root = static_cast<std::int32_t>(call.shape.size());
+  }
+  return open;
+}
+
+}  // namespace tutti::native

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <tutti/backend.hpp>
+
+#include <array>
+
+namespace tutti {
+
+inline constexpr std::string_view native_backend = "native";
+inline constexpr std::string_view fake_backend = "fake";
+
+/// The name of the backend for each type of device.
+class BackendMap {
+ public:
+  /// From "gloo" or "cpu:native,cuda:nccl". A lone name serves the devices that it can. Errors name `setting`.
+  static BackendMap parse(std::string_view text, std::string_view setting, const BackendRegistry& registry);
+
+  /// Empty if there is none.
+  [[nodiscard]] const std::string& operator[](DeviceType device) const noexcept {
+    return names_[static_cast<std::size_t>(device)];
+  }
+
+ private:
+  std::array<std::string, 2> names_;
+};
+
+}  // namespace tutti
