@@ -3,6 +3,13 @@ sources = []
 subdir('base')
 subdir('tensor')
 subdir('kernels')
+subdir('rendezvous')
+subdir('transport')
+subdir('algorithms')
+subdir('backend')
+subdir('engine')
+subdir('group')
+subdir('functional')
 
 libtutti = library('tutti', sources,
   include_directories: [public_headers, private_headers],

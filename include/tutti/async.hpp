@@ -1,0 +1,84 @@
+#pragma once
+
+#include <tutti/detail/awaiter.hpp>
+#include <tutti/error.hpp>
+
+#include <concepts>
+#include <ranges>
+
+namespace tutti {
+
+/// A copyable handle to an operation that has already started. It can be consumed any number of times, from any
+/// thread: by `co_await` in any C++20 coroutine, `async_wait`, `ready` or `wait`. A failure is thrown as an `Error`.
+///
+/// An operation keeps owning tensors alive and finishes without its handles. Borrowed memory must outlive every
+/// handle, and a pending wait counts as one: dropping the last handle of an unfinished operation on borrowed memory
+/// aborts it, and with it its group.
+template <class T>
+class Async : public asio::awaitable<detail::AwaitTag<T>, asio::any_io_executor> {
+  using Awaitable = asio::awaitable<detail::AwaitTag<T>, asio::any_io_executor>;
+
+ public:
+  /// An operation that has succeeded, with a default value if it has one.
+  Async()
+    requires std::is_void_v<T> || std::default_initializable<T>
+      : Awaitable({}) {
+    if constexpr (!std::is_void_v<T>) this->future_.source = std::make_shared<detail::Slot<T>>();
+  }
+
+  explicit Async(detail::Future<T> future) noexcept : Awaitable(std::move(future)) {}
+
+  /// Whether it has finished, well or badly. Does a little of the work, so polling alone makes progress.
+  [[nodiscard]] bool ready() const { return !this->future_.handle || this->future_.handle->poll(); }
+
+  /// Blocks until it has finished. It does the work itself, so it may be called on the loop's thread, but it runs no
+  /// handler: it waits out the deadline if a peer needs a call that this thread has yet to make.
+  T wait() const {  // NOLINT(modernize-use-nodiscard): results are often ignored.
+    if (this->future_.handle) this->future_.handle->wait();
+    return this->future_.get();
+  }
+
+  /// Waits with any Asio completion token.
+  /// Completion:   void(std::exception_ptr, T), or void(std::exception_ptr) for `Work`, on the handler's executor,
+  ///               which by default is the group's. `T` must be default-constructible.
+  /// Cancellation: ends the wait with `asio::error::operation_aborted`. The operation goes on while a handle is kept.
+  template <class Token>
+  auto async_wait(Token&& token) const {
+    return detail::async_wait(this->future_, std::forward<Token>(token));
+  }
+
+  /// Lets the operation outlive its handles even on borrowed memory, which the caller then keeps alive by other
+  /// means, such as until `Group::close` has finished.
+  void detach() const noexcept {
+    if (this->future_.handle) this->future_.handle->detach();
+  }
+
+  /// The same operation without its result.
+  [[nodiscard]] Async<void> work() const { return Async<void>(detail::Future<void>{this->future_.handle}); }
+
+  detail::ForeignAwaiter<T> operator co_await() const noexcept { return detail::ForeignAwaiter<T>(this->future_); }
+
+  /// For Tutti's own use.
+  [[nodiscard]] const detail::Future<T>& future() const noexcept { return this->future_; }
+};
+
+/// An operation with no result.
+using Work = Async<void>;
+
+/// Finishes when all of `operations` have, even if some fail, and then fails as the first of those did.
+/// It counts as a handle of each. Take the results from the operations themselves.
+template <class... Ts>
+Work when_all(const Async<Ts>&... operations) {
+  return Work({detail::join(std::vector<detail::Handle>{operations.future().handle...})});
+}
+
+/// The same for a range of them.
+template <std::ranges::input_range Operations>
+  requires requires(std::ranges::range_reference_t<Operations> operation) { operation.future().handle; }
+Work when_all(Operations&& operations) {
+  std::vector<detail::Handle> handles;
+  for (const auto& operation : operations) handles.push_back(operation.future().handle);
+  return Work({detail::join(std::move(handles))});
+}
+
+}  // namespace tutti

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <tutti/detail/asio.hpp>
+#include <tutti/detail/future.hpp>
+
+#include <optional>
+
+namespace tutti::detail {
+
+/// The executor of the world that `handle` belongs to, or else the system's.
+asio::any_io_executor executor_of(const Handle& handle);
+
+template <class T>
+struct WaitSignatureFor {
+  using type = void(std::exception_ptr, T);
+};
+template <>
+struct WaitSignatureFor<void> {
+  using type = void(std::exception_ptr);
+};
+
+/// One `async_wait`, in its handler's memory. This is the only place that calls a user's handler: once, on its
+/// executor, after the wait's memory and handle have been given up, and never inside the initiating call.
+template <class T, class Handler>
+class PendingWait final : public Waiter {
+ public:
+  static void start(Future<T> future, Handler handler) {
+    Allocator allocator(asio::get_associated_allocator(handler));
+    PendingWait* wait = std::construct_at(Traits::allocate(allocator, 1), std::move(future), std::move(handler));
+    const Handle& handle = wait->future_.handle;
+    if (!handle) return wait->notify(nullptr);
+    if (auto slot = asio::get_associated_cancellation_slot(wait->handler_); slot.is_connected()) {
+      slot.assign([wait](asio::cancellation_type type) {
+        if (type != asio::cancellation_type::none) wait->cancel();
+      });
+    }
+    if (!handle->subscribe(*wait)) wait->notify(nullptr);
+  }
+
+  PendingWait(Future<T> future, Handler handler)
+      : future_(std::move(future)),
+        handler_(std::move(handler)),
+        work_(asio::prefer(asio::get_associated_executor(handler_, executor_of(future_.handle)),
+                           asio::execution::outstanding_work.tracked)) {}
+
+  void notify(const std::shared_ptr<engine::Failure>& /*failure*/) noexcept override {
+    const Executor work = std::move(work_);  // Another thread may free this object before `post` returns.
+    asio::post(work, Delivery{Owner(this)});
+  }
+
+ private:
+  using HandlerAllocator = asio::associated_allocator_t<Handler>;
+  using Allocator = typename std::allocator_traits<HandlerAllocator>::template rebind_alloc<PendingWait>;
+  using Traits = std::allocator_traits<Allocator>;
+  using Executor =
+      std::decay_t<decltype(asio::prefer(std::declval<asio::associated_executor_t<Handler, asio::any_io_executor>>(),
+                                         asio::execution::outstanding_work.tracked))>;
+
+  /// Frees a wait, and hands over its handler, which may own the memory.
+  struct Free {
+    Handler operator()(PendingWait* wait) const noexcept {
+      Handler handler = std::move(wait->handler_);
+      Allocator allocator(asio::get_associated_allocator(handler));
+      std::destroy_at(wait);
+      Traits::deallocate(allocator, wait, 1);
+      return handler;
+    }
+  };
+  using Owner = std::unique_ptr<PendingWait, Free>;
+
+  struct Delivery {
+    using allocator_type = HandlerAllocator;
+    [[nodiscard]] allocator_type get_allocator() const noexcept {
+      return asio::get_associated_allocator(wait->handler_);
+    }
+
+    void operator()() {
+      asio::get_associated_cancellation_slot(wait->handler_).clear();
+      std::exception_ptr error;
+      if constexpr (std::is_void_v<T>) {
+        error = wait->outcome();
+        Free{}(wait.release())(std::move(error));
+      } else {
+        std::optional<T> value;
+        try {
+          error = wait->outcome();
+          if (!error) value.emplace(wait->future_.get());
+        } catch (...) {
+          error = std::current_exception();
+        }
+        Free{}(wait.release())(std::move(error), value ? std::move(*value) : T{});
+      }
+    }
+
+    Owner wait;
+  };
+
+  [[nodiscard]] std::exception_ptr outcome() const {
+    if (is_cancelled_) return std::make_exception_ptr(asio::system_error(asio::error::operation_aborted));
+    return future_.handle ? future_.handle->report_failure() : nullptr;
+  }
+
+  void cancel() noexcept {
+    if (!future_.handle->unsubscribe(*this)) return;
+    is_cancelled_ = true;
+    notify(nullptr);
+  }
+
+  Future<T> future_;
+  Handler handler_;
+  Executor work_;
+  bool is_cancelled_ = false;
+};
+
+struct InitiateWait {
+  template <class Handler, class T>
+  void operator()(Handler&& handler, Future<T> future) const {
+    PendingWait<T, std::decay_t<Handler>>::start(std::move(future), std::forward<Handler>(handler));
+  }
+};
+
+template <class T, class Token>
+auto async_wait(Future<T> future, Token&& token) {
+  if (future.handle) future.handle->require_started();
+  return asio::async_initiate<Token, typename WaitSignatureFor<T>::type>(InitiateWait{}, token, std::move(future));
+}
+
+}  // namespace tutti::detail

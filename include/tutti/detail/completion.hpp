@@ -1,0 +1,128 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <utility>
+#include <vector>
+
+namespace tutti::engine {
+class Engine;
+struct Failure;
+}  // namespace tutti::engine
+
+namespace tutti::detail {
+
+/// Waits for a `Completion`.
+class Waiter {
+ public:
+  /// Called once, on any thread, with no lock held. `failure` is null on success.
+  virtual void notify(const std::shared_ptr<engine::Failure>& failure) noexcept = 0;
+
+ protected:
+  ~Waiter() = default;
+
+ private:
+  friend class Completion;
+  Waiter* next_ = nullptr;
+};
+
+/// The state of something that finishes once. It lives until it has finished and its last `Handle` has gone.
+class Completion {
+ public:
+  Completion(const Completion&) = delete;
+  Completion& operator=(const Completion&) = delete;
+  virtual ~Completion() = default;
+
+  [[nodiscard]] bool is_done() const noexcept { return state_.load(std::memory_order_acquire) == State::done; }
+
+  /// Does a bounded amount of work, and returns `is_done()`.
+  bool poll();
+  /// Works and spins briefly. False means that the caller should suspend, which it must now and then even if done.
+  bool spin();
+  /// Works, or sleeps, until done.
+  void wait();
+
+  /// Returns false, and does nothing, if already done.
+  bool subscribe(Waiter& waiter) noexcept;
+  /// Returns false if `waiter` has been notified, or is about to be.
+  bool unsubscribe(Waiter& waiter) noexcept;
+
+  /// Once done: null on success.
+  [[nodiscard]] const std::shared_ptr<engine::Failure>& failure() const noexcept { return failure_; }
+  /// The failure as an exception. The user is then taken to know of it.
+  [[nodiscard]] std::exception_ptr report_failure() const noexcept;
+
+  void detach() noexcept { is_detached_.store(true, std::memory_order_relaxed); }
+  /// Throws for a member of a batch that has not been submitted, since waiting for it could never end.
+  void require_started() const;
+
+  /// Whether it may touch borrowed memory until it is done, itself or through what it waits for.
+  [[nodiscard]] bool borrows() const noexcept { return borrows_; }
+  /// What drives it. May be null.
+  [[nodiscard]] const std::shared_ptr<engine::Engine>& engine() const noexcept { return engine_; }
+
+ protected:
+  /// It starts with one handle, for `Handle` to adopt.
+  explicit Completion(std::shared_ptr<engine::Engine> engine) noexcept : engine_(std::move(engine)) {}
+
+  /// Finishes, and tells the waiters. Call it with no lock held. The object may be gone afterwards.
+  void publish(const std::shared_ptr<engine::Failure>& failure) noexcept;
+
+  /// The last handle is going before the end. Returns only when borrowed memory is safe.
+  virtual void abandon() noexcept {}
+
+  /// Before any other thread can see this: it cannot finish unless `other` does.
+  void depend_on(const Completion& other);
+
+  bool borrows_ = false;
+  std::atomic<bool> is_staged_ = false;
+
+ private:
+  friend class Handle;
+  enum class State : std::uint8_t { pending, locked, done };
+
+  bool lock() noexcept;
+  void unlock() noexcept { state_.store(State::pending, std::memory_order_release); }
+  void release() noexcept;
+
+  std::atomic<State> state_ = State::pending;
+  std::atomic<bool> is_detached_ = false;
+  bool is_orphaned_ = false;
+  std::atomic<std::uint32_t> handles_ = 1;
+  Waiter* waiters_ = nullptr;
+  std::shared_ptr<engine::Failure> failure_;
+  std::shared_ptr<engine::Engine> engine_;
+  std::vector<std::shared_ptr<engine::Engine>> other_engines_;  // Those of other worlds that it depends on.
+};
+
+/// A counted reference to a `Completion`. A null one stands for something that has succeeded.
+class Handle {
+ public:
+  Handle() noexcept = default;
+  explicit Handle(Completion* adopted) noexcept : completion_(adopted) {}
+  Handle(const Handle& other) noexcept : completion_(other.completion_) {
+    if (completion_ != nullptr) completion_->handles_.fetch_add(1, std::memory_order_relaxed);
+  }
+  Handle(Handle&& other) noexcept : completion_(std::exchange(other.completion_, nullptr)) {}
+  Handle& operator=(Handle other) noexcept {
+    std::swap(completion_, other.completion_);
+    return *this;
+  }
+  ~Handle() {
+    if (completion_ != nullptr) completion_->release();
+  }
+
+  explicit operator bool() const noexcept { return completion_ != nullptr; }
+  Completion* operator->() const noexcept { return completion_; }
+  Completion& operator*() const noexcept { return *completion_; }
+
+ private:
+  Completion* completion_ = nullptr;
+};
+
+/// Done when every one of `members` is, with the failure of the first of them that failed.
+Handle join(std::vector<Handle> members);
+
+}  // namespace tutti::detail

@@ -1,0 +1,137 @@
+#pragma once
+
+#include <tutti/reduction.hpp>
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <type_traits>
+
+namespace tutti {
+
+class BackendRegistry;
+
+/// A positive time limit in any unit, or by default none of its own. One too long to count means for ever.
+class Timeout {
+ public:
+  constexpr Timeout() noexcept = default;
+
+  template <class Rep, class Period>
+  constexpr Timeout(std::chrono::duration<Rep, Period> limit) noexcept : limit_(std::chrono::nanoseconds::max()) {
+    const double seconds = std::chrono::duration<double>(limit).count();
+    if (seconds > -9e9 && seconds < 9e9) {
+      limit_ = std::chrono::ceil<std::chrono::nanoseconds>(limit);
+    } else if (!(seconds > 0)) {
+      limit_ = std::chrono::nanoseconds::min();
+    }
+  }
+
+  [[nodiscard]] constexpr std::optional<std::chrono::nanoseconds> limit() const noexcept { return limit_; }
+
+ private:
+  std::optional<std::chrono::nanoseconds> limit_;
+};
+
+/// Sizes along dimension 0, one per rank. Empty means equal sizes.
+using Splits = std::span<const std::int64_t>;
+
+// In each of the following, `timeout` replaces the group's for one call. Collectives match in call order within one
+// `key`; different keys may be reached in a different order on each rank. A call copies what its options point to.
+
+struct CallOptions {
+  Timeout timeout{};
+  std::uint64_t key = 0;
+};
+
+struct ReduceOptions {
+  Reduction op{};
+  Timeout timeout{};
+  std::uint64_t key = 0;
+};
+
+struct AllGatherOptions {
+  Splits splits{};  ///< Of an output that is one tensor.
+  Timeout timeout{};
+  std::uint64_t key = 0;
+};
+
+struct ReduceScatterOptions {
+  Reduction op{};
+  Splits splits{};  ///< Of an input that is one tensor.
+  Timeout timeout{};
+  std::uint64_t key = 0;
+};
+
+struct AllToAllOptions {
+  Splits output_splits{};  ///< What comes from each rank.
+  Splits input_splits{};   ///< What goes to each rank.
+  Timeout timeout{};
+  std::uint64_t key = 0;
+};
+
+/// For sends and receives, which match in order for each pair of ranks and each tag.
+struct MessageOptions {
+  std::int64_t tag = 0;
+  Timeout timeout{};
+};
+
+/// For the functional `all_gather`.
+struct AllGatherDimOptions {
+  std::int64_t dim = 0;
+  Timeout timeout{};
+  std::uint64_t key = 0;
+};
+
+/// For the functional `reduce_scatter`.
+struct ReduceScatterDimOptions {
+  Reduction op{};
+  std::int64_t dim = 0;
+  Timeout timeout{};
+  std::uint64_t key = 0;
+};
+
+/// For a new group. By default its name is made from its parent's, whose backend and timeout it has.
+struct GroupOptions {
+  std::string_view name{};
+  std::string_view description{};
+  std::string_view backend{};  ///< As for `InitOptions`, and the same on every member.
+  Timeout timeout{};
+};
+
+/// What moves the data.
+enum class Progress : std::uint8_t {
+  executor,  ///< The user's executor, and whichever thread is waiting.
+  thread,    ///< Also a thread of the world's own, so that data moves while the caller computes.
+};
+
+/// For `init` and `run`. What is left empty comes from the environment.
+struct InitOptions {
+  std::string_view init_method{};     ///< TUTTI_INIT.
+  std::optional<int> rank{};          ///< RANK.
+  std::optional<int> world_size{};    ///< WORLD_SIZE.
+  std::string_view backend{};         ///< TUTTI_BACKEND: a name, or a map such as "cpu:gloo,cuda:nccl".
+  const BackendRegistry* registry{};  ///< The backends to choose from, if not only the built-in ones. It is copied.
+  Timeout timeout{};                  ///< For start-up and for every call. The default is 10 minutes.
+  Progress progress = Progress::executor;
+  /// A group fails when a call would make more than this many pending. At least 2. See `Group::room`.
+  std::int64_t max_pending = 65'536;
+  /// The largest encoded object that a rank will send or receive.
+  std::int64_t max_object_bytes = std::int64_t{256} << 20;
+  /// The most that one fused launch of Gloo, or of an outside backend, may hold. 0 turns fusion off. A group uses
+  /// the value of its rank 0.
+  std::int64_t fusion_bytes = std::int64_t{1} << 20;
+};
+
+namespace detail {
+template <class... Options>
+inline constexpr bool are_trivially_destructible = (std::is_trivially_destructible_v<Options> && ...);
+}  // namespace detail
+
+// g++ 12 destroys twice the members of an aggregate that is built inside a `co_await` expression.
+static_assert(detail::are_trivially_destructible<CallOptions, ReduceOptions, AllGatherOptions, ReduceScatterOptions,
+                                                 AllToAllOptions, MessageOptions, AllGatherDimOptions,
+                                                 ReduceScatterDimOptions, GroupOptions, InitOptions>);
+
+}  // namespace tutti

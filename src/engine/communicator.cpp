@@ -1,0 +1,349 @@
+#include "engine/communicator.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "backend/fake/fake.hpp"
+#include "backend/native/agreement.hpp"
+#include "backend/registry.hpp"
+#include "base/text.hpp"
+#include "engine/room.hpp"
+#include "engine/sequencer.hpp"
+
+namespace tutti::engine {
+namespace {
+
+using Event = native::Transfer::Event;
+
+/// Call it in a `catch` block.
+Error current_error(int rank) {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return {static_cast<errc>(error.code().value()), fmt::format("on rank {}: {}", rank, error.message()), {rank}};
+  } catch (const std::exception& error) {
+    return {errc::exhausted, fmt::format("on rank {}: {}", rank, error.what()), {rank}};
+  }
+}
+
+bool is_unmatched_receive(const Operation& operation) noexcept {
+  return operation.call.signature.kind == CallKind::recv && operation.transfer != nullptr &&
+         operation.transfer->unopened > 0;
+}
+
+Error timeout_error(const Operation& operation, int rank) {
+  native::Laggards laggards;
+  if (operation.transfer != nullptr) laggards = native::find_laggards(*operation.transfer);
+  std::string cause;
+  if (operation.is_waiting_for_input() && (laggards.have_called || laggards.ranks.empty())) {
+    laggards.ranks = {rank};
+    cause = "its input never became ready";
+  } else if (laggards.ranks.empty()) {
+    cause = is_unmatched_receive(operation) ? "no rank sent to it" : "every rank made the call, but it did not finish";
+  } else {
+    cause =
+        name_ranks(laggards.ranks) + (laggards.have_called ? " did not finish it" : " never made the matching call");
+  }
+  const char* lane = is_point_to_point(operation.call.signature.kind) ? "tag" : "key";
+  const std::string key = operation.call.key == 0 ? "" : fmt::format(" with {} {}", lane, operation.call.key);
+  return {errc::timeout,
+          fmt::format("{}{} timed out on rank {} after {:g} s: {}", describe(operation.call.signature), key, rank,
+                      seconds_in(operation.timeout.value_or(Duration())), cause),
+          laggards.ranks};
+}
+
+void separate_input(Operation& operation) {
+  if (operation.copies_input) operation.call.collective.input = operation.call.collective.input.clone();
+}
+
+}  // namespace
+
+Communicator::Communicator(Engine& engine, std::uint64_t context, int rank, std::vector<int> world_ranks,
+                           const BackendInfo& backend, Duration initial_timeout)
+    : timeout(initial_timeout), engine_(engine), is_fake_(backend.name == fake_backend) {
+  members_.context = context;
+  members_.rank = rank;
+  members_.world_ranks = std::move(world_ranks);
+  if (backend.create) sequencer_ = std::make_unique<Sequencer>(*this, backend);
+}
+
+Communicator::~Communicator() = default;
+
+/// Why a new call cannot start, or null.
+std::shared_ptr<Failure> Communicator::refusal() const {
+  if (failure_ || !is_closing_) return failure_;
+  return std::make_shared<Failure>(Error(errc::invalid_argument, "the group is closed"));
+}
+
+void Communicator::start(std::span<Operation* const> operations) {
+  engine_.catch_up();
+  const Instant now = Clock::now();
+  bool is_alone = false;
+  for (Operation* operation : operations) admit(*operation, now, is_alone);
+  // A lone call goes at once. Calls made while others are pending wait for the next turn, and share its write.
+  if (!is_fake_ && !is_closed_ && (is_alone || operations.size() > 1)) engine_.exchange()->flush();
+}
+
+inline void Communicator::admit(Operation& operation, Instant now, bool& is_alone) {
+  if (std::cmp_greater_equal(counters.pending, engine_.limits().max_pending) && !is_closing_) [[unlikely]] {
+    fail(Error(errc::exhausted,
+               fmt::format("rank {} has {} operations pending, which is its max_pending: await them or room() first",
+                           members_.rank, counters.pending),
+               {members_.rank}));
+  }
+  if (failure_ || is_closing_) [[unlikely]] {
+    operation.leave_group();
+    if (failure_ && unreported_.empty()) unreported_.push_back(failure_);
+    return engine_.finish(operation, refusal());
+  }
+  const Duration limit = operation.timeout.value_or(timeout);
+  operation.timeout = limit + std::min(extension, Duration::max() - limit);
+  operation.deadline = after(now, *operation.timeout);
+  pending_.push_back(operation);
+  ++counters.calls;
+  ++counters.pending;
+  is_alone |= engine_.add_pending(operation.deadline);
+  try {
+    const bool is_held = operation.is_waiting_for_input();
+    if (is_fake_) return is_held ? void() : run_fake(operation);
+    if (!is_held) separate_input(operation);
+    const bool is_sequenced = sequencer_ && !operation.is_native;
+    operation.transfer =
+        &engine_.exchange()->start({.group = &members_,
+                                    .call = &operation.call,
+                                    .moved = is_sequenced ? &sequencer_->enrol(operation) : &operation.call.collective,
+                                    .owner = &operation,
+                                    .is_held = is_held});
+  } catch (const std::exception&) {
+    fail(current_error(members_.rank));
+  }
+}
+
+/// Every peer is taken to have made the same call as this rank.
+void Communicator::run_fake(Operation& operation) {
+  Call& call = operation.call;
+  const Arrival arrival{.envelope = {.source = std::max(call.collective.root, 0),
+                                     .dtype = call.collective.dtype,
+                                     .count = call.collective.count,
+                                     .shape = {},
+                                     .is_complete = true},
+                        .sizes = call.sizes};
+  separate_input(operation);
+  if (call.signature.counts == Counts::learned) operation.sequel->make_room(arrival, call.collective);
+  fake::run(call.collective, members_.rank, members_.size());
+  if (operation.sequel) operation.sequel->conclude(arrival);
+  finish(operation, nullptr);
+}
+
+void Communicator::on_inputs_ready(Operation& operation) {
+  engine_.disturb();
+  try {
+    if (is_fake_) return run_fake(operation);
+    separate_input(operation);
+    engine_.exchange()->resume(*operation.transfer);
+  } catch (const std::exception&) {
+    fail(current_error(members_.rank));
+  }
+}
+
+void Communicator::on_event(Operation& operation, native::Transfer& transfer) {
+  if (transfer.event == Event::counted) return make_room(operation, transfer);
+  if (transfer.error) {
+    const Error error = *transfer.error;
+    return transfer.event == Event::broke ? fail(error) : finish(operation, std::make_shared<Failure>(error));
+  }
+  if (operation.ticket == 0) return succeed(operation);
+  engine_.exchange()->release(*std::exchange(operation.transfer, nullptr));
+  sequencer_->on_agreed(operation);
+}
+
+void Communicator::make_room(Operation& operation, native::Transfer& transfer) {
+  Arrival arrival{.envelope = transfer.envelope, .sizes = operation.call.sizes};
+  if (transfer.kind() != CallKind::recv) {
+    for (const native::Link& link : transfer.links) arrival.sizes[link.rank] = link.count;
+  }
+  try {
+    operation.sequel->make_room(arrival, operation.call.collective);
+    engine_.exchange()->resume(transfer);
+  } catch (const std::exception&) {
+    engine_.exchange()->refuse(transfer, current_error(members_.rank));
+  }
+}
+
+void Communicator::succeed(Operation& operation) {
+  try {
+    if (operation.sequel) {
+      operation.sequel->conclude(
+          {.envelope = operation.transfer != nullptr ? operation.transfer->envelope : native::Envelope(), .sizes = {}});
+    }
+  } catch (const std::exception&) {
+    return fail(current_error(members_.rank));
+  }
+  finish(operation, nullptr);
+}
+
+void Communicator::finish(Operation& operation, std::shared_ptr<Failure> failure) {
+  if (operation.transfer != nullptr) engine_.exchange()->release(*std::exchange(operation.transfer, nullptr));
+  operation.leave_group();
+  if (failure && (unreported_.empty() || unreported_.back() != failure)) {
+    std::erase_if(unreported_, [](const std::shared_ptr<Failure>& old) { return old->is_reported.load(); });
+    constexpr std::size_t most_remembered = 64;
+    if (unreported_.size() < most_remembered) unreported_.push_back(failure);
+  }
+  engine_.finish(operation, std::move(failure));
+  --counters.pending;
+  if (!waiting_for_room_.empty()) grant_room();
+  engine_.remove_pending();
+  if (is_closing_) close_if_drained();
+}
+
+void Communicator::fail(const Error& error, bool is_reported) {
+  if (failure_ || is_closed_) return;
+  // First, so that peers hear the cause before they feel its effects.
+  if (!is_fake_) engine_.directory().announce_failure(*this, error);
+  fail_here(error, is_reported);
+}
+
+void Communicator::on_peer_failure(const Error& error) {
+  if (!failure_ && !is_closed_) fail_here(error, /*is_reported=*/false);
+}
+
+void Communicator::fail_here(const Error& error, bool is_reported) {
+  failure_ = std::make_shared<Failure>(error);
+  failure_->is_reported = is_reported;
+  if (!is_fake_) engine_.exchange()->retire(members_);
+  if (sequencer_) sequencer_->stop(error);
+  grant_room();
+  std::vector<Operation*> doomed;
+  for (Operation& operation : pending_) {
+    if (!operation.is_in_backend) doomed.push_back(&operation);
+  }
+  for (Operation* operation : doomed) finish(*operation, failure_);
+}
+
+void Communicator::on_failed_input(Failure& cause) {
+  if (&cause != failure_.get()) cause.is_reported = true;  // It lives on in this group's failure.
+  // The cause's ranks are another group's, so only its text can name them.
+  fail(Error(static_cast<errc>(cause.error.code().value()),
+             fmt::format("an input on rank {} came from a call that failed: {}", members_.rank, cause.error.message()),
+             {members_.rank}));
+}
+
+void Communicator::abandon(Operation& operation) {
+  const Error error(errc::aborted,
+                    fmt::format("rank {} dropped the last handle of an unfinished {} on borrowed memory", members_.rank,
+                                describe(operation.call.signature)),
+                    {members_.rank});
+  // A short send has left already, and needs only a turn to be seen as finished.
+  const native::Transfer* transfer = operation.transfer;
+  const bool has_left = transfer != nullptr && transfer->kind() == CallKind::send && transfer->is_planned &&
+                        transfer->unfinished == 0 && transfer->unopened == 0;
+  if (has_left) {
+    engine_.exchange()->flush();
+    finish(operation, nullptr);
+  } else if (is_unmatched_receive(operation)) {
+    const auto withdrawn = std::make_shared<Failure>(error);
+    withdrawn->is_reported = true;
+    finish(operation, withdrawn);
+  } else {
+    fail(error);
+  }
+}
+
+void Communicator::on_departure(int world_rank, bool is_dead) {
+  const int rank = static_cast<int>(std::ranges::find(members_.world_ranks, world_rank) - members_.world_ranks.begin());
+  if (is_fake_ || is_closed_ || rank == members_.size() || std::ranges::count(members_.closed, rank) > 0) return;
+  engine_.exchange()->note_departure(members_, rank, is_dead);
+  if (sequencer_ && sequencer_->needs_every_rank()) fail(native::lost_peer(members_, rank));
+}
+
+void Communicator::expire(Instant now) {
+  for (auto next = waiting_for_room_.begin(); next != waiting_for_room_.end();) {
+    Room& room = *next;
+    ++next;
+    if (room.deadline > now) {
+      engine_.watch_deadline(room.deadline);
+      continue;
+    }
+    room.unlink();
+    engine_.finish(room, std::make_shared<Failure>(Error(errc::timeout, "timed out waiting for room in the group")));
+    engine_.remove_pending();
+  }
+  if (sequencer_) sequencer_->expire(now);
+  std::vector<Operation*> overdue;
+  for (Operation& operation : pending_) {
+    if (operation.deadline <= now) {
+      overdue.push_back(&operation);
+    } else {
+      engine_.watch_deadline(operation.deadline);
+    }
+  }
+  for (Operation* operation : overdue) {
+    if (!failure_) time_out(*operation);
+  }
+}
+
+void Communicator::time_out(Operation& operation) {
+  const Error error = timeout_error(operation, members_.rank);
+  is_unmatched_receive(operation) ? finish(operation, std::make_shared<Failure>(error)) : fail(error);
+}
+
+detail::Handle Communicator::await_room() {
+  auto* room = new Room(*this, after(Clock::now(), timeout));
+  if (const std::shared_ptr<Failure> refused = refusal()) {
+    engine_.finish(*room, refused);
+  } else {
+    waiting_for_room_.push_back(*room);
+    engine_.add_pending(room->deadline);
+    grant_room();
+  }
+  return detail::Handle(room);
+}
+
+/// Half of the limit is kept back for callers who have let go of their room but not yet made their call.
+void Communicator::grant_room() {
+  const std::shared_ptr<Failure> refused = waiting_for_room_.empty() ? nullptr : refusal();
+  while (!waiting_for_room_.empty()) {
+    if (!refused && std::cmp_greater_equal(counters.pending + promised_room_, engine_.limits().max_pending / 2)) return;
+    Room& room = waiting_for_room_.pop_front();
+    room.is_granted = !refused;
+    if (room.is_granted) ++promised_room_;
+    engine_.finish(room, refused);
+    engine_.remove_pending();
+  }
+}
+
+void Communicator::close(Task* waiter) {
+  if (!is_closing_) engine_.catch_up();
+  if (waiter != nullptr) {
+    if (is_closed_) return engine_.finish(*waiter, nullptr);
+    closers_.push_back(waiter);
+    const Instant now = Clock::now();
+    for (Operation& operation : pending_) {
+      if (operation.deadline <= after(now, timeout)) continue;
+      operation.deadline = after(now, timeout);
+      operation.timeout = timeout;
+      engine_.watch_deadline(operation.deadline);
+    }
+  }
+  is_closing_ = true;
+  grant_room();
+  close_if_drained();
+}
+
+void Communicator::close_if_drained() {
+  if (is_closed_ || !pending_.empty()) return;
+  is_closed_ = true;
+  if (sequencer_) {
+    sequencer_->stop(Error(errc::aborted, "the group is closed"));
+    engine_.dispose(std::move(sequencer_));
+  }
+  if (!is_fake_) engine_.exchange()->retire(members_);
+  engine_.directory().close(*this);
+  std::erase_if(unreported_, [](const std::shared_ptr<Failure>& failure) { return failure->is_reported.load(); });
+  for (Task* closer : closers_) engine_.finish(*closer, unreported_.empty() ? nullptr : unreported_.front());
+  closers_.clear();
+}
+
+}  // namespace tutti::engine

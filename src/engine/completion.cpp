@@ -1,0 +1,106 @@
+#include <tutti/detail/completion.hpp>
+
+#include <algorithm>
+
+#include "base/raise.hpp"
+#include "engine/blocking_driver.hpp"
+#include "engine/engine.hpp"
+#include "engine/failure.hpp"
+
+namespace tutti::detail {
+
+/// Returns false if it is done, which needs no lock.
+bool Completion::lock() noexcept {
+  for (State seen = State::pending; !state_.compare_exchange_weak(seen, State::locked, std::memory_order_acquire);
+       seen = State::pending) {
+    if (seen == State::done) return false;
+    std::this_thread::yield();
+  }
+  return true;
+}
+
+bool Completion::subscribe(Waiter& waiter) noexcept {
+  if (!lock()) return false;
+  waiter.next_ = std::exchange(waiters_, &waiter);
+  unlock();
+  return true;
+}
+
+bool Completion::unsubscribe(Waiter& waiter) noexcept {
+  if (!lock()) return false;
+  Waiter** at = &waiters_;
+  while (*at != nullptr && *at != &waiter) at = &(*at)->next_;
+  const bool was_waiting = *at != nullptr;
+  if (was_waiting) *at = waiter.next_;
+  unlock();
+  return was_waiting;
+}
+
+void Completion::publish(const std::shared_ptr<engine::Failure>& failure) noexcept {
+  if (failure) failure_ = failure;
+  lock();
+  Waiter* oldest = nullptr;
+  while (waiters_ != nullptr) oldest = std::exchange(waiters_, std::exchange(waiters_->next_, oldest));
+  const bool is_orphaned = is_orphaned_;
+  state_.store(State::done, std::memory_order_release);
+  while (oldest != nullptr) std::exchange(oldest, oldest->next_)->notify(failure);
+  if (is_orphaned) delete this;
+}
+
+void Completion::release() noexcept {
+  // The only holder cannot race with a copy, and so needs no atomic update.
+  if (handles_.load(std::memory_order_acquire) != 1 && handles_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
+  if (!is_done()) {
+    if (borrows_ && !is_detached_.load(std::memory_order_relaxed)) abandon();
+    if (lock()) {
+      is_orphaned_ = true;
+      return unlock();
+    }
+  }
+  delete this;
+}
+
+void Completion::depend_on(const Completion& other) {
+  if (other.is_done()) return;
+  borrows_ |= other.borrows_;
+  const auto add = [this](const std::shared_ptr<engine::Engine>& engine) {
+    if (engine && engine != engine_ && std::ranges::count(other_engines_, engine) == 0)
+      other_engines_.push_back(engine);
+  };
+  add(other.engine_);
+  std::ranges::for_each(other.other_engines_, add);
+}
+
+std::exception_ptr Completion::report_failure() const noexcept {
+  if (!failure_) return nullptr;
+  failure_->is_reported = true;
+  return std::make_exception_ptr(failure_->error);
+}
+
+void Completion::require_started() const {
+  if (is_staged_.load(std::memory_order_relaxed)) reject("this call is in a batch that has not been submitted");
+}
+
+bool Completion::poll() {
+  if (is_done()) return true;
+  for (const std::shared_ptr<engine::Engine>& engine : other_engines_) engine->poll();
+  if (engine_) engine_->poll();
+  return is_done();
+}
+
+bool Completion::spin() {
+  require_started();
+  if (engine::time_slice::is_over_at_await()) return false;
+  return is_done() || (engine_ && engine_->spin(*this));
+}
+
+void Completion::wait() {
+  if (is_done()) return;
+  require_started();
+  if (engine_ && engine_->spin(*this)) return;
+  std::vector<std::shared_ptr<engine::Engine>> engines = other_engines_;
+  if (engine_) engines.push_back(engine_);
+  engine::BlockingDriver(std::move(engines)).run_until_done(*this);
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+
+#include "base/list.hpp"
+#include "engine/inbox.hpp"
+
+namespace tutti::engine {
+
+/// Something that calls `Engine::drive` over and over, and can be told to pause. Its members are called under the
+/// engine's lock.
+class Sleeper : public Hook<> {
+ public:
+  /// Drive again when `inbox`'s doorbell is readable, at `until`, or on `wake`.
+  virtual void sleep(const std::shared_ptr<Inbox>& inbox, Instant until) noexcept = 0;
+  /// Nothing is pending: drive again only on `wake`.
+  virtual void idle() noexcept = 0;
+  virtual void wake() noexcept = 0;
+
+ protected:
+  ~Sleeper() = default;
+};
+
+/// Keeps an engine going when nobody is waiting.
+class Driver {
+ public:
+  Driver() = default;
+  Driver(const Driver&) = delete;
+  Driver& operator=(const Driver&) = delete;
+  virtual ~Driver() = default;
+
+  /// Under the engine's lock: it has got its first pending work, or finished its last.
+  virtual void set_busy(bool /*is_busy*/) noexcept {}
+  /// Under the engine's lock: it will never have work again.
+  virtual void stop() noexcept = 0;
+};
+
+}  // namespace tutti::engine

@@ -1,0 +1,235 @@
+#include "engine/engine.hpp"
+
+#include "base/thread.hpp"
+#include "engine/communicator.hpp"
+
+namespace tutti::engine {
+namespace {
+
+/// A round is about a microsecond of looking at channels, or one yield if ranks outnumber cores. A waiter gives the
+/// loop back after the first number of quiet rounds, and the engine sleeps after the second.
+constexpr int rounds_before_suspending = 16;
+constexpr int rounds_before_sleeping = 48;
+constexpr int channel_polls_per_round = 64;
+
+/// Enough turns to empty the channels of what came before a notice, without waiting for unrelated traffic to end.
+constexpr int turns_before_mail = 64;
+
+/// Looking for overdue calls visits every pending one, so it is not done more often than this.
+constexpr Duration deadline_resolution = std::chrono::milliseconds(1);
+
+}  // namespace
+
+Engine::Lock::Lock(Engine& engine) : engine_(engine) {
+  if (engine.mutex_.try_lock()) return;
+  ++engine.contenders_;
+  engine.mutex_.lock();
+  --engine.contenders_;
+}
+
+Engine::Lock::~Lock() {
+  engine_.wake_sleepers();
+  Task* finished = std::exchange(engine_.finished_, nullptr);
+  engine_.last_finished_ = &engine_.finished_;
+  const bool should_yield = std::exchange(engine_.should_yield_, false);
+  if (engine_.garbage_.empty()) [[likely]] {
+    engine_.mutex_.unlock();
+  } else {
+    std::vector<std::shared_ptr<void>> garbage = std::exchange(engine_.garbage_, {});
+    engine_.mutex_.unlock();
+    for (std::shared_ptr<void>& item : garbage) item.reset();
+  }
+  while (finished != nullptr) std::exchange(finished, finished->next_)->conclude();
+  if (should_yield) std::this_thread::yield();
+}
+
+inline void Engine::wake_sleepers() noexcept {
+  if (!std::exchange(is_disturbed_, false)) return;
+  while (!sleepers_.empty()) sleepers_.pop_front().wake();
+  while (!idlers_.empty() && (pending_ > 0 || is_stopped())) idlers_.pop_front().wake();
+}
+
+bool Engine::exchange_frames() {
+  if (!exchange_) return false;
+  bool has_moved = exchange_->progress();
+  while (native::Transfer* transfer = exchange_->next_event()) {
+    has_moved = true;
+    transfer->request.owner->on_event(*transfer);
+  }
+  has_moved |= !deferred_.empty();
+  while (!deferred_.empty()) deferred_.pop_front().run_deferred();
+  exchange_->flush();
+  return has_moved;
+}
+
+void Engine::read_mail() {
+  const std::vector<Inbox::Letter> letters = inbox_->take();
+  for (int turns = 0; turns < turns_before_mail; ++turns) {
+    if (!exchange_frames()) break;
+  }
+  for (const Inbox::Letter& letter : letters) letter();
+}
+
+/// Returns whether anything happened.
+bool Engine::turn() {
+  if (is_stopped()) return false;
+  const bool has_mail = inbox_->has_mail();
+  if (has_mail) read_mail();
+  if (!exchange_frames() && !has_mail) return false;
+  quiet_rounds_ = 0;
+  disturb();
+  stop_if_unused();
+  return true;
+}
+
+/// One round.
+bool Engine::watch_for_work() {
+  // A mutex is not fair: a driver that took it straight back would shut callers out for a whole operation.
+  should_yield_ = contenders_.load(std::memory_order_relaxed) > 0;
+  for (int polls = 0; polls < polls_per_round_; ++polls) {
+    if (turn()) return true;
+    relax();
+  }
+  ++quiet_rounds_;
+  should_yield_ |= is_oversubscribed_;
+  return false;
+}
+
+void Engine::expire(Instant now) {
+  if (now < next_deadline_) return;
+  next_deadline_ = never;
+  for (const std::shared_ptr<Communicator>& group : directory_.open_groups()) group->expire(now);
+  next_deadline_ = std::max(next_deadline_, now + deadline_resolution);
+  stop_if_unused();
+}
+
+void Engine::poll() {
+  const Lock lock(*this);
+  turn();
+  expire(Clock::now());
+}
+
+bool Engine::spin(const detail::Completion& awaited) {
+  while (true) {
+    {
+      const Lock lock(*this);
+      // The count is the engine's, so of many coroutines that await late peers only the first spins.
+      if (quiet_rounds_ >= rounds_before_suspending) return false;
+      watch_for_work();
+    }
+    if (awaited.is_done()) return true;
+    if (time_slice::is_over()) return false;
+  }
+}
+
+bool Engine::may_sleep() {
+  // Whoever else sleeps on the doorbell may now never see that it rang.
+  if (inbox_->doorbell().silence()) disturb();
+  if (network_) network_->request_wakeup();
+  return !turn();
+}
+
+bool Engine::drive(Sleeper& sleeper) {
+  const Lock lock(*this);
+  sleeper.unlink();
+  const Instant start = Clock::now();
+  while (pending_ > 0 && watch_for_work()) {
+    if (finished_ != nullptr || should_yield_ || Clock::now() - start > time_slice::length) break;
+  }
+  expire(start);
+  if (pending_ > 0 && (quiet_rounds_ < rounds_before_sleeping || finished_ != nullptr || !may_sleep())) return true;
+  should_yield_ = false;
+  wake_sleepers();
+  if (pending_ == 0) {
+    idlers_.push_back(sleeper);
+    sleeper.idle();
+  } else {
+    sleepers_.push_back(sleeper);
+    sleeper.sleep(inbox_, next_deadline_);
+  }
+  return false;
+}
+
+void Engine::begin(std::unique_ptr<Driver> driver, std::function<void()> cancel) {
+  driver_ = std::move(driver);
+  cancel_start_ = std::move(cancel);
+  add_pending(never);
+}
+
+void Engine::connect(std::unique_ptr<transport::Network> network) {
+  const auto on_notice = [this, inbox = inbox_](int peer, std::string notice) {
+    inbox->post([this, peer, text = std::move(notice)] { directory_.on_notice(peer, text); });
+  };
+  const auto on_gone = [this, inbox = inbox_](int peer) { inbox->post([this, peer] { directory_.on_gone(peer); }); };
+  network_ = std::move(network);
+  exchange_ = std::make_unique<native::Exchange>(*network_);
+  network_->listen({.on_notice = on_notice, .on_gone = on_gone});
+  is_oversubscribed_ = network_->is_oversubscribed();
+  polls_per_round_ = is_oversubscribed_ ? 1 : std::max(1, channel_polls_per_round / network_->size());
+}
+
+void Engine::end_start_up() {
+  cancel_start_ = nullptr;
+  remove_pending();
+}
+
+void Engine::abort_everything(const Error& why) {
+  if (cancel_start_) cancel_start_();
+  for (const std::shared_ptr<Communicator>& group : directory_.open_groups()) {
+    // An idle group has lost nothing, so its peers need only hear that it has closed.
+    if (group->is_busy()) group->fail(why);
+    group->close(nullptr);
+  }
+  stop_if_unused();
+}
+
+void Engine::stop_if_unused() {
+  if (pending_ > 0 || directory_.has_open_groups() || is_stopped()) return;
+  dispose(std::move(exchange_));
+  dispose(std::move(network_));
+  dispose(std::move(inbox_));
+  driver_->stop();
+  disturb();
+}
+
+void Engine::add_counters(Counters& counters) const {
+  if (!exchange_) return;
+  const transport::Traffic& traffic = network_->traffic();
+  counters.frames_sent = traffic.frames;
+  counters.bytes_sent = traffic.bytes;
+  counters.writes = traffic.writes;
+  counters.wakeups = traffic.wakeups;
+  counters.early_bytes = exchange_->matcher().early_bytes();
+  counters.match_queues = exchange_->matcher().lanes();
+  counters.known_groups = directory_.size();
+}
+
+bool Engine::add_pending(Instant deadline) noexcept {
+  watch_deadline(deadline);
+  if (pending_++ > 0) return false;
+  quiet_rounds_ = 0;
+  driver_->set_busy(true);
+  return true;
+}
+
+void Engine::remove_pending() noexcept {
+  disturb();
+  if (--pending_ == 0) driver_->set_busy(false);
+}
+
+void Engine::watch_deadline(Instant deadline) noexcept {
+  next_deadline_ = std::min(next_deadline_, deadline);
+  disturb();
+}
+
+void Engine::defer(Deferred& work) noexcept {
+  deferred_.push_back(work);
+  disturb();
+}
+
+void Engine::finish(Task& task, std::shared_ptr<Failure> failure) noexcept {
+  task.outcome_ = std::move(failure);
+  *std::exchange(last_finished_, &task.next_) = &task;
+}
+
+}  // namespace tutti::engine

@@ -1,0 +1,136 @@
+#pragma once
+
+#include <tutti/counters.hpp>
+
+#include <mutex>
+#include <thread>
+
+#include "backend/native/exchange.hpp"
+#include "engine/directory.hpp"
+#include "engine/driver.hpp"
+#include "engine/task.hpp"
+#include "engine/time_slice.hpp"
+
+namespace tutti::engine {
+
+/// A world's settings that are not per group.
+struct Limits {
+  std::int64_t max_pending;
+  std::int64_t max_object_bytes;
+  std::int64_t fusion_bytes;
+};
+
+/// Work that waits for the end of a turn, when all that the turn brought is known.
+class Deferred : public Hook<> {
+ public:
+  virtual void run_deferred() = 0;
+
+ protected:
+  ~Deferred() = default;
+};
+
+/// Drives one rank of one world. Any thread may drive it, one at a time, and it has no thread of its own.
+class Engine : public std::enable_shared_from_this<Engine> {
+ public:
+  /// Guards the engine and all its groups. Tasks are published, and the user's objects destroyed, only after it is
+  /// released, so nothing that they do can find it held.
+  class Lock {
+   public:
+    explicit Lock(Engine& engine);
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+    ~Lock();
+
+   private:
+    Engine& engine_;
+  };
+
+  explicit Engine(const Limits& limits) : limits_(limits), directory_(*this) {}
+
+  [[nodiscard]] const Limits& limits() const noexcept { return limits_; }
+  [[nodiscard]] Driver* driver() const noexcept { return driver_.get(); }
+
+  // These take the lock.
+
+  /// One turn.
+  void poll();
+  /// Takes turns until `awaited` is done, which it returns true for, or until the caller should suspend.
+  bool spin(const detail::Completion& awaited);
+  /// One slice of work. Returns true if `sleeper` should call again at once; otherwise it has been told to pause.
+  bool drive(Sleeper& sleeper);
+
+  // These need it held.
+
+  /// The engine counts as pending work until `end_start_up`, which `cancel` must hurry along.
+  void begin(std::unique_ptr<Driver> driver, std::function<void()> cancel);
+  /// A fake world has no network.
+  void connect(std::unique_ptr<transport::Network> network);
+  void end_start_up();
+  /// Aborts and closes every group. The engine stops once their backends have let go.
+  void abort_everything(const Error& why);
+  /// Gives back every descriptor and thread, if no group is open.
+  void stop_if_unused();
+  [[nodiscard]] bool is_stopped() const noexcept { return inbox_ == nullptr; }
+
+  [[nodiscard]] const std::shared_ptr<Inbox>& inbox() const noexcept { return inbox_; }
+  [[nodiscard]] transport::Network* network() const noexcept { return network_.get(); }
+  [[nodiscard]] native::Exchange* exchange() const noexcept { return exchange_.get(); }
+  [[nodiscard]] Directory& directory() noexcept { return directory_; }
+  void add_counters(Counters& counters) const;
+
+  /// Reads any notices that have come, so that a call sees what is already known.
+  void catch_up() {
+    if (inbox_ && inbox_->has_mail()) turn();
+  }
+
+  /// Counts one more piece of pending work, and returns whether it is the only one.
+  bool add_pending(Instant deadline) noexcept;
+  void remove_pending() noexcept;
+  void watch_deadline(Instant deadline) noexcept;
+  /// Makes sleepers look again.
+  void disturb() noexcept { is_disturbed_ = true; }
+  void defer(Deferred& work) noexcept;
+
+  void finish(Task& task, std::shared_ptr<Failure> failure) noexcept;
+  /// Destroys `garbage` when the lock is released, before any task is published.
+  void dispose(std::shared_ptr<void> garbage) { garbage_.push_back(std::move(garbage)); }
+
+ private:
+  bool turn();
+  bool exchange_frames();
+  void read_mail();
+  bool watch_for_work();
+  void expire(Instant now);
+  bool may_sleep();
+  void wake_sleepers() noexcept;
+
+  const Limits limits_;
+  std::unique_ptr<Driver> driver_;
+
+  std::mutex mutex_;
+  std::atomic<int> contenders_ = 0;
+
+  std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
+  std::unique_ptr<transport::Network> network_;
+  std::unique_ptr<native::Exchange> exchange_;
+  Directory directory_;
+  std::function<void()> cancel_start_;
+
+  std::int64_t pending_ = 0;
+  Instant next_deadline_ = never;  // No pending deadline is earlier, though that one may have gone.
+  List<Deferred> deferred_;
+
+  int polls_per_round_ = 1;
+  int quiet_rounds_ = 0;
+  bool is_oversubscribed_ = false;
+  bool should_yield_ = false;
+  bool is_disturbed_ = false;
+  List<Sleeper> sleepers_;
+  List<Sleeper> idlers_;
+
+  Task* finished_ = nullptr;
+  Task** last_finished_ = &finished_;
+  std::vector<std::shared_ptr<void>> garbage_;
+};
+
+}  // namespace tutti::engine

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <list>
+
+#include "engine/communicator.hpp"
+
+namespace tutti::engine {
+
+/// The engine's own calls within a group, on the native backend. They are covered by the deadlines of the user's
+/// calls that they serve, and one that fails fails the group.
+class Errands {
+ public:
+  /// Gets the finished call, and how many elements a receive got.
+  using Then = std::function<void(const Call&, std::int64_t received)>;
+
+  explicit Errands(Communicator& group) noexcept : group_(group) {}
+
+  void barrier(Then then);
+  void send(const Tensor& message, int rank);
+  void receive(const Tensor& buffer, int rank, Then then);
+  /// The result is the call's output, in shares of `output_counts`.
+  void all_gather(std::string_view bytes, Then then);
+
+  /// The group has been retired: no `Then` will run.
+  void cancel_all();
+
+ private:
+  struct Errand final : native::Owner {
+    void on_event(native::Transfer& changed) override;
+
+    Errands* owner = nullptr;
+    std::list<Errand>::iterator self;
+    Call call;
+    Then then;
+    native::Transfer* transfer = nullptr;
+  };
+
+  void start(Call call, Then then);
+  void start(const Collective& collective, Then then);
+
+  Communicator& group_;
+  std::list<Errand> errands_;
+};
+
+}  // namespace tutti::engine

@@ -1,0 +1,186 @@
+#include "engine/operation.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "engine/communicator.hpp"
+
+namespace tutti::engine {
+namespace {
+
+/// A thread's spare memory for operations.
+class Spares {
+ public:
+  static void* take() noexcept {
+    State& state = state_;
+    if (state.first == nullptr) return nullptr;
+    ++state.room;
+    return std::exchange(state.first, *static_cast<void**>(state.first));
+  }
+
+  static bool keep(void* memory) noexcept {
+    State& state = state_;
+    if (state.room == 0) return false;
+    if (state.first == nullptr) thread_local const Spares freed_with_the_thread;
+    --state.room;
+    *static_cast<void**>(memory) = std::exchange(state.first, memory);
+    return true;
+  }
+
+  Spares() = default;
+  Spares(const Spares&) = delete;
+  Spares& operator=(const Spares&) = delete;
+  ~Spares() {
+    while (void* memory = take()) ::operator delete(memory);
+    state_.room = 0;
+  }
+
+ private:
+  /// Trivially destructible, since a handle may outlive the thread's other variables.
+  struct State {
+    void* first;
+    int room;
+  };
+#ifdef __SANITIZE_ADDRESS__
+  static constexpr int capacity = 0;  // Recycling would hide a use after free.
+#else
+  static constexpr int capacity = 1024;
+#endif
+  static inline thread_local State state_{.first = nullptr, .room = capacity};
+};
+
+}  // namespace
+
+/// Tells an operation that one of its inputs has finished, unless the operation finished first.
+class Operation::Gate final : public detail::Waiter {
+ public:
+  explicit Gate(Operation& waiting) noexcept : operation(&waiting), engine_(waiting.engine()) {}
+
+  void notify(const std::shared_ptr<Failure>& failure) noexcept override {
+    const std::unique_ptr<Gate> self(this);
+    const Engine::Lock lock(*engine_);
+    if (operation != nullptr) operation->on_input(*this, failure);
+    engine_->stop_if_unused();
+  }
+
+  Operation* operation;  // Under the engine's lock.
+
+ private:
+  std::shared_ptr<Engine> engine_;
+};
+
+void* Operation::operator new(std::size_t bytes) {
+  void* memory = Spares::take();
+  return memory != nullptr ? memory : ::operator new(bytes);
+}
+
+void Operation::operator delete(void* memory) noexcept {
+  if (!Spares::keep(memory)) ::operator delete(memory);
+}
+
+Operation::~Operation() { release_inputs(); }
+
+void Operation::release_inputs() noexcept {
+  if (inputs_.empty()) return;
+  // Each producer may hold its own, so a long chain is released in a loop and not by recursion.
+  thread_local std::vector<detail::Handle>* releasing = nullptr;
+  std::vector<detail::Handle> producers;
+  if (releasing == nullptr) releasing = &producers;
+  for (PendingInput& input : inputs_) releasing->push_back(std::move(input.producer));
+  inputs_.clear();
+  if (releasing != &producers) return;
+  while (!producers.empty()) {
+    const detail::Handle last = std::move(producers.back());
+    producers.pop_back();
+  }
+  releasing = nullptr;
+}
+
+void Operation::await_input(const detail::Handle& producer) {
+  if (producer->is_done() && !producer->failure()) return;
+  if (!inputs_.empty() && &*inputs_.back().producer == &*producer) return;
+  depend_on(*producer);
+  inputs_.push_back({.producer = producer, .gate = nullptr});
+  ++awaited_inputs_;
+}
+
+bool Operation::borrows_itself() const noexcept {
+  const Collective& collective = call.collective;
+  return collective.input.is_borrowed() || collective.output.is_borrowed() || collective.reduction.context() != nullptr;
+}
+
+void Operation::seal(bool is_staged) noexcept {
+  borrows_ |= borrows_itself();
+  is_staged_.store(is_staged, std::memory_order_relaxed);
+}
+
+void Operation::discard(const Error& why) {
+  is_staged_.store(false, std::memory_order_relaxed);
+  const Engine::Lock lock(*engine());
+  leave_group();
+  engine()->finish(*this, std::make_shared<Failure>(why));
+}
+
+void Operation::start(std::span<Operation* const> operations) {
+  std::vector<PendingInput> gates;
+  for (Operation* operation : operations) {
+    operation->is_staged_.store(false, std::memory_order_relaxed);
+    for (PendingInput& input : operation->inputs_) {
+      input.gate = new Gate(*operation);
+      gates.push_back(input);
+    }
+  }
+  {
+    Engine& engine = *operations.front()->engine();
+    const Engine::Lock lock(engine);
+    operations.front()->group_->start(operations);
+  }
+  for (const auto& [producer, gate] : gates) {
+    if (!producer->subscribe(*gate)) gate->notify(producer->failure());
+  }
+}
+
+void Operation::on_event(native::Transfer& changed) { group_->on_event(*this, changed); }
+
+void Operation::on_input(const Gate& gate, const std::shared_ptr<Failure>& failure) {
+  std::ranges::find(inputs_, &gate, &PendingInput::gate)->gate = nullptr;
+  if (failure) return group_->on_failed_input(*failure);
+  if (--awaited_inputs_ == 0) group_->on_inputs_ready(*this);
+}
+
+void Operation::leave_group() noexcept {
+  group_ = nullptr;
+  unlink();
+  for (PendingInput& input : inputs_) {
+    if (input.gate != nullptr) std::exchange(input.gate, nullptr)->operation = nullptr;
+  }
+}
+
+void Operation::let_go() noexcept {
+  call.collective.input = {};
+  call.collective.output = {};
+  sequel.reset();
+  // An input that is still pending may borrow memory, and must then be stopped by whoever drops the last handle.
+  if (!is_waiting_for_input()) release_inputs();
+}
+
+void Operation::abandon() noexcept {
+  bool must_wait = false;
+  bool holds_inputs = false;
+  {
+    const Engine::Lock lock(*engine());
+    holds_inputs = is_waiting_for_input();
+    if (group_ != nullptr) {
+      const auto borrows = [](const PendingInput& input) { return input.gate != nullptr && input.producer->borrows(); };
+      if (!borrows_itself() && std::ranges::none_of(inputs_, borrows)) return;
+      group_->abandon(*this);
+      must_wait = group_ != nullptr;
+      engine()->stop_if_unused();
+    }
+  }
+  if (must_wait) wait();
+  if (holds_inputs) release_inputs();
+}
+
+}  // namespace tutti::engine

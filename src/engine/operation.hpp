@@ -1,0 +1,86 @@
+#pragma once
+
+#include "backend/native/transfer.hpp"
+#include "base/clock.hpp"
+#include "engine/task.hpp"
+
+namespace tutti::engine {
+
+class Communicator;
+
+/// What a rank learns when a call's ranks have met.
+struct Arrival {
+  native::Envelope envelope;        ///< For a receive.
+  std::vector<std::int64_t> sizes;  ///< For a collective with `Counts::learned`: what each rank announced.
+};
+
+/// The part of a call that depends on what the peers say. Both members run under the engine's lock, and may throw.
+class Sequel {
+ public:
+  /// With `Counts::learned`: gives the collective its output.
+  virtual void make_room(const Arrival& /*arrival*/, Collective& /*collective*/) {}
+  /// The call has succeeded.
+  virtual void conclude(const Arrival& /*arrival*/) {}
+
+ protected:
+  ~Sequel() = default;
+};
+
+/// One of the user's calls.
+class Operation final : public Task, public Hook<>, public native::Owner {
+ public:
+  Operation(std::shared_ptr<Engine> engine, Communicator& group) noexcept : Task(std::move(engine)), group_(&group) {}
+  ~Operation() override;
+
+  /// Recycled, so that a steady stream of calls does not allocate.
+  static void* operator new(std::size_t bytes);
+  static void operator delete(void* memory) noexcept;
+
+  // Before it starts.
+
+  /// It touches no data until `producer` has succeeded.
+  void await_input(const detail::Handle& producer);
+  /// Its description is complete. If `is_staged`, it belongs to a batch that is yet to be submitted.
+  void seal(bool is_staged) noexcept;
+  /// Fails an operation that will never start. No lock is held.
+  void discard(const Error& why);
+
+  /// Starts `operations`, which are of one group, in order and so that they share a write.
+  static void start(std::span<Operation* const> operations);
+
+  [[nodiscard]] bool is_waiting_for_input() const noexcept { return awaited_inputs_ > 0; }
+  /// Under the engine's lock: the group is done with it.
+  void leave_group() noexcept;
+
+  Call call;
+  std::optional<Duration> timeout;  ///< Its own, until it starts; then the one that applies.
+  std::shared_ptr<Sequel> sequel;
+  bool is_native = false;     ///< Runs on the native backend, whatever the group's.
+  bool copies_input = false;  ///< Its input overlaps its output.
+
+  // The group's, under the engine's lock.
+  Instant deadline = never;
+  native::Transfer* transfer = nullptr;
+  std::uint64_t ticket = 0;    ///< Its number with the sequencer, if it has one.
+  bool is_in_backend = false;  ///< Another thread may be using its memory.
+
+ private:
+  class Gate;
+  struct PendingInput {
+    detail::Handle producer;
+    Gate* gate;
+  };
+
+  void on_event(native::Transfer& changed) override;
+  void on_input(const Gate& gate, const std::shared_ptr<Failure>& failure);
+  void abandon() noexcept override;
+  void let_go() noexcept override;
+  void release_inputs() noexcept;
+  [[nodiscard]] bool borrows_itself() const noexcept;
+
+  Communicator* group_;  // Null once finished.
+  std::vector<PendingInput> inputs_;
+  int awaited_inputs_ = 0;
+};
+
+}  // namespace tutti::engine

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <tutti/detail/completion.hpp>
+
+namespace tutti::engine {
+
+/// A completion that the engine decides under its lock, and publishes once that is released.
+class Task : public detail::Completion {
+ public:
+  explicit Task(std::shared_ptr<Engine> engine) noexcept : Completion(std::move(engine)) {}
+
+ protected:
+  /// Lets go of what it needs no longer, just before it is published. No lock is held.
+  virtual void let_go() noexcept {}
+
+ private:
+  friend class Engine;
+
+  void conclude() noexcept {
+    const std::shared_ptr<Failure> outcome = std::move(outcome_);
+    let_go();
+    publish(outcome);
+  }
+
+  std::shared_ptr<Failure> outcome_;
+  Task* next_ = nullptr;
+};
+
+}  // namespace tutti::engine

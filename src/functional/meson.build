@@ -1,0 +1,1 @@
+sources += files('functional.cpp', 'gradient_bucketer.cpp')

@@ -1,0 +1,101 @@
+#include "group/door.hpp"
+
+#include <algorithm>
+
+#include "base/raise.hpp"
+
+namespace tutti {
+
+void detail::Staging::add(engine::Operation& operation, Handle handle) {
+  handles_.push_back(std::move(handle));
+  operations_.push_back(&operation);
+}
+
+detail::Handle detail::Staging::submit() {
+  if (!operations_.empty()) engine::Operation::start(std::exchange(operations_, {}));
+  return join(std::exchange(handles_, {}));
+}
+
+/// If a refusal is what ended the batch, peers whose batches were sound must still hear of it.
+detail::Staging::~Staging() {
+  for (engine::Operation* operation : operations_) {
+    if (operation->call.signature.counts == Counts::refused) {
+      engine::Operation::start(std::span(&operation, 1));
+    } else {
+      operation->discard(Error(errc::aborted, "the batch was destroyed before it was submitted"));
+    }
+  }
+}
+
+void Door::reject_empty() { reject("this Group is empty: it was never set, or this rank is not one of its members"); }
+
+void Door::refuse() const {
+  if (!is_point_to_point(kind_)) {
+    const bool has_timeout = timeout_.limit() > Duration::zero();
+    std::ignore = launch(Draft(group_, kind_, has_timeout ? timeout_ : Timeout(), key_).finish_refused());
+  }
+  try {
+    throw;
+  } catch (const Error& error) {
+    raise(static_cast<errc>(error.code().value()), "{}: {}", name_, error.message());
+  }
+}
+
+Work Door::launch(std::unique_ptr<engine::Operation> owned) const {
+  engine::Operation* operation = owned.release();
+  detail::Handle handle(operation);
+  operation->seal(staging_ != nullptr);
+  if (staging_ != nullptr) {
+    staging_->add(*operation, handle);
+  } else {
+    engine::Operation::start(std::span(&operation, 1));
+  }
+  return Work({std::move(handle)});
+}
+
+std::vector<Work> Door::start_each(std::size_t count, const std::function<void(Draft&, std::size_t)>& describe,
+                                   const std::function<void()>& check) const {
+  std::vector<std::unique_ptr<engine::Operation>> operations;
+  try {
+    if (check) check();
+    // An empty list still takes a place, or it would not be found to differ from another rank's.
+    for (std::size_t index = 0; index < std::max<std::size_t>(count, 1); ++index) {
+      Draft draft(group_, count == 0 ? CallKind::barrier : kind_, timeout_, key_);
+      draft.operation().is_native = count == 0;
+      if (count > 0) describe(draft, index);
+      draft.agree_on(count);
+      operations.push_back(draft.finish());
+    }
+  } catch (...) {
+    refuse();
+  }
+  detail::Staging together;
+  Door door = *this;
+  if (staging_ == nullptr) door.staging_ = &together;
+  std::vector<Work> started;
+  started.reserve(operations.size());
+  for (std::unique_ptr<engine::Operation>& operation : operations) started.push_back(door.launch(std::move(operation)));
+  together.submit();
+  return started;
+}
+
+Batch::Batch(std::shared_ptr<detail::GroupCore> core)
+    : Calls(std::move(core)), staged_(std::make_unique<detail::Staging>()) {
+  staging_ = staged_.get();
+}
+
+Batch::Batch(Batch&& other) noexcept = default;
+Batch::~Batch() = default;
+
+Batch& Batch::operator=(Batch&& other) noexcept {
+  staged_ = std::move(other.staged_);  // First, while the old calls' group is still held.
+  Calls::operator=(std::move(other));
+  return *this;
+}
+
+Work Batch::submit() {
+  Door::core_of(*this);
+  return Work({staged_->submit()});
+}
+
+}  // namespace tutti

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <tutti/group.hpp>
+
+#include "group/draft.hpp"
+
+namespace tutti {
+
+/// The calls of a batch that is yet to be submitted.
+class detail::Staging {
+ public:
+  Staging() = default;
+  Staging(const Staging&) = delete;
+  Staging& operator=(const Staging&) = delete;
+  ~Staging();
+
+  void add(engine::Operation& operation, Handle handle);
+  Handle submit();
+
+ private:
+  std::vector<engine::Operation*> operations_;
+  std::vector<Handle> handles_;
+};
+
+/// The one way from a public call to the engine. A collective that is refused here still takes its place.
+class Door {
+ public:
+  /// `name` starts the message of a refusal.
+  Door(const Calls& calls, const char* name, CallKind kind, Timeout timeout, std::uint64_t key)
+      : group_(core_of(calls)), staging_(calls.staging_), name_(name), kind_(kind), timeout_(timeout), key_(key) {}
+
+  /// Throws if `calls` is no group.
+  static detail::GroupCore& core_of(const Calls& calls) {
+    if (!calls.core_) reject_empty();
+    return *calls.core_;
+  }
+  static Group group_of(std::shared_ptr<detail::GroupCore> core) { return Group(std::move(core)); }
+
+  /// Starts the call that `describe(Draft&)` fills in.
+  template <class Describe>
+  Work start(const Describe& describe) const {
+    std::unique_ptr<engine::Operation> operation;
+    try {
+      Draft draft(group_, kind_, timeout_, key_);
+      describe(draft);
+      operation = draft.finish();
+    } catch (...) {
+      refuse();
+    }
+    return launch(std::move(operation));
+  }
+
+  /// Starts `count` calls that `describe(Draft&, index)` fills in, or else none. `check` runs first.
+  std::vector<Work> start_each(std::size_t count, const std::function<void(Draft&, std::size_t)>& describe,
+                               const std::function<void()>& check = {}) const;
+
+ private:
+  [[noreturn]] static void reject_empty();
+  /// Call it in a `catch` block.
+  [[noreturn]] void refuse() const;
+  [[nodiscard]] Work launch(std::unique_ptr<engine::Operation> operation) const;
+
+  const detail::GroupCore& group_;
+  detail::Staging* staging_;
+  const char* name_;
+  CallKind kind_;
+  Timeout timeout_;
+  std::uint64_t key_;
+};
+
+}  // namespace tutti

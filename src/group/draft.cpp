@@ -1,0 +1,143 @@
+#include "group/draft.hpp"
+
+#include <numeric>
+
+#include "base/hash.hpp"
+#include "base/raise.hpp"
+#include "kernels/reduce.hpp"
+#include "tensor/geometry.hpp"
+
+namespace tutti {
+namespace {
+
+void append(FlatTensors& side, const Tensor& tensor) {
+  if (side.count() == 0) {
+    side = FlatTensors(tensor);
+  } else {
+    side.append(tensor);
+  }
+}
+
+/// Whether `part` is exactly this rank's share of `whole`.
+bool is_own_share(const FlatTensors& part, const FlatTensors& whole, const Collective& collective,
+                  const std::vector<std::int64_t>& counts, int rank) {
+  const std::int64_t offset =
+      counts.empty() ? collective.count * rank : std::reduce(counts.begin(), counts.begin() + rank);
+  const std::byte* data = part.dense(0, part.count());
+  return data != nullptr && data == whole.dense(offset, part.count());
+}
+
+}  // namespace
+
+Draft::Draft(const detail::GroupCore& group, CallKind kind, Timeout timeout, std::uint64_t key)
+    : group_(group), operation_(std::make_unique<engine::Operation>(group.engine, *group.communicator)), kind_(kind) {
+  operation_->call.collective.kind = kind;
+  operation_->call.key = key;
+  operation_->is_native = is_point_to_point(kind);
+  if (const std::optional<Duration> limit = timeout.limit()) operation_->timeout = detail::checked_timeout(*limit);
+}
+
+void Draft::use_dtype(DType dtype) {
+  if (std::exchange(has_dtype_, true) && dtype != collective().dtype) {
+    reject("its tensors must have one dtype, but are {} and {}", collective().dtype, dtype);
+  }
+  collective().dtype = dtype;
+}
+
+void Draft::read(const Input& tensor) {
+  use_dtype(tensor.unfinished().dtype());
+  append(collective().input, tensor.unfinished());
+  if (tensor.producer()) operation_->await_input(tensor.producer());
+}
+
+void Draft::write(const Input& tensor) {
+  const Tensor& output = tensor.unfinished();
+  use_dtype(output.dtype());
+  if (output.is_read_only()) reject("the output is read-only");
+  if (!output.is_contiguous() && overlaps_itself(output)) {
+    reject("the output, of shape {} and strides {}, overlaps itself", output.shape(), output.strides());
+  }
+  append(collective().output, output);
+  if (tensor.producer()) operation_->await_input(tensor.producer());
+}
+
+void Draft::update(const Input& tensor) {
+  write(tensor);
+  append(collective().input, tensor.unfinished());
+  collective().is_in_place = true;
+}
+
+void Draft::keep_input() {
+  collective().output = collective().input;
+  collective().is_in_place = true;
+}
+
+void Draft::set_root(int root, std::string_view argument) {
+  if (root < 0 || root >= size()) reject("{}={} must be a rank from 0 to {}", argument, root, size() - 1);
+  collective().root = root;
+}
+
+void Draft::set_reduction(const Reduction& reduction) {
+  const ReduceOp op = reduction.op();
+  const DType dtype = collective().dtype;
+  if (op >= ReduceOp::premul_sum) {
+    if (op > ReduceOp::custom) reject("op={} is not a ReduceOp", static_cast<int>(op));
+    if (op == ReduceOp::premul_sum && !reduction.factor()) reject("op=premul_sum needs Reduction::premul_sum(factor)");
+    if (op == ReduceOp::custom && reduction.function() == nullptr)
+      reject("op=custom needs Reduction::custom(function)");
+    if (op == ReduceOp::custom && reduction.dtype() != dtype) {
+      reject("op is a function of {}, but the tensor is {}", reduction.dtype(), dtype);
+    }
+  }
+  if (!kernels::is_defined(op, dtype)) raise(errc::unsupported, "op={} is not defined for {}", op, dtype);
+  collective().reduction = reduction;
+}
+
+void Draft::agree_on(std::uint64_t value) noexcept { digest_ = mix(digest_, value); }
+
+void Draft::learn(std::vector<std::int64_t> sizes, std::shared_ptr<engine::Sequel> sequel) {
+  operation_->call.sizes = std::move(sizes);
+  operation_->sequel = std::move(sequel);
+  is_learned_ = true;
+}
+
+void Draft::check_backend() const {
+  const Collective& call = collective();
+  if (operation_->is_native || group_.backend.supports(call.kind, call.dtype, call.reduction.op())) return;
+  raise(errc::unsupported, "the {} backend cannot run {} of {}{}", group_.backend.name, name_of(call.kind), call.dtype,
+        reduces(call.kind) ? fmt::format(" with op={}", call.reduction.op()) : "");
+}
+
+bool Draft::overlaps_unsafely() const {
+  const Collective& call = collective();
+  if (call.is_in_place || !call.input.may_overlap(call.output)) return false;
+  if (call.kind == CallKind::all_gather || call.kind == CallKind::gather) {
+    return !is_own_share(call.input, call.output, call, call.output_counts, rank());
+  }
+  if (call.kind == CallKind::reduce_scatter || call.kind == CallKind::scatter) {
+    return !is_own_share(call.output, call.input, call, call.input_counts, rank());
+  }
+  return true;
+}
+
+std::unique_ptr<engine::Operation> Draft::finish() {
+  if (group_.backend.can_run) check_backend();
+  operation_->copies_input = overlaps_unsafely();
+  Signature& signature = operation_->call.signature = signature_of(collective());
+  signature.digest = digest_ + group_.backend_digest;
+  if (is_learned_) {
+    signature.kind = kind_;
+    signature.counts = Counts::learned;
+    signature.count = 0;
+  }
+  return std::move(operation_);
+}
+
+std::unique_ptr<engine::Operation> Draft::finish_refused() {
+  collective().kind = CallKind::barrier;
+  operation_->call.signature = {.kind = kind_, .counts = Counts::refused};
+  operation_->is_native = true;
+  return std::move(operation_);
+}
+
+}  // namespace tutti

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <tutti/calls.hpp>
+
+#include "group/core.hpp"
+
+namespace tutti {
+
+/// A call that is being validated and described. Every member throws if an argument is bad, so that no layer below
+/// has to look again.
+class Draft {
+ public:
+  Draft(const detail::GroupCore& group, CallKind kind, Timeout timeout, std::uint64_t key);
+
+  [[nodiscard]] int rank() const noexcept { return group_.members().rank; }
+  [[nodiscard]] int size() const noexcept { return group_.members().size(); }
+  [[nodiscard]] const detail::GroupCore& group() const noexcept { return group_; }
+  [[nodiscard]] engine::Operation& operation() const noexcept { return *operation_; }
+  [[nodiscard]] Collective& collective() const noexcept { return operation_->call.collective; }
+
+  /// The first dtype is the call's, and the rest must equal it.
+  void use_dtype(DType dtype);
+  /// These add a tensor to the end of the input or the output, or of both.
+  void read(const Input& tensor);
+  void write(const Input& tensor);
+  void update(const Input& tensor);
+  /// Makes the output the input as it stands.
+  void keep_input();
+
+  /// Sets the root, or the other rank of a message. Errors name `argument`.
+  void set_root(int root, std::string_view argument = "root");
+  void set_reduction(const Reduction& reduction);
+  /// Adds to what the ranks must agree on.
+  void agree_on(std::uint64_t value) noexcept;
+  /// The call announces `sizes`, one per rank, and `sequel` makes room for what it is told.
+  void learn(std::vector<std::int64_t> sizes, std::shared_ptr<engine::Sequel> sequel);
+
+  /// Completes the signature.
+  std::unique_ptr<engine::Operation> finish();
+  /// In place of that: a call that only says that it was refused.
+  std::unique_ptr<engine::Operation> finish_refused();
+
+ private:
+  void check_backend() const;
+  [[nodiscard]] bool overlaps_unsafely() const;
+
+  const detail::GroupCore& group_;
+  std::unique_ptr<engine::Operation> operation_;
+  CallKind kind_;  // As the user called it. A call that learns its sizes may move its data as another kind.
+  std::uint64_t digest_ = 0;
+  bool has_dtype_ = false;
+  bool is_learned_ = false;
+};
+
+}  // namespace tutti

@@ -1,0 +1,126 @@
+#include <algorithm>
+
+#include "base/raise.hpp"
+#include "engine/loop.hpp"
+#include "group/door.hpp"
+#include "tensor/geometry.hpp"
+
+namespace tutti {
+namespace {
+
+using engine::Engine;
+
+/// A group's state, for as long as this holds its engine's lock.
+class Locked {
+ public:
+  explicit Locked(const Group& group) : core_(Door::core_of(group)), lock_(*core_.engine) {}
+  Locked(const Locked&) = delete;
+  Locked& operator=(const Locked&) = delete;
+  ~Locked() { core_.engine->stop_if_unused(); }
+
+  engine::Communicator* operator->() const noexcept { return core_.communicator.get(); }
+
+ private:
+  const detail::GroupCore& core_;
+  Engine::Lock lock_;
+};
+
+Duration required(Timeout timeout, std::string_view argument) {
+  return detail::checked_timeout(timeout.limit().value_or(Duration::zero()), argument);
+}
+
+}  // namespace
+
+int Group::rank() const { return Door::core_of(*this).members().rank; }
+int Group::size() const { return Door::core_of(*this).members().size(); }
+int Group::local_rank() const { return Door::core_of(*this).settings.local_rank; }
+const std::vector<int>& Group::global_ranks() const { return Door::core_of(*this).members().world_ranks; }
+
+int Group::global_rank(int group_rank) const {
+  if (group_rank < 0 || group_rank >= size()) reject("group_rank={} must be from 0 to {}", group_rank, size() - 1);
+  return global_ranks()[group_rank];
+}
+
+std::optional<int> Group::group_rank(int global_rank) const {
+  const std::vector<int>& ranks = global_ranks();
+  const auto found = std::ranges::find(ranks, global_rank);
+  return found == ranks.end() ? std::nullopt : std::optional(static_cast<int>(found - ranks.begin()));
+}
+
+const std::string& Group::name() const { return Door::core_of(*this).settings.name; }
+const std::string& Group::description() const { return Door::core_of(*this).settings.description; }
+const std::string& Group::backend(DeviceType device) const { return Door::core_of(*this).settings.backends[device]; }
+const BackendRegistry& Group::registry() const { return *Door::core_of(*this).settings.registry; }
+asio::any_io_executor Group::executor() const { return engine::executor_of(*Door::core_of(*this).engine); }
+
+Counters Group::counters() const {
+  const Locked group(*this);
+  group->engine().catch_up();
+  Counters counters = group->counters;
+  group->engine().add_counters(counters);
+  return counters;
+}
+
+std::chrono::nanoseconds Group::timeout() const { return Locked(*this)->timeout; }
+
+void Group::set_timeout(Timeout timeout) const {
+  const Duration limit = required(timeout, "timeout");
+  Locked(*this)->timeout = limit;
+}
+
+TimeoutExtension Group::extend_timeout(Timeout extra) const {
+  Duration added = required(extra, "extra");
+  {
+    const Locked group(*this);
+    added = std::min(added, Duration::max() - group->extension);
+    group->extension += added;
+  }
+  const auto undo = [engine = core_->engine, group = core_->communicator, added](void*) {
+    const Engine::Lock lock(*engine);
+    group->extension -= added;
+  };
+  return TimeoutExtension(std::shared_ptr<void>(nullptr, undo));
+}
+
+Tensor Group::zeros(const Shape& shape, DType dtype) const {
+  const std::size_t bytes = checked_numel(shape, dtype) * size_of(dtype);
+  std::shared_ptr<transport::shm::Arena> arena;
+  {
+    const Locked group(*this);
+    if (transport::Network* network = group->engine().network()) arena = network->arena().shared_from_this();
+  }
+  // What is too small to be reduced where it lies would only waste two pages and a mapping.
+  if (!arena || bytes < native::min_mapped_bytes) return Tensor::zeros(shape, dtype);
+  const std::shared_ptr<void> memory = arena->allocate(bytes);
+  return Tensor::adopt(memory, memory.get(), shape, dtype);
+}
+
+Batch Group::batch() const {
+  Door::core_of(*this);
+  return Batch(core_);
+}
+
+Work Group::room() const { return Work({Locked(*this)->await_room()}); }
+
+std::optional<Error> Group::error() const {
+  const Locked group(*this);
+  group->engine().catch_up();
+  if (!group->failure()) return std::nullopt;
+  group->failure()->is_reported = true;
+  return group->failure()->error;
+}
+
+void Group::abort(std::string_view reason) const {
+  const Locked group(*this);
+  const std::string message = fmt::format("rank {} aborted the group{}{}", rank(), reason.empty() ? "" : ": ", reason);
+  group->fail(Error(errc::aborted, message, {rank()}), /*is_reported=*/true);
+}
+
+Work Group::close() const {
+  auto* task = new engine::Task(Door::core_of(*this).engine);
+  detail::Handle handle(task);
+  Locked(*this)->close(task);
+  return Work({std::move(handle)});
+}
+
+}  // namespace tutti

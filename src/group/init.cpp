@@ -1,0 +1,174 @@
+#include <tutti/init.hpp>
+
+#include <asio/co_spawn.hpp>
+#include <asio/io_context.hpp>
+#include <cstdio>
+#include <numeric>
+
+#include "base/raise.hpp"
+#include "base/thread.hpp"
+#include "engine/loop.hpp"
+#include "group/door.hpp"
+#include "transport/shm/host_network.hpp"
+
+namespace tutti {
+namespace {
+
+using engine::Engine;
+
+constexpr Duration default_timeout = std::chrono::minutes(10);
+
+engine::Limits limits_in(const InitOptions& options) {
+  if (options.max_pending < 2) reject("max_pending={} must be at least 2", options.max_pending);
+  if (options.max_object_bytes < 0) reject("max_object_bytes={} must not be negative", options.max_object_bytes);
+  if (options.fusion_bytes < 0) reject("fusion_bytes={} must not be negative", options.fusion_bytes);
+  return {.max_pending = options.max_pending,
+          .max_object_bytes = options.max_object_bytes,
+          .fusion_bytes = options.fusion_bytes};
+}
+
+detail::GroupSettings settings_in(const InitOptions& options, const rendezvous::Job& job) {
+  const auto registry =
+      std::make_shared<BackendRegistry>(options.registry != nullptr ? *options.registry : BackendRegistry());
+  const char* setting = options.backend.empty() ? "TUTTI_BACKEND" : "backend";
+  const std::string backends = options.backend.empty()
+                                   ? rendezvous::read_variable(setting).value_or("cpu:native,cuda:nccl")
+                                   : std::string(options.backend);
+  return {.registry = registry,
+          .backends = detail::choose_backends(backends, setting, *registry),
+          .name = "world",
+          .description = {},
+          .timeout = detail::checked_timeout(options.timeout.limit().value_or(default_timeout)),
+          .local_rank = job.local_rank};
+}
+
+/// Meeting the other ranks blocks, so it has a thread while it lasts.
+class StartUp final : public engine::Task {
+ public:
+  StartUp(std::shared_ptr<Engine> engine, rendezvous::Job job, detail::GroupSettings settings,
+          std::shared_ptr<detail::Slot<Group>> world)
+      : Task(std::move(engine)), job_(std::move(job)), settings_(std::move(settings)), world_(std::move(world)) {}
+
+  /// Under the engine's lock.
+  void begin(std::unique_ptr<engine::LoopDriver> owned, bool is_fake) noexcept {
+    engine::LoopDriver& driver = *owned;
+    engine()->begin(std::move(owned), [this] {
+      error_here_ = Error(errc::aborted, "start-up was cancelled");
+      if (cancel_) cancel_->ring();
+    });
+    try {
+      driver.start();
+      if (is_fake) return conclude();
+      cancel_.emplace();
+      thread_ = start_thread("tutti-init", [this, inbox = engine()->inbox()] {
+        meet(inbox->doorbell());
+        inbox->post([this] { conclude(); });
+      });
+    } catch (const Error& error) {
+      error_here_ = error;
+      conclude();
+    }
+  }
+
+ private:
+  void meet(const Doorbell& doorbell) noexcept {
+    try {
+      const rendezvous::Patience patience{.deadline = after(Clock::now(), settings_.timeout),
+                                          .cancel_fd = cancel_ ? cancel_->fd() : -1};
+      network_ = transport::shm::connect_host(job_, doorbell, patience);
+    } catch (const Error& error) {
+      error_in_thread_ = error;
+    } catch (const std::exception& error) {
+      error_in_thread_ = Error(errc::exhausted, error.what());
+    }
+  }
+
+  /// Under the engine's lock.
+  void conclude() noexcept {
+    if (thread_.joinable()) thread_.join();
+    cancel_.reset();
+    std::optional<Error> error = error_here_ ? error_here_ : error_in_thread_;
+    try {
+      if (!error) open_world();
+    } catch (const Error& refusal) {
+      error = refusal;
+    } catch (const std::exception& other) {
+      error = Error(errc::aborted, other.what());
+    }
+    network_.reset();
+    engine()->end_start_up();
+    engine()->finish(*this, error ? std::make_shared<engine::Failure>(*error) : nullptr);
+    engine()->stop_if_unused();
+  }
+
+  void open_world() {
+    if (network_) engine()->connect(std::move(network_));
+    std::vector<int> ranks(job_.size);
+    std::iota(ranks.begin(), ranks.end(), 0);
+    world_->value =
+        Door::group_of(std::make_shared<detail::GroupCore>(engine(), settings_, 0, job_.rank, std::move(ranks)));
+  }
+
+  void let_go() noexcept override { world_.reset(); }
+
+  rendezvous::Job job_;
+  detail::GroupSettings settings_;
+  std::shared_ptr<detail::Slot<Group>> world_;
+  std::optional<Doorbell> cancel_;
+  std::thread thread_;
+  std::unique_ptr<transport::Network> network_;
+  std::optional<Error> error_here_;
+  std::optional<Error> error_in_thread_;
+};
+
+asio::awaitable<void> run_in_world(const std::function<asio::awaitable<void>(Group)>* program, Async<Group> joining,
+                                   Group* world) {
+  *world = co_await joining;
+  co_await (*program)(*world);
+  co_await world->close();
+}
+
+}  // namespace
+
+Async<Group> init(const asio::any_io_executor& executor, const InitOptions& options) {
+  if (!executor) reject("init: the executor is null");
+  rendezvous::Job job = rendezvous::find_place(options.rank, options.world_size);
+  detail::GroupSettings settings = settings_in(options, job);
+  const bool is_fake = settings.backends[DeviceType::cpu] == fake_backend;
+  rendezvous::check_transport();
+  job.terms = fmt::format("the backend {}", settings.backends[DeviceType::cpu]);
+  if (!is_fake && job.size > 1) job.file = rendezvous::find_meeting_file(options.init_method);
+
+  const auto engine = std::make_shared<Engine>(limits_in(options));
+  std::unique_ptr<engine::LoopDriver> driver = engine::LoopDriver::create(*engine, executor, options.progress);
+  const auto world = std::make_shared<detail::Slot<Group>>();
+  auto* start_up = new StartUp(engine, std::move(job), std::move(settings), world);
+  Async<Group> joining({detail::Handle(start_up), world});
+  const Engine::Lock lock(*engine);
+  start_up->begin(std::move(driver), is_fake);
+  return joining;
+}
+
+int run(const std::function<asio::awaitable<void>(Group)>& program, const InitOptions& options) noexcept {
+  std::optional<asio::io_context> loop;
+  Group world;
+  std::string message = "an exception that is not a std::exception";
+  try {
+    loop.emplace();
+    asio::co_spawn(*loop, run_in_world(&program, init(loop->get_executor(), options), &world),
+                   [](const std::exception_ptr& error) {
+                     if (error) std::rethrow_exception(error);
+                   });
+    loop->run();
+    return 0;
+  } catch (const std::exception& error) {
+    message = error.what();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the message is set already.
+  }
+  const std::string who = world ? fmt::format("rank {}: ", world.rank()) : "";
+  std::ignore = std::fputs(fmt::format("tutti: {}{}\n", who, message).c_str(), stderr);
+  if (world) world.abort(message);
+  return 1;
+}
+
+}  // namespace tutti

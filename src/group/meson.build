@@ -1,0 +1,12 @@
+sources += files(
+  'calls.cpp',
+  'codec.cpp',
+  'core.cpp',
+  'describe.cpp',
+  'door.cpp',
+  'draft.cpp',
+  'group.cpp',
+  'init.cpp',
+  'learned.cpp',
+  'subgroups.cpp',
+)

@@ -1,0 +1,146 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/hash.hpp"
+#include "base/raise.hpp"
+#include "group/describe.hpp"
+#include "group/door.hpp"
+
+namespace tutti {
+namespace {
+
+using engine::Engine;
+
+/// Contexts made in different ways start from different seeds.
+enum class Origin : std::uint8_t { list = 1, split };
+
+detail::GroupSettings settings_for(const Group& parent, const GroupOptions& options) {
+  const detail::GroupCore& core = Door::core_of(parent);
+  detail::GroupSettings settings = core.settings;
+  settings.name = options.name;
+  settings.description = options.description;
+  settings.timeout = detail::checked_timeout(options.timeout.limit().value_or(parent.timeout()));
+  if (!options.backend.empty())
+    settings.backends = detail::choose_backends(options.backend, "backend", *settings.registry);
+  const Engine::Lock lock(*core.engine);
+  if (core.communicator->is_closing()) reject("the group is closed");
+  if (core.engine->network() == nullptr && settings.backends[DeviceType::cpu] != fake_backend) {
+    raise(errc::unsupported, "backend='{}' needs real peers, but the world is fake", options.backend);
+  }
+  return settings;
+}
+
+/// Under the engine's lock. `ranks` are the parent's, and include this rank.
+Group open_child(const detail::GroupCore& parent, detail::GroupSettings settings, std::uint64_t context,
+                 const std::vector<int>& ranks) {
+  std::vector<int> world_ranks;
+  world_ranks.reserve(ranks.size());
+  for (const int rank : ranks) world_ranks.push_back(parent.members().world_ranks[rank]);
+  const auto own = static_cast<int>(std::ranges::find(ranks, parent.members().rank) - ranks.begin());
+  if (settings.name.empty()) settings.name = fmt::format("{}/{:08x}", parent.settings.name, context >> 32U);
+  return Door::group_of(
+      std::make_shared<detail::GroupCore>(parent.engine, std::move(settings), context, own, std::move(world_ranks)));
+}
+
+void check_members(std::vector<int> ranks, int size, std::string_view call) {
+  std::ranges::sort(ranks);
+  if (ranks.empty()) reject("{}: a group needs at least one rank", call);
+  for (const int rank : {ranks.front(), ranks.back()}) {
+    if (rank < 0 || rank >= size) reject("{}: {} is not a rank from 0 to {}", call, rank, size - 1);
+  }
+  if (const auto twice = std::ranges::adjacent_find(ranks); twice != ranks.end()) {
+    reject("{}: rank {} is listed twice", call, *twice);
+  }
+}
+
+class Splitter final : public engine::Sequel {
+ public:
+  Splitter(Group parent, detail::GroupSettings settings, int color, std::uint64_t context)
+      : choices(Tensor::empty({parent.size(), 2}, DType::i32)),
+        parent_(std::move(parent)),
+        settings_(std::move(settings)),
+        color_(color),
+        context_(context) {}
+
+  const Tensor choices;  ///< Each rank's colour and key.
+  const std::shared_ptr<detail::Slot<Group>> result = std::make_shared<detail::Slot<Group>>();
+
+ private:
+  void conclude(const engine::Arrival& /*arrival*/) override {
+    if (color_ == no_color) return;
+    std::vector<int> ranks;
+    for (int rank = 0; rank < parent_.size(); ++rank) {
+      if (choices.at<int>(rank, 0) == color_) ranks.push_back(rank);
+    }
+    std::ranges::stable_sort(ranks, {}, [this](int rank) { return choices.at<int>(rank, 1); });
+    result->value = open_child(Door::core_of(parent_), std::move(settings_), context_, ranks);
+  }
+
+  Group parent_;
+  detail::GroupSettings settings_;
+  int color_;
+  std::uint64_t context_;
+};
+
+}  // namespace
+
+Async<Group> Group::new_group(const Ranks& ranks, const GroupOptions& options) const {
+  check_members(ranks, size(), "new_group");
+  detail::GroupSettings settings = settings_for(*this, options);
+  if (std::ranges::count(ranks, rank()) == 0) return {};
+  const auto result = std::make_shared<detail::Slot<Group>>();
+  const std::uint64_t lineage = mix_all(mix(core_->members().context, static_cast<int>(Origin::list)), ranks);
+  auto* task = new engine::Task(core_->engine);
+  const detail::Handle handle(task);
+  const Engine::Lock lock(*core_->engine);
+  core_->engine->finish(*task, nullptr);
+  if (core_->communicator->is_closing()) reject("the group is closed");
+  result->value = open_child(*core_, std::move(settings), mix(lineage, core_->children_by_members[lineage]++), ranks);
+  return Async<Group>({handle, result});
+}
+
+Async<Group> Group::new_subgroups(int group_size, const GroupOptions& options) const {
+  if (group_size < 1 || size() % group_size != 0) {
+    reject("new_subgroups: group_size={} must divide the {} ranks", group_size, size());
+  }
+  std::vector<int> ranks(group_size);
+  std::iota(ranks.begin(), ranks.end(), rank() - rank() % group_size);
+  return new_group(ranks, options);
+}
+
+Async<Group> Group::new_subgroups_by_enumeration(const std::vector<std::vector<int>>& groups,
+                                                 const GroupOptions& options) const {
+  std::vector<int> all;
+  for (const std::vector<int>& ranks : groups) all.insert(all.end(), ranks.begin(), ranks.end());
+  check_members(all, size(), "new_subgroups_by_enumeration");
+  const auto own =
+      std::ranges::find_if(groups, [&](const auto& ranks) { return std::ranges::count(ranks, rank()) > 0; });
+  return own == groups.end() ? Async<Group>() : new_group(*own, options);
+}
+
+Async<Group> Group::split(int color, int key, const GroupOptions& options) const {
+  std::shared_ptr<detail::Slot<Group>> result;
+  const Work work = Door(*this, "split", CallKind::all_gather, {}, 0).start([&](Draft& draft) {
+    if (color < 0 && color != no_color) reject("color={} must be no_color, or at least 0", color);
+    if (core_->communicator->is_fake() && size() > 1) {
+      raise(errc::unsupported, "the fake backend cannot know the other ranks' colours: use new_group");
+    }
+    detail::GroupSettings settings = settings_for(*this, options);
+    std::uint64_t context = mix(core_->members().context, static_cast<int>(Origin::split));
+    {
+      const Engine::Lock lock(*core_->engine);
+      context = mix(mix(context, core_->splits++), color);
+    }
+    const auto splitter = std::make_shared<Splitter>(*this, std::move(settings), color, context);
+    describe_call::all_gather(draft, splitter->choices, Tensor::copy_of(std::array{color, key}), {});
+    draft.agree_on(static_cast<int>(Origin::split));
+    draft.operation().is_native = true;
+    draft.operation().sequel = splitter;
+    result = splitter->result;
+  });
+  return Async<Group>({work.future().handle, result});
+}
+
+}  // namespace tutti

@@ -1,0 +1,96 @@
+#include "support/ranks.hpp"
+
+#include <asio/co_spawn.hpp>
+#include <asio/io_context.hpp>
+#include <asio/steady_timer.hpp>
+#include <filesystem>
+#include <mutex>
+#include <thread>
+
+namespace tutti::test {
+namespace {
+
+asio::awaitable<void> run_rank(const std::function<asio::awaitable<void>(Group)>* program, Async<Group> joining) {
+  const Group world = co_await joining;
+  try {
+    co_await (*program)(world);
+  } catch (const std::exception& error) {
+    world.abort(error.what());
+    throw;
+  }
+  co_await world.close();
+}
+
+}  // namespace
+
+Scratch::Scratch() : path_(std::filesystem::temp_directory_path() / "tutti-test-XXXXXX") {
+  if (::mkdtemp(path_.data()) == nullptr) throw std::system_error(errno, std::generic_category(), path_);
+}
+
+Scratch::~Scratch() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+std::vector<std::string> real_backends() {
+  std::vector<std::string> names;
+  const BackendRegistry registry;
+  for (const BackendInfo& backend : registry.all()) {
+    if (backend.name != "fake") names.push_back(backend.name);
+  }
+  return names;
+}
+
+void on_threads(int size, const std::function<void(const InitOptions&)>& rank, InitOptions options) {
+  const Scratch scratch;
+  const std::string address = "file://" + scratch.path();
+  options.init_method = address;
+  options.world_size = size;
+  if (options.backend.empty()) options.backend = "native";
+  if (!options.timeout.limit()) options.timeout = std::chrono::minutes(1);
+  std::mutex mutex;
+  std::string first_error;
+  {
+    std::vector<std::jthread> threads;
+    for (int index = 0; index < size; ++index) {
+      options.rank = index;
+      threads.emplace_back([&, index, own = options] {
+        try {
+          rank(own);
+        } catch (const std::exception& error) {
+          const std::lock_guard lock(mutex);
+          if (first_error.empty())
+            first_error = fmt::format("rank {} of {} on {}: {}", index, size, own.backend, error.what());
+        }
+      });
+    }
+  }
+  if (!first_error.empty()) throw std::runtime_error(first_error);
+}
+
+void on_ranks(int size, const std::function<asio::awaitable<void>(Group)>& program, const InitOptions& options) {
+  const auto rank = [&](const InitOptions& own) {
+    asio::io_context loop;
+    asio::co_spawn(loop, run_rank(&program, init(loop.get_executor(), own)), [](const std::exception_ptr& error) {
+      if (error) std::rethrow_exception(error);
+    });
+    loop.run();
+  };
+  on_threads(size, rank, options);
+}
+
+asio::awaitable<std::optional<Error>> failure_of(Work work) {
+  try {
+    co_await work;
+  } catch (const Error& error) {
+    co_return error;
+  }
+  co_return std::nullopt;
+}
+
+asio::awaitable<void> pause_for(std::chrono::microseconds time) {
+  asio::steady_timer timer(co_await asio::this_coro::executor, time);
+  co_await timer.async_wait(asio::use_awaitable);
+}
+
+}  // namespace tutti::test
