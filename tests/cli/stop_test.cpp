@@ -50,7 +50,7 @@ class Terminal {
   void type(std::string_view keys) const { REQUIRE(cli::write_all(keyboard_.get(), keys)); }
 
  private:
-  cli::Descriptor keyboard_;
+  Descriptor keyboard_;
 };
 
 TEST_CASE("the first failure is named, gives the status and stops the rest") {

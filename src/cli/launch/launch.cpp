@@ -121,11 +121,11 @@ int launch(const LaunchOptions& options) {
     if (supervisor < 0) throw_errno("cannot start a process");
     if (supervisor == 0) {
       streams.clear();
-      requests.write_end.close();
+      requests.write_end = {};
       ::_exit(supervise(std::move(job), requests.read_end));
     }
     job.outputs.clear();
-    job.notes.close();
+    job.notes = {};
     // On a thread, so that a reader who stops reading cannot hold up a signal.
     if (options.label) relay_thread = std::jthread(relay_lines, std::move(streams));
     ending = forward_signals(signals, supervisor, requests.write_end);

@@ -4,29 +4,10 @@
 #include <initializer_list>
 #include <string>
 #include <string_view>
-#include <utility>
+
+#include "base/descriptor.hpp"
 
 namespace tutti::cli {
-
-/// Owns a file descriptor, or nothing.
-class Descriptor {
- public:
-  Descriptor() = default;
-  explicit Descriptor(int number) noexcept : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~Descriptor() { close(); }
-
-  void close() noexcept;
-  [[nodiscard]] int get() const noexcept { return number_; }
-  explicit operator bool() const noexcept { return number_ >= 0; }
-
- private:
-  int number_ = -1;
-};
 
 /// Both ends close on exec.
 struct Pipe {
@@ -36,7 +17,7 @@ struct Pipe {
 
 Pipe make_pipe();
 
-/// Throws a `std::system_error` for the current `errno`.
+/// Throws a `std::system_error` that keeps `errno`, from which the exit status is chosen.
 [[noreturn]] void throw_errno(const std::string& what);
 
 /// Waits for room if need be. False if the descriptor takes no more.

@@ -54,7 +54,7 @@ void relay_lines(std::vector<Stream> streams) {
     if (::poll(watched.data(), watched.size(), -1) < 0) continue;
     for (std::size_t i = 0; i < streams.size(); ++i) {
       if (watched[i].revents == 0 || pump(streams[i], pending[i], buffer)) continue;
-      streams[i].source.close();
+      streams[i].source = {};
       watched[i].fd = -1;
       --open;
     }

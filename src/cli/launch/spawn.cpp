@@ -55,7 +55,7 @@ pid_t spawn_rank(const Job& job, int rank, const Cpus& cpus) {
     write_all(failure.write_end.get(), {reinterpret_cast<const char*>(&error), sizeof error});
     ::_exit(EXIT_FAILURE);
   }
-  failure.write_end.close();
+  failure.write_end = {};
   int error = 0;
   if (::read(failure.read_end.get(), &error, sizeof error) > 0) {
     throw std::system_error(error, std::generic_category(), fmt::format("cannot start '{}'", job.options.command[0]));

@@ -6,20 +6,18 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstdint>
 #include <map>
 #include <system_error>
 
+#include "base/clock.hpp"
 #include "cli/launch/cores.hpp"
 #include "cli/launch/spawn.hpp"
 
 namespace tutti::cli {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 /// After a failure, how long the other ranks have to notice it and say so themselves.
 constexpr std::chrono::seconds grace{1};
@@ -49,7 +47,7 @@ class Supervisor {
     while (phase_ != Phase::over) {
       std::array<pollfd, 2> watched{
           {{.fd = requests_, .events = POLLIN, .revents = 0}, {.fd = endings_.get(), .events = POLLIN, .revents = 0}}};
-      if (::poll(watched.data(), watched.size(), milliseconds_left()) == 0) {
+      if (!poll_until(watched, deadline_)) {
         escalate();
       } else if (watched[0].revents != 0) {
         take_request();
@@ -68,12 +66,6 @@ class Supervisor {
     over,
   };
 
-  [[nodiscard]] int milliseconds_left() const {
-    if (phase_ == Phase::running) return -1;
-    return std::max(0,
-                    static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(deadline_ - Clock::now()).count()));
-  }
-
   void escalate() {
     if (phase_ == Phase::failing) {
       note("stopping the other ranks");
@@ -89,8 +81,7 @@ class Supervisor {
     signal_descendants(SIGCONT);  // A suspended process could not act on the signal.
     if (phase_ == Phase::stopping) return;
     phase_ = Phase::stopping;
-    deadline_ =
-        Clock::now() + std::chrono::ceil<Clock::duration>(std::chrono::duration<double>(options_.kill_after_seconds));
+    deadline_ = Clock::now() + std::chrono::ceil<Duration>(std::chrono::duration<double>(options_.kill_after_seconds));
   }
 
   void take_request() {
@@ -138,7 +129,7 @@ class Supervisor {
   Descriptor endings_;
   std::map<pid_t, int> ranks_;  // Those still running.
   Phase phase_ = Phase::running;
-  Clock::time_point deadline_;
+  Instant deadline_ = never;
   int status_ = 0;
 };
 
