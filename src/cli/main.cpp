@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <cstdio>
 #include <exception>
+#include <filesystem>
 #include <span>
 
+#include "cli/bench/bench.hpp"
 #include "cli/launch/launch.hpp"
 
 namespace tutti::cli {
@@ -14,7 +16,45 @@ namespace {
 
 constexpr int usage_status = 2;
 constexpr int max_ranks = 4096;
-constexpr double max_kill_after_seconds = 86400;
+constexpr int max_burst = 65536;
+constexpr std::uint64_t max_bytes = std::uint64_t{1} << 40;
+constexpr double max_seconds = 86400;
+
+/// CLI11's own range check lets NaN through.
+const CLI::Validator seconds_check(
+    [](const std::string& text) {
+      double value = 0;
+      const bool valid = CLI::detail::lexical_cast(text, value) && value >= 0 && value <= max_seconds;
+      return valid ? std::string() : fmt::format("{} is not from 0 to {} seconds", text, max_seconds);
+    },
+    "");
+
+/// Declares an option that takes the name of one of `values`.
+template <class Enum, std::size_t Count>
+void add_choice(CLI::App& app, const std::string& flag, Enum& target, const std::array<Enum, Count>& values,
+                const std::string& help) {
+  std::vector<std::string> names;
+  names.reserve(Count);
+  for (const Enum value : values) names.emplace_back(name_of(value));
+  const auto choose = [&target, values, names](const std::string& name) {
+    target = values.at(std::ranges::find(names, name) - names.begin());
+  };
+  app.add_option_function<std::string>(flag, choose, help)
+      ->check(CLI::IsMember(names))
+      ->default_str(std::string(name_of(target)));
+}
+
+/// Lets an option take sizes like 8, 16K and 4MiB.
+CLI::Option* in_bytes(CLI::Option* option) {
+  const auto convert = [](const std::string& typed) {
+    std::string bytes = typed;
+    if (!CLI::AsSizeValue(/*kb_is_1000=*/false)(bytes).empty() || std::stoull(bytes) > max_bytes) {
+      throw CLI::ValidationError(fmt::format("'{}' is not a size from 0 to 1T, such as 8, 16K or 4MiB", typed));
+    }
+    return bytes;
+  };
+  return option->transform(convert)->type_name("BYTES");
+}
 
 /// Declares `tutti run`, and returns the option that takes the program and its arguments.
 const CLI::Option* declare_run(CLI::App& run, LaunchOptions& options) {
@@ -23,10 +63,29 @@ const CLI::Option* declare_run(CLI::App& run, LaunchOptions& options) {
   run.add_flag("--label", options.label, "Pass output on in whole lines, each starting with its rank");
   run.add_flag("!--no-bind", options.bind, "Do not give each rank its own cores");
   run.add_option("--kill-after", options.kill_after_seconds, "Seconds from asking the ranks to stop to killing them")
-      ->check(CLI::Range(0.0, max_kill_after_seconds))
+      ->check(seconds_check)
       ->capture_default_str();
   run.positionals_at_end();
   return run.add_option("PROGRAM", options.command, "The program, then its arguments")->required();
+}
+
+void declare_bench(CLI::App& bench, BenchOptions& options) {
+  add_choice(bench, "-c,--collective", options.collective, bench_collectives, "The call to time");
+  in_bytes(bench.add_option("-s,--sizes", options.sizes, "Sizes, with commas between them; K, M and G are binary"))
+      ->delimiter(',')
+      ->default_str("8,1K,16K,256K,4M,64M");
+  add_choice(bench, "-d,--dtype", options.dtype, bench_dtypes, "The type of the elements");
+  add_choice(bench, "-o,--op", options.op, bench_ops, "The reduction");
+  add_choice(bench, "--memory", options.memory, bench_memories,
+             "A std::vector, or Group::zeros refilled for each call");
+  bench.add_option("--burst", options.burst, "Start this many calls together, and time them as one")
+      ->check(CLI::Range(1, max_burst));
+  in_bytes(bench.add_option("--fusion-bytes", options.fusion_bytes, "InitOptions::fusion_bytes; 0 turns fusion off"));
+  bench.add_option("--seconds", options.seconds, "About how long to time each size")
+      ->check(seconds_check)
+      ->capture_default_str();
+  bench.add_flag("--timer", options.timer, "Also measure how late a 1 ms timer on the same loop fires");
+  bench.add_flag("--json", options.json, "Print JSON instead of a table");
 }
 
 int dispatch(std::span<char*> words) {
@@ -38,6 +97,14 @@ int dispatch(std::span<char*> words) {
   CLI::App& run = *app.add_subcommand("run", "Start the ranks of a job on this host");
   const CLI::Option* program = declare_run(run, launch_options);
 
+  BenchOptions bench_options;
+  CLI::App& benchmark = *app.add_subcommand("bench", "Time a collective and check its results");
+  const CLI::Option* ranks =
+      benchmark.add_option("-n,--ranks", launch_options.ranks, "Start this many ranks, instead of being one")
+          ->check(CLI::Range(1, max_ranks));
+  const CLI::Option* launched = benchmark.add_flag("--launched")->group("");  // Hidden. It tells a rank to ignore -n.
+  declare_bench(benchmark, bench_options);
+
   try {
     app.parse(static_cast<int>(words.size()), words.data());
   } catch (const CLI::ParseError& error) {
@@ -48,6 +115,12 @@ int dispatch(std::span<char*> words) {
     // CLI11 would split an argument like "[1,2]", so the program gets the words as they were typed.
     const auto command = words.last(std::ranges::count(run.parse_order(), program));
     launch_options.command.assign(command.begin(), command.end());
+    return launch(launch_options);
+  }
+  if (benchmark.parsed()) {
+    if (ranks->count() == 0 || launched->count() > 0) return bench(bench_options);
+    launch_options.command = {std::filesystem::read_symlink("/proc/self/exe"), "bench", "--launched"};
+    launch_options.command.insert(launch_options.command.end(), words.begin() + 2, words.end());
     return launch(launch_options);
   }
   fmt::print(stderr, "{}", app.help());

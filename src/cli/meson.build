@@ -3,6 +3,10 @@ cli11 = dependency('CLI11', include_type: 'system')
 # Everything but main(), so that the tests can link it.
 cli_parts = static_library('cli_parts',
   files(
+    'bench/bench.cpp',
+    'bench/pattern.cpp',
+    'bench/report.cpp',
+    'bench/workload.cpp',
     'launch/cores.cpp',
     'launch/launch.cpp',
     'launch/posix.cpp',
@@ -11,11 +15,11 @@ cli_parts = static_library('cli_parts',
     'launch/supervisor.cpp',
   ),
   include_directories: private_headers,
-  dependencies: [fmt, threads])
+  dependencies: tutti_dep)
 
 tutti_cli = executable('tutti', 'main.cpp',
   cpp_args: '-DTUTTI_CLI_VERSION="@0@"'.format(meson.project_version()),
   include_directories: private_headers,
-  dependencies: [cli11, fmt, threads],
+  dependencies: [cli11, tutti_dep],
   link_with: cli_parts,
   install: true)

@@ -1,0 +1,111 @@
+// A time is the median of several batches of back-to-back calls, and a batch counts its slowest rank.
+// bench/mpi_peer.cpp times MPI in the same way.
+#include "cli/bench/bench.hpp"
+
+#include <fmt/core.h>
+#include <tutti/tutti.hpp>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <optional>
+#include <stdexcept>
+
+#include "base/clock.hpp"
+#include "cli/bench/report.hpp"
+#include "cli/bench/timer_probe.hpp"
+#include "cli/bench/workload.hpp"
+
+namespace tutti::cli {
+namespace {
+
+constexpr std::size_t batches = 9;
+
+template <class T>
+asio::awaitable<T> combine(Group world, T value, ReduceOp op) {
+  co_await world.all_reduce(std::span(&value, 1), {.op = op});
+  co_return value;
+}
+
+/// The slowest rank's seconds for `calls` calls. Peers can read `Group::zeros` memory directly, and calls on data
+/// that nobody has touched would find it in their own cache, so that memory is rewritten before each call.
+asio::awaitable<double> time_batch(Group world, Workload& workload, Memory memory, std::int64_t calls) {
+  const std::int64_t run_length = memory == Memory::zeros ? 1 : calls;
+  Duration total{};
+  for (std::int64_t done = 0; done < calls; done += run_length) {
+    if (memory == Memory::zeros) workload.refill();
+    co_await world.barrier();
+    const Instant start = Clock::now();
+    for (std::int64_t i = 0; i < run_length; ++i) co_await workload.start();
+    total += Clock::now() - start;
+  }
+  co_return co_await combine(world, seconds_in(total), ReduceOp::max);
+}
+
+asio::awaitable<double> time_one_call(Group world, Workload& workload, const BenchOptions& options) {
+  // Finding the length of a batch also warms up.
+  const double batch_seconds = options.seconds / batches;
+  std::int64_t calls = 1;
+  double seconds = co_await time_batch(world, workload, options.memory, calls);
+  while (seconds < batch_seconds / 4) {
+    calls *= 4;
+    seconds = co_await time_batch(world, workload, options.memory, calls);
+  }
+  calls = 1 + static_cast<std::int64_t>(static_cast<double>(calls) * batch_seconds / seconds);
+
+  std::array<double, batches> times{};
+  for (double& time : times) time = co_await time_batch(world, workload, options.memory, calls);
+  std::ranges::sort(times);
+  co_return times[batches / 2] / static_cast<double>(calls);
+}
+
+asio::awaitable<std::int64_t> check(Group world, Workload& workload) {
+  workload.prepare_check();
+  co_await workload.start();
+  const std::int64_t mine = workload.count_wrong();
+  co_return std::max(mine, co_await combine(world, mine, ReduceOp::sum));  // The sum is itself under test.
+}
+
+asio::awaitable<Row> measure(Group world, const BenchOptions& options, std::int64_t bytes) {
+  Workload workload(world, options, bytes);
+  Row row{.bytes = workload.bytes(), .count = workload.count()};
+  row.wrong = co_await check(world, workload);
+
+  std::optional<TimerProbe> probe;
+  if (options.timer) probe.emplace(world.executor());
+  row.seconds = co_await time_one_call(world, workload, options);
+  if (probe) row.timer_late_seconds = co_await combine(world, seconds_in(probe->p99_lateness()), ReduceOp::max);
+  probe.reset();
+
+  row.wrong += co_await check(world, workload);
+  co_return row;
+}
+
+asio::awaitable<void> measure_all(Group world, const BenchOptions& options) {
+  const Report report{.options = options, .ranks = world.size(), .backend = std::string(world.backend())};
+  const auto print = [is_printer = world.rank() == 0](const std::string& text) {
+    if (is_printer) fmt::print("{}", text);
+    std::fflush(stdout);
+  };
+
+  if (!options.json) print(report.table_head());
+  std::vector<Row> rows;
+  std::int64_t wrong = 0;
+  for (const std::int64_t bytes : options.sizes) {
+    rows.push_back(co_await measure(world, options, bytes));
+    wrong += rows.back().wrong;
+    if (!options.json) print(report.table_row(rows.back()));
+  }
+  if (options.json) print(report.json(rows));
+  if (wrong > 0) throw std::runtime_error(fmt::format("{} values were wrong", wrong));
+}
+
+}  // namespace
+
+int bench(const BenchOptions& options) {
+  InitOptions init;
+  if (options.fusion_bytes) init.fusion_bytes = *options.fusion_bytes;
+  return run([&options](Group world) { return measure_all(std::move(world), options); }, init);
+}
+
+}  // namespace tutti::cli
