@@ -88,7 +88,11 @@ class ProgressThread final : public LoopDriver {
     id_ = thread_.get_id();
   }
 
+  /// A context stops when its last work goes, even before `run()` is called. So a handler takes over from `work_`.
   void set_busy(bool is_busy) noexcept override {
+    if (!is_busy && !has_posted_.exchange(true)) {
+      asio::post(executor_, [this, alive = engine_.shared_from_this()] { has_posted_ = false; });
+    }
     work_ = is_busy ? asio::prefer(executor_, asio::execution::outstanding_work.tracked) : asio::any_io_executor();
   }
 
@@ -111,6 +115,7 @@ class ProgressThread final : public LoopDriver {
   }
 
   asio::any_io_executor work_;
+  std::atomic<bool> has_posted_ = false;
   std::mutex mutex_;
   std::thread thread_;
   std::thread::id id_;
