@@ -19,7 +19,8 @@ class Async : public asio::awaitable<detail::AwaitTag<T>, asio::any_io_executor>
   using Awaitable = asio::awaitable<detail::AwaitTag<T>, asio::any_io_executor>;
 
  public:
-  /// An operation that has succeeded, with a default value if it has one.
+  /// An operation that has succeeded, with a default value if it has one. It belongs to no group, so a handler
+  /// without an executor of its own runs on Asio's system executor.
   Async()
     requires std::is_void_v<T> || std::default_initializable<T>
       : Awaitable({}) {

@@ -46,6 +46,7 @@ void GradientBucketer::start_full_buckets() {
 }
 
 Work GradientBucketer::finish() {
+  if (gradients_.empty()) return group_.batch().submit();
   ready_prefix_ = is_ready_.size();
   start_full_buckets();
   ready_prefix_ = 0;

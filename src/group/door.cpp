@@ -94,8 +94,13 @@ Batch& Batch::operator=(Batch&& other) noexcept {
 }
 
 Work Batch::submit() {
-  Door::core_of(*this);
-  return Work({staged_->submit()});
+  const detail::GroupCore& group = Door::core_of(*this);
+  if (detail::Handle calls = staged_->submit()) return Work({std::move(calls)});
+  // Even with nothing to wait for, handlers must run on the group's executor.
+  auto* nothing = new engine::Task(group.engine);
+  const engine::Engine::Lock lock(*group.engine);
+  group.engine->finish(*nothing, nullptr);
+  return Work({detail::Handle(nothing)});
 }
 
 }  // namespace tutti
