@@ -78,7 +78,7 @@ std::exception_ptr Completion::report_failure() const noexcept {
 }
 
 void Completion::require_started() const {
-  if (is_staged_.load(std::memory_order_relaxed)) reject("this call is in a batch that has not been submitted");
+  if (is_staged()) reject("this call is in a batch that has not been submitted");
 }
 
 bool Completion::poll() {

@@ -13,6 +13,7 @@ class Join final : public Completion {
         watchers_(members_.size(), Watcher(*this)),
         unfinished_(members_.size()) {
     for (const Handle& member : members_) depend_on(*member);
+    is_staged_.store(has_staged_member(), std::memory_order_relaxed);
   }
 
   void watch() noexcept {
@@ -41,6 +42,11 @@ class Join final : public Completion {
   }
 
   void abandon() noexcept override { members_.clear(); }
+
+  [[nodiscard]] bool is_still_staged() const noexcept override { return has_staged_member(); }
+  [[nodiscard]] bool has_staged_member() const noexcept {
+    return std::ranges::any_of(members_, [](const Handle& member) { return member->is_staged(); });
+  }
 
   std::vector<Handle> members_;
   std::vector<Watcher> watchers_;

@@ -55,7 +55,11 @@ class Completion {
   [[nodiscard]] std::exception_ptr report_failure() const noexcept;
 
   void detach() noexcept { is_detached_.store(true, std::memory_order_relaxed); }
-  /// Throws for a member of a batch that has not been submitted, since waiting for it could never end.
+  /// Whether it is, or joins, a member of a batch that has not been submitted.
+  [[nodiscard]] bool is_staged() const noexcept {
+    return is_staged_.load(std::memory_order_relaxed) && is_still_staged();
+  }
+  /// Throws if it is staged, since waiting for it could never end.
   void require_started() const;
 
   /// Whether it may touch borrowed memory until it is done, itself or through what it waits for.
@@ -72,6 +76,9 @@ class Completion {
 
   /// The last handle is going before the end. Returns only when borrowed memory is safe.
   virtual void abandon() noexcept {}
+
+  /// Asked while `is_staged_` is set.
+  [[nodiscard]] virtual bool is_still_staged() const noexcept { return true; }
 
   /// Before any other thread can see this: it cannot finish unless `other` does.
   void depend_on(const Completion& other);
