@@ -14,3 +14,5 @@ test_ranks = static_library('test_ranks', 'support/ranks.cpp',
 
 subdir('unit')
 subdir('cli')
+subdir('asio')
+subdir('loop')
