@@ -74,7 +74,7 @@ class Splitter final : public engine::Sequel {
     for (int rank = 0; rank < parent_.size(); ++rank) {
       if (choices.at<int>(rank, 0) == color_) ranks.push_back(rank);
     }
-    std::ranges::stable_sort(ranks, {}, [this](int rank) { return choices.at<int>(rank, 1); });
+    std::ranges::sort(ranks, {}, [this](int rank) { return std::pair(choices.at<int>(rank, 1), rank); });
     result->value = open_child(Door::core_of(parent_), std::move(settings_), context_, ranks);
   }
 
