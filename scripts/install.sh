@@ -5,6 +5,7 @@
 # works on any system and accepts a copy that was installed another way.
 declare -A provides=(
   [ccache]=ccache
+  [clang-19]=clang++-19
   [clang-format-19]=clang-format-19
   [clang-tidy-19]=clang-tidy-19
   [dataset-fashion-mnist]=/usr/share/datasets/fashion-mnist
