@@ -1,5 +1,7 @@
 #include "backend/gloo/gloo.hpp"
 
+#include <pthread.h>
+
 #include <condition_variable>
 #include <cstdlib>
 #include <mutex>
@@ -24,6 +26,13 @@ Error current_error() {
   } catch (const std::exception& error) {
     return {errc::peer_lost, fmt::format("Gloo lost a connection: {}", error.what())};
   }
+}
+
+/// Keeps this thread, and the I/O thread if this one starts it, from taking the core of whoever wakes them. The I/O
+/// thread spins while a worker holds a connection's lock, so displacing that worker wastes a whole time slice.
+void wake_without_preempting() noexcept {
+  const sched_param priority{};
+  pthread_setschedparam(pthread_self(), SCHED_BATCH, &priority);
 }
 
 /// Runs one group's launches on a thread of its own, since Gloo's collectives block.
@@ -63,6 +72,7 @@ class Worker final : public Backend {
 
  private:
   void serve() {
+    wake_without_preempting();
     for (;;) {
       std::unique_lock lock(mutex_);
       changed_.wait(lock, [this] { return call_ != nullptr || stopping_; });
