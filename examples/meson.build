@@ -6,6 +6,10 @@ endif
 
 examples += {'quickstart': executable('quickstart', 'quickstart.cpp', dependencies: tutti_dep)}
 
+# It checks its own results.
+examples += {'custom_backend': executable('custom_backend', 'custom_backend.cpp', dependencies: tutti_dep)}
+test('custom_backend', tutti_cli, args: ['run', '-n', '3', examples['custom_backend']])
+
 zlib = dependency('zlib', required: get_option('examples'))
 if zlib.found()
   examples += {
