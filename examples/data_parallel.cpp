@@ -13,7 +13,7 @@
 #include <numeric>
 #include <random>
 #include <stdexcept>
-#include <string_view>
+#include <string>
 #include <vector>
 
 #include "training/idx.hpp"
@@ -112,7 +112,7 @@ asio::awaitable<void> train(tutti::Group world, const DataSet& data, int epochs)
   co_await check_weights_agree(world, model);
 }
 
-int parse_epochs(std::string_view text) {
+int parse_epochs(const std::string& text) {
   int epochs = 0;
   const char* end = text.data() + text.size();
   if (std::from_chars(text.data(), end, epochs).ptr != end || epochs < 1) {

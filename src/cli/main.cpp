@@ -44,17 +44,18 @@ void add_choice(CLI::App& app, const std::string& flag, Enum& target, const std:
       ->default_str(std::string(name_of(target)));
 }
 
-/// Lets an option take sizes like 8, 16K and 4MiB.
-CLI::Option* in_bytes(CLI::Option* option) {
-  const auto convert = [](const std::string& typed) {
-    std::string bytes = typed;
-    if (!CLI::AsSizeValue(/*kb_is_1000=*/false)(bytes).empty() || std::stoull(bytes) > max_bytes) {
-      throw CLI::ValidationError(fmt::format("'{}' is not a size from 0 to 1T, such as 8, 16K or 4MiB", typed));
-    }
-    return bytes;
-  };
-  return option->transform(convert)->type_name("BYTES");
+/// Turns a size like 16K into digits.
+std::string to_bytes(const std::string& size) {
+  try {
+    std::string bytes = size;
+    if (CLI::AsSizeValue(/*kb_is_1000=*/false)(bytes).empty() && std::stoull(bytes) <= max_bytes) return bytes;
+  } catch (const CLI::ValidationError&) {
+    // Its message leaves out the value.
+  }
+  throw CLI::ValidationError(fmt::format("'{}' is not a size from 0 to 1T, such as 8, 16K or 4MiB", size));
 }
+
+CLI::Option* in_bytes(CLI::Option* option) { return option->transform(to_bytes)->type_name("BYTES"); }
 
 /// Declares `tutti run`, and returns the option that takes the program and its arguments.
 const CLI::Option* declare_run(CLI::App& run, LaunchOptions& options) {
