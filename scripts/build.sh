@@ -4,7 +4,7 @@
 build_packages=(g++ meson ninja-build pkg-config ccache libasio-dev libfmt-dev libhwy-dev libcli11-dev libgloo-dev)
 test_packages=("${build_packages[@]}" doctest-dev nlohmann-json3-dev zlib1g-dev)
 
-build_options=(-Dwerror=true)
+build_options=(-Dwerror=true -Dgloo=enabled)
 test_options=(-Dtests=enabled -Dexamples=enabled)
 
 # configure FOLDER [OPTION...]: sets the folder up, unless it already has these Meson options and build_options.

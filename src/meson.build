@@ -1,20 +1,51 @@
-# The layers, lowest first. Each adds its files to `sources`.
+# The layers, lowest first. Each adds its files to `sources`, and neighbours are compiled as one translation unit:
+# Asio is then parsed twice and not twenty times, and the path of a short call is inlined across files.
+units = {}
+
 sources = []
 subdir('base')
 subdir('tensor')
-subdir('kernels')
+units += {'tensor': sources}
+
+sources = []
 subdir('rendezvous')
 subdir('transport')
+units += {'transport': sources}
+
+sources = []
 subdir('algorithms')
 subdir('backend')
 subdir('engine')
+units += {'engine': sources}
+
+sources = []
 subdir('group')
 subdir('functional')
+units += {'group': sources}
 
-libtutti = library('tutti', sources,
-  include_directories: [public_headers, private_headers],
-  dependencies: [fmt, threads, highway],
+sources = []
+subdir('backend/gloo')
+if gloo.found()
+  units += {'gloo': sources}
+endif
+
+# Highway includes a kernel file once per instruction set, so these stay apart.
+sources = []
+subdir('kernels')
+
+library_settings = {
+  'include_directories': [public_headers, private_headers],
+  'dependencies': [fmt, threads, highway, gloo],
   # A fused multiply-add would make results depend on the instruction set.
-  cpp_args: ['-ffp-contract=off'],
-  install: true)
+  'cpp_args': ['-ffp-contract=off', '-fno-semantic-interposition'] + (gloo.found() ? ['-DTUTTI_HAS_GLOO'] : []),
+}
+
+objects = []
+foreach name, unit_sources : units
+  objects += static_library('tutti_' + name, unit_sources,
+    override_options: ['unity=on', 'unity_size=100'],
+    kwargs: library_settings).extract_all_objects(recursive: false)
+endforeach
+
+libtutti = library('tutti', sources, objects: objects, install: true, kwargs: library_settings)
 tutti_dep = declare_dependency(link_with: libtutti, include_directories: public_headers, dependencies: [fmt, threads])
