@@ -10,10 +10,14 @@ namespace tutti::transport {
 /// The fixed part of a frame. Its meaning belongs to the layer above.
 using FrameHeader = std::array<std::uint64_t, 6>;
 
+inline constexpr int no_loan = -1;
+
 struct Frame {
   FrameHeader header;
   std::span<const std::byte> payload;  ///< In the channel's memory, aligned to 8 bytes, until it is released.
-  std::uint64_t index;                 ///< Frames are numbered from 0.
+  /// Unless this is `no_loan`, the payload outlasts `release`, until it is given to `Channel::repay`.
+  int loan;
+  std::uint64_t index;  ///< Frames are numbered from 0.
 };
 
 /// What a world's channels have done.
@@ -32,7 +36,8 @@ class Channel {
   Channel& operator=(const Channel&) = delete;
   virtual ~Channel() = default;
 
-  /// Where to write the next frame's payload, or null while there is no room. Takes nothing until `commit`.
+  /// Where to write the next frame's payload, or null while there is no room. Takes nothing until `commit`,
+  /// and holds only until the next `repay`.
   virtual std::byte* reserve(std::size_t bytes) noexcept = 0;
   /// Sends what was last reserved. The peer may not see it before `flush`.
   virtual void commit(const FrameHeader& header, std::size_t bytes) noexcept = 0;
@@ -42,6 +47,7 @@ class Channel {
   virtual bool receive(Frame& frame) noexcept = 0;
   /// Gives back the memory of every frame before `index`.
   virtual void release(std::uint64_t index) noexcept = 0;
+  virtual void repay(int loan) noexcept = 0;
   /// Whether so much is unreleased that the peer may be unable to send.
   [[nodiscard]] virtual bool is_crowded() const noexcept = 0;
 };

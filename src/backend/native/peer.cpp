@@ -55,7 +55,8 @@ Parcel& Peer::hold(const transport::Frame& frame) {
   parcel.payload = frame.payload;
   parcel.sender = this;
   parcel.index = frame.index;
-  in_channel_.push_back(parcel);
+  parcel.loan = frame.loan;
+  if (frame.loan == transport::no_loan) in_channel_.push_back(parcel);
   received_ = frame.index + 1;
   credit_regained_ = parcel.header.credit;
   touch();
@@ -66,6 +67,7 @@ void Peer::discard(Parcel& parcel) {
   if (parcel.header.type == FrameType::open_with_data) credit_returned_ += credit_for(parcel.payload.size());
   parcel.Hook<>::unlink();
   parcel.Hook<InChannel>::unlink();
+  if (parcel.loan != transport::no_loan) channel_.repay(parcel.loan);
   if (!parcel.spill.empty()) parcel.spill = std::vector<std::byte>();
   parcels_.give_back(parcel);
   touch();

@@ -25,6 +25,7 @@ struct Parcel : Hook<>, Hook<InChannel> {
   std::span<const std::byte> payload;
   Peer* sender = nullptr;
   std::uint64_t index = 0;
+  int loan = transport::no_loan;
   std::uint64_t order = 0;  ///< Among early messages, for a receive from any source.
   std::vector<std::byte> spill;
 };

@@ -4,16 +4,23 @@
 
 #include "transport/network.hpp"
 #include "transport/shm/ring.hpp"
+#include "transport/shm/shuttles.hpp"
 
 namespace tutti::transport::shm {
 
-/// The start of a rank's memory file: a page for its sleep flag, then a ring from each rank of its host.
+/// The start of a rank's memory file: a page for its sleep flag, then a ring and some shuttles for each rank of its
+/// host.
 class InboundLayout {
  public:
   explicit InboundLayout(int ranks) noexcept : ranks_(ranks), ring_(ring_for(ranks)) {}
 
   [[nodiscard]] RingLayout ring() const noexcept { return ring_; }
-  [[nodiscard]] std::size_t ring_bytes() const noexcept { return round_up(ring_.footprint(), page_bytes()); }
+  [[nodiscard]] std::size_t ring_bytes() const noexcept {
+    return round_up(shuttles_offset() + Shuttles::per_rank * shuttle_bytes(), page_bytes());
+  }
+  /// From the start of a ring.
+  [[nodiscard]] std::size_t shuttles_offset() const noexcept { return ring_.footprint(); }
+  [[nodiscard]] std::size_t shuttle_bytes() const noexcept { return geometry().chunk_bytes + max_note_bytes; }
   [[nodiscard]] std::size_t offset_of(int sender) const noexcept { return page_bytes() + sender * ring_bytes(); }
   [[nodiscard]] std::size_t total_bytes() const noexcept { return offset_of(ranks_); }
 

@@ -16,8 +16,12 @@ namespace tutti::transport::shm {
 inline constexpr std::size_t cache_line = 64;
 
 struct alignas(2 * cache_line) Slot {
+  [[nodiscard]] std::size_t bytes() const noexcept { return payload_info >> 8U; }
+  /// Unless this is `no_loan`, the payload is not in the ring at all.
+  [[nodiscard]] int loan() const noexcept { return static_cast<int>(payload_info & 0xFFU) - 1; }
+
   std::atomic<std::uint32_t> stamp;  ///< The frame's index + 1.
-  std::uint32_t bytes;
+  std::uint32_t payload_info;
   FrameHeader header;
   std::array<std::byte, 72> payload;
 };
@@ -61,8 +65,19 @@ class RingLayout {
   std::size_t bytes_;
 };
 
+/// Asks for a cache line in order to write it.
+inline void claim(const void* line) noexcept {
+#ifdef __x86_64__
+  asm("prefetchw %0" : : "m"(*static_cast<const char*>(line)));  // The builtin would need a -march that has it.
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 class RingWriter {
  public:
+  static constexpr std::size_t max_claimed_bytes = 2048;
+
   RingWriter(std::byte* ring, RingLayout layout) noexcept : ring_(ring), layout_(layout) {}
 
   std::byte* reserve(std::size_t bytes) noexcept {
@@ -79,14 +94,21 @@ class RingWriter {
     return layout_.payload(ring_, start);
   }
 
-  void commit(const FrameHeader& header, std::size_t bytes) noexcept {
+  /// With a `loan`, reserve no bytes.
+  void commit(const FrameHeader& header, std::size_t bytes, int loan) noexcept {
     Slot& slot = layout_.slot(ring_, next_);
-    slot.bytes = static_cast<std::uint32_t>(bytes);
+    slot.payload_info = static_cast<std::uint32_t>(bytes << 8U) | static_cast<std::uint8_t>(loan + 1);
     slot.header = header;
     // The reader stops at the first frame without a stamp, so that one stamp publishes all that follow it.
     if (next_ != published_) slot.stamp.store(static_cast<std::uint32_t>(next_ + 1), std::memory_order_relaxed);
     ++next_;
-    if (!RingLayout::is_inline(bytes)) end_ = round_up(layout_.place(end_, bytes) + bytes, cache_line);
+    // A short frame is usually followed by another like it, whose lines the reader last had. Claiming them now takes
+    // that miss off the next call. The very next slot is left alone, as the reader may be watching it.
+    claim(&layout_.slot(ring_, next_ + 2));
+    if (RingLayout::is_inline(bytes) || loan != no_loan) return;
+    end_ = round_up(layout_.place(end_, bytes) + bytes, cache_line);
+    if (bytes > max_claimed_bytes) return;
+    for (std::size_t at = 0; at < bytes; at += cache_line) claim(layout_.payload(ring_, end_ + bytes + at));
   }
 
   /// Returns whether there was anything to publish.
@@ -94,11 +116,8 @@ class RingWriter {
     if (published_ == next_) return false;
     layout_.slot(ring_, published_).stamp.store(static_cast<std::uint32_t>(published_ + 1), std::memory_order_release);
     published_ = next_;
-    published_end_ = end_;
     return true;
   }
-
-  [[nodiscard]] std::size_t unpublished_bytes() const noexcept { return end_ - published_end_; }
 
  private:
   std::byte* ring_;
@@ -106,7 +125,6 @@ class RingWriter {
   std::uint64_t next_ = 0;
   std::uint64_t published_ = 0;
   std::uint64_t end_ = 0;
-  std::uint64_t published_end_ = 0;
   std::uint64_t freed_frames_ = 0;  // `Released` as last seen: its line is read only when room seems short.
   std::uint64_t freed_bytes_ = 0;
 };
@@ -115,17 +133,19 @@ class RingReader {
  public:
   RingReader(std::byte* ring, RingLayout layout) noexcept : ring_(ring), layout_(layout) {}
 
+  /// For a loan, only the payload's size is right.
   bool receive(Frame& frame) noexcept {
     const Slot& slot = layout_.slot(ring_, next_);
     if (slot.stamp.load(std::memory_order_acquire) != static_cast<std::uint32_t>(next_ + 1)) return false;
     frame.header = slot.header;
     frame.index = next_++;
-    if (RingLayout::is_inline(slot.bytes)) {
-      frame.payload = {slot.payload.data(), slot.bytes};
+    frame.loan = slot.loan();
+    if (RingLayout::is_inline(slot.bytes()) || frame.loan != no_loan) {
+      frame.payload = {slot.payload.data(), slot.bytes()};
     } else {
-      const std::uint64_t start = layout_.place(end_, slot.bytes);
-      frame.payload = {layout_.payload(ring_, start), slot.bytes};
-      end_ = round_up(start + slot.bytes, cache_line);
+      const std::uint64_t start = layout_.place(end_, slot.bytes());
+      frame.payload = {layout_.payload(ring_, start), slot.bytes()};
+      end_ = round_up(start + slot.bytes(), cache_line);
     }
     return true;
   }
@@ -136,8 +156,9 @@ class RingReader {
       held_start_ = end_;
     } else {
       for (; held_ != index; ++held_) {
-        const std::size_t bytes = layout_.slot(ring_, held_).bytes;
-        if (RingLayout::is_inline(bytes)) continue;
+        const Slot& slot = layout_.slot(ring_, held_);
+        const std::size_t bytes = slot.bytes();
+        if (RingLayout::is_inline(bytes) || slot.loan() != no_loan) continue;
         held_start_ = round_up(layout_.place(held_start_, bytes) + bytes, cache_line);
       }
     }

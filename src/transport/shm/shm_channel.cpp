@@ -16,19 +16,34 @@ ShmChannel::ShmChannel(const InboundLayout& layout, const Mapping& inbound, int 
       outbound_(memory_.get(), layout.offset_of(rank), layout.ring_bytes()),
       writer_(outbound_.data(), layout.ring()),
       reader_(inbound.data() + layout.offset_of(peer), layout.ring()),
+      shuttles_(inbound.data() + layout.offset_of(peer) + layout.shuttles_offset(),
+                outbound_.data() + layout.shuttles_offset(), rank <= peer, layout.shuttle_bytes()),
       publish_bytes_(layout.geometry().chunk_bytes / 2),
       traffic_(traffic) {}
 
+std::byte* ShmChannel::reserve(std::size_t bytes) noexcept {
+  if (!goes_by_shuttle(bytes)) return writer_.reserve(bytes);
+  return writer_.reserve(0) != nullptr ? shuttles_.data(shuttles_.next()) : nullptr;
+}
+
+bool ShmChannel::receive(Frame& frame) noexcept {
+  if (!reader_.receive(frame)) return false;
+  if (frame.loan != no_loan) frame.payload = {shuttles_.data(frame.loan), frame.payload.size()};
+  return true;
+}
+
 void ShmChannel::commit(const FrameHeader& header, std::size_t bytes) noexcept {
-  writer_.commit(header, bytes);
+  writer_.commit(header, bytes, goes_by_shuttle(bytes) ? shuttles_.take() : no_loan);
   ++traffic_.frames;
   traffic_.bytes += bytes;
   // The peer can work on one chunk while the next is written.
-  if (writer_.unpublished_bytes() >= publish_bytes_) publish();
+  unpublished_bytes_ += bytes;
+  if (unpublished_bytes_ >= publish_bytes_) publish();
 }
 
 void ShmChannel::publish() noexcept {
   if (!writer_.publish()) return;
+  unpublished_bytes_ = 0;
   ++traffic_.writes;
   has_news_ = true;
 }

@@ -24,17 +24,21 @@ class ShmChannel final : public Channel {
   ShmChannel(const InboundLayout& layout, const Mapping& inbound, int rank, int peer, PeerHandles handles,
              Traffic& traffic);
 
-  std::byte* reserve(std::size_t bytes) noexcept override { return writer_.reserve(bytes); }
+  std::byte* reserve(std::size_t bytes) noexcept override;
   void commit(const FrameHeader& header, std::size_t bytes) noexcept override;
   void flush() noexcept override;
-  bool receive(Frame& frame) noexcept override { return reader_.receive(frame); }
+  bool receive(Frame& frame) noexcept override;
   void release(std::uint64_t index) noexcept override { has_news_ |= reader_.release(index); }
+  void repay(int loan) noexcept override { shuttles_.give_back(loan); }
   [[nodiscard]] bool is_crowded() const noexcept override { return reader_.is_crowded(); }
 
   /// Maps one of the peer's allocations, or finds it still mapped.
   std::shared_ptr<PeerSegment> map(const Segment& segment);
 
  private:
+  [[nodiscard]] bool goes_by_shuttle(std::size_t bytes) const noexcept {
+    return bytes > RingWriter::max_claimed_bytes && shuttles_.can_carry(bytes);
+  }
   void publish() noexcept;
 
   Descriptor memory_;
@@ -43,7 +47,9 @@ class ShmChannel final : public Channel {
   Mapping outbound_;
   RingWriter writer_;
   RingReader reader_;
+  Shuttles shuttles_;
   std::size_t publish_bytes_;
+  std::size_t unpublished_bytes_ = 0;
   bool has_news_ = false;
   Traffic& traffic_;
   std::map<std::uint64_t, std::shared_ptr<PeerSegment>> segments_;
