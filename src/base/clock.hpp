@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <ctime>
 
 namespace tutti {
 
@@ -12,6 +13,16 @@ inline constexpr Instant never = Instant::max();
 
 /// `from + wait`, or `never` if that would overflow. `wait` is not negative.
 constexpr Instant after(Instant from, Duration wait) noexcept { return wait >= never - from ? never : from + wait; }
+
+/// When a wait that starts now ends. A long one may end up to 20 ms late, as it is timed from a clock that is five
+/// times cheaper to read.
+inline Instant deadline_in(Duration wait) noexcept {
+  using namespace std::chrono_literals;
+  if (wait < 10s) return after(Clock::now(), wait);
+  timespec coarse{};
+  ::clock_gettime(CLOCK_MONOTONIC_COARSE, &coarse);
+  return after(Instant(std::chrono::seconds(coarse.tv_sec) + Duration(coarse.tv_nsec) + 20ms), wait);
+}
 
 /// For messages, which give durations in seconds.
 constexpr double seconds_in(Duration duration) noexcept { return std::chrono::duration<double>(duration).count(); }

@@ -10,7 +10,9 @@ template <class T>
 class Pool {
  public:
   T& take() {
-    if (idle_.empty()) return *all_.emplace_back(std::make_unique<T>());
+    if (idle_.empty()) [[unlikely]] {
+      return make();
+    }
     T* item = idle_.back();
     idle_.pop_back();
     return *item;
@@ -18,10 +20,16 @@ class Pool {
 
   void give_back(T& item) { idle_.push_back(&item); }
 
-  /// Every object, lent or not, in the order in which they were made.
+  /// Every object, lent or not, in the order in which they were made. An `id` member is set to that index.
   [[nodiscard]] const std::vector<std::unique_ptr<T>>& all() const noexcept { return all_; }
 
  private:
+  [[gnu::noinline]] T& make() {
+    T& item = *all_.emplace_back(std::make_unique<T>());
+    if constexpr (requires { item.id; }) item.id = static_cast<decltype(item.id)>(all_.size() - 1);
+    return item;
+  }
+
   std::vector<std::unique_ptr<T>> all_;
   std::vector<T*> idle_;
 };

@@ -78,14 +78,13 @@ std::shared_ptr<Failure> Communicator::refusal() const {
 
 void Communicator::start(std::span<Operation* const> operations) {
   engine_.catch_up();
-  const Instant now = Clock::now();
   bool is_alone = false;
-  for (Operation* operation : operations) admit(*operation, now, is_alone);
+  for (Operation* operation : operations) admit(*operation, is_alone);
   // A lone call goes at once. Calls made while others are pending wait for the next turn, and share its write.
   if (!is_fake_ && !is_closed_ && (is_alone || operations.size() > 1)) engine_.exchange()->flush();
 }
 
-inline void Communicator::admit(Operation& operation, Instant now, bool& is_alone) {
+inline void Communicator::admit(Operation& operation, bool& is_alone) {
   if (std::cmp_greater_equal(counters.pending, engine_.limits().max_pending) && !is_closing_) [[unlikely]] {
     fail(Error(errc::exhausted,
                fmt::format("rank {} has {} operations pending, which is its max_pending: await them or room() first",
@@ -99,7 +98,7 @@ inline void Communicator::admit(Operation& operation, Instant now, bool& is_alon
   }
   const Duration limit = operation.timeout.value_or(timeout);
   operation.timeout = limit + std::min(extension, Duration::max() - limit);
-  operation.deadline = after(now, *operation.timeout);
+  operation.deadline = deadline_in(*operation.timeout);
   pending_.push_back(operation);
   ++counters.calls;
   ++counters.pending;
@@ -290,7 +289,7 @@ void Communicator::time_out(Operation& operation) {
 }
 
 detail::Handle Communicator::await_room() {
-  auto* room = new Room(*this, after(Clock::now(), timeout));
+  auto* room = new Room(*this, deadline_in(timeout));
   if (const std::shared_ptr<Failure> refused = refusal()) {
     engine_.finish(*room, refused);
   } else {

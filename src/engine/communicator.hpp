@@ -61,7 +61,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
  private:
   friend class Room;
 
-  void admit(Operation& operation, Instant now, bool& is_alone);
+  void admit(Operation& operation, bool& is_alone);
   void run_fake(Operation& operation);
   void make_room(Operation& operation, native::Transfer& transfer);
   void time_out(Operation& operation);

@@ -79,10 +79,11 @@ void Operation::operator delete(void* memory) noexcept {
   if (!Spares::keep(memory)) ::operator delete(memory);
 }
 
-Operation::~Operation() { release_inputs(); }
+Operation::~Operation() {
+  if (!inputs_.empty()) release_inputs();
+}
 
 void Operation::release_inputs() noexcept {
-  if (inputs_.empty()) return;
   // Each producer may hold its own, so a long chain is released in a loop and not by recursion.
   thread_local std::vector<detail::Handle>* releasing = nullptr;
   std::vector<detail::Handle> producers;
@@ -162,7 +163,7 @@ void Operation::let_go() noexcept {
   call.collective.output = {};
   sequel.reset();
   // An input that is still pending may borrow memory, and must then be stopped by whoever drops the last handle.
-  if (!is_waiting_for_input()) release_inputs();
+  if (!inputs_.empty() && !is_waiting_for_input()) release_inputs();
 }
 
 void Operation::abandon() noexcept {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "backend/native/agreement.hpp"
+#include "backend/native/short_reduction.hpp"
 
 namespace tutti::native {
 namespace {
@@ -33,11 +34,10 @@ Exchange::Exchange(transport::Network& network)
 
 Transfer& Exchange::prepare(const Request& request) {
   Transfer& transfer = transfers_.take();
-  if (!transfer.id) transfer.id = static_cast<std::uint32_t>(transfers_.all().size() - 1);
   transfer.request = request;
   transfer.event = Transfer::Event::none;
   transfer.is_sized = request.call->signature.counts != Counts::learned;
-  transfer.is_planned = transfer.is_advertised = false;
+  transfer.is_planned = transfer.is_short = transfer.is_advertised = false;
   transfer.unsent = 0;
   transfer.balance = 0;
 
@@ -80,6 +80,7 @@ Transfer& Exchange::start(const Request& request) {
 void Exchange::announce(Transfer& transfer) {
   write_note(transfer);
   if (!transfer.request.is_held && transfer.is_sized && !advertise(transfer)) {
+    if (short_reduction::start(transfer, stepper_.one_round_bytes(transfer.group()))) return;
     stepper_.plan(transfer, /*is_mapped=*/false);
     stepper_.send_eagerly(transfer);
   }
@@ -270,6 +271,10 @@ void Exchange::advance(Transfer& transfer, std::int64_t& budget) {
 }
 
 inline void Exchange::move_data(Transfer& transfer, std::int64_t& budget) {
+  if (transfer.is_short) {
+    budget -= static_cast<std::int64_t>(transfer.request.moved->count * size_of(transfer.request.moved->dtype));
+    return short_reduction::try_finish(transfer, sources_);
+  }
   if (!transfer.is_planned) {
     stepper_.plan(transfer, transfer.is_advertised && map_peers(transfer));
     if (transfer.kind() == CallKind::recv) answer(transfer, FrameType::accept);
@@ -296,7 +301,7 @@ bool Exchange::map_peers(Transfer& transfer) {
 void Exchange::answer(Transfer& transfer, FrameType type) {
   if (transfer.envelope.is_complete) return;
   const Link& link = transfer.links.front();
-  link.peer->send(transfer.header(type, link.remote, transfer.id.value_or(0)), {}, transfer);
+  link.peer->send(transfer.header(type, link.remote, transfer.id), {}, transfer);
 }
 
 inline void Exchange::report(Transfer& transfer, Transfer::Event event) noexcept {

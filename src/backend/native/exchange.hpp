@@ -66,6 +66,7 @@ class Exchange {
   std::vector<std::unique_ptr<Peer>> peers_;
   Matcher matcher_;
   Stepper stepper_;
+  std::vector<const std::byte*> sources_;
   List<Transfer, Queued> runnable_;
   List<Transfer, Queued> events_;
   std::unordered_set<std::uint64_t> retired_;

@@ -15,7 +15,7 @@ using algorithms::Place;
 using algorithms::Step;
 
 /// Above this many bytes from all peers together, a second round that halves the work pays for itself.
-constexpr std::size_t one_round_bytes = 16 << 10;
+constexpr std::size_t one_round_total_bytes = 16 << 10;
 
 /// What a step costs against a budget beyond the bytes that it moves.
 constexpr std::int64_t chunk_overhead_bytes = 256;
@@ -63,18 +63,22 @@ Stepper::Stepper(const transport::Geometry& geometry)
       multiplied_(geometry.chunk_bytes),
       unpacked_(geometry.chunk_bytes) {}
 
+std::size_t Stepper::one_round_bytes(const Membership& group) const noexcept {
+  const int peers_shift = std::bit_width(static_cast<unsigned>(std::max(group.size() - 2, 0)));
+  return std::min(one_round_total_bytes >> peers_shift, geometry_.chunk_bytes);
+}
+
 void Stepper::plan(Transfer& transfer, bool is_mapped) const {
   const Collective& moved = *transfer.request.moved;
   const Membership& group = transfer.group();
   const int element_shift = std::countr_zero(size_of(contributed_dtype(moved)));
-  const int peers_shift = std::bit_width(static_cast<unsigned>(std::max(group.size() - 2, 0)));
   const algorithms::Problem problem{
       .kind = moved.kind,
       .rank = group.rank,
       .size = group.size(),
       .root = moved.root,
       .count = moved.kind == CallKind::recv ? transfer.envelope.count : moved.count,
-      .one_round_count = static_cast<std::int64_t>(one_round_bytes >> element_shift >> peers_shift),
+      .one_round_count = static_cast<std::int64_t>(one_round_bytes(group) >> element_shift),
       .is_in_place = moved.is_in_place,
       .is_mapped = is_mapped};
   const bool is_even = moved.input_counts.empty() && moved.output_counts.empty();
@@ -147,14 +151,7 @@ inline bool Stepper::find_room(const Chunk& chunk, Peer*& full) {
 
 inline const std::byte* Stepper::read(const Chunk& chunk, const Place& source) {
   if (source.kind == Place::Kind::mapped) return chunk.mapped(source);
-  if (is_stream(source)) {
-    const std::span<const std::byte> data = chunk.stream(source).parcels.front().data();
-    if (data.size() == chunk.bytes_in()) [[likely]] {
-      return data.data();
-    }
-    const int rank = chunk.link(source).rank;
-    throw Error(errc::mismatch, fmt::format("rank {} sent a chunk of the wrong length", rank), {rank});
-  }
+  if (is_stream(source)) return chunk.link(source).checked_data(chunk.stream(source).parcels.front(), chunk.bytes_in());
   const std::byte* data = chunk.moved.input.dense(source.offset + chunk.first, chunk.count);
   if (data == nullptr) {
     chunk.moved.input.read(source.offset + chunk.first, chunk.count, packed_.data());
@@ -264,6 +261,7 @@ Stepper::Stop Stepper::run(Transfer& transfer, std::int64_t& budget) {
 
 bool Stepper::needs(const Transfer& transfer, const Link& link) noexcept {
   if (!link.is_open) return true;
+  if (transfer.is_short) return link.streams.front().arrived == 0;
   if (!transfer.is_planned) return false;
   const auto is_on_link = [&](const Place& place) { return is_stream(place) && &transfer.links[place.link] == &link; };
   for (std::size_t index = 0; index < transfer.progress.size(); ++index) {

@@ -15,6 +15,9 @@ class Stepper {
 
   explicit Stepper(const transport::Geometry& geometry);
 
+  /// The largest tensor that `group` reduces or broadcasts in one round.
+  [[nodiscard]] std::size_t one_round_bytes(const Membership& group) const noexcept;
+
   /// Gives `transfer` its schedule.
   void plan(Transfer& transfer, bool is_mapped) const;
 

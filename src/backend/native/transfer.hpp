@@ -48,6 +48,14 @@ struct Link : Hook<> {
     std::int64_t acknowledged = 0;  ///< Of those sent.
   };
 
+  /// The data of `parcel`, which should be `bytes` long.
+  [[nodiscard]] const std::byte* checked_data(const Parcel& parcel, std::size_t bytes) const {
+    if (parcel.data().size() != bytes) [[unlikely]] {
+      throw Error(errc::mismatch, "rank " + std::to_string(rank) + " sent a chunk of the wrong length", {rank});
+    }
+    return parcel.data().data();
+  }
+
   Transfer* transfer = nullptr;
   Peer* peer = nullptr;  ///< Null while a receive from any source is unmatched.
   int rank = 0;
@@ -56,6 +64,7 @@ struct Link : Hook<> {
   std::uint32_t remote = 0;   ///< The peer's transfer.
   std::int64_t count = 0;     ///< What the peer announced.
   std::uint64_t order = 0;    ///< Among posted receives.
+  std::byte* room = nullptr;  ///< Reserved in the channel, for a moment.
   std::array<Stream, algorithms::max_streams> streams;
   std::optional<transport::shm::Location> location;
   std::shared_ptr<transport::shm::PeerSegment> mapped;
@@ -107,11 +116,12 @@ struct Transfer : Hook<Queued>, Hook<InGroup> {
   [[nodiscard]] Header announcement(const Link& link, FrameType type) const noexcept;
 
   Request request{};
-  std::optional<std::uint32_t> id;
+  std::uint32_t id = 0;
   Event event = Event::none;
   std::optional<Error> error;
   bool is_sized = false;
   bool is_planned = false;
+  bool is_short = false;       ///< It runs as a `short_reduction`, with no schedule.
   bool is_advertised = false;  ///< Peers were told where its tensor lies.
   int unopened = 0;            ///< Links.
   int unsent = 0;              ///< Frames in a backlog.
@@ -129,7 +139,7 @@ struct Transfer : Hook<Queued>, Hook<InGroup> {
 
 inline Header Transfer::announcement(const Link& link, FrameType type) const noexcept {
   const Call& call = *request.call;
-  Header open = header(type, id.value_or(0), call.key);
+  Header open = header(type, id, call.key);
   open.note_bytes = static_cast<std::uint8_t>(note.bytes);
   open.signature = call.signature;
   if (call.signature.counts == Counts::pairwise) {
