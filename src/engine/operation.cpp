@@ -58,16 +58,29 @@ class Operation::Gate final : public detail::Waiter {
   explicit Gate(Operation& waiting) noexcept : operation(&waiting), engine_(waiting.engine()) {}
 
   void notify(const std::shared_ptr<Failure>& failure) noexcept override {
-    const std::unique_ptr<Gate> self(this);
-    const Engine::Lock lock(*engine_);
-    if (operation != nullptr) operation->on_input(*this, failure);
-    engine_->stop_if_unused();
+    // Opening one gate may finish its operation and so open the next. A loop does that, and not recursion.
+    thread_local Gate** last = nullptr;
+    failure_ = failure;
+    if (Gate** before = std::exchange(last, &next_)) {
+      *before = this;
+      return;
+    }
+    for (std::unique_ptr<Gate> gate(this); gate; gate.reset(gate->next_)) gate->open();
+    last = nullptr;
   }
 
   Operation* operation;  // Under the engine's lock.
 
  private:
+  void open() noexcept {
+    const Engine::Lock lock(*engine_);
+    if (operation != nullptr) operation->on_input(*this, failure_);
+    engine_->stop_if_unused();
+  }
+
   std::shared_ptr<Engine> engine_;
+  std::shared_ptr<Failure> failure_;
+  Gate* next_ = nullptr;
 };
 
 void* Operation::operator new(std::size_t bytes) {

@@ -213,5 +213,13 @@ TEST_CASE("a long chain fails, or is dropped, without exhausting the stack") {
   });
 }
 
+TEST_CASE("a long chain of calls that each finish at once does not exhaust the stack") {
+  const Pair pair;
+  const Group fake = init(pair.loop->get_executor(), {.rank = 0, .world_size = 2, .backend = "fake"}).wait();
+  const AsyncTensor end = long_chain(all_reduce(filled(1), pair.world), fake, 60'000);
+  all_reduce(filled(2), pair.peer);
+  CHECK(holds(end, 3));
+}
+
 }  // namespace
 }  // namespace tutti::test
