@@ -62,6 +62,7 @@ void combine(const Collective& call, int size, std::span<const std::byte* const>
 
 void Rounds::run(const Collective& call) {
   if (size_ == 1) {
+    if (call.is_in_place && !reduces(call.kind)) return;
     const Ranges all = only(0, call.input.count());
     reduces(call.kind) ? reduce_shares(call, all) : move_shares(call, all, all);
     return;
@@ -134,7 +135,7 @@ void Rounds::broadcast(const Collective& call) {
       call.input.read(range.first, range.count, data);
     }
     wire::broadcast(mesh_, data, output.blocks().lengths[0], call.root);
-    output.unpack();
+    if (!call.is_in_place) output.unpack();
   }
 }
 
