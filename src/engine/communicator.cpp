@@ -199,16 +199,8 @@ void Communicator::finish(Operation& operation, std::shared_ptr<Failure> failure
 
 void Communicator::fail(const Error& error, bool is_reported) {
   if (failure_ || is_closed_) return;
-  // First, so that peers hear the cause before they feel its effects.
+  // First, so that peers hear the cause before they feel its effects. For that, one heard from a peer is passed on too.
   if (!is_fake_) engine_.directory().announce_failure(*this, error);
-  fail_here(error, is_reported);
-}
-
-void Communicator::on_peer_failure(const Error& error) {
-  if (!failure_ && !is_closed_) fail_here(error, /*is_reported=*/false);
-}
-
-void Communicator::fail_here(const Error& error, bool is_reported) {
   failure_ = std::make_shared<Failure>(error);
   failure_->is_reported = is_reported;
   if (!is_fake_) engine_.exchange()->retire(members_);

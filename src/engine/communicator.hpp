@@ -50,7 +50,6 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void on_event(Operation& operation, native::Transfer& transfer);
   void on_inputs_ready(Operation& operation);
   void on_failed_input(Failure& cause);
-  void on_peer_failure(const Error& error);
   /// `world_rank` need not be a member, and may have left already.
   void on_departure(int world_rank, bool is_dead);
   void expire(Instant now);
@@ -65,7 +64,6 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void run_fake(Operation& operation);
   void make_room(Operation& operation, native::Transfer& transfer);
   void time_out(Operation& operation);
-  void fail_here(const Error& error, bool is_reported);
   void grant_room();
   void close_if_drained();
   [[nodiscard]] std::shared_ptr<Failure> refusal() const;

@@ -17,7 +17,7 @@ void Directory::open(const std::shared_ptr<Communicator>& group) {
   record.group = group;
   ++open_count_;
   if (group->is_fake()) return;
-  if (record.failure) group->on_peer_failure(*record.failure);
+  if (record.failure) group->fail(*record.failure);
   for (const int peer : record.goodbyes) group->on_departure(peer, /*is_dead=*/false);
   for (const int peer : gone_) group->on_departure(peer, /*is_dead=*/true);
 }
@@ -66,7 +66,7 @@ void Directory::on_notice(int peer, const std::string& notice) {
   Record& record = records_[context];
   if (record.group) {
     const std::shared_ptr<Communicator> group = record.group;
-    kind == Notice::failed ? group->on_peer_failure(read_error(reader)) : group->on_departure(peer, /*is_dead=*/false);
+    kind == Notice::failed ? group->fail(read_error(reader)) : group->on_departure(peer, /*is_dead=*/false);
   } else if (kind == Notice::goodbye) {
     record.goodbyes.push_back(peer);
     stop_awaiting(context, peer);
