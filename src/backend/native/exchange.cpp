@@ -148,6 +148,7 @@ bool Exchange::progress() {
     if (peer->has_kept() || !peer->blocked.empty()) has_moved |= unblock(*peer, budget);
   }
   has_moved |= !runnable_.empty();
+  budget = progress_bytes;  // Their own, or transfers that fill a channel could starve them.
   while (!runnable_.empty() && budget > 0) advance(runnable_.pop_front(), budget);
   return has_moved;
 }
