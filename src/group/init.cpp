@@ -137,7 +137,7 @@ Async<Group> init(const asio::any_io_executor& executor, const InitOptions& opti
   const bool is_fake = settings.backends[DeviceType::cpu] == fake_backend;
   rendezvous::check_transport();
   job.terms = fmt::format("the backend {}", settings.backends[DeviceType::cpu]);
-  if (!is_fake && job.size > 1) job.file = rendezvous::find_meeting_file(options.init_method);
+  job.file = rendezvous::find_meeting_file(options.init_method, is_fake ? 1 : job.size);
 
   const auto engine = std::make_shared<Engine>(limits_in(options));
   std::unique_ptr<engine::LoopDriver> driver = engine::LoopDriver::create(*engine, executor, options.progress);

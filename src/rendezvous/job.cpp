@@ -1,5 +1,7 @@
 #include "rendezvous/job.hpp"
 
+#include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstdlib>
 
@@ -26,6 +28,28 @@ Setting read_number(const char* variable) {
   return {.name = variable, .value = number};
 }
 
+/// The variables in which a launcher gives a process its place.
+struct Launcher {
+  const char* rank;
+  const char* size;
+  const char* local_rank;
+};
+
+/// Innermost first, since one may start another. A job that took itself for many worlds of one would sum nothing.
+const Launcher& find_launcher() {
+  static constexpr std::array<Launcher, 4> launchers{{
+      {.rank = "RANK", .size = "WORLD_SIZE", .local_rank = "LOCAL_RANK"},
+      {.rank = "OMPI_COMM_WORLD_RANK", .size = "OMPI_COMM_WORLD_SIZE", .local_rank = "OMPI_COMM_WORLD_LOCAL_RANK"},
+      {.rank = "PMI_RANK", .size = "PMI_SIZE", .local_rank = "MPI_LOCALRANKID"},
+      // Not SLURM_NTASKS, which a batch script has even without srun.
+      {.rank = "SLURM_PROCID", .size = "SLURM_STEP_NUM_TASKS", .local_rank = "SLURM_LOCALID"},
+  }};
+  if (read_variable(launchers.front().rank)) return launchers.front();
+  const auto* found = std::ranges::find_if(
+      launchers, [](const Launcher& launcher) { return read_variable(launcher.size).has_value(); });
+  return found == launchers.end() ? launchers.front() : *found;
+}
+
 }  // namespace
 
 std::optional<std::string> read_variable(const char* name) {
@@ -35,14 +59,15 @@ std::optional<std::string> read_variable(const char* name) {
 }
 
 Job find_place(std::optional<int> given_rank, std::optional<int> given_size) {
-  const Setting rank = given_rank ? Setting{.name = "rank", .value = given_rank} : read_number("RANK");
-  const Setting size = given_size ? Setting{.name = "world_size", .value = given_size} : read_number("WORLD_SIZE");
+  const Launcher& launcher = find_launcher();
+  const Setting rank = given_rank ? Setting{.name = "rank", .value = given_rank} : read_number(launcher.rank);
+  const Setting size = given_size ? Setting{.name = "world_size", .value = given_size} : read_number(launcher.size);
   if (!size.value) {
-    if (rank.value) reject("{}={} is set, but WORLD_SIZE is not", rank.name, *rank.value);
+    if (rank.value) reject("{}={} is set, but {} is not", rank.name, *rank.value, launcher.size);
     return {};
   }
   if (*size.value < 1) reject("{}={} must be at least 1", size.name, *size.value);
-  if (!rank.value && *size.value > 1) reject("{}={} is set, but RANK is not", size.name, *size.value);
+  if (!rank.value && *size.value > 1) reject("{}={} is set, but {} is not", size.name, *size.value, launcher.rank);
 
   Job job;
   job.size = *size.value;
@@ -50,23 +75,26 @@ Job find_place(std::optional<int> given_rank, std::optional<int> given_size) {
   if (job.rank < 0 || job.rank >= job.size) {
     reject("{}={} must be from 0 to {}, as {}={}", rank.name, job.rank, job.size - 1, size.name, job.size);
   }
-  // LOCAL_RANK describes the launcher's job, not one whose ranks the program numbered itself.
-  job.local_rank = given_rank || !rank.value ? job.rank : read_number("LOCAL_RANK").value.value_or(job.rank);
+  // The local rank describes the launcher's job, not one whose ranks the program numbered itself.
+  job.local_rank = given_rank || !rank.value ? job.rank : read_number(launcher.local_rank).value.value_or(job.rank);
   if (job.local_rank < 0 || job.local_rank >= job.size) {
-    reject("LOCAL_RANK={} must be from 0 to {}, as {}={}", job.local_rank, job.size - 1, size.name, job.size);
+    reject("{}={} must be from 0 to {}, as {}={}", launcher.local_rank, job.local_rank, job.size - 1, size.name,
+           job.size);
   }
   return job;
 }
 
-std::string find_meeting_file(std::string_view url) {
+std::string find_meeting_file(std::string_view url, int size) {
   const char* name = url.empty() ? "TUTTI_INIT" : "init_method";
   const std::string value = url.empty() ? read_variable(name).value_or("") : std::string(trimmed(url));
   constexpr std::string_view advice = "start the job with `tutti run`, or give every rank the same file:///PATH";
+  if (value.empty() && size == 1) return {};
   if (value.empty()) reject("TUTTI_INIT is not set, so the ranks cannot meet: {}", advice);
 
   const std::size_t separator = value.find("://");
   const std::string scheme = separator == std::string::npos ? "" : lower_case(value.substr(0, separator));
   if (scheme == "env" || scheme == "tcp") {
+    if (size == 1) return {};
     raise(errc::unsupported, "{}='{}' needs TCP, which this version lacks: {}", name, value, advice);
   }
   if (scheme != "file") reject("{}='{}' is not a rendezvous address: {}", name, value, advice);

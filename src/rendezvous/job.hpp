@@ -26,11 +26,11 @@ struct Patience {
 /// The variable's value without surrounding white space. Empty counts as unset.
 std::optional<std::string> read_variable(const char* name);
 
-/// Takes rank and size from the arguments, or else from the environment. With neither, the job is of one rank.
+/// Takes rank and size from the arguments, or else from a launcher's variables. With neither, the job is of one rank.
 Job find_place(std::optional<int> rank, std::optional<int> size);
 
-/// The path in `url`, or else in TUTTI_INIT.
-std::string find_meeting_file(std::string_view url);
+/// The path in `url`, or else in TUTTI_INIT. A job of `size` 1 may have none.
+std::string find_meeting_file(std::string_view url, int size);
 
 /// Refuses a TUTTI_TRANSPORT that this build cannot honour.
 void check_transport();
