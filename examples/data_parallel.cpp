@@ -127,7 +127,9 @@ int main(int argc, char** argv) try {
   if (argc != 2 && argc != 3) throw std::runtime_error("usage: data_parallel FOLDER_OF_IDX_FILES [EPOCHS]");
   const int epochs = argc == 3 ? parse_epochs(argv[2]) : default_epochs;
   const DataSet data = training::read_data_set(argv[1]);
-  return tutti::run([&](tutti::Group world) { return train(std::move(world), data, epochs); });
+  // The backward pass never returns to the loop, so a thread moves the gradients meanwhile.
+  return tutti::run([&](tutti::Group world) { return train(std::move(world), data, epochs); },
+                    {.progress = tutti::Progress::thread});
 } catch (const std::exception& error) {
   fmt::print(stderr, "data_parallel: {}\n", error.what());
   return 1;
