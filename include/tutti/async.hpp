@@ -78,7 +78,10 @@ template <std::ranges::input_range Operations>
   requires requires(std::ranges::range_reference_t<Operations> operation) { operation.future().handle; }
 Work when_all(Operations&& operations) {
   std::vector<detail::Handle> handles;
-  for (const auto& operation : operations) handles.push_back(operation.future().handle);
+  if constexpr (std::ranges::sized_range<Operations>) handles.reserve(std::ranges::size(operations));
+  for (auto next = std::ranges::begin(operations); next != std::ranges::end(operations); ++next) {
+    handles.push_back((*next).future().handle);
+  }
   return Work({detail::join(std::move(handles))});
 }
 

@@ -48,7 +48,7 @@ class ByteReader {
     requires std::is_trivially_copyable_v<T>
   T value() {
     T item;
-    std::memcpy(&item, take(sizeof item).data(), sizeof item);
+    take(sizeof item).copy(reinterpret_cast<char*>(&item), sizeof item);
     return item;
   }
 
@@ -58,7 +58,7 @@ class ByteReader {
   std::vector<T> values() {
     const std::string_view bytes = text();
     std::vector<T> items(bytes.size() / sizeof(T));
-    if (!items.empty()) std::memcpy(items.data(), bytes.data(), items.size() * sizeof(T));
+    bytes.copy(reinterpret_cast<char*>(items.data()), items.size() * sizeof(T));
     return items;
   }
 

@@ -13,14 +13,12 @@ namespace {
 class Spares {
  public:
   static void* take() noexcept {
-    State& state = state_;
     if (state.first == nullptr) return nullptr;
     ++state.room;
     return std::exchange(state.first, *static_cast<void**>(state.first));
   }
 
   static bool keep(void* memory) noexcept {
-    State& state = state_;
     if (state.room == 0) return false;
     if (state.first == nullptr) thread_local const Spares freed_with_the_thread;
     --state.room;
@@ -33,7 +31,7 @@ class Spares {
   Spares& operator=(const Spares&) = delete;
   ~Spares() {
     while (void* memory = take()) ::operator delete(memory);
-    state_.room = 0;
+    state.room = 0;
   }
 
  private:
@@ -47,8 +45,11 @@ class Spares {
 #else
   static constexpr int capacity = 1024;
 #endif
-  static inline thread_local State state_{.first = nullptr, .room = capacity};
+  static inline thread_local State state{.first = nullptr, .room = capacity};
 };
+
+/// While this thread releases a chain of inputs: those that it has yet to.
+thread_local std::vector<detail::Handle>* releasing = nullptr;
 
 }  // namespace
 
@@ -59,7 +60,6 @@ class Operation::Gate final : public detail::Waiter {
 
   void notify(const std::shared_ptr<Failure>& failure) noexcept override {
     // Opening one gate may finish its operation and so open the next. A loop does that, and not recursion.
-    thread_local Gate** last = nullptr;
     failure_ = failure;
     if (Gate** before = std::exchange(last, &next_)) {
       *before = this;
@@ -72,6 +72,8 @@ class Operation::Gate final : public detail::Waiter {
   Operation* operation;  // Under the engine's lock.
 
  private:
+  static inline thread_local Gate** last = nullptr;  // The end of this thread's queue, while it opens gates.
+
   void open() noexcept {
     const Engine::Lock lock(*engine_);
     if (operation != nullptr) operation->on_input(*this, failure_);
@@ -98,7 +100,6 @@ Operation::~Operation() {
 
 void Operation::release_inputs() noexcept {
   // Each producer may hold its own, so a long chain is released in a loop and not by recursion.
-  thread_local std::vector<detail::Handle>* releasing = nullptr;
   std::vector<detail::Handle> producers;
   if (releasing == nullptr) releasing = &producers;
   for (PendingInput& input : inputs_) releasing->push_back(std::move(input.producer));

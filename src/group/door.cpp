@@ -41,8 +41,8 @@ void Door::refuse() const {
   }
 }
 
-Work Door::launch(std::unique_ptr<engine::Operation> owned) const {
-  engine::Operation* operation = owned.release();
+Work Door::launch(std::unique_ptr<engine::Operation> described) const {
+  engine::Operation* operation = described.release();
   detail::Handle handle(operation);
   operation->seal(staging_ != nullptr);
   if (staging_ != nullptr) {

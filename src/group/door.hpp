@@ -58,7 +58,7 @@ class Door {
   [[noreturn]] static void reject_empty();
   /// Call it in a `catch` block.
   [[noreturn]] void refuse() const;
-  [[nodiscard]] Work launch(std::unique_ptr<engine::Operation> operation) const;
+  [[nodiscard]] Work launch(std::unique_ptr<engine::Operation> described) const;
 
   const detail::GroupCore& group_;
   detail::Staging* staging_;

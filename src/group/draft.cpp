@@ -102,14 +102,14 @@ void Draft::learn(std::vector<std::int64_t> sizes, std::shared_ptr<engine::Seque
 }
 
 void Draft::check_backend() const {
-  const Collective& call = collective();
+  const Collective& call = operation_->call.collective;
   if (operation_->is_native || group_.backend.supports(call.kind, call.dtype, call.reduction.op())) return;
   raise(errc::unsupported, "the {} backend cannot run {} of {}{}", group_.backend.name, name_of(call.kind), call.dtype,
         reduces(call.kind) ? fmt::format(" with op={}", call.reduction.op()) : "");
 }
 
 bool Draft::overlaps_unsafely() const {
-  const Collective& call = collective();
+  const Collective& call = operation_->call.collective;
   if (call.is_in_place || !call.input.may_overlap(call.output)) return false;
   if (call.kind == CallKind::all_gather || call.kind == CallKind::gather) {
     return !is_own_share(call.input, call.output, call, call.output_counts, rank());

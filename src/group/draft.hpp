@@ -15,8 +15,8 @@ class Draft {
   [[nodiscard]] int rank() const noexcept { return group_.members().rank; }
   [[nodiscard]] int size() const noexcept { return group_.members().size(); }
   [[nodiscard]] const detail::GroupCore& group() const noexcept { return group_; }
-  [[nodiscard]] engine::Operation& operation() const noexcept { return *operation_; }
-  [[nodiscard]] Collective& collective() const noexcept { return operation_->call.collective; }
+  [[nodiscard]] engine::Operation& operation() noexcept { return *operation_; }
+  [[nodiscard]] Collective& collective() noexcept { return operation_->call.collective; }
 
   /// The first dtype is the call's, and the rest must equal it.
   void use_dtype(DType dtype);

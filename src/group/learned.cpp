@@ -79,17 +79,53 @@ class Recipient final : public detail::Slot<Message<Tensor>>, public engine::Seq
   std::optional<std::int64_t> max_object_bytes_;
 };
 
+using Encode = std::function<void(std::size_t, ObjectWriter&)>;
+
+Tensor encoded(const Encode& encode, std::size_t index, const Draft& draft) {
+  ObjectWriter out(draft.group().engine->limits().max_object_bytes);
+  encode(index, out);
+  const auto bytes = std::make_shared<std::vector<std::byte>>(out.take());
+  return bytes->empty() ? Tensor::empty({0}, DType::u8)
+                        : Tensor::adopt(bytes, bytes->data(), {bytes->size()}, DType::u8);
+}
+
 /// The sizes are bytes. Its value is the objects that this rank gets, in the order of their senders.
 class ObjectSink final : public detail::Slot<std::vector<Tensor>>, public engine::Sequel {
  public:
   ObjectSink(CallKind kind, int root, int rank, std::int64_t max_bytes) noexcept
       : kind_(kind), root_(root), rank_(rank), max_bytes_(max_bytes) {}
 
+  static void describe(const std::shared_ptr<ObjectSink>& self, Draft& draft, const Encode& encode) {
+    std::vector<std::int64_t> sizes(draft.size());
+    std::optional<Tensor> object;
+    for (int to = 0; to < draft.size(); ++to) {
+      if (!self->is_sent(draft.rank(), to)) continue;
+      if (!object || self->kind_ == CallKind::scatter) draft.read(object.emplace(encoded(encode, to, draft)));
+      sizes[to] = object->numel();
+    }
+    // A backend's gather and scatter have equal parts.
+    if (self->kind_ == CallKind::gather || self->kind_ == CallKind::scatter) {
+      draft.collective().kind = CallKind::all_to_all;
+      draft.collective().input_counts = sizes;
+    }
+    draft.agree_on(0);  // Not the same as a call on tensors of bytes.
+    draft.learn(std::move(sizes), self);
+  }
+
+  /// In place of that, on the fake backend: every sender is taken to have this rank's own value.
+  void mirror(const Draft& draft, const Encode& encode) {
+    if (kind_ == CallKind::scatter && root_ != rank_) refuse_if_fake(draft);
+    const Tensor own = encoded(encode, rank_, draft);
+    for (int from = 0; from < draft.size(); ++from) {
+      if (is_sent(from, rank_)) value.push_back(own);
+    }
+  }
+
+ private:
   [[nodiscard]] bool is_sent(int from, int to) const noexcept {
     return kind_ == CallKind::all_gather || root_ == (kind_ == CallKind::gather ? to : from);
   }
 
- private:
   void make_room(const engine::Arrival& arrival, Collective& collective) override {
     for (const std::int64_t bytes : arrival.sizes) check_object_size(bytes, max_bytes_);
     const Tensor all = Tensor::empty({sum_of(arrival.sizes)}, DType::u8);
@@ -110,14 +146,6 @@ class ObjectSink final : public detail::Slot<std::vector<Tensor>>, public engine
   int rank_;
   std::int64_t max_bytes_;
 };
-
-Tensor encoded(const std::function<void(std::size_t, ObjectWriter&)>& encode, std::size_t index, const Draft& draft) {
-  ObjectWriter out(draft.group().engine->limits().max_object_bytes);
-  encode(index, out);
-  const auto bytes = std::make_shared<std::vector<std::byte>>(out.take());
-  return bytes->empty() ? Tensor::empty({0}, DType::u8)
-                        : Tensor::adopt(bytes, bytes->data(), {bytes->size()}, DType::u8);
-}
 
 }  // namespace
 
@@ -151,35 +179,14 @@ Async<Message<Tensor>> Group::recv_tensor(int source, const MessageOptions& opti
 detail::Future<std::vector<Tensor>> Group::exchange(CallKind kind, int root, std::size_t count, const Encoder& encode,
                                                     const CallOptions& options) const {
   const detail::GroupCore& core = Door::core_of(*this);
-  const int me = rank();
-  const bool is_fake = core.communicator->is_fake();
-  // With no peers to hear from, a broadcast gives back this rank's own value, and a gather gives copies of it.
-  const CallKind played = is_fake && kind == CallKind::gather && root == me ? CallKind::all_gather : kind;
-  const int sender = is_fake && kind == CallKind::broadcast ? me : root;
-  const auto sink = std::make_shared<ObjectSink>(played, sender, me, core.engine->limits().max_object_bytes);
+  const auto sink = std::make_shared<ObjectSink>(kind, root, rank(), core.engine->limits().max_object_bytes);
   const std::string name = fmt::format("{}_object", name_of(kind));
-  const Work work = Door(*this, name.c_str(), played, options.timeout, options.key).start([&](Draft& draft) {
+  const Work work = Door(*this, name.c_str(), kind, options.timeout, options.key).start([&](Draft& draft) {
     draft.set_root(root);
-    if (kind == CallKind::scatter && root != me) refuse_if_fake(draft);
-    if (kind == CallKind::scatter && root == me && std::cmp_not_equal(count, draft.size())) {
-      reject("there are {} values, but there must be one for each of {} ranks", count, draft.size());
+    if (kind == CallKind::scatter && root == rank() && std::cmp_not_equal(count, size())) {
+      reject("there are {} values, but there must be one for each of {} ranks", count, size());
     }
-    std::vector<std::int64_t> sizes(draft.size());
-    std::optional<Tensor> object;
-    for (int to = 0; to < draft.size(); ++to) {
-      if (!sink->is_sent(me, to)) continue;
-      if (!object || kind == CallKind::scatter) draft.read(object.emplace(encoded(encode, to, draft)));
-      sizes[to] = object->numel();
-    }
-    if (played == CallKind::gather || played == CallKind::scatter) {
-      draft.collective().kind = CallKind::all_to_all;
-      draft.collective().input_counts = sizes;
-    }
-    if (is_fake && played != CallKind::all_gather) {
-      for (int from = 0; from < draft.size(); ++from) sizes[from] *= sink->is_sent(from, me) ? 1 : 0;
-    }
-    draft.agree_on(0);  // Not the same as a call on tensors of bytes.
-    draft.learn(std::move(sizes), sink);
+    core.communicator->is_fake() ? sink->mirror(draft, encode) : ObjectSink::describe(sink, draft, encode);
   });
   return {work.future().handle, sink};
 }

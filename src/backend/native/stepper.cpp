@@ -117,10 +117,8 @@ inline bool Stepper::has_input(const Chunk& chunk) noexcept {
     const bool is_last = chunk.progress.done + 1 == chunk.progress.total;
     if (leader.done < leader.total && (is_last || leader.done <= chunk.progress.done)) return false;
   }
-  for (const Place& source : chunk.sources) {
-    if (is_stream(source) && chunk.stream(source).parcels.empty()) return false;
-  }
-  return true;
+  return std::ranges::none_of(
+      chunk.sources, [&](const Place& source) { return is_stream(source) && chunk.stream(source).parcels.empty(); });
 }
 
 /// Points `sinks_` at where the chunk goes. Output that is strided gets a null.

@@ -33,7 +33,7 @@ class Stepper {
  private:
   struct Chunk;
 
-  static Chunk next_chunk(Transfer& transfer, std::size_t step) noexcept;
+  static Chunk next_chunk(Transfer& transfer, std::size_t index) noexcept;
   static bool has_input(const Chunk& chunk) noexcept;
   bool find_room(const Chunk& chunk, Peer*& full);
   const std::byte* read(const Chunk& chunk, const algorithms::Place& source);
