@@ -1,7 +1,5 @@
 #include "backend/native/stepper.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <bit>
 
@@ -202,7 +200,9 @@ inline void Stepper::conclude(const Chunk& chunk) const {
     Link& link = chunk.link(sink);
     if (sink.kind == Place::Kind::mapped) {
       if (link.mapped->is_alive()) continue;
-      throw Error(errc::aborted, fmt::format("rank {} withdrew its tensor after a failure", link.rank), {link.rank});
+      // Its owner has seen the group fail, and the notice of the cause is on its way.
+      transfer.request.is_held = true;
+      return;
     }
     if (chunk.is_eager) {
       link.peer->commit(transfer.announcement(link, FrameType::open_with_data),
@@ -249,6 +249,7 @@ Stepper::Stop Stepper::run(Transfer& transfer, std::int64_t& budget) {
       if (!has_input(chunk) || !find_room(chunk, stop.full)) continue;
       if (chunk.count > 0) chunk.step.action == Action::reduce ? reduce(chunk) : copy(chunk);
       conclude(chunk);
+      if (transfer.request.is_held) return {};
       const std::size_t places = std::max(chunk.sources.size(), chunk.sinks.size());
       budget -= static_cast<std::int64_t>(chunk.bytes_out() * places) + chunk_overhead_bytes;
       has_moved = true;
