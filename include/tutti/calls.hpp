@@ -68,8 +68,8 @@ class Calls {
   Work send(const Input& tensor, int destination, const MessageOptions& options = {}) const;
 
   /// Receives from one rank or `any_source`. A message that is longer than `tensor`, or of another dtype, is a
-  /// `mismatch`. That, or timing out unmatched, fails only this call. Dropping the last handle of an unmatched
-  /// receive on borrowed memory withdraws it.
+  /// `mismatch`, which its send shares if that was still waiting. That, or timing out unmatched, leaves the group
+  /// usable. Dropping the last handle of an unmatched receive on borrowed memory withdraws it.
   Async<Received> recv(const Output& tensor, int source, const MessageOptions& options = {}) const;
 
  protected:
