@@ -17,3 +17,22 @@ subdir('cli')
 subdir('asio')
 subdir('loop')
 subdir('gloo')
+
+real_backends = gloo.found() ? ['native', 'gloo'] : ['native']
+subdir('suite')
+subdir('processes')
+
+# It is defined here because its path is fixed: build/tests/conformance.
+conformance = executable('conformance', files('conformance/case.cpp', 'conformance/main.cpp', 'conformance/run.cpp'),
+  include_directories: test_headers,
+  dependencies: [tutti_dep, nlohmann_json],
+  link_with: test_ranks,
+  override_options: quick_build)
+foreach backend : real_backends
+  test('conformance-' + backend, conformance,
+    args: files('conformance/data/collectives.jsonl'),
+    env: {'TUTTI_BACKEND': backend},
+    timeout: 600)
+endforeach
+test('conformance-runner', find_program('conformance/runner_test.sh'),
+  args: [conformance, meson.current_source_dir() / 'conformance/data'])

@@ -1,0 +1,23 @@
+# The public API, with a thread for each rank. It runs on TUTTI_BACKEND, except for the cases in the doctest suite
+# `once`, which choose their own.
+suite_model = static_library('suite_model', files('../unit/reference.cpp', 'model.cpp'),
+  include_directories: test_headers,
+  dependencies: tutti_dep)
+suite = executable('suite',
+  files(
+    'collectives_test.cpp',
+    'failures_test.cpp',
+    'functional_test.cpp',
+    'groups_test.cpp',
+    'messages_test.cpp',
+    'reductions_test.cpp',
+    'start_test.cpp',
+    'suite.cpp'),
+  include_directories: test_headers,
+  dependencies: tutti_dep,
+  link_with: [doctest_main, suite_model, test_ranks],
+  override_options: quick_build)
+foreach backend : real_backends
+  test('suite-' + backend, suite, args: '--test-suite-exclude=once', env: {'TUTTI_BACKEND': backend}, timeout: 900)
+endforeach
+test('suite-once', suite, args: '--test-suite=once', timeout: 900)
