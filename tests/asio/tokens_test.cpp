@@ -129,7 +129,8 @@ TEST_CASE("use_future") {
   pair.run();
   CHECK(holds(sum.get(), 3));
 
-  std::future<void> failed = pair.world.barrier().async_wait(asio::use_future);
+  // Set on this thread, since ThreadSanitizer cannot see how libstdc++ counts the owners of an exception.
+  std::future<void> failed = pair.world.barrier().async_wait(asio::bind_executor(*pair.loop, asio::use_future));
   pair.peer.abort();
   pair.run();
   CHECK(code_of([&] { failed.get(); }) == errc::aborted);
