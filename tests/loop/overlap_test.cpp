@@ -107,6 +107,7 @@ TEST_CASE("a finished key leaves nothing behind") {
     const std::uint64_t peer_baseline = pair.peer.counters().match_queues;
     for (std::uint64_t first = 1; first <= keys; first += at_once) {
       std::vector<Work> calls;
+      calls.reserve(2 * at_once);
       for (std::uint64_t i = 0; i < at_once; ++i) calls.push_back(pair.world.all_reduce(filled(1), {.key = first + i}));
       if (first == 1) CHECK(pair.world.counters().match_queues >= at_once);
       for (std::uint64_t i = at_once; i-- > 0;) calls.push_back(pair.peer.all_reduce(filled(1), {.key = first + i}));

@@ -2,14 +2,15 @@
 
 // For tests that must decide exactly when the other rank makes its call.
 
+// First, since Tutti turns on Asio 1.22's coroutines for clang.
+#include "support/ranks.hpp"
+
 #include <doctest/doctest.h>
 
 #include <algorithm>
 #include <asio/co_spawn.hpp>
 #include <asio/io_context.hpp>
 #include <thread>
-
-#include "support/ranks.hpp"
 
 namespace tutti::test {
 
