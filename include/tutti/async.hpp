@@ -67,7 +67,8 @@ class Async : public asio::awaitable<detail::AwaitTag<T>, asio::any_io_executor>
 using Work = Async<void>;
 
 /// Finishes when all of `operations` have, even if some fail, and then fails as the first of those did.
-/// It counts as a handle of each. Take the results from the operations themselves.
+/// It counts as a handle of each. Take the results from the operations themselves. Its executor is the first one's;
+/// of none at all, it has only the system's.
 template <class... Ts>
 Work when_all(const Async<Ts>&... operations) {
   return Work({detail::join(std::vector<detail::Handle>{operations.future().handle...})});

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tutti/calls.hpp>
+#include <tutti/allocating_calls.hpp>
 
 namespace tutti {
 
@@ -10,7 +10,7 @@ namespace tutti {
 /// Each call returns its own handle, which may be dropped, and can be waited for once the batch is submitted. The
 /// calls take their place in the group's order at `submit`. Those of a batch that is destroyed first never start,
 /// and fail as `aborted`. One thread uses a batch at a time.
-class Batch : public Calls {
+class Batch : public AllocatingCalls {
  public:
   Batch(Batch&& other) noexcept;
   Batch& operator=(Batch&& other) noexcept;

@@ -74,6 +74,11 @@ class Calls {
 
  protected:
   Calls() = default;
+  Calls(const Calls&) = default;
+  Calls(Calls&&) noexcept = default;
+  Calls& operator=(const Calls&) = default;
+  Calls& operator=(Calls&&) noexcept = default;
+  ~Calls() = default;
   explicit Calls(std::shared_ptr<detail::GroupCore> core) noexcept : core_(std::move(core)) {}
 
   std::shared_ptr<detail::GroupCore> core_;

@@ -20,17 +20,7 @@ class FlatTensors {
   FlatTensors() noexcept = default;
 
   /// Allocates nothing if `tensor` is contiguous.
-  explicit FlatTensors(const Tensor& tensor)
-      : owner_(tensor.owner()),
-        data_(static_cast<std::byte*>(const_cast<void*>(tensor.data()))),
-        count_(tensor.numel()),
-        dtype_(tensor.dtype()),
-        element_bytes_(static_cast<std::uint8_t>(size_of(tensor.dtype()))),
-        borrowed_(tensor.is_borrowed() && tensor.numel() != 0) {
-    if (!tensor.is_contiguous()) [[unlikely]] {
-      hold_strided(tensor);
-    }
-  }
+  explicit FlatTensors(const Tensor& tensor) { hold(tensor); }
 
   FlatTensors(const FlatTensors&) = default;
   FlatTensors& operator=(const FlatTensors&) = default;
@@ -51,8 +41,15 @@ class FlatTensors {
 
   /// Adds elements at the end; copies made earlier do not change. Throws `errc::invalid_argument` if both sides have
   /// elements and their dtypes differ.
-  void append(const Tensor& tensor) { append(FlatTensors(tensor)); }
+  void append(const Tensor& tensor) { count_ == 0 && !scattered_ ? hold(tensor) : append(FlatTensors(tensor)); }
   void append(const FlatTensors& other);
+
+  /// Lets go of every tensor.
+  void clear() noexcept {
+    owner_.reset();
+    count_ = 0;
+    borrowed_ = scattered_ = false;
+  }
 
   /// The number of elements.
   [[nodiscard]] std::int64_t count() const noexcept { return count_; }
@@ -97,6 +94,18 @@ class FlatTensors {
 
  private:
   class Pieces;
+
+  void hold(const Tensor& tensor) {
+    owner_ = tensor.owner();
+    data_ = static_cast<std::byte*>(const_cast<void*>(tensor.data()));
+    count_ = tensor.numel();
+    dtype_ = tensor.dtype();
+    element_bytes_ = static_cast<std::uint8_t>(size_of(tensor.dtype()));
+    borrowed_ = tensor.is_borrowed() && tensor.numel() != 0;
+    if (!tensor.is_contiguous()) [[unlikely]] {
+      hold_strided(tensor);
+    }
+  }
 
   [[nodiscard]] std::size_t dense_bytes() const noexcept { return static_cast<std::size_t>(count_ * element_bytes_); }
   [[nodiscard]] const Pieces& pieces() const noexcept;

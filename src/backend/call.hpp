@@ -35,18 +35,19 @@ struct Call {
   std::uint64_t key = 0;  ///< Or the tag.
   /// With `Counts::learned`: the size to announce to each rank. Its unit is the caller's business.
   std::vector<std::int64_t> sizes;
-  /// For a send, so that the receiver can make a tensor like it.
-  Shape shape;
+  /// For a send that is not one-dimensional, so that the receiver can make a tensor like it.
+  std::unique_ptr<Shape> shape;
 };
 
-/// A call that may be matched with any that moves the same data.
-inline Signature signature_of(const Collective& collective) noexcept {
-  return {.kind = collective.kind,
-          .dtype = collective.dtype,
-          .op = collective.reduction.op(),
-          .counts = collective.kind == CallKind::all_to_all ? Counts::pairwise : Counts::same,
-          .root = collective.root,
-          .count = collective.kind == CallKind::all_to_all ? 0 : collective.count};
+/// Makes `signature` match any call that moves the same data as `collective`.
+inline void sign(const Collective& collective, Signature& signature) noexcept {
+  const bool is_pairwise = collective.kind == CallKind::all_to_all;
+  signature.kind = collective.kind;
+  signature.dtype = collective.dtype;
+  signature.op = collective.reduction.op();
+  signature.counts = is_pairwise ? Counts::pairwise : Counts::same;
+  signature.root = has_root(collective.kind) ? collective.root : 0;
+  signature.count = is_pairwise ? 0 : collective.count;
 }
 
 /// The share of `rank`, where `counts` is one side's of `collective`.

@@ -47,7 +47,7 @@ class ByteReader {
   template <class T>
     requires std::is_trivially_copyable_v<T>
   T value() {
-    T item;
+    T item{};
     take(sizeof item).copy(reinterpret_cast<char*>(&item), sizeof item);
     return item;
   }

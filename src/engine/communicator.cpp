@@ -24,6 +24,8 @@ Error current_error(int rank) {
     return {static_cast<errc>(error.code().value()), fmt::format("on rank {}: {}", rank, error.message()), {rank}};
   } catch (const std::exception& error) {
     return {errc::exhausted, fmt::format("on rank {}: {}", rank, error.what()), {rank}};
+  } catch (...) {
+    return {errc::aborted, fmt::format("on rank {}: an exception that is not a std::exception", rank), {rank}};
   }
 }
 
@@ -54,7 +56,9 @@ Error timeout_error(const Operation& operation, int rank) {
 }
 
 void separate_input(Operation& operation) {
-  if (operation.copies_input) operation.call.collective.input = operation.call.collective.input.clone();
+  if (!operation.copies_input) return;
+  FlatTensors& input = operation.call.collective.input;
+  operation.engine()->dispose(std::make_shared<FlatTensors>(std::exchange(input, input.clone())));
 }
 
 }  // namespace
@@ -93,7 +97,7 @@ inline void Communicator::admit(Operation& operation, bool& is_alone) {
   }
   if (failure_ || is_closing_) [[unlikely]] {
     operation.leave_group();
-    if (failure_ && unreported_.empty()) unreported_.push_back(failure_);
+    if (failure_) remember(failure_);
     return engine_.finish(operation, refusal());
   }
   const Duration limit = operation.timeout.value_or(timeout);
@@ -114,7 +118,7 @@ inline void Communicator::admit(Operation& operation, bool& is_alone) {
                                     .moved = is_sequenced ? &sequencer_->enrol(operation) : &operation.call.collective,
                                     .owner = &operation,
                                     .is_held = is_held});
-  } catch (const std::exception&) {
+  } catch (...) {
     fail(current_error(members_.rank));
   }
 }
@@ -141,7 +145,7 @@ void Communicator::on_inputs_ready(Operation& operation) {
     if (is_fake_) return run_fake(operation);
     separate_input(operation);
     engine_.exchange()->resume(*operation.transfer);
-  } catch (const std::exception&) {
+  } catch (...) {
     fail(current_error(members_.rank));
   }
 }
@@ -165,7 +169,7 @@ void Communicator::make_room(Operation& operation, native::Transfer& transfer) {
   try {
     operation.sequel->make_room(arrival, operation.call.collective);
     engine_.exchange()->resume(transfer);
-  } catch (const std::exception&) {
+  } catch (...) {
     engine_.exchange()->refuse(transfer, current_error(members_.rank));
   }
 }
@@ -176,20 +180,24 @@ void Communicator::succeed(Operation& operation) {
       operation.sequel->conclude(
           {.envelope = operation.transfer != nullptr ? operation.transfer->envelope : native::Envelope(), .sizes = {}});
     }
-  } catch (const std::exception&) {
+  } catch (...) {
     return fail(current_error(members_.rank));
   }
   finish(operation, nullptr);
 }
 
+/// So that `close` can throw it, if nobody has been told by then.
+void Communicator::remember(const std::shared_ptr<Failure>& failure) {
+  if (!unreported_.empty() && unreported_.back() == failure) return;
+  std::erase_if(unreported_, [](const std::shared_ptr<Failure>& old) { return old->is_reported.load(); });
+  constexpr std::size_t most_remembered = 64;
+  if (unreported_.size() < most_remembered || failure == failure_) unreported_.push_back(failure);
+}
+
 void Communicator::finish(Operation& operation, std::shared_ptr<Failure> failure) {
   if (operation.transfer != nullptr) engine_.exchange()->release(*std::exchange(operation.transfer, nullptr));
   operation.leave_group();
-  if (failure && (unreported_.empty() || unreported_.back() != failure)) {
-    std::erase_if(unreported_, [](const std::shared_ptr<Failure>& old) { return old->is_reported.load(); });
-    constexpr std::size_t most_remembered = 64;
-    if (unreported_.size() < most_remembered) unreported_.push_back(failure);
-  }
+  if (failure) remember(failure);
   engine_.finish(operation, std::move(failure));
   --counters.pending;
   if (!waiting_for_room_.empty()) grant_room();

@@ -64,6 +64,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void run_fake(Operation& operation);
   void make_room(Operation& operation, native::Transfer& transfer);
   void time_out(Operation& operation);
+  void remember(const std::shared_ptr<Failure>& failure);
   void grant_room();
   void close_if_drained();
   [[nodiscard]] std::shared_ptr<Failure> refusal() const;

@@ -11,6 +11,7 @@ namespace tutti::detail {
 
 /// Returns false if it is done, which needs no lock.
 bool Completion::lock() noexcept {
+  if (is_done()) return false;
   for (State seen = State::pending; !state_.compare_exchange_weak(seen, State::locked, std::memory_order_acquire);
        seen = State::pending) {
     if (seen == State::done) return false;

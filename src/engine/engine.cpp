@@ -13,19 +13,12 @@ constexpr int rounds_before_sleeping = 48;
 constexpr int channel_polls_per_round = 64;
 
 /// Enough turns to empty the channels of what came before a notice, without waiting for unrelated traffic to end.
-constexpr int turns_before_mail = 64;
+constexpr int turns_before_mail = 4;
 
 /// Looking for overdue calls visits every pending one, so it is not done more often than this.
 constexpr Duration deadline_resolution = std::chrono::milliseconds(1);
 
 }  // namespace
-
-Engine::Lock::Lock(Engine& engine) : engine_(engine) {
-  if (engine.mutex_.try_lock()) return;
-  ++engine.contenders_;
-  engine.mutex_.lock();
-  --engine.contenders_;
-}
 
 Engine::Lock::~Lock() {
   engine_.wake_sleepers();
@@ -40,7 +33,9 @@ Engine::Lock::~Lock() {
     for (std::shared_ptr<void>& item : garbage) item.reset();
   }
   while (finished != nullptr) std::exchange(finished, finished->next_)->conclude();
-  if (should_yield) std::this_thread::yield();
+  if (!should_yield) return;
+  std::this_thread::yield();
+  engine_.mutex_.give_way();
 }
 
 inline void Engine::wake_sleepers() noexcept {
@@ -84,8 +79,8 @@ bool Engine::turn() {
 
 /// One round.
 bool Engine::watch_for_work() {
-  // A mutex is not fair: a driver that took it straight back would shut callers out for a whole operation.
-  should_yield_ = contenders_.load(std::memory_order_relaxed) > 0;
+  // A driver that took the lock straight back would shut callers out for a whole operation.
+  should_yield_ = mutex_.is_wanted();
   for (int polls = 0; polls < polls_per_round_; ++polls) {
     if (turn()) return true;
     relax();

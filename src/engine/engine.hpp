@@ -2,14 +2,12 @@
 
 #include <tutti/counters.hpp>
 
-#include <mutex>
-#include <thread>
-
 #include "backend/native/exchange.hpp"
 #include "engine/directory.hpp"
 #include "engine/driver.hpp"
 #include "engine/task.hpp"
 #include "engine/time_slice.hpp"
+#include "engine/turn_lock.hpp"
 
 namespace tutti::engine {
 
@@ -36,7 +34,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   /// released, so nothing that they do can find it held.
   class Lock {
    public:
-    explicit Lock(Engine& engine);
+    explicit Lock(Engine& engine) noexcept : engine_(engine) { engine.mutex_.lock(); }
     Lock(const Lock&) = delete;
     Lock& operator=(const Lock&) = delete;
     ~Lock();
@@ -107,8 +105,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   const Limits limits_;
   std::unique_ptr<Driver> driver_;
 
-  std::mutex mutex_;
-  std::atomic<int> contenders_ = 0;
+  TurnLock mutex_;
 
   std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
   std::unique_ptr<transport::Network> network_;

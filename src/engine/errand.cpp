@@ -20,7 +20,7 @@ void Errands::start(Call call, Then then) {
 void Errands::start(const Collective& collective, Then then) {
   Call call;
   call.collective = collective;
-  call.signature = signature_of(collective);
+  sign(collective, call.signature);
   start(std::move(call), std::move(then));
 }
 

@@ -1,56 +1,58 @@
 #include <tutti/detail/completion.hpp>
 
 #include <algorithm>
+#include <mutex>
+
+#include "engine/unnest.hpp"
 
 namespace tutti::detail {
 namespace {
 
-class Join final : public Completion {
+/// It waits for one member at a time, last first: when that one is done, the earlier ones usually are.
+class Join final : public Completion, private Waiter {
  public:
-  explicit Join(std::vector<Handle> members)
-      : Completion(members.front()->engine()),
-        members_(std::move(members)),
-        watchers_(members_.size(), Watcher(*this)),
-        unfinished_(members_.size()) {
+  Join(std::shared_ptr<engine::Engine> engine, std::vector<Handle> members)
+      : Completion(std::move(engine)), members_(std::move(members)), unchecked_(members_.size()) {
     for (const Handle& member : members_) depend_on(*member);
     is_staged_.store(has_staged_member(), std::memory_order_relaxed);
   }
+  Join(const Join&) = delete;
+  Join& operator=(const Join&) = delete;
+  ~Join() override { engine::release_unnested(std::move(members_)); }
 
   void watch() noexcept {
-    for (std::size_t i = 0; i < members_.size(); ++i) {
-      if (!members_[i]->subscribe(watchers_[i])) watchers_[i].notify(members_[i]->failure());
+    std::unique_lock lock(mutex_);
+    while (unchecked_ > 0) {
+      if (members_[--unchecked_]->subscribe(*this)) return;
     }
+    const auto failed =
+        std::ranges::find_if(members_, [](const Handle& member) { return member->failure() != nullptr; });
+    const std::shared_ptr<engine::Failure> failure = failed == members_.end() ? nullptr : (*failed)->failure();
+    lock.unlock();
+    publish(failure);
   }
 
  private:
-  struct Watcher final : Waiter {
-    explicit Watcher(Join& owner) noexcept : join(&owner) {}
-
-    void notify(const std::shared_ptr<engine::Failure>& outcome) noexcept override {
-      failure = outcome;
-      if (join->unfinished_.fetch_sub(1, std::memory_order_acq_rel) == 1) join->finish();
-    }
-
-    Join* join;
-    std::shared_ptr<engine::Failure> failure;
-  };
-
-  void finish() noexcept {
-    const auto failed =
-        std::ranges::find_if(watchers_, [](const Watcher& watcher) { return watcher.failure != nullptr; });
-    publish(failed == watchers_.end() ? nullptr : std::shared_ptr(failed->failure));
+  void notify(const std::shared_ptr<engine::Failure>& /*failure*/) noexcept override {
+    engine::unnest([this] { watch(); });
   }
 
-  void abandon() noexcept override { members_.clear(); }
+  void abandon() noexcept override {
+    std::unique_lock lock(mutex_);
+    std::vector<Handle> released = std::exchange(members_, {});
+    unchecked_ = 0;
+    lock.unlock();  // Aborting a member notifies this.
+    engine::release_unnested(std::move(released));
+  }
 
   [[nodiscard]] bool is_still_staged() const noexcept override { return has_staged_member(); }
   [[nodiscard]] bool has_staged_member() const noexcept {
     return std::ranges::any_of(members_, [](const Handle& member) { return member->is_staged(); });
   }
 
+  std::mutex mutex_;
   std::vector<Handle> members_;
-  std::vector<Watcher> watchers_;
-  std::atomic<std::size_t> unfinished_;
+  std::size_t unchecked_;
 };
 
 }  // namespace
@@ -58,7 +60,9 @@ class Join final : public Completion {
 Handle join(std::vector<Handle> members) {
   std::erase_if(members, [](const Handle& member) { return !member; });
   if (members.empty()) return {};
-  auto* joined = new Join(std::move(members));
+  std::shared_ptr<engine::Engine> engine = members.front()->engine();
+  std::erase_if(members, [](const Handle& member) { return member->is_done() && !member->failure(); });
+  auto* joined = new Join(std::move(engine), std::move(members));
   Handle handle(joined);
   joined->watch();
   return handle;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "engine/communicator.hpp"
+#include "engine/unnest.hpp"
 
 namespace tutti::engine {
 namespace {
@@ -48,9 +49,6 @@ class Spares {
   static inline thread_local State state{.first = nullptr, .room = capacity};
 };
 
-/// While this thread releases a chain of inputs: those that it has yet to.
-thread_local std::vector<detail::Handle>* releasing = nullptr;
-
 }  // namespace
 
 /// Tells an operation that one of its inputs has finished, unless the operation finished first.
@@ -59,22 +57,15 @@ class Operation::Gate final : public detail::Waiter {
   explicit Gate(Operation& waiting) noexcept : operation(&waiting), engine_(waiting.engine()) {}
 
   void notify(const std::shared_ptr<Failure>& failure) noexcept override {
-    // Opening one gate may finish its operation and so open the next. A loop does that, and not recursion.
     failure_ = failure;
-    if (Gate** before = std::exchange(last, &next_)) {
-      *before = this;
-      return;
-    }
-    for (std::unique_ptr<Gate> gate(this); gate; gate.reset(gate->next_)) gate->open();
-    last = nullptr;
+    unnest([this] { open(); });
   }
 
   Operation* operation;  // Under the engine's lock.
 
  private:
-  static inline thread_local Gate** last = nullptr;  // The end of this thread's queue, while it opens gates.
-
   void open() noexcept {
+    const std::unique_ptr<Gate> self(this);
     const Engine::Lock lock(*engine_);
     if (operation != nullptr) operation->on_input(*this, failure_);
     engine_->stop_if_unused();
@@ -82,7 +73,6 @@ class Operation::Gate final : public detail::Waiter {
 
   std::shared_ptr<Engine> engine_;
   std::shared_ptr<Failure> failure_;
-  Gate* next_ = nullptr;
 };
 
 void* Operation::operator new(std::size_t bytes) {
@@ -95,21 +85,15 @@ void Operation::operator delete(void* memory) noexcept {
 }
 
 Operation::~Operation() {
-  if (!inputs_.empty()) release_inputs();
+  if (!inputs_.empty()) release_unnested(take_producers());
 }
 
-void Operation::release_inputs() noexcept {
-  // Each producer may hold its own, so a long chain is released in a loop and not by recursion.
+std::vector<detail::Handle> Operation::take_producers() {
   std::vector<detail::Handle> producers;
-  if (releasing == nullptr) releasing = &producers;
-  for (PendingInput& input : inputs_) releasing->push_back(std::move(input.producer));
-  inputs_.clear();
-  if (releasing != &producers) return;
-  while (!producers.empty()) {
-    const detail::Handle last = std::move(producers.back());
-    producers.pop_back();
+  for (PendingInput& input : inputs_) {
+    if (input.producer) producers.push_back(std::move(input.producer));
   }
-  releasing = nullptr;
+  return producers;
 }
 
 void Operation::await_input(const detail::Handle& producer) {
@@ -173,29 +157,28 @@ void Operation::leave_group() noexcept {
 }
 
 void Operation::let_go() noexcept {
-  call.collective.input = {};
-  call.collective.output = {};
+  call.collective.input.clear();
+  call.collective.output.clear();
   sequel.reset();
   // An input that is still pending may borrow memory, and must then be stopped by whoever drops the last handle.
-  if (!inputs_.empty() && !is_waiting_for_input()) release_inputs();
+  if (!is_waiting_for_input() && !inputs_.empty()) release_unnested(take_producers());
 }
 
 void Operation::abandon() noexcept {
   bool must_wait = false;
-  bool holds_inputs = false;
+  std::vector<detail::Handle> producers;
   {
     const Engine::Lock lock(*engine());
-    holds_inputs = is_waiting_for_input();
-    if (group_ != nullptr) {
-      const auto borrows = [](const PendingInput& input) { return input.gate != nullptr && input.producer->borrows(); };
-      if (!borrows_itself() && std::ranges::none_of(inputs_, borrows)) return;
+    // Its gates stay. If a producer on borrowed memory has no other handle, that aborts, and this fails in turn.
+    if (is_waiting_for_input()) producers = take_producers();
+    if (group_ != nullptr && borrows_itself()) {
       group_->abandon(*this);
       must_wait = group_ != nullptr;
       engine()->stop_if_unused();
     }
   }
   if (must_wait) wait();
-  if (holds_inputs) release_inputs();
+  release_unnested(std::move(producers));
 }
 
 }  // namespace tutti::engine

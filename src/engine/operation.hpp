@@ -75,7 +75,7 @@ class Operation final : public Task, public Hook<>, public native::Owner {
   void on_input(const Gate& gate, const std::shared_ptr<Failure>& failure);
   void abandon() noexcept override;
   void let_go() noexcept override;
-  void release_inputs() noexcept;
+  std::vector<detail::Handle> take_producers();
   [[nodiscard]] bool borrows_itself() const noexcept;
 
   Communicator* group_;  // Null once finished.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/communicator.hpp"
+#include "engine/unnest.hpp"
 
 namespace tutti::engine {
 
@@ -15,9 +16,11 @@ class Room final : public Task, public Hook<> {
 
   ~Room() override {
     if (!is_granted) return;
-    const Engine::Lock lock(*engine());
-    --group_->promised_room_;
-    group_->grant_room();
+    unnest([world = engine(), group = group_] {
+      const Engine::Lock lock(*world);
+      --group->promised_room_;
+      group->grant_room();
+    });
   }
 
   Instant deadline;

@@ -176,6 +176,8 @@ void Sequencer::launch() {
     done(error);
   } catch (const std::exception& error) {
     done(Error(errc::aborted, error.what()));
+  } catch (...) {
+    done(Error(errc::aborted, "the backend's launch threw"));
   }
 }
 

@@ -172,7 +172,8 @@ void send(Draft& draft, const Input& tensor, int destination) {
   draft.set_root(destination, "destination");
   draft.read(tensor);
   draft.collective().count = tensor.unfinished().numel();
-  draft.operation().call.shape = tensor.unfinished().shape();
+  if (tensor.unfinished().ndim() != 1)
+    draft.operation().call.shape = std::make_unique<Shape>(tensor.unfinished().shape());
 }
 
 void receive_from(Draft& draft, int source) {

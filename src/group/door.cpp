@@ -80,7 +80,7 @@ std::vector<Work> Door::start_each(std::size_t count, const std::function<void(D
 }
 
 Batch::Batch(std::shared_ptr<detail::GroupCore> core)
-    : Calls(std::move(core)), staged_(std::make_unique<detail::Staging>()) {
+    : AllocatingCalls(std::move(core)), staged_(std::make_unique<detail::Staging>()) {
   staging_ = staged_.get();
 }
 
@@ -89,7 +89,7 @@ Batch::~Batch() = default;
 
 Batch& Batch::operator=(Batch&& other) noexcept {
   staged_ = std::move(other.staged_);  // First, while the old calls' group is still held.
-  Calls::operator=(std::move(other));
+  AllocatingCalls::operator=(std::move(other));
   return *this;
 }
 

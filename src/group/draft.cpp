@@ -10,14 +10,6 @@
 namespace tutti {
 namespace {
 
-void append(FlatTensors& side, const Tensor& tensor) {
-  if (side.count() == 0) {
-    side = FlatTensors(tensor);
-  } else {
-    side.append(tensor);
-  }
-}
-
 /// Whether `part` is exactly this rank's share of `whole`.
 bool is_own_share(const FlatTensors& part, const FlatTensors& whole, const Collective& collective,
                   const std::vector<std::int64_t>& counts, int rank) {
@@ -46,7 +38,7 @@ void Draft::use_dtype(DType dtype) {
 
 void Draft::read(const Input& tensor) {
   use_dtype(tensor.unfinished().dtype());
-  append(collective().input, tensor.unfinished());
+  collective().input.append(tensor.unfinished());
   if (tensor.producer()) operation_->await_input(tensor.producer());
 }
 
@@ -57,13 +49,13 @@ void Draft::write(const Input& tensor) {
   if (!output.is_contiguous() && overlaps_itself(output)) {
     reject("the output, of shape {} and strides {}, overlaps itself", output.shape(), output.strides());
   }
-  append(collective().output, output);
+  collective().output.append(output);
   if (tensor.producer()) operation_->await_input(tensor.producer());
 }
 
 void Draft::update(const Input& tensor) {
   write(tensor);
-  append(collective().input, tensor.unfinished());
+  collective().input.append(tensor.unfinished());
   collective().is_in_place = true;
 }
 
@@ -123,7 +115,8 @@ bool Draft::overlaps_unsafely() const {
 std::unique_ptr<engine::Operation> Draft::finish() {
   if (group_.backend.can_run) check_backend();
   operation_->copies_input = overlaps_unsafely();
-  Signature& signature = operation_->call.signature = signature_of(collective());
+  Signature& signature = operation_->call.signature;
+  sign(collective(), signature);
   signature.digest = digest_ + group_.backend_digest;
   if (is_learned_) {
     signature.kind = kind_;

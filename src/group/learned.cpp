@@ -50,7 +50,7 @@ class Concatenator final : public detail::Slot<Concatenation>, public engine::Se
 class Recipient final : public detail::Slot<Message<Tensor>>, public engine::Sequel {
  public:
   /// `max_object_bytes` is empty for a tensor.
-  static detail::Future<Message<Tensor>> start(const Group& group, const char* name, int source,
+  static detail::Future<Message<Tensor>> start(const Calls& group, const char* name, int source,
                                                const MessageOptions& options,
                                                std::optional<std::int64_t> max_object_bytes) {
     const auto self = std::make_shared<Recipient>();
@@ -149,7 +149,7 @@ class ObjectSink final : public detail::Slot<std::vector<Tensor>>, public engine
 
 }  // namespace
 
-Async<Concatenation> Group::all_gather_uneven(const Input& input, const CallOptions& options) const {
+Async<Concatenation> AllocatingCalls::all_gather_uneven(const Input& input, const CallOptions& options) const {
   const auto result = std::make_shared<Concatenator>();
   const Door door(*this, "all_gather_uneven", CallKind::all_gather, options.timeout, options.key);
   const Work work = door.start([&](Draft& draft) {
@@ -159,8 +159,8 @@ Async<Concatenation> Group::all_gather_uneven(const Input& input, const CallOpti
   return Async<Concatenation>({work.future().handle, result});
 }
 
-Async<Concatenation> Group::all_to_all_uneven(const Input& input, Splits input_splits,
-                                              const CallOptions& options) const {
+Async<Concatenation> AllocatingCalls::all_to_all_uneven(const Input& input, Splits input_splits,
+                                                        const CallOptions& options) const {
   const auto result = std::make_shared<Concatenator>();
   const Door door(*this, "all_to_all_uneven", CallKind::all_to_all, options.timeout, options.key);
   const Work work = door.start([&](Draft& draft) {
@@ -172,32 +172,33 @@ Async<Concatenation> Group::all_to_all_uneven(const Input& input, Splits input_s
   return Async<Concatenation>({work.future().handle, result});
 }
 
-Async<Message<Tensor>> Group::recv_tensor(int source, const MessageOptions& options) const {
+Async<Message<Tensor>> AllocatingCalls::recv_tensor(int source, const MessageOptions& options) const {
   return Async<Message<Tensor>>(Recipient::start(*this, "recv_tensor", source, options, std::nullopt));
 }
 
-detail::Future<std::vector<Tensor>> Group::exchange(CallKind kind, int root, std::size_t count, const Encoder& encode,
-                                                    const CallOptions& options) const {
+detail::Future<std::vector<Tensor>> AllocatingCalls::exchange(CallKind kind, int root, std::size_t count,
+                                                              const Encoder& encode, const CallOptions& options) const {
   const detail::GroupCore& core = Door::core_of(*this);
-  const auto sink = std::make_shared<ObjectSink>(kind, root, rank(), core.engine->limits().max_object_bytes);
+  const auto sink =
+      std::make_shared<ObjectSink>(kind, root, core.members().rank, core.engine->limits().max_object_bytes);
   const std::string name = fmt::format("{}_object", name_of(kind));
   const Work work = Door(*this, name.c_str(), kind, options.timeout, options.key).start([&](Draft& draft) {
     draft.set_root(root);
-    if (kind == CallKind::scatter && root == rank() && std::cmp_not_equal(count, size())) {
-      reject("there are {} values, but there must be one for each of {} ranks", count, size());
+    if (kind == CallKind::scatter && root == draft.rank() && std::cmp_not_equal(count, draft.size())) {
+      reject("there are {} values, but there must be one for each of {} ranks", count, draft.size());
     }
     core.communicator->is_fake() ? sink->mirror(draft, encode) : ObjectSink::describe(sink, draft, encode);
   });
   return {work.future().handle, sink};
 }
 
-Work Group::send_encoded(const Encoder& encode, int destination, const MessageOptions& options) const {
+Work AllocatingCalls::send_encoded(const Encoder& encode, int destination, const MessageOptions& options) const {
   return Door(*this, "send_object", CallKind::send, options.timeout, options.tag).start([&](Draft& draft) {
     describe_call::send(draft, encoded(encode, 0, draft), destination);
   });
 }
 
-detail::Future<Message<Tensor>> Group::recv_encoded(int source, const MessageOptions& options) const {
+detail::Future<Message<Tensor>> AllocatingCalls::recv_encoded(int source, const MessageOptions& options) const {
   return Recipient::start(*this, "recv_object", source, options,
                           Door::core_of(*this).engine->limits().max_object_bytes);
 }

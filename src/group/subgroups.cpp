@@ -44,6 +44,20 @@ Group open_child(const detail::GroupCore& parent, detail::GroupSettings settings
       std::make_shared<detail::GroupCore>(parent.engine, std::move(settings), context, own, std::move(world_ranks)));
 }
 
+/// Something that has succeeded, but has the world's executor.
+detail::Handle finished(const Group& parent) {
+  const std::shared_ptr<Engine>& engine = Door::core_of(parent).engine;
+  auto* task = new engine::Task(engine);
+  detail::Handle handle(task);
+  const Engine::Lock lock(*engine);
+  engine->finish(*task, nullptr);
+  return handle;
+}
+
+Async<Group> no_group(const Group& parent) {
+  return Async<Group>({finished(parent), std::make_shared<detail::Slot<Group>>()});
+}
+
 void check_members(std::vector<int> ranks, int size, std::string_view call) {
   std::ranges::sort(ranks);
   if (ranks.empty()) reject("{}: a group needs at least one rank", call);
@@ -89,13 +103,11 @@ class Splitter final : public engine::Sequel {
 Async<Group> Group::new_group(const Ranks& ranks, const GroupOptions& options) const {
   check_members(ranks, size(), "new_group");
   detail::GroupSettings settings = settings_for(*this, options);
-  if (std::ranges::count(ranks, rank()) == 0) return {};
+  if (std::ranges::count(ranks, rank()) == 0) return no_group(*this);
   const auto result = std::make_shared<detail::Slot<Group>>();
   const std::uint64_t lineage = mix_all(mix(core_->members().context, static_cast<int>(Origin::list)), ranks);
-  auto* task = new engine::Task(core_->engine);
-  const detail::Handle handle(task);
+  const detail::Handle handle = finished(*this);
   const Engine::Lock lock(*core_->engine);
-  core_->engine->finish(*task, nullptr);
   if (core_->communicator->is_closing()) reject("the group is closed");
   result->value = open_child(*core_, std::move(settings), mix(lineage, core_->children_by_members[lineage]++), ranks);
   return Async<Group>({handle, result});
@@ -117,7 +129,7 @@ Async<Group> Group::new_subgroups_by_enumeration(const std::vector<std::vector<i
   check_members(all, size(), "new_subgroups_by_enumeration");
   const auto own =
       std::ranges::find_if(groups, [&](const auto& ranks) { return std::ranges::count(ranks, rank()) > 0; });
-  return own == groups.end() ? Async<Group>() : new_group(*own, options);
+  return own == groups.end() ? no_group(*this) : new_group(*own, options);
 }
 
 Async<Group> Group::split(int color, int key, const GroupOptions& options) const {

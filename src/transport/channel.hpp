@@ -1,20 +1,25 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <span>
 
 namespace tutti::transport {
 
-/// The fixed part of a frame. Its meaning belongs to the layer above.
-using FrameHeader = std::array<std::uint64_t, 6>;
+/// The size of the fixed part of a frame, whose meaning belongs to the layer above. It is aligned to 8 bytes.
+inline constexpr std::size_t header_bytes = 48;
+
+/// Where to write a frame. Both are null if there is no room.
+struct Room {
+  std::byte* header = nullptr;
+  std::byte* payload = nullptr;
+};
 
 inline constexpr int no_loan = -1;
 
 struct Frame {
-  FrameHeader header;
-  std::span<const std::byte> payload;  ///< In the channel's memory, aligned to 8 bytes, until it is released.
+  const std::byte* header;  ///< Valid until the next call on the channel.
+  std::uint32_t bytes;
+  const std::byte* payload;  ///< In the channel's memory, aligned to 8 bytes, until it is released.
   /// Unless this is `no_loan`, the payload outlasts `release`, until it is given to `Channel::repay`.
   int loan;
   std::uint64_t index;  ///< Frames are numbered from 0.
@@ -36,11 +41,13 @@ class Channel {
   Channel& operator=(const Channel&) = delete;
   virtual ~Channel() = default;
 
-  /// Where to write the next frame's payload, or null while there is no room. Takes nothing until `commit`,
+  /// Room for a frame with this much payload. Takes nothing until `commit`,
   /// and holds only until the next `repay`.
-  virtual std::byte* reserve(std::size_t bytes) noexcept = 0;
+  virtual Room reserve(std::size_t bytes) noexcept = 0;
+  /// Whether there is room for a frame of any size.
+  virtual bool has_room() noexcept = 0;
   /// Sends what was last reserved. The peer may not see it before `flush`.
-  virtual void commit(const FrameHeader& header, std::size_t bytes) noexcept = 0;
+  virtual void commit(std::size_t bytes) noexcept = 0;
   /// Shows the peer all that was committed and released, and wakes it if it needs that.
   virtual void flush() noexcept = 0;
 

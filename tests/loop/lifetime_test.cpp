@@ -213,6 +213,94 @@ TEST_CASE("close() keeps to the group's timeout, and throws only what has not be
   });
 }
 
+TEST_CASE("close() throws an unseen failure that follows one that was seen") {
+  const Pair pair;
+  CHECK(code_of(pair.world.recv(filled(0), 1, {.timeout = 1ms})) == errc::timeout);
+  pair.peer.abort();
+  REQUIRE(eventually([&] {
+    const std::uint64_t calls = pair.world.counters().calls;
+    pair.world.send(filled(1), 0);  // Once the group has failed, it is not even counted.
+    return pair.world.counters().calls == calls;
+  }));
+  CHECK(code_of(pair.world.close()) == errc::aborted);
+}
+
+TEST_CASE("dropping a call leaves its borrowed input alone while that has a handle") {
+  const Pair pair;
+  Values memory(4, 1);
+  const AsyncTensor sum = all_reduce(memory, pair.world);
+  all_gather(sum, pair.world);
+  const AsyncTensor theirs = all_gather(all_reduce(filled(2), pair.peer), pair.peer);
+  CHECK(holds(sum, 3));
+  CHECK(!code_of(pair.world.close()));
+  CHECK(holds(theirs, 3));
+}
+
+TEST_CASE("a failure on part of a shared tensor disturbs no call on the rest") {
+  const Pair pair;
+  const auto [other, peer_other] = pair.new_group();
+  std::vector<std::vector<Tensor>> halves;
+  for (const Group& group : {pair.world, pair.peer}) {
+    const Tensor whole = group.zeros({2 * large}, DType::i64);
+    whole.copy_from(filled(group.rank() + 1, 2 * large));
+    halves.push_back(whole.chunk(2));
+  }
+  const Work doomed = other.all_reduce(halves[0][0]);
+  const Work sound = pair.world.all_reduce(halves[0][1]);
+  other.abort();
+  pair.peer.all_reduce(halves[1][1]);
+  CHECK(!code_of(sound));
+  CHECK(holds(halves[0][1], 3));
+}
+
+TEST_CASE("long chains of when_all, and of abandoned waits for room, do not exhaust the stack") {
+  const Pair pair({.max_pending = 2});
+  const Work last = pair.world.barrier();
+  Work all;
+  for (int link = 0; link < 100'000; ++link) {
+    all = when_all(last, all);
+    std::ignore = pair.world.room();
+  }
+  pair.peer.barrier();
+  CHECK(!code_of(all));
+  CHECK(!code_of(pair.world.room()));
+}
+
+TEST_CASE("a reduction that throws anything at all fails its call") {
+  on_each_backend([](const InitOptions& options) {
+    const Pair pair(options);
+    const auto throwing = Reduction::custom<std::int64_t>([](std::int64_t, std::int64_t) -> std::int64_t { throw 7; });
+    pair.peer.all_reduce(filled(2), {.op = throwing});
+    CHECK(code_of(pair.world.all_reduce(filled(1), {.op = throwing})) == errc::aborted);
+  });
+}
+
+TEST_CASE("a rank outside a new group hears so on its own executor") {
+  const Pair pair;
+  std::thread::id thread;
+  pair.world.new_group({1}).async_wait([&](const std::exception_ptr&, const Group& group) {
+    CHECK(!group);
+    thread = std::this_thread::get_id();
+  });
+  pair.run();
+  CHECK(thread == std::this_thread::get_id());
+}
+
+TEST_CASE("a batch takes the calls that learn their sizes") {
+  on_each_backend([](const InitOptions& options) {
+    const Pair pair(options);
+    Batch batch = pair.world.batch();
+    const Async<std::vector<int>> objects = batch.all_gather_object(10);
+    const Async<Message<Tensor>> message = batch.recv_tensor(1);
+    const Work all = batch.submit();
+    pair.peer.all_gather_object(11);
+    pair.peer.send(filled(5, 3), 0);
+    all.wait();
+    CHECK(objects.wait() == std::vector{10, 11});
+    CHECK(message.wait().value.to_vector<std::int64_t>() == Values(3, 5));
+  });
+}
+
 TEST_CASE("a rank may leave as soon as its call has finished") {
   on_each_setup([](const InitOptions& options) {
     const auto rank = [](const InitOptions& own) {

@@ -42,8 +42,8 @@ void write_note(Transfer& transfer) noexcept {
   if (call.signature.counts == Counts::pairwise) {
     transfer.balance = balance_of(call.collective, transfer.group());
     std::memcpy(note.data.data(), &transfer.balance, note.bytes = sizeof transfer.balance);
-  } else if (call.shape.size() > 1) {
-    std::memcpy(note.data.data(), call.shape.begin(), note.bytes = call.shape.size() * sizeof(std::int64_t));
+  } else if (call.shape) {
+    std::memcpy(note.data.data(), call.shape->begin(), note.bytes = call.shape->size() * sizeof(std::int64_t));
   }
 }
 
@@ -52,6 +52,7 @@ std::optional<Error> compare_collective(Link& link, const Parcel& open) {
   const Call& call = *transfer.request.call;
   const int rank = transfer.group().rank;
   const Signature& mine = call.signature;
+  if (mine.counts == Counts::same && open.header.signature == mine && open.note().empty()) return std::nullopt;
   Signature theirs = open.header.signature;
   link.count = theirs.count;
   if (mine.counts == Counts::refused && theirs.counts == Counts::refused) return std::nullopt;
@@ -68,7 +69,7 @@ std::optional<Error> compare_collective(Link& link, const Parcel& open) {
                              link.rank, link.count, rank, expected),
                  {rank, link.rank});
   }
-  if (!open.note().empty()) link.location = read_note<transport::shm::Location>(open);
+  if (!open.note().empty()) link.location = read_note<transport::shm::Segment>(open);
   return std::nullopt;
 }
 
@@ -81,7 +82,7 @@ std::optional<Error> compare_message(Link& link, const Parcel& open, std::size_t
   envelope.dtype = sent.dtype;
   envelope.count = sent.count;
   envelope.is_complete =
-      open.header.type == FrameType::open_with_data && sent.count * size_of(sent.dtype) <= chunk_bytes;
+      open.header.type() == FrameType::open_with_data && sent.count * size_of(sent.dtype) <= chunk_bytes;
   if (mine.counts == Counts::learned) {
     const auto sizes = read_note<std::array<std::int64_t, Shape::max_dims>>(open);
     envelope.shape =

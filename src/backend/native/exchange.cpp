@@ -32,7 +32,7 @@ Exchange::Exchange(transport::Network& network)
       matcher_(peers_),
       stepper_(geometry_) {}
 
-Transfer& Exchange::prepare(const Request& request) {
+inline Transfer& Exchange::prepare(const Request& request) {
   Transfer& transfer = transfers_.take();
   transfer.request = request;
   transfer.event = Transfer::Event::none;
@@ -41,8 +41,7 @@ Transfer& Exchange::prepare(const Request& request) {
   transfer.unsent = 0;
   transfer.balance = 0;
 
-  Membership& group = *request.group;
-  group.transfers.push_back(transfer);
+  const Membership& group = *request.group;
   const bool is_message = is_point_to_point(transfer.kind());
   transfer.unopened = is_message ? 1 : group.size() - 1;
   transfer.links.resize(transfer.unopened);
@@ -99,7 +98,7 @@ bool Exchange::advertise(Transfer& transfer) {
   const std::byte* data = moved.output.dense(0, moved.count);
   if (transfer.links.empty() || data == nullptr || !moved.is_in_place) return false;
   if (moved.reduction.op() == ReduceOp::premul_sum) return false;
-  const std::optional<transport::shm::Location> location = network_.arena().locate(data);
+  const std::optional<transport::shm::Segment> location = network_.arena().locate(data, bytes);
   if (!location) return false;
   std::memcpy(transfer.note.data.data(), &*location, transfer.note.bytes = sizeof *location);
   return transfer.is_advertised = true;
@@ -133,8 +132,7 @@ void Exchange::release(Transfer& transfer) {
     }
     if (link.mapped) link.mapped.reset();
   }
-  transfer.Hook<Queued>::unlink();
-  transfer.Hook<InGroup>::unlink();
+  transfer.unlink();
   transfer.request.group = nullptr;
   transfer.error.reset();
   transfers_.give_back(transfer);
@@ -169,20 +167,20 @@ inline bool Exchange::receive_from(Peer& peer) {
 
 void Exchange::on_frame(Parcel& parcel) {
   const Header& header = parcel.header;
-  if (header.type == FrameType::open || header.type == FrameType::open_with_data) {
+  if (header.type() == FrameType::open || header.type() == FrameType::open_with_data) {
     if (Link* link = matcher_.match(parcel)) return on_open(*link, parcel);
     if (!retired_.contains(header.context)) return matcher_.keep(parcel);
   } else if (Link* link = addressee(parcel)) {
     Transfer& transfer = *link->transfer;
     wake(transfer);
-    if (header.type == FrameType::data) {
+    if (header.type() == FrameType::data) {
       Link::Stream& stream = link->streams[header.key % algorithms::max_streams];
       ++stream.arrived;
       return stream.parcels.push_back(parcel);
     }
-    if (header.type == FrameType::ack) {
+    if (header.type() == FrameType::ack) {
       ++link->streams[header.key % algorithms::max_streams].acknowledged;
-    } else if (header.type == FrameType::accept) {
+    } else if (header.type() == FrameType::accept) {
       link->remote = static_cast<std::uint32_t>(header.key);
       link->is_open = true;
       transfer.unopened = 0;
@@ -219,7 +217,7 @@ void Exchange::on_open(Link& link, Parcel& open) {
   } else if (const std::optional<Error> error = compare_collective(link, open)) {
     fail(transfer, *error, /*breaks_group=*/true);
   }
-  if (open.header.type == FrameType::open_with_data) {
+  if (open.header.type() == FrameType::open_with_data) {
     link.streams.front().parcels.push_back(open);
     ++link.streams.front().arrived;
   } else {
@@ -239,7 +237,7 @@ bool Exchange::unblock(Peer& peer, std::int64_t& budget) {
     if (transfer->unsent == 0) wake(*transfer);
   }
   // One at a time, or each freed chunk would cost a visit to every waiting transfer.
-  while (!peer.blocked.empty() && peer.reserve(geometry_.chunk_bytes) != nullptr) {
+  while (!peer.blocked.empty() && peer.has_room()) {
     has_moved = true;
     if (budget <= 0) break;
     advance(peer.blocked.pop_front(), budget);
@@ -261,6 +259,9 @@ void Exchange::advance(Transfer& transfer, std::int64_t& budget) {
       return fail(transfer, error, /*breaks_group=*/true);
     } catch (const std::exception& error) {
       const std::string message = fmt::format("the call threw on rank {}: {}", group.rank, error.what());
+      return fail(transfer, Error(errc::aborted, message, {group.rank}), /*breaks_group=*/true);
+    } catch (...) {
+      const std::string message = fmt::format("the custom reduction threw on rank {}", group.rank);
       return fail(transfer, Error(errc::aborted, message, {group.rank}), /*breaks_group=*/true);
     }
     if (transfer.unfinished == 0 && transfer.unsent == 0) return report(transfer, Transfer::Event::succeeded);
@@ -291,7 +292,7 @@ inline void Exchange::move_data(Transfer& transfer, std::int64_t& budget) {
 bool Exchange::map_peers(Transfer& transfer) {
   if (!std::ranges::all_of(transfer.links, [](const Link& link) { return link.location.has_value(); })) return false;
   for (Link& link : transfer.links) {
-    if (link.location) link.mapped = network_.map(link.peer->world_rank(), link.location->segment);
+    if (link.location) link.mapped = network_.map(link.peer->world_rank(), *link.location);
     if (link.mapped) continue;
     const int rank = transfer.group().rank;
     throw Error(errc::exhausted, fmt::format("rank {} cannot map the tensor of rank {}", rank, link.rank), {rank});
@@ -320,7 +321,9 @@ void Exchange::fail(Transfer& transfer, const Error& error, bool breaks_group) {
 void Exchange::note_departure(Membership& group, int rank, bool is_dead) {
   group.closed.push_back(rank);
   if (is_dead) group.dead.push_back(rank);
-  for (Transfer& transfer : group.transfers) wake(transfer);
+  for (const std::unique_ptr<Transfer>& transfer : transfers_.all()) {
+    if (transfer->request.group == &group) wake(*transfer);
+  }
 }
 
 void Exchange::retire(Membership& group) {

@@ -19,7 +19,7 @@ LaneKey key_of(const Parcel& open) noexcept {
   return {.context = open.header.context,
           .key = open.header.key,
           .world_rank = open.sender->world_rank(),
-          .space = open.header.space};
+          .space = open.header.space()};
 }
 
 }  // namespace

@@ -28,7 +28,7 @@ void Peer::send(const Header& header, std::span<const std::byte> note, Transfer&
 Transfer* Peer::send_kept() noexcept {
   if (backlog_.empty()) return nullptr;
   const Kept& kept = backlog_.front();
-  std::byte* payload = channel_.reserve(kept.note.bytes);
+  std::byte* payload = reserve_in_channel(kept.note.bytes);
   if (payload == nullptr) return nullptr;
   std::copy_n(kept.note.data.begin(), kept.note.bytes, payload);
   commit(kept.header, kept.note.bytes);
@@ -51,8 +51,8 @@ void Peer::forget(const Transfer& transfer) {
 
 Parcel& Peer::hold(const transport::Frame& frame) {
   Parcel& parcel = parcels_.take();
-  parcel.header = std::bit_cast<Header>(frame.header);
-  parcel.payload = frame.payload;
+  parcel.header = *reinterpret_cast<const Header*>(frame.header);
+  parcel.payload = {frame.payload, frame.bytes};
   parcel.sender = this;
   parcel.index = frame.index;
   parcel.loan = frame.loan;
@@ -64,7 +64,7 @@ Parcel& Peer::hold(const transport::Frame& frame) {
 }
 
 void Peer::discard(Parcel& parcel) {
-  if (parcel.header.type == FrameType::open_with_data) credit_returned_ += credit_for(parcel.payload.size());
+  if (parcel.header.type() == FrameType::open_with_data) credit_returned_ += credit_for(parcel.payload.size());
   parcel.Hook<>::unlink();
   parcel.Hook<InChannel>::unlink();
   if (parcel.loan != transport::no_loan) channel_.repay(parcel.loan);

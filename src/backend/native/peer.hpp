@@ -39,13 +39,24 @@ class Peer : public Hook<> {
   [[nodiscard]] int world_rank() const noexcept { return world_rank_; }
 
   /// Null if the channel is full, or if earlier frames are waiting for it.
-  std::byte* reserve(std::size_t bytes) noexcept { return backlog_.empty() ? channel_.reserve(bytes) : nullptr; }
+  std::byte* reserve(std::size_t bytes) noexcept { return backlog_.empty() ? reserve_in_channel(bytes) : nullptr; }
 
-  void commit(Header header, std::size_t bytes) noexcept {
+  /// Whether `reserve` would succeed for a frame of any size.
+  [[nodiscard]] bool has_room() noexcept { return backlog_.empty() && channel_.has_room(); }
+
+  /// Sends what was last reserved. `describe` fills in the header where it lies, which spares a copy that would stall.
+  template <class Describe>
+  void commit(std::size_t bytes, const Describe& describe) noexcept {
+    Header& header = *reserved_header_;
+    describe(header);
     header.credit = credit_returned_;
-    if (header.type == FrameType::open_with_data) credit_spent_ += credit_for(bytes);
-    channel_.commit(std::bit_cast<transport::FrameHeader>(header), bytes);
+    if (header.type() == FrameType::open_with_data) credit_spent_ += credit_for(bytes);
+    channel_.commit(bytes);
     touch();
+  }
+
+  void commit(const Header& header, std::size_t bytes) noexcept {
+    commit(bytes, [&](Header& blank) { blank = header; });
   }
 
   [[nodiscard]] bool has_credit(std::size_t bytes) const noexcept {
@@ -85,6 +96,11 @@ class Peer : public Hook<> {
     Transfer* transfer;
   };
 
+  std::byte* reserve_in_channel(std::size_t bytes) noexcept {
+    const transport::Room room = channel_.reserve(bytes);
+    reserved_header_ = reinterpret_cast<Header*>(room.header);
+    return room.payload;
+  }
   void touch() noexcept {
     if (!is_linked()) unflushed_.push_back(*this);
   }
@@ -94,6 +110,7 @@ class Peer : public Hook<> {
   transport::Channel& channel_;
   Pool<Parcel>& parcels_;
   List<Peer>& unflushed_;
+  Header* reserved_header_ = nullptr;
   int world_rank_;
   int credit_limit_;
   std::uint16_t credit_spent_ = 0;

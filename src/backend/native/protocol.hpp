@@ -20,8 +20,13 @@ enum class FrameType : std::uint8_t {
 enum class Space : std::uint8_t { collective, message, own_collective, own_message };
 
 struct Header {
-  FrameType type : 4;
-  Space space : 4;
+  [[nodiscard]] FrameType type() const noexcept { return static_cast<FrameType>(type_and_space & 0xFU); }
+  [[nodiscard]] Space space() const noexcept { return static_cast<Space>(type_and_space >> 4U); }
+  void set_type(FrameType type, Space space) noexcept {
+    type_and_space = static_cast<std::uint8_t>(static_cast<unsigned>(type) | static_cast<unsigned>(space) << 4U);
+  }
+
+  std::uint8_t type_and_space;  ///< Not bit-fields: writing one would first read the shared line.
   /// The payload starts with a note: a send's shape, an all_to_all's balance or an all_reduce's location.
   std::uint8_t note_bytes;
   std::uint16_t credit;    ///< All the credit that the sender has given back so far, modulo 2^16.
@@ -31,7 +36,7 @@ struct Header {
   std::uint64_t key;
   Signature signature;  ///< In an open frame. A send's `root` is its number of dimensions.
 };
-static_assert(sizeof(Header) == sizeof(transport::FrameHeader));
+static_assert(sizeof(Header) == transport::header_bytes);
 
 struct Note {
   std::size_t bytes = 0;  ///< A multiple of 8.

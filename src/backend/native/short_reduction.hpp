@@ -20,11 +20,12 @@ inline bool start(Transfer& transfer, std::size_t max_bytes) noexcept {
     link.room = link.peer->has_credit(bytes) ? link.peer->reserve(bytes) : nullptr;
     if (link.room == nullptr) return false;
   }
-  Header open = transfer.header(FrameType::open_with_data, transfer.id, transfer.request.call->key);
-  open.signature = transfer.request.call->signature;
   for (Link& link : transfer.links) {
     std::memcpy(link.room, input, bytes);
-    link.peer->commit(open, bytes);
+    link.peer->commit(bytes, [&](Header& open) {
+      transfer.address(open, FrameType::open_with_data, transfer.id, transfer.request.call->key);
+      open.signature = transfer.request.call->signature;
+    });
   }
   transfer.unfinished = 1;
   return transfer.is_short = true;

@@ -39,9 +39,7 @@ struct Stepper::Chunk {
   [[nodiscard]] std::size_t bytes_out() const noexcept { return bytes(step.action == Action::contribute); }
 
   [[nodiscard]] std::byte* mapped(const Place& place) const noexcept {
-    const Link& owner = link(place);
-    const std::uint64_t start = owner.location.value_or(transport::shm::Location{}).start;
-    return owner.mapped->data() + start + (place.offset + first) * size_of(moved.dtype);
+    return link(place).mapped->data() + (place.offset + first) * size_of(moved.dtype);
   }
 
   Transfer& transfer;

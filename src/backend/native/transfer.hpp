@@ -5,8 +5,6 @@
 
 namespace tutti::native {
 
-struct InGroup;
-
 /// A group, as the native backend sees it.
 struct Membership {
   [[nodiscard]] int size() const noexcept { return static_cast<int>(world_ranks.size()); }
@@ -15,7 +13,6 @@ struct Membership {
   int rank = 0;
   std::vector<int> world_ranks;
 
-  List<Transfer, InGroup> transfers;
   std::vector<int> closed;  ///< Members that will send nothing more.
   std::vector<int> dead;    ///< Those of them that did not say goodbye.
   bool is_broken = false;   ///< A transfer has failed it, so the others must not go on.
@@ -66,7 +63,7 @@ struct Link : Hook<> {
   std::uint64_t order = 0;    ///< Among posted receives.
   std::byte* room = nullptr;  ///< Reserved in the channel, for a moment.
   std::array<Stream, algorithms::max_streams> streams;
-  std::optional<transport::shm::Location> location;
+  std::optional<transport::shm::Segment> location;
   std::shared_ptr<transport::shm::PeerSegment> mapped;
 };
 
@@ -80,7 +77,7 @@ struct Envelope {
 };
 
 /// This rank's part in one call, from its start until its owner releases it.
-struct Transfer : Hook<Queued>, Hook<InGroup> {
+struct Transfer : Hook<Queued> {
   enum class Event : std::uint8_t {
     none,
     counted,    ///< With `Counts::learned`: the sizes are known. Make room, then resume it or refuse it.
@@ -102,13 +99,18 @@ struct Transfer : Hook<Queued>, Hook<InGroup> {
     return request.is_own ? Space::own_collective : Space::collective;
   }
 
-  [[nodiscard]] Header header(FrameType type, std::uint32_t about, std::uint64_t key) const noexcept {
-    Header header{};
-    header.type = type;
-    header.space = space();
+  /// Fills in all of `header` but its credit and its signature.
+  void address(Header& header, FrameType type, std::uint32_t about, std::uint64_t key) const noexcept {
+    header.set_type(type, space());
+    header.note_bytes = 0;
     header.transfer = about;
     header.context = group().context;
     header.key = key;
+  }
+
+  [[nodiscard]] Header header(FrameType type, std::uint32_t about, std::uint64_t key) const noexcept {
+    Header header{};
+    address(header, type, about, key);
     return header;
   }
 
@@ -147,7 +149,7 @@ inline Header Transfer::announcement(const Link& link, FrameType type) const noe
   } else if (call.signature.counts == Counts::learned) {
     open.signature.count = call.sizes[link.rank];
   } else if (kind() == CallKind::send) {
-    open.signature.root = static_cast<std::int32_t>(call.shape.size());
+    open.signature.root = call.shape ? static_cast<std::int32_t>(call.shape->size()) : 1;
   }
   return open;
 }

@@ -24,11 +24,13 @@ bool fits_in_memory(std::size_t bytes) noexcept {
 }  // namespace
 
 struct Arena::Allocation {
-  Allocation(int fd, const Segment& where) : segment(where), mapping(fd, where.offset, where.bytes) {}
-  [[nodiscard]] const std::byte* end() const noexcept { return mapping.data() + mapping.size(); }
+  Allocation(int fd, const Segment& where, std::size_t size)
+      : segment(where), mapping(fd, where.offset, where.bytes), bytes(size) {}
+  [[nodiscard]] std::byte* data() const noexcept { return mapping.data() + page_bytes(); }
 
   Segment segment;
   Mapping mapping;
+  std::size_t bytes;
 };
 
 Arena::Arena(std::size_t reserved_bytes)
@@ -48,32 +50,25 @@ std::shared_ptr<void> Arena::allocate(std::size_t bytes) {
   while (::fallocate(fd(), 0, static_cast<off_t>(segment.offset), static_cast<off_t>(segment.bytes)) != 0) {
     if (errno != EINTR) raise_errno(fmt::format("allocate {} bytes of shared memory", bytes));
   }
-  const std::shared_ptr<Allocation> allocation(new Allocation(fd(), segment),
+  const std::shared_ptr<Allocation> allocation(new Allocation(fd(), segment, bytes),
                                                [arena = shared_from_this()](Allocation* last) { arena->free(last); });
   alive_flag(allocation->mapping).store(1);
   const std::lock_guard lock(mutex_);
-  shared_.emplace(allocation->end(), allocation.get());
-  return {allocation, allocation->mapping.data() + page_bytes()};
+  shared_.emplace(allocation->data(), allocation.get());
+  return {allocation, allocation->data()};
 }
 
-Arena::Allocation* Arena::find(const std::byte* data) {
-  const auto found = shared_.upper_bound(data);
-  return found == shared_.end() || std::less{}(data, found->second->mapping.data()) ? nullptr : found->second;
-}
-
-std::optional<Location> Arena::locate(const std::byte* data) {
+std::optional<Segment> Arena::locate(const std::byte* data, std::size_t bytes) {
   const std::lock_guard lock(mutex_);
-  const Allocation* allocation = find(data);
-  if (allocation == nullptr) return std::nullopt;
-  return Location{.segment = allocation->segment,
-                  .start = static_cast<std::uint64_t>(data - allocation->mapping.data())};
+  const auto found = shared_.find(data);
+  return found != shared_.end() && found->second->bytes == bytes ? std::optional(found->second->segment) : std::nullopt;
 }
 
 void Arena::cut_off(const std::byte* data) noexcept {
   const std::lock_guard lock(mutex_);
-  const Allocation* allocation = find(data);
-  if (allocation == nullptr) return;
-  shared_.erase(allocation->end());
+  const auto found = shared_.extract(data);
+  if (!found) return;
+  const Allocation* allocation = found.mapped();
   const Mapping& mapping = allocation->mapping;
   alive_flag(mapping).store(0);
   // With no memory for a copy, the cleared flag alone stops a peer, at the end of the chunk that it is in.
@@ -90,7 +85,7 @@ void Arena::cut_off(const std::byte* data) noexcept {
 void Arena::free(Allocation* allocation) noexcept {
   const std::unique_ptr<Allocation> owner(allocation);
   const std::lock_guard lock(mutex_);
-  shared_.erase(allocation->end());
+  shared_.erase(allocation->data());
   discard(allocation->segment);
 }
 

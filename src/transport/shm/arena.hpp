@@ -16,12 +16,6 @@ struct Segment {
   std::uint64_t bytes;
 };
 
-/// Where some data lies in a segment.
-struct Location {
-  Segment segment;
-  std::uint64_t start;
-};
-
 /// Hands out memory that peers on this host can map. Allocations may outlive the world, and be freed on any thread.
 class Arena : public std::enable_shared_from_this<Arena> {
  public:
@@ -33,36 +27,38 @@ class Arena : public std::enable_shared_from_this<Arena> {
   /// Zeros, page-aligned, and touched first by the caller.
   std::shared_ptr<void> allocate(std::size_t bytes);
 
-  /// Empty unless `data` is in an allocation that peers may still use.
-  std::optional<Location> locate(const std::byte* data);
+  /// Empty unless these bytes are a whole allocation that peers may still use. A part is never offered to them, since
+  /// cutting it off would disturb whoever uses the rest.
+  std::optional<Segment> locate(const std::byte* data, std::size_t bytes);
 
-  /// Moves the allocation that holds `data` to private pages at the same address, so that no peer can touch it again.
+  /// Moves the allocation at `data` to private pages at the same address, so that no peer can touch it again.
   void cut_off(const std::byte* data) noexcept;
 
  private:
   struct Allocation;
-  Allocation* find(const std::byte* data);
   void free(Allocation* allocation) noexcept;
   void discard(const Segment& segment) const noexcept;
 
   Descriptor file_;
   std::mutex mutex_;
   std::uint64_t end_;
-  std::map<const std::byte*, Allocation*> shared_;  // By the address at which each ends.
+  std::map<const std::byte*, Allocation*> shared_;  // By their data.
 };
 
 /// A peer's allocation, mapped here.
 class PeerSegment {
  public:
-  PeerSegment(int fd, const Segment& segment) : mapping_(fd, segment.offset, segment.bytes) {}
+  PeerSegment(int fd, const Segment& segment)
+      : mapping_(fd, segment.offset, segment.bytes), data_(mapping_.data() + page_bytes()) {}
 
-  [[nodiscard]] std::byte* data() const noexcept { return mapping_.data(); }
+  [[nodiscard]] std::byte* data() const noexcept { return data_; }
 
   /// If this is true after an access, then the access was to the owner's real memory.
   [[nodiscard]] bool is_alive() const noexcept;
 
  private:
   Mapping mapping_;
+  std::byte* data_;
 };
 
 }  // namespace tutti::transport::shm

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <bit>
 #include <cstring>
@@ -22,7 +23,7 @@ struct alignas(2 * cache_line) Slot {
 
   std::atomic<std::uint32_t> stamp;  ///< The frame's index + 1.
   std::uint32_t payload_info;
-  FrameHeader header;
+  std::array<std::byte, header_bytes> header;
   std::array<std::byte, 72> payload;
 };
 static_assert(sizeof(Slot) == 2 * cache_line);
@@ -80,25 +81,25 @@ class RingWriter {
 
   RingWriter(std::byte* ring, RingLayout layout) noexcept : ring_(ring), layout_(layout) {}
 
-  std::byte* reserve(std::size_t bytes) noexcept {
+  Room reserve(std::size_t bytes) noexcept {
     if (next_ - freed_frames_ == layout_.slots()) {
       freed_frames_ = layout_.released(ring_).frames.load(std::memory_order_acquire);
-      if (next_ - freed_frames_ == layout_.slots()) return nullptr;
+      if (next_ - freed_frames_ == layout_.slots()) return {};
     }
-    if (RingLayout::is_inline(bytes)) return layout_.slot(ring_, next_).payload.data();
+    Slot& slot = layout_.slot(ring_, next_);
+    if (RingLayout::is_inline(bytes)) return {.header = slot.header.data(), .payload = slot.payload.data()};
     const std::uint64_t start = layout_.place(end_, bytes);
     if (start + bytes - freed_bytes_ > layout_.bytes()) {
       freed_bytes_ = layout_.released(ring_).bytes.load(std::memory_order_acquire);
-      if (start + bytes - freed_bytes_ > layout_.bytes()) return nullptr;
+      if (start + bytes - freed_bytes_ > layout_.bytes()) return {};
     }
-    return layout_.payload(ring_, start);
+    return {.header = slot.header.data(), .payload = layout_.payload(ring_, start)};
   }
 
   /// With a `loan`, reserve no bytes.
-  void commit(const FrameHeader& header, std::size_t bytes, int loan) noexcept {
+  void commit(std::size_t bytes, int loan) noexcept {
     Slot& slot = layout_.slot(ring_, next_);
     slot.payload_info = static_cast<std::uint32_t>(bytes << 8U) | static_cast<std::uint8_t>(loan + 1);
-    slot.header = header;
     // The reader stops at the first frame without a stamp, so that one stamp publishes all that follow it.
     if (next_ != published_) slot.stamp.store(static_cast<std::uint32_t>(next_ + 1), std::memory_order_relaxed);
     ++next_;
@@ -137,14 +138,15 @@ class RingReader {
   bool receive(Frame& frame) noexcept {
     const Slot& slot = layout_.slot(ring_, next_);
     if (slot.stamp.load(std::memory_order_acquire) != static_cast<std::uint32_t>(next_ + 1)) return false;
-    frame.header = slot.header;
+    frame.header = slot.header.data();
     frame.index = next_++;
     frame.loan = slot.loan();
+    frame.bytes = static_cast<std::uint32_t>(slot.bytes());
     if (RingLayout::is_inline(slot.bytes()) || frame.loan != no_loan) {
-      frame.payload = {slot.payload.data(), slot.bytes()};
+      frame.payload = slot.payload.data();
     } else {
       const std::uint64_t start = layout_.place(end_, slot.bytes());
-      frame.payload = {layout_.payload(ring_, start), slot.bytes()};
+      frame.payload = layout_.payload(ring_, start);
       end_ = round_up(start + slot.bytes(), cache_line);
     }
     return true;

@@ -18,27 +18,29 @@ ShmChannel::ShmChannel(const InboundLayout& layout, const Mapping& inbound, int 
       reader_(inbound.data() + layout.offset_of(peer), layout.ring()),
       shuttles_(inbound.data() + layout.offset_of(peer) + layout.shuttles_offset(),
                 outbound_.data() + layout.shuttles_offset(), rank <= peer, layout.shuttle_bytes()),
-      publish_bytes_(layout.geometry().chunk_bytes / 2),
+      largest_frame_(layout.shuttle_bytes()),
       traffic_(traffic) {}
 
-std::byte* ShmChannel::reserve(std::size_t bytes) noexcept {
+Room ShmChannel::reserve(std::size_t bytes) noexcept {
   if (!goes_by_shuttle(bytes)) return writer_.reserve(bytes);
-  return writer_.reserve(0) != nullptr ? shuttles_.data(shuttles_.next()) : nullptr;
+  Room room = writer_.reserve(0);
+  if (room.payload != nullptr) room.payload = shuttles_.data(shuttles_.next());
+  return room;
 }
 
 bool ShmChannel::receive(Frame& frame) noexcept {
   if (!reader_.receive(frame)) return false;
-  if (frame.loan != no_loan) frame.payload = {shuttles_.data(frame.loan), frame.payload.size()};
+  if (frame.loan != no_loan) frame.payload = shuttles_.data(frame.loan);
   return true;
 }
 
-void ShmChannel::commit(const FrameHeader& header, std::size_t bytes) noexcept {
-  writer_.commit(header, bytes, goes_by_shuttle(bytes) ? shuttles_.take() : no_loan);
+void ShmChannel::commit(std::size_t bytes) noexcept {
+  writer_.commit(bytes, goes_by_shuttle(bytes) ? shuttles_.take() : no_loan);
   ++traffic_.frames;
   traffic_.bytes += bytes;
   // The peer can work on one chunk while the next is written.
   unpublished_bytes_ += bytes;
-  if (unpublished_bytes_ >= publish_bytes_) publish();
+  if (unpublished_bytes_ >= largest_frame_ / 2) publish();
 }
 
 void ShmChannel::publish() noexcept {

@@ -24,8 +24,9 @@ class ShmChannel final : public Channel {
   ShmChannel(const InboundLayout& layout, const Mapping& inbound, int rank, int peer, PeerHandles handles,
              Traffic& traffic);
 
-  std::byte* reserve(std::size_t bytes) noexcept override;
-  void commit(const FrameHeader& header, std::size_t bytes) noexcept override;
+  Room reserve(std::size_t bytes) noexcept override;
+  bool has_room() noexcept override { return writer_.reserve(largest_frame_).payload != nullptr; }
+  void commit(std::size_t bytes) noexcept override;
   void flush() noexcept override;
   bool receive(Frame& frame) noexcept override;
   void release(std::uint64_t index) noexcept override { has_news_ |= reader_.release(index); }
@@ -48,7 +49,7 @@ class ShmChannel final : public Channel {
   RingWriter writer_;
   RingReader reader_;
   Shuttles shuttles_;
-  std::size_t publish_bytes_;
+  std::size_t largest_frame_;
   std::size_t unpublished_bytes_ = 0;
   bool has_news_ = false;
   Traffic& traffic_;
