@@ -146,6 +146,7 @@ TEST_CASE("a timeout can be changed, replaced for one call, or extended for a wh
       if (world.rank() == 1) co_await pause_for(60ms);
       co_await try_out(group);
     }
+    co_await world.barrier();
     if (world.rank() == 0) CHECK_SAYS(co_await ending_of(group.barrier()), "timeout {1}", "0.01 s");
     co_await world.barrier();
   });

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <mutex>
 
 #include "suite/suite.hpp"
 
@@ -147,6 +148,8 @@ TEST_CASE("close reports a failure that nobody has been told of") {
 /// What this process holds.
 struct Holdings {
   static std::ptrdiff_t entries_in(const char* folder) {
+    static std::mutex mutex;  // Or one rank could count the descriptor that another is counting with.
+    const std::lock_guard lock(mutex);
     return std::distance(std::filesystem::directory_iterator(folder), {});
   }
 

@@ -57,8 +57,8 @@ TEST_CASE("M1: messages match by tag, in order for each tag") {
     const std::array tags{1, 2, 1, -5};
     const std::array order{3, 1, 0, 2};
     for (const int count : short_and_long) {
-      std::vector<Work> sends;
-      for (int i = 0; i < 4; ++i) sends.push_back(world.send(sample(i, {count}), 1 - world.rank(), {.tag = tags[i]}));
+      std::array<Work, 4> sends;
+      for (int i = 0; i < 4; ++i) sends[i] = world.send(sample(i, {count}), 1 - world.rank(), {.tag = tags[i]});
       for (const int i : order) {
         const Tensor buffer = Tensor::zeros({count}, DType::i32);
         co_await world.recv(buffer, 1 - world.rank(), {.tag = tags[i]});

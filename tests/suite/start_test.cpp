@@ -197,8 +197,8 @@ TEST_CASE("ranks that disagree at start-up are told how") {
   }
   std::vector<std::string> outcomes = meet_at(path, {place(0, 2, 1s), place(0, 2, 1s)});
   std::ranges::sort(outcomes);
-  CHECK_SAYS(outcomes[0], "invalid_argument {0}", "already rank 0");
-  CHECK_SAYS(outcomes[1], "timeout {1}");
+  CHECK_SAYS(std::move(outcomes[0]), "invalid_argument {0}", "already rank 0");
+  CHECK_SAYS(std::move(outcomes[1]), "timeout {1}");
 
   InitOptions other = place(1, 2);
   const std::string backend = real_backends().back();

@@ -148,7 +148,7 @@ Task Attempt::verify() const {
   const std::string ending = co_await ending_of(work_);
   const std::string context = fmt::format("rank {} of {}: {}", group_.rank(), group_.size(), to_string(trial_));
   INFO(context);
-  CHECK_SAYS(ending, "success");
+  CHECK(ending == "success");
   if (ending != "success") throw std::runtime_error(ending);
 
   const auto check = [](const std::vector<Buffer>& buffers, const Tensors& expected) {
