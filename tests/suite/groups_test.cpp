@@ -191,8 +191,8 @@ TEST_CASE("10,000 groups, closed or dropped, leave nothing behind") {
     CHECK(after.descriptors <= before.descriptors);
     CHECK(after.threads <= before.threads);
     CHECK(after.heap_bytes <= before.heap_bytes + 160'000);  // 8 bytes for each group on each rank.
-    CHECK(world.counters().early_bytes == 0);
     co_await world.barrier();
+    CHECK(world.counters().early_bytes == 0);
   });
 }
 
