@@ -36,3 +36,11 @@ foreach backend : real_backends
 endforeach
 test('conformance-runner', find_program('conformance/runner_test.sh'),
   args: [conformance, meson.current_source_dir() / 'conformance/data'])
+
+# A sanitized library would need its flags in the user's command too.
+if get_option('b_sanitize') == 'none'
+  test('install', find_program('install/install_test.sh'),
+    args: [meson.project_source_root(), meson.project_build_root()],
+    depends: [libtutti, tutti_cli],
+    timeout: 300)
+endif

@@ -241,5 +241,15 @@ TEST_CASE("random calls that overlap, on two groups and three keys") {
   in_world(3, overlap_random_calls, {.progress = Progress::thread});
 }
 
+Task broadcast_constants(Group world) {
+  static constexpr std::array<int, 6> constants{1, 2, 3, 4, 5, 6};  // A write to them would crash.
+  const Tensor tensor =
+      world.rank() == 0 ? Tensor::borrow(constants, {2, 3}).transpose(0, 1) : Tensor::zeros({3, 2}, DType::i32);
+  co_await world.broadcast(tensor, 0);
+  CHECK(tensor.to_vector<int>() == std::vector{1, 4, 2, 5, 3, 6});
+}
+
+TEST_CASE("the root of a broadcast may have read-only memory") { in_each_world(broadcast_constants); }
+
 }  // namespace
 }  // namespace tutti::test

@@ -18,12 +18,16 @@ namespace {
 class Environment {
  public:
   explicit Environment(const std::vector<std::pair<const char*, std::string>>& values = {}) {
-    for (const char* name : {"RANK", "WORLD_SIZE", "LOCAL_RANK", "TUTTI_INIT", "TUTTI_BACKEND", "TUTTI_TRANSPORT"}) {
+    const auto set = [this](const char* name, const char* value) {
       const char* old = std::getenv(name);
-      saved_.emplace_back(name, old == nullptr ? std::nullopt : std::optional<std::string>(old));
-      ::unsetenv(name);
+      saved_.emplace(saved_.begin(), name, old == nullptr ? std::nullopt : std::optional<std::string>(old));
+      value == nullptr ? ::unsetenv(name) : ::setenv(name, value, 1);
+    };
+    for (const char* name : {"RANK", "WORLD_SIZE", "LOCAL_RANK", "TUTTI_INIT", "TUTTI_BACKEND", "TUTTI_TRANSPORT",
+                             "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+      set(name, nullptr);
     }
-    for (const auto& [name, value] : values) ::setenv(name, value.c_str(), 1);
+    for (const auto& [name, value] : values) set(name, value.c_str());
   }
   Environment(const Environment&) = delete;
   Environment& operator=(const Environment&) = delete;
@@ -166,6 +170,26 @@ TEST_CASE("a bad variable or option is named, with its value") {
   CHECK_SAYS(joining({.timeout = 0s}), "invalid_argument", "timeout");
   CHECK_SAYS(joining({.max_pending = 1}), "invalid_argument", "max_pending=1");
   CHECK_SAYS(joining({.max_object_bytes = -1}), "invalid_argument", "max_object_bytes=-1");
+}
+
+TEST_CASE("rank and size come from the innermost launcher") {
+  using Variables = std::vector<std::pair<const char*, std::string>>;
+  const auto place_under = [](const Variables& variables) {
+    const Environment launched(variables);
+    const World world({.backend = "fake"});
+    return std::vector{world.group.rank(), world.group.size(), world.group.local_rank()};
+  };
+  Variables nested{{"SLURM_PROCID", "7"}, {"SLURM_NTASKS", "9"}, {"SLURM_LOCALID", "1"}};
+  CHECK(place_under(nested) == std::vector{0, 1, 0});  // A batch script, with no srun.
+  nested.emplace_back("SLURM_STEP_NUM_TASKS", "8");
+  CHECK(place_under(nested) == std::vector{7, 8, 1});
+  nested.insert(nested.end(), {{"PMI_RANK", "5"}, {"PMI_SIZE", "6"}, {"MPI_LOCALRANKID", "2"}});
+  CHECK(place_under(nested) == std::vector{5, 6, 2});
+  nested.insert(nested.end(),
+                {{"OMPI_COMM_WORLD_RANK", "4"}, {"OMPI_COMM_WORLD_SIZE", "5"}, {"OMPI_COMM_WORLD_LOCAL_RANK", "3"}});
+  CHECK(place_under(nested) == std::vector{4, 5, 3});
+  nested.insert(nested.end(), {{"RANK", " 1\r"}, {"WORLD_SIZE", "2 "}});
+  CHECK(place_under(nested) == std::vector{1, 2, 1});
 }
 
 /// How joining ends for each of `ranks`, all at once, at the file `path`.
