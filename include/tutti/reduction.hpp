@@ -71,7 +71,8 @@ class Reduction {
   static void apply(void* out, const void* left, const void* right, std::int64_t count, const void* context) {
     const auto& combine = *static_cast<const Object*>(context);
     for (std::int64_t i = 0; i < count; ++i) {
-      static_cast<T*>(out)[i] = static_cast<T>(combine(static_cast<const T*>(left)[i], static_cast<const T*>(right)[i]));
+      static_cast<T*>(out)[i] =
+          static_cast<T>(combine(static_cast<const T*>(left)[i], static_cast<const T*>(right)[i]));
     }
   }
 

@@ -32,8 +32,8 @@ const std::error_category& error_category() noexcept {
 
 Error::Error(errc code, const std::string& message, std::vector<int> ranks)
     : std::system_error(make_error_code(code), message) {
-  std::sort(ranks.begin(), ranks.end());
-  ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
+  std::ranges::sort(ranks);
+  ranks.erase(std::ranges::unique(ranks).begin(), ranks.end());
   details_ = std::make_shared<const Details>(Details{.message = message, .ranks = std::move(ranks)});
 }
 

@@ -7,7 +7,7 @@
 #include "backend/fake/fake.hpp"
 #include "backend/native/agreement.hpp"
 #include "backend/registry.hpp"
-#include "base/text.hpp"
+#include "engine/blame.hpp"
 #include "engine/room.hpp"
 #include "engine/sequencer.hpp"
 
@@ -15,45 +15,6 @@ namespace tutti::engine {
 namespace {
 
 using Event = native::Transfer::Event;
-
-/// Call it in a `catch` block.
-Error current_error(int rank) {
-  try {
-    throw;
-  } catch (const Error& error) {
-    return {static_cast<errc>(error.code().value()), fmt::format("on rank {}: {}", rank, error.message()), {rank}};
-  } catch (const std::exception& error) {
-    return {errc::exhausted, fmt::format("on rank {}: {}", rank, error.what()), {rank}};
-  } catch (...) {
-    return {errc::aborted, fmt::format("on rank {}: an exception that is not a std::exception", rank), {rank}};
-  }
-}
-
-bool is_unmatched_receive(const Operation& operation) noexcept {
-  return operation.call.signature.kind == CallKind::recv && operation.transfer != nullptr &&
-         operation.transfer->unopened > 0;
-}
-
-Error timeout_error(const Operation& operation, int rank) {
-  native::Laggards laggards;
-  if (operation.transfer != nullptr) laggards = native::find_laggards(*operation.transfer);
-  std::string cause;
-  if (operation.is_waiting_for_input() && (laggards.have_called || laggards.ranks.empty())) {
-    laggards.ranks = {rank};
-    cause = "its input never became ready";
-  } else if (laggards.ranks.empty()) {
-    cause = is_unmatched_receive(operation) ? "no rank sent to it" : "every rank made the call, but it did not finish";
-  } else {
-    cause =
-        name_ranks(laggards.ranks) + (laggards.have_called ? " did not finish it" : " never made the matching call");
-  }
-  const char* lane = is_point_to_point(operation.call.signature.kind) ? "tag" : "key";
-  const std::string key = operation.call.key == 0 ? "" : fmt::format(" with {} {}", lane, operation.call.key);
-  return {errc::timeout,
-          fmt::format("{}{} timed out on rank {} after {:g} s: {}", describe(operation.call.signature), key, rank,
-                      seconds_in(operation.timeout.value_or(Duration())), cause),
-          laggards.ranks};
-}
 
 void separate_input(Operation& operation) {
   if (!operation.copies_input) return;
@@ -241,7 +202,7 @@ void Communicator::abandon(Operation& operation) {
   if (has_left) {
     engine_.exchange()->flush();
     finish(operation, nullptr);
-  } else if (is_unmatched_receive(operation)) {
+  } else if (operation.is_unmatched_receive()) {
     const auto withdrawn = std::make_shared<Failure>(error);
     withdrawn->is_reported = true;
     finish(operation, withdrawn);
@@ -258,17 +219,7 @@ void Communicator::on_departure(int world_rank, bool is_dead) {
 }
 
 void Communicator::expire(Instant now) {
-  for (auto next = waiting_for_room_.begin(); next != waiting_for_room_.end();) {
-    Room& room = *next;
-    ++next;
-    if (room.deadline > now) {
-      engine_.watch_deadline(room.deadline);
-      continue;
-    }
-    room.unlink();
-    engine_.finish(room, std::make_shared<Failure>(Error(errc::timeout, "timed out waiting for room in the group")));
-    engine_.remove_pending();
-  }
+  expire_rooms(now);
   if (sequencer_) sequencer_->expire(now);
   std::vector<Operation*> overdue;
   for (Operation& operation : pending_) {
@@ -285,32 +236,7 @@ void Communicator::expire(Instant now) {
 
 void Communicator::time_out(Operation& operation) {
   const Error error = timeout_error(operation, members_.rank);
-  is_unmatched_receive(operation) ? finish(operation, std::make_shared<Failure>(error)) : fail(error);
-}
-
-detail::Handle Communicator::await_room() {
-  auto* room = new Room(*this, deadline_in(timeout));
-  if (const std::shared_ptr<Failure> refused = refusal()) {
-    engine_.finish(*room, refused);
-  } else {
-    waiting_for_room_.push_back(*room);
-    engine_.add_pending(room->deadline);
-    grant_room();
-  }
-  return detail::Handle(room);
-}
-
-/// Half of the limit is kept back for callers who have let go of their room but not yet made their call.
-void Communicator::grant_room() {
-  const std::shared_ptr<Failure> refused = waiting_for_room_.empty() ? nullptr : refusal();
-  while (!waiting_for_room_.empty()) {
-    if (!refused && std::cmp_greater_equal(counters.pending + promised_room_, engine_.limits().max_pending / 2)) return;
-    Room& room = waiting_for_room_.pop_front();
-    room.is_granted = !refused;
-    if (room.is_granted) ++promised_room_;
-    engine_.finish(room, refused);
-    engine_.remove_pending();
-  }
+  operation.is_unmatched_receive() ? finish(operation, std::make_shared<Failure>(error)) : fail(error);
 }
 
 void Communicator::close(Task* waiter) {

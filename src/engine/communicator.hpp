@@ -66,6 +66,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void time_out(Operation& operation);
   void remember(const std::shared_ptr<Failure>& failure);
   void grant_room();
+  void expire_rooms(Instant now);
   void close_if_drained();
   [[nodiscard]] std::shared_ptr<Failure> refusal() const;
 

@@ -1,5 +1,6 @@
 sources += files(
   'awaiter.cpp',
+  'blame.cpp',
   'blocking_driver.cpp',
   'communicator.cpp',
   'completion.cpp',
@@ -9,5 +10,6 @@ sources += files(
   'join.cpp',
   'loop.cpp',
   'operation.cpp',
+  'room.cpp',
   'sequencer.cpp',
 )

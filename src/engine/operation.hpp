@@ -49,6 +49,10 @@ class Operation final : public Task, public Hook<>, public native::Owner {
   static void start(std::span<Operation* const> operations);
 
   [[nodiscard]] bool is_waiting_for_input() const noexcept { return awaited_inputs_ > 0; }
+  /// Under the engine's lock. No peer knows of such a call, so it can end alone.
+  [[nodiscard]] bool is_unmatched_receive() const noexcept {
+    return call.signature.kind == CallKind::recv && transfer != nullptr && transfer->unopened > 0;
+  }
   /// Under the engine's lock: the group is done with it.
   void leave_group() noexcept;
 
