@@ -1,10 +1,10 @@
 #include "backend/gloo/tcp_device.hpp"
 
 #include <gloo/transport/tcp/device.h>
+#include <ifaddrs.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <latch>
 #include <tuple>
 
@@ -28,6 +28,18 @@ struct LoopAccess {
 };
 template struct LoopAccess<&tcp::Device::loop_>;
 
+/// Gloo would find this out too, but leaks its list of interfaces when it does.
+bool has_ip_address(const std::string& interface) {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) raise_errno("list the network interfaces");
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, freeifaddrs);
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr == nullptr || entry->ifa_name != interface) continue;
+    if (entry->ifa_addr->sa_family == AF_INET || entry->ifa_addr->sa_family == AF_INET6) return true;
+  }
+  return false;
+}
+
 tcp::attr address_for(const std::string& setting) {
   tcp::attr address{};
   if (trimmed(setting).empty()) {
@@ -36,13 +48,10 @@ tcp::attr address_for(const std::string& setting) {
   }
   address.iface = trimmed(std::string_view(setting).substr(0, setting.find(',')));
   if (address.iface.empty()) reject("{}='{}' must start with the name of an interface", interface_variable, setting);
-  try {
-    errno = 0;
-    return tcp::CreateDeviceAttr(address);
-  } catch (const gloo::EnforceNotMet&) {
-    if (errno == EMFILE || errno == ENFILE) raise_errno("list the network interfaces");
+  if (!has_ip_address(address.iface)) {
     reject("{}='{}': this host has no interface '{}' with an IP address", interface_variable, setting, address.iface);
   }
+  return tcp::CreateDeviceAttr(address);
 }
 
 }  // namespace
