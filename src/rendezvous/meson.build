@@ -1,1 +1,1 @@
-sources += files('job.cpp', 'local_socket.cpp', 'meeting.cpp', 'meeting_file.cpp')
+sources += files('address.cpp', 'job.cpp', 'local_socket.cpp', 'meeting.cpp', 'meeting_file.cpp')
