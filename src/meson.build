@@ -8,6 +8,10 @@ subdir('tensor')
 units += {'tensor': sources}
 
 sources = []
+subdir('rendezvous/stores')
+units += {'stores': sources}
+
+sources = []
 subdir('rendezvous')
 subdir('transport')
 units += {'transport': sources}

@@ -12,6 +12,8 @@
 namespace tutti {
 
 class BackendRegistry;
+class RendezvousRegistry;
+class Store;
 
 /// A positive time limit in any unit, or by default none of its own. One too long to count means for ever.
 class Timeout {
@@ -122,6 +124,12 @@ struct InitOptions {
   /// The most that one fused launch of Gloo, or of an outside backend, may hold. 0 turns fusion off. A group uses
   /// the value of its rank 0.
   std::int64_t fusion_bytes = std::int64_t{1} << 20;
+  std::string_view transport{};  ///< TUTTI_TRANSPORT: "auto", or "tcp" to use no shared memory even within a host.
+  std::string_view interface{};  ///< TUTTI_SOCKET_IFNAME: the network interface, or several to try, with commas.
+  std::string_view secret{};     ///< TUTTI_SECRET: what every rank must prove that it knows.
+  /// A store to meet in, in place of `init_method`. Worlds that start in it at once need different prefixes.
+  const Store* store{};
+  const RendezvousRegistry* schemes{};  ///< Further schemes for `init_method`. It need only outlive the call.
 };
 
 namespace detail {

@@ -1,86 +1,77 @@
 #include "rendezvous/job.hpp"
 
-#include <algorithm>
-#include <array>
-#include <charconv>
-#include <cstdlib>
-
 #include "base/raise.hpp"
 #include "base/text.hpp"
+#include "rendezvous/address.hpp"
+#include "rendezvous/launcher.hpp"
 
 namespace tutti::rendezvous {
 namespace {
 
 /// A number, and the name under which the user gave it.
-struct Setting {
+struct NamedNumber {
+  NamedNumber(const char* option, std::optional<int> given, const char* variable)
+      : name(given ? option : variable), value(given ? given : read_number(variable)) {}
+
   const char* name;
   std::optional<int> value;
 };
 
-Setting read_number(const char* variable) {
-  const std::optional<std::string> text = read_variable(variable);
-  if (!text) return {.name = variable, .value = std::nullopt};
-  int number = 0;
-  const char* end = text->data() + text->size();
-  const auto [stop, error] = std::from_chars(text->data(), end, number);
-  if (error != std::errc{} || stop != end)
-    reject("{}='{}' is not a whole number that fits in 32 bits", variable, *text);
-  return {.name = variable, .value = number};
-}
-
-/// The variables in which a launcher gives a process its place.
-struct Launcher {
-  const char* rank;
-  const char* size;
-  const char* local_rank;
-};
-
-/// Innermost first, since one may start another. A job that took itself for many worlds of one would sum nothing.
-const Launcher& find_launcher() {
-  static constexpr std::array<Launcher, 4> launchers{{
-      {.rank = "RANK", .size = "WORLD_SIZE", .local_rank = "LOCAL_RANK"},
-      {.rank = "OMPI_COMM_WORLD_RANK", .size = "OMPI_COMM_WORLD_SIZE", .local_rank = "OMPI_COMM_WORLD_LOCAL_RANK"},
-      {.rank = "PMI_RANK", .size = "PMI_SIZE", .local_rank = "MPI_LOCALRANKID"},
-      // Not SLURM_NTASKS, which a batch script has even without srun.
-      {.rank = "SLURM_PROCID", .size = "SLURM_STEP_NUM_TASKS", .local_rank = "SLURM_LOCALID"},
-  }};
-  if (read_variable(launchers.front().rank)) return launchers.front();
-  const auto* found = std::ranges::find_if(
-      launchers, [](const Launcher& launcher) { return read_variable(launcher.size).has_value(); });
-  return found == launchers.end() ? launchers.front() : *found;
+/// Whether the setting is `auto` or unset, rather than `other`.
+bool is_automatic(const Setting& setting, std::string_view other) {
+  const std::string value = lower_case(setting.value);
+  if (!value.empty() && value != "auto" && value != other) reject("{} must be auto or {}", setting.text(), other);
+  return value != other;
 }
 
 }  // namespace
 
-std::optional<std::string> read_variable(const char* name) {
-  const char* value = std::getenv(name);
-  if (value == nullptr || trimmed(value).empty()) return std::nullopt;
-  return std::string(trimmed(value));
-}
-
 Job find_place(std::optional<int> given_rank, std::optional<int> given_size) {
   const Launcher& launcher = find_launcher();
-  const Setting rank = given_rank ? Setting{.name = "rank", .value = given_rank} : read_number(launcher.rank);
-  const Setting size = given_size ? Setting{.name = "world_size", .value = given_size} : read_number(launcher.size);
-  if (!size.value) {
-    if (rank.value) reject("{}={} is set, but {} is not", rank.name, *rank.value, launcher.size);
-    return {};
-  }
-  if (*size.value < 1) reject("{}={} must be at least 1", size.name, *size.value);
-  if (!rank.value && *size.value > 1) reject("{}={} is set, but {} is not", size.name, *size.value, launcher.rank);
+  const NamedNumber rank("rank", given_rank, launcher.rank_variable);
+  const NamedNumber size("world_size", given_size, launcher.size_variable);
+  if (!size.value && rank.value) reject("{}={} is set, but {} is not", rank.name, *rank.value, launcher.size_variable);
 
   Job job;
-  job.size = *size.value;
+  job.launcher = launcher.name();
+  job.size = size.value.value_or(1);
   job.rank = rank.value.value_or(0);
-  if (job.rank < 0 || job.rank >= job.size) {
-    reject("{}={} must be from 0 to {}, as {}={}", rank.name, job.rank, job.size - 1, size.name, job.size);
-  }
-  // The local rank describes the launcher's job, not one whose ranks the program numbered itself.
-  job.local_rank = given_rank || !rank.value ? job.rank : read_number(launcher.local_rank).value.value_or(job.rank);
-  if (job.local_rank < 0 || job.local_rank >= job.size) {
-    reject("{}={} must be from 0 to {}, as {}={}", launcher.local_rank, job.local_rank, job.size - 1, size.name,
-           job.size);
-  }
+  if (job.size < 1) reject("{}={} must be at least 1", size.name, job.size);
+  // A job that took itself for many worlds of one would sum nothing.
+  if (!rank.value && job.size > 1) reject("{}={} is set, but {} is not", size.name, job.size, launcher.rank_variable);
+  const auto check_range = [&](const char* name, int value) {
+    if (value >= 0 && value < job.size) return;
+    reject("{}={} must be from 0 to {}, as {}={}", name, value, job.size - 1, size.name, job.size);
+  };
+  check_range(rank.name, job.rank);
+
+  const bool is_launchers = launcher.gives(job.rank, job.size);
+  job.local_rank = is_launchers ? read_number(launcher.local_rank_variable).value_or(job.rank) : job.rank;
+  check_range(launcher.local_rank_variable, job.local_rank);
+  job.is_local = job.size == 1 || (is_launchers && launcher.is_on_one_host(job.size));
+  return job;
+}
+
+Job find_job(const InitOptions& options, bool is_fake) {
+  const bool has_store = options.store != nullptr;
+  if (has_store && !trimmed(options.init_method).empty()) reject("give init_method or store, but not both");
+  // A store overrides TUTTI_INIT, whatever that holds.
+  const InitUrl url(Setting("init_method", has_store ? "env://" : options.init_method, "TUTTI_INIT"));
+  check_scheme(url, options.schemes);
+
+  Job job =
+      find_place(options.rank ? options.rank : url.rank, options.world_size ? options.world_size : url.world_size);
+  job.uses_shared_memory = is_automatic(Setting("transport", options.transport, "TUTTI_TRANSPORT"), "tcp");
+  job.may_use_io_uring = is_automatic(Setting("", "", "TUTTI_IO_URING"), "off");
+  job.secret = Setting("secret", options.secret, "TUTTI_SECRET").value;
+  const Setting interface("interface", options.interface, "TUTTI_SOCKET_IFNAME");
+  job.interface = interface.value;
+  if (is_fake || job.size == 1) return job;
+
+  if (!job.interface.empty()) address_of_interface(job.interface, interface.name);
+  job.venue = has_store ? Venue{.kind = Venue::Kind::custom, .url = "a store", .reason = "the program gave it"}
+                        : find_venue(url, options.schemes, job);
+  job.venue.prefix = find_key_prefix(job);
   return job;
 }
 

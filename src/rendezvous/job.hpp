@@ -1,33 +1,43 @@
 #pragma once
 
+#include <tutti/options.hpp>
+
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "base/clock.hpp"
+#include "rendezvous/variables.hpp"
+#include "rendezvous/venue.hpp"
 
 namespace tutti::rendezvous {
 
-/// This process's place in a job.
+/// This process's place in a job, and how it is to reach the others.
 struct Job {
   int rank = 0;
   int size = 1;
   int local_rank = 0;
   std::string file;   ///< Where the ranks meet. A job of one needs none.
   std::string terms;  ///< Settings on which every rank must agree.
+
+  std::string launcher;   ///< For people, as in "Open MPI" or "none".
+  bool is_local = false;  ///< The job is of one rank, or its launcher says that all are on this host.
+  Venue venue;
+
+  bool uses_shared_memory = true;
+  bool may_use_io_uring = true;
+  std::string interface;  ///< Names with commas between them, of which one has an address. Or empty.
+  std::string secret;     ///< Or empty.
 };
 
-/// How long start-up may wait.
-struct Patience {
-  Instant deadline;
-  int cancel_fd;  ///< Becomes readable to say: give up.
-};
-
-/// The variable's value without surrounding white space. Empty counts as unset.
-std::optional<std::string> read_variable(const char* name);
+using tutti::Patience;
 
 /// Takes rank and size from the arguments, or else from a launcher's variables. With neither, the job is of one rank.
 Job find_place(std::optional<int> rank, std::optional<int> size);
+
+/// Reads and checks every setting but the backend, and leaves `terms` empty. It does not touch the network. A fake
+/// world, like one of one rank, gets no venue. For `options.store`, the caller supplies `venue.open`.
+Job find_job(const InitOptions& options, bool is_fake);
 
 /// The path in `url`, or else in TUTTI_INIT. A job of `size` 1 may have none.
 std::string find_meeting_file(std::string_view url, int size);

@@ -20,6 +20,7 @@ struct Job {
 
   LaunchOptions options;
   std::string folder;           ///< Where the ranks meet.
+  std::string secret;           ///< What the ranks prove to each other.
   pid_t process_group = 0;      ///< The launcher's. The ranks join it, so the terminal treats them as its job.
   sigset_t signal_mask{};       ///< The one that the launcher started with.
   std::vector<Output> outputs;  ///< By rank.

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
@@ -39,6 +40,15 @@ class PrivateFolder {
  private:
   std::string path_;
 };
+
+/// 256 random bits, in hexadecimal.
+std::string new_secret() {
+  std::array<std::uint64_t, 4> words{};
+  if (::getentropy(words.data(), sizeof words) != 0) throw_errno("cannot make a secret for the job");
+  std::string secret;
+  for (const std::uint64_t word : words) secret += fmt::format("{:016x}", word);
+  return secret;
+}
 
 /// A rank holds descriptors for each of its peers, and the usual soft limit is only 1024.
 void raise_descriptor_limit() {
@@ -103,6 +113,7 @@ int launch(const LaunchOptions& options) {
 
   Job job;
   job.options = options;
+  job.secret = new_secret();
   job.process_group = ::getpgrp();
   job.outputs.resize(options.ranks);
   const sigset_t signals = watched_signals();

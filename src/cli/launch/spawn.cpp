@@ -18,6 +18,7 @@ void set_environment(const Job& job, int rank) {
     ::setenv(name, std::to_string(job.options.ranks).c_str(), 1);
   }
   ::setenv("TUTTI_INIT", fmt::format("file://{}/rendezvous", job.folder).c_str(), 1);
+  ::setenv("TUTTI_SECRET", job.secret.c_str(), 1);
 }
 
 void set_streams(const Job::Output& output, int rank) {

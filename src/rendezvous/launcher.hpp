@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace tutti::rendezvous {
+
+/// What started this process, and the variables in which it says where that stands.
+struct Launcher {
+  enum class Kind : std::uint8_t { torch, open_mpi, mpich, slurm };
+
+  /// Whether the variables give just this place, and not one of a job whose ranks the program numbered itself.
+  [[nodiscard]] bool gives(int rank, int size) const;
+  /// Whether it says that all its `size` ranks are on this host.
+  [[nodiscard]] bool is_on_one_host(int size) const;
+  /// What its ranks have in common, and no other job that is running on this host. Empty if it gives nothing.
+  [[nodiscard]] std::string job_id() const;
+  /// For people, as in "Open MPI".
+  [[nodiscard]] std::string name() const;
+
+  Kind kind;
+  const char* rank_variable;
+  const char* size_variable;
+  const char* local_rank_variable;
+  const char* local_size_variable;
+};
+
+/// The innermost, since one may start another. With none, it is the one whose variables a person would set.
+const Launcher& find_launcher();
+
+/// The first name in one of Slurm's lists of nodes: "gpu07" in "gpu[07-09,12],cpu1". Empty if it is malformed.
+std::string first_node_in(std::string_view list);
+
+/// A port that depends only on Slurm's job and step, if those are set.
+std::optional<std::uint16_t> port_of_slurm_step();
+
+}  // namespace tutti::rendezvous

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <mutex>
+
+#include "rendezvous/stores/tcp_connection.hpp"
+
+namespace tutti::stores {
+
+/// A store that PyTorch or a `TcpServer` serves, with its keys named as PyTorch's client names them. It connects when
+/// it must, so a call that throws `peer_lost` does not doom the next.
+class TcpClient final : public StoreBackend {
+ public:
+  /// Finds the server's addresses, or throws. It is asked again if they fail, as a name may appear late or move.
+  using Locate = std::function<std::vector<rendezvous::Address>()>;
+
+  TcpClient(std::string name, Locate locate) : name_(std::move(name)), locate_(std::move(locate)) {}
+
+  [[nodiscard]] std::string describe() const override { return name_; }
+  std::optional<std::string> get(const std::string& key, const Patience& patience) override;
+  void set(const std::string& key, const std::string& value, const Patience& patience) override;
+  std::string compare_set(const std::string& key, const std::string& expected, const std::string& desired,
+                          const Patience& patience) override;
+  bool delete_key(const std::string& key, const Patience& patience) override;
+  std::int64_t add(const std::string& key, std::int64_t amount, const Patience& patience) override;
+  void append(const std::string& key, const std::string& value, const Patience& patience) override;
+  bool check(std::span<const std::string> keys, const Patience& patience) override;
+  std::optional<std::vector<std::string>> multi_get(std::span<const std::string> keys,
+                                                    const Patience& patience) override;
+
+  /// Counts this client for a PyTorch server that waits for its `world_size`.
+  void announce(const Patience& patience);
+
+  // A connection can carry one wait, so each of these gives a socket of its own. The server sends it `all_present`
+  // when the wait is over, and closing it ends the wait.
+  Descriptor start_wait(std::span<const std::string> keys, const Patience& patience);
+  Descriptor start_barrier(const std::string& key, std::int64_t size, const Patience& patience);
+
+  /// The address that last answered, or else the first that was found, or else none.
+  [[nodiscard]] rendezvous::Address server() const;
+
+ private:
+  std::vector<rendezvous::Address> candidates();
+  TcpConnection take_connection(const Patience& patience);
+  void keep(TcpConnection connection);
+  Fields ask(const Request& request, const Shape& reply, const Patience& patience);
+  void tell(const Request& request, const Patience& patience);
+  Descriptor start(const Request& request, const Patience& patience);
+
+  const std::string name_;
+  const Locate locate_;
+
+  mutable std::mutex mutex_;  // Never held while waiting.
+  std::vector<TcpConnection> idle_;
+  std::vector<rendezvous::Address> addresses_;
+  std::string why_no_address_;
+  Instant located_at_ = Instant::min();
+  rendezvous::Address answered_;
+};
+
+/// The address of the server behind `store`, if that is a TCP store.
+rendezvous::Address server_of(const StoreBackend& store);
+
+}  // namespace tutti::stores

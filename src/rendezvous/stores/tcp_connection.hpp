@@ -1,0 +1,33 @@
+#pragma once
+
+#include <tutti/store_backend.hpp>
+
+#include "rendezvous/address.hpp"
+#include "rendezvous/stores/protocol.hpp"
+
+namespace tutti::stores {
+
+/// A client's blocking connection to a store's server. Its members throw `peer_lost` if that is not there, and
+/// after any exception it is of no more use.
+class TcpConnection {
+ public:
+  /// Gives up on an address that does not answer within a few seconds.
+  TcpConnection(const rendezvous::Address& address, const Patience& patience);
+
+  void send(std::string_view bytes, const Patience& patience);
+  Fields receive(const Shape& shape, const Patience& patience);
+  /// Sends requests that have no reply, and returns when the server has carried them out.
+  void deliver(const std::string& requests, const Patience& patience);
+
+  /// Gives up the socket. No reply may have been left unread.
+  Descriptor release() noexcept { return std::move(socket_); }
+
+ private:
+  [[noreturn]] void lose(std::string_view why) const;
+  [[noreturn]] void lose(int error_number) const;
+
+  rendezvous::Address address_;
+  Descriptor socket_;
+};
+
+}  // namespace tutti::stores
