@@ -13,6 +13,7 @@ declare -A provides=(
   [g++]=${CXX:-g++}
   [git]=git
   [libasio-dev]='<asio/version.hpp>'
+  [libclang-rt-19-dev]=/usr/lib/llvm-19/lib/clang/19/include/fuzzer
   [libcli11-dev]='<CLI/CLI.hpp>'
   [libfmt-dev]='<fmt/core.h>'
   [libgloo-dev]='<gloo/config.h>'

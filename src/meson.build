@@ -23,6 +23,7 @@ subdir('engine')
 units += {'engine': sources}
 
 sources = []
+subdir('store')
 subdir('group')
 subdir('functional')
 units += {'group': sources}

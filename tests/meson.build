@@ -17,6 +17,8 @@ subdir('cli')
 subdir('asio')
 subdir('loop')
 subdir('gloo')
+subdir('store')
+subdir('fuzz')
 
 real_backends = gloo.found() ? ['native', 'gloo'] : ['native']
 subdir('suite')

@@ -7,3 +7,4 @@
 #include <tutti/gradient_bucketer.hpp>
 #include <tutti/init.hpp>
 #include <tutti/operators.hpp>
+#include <tutti/store.hpp>

@@ -42,31 +42,9 @@ void in_each_world(const Program& program, const InitOptions& options) {
   for (const int size : {1, 2, 3, 7}) in_world(size, program, options);
 }
 
-std::string outcome_of(const std::optional<Error>& error) {
-  if (!error) return "success";
-  constexpr std::array names{"invalid_argument", "unsupported", "mismatch", "timeout",
-                             "peer_lost",        "aborted",     "exhausted"};
-  return fmt::format("{} {{{}}}: {}", names.at(error->code().value() - 1), fmt::join(error->ranks(), ", "),
-                     error->message());
-}
-
-std::string outcome_of(const std::function<void()>& call) {
-  try {
-    call();
-  } catch (const Error& error) {
-    return outcome_of(error);
-  }
-  return outcome_of(std::nullopt);
-}
-
 asio::awaitable<std::string> ending_of(Work work) {
   const std::optional<Error> error = co_await failure_of(std::move(work));
   co_return outcome_of(error);
-}
-
-bool says(std::string_view text, std::string_view start, std::string_view part, std::string_view other) {
-  return text.starts_with(start) && text.find(part) != std::string_view::npos &&
-         text.find(other) != std::string_view::npos;
 }
 
 asio::awaitable<bool> comes_true(std::function<bool()> condition) {

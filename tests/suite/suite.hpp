@@ -3,6 +3,7 @@
 #include <doctest/doctest.h>
 
 #include "suite/model.hpp"
+#include "support/outcome.hpp"
 #include "support/ranks.hpp"
 
 namespace tutti::test {
@@ -21,13 +22,8 @@ void in_world(int size, const Program& program, InitOptions options = {});
 /// The same with 1, 2, 3 and 7 ranks.
 void in_each_world(const Program& program, const InitOptions& options = {});
 
-/// How something ended, as in "mismatch {0, 2}: the ranks disagree...", or "success".
-std::string outcome_of(const std::optional<Error>& error);
-std::string outcome_of(const std::function<void()>& call);
+/// `outcome_of` the work.
 asio::awaitable<std::string> ending_of(Work work);
-
-/// Whether `text` starts with `start` and has the other parts somewhere.
-bool says(std::string_view text, std::string_view start, std::string_view part = {}, std::string_view other = {});
 
 /// Lets the loop run until `condition` holds, for half a minute at most. Returns whether it does.
 asio::awaitable<bool> comes_true(std::function<bool()> condition);
@@ -77,14 +73,3 @@ Task try_out(Group group, Trial trial = {});
     const std::string wrong = tutti::test::difference(__VA_ARGS__); \
     CHECK_MESSAGE(wrong.empty(), wrong);                            \
   } while (false)
-
-/// Checks an outcome against the arguments of `says`. It may hold a `co_await`.
-#define CHECK_SAYS(outcome, ...)                               \
-  do {                                                         \
-    const std::string said = (outcome);                        \
-    CHECK_MESSAGE(tutti::test::says(said, __VA_ARGS__), said); \
-  } while (false)
-
-/// Checks that an expression throws an `Error` with this code, and with `text` in its message.
-#define CHECK_REFUSED(code, text, ...) \
-  CHECK_SAYS(tutti::test::outcome_of([&] { static_cast<void>(__VA_ARGS__); }), #code, text)

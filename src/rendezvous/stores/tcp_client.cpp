@@ -115,7 +115,14 @@ bool TcpClient::check(std::span<const std::string> keys, const Patience& patienc
 std::optional<std::vector<std::string>> TcpClient::multi_get(std::span<const std::string> keys,
                                                              const Patience& patience) {
   if (!check(keys, patience)) return std::nullopt;
-  std::vector<std::string> values = ask(request_for(Op::multi_get, keys), {.values = keys.size()}, patience).texts;
+  std::vector<std::string> values;
+  try {
+    values = ask(request_for(Op::multi_get, keys), {.values = keys.size()}, patience).texts;
+  } catch (const Error& error) {
+    // A server that hung up, and yet answers, found the reply too long.
+    if (error.code() != errc::peer_lost || keys.size() < 2 || !check(keys, patience)) throw;
+    raise(errc::exhausted, "the values pass the store's limit of {} bytes for one reply", max_message_bytes);
+  }
   // A key that has been deleted meanwhile reads as empty.
   if (std::ranges::any_of(values, &std::string::empty) && !check(keys, patience)) return std::nullopt;
   return values;

@@ -27,6 +27,8 @@ class TcpClient final : public StoreBackend {
   std::optional<std::vector<std::string>> multi_get(std::span<const std::string> keys,
                                                     const Patience& patience) override;
 
+  /// Makes sure that it has a connection.
+  void reach(const Patience& patience) { keep(take_connection(patience)); }
   /// Counts this client for a PyTorch server that waits for its `world_size`.
   void announce(const Patience& patience);
 

@@ -1,0 +1,1 @@
+sources += files('open_store.cpp', 'store.cpp', 'worker.cpp')

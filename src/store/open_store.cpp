@@ -1,0 +1,143 @@
+// The ways to come by a `Store`.
+#include <filesystem>
+
+#include "base/raise.hpp"
+#include "rendezvous/stores/file_store.hpp"
+#include "rendezvous/stores/memory_store.hpp"
+#include "rendezvous/stores/tcp_server.hpp"
+#include "store/core.hpp"
+
+namespace tutti {
+
+using detail::StoreCore;
+
+namespace {
+
+constexpr Duration default_store_timeout = std::chrono::minutes(10);
+
+rendezvous::HostAndPort store_address(std::string_view host, int port, int lowest_port) {
+  if (port < lowest_port || port > 65'535) reject("port={} must be from {} to 65535", port, lowest_port);
+  const std::string source = fmt::format("host='{}'", host);
+  rendezvous::HostAndPort address = rendezvous::parse_host(host, source);
+  if (address.port.value_or(port) != port) reject("{} and port={} name different ports", source, port);
+  address.port = static_cast<std::uint16_t>(port);
+  return address;
+}
+
+/// A server, and its owner's way into it.
+struct ServedStore {
+  ServedStore(const std::string& host, std::uint16_t port)
+      : server(stores::listen_at_each(stores::addresses_to_serve(host, rendezvous::resolve(host, port)))),
+        client(server.address().text(), [address = server.address()] { return std::vector{address}; }) {}
+
+  stores::TcpServer server;
+  stores::TcpClient client;
+};
+
+}  // namespace
+
+const StoreCore& StoreCore::of(const Store& store) {
+  if (!store) reject("this handle refers to no store");
+  return *store.core_;
+}
+
+Duration StoreCore::checked(Timeout timeout, Duration otherwise) {
+  const Duration limit = timeout.limit().value_or(otherwise);
+  if (limit <= Duration::zero()) reject("the store's timeout must be positive, but is {:g} s", seconds_in(limit));
+  return limit;
+}
+
+StoreCore StoreCore::on(const asio::any_io_executor& executor, const StoreOptions& options) {
+  const Duration limit = checked(options.timeout, default_store_timeout);
+  return {.worker = stores::Worker::create(executor), .timeout = limit};
+}
+
+Store StoreCore::handle() const {
+  Store store;
+  store.core_ = std::make_shared<const StoreCore>(*this);
+  return store;
+}
+
+void StoreCore::lend_to(rendezvous::Venue& venue) const {
+  venue.open = [lent = backend](const RendezvousRequest& /*request*/) { return lent; };
+  venue.prefix.insert(0, prefix);
+}
+
+Store::Store(const asio::any_io_executor& executor, std::shared_ptr<StoreBackend> backend,
+             const StoreOptions& options) {
+  if (!backend) reject("the store's backend is null");
+  StoreCore core = StoreCore::on(executor, options);
+  core.backend = std::move(backend);
+  *this = core.handle();
+}
+
+Store Store::in_memory(const asio::any_io_executor& executor, const StoreOptions& options) {
+  return {executor, std::make_shared<stores::MemoryStore>(), options};
+}
+
+Store Store::in_file(const asio::any_io_executor& executor, std::string_view path, const StoreOptions& options) {
+  std::error_code failure;
+  const std::string absolute = std::filesystem::absolute(path, failure);  // The working folder may change.
+  if (failure) reject("path='{}' cannot name a store: {}", path, failure.message());
+  return {executor, std::make_shared<stores::FileStore>(absolute), options};
+}
+
+Async<Store> Store::serve(const asio::any_io_executor& executor, std::string_view host, int port,
+                          const StoreOptions& options) {
+  const rendezvous::HostAndPort address = store_address(host, port, 0);
+  StoreCore core = StoreCore::on(executor, options);
+  const auto result = std::make_shared<detail::Slot<Store>>();
+  auto listen = [core, address, result](stores::Attempt& attempt) mutable {
+    const auto served = std::make_shared<ServedStore>(address.host, *address.port);
+    served->client.reach(attempt.patience);
+    core.backend = {served, &served->client};
+    result->value = core.handle();
+    return true;
+  };
+  const std::string name = "serving a store at " + address.text();
+  return Async<Store>({core.worker->start({.name = name, .timeout = core.timeout, .attempt = listen}), result});
+}
+
+Async<Store> Store::connect(const asio::any_io_executor& executor, std::string_view host, int port,
+                            const StoreOptions& options) {
+  const rendezvous::HostAndPort address = store_address(host, port, 1);
+  StoreCore core = StoreCore::on(executor, options);
+  core.backend = std::make_shared<stores::TcpClient>(
+      address.text(), [address] { return rendezvous::resolve(address.host, *address.port); });
+  const auto result = std::make_shared<detail::Slot<Store>>();
+  const auto trouble = std::make_shared<std::string>("it did not answer");
+  const auto call = [core, result, trouble, is_worker = options.is_worker](stores::Attempt& attempt) {
+    try {
+      core.client()->reach(attempt.patience);
+    } catch (const Error& error) {
+      if (error.code() != errc::peer_lost) throw;
+      *trouble = error.message();
+      return false;
+    }
+    if (is_worker) core.client()->announce(attempt.patience);
+    result->value = core.handle();
+    return true;
+  };
+  return Async<Store>({core.worker->start({.name = "connecting to the store at " + address.text(),
+                                           .timeout = core.timeout,
+                                           .can_be_withdrawn = true,
+                                           .attempt = call,
+                                           .obstacle = [trouble](const Patience& /*patience*/) { return *trouble; }}),
+                       result});
+}
+
+Store Store::with_prefix(std::string_view prefix) const {
+  StoreCore core = StoreCore::of(*this);
+  core.prefix.append(prefix).push_back('/');
+  return core.handle();
+}
+
+Store Store::with_timeout(Timeout timeout) const {
+  StoreCore core = StoreCore::of(*this);
+  core.timeout = StoreCore::checked(timeout, core.timeout);
+  return core.handle();
+}
+
+int Store::port() const { return stores::server_of(*StoreCore::of(*this).backend).port(); }
+
+}  // namespace tutti

@@ -1,0 +1,197 @@
+#include "store/worker.hpp"
+
+#include <sys/socket.h>
+
+#include <asio/execution_context.hpp>
+
+#include "base/thread.hpp"
+#include "engine/failure.hpp"
+#include "engine/loop.hpp"
+#include "rendezvous/stores/patience.hpp"
+#include "rendezvous/stores/protocol.hpp"
+
+namespace tutti::stores {
+namespace {
+
+/// For finding out why a chore has timed out.
+constexpr Duration inquiry_limit = std::chrono::seconds(1);
+
+/// A completion finds its executor through its engine. This one has stopped, and serves for nothing else.
+std::shared_ptr<engine::Engine> stopped_engine(const asio::any_io_executor& executor) {
+  auto stopped = std::make_shared<engine::Engine>(engine::Limits{});
+  std::unique_ptr<engine::LoopDriver> driver = engine::LoopDriver::create(*stopped, executor, Progress::executor);
+  const engine::Engine::Lock lock(*stopped);
+  stopped->begin(std::move(driver), nullptr);
+  stopped->end_start_up();
+  stopped->stop_if_unused();
+  return stopped;
+}
+
+/// Holds a context's workers, so that none is destroyed by its own thread or posts to a context that has gone.
+class Workers final : public asio::execution_context::service {
+ public:
+  static inline asio::execution_context::id id;
+
+  explicit Workers(asio::execution_context& context) : service(context) {}
+
+  void add(std::shared_ptr<Worker> worker) {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(workers_, [](const std::shared_ptr<Worker>& old) { return old.use_count() == 1 && old->is_idle(); });
+    workers_.push_back(std::move(worker));
+  }
+
+ private:
+  void shutdown() override {
+    for (const std::shared_ptr<Worker>& worker : workers_) worker->close();
+  }
+
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Worker>> workers_;
+};
+
+}  // namespace
+
+class Worker::Call final : public detail::Completion {
+ public:
+  Call(std::shared_ptr<engine::Engine> home, Chore chore, const std::shared_ptr<const Bells>& bells)
+      : Completion(std::move(home)), chore_(std::move(chore)), bells_(bells) {
+    borrows_ = chore_.can_be_withdrawn;  // That is what makes the last handle call `abandon`.
+  }
+
+  [[nodiscard]] Instant deadline() const noexcept { return deadline_; }
+  [[nodiscard]] int signal_fd() const noexcept { return signal_.get(); }
+
+  /// Returns true if the call has finished, and may be gone.
+  bool advance(int cancel_fd, bool is_closing) noexcept {
+    std::optional<Error> error;
+    try {
+      if (is_closing) raise(errc::aborted, "the store's event loop was destroyed");
+      if (is_withdrawn_) raise(errc::aborted, "it was withdrawn");
+      if (!try_once(cancel_fd)) {
+        if (Clock::now() < deadline_) return false;
+        raise(errc::timeout, "");
+      }
+    } catch (const Error& cause) {
+      const bool is_late = cause.code() == errc::timeout && Clock::now() >= deadline_;
+      error = is_late ? timeout_error(cancel_fd)
+                      : Error(static_cast<errc>(cause.code().value()), chore_.name + ": " + cause.message());
+    } catch (const std::exception& cause) {
+      error = Error(errc::aborted, chore_.name + ": " + cause.what());
+    } catch (...) {
+      error = Error(errc::aborted, chore_.name + ": an exception that is not a std::exception");
+    }
+    chore_ = {};
+    signal_ = Descriptor();
+    publish(error ? std::make_shared<engine::Failure>(*error) : nullptr);
+    return true;
+  }
+
+ private:
+  bool try_once(int cancel_fd) {
+    if (signal_) {
+      char reply = not_present;
+      if (::recv(signal_.get(), &reply, 1, 0) < 0 && errno == EAGAIN) return false;
+      if (reply != all_present) raise(errc::peer_lost, "the server closed the connection");
+    }
+    Attempt attempt{.patience = {.deadline = deadline_, .cancel_fd = cancel_fd},
+                    .was_signalled = static_cast<bool>(std::exchange(signal_, {}))};
+    const bool has_finished = chore_.attempt(attempt);
+    signal_ = std::move(attempt.signal);
+    return has_finished;
+  }
+
+  [[nodiscard]] Error timeout_error(int cancel_fd) const {
+    const Patience brief{.deadline = Clock::now() + inquiry_limit, .cancel_fd = cancel_fd};
+    std::string obstacle = "the store did not answer";
+    try {
+      if (chore_.obstacle) obstacle = chore_.obstacle(brief);
+    } catch (...) {
+      // Then that is the obstacle.
+    }
+    return {errc::timeout,
+            fmt::format("{} timed out after {:g} s: {}", chore_.name, seconds_in(chore_.timeout), obstacle)};
+  }
+
+  void abandon() noexcept override {
+    is_withdrawn_ = true;
+    if (const std::shared_ptr<const Bells> bells = bells_.lock()) bells->news.ring();
+  }
+
+  Chore chore_;
+  const Instant deadline_ = after(Clock::now(), chore_.timeout);
+  const std::weak_ptr<const Bells> bells_;
+  Descriptor signal_;
+  std::atomic<bool> is_withdrawn_ = false;
+};
+
+std::shared_ptr<Worker> Worker::create(const asio::any_io_executor& executor) {
+  if (!executor) reject("the store's executor is null");
+  auto worker = std::make_shared<Worker>(executor);
+  asio::use_service<Workers>(asio::query(executor, asio::execution::context)).add(worker);
+  return worker;
+}
+
+Worker::Worker(const asio::any_io_executor& executor) : engine_(stopped_engine(executor)) {}
+
+detail::Handle Worker::start(Chore chore) {
+  const std::lock_guard lock(mutex_);
+  if (is_closed_) raise(errc::aborted, "{}: the store's event loop was destroyed", chore.name);
+  if (!bells_) {
+    if (thread_.joinable()) thread_.join();
+    auto bells = std::make_shared<const Bells>();
+    thread_ = start_thread("tutti-chores", [this, bells] { run(*bells); });
+    bells_ = std::move(bells);
+  }
+  detail::Handle handle(fresh_.emplace_back(new Call(engine_, std::move(chore), bells_)));
+  bells_->news.ring();
+  return handle;
+}
+
+bool Worker::is_idle() const {
+  const std::lock_guard lock(mutex_);
+  return bells_ == nullptr;
+}
+
+void Worker::close() noexcept {
+  std::unique_lock lock(mutex_);
+  is_closed_ = true;
+  if (bells_) bells_->closing.ring();
+  std::thread ending = std::move(thread_);
+  lock.unlock();
+  if (ending.joinable()) ending.join();
+}
+
+bool Worker::take_calls(Calls& calls) {
+  const std::lock_guard lock(mutex_);
+  calls.splice(calls.end(), fresh_);
+  if (calls.empty()) bells_.reset();
+  return !calls.empty();
+}
+
+void Worker::run(const Bells& bells) noexcept {
+  const auto advance = [&](Call* call) {
+    std::unique_lock lock(mutex_);
+    const bool is_closing = is_closed_;
+    lock.unlock();
+    return call->advance(bells.closing.fd(), is_closing);
+  };
+  Backoff backoff;
+  for (Calls calls; take_calls(calls);) {
+    // An earlier call may be waiting for what a later one has just done.
+    if (calls.remove_if(advance) > 0) continue;
+    std::vector<pollfd> watched;
+    const auto watch = [&](int fd) { watched.push_back({.fd = fd, .events = POLLIN, .revents = 0}); };
+    watch(bells.news.fd());
+    watch(bells.closing.fd());
+    const Instant next_poll = Clock::now() + backoff.next();
+    Instant until = never;
+    for (const Call* call : calls) {
+      if (call->signal_fd() >= 0) watch(call->signal_fd());
+      until = std::min({until, call->deadline(), call->signal_fd() >= 0 ? never : next_poll});
+    }
+    poll_until(watched, until);
+    if (bells.news.silence()) backoff = {};
+  }
+}
+
+}  // namespace tutti::stores

@@ -1,0 +1,92 @@
+// What a store reads from others: requests, replies and the journal in a file.
+#include <tutti/error.hpp>
+
+#include <array>
+
+#include "fuzz/fuzz.hpp"
+#include "rendezvous/stores/hub.hpp"
+#include "rendezvous/stores/journal.hpp"
+
+namespace tutti::test {
+namespace {
+
+using stores::Hub;
+
+/// However the bytes are cut up, the requests in them encode to those same bytes. Returns their length.
+std::size_t parse_requests(std::string_view bytes, std::size_t piece_bytes) {
+  stores::RequestParser parser;
+  std::string encoded;
+  try {
+    for (Input input(bytes); !input.is_spent();) {
+      for (std::string_view piece = input.take(piece_bytes); !piece.empty();) {
+        if (const std::optional<stores::Request> request = parser.feed(piece)) encoded += encode(*request);
+      }
+    }
+  } catch (const Error&) {
+    // Junk ends the stream.
+  }
+  require(bytes.starts_with(encoded), "requests encode to the bytes that they came from");
+  return encoded.size();
+}
+
+void parse_reply(Input input) {
+  const std::size_t values = input.byte() % 4;
+  stores::FieldParser parser({.values = values, .number_bytes = input.byte() % 9});
+  while (!input.is_spent()) {
+    std::string_view piece = input.take(7);
+    const std::optional<stores::Fields> reply = parser.feed(piece);
+    if (reply) return require(reply->texts.size() == values, "a reply has the values that were asked for");
+  }
+}
+
+void replay_journal(std::string_view bytes) {
+  stores::Table whole;
+  stores::Table trimmed;
+  const std::size_t length = replay(bytes, whole);
+  require(replay(bytes.substr(0, length), trimmed) == length, "a journal is whole up to the length that it gives");
+  require(whole.values() == trimmed.values(), "a torn record changes nothing");
+}
+
+/// Clients take turns to send a piece. One that is dropped is replaced.
+void serve_clients(Input input) {
+  Hub hub;
+  std::array<std::optional<Hub::Client>, 3> clients;
+  const std::string hello =
+      encode(stores::Request{.op = stores::Op::validate, .fields = {.number = stores::validation_magic}});
+  while (!input.is_spent()) {
+    const int id = static_cast<int>(input.byte() % clients.size());
+    std::optional<Hub::Client>& client = clients[id];
+    if (std::string_view greeting = hello; !client) hub.receive(client.emplace(id), greeting);
+    try {
+      for (std::string_view piece = input.take(input.byte()); !piece.empty(); client->output.clear()) {
+        hub.receive(*client, piece);
+      }
+      for (const int woken : hub.take_woken()) require(clients.at(woken).has_value(), "only live clients are woken");
+    } catch (const Error&) {
+      hub.forget(*client);
+      hub.take_woken();
+      client.reset();
+    }
+  }
+}
+
+}  // namespace
+
+void fuzz(std::string_view bytes) {
+  Input input(bytes);
+  const std::size_t choice = input.byte();
+  bytes = input.take(bytes.size());
+  try {
+    switch (choice % 4) {
+      case 0: return serve_clients(Input(bytes));
+      case 1: return parse_reply(Input(bytes));
+      case 2: return replay_journal(bytes);
+      default:
+        require(parse_requests(bytes, 1 + choice / 4) == parse_requests(bytes, bytes.size()), "cuts change nothing");
+    }
+  } catch (const Error&) {
+    // That is how junk is refused.
+  }
+}
+
+}  // namespace tutti::test

@@ -1,0 +1,14 @@
+store_tests = executable('store', files('../cli/process.cpp', 'pytorch_test.cpp', 'server_test.cpp', 'store_test.cpp'),
+  include_directories: [test_headers, private_headers],
+  dependencies: tutti_dep,
+  link_with: [doctest_main, test_ranks],
+  override_options: quick_build)
+test('store', store_tests, args: '--test-suite-exclude=slow', suite: 'threads', timeout: 300)
+
+# `./dev test --full` sets PYTORCH to the prefix that it has installed. Status 77 means skipped.
+with_pytorch = ['-c', 'test -x "$PYTORCH/bin/torchrun" || exit 77; exec "$0" --test-suite=slow']
+test('store-pytorch', find_program('sh'),
+  args: [with_pytorch, store_tests],
+  env: {'TUTTI': tutti_cli.full_path(), 'PYTORCH_PEER': meson.current_source_dir() / 'pytorch_peer.py'},
+  suite: 'slow',
+  timeout: 600)
