@@ -12,7 +12,7 @@ namespace tutti {
 /// The layouts of a FlatTensors that is not one contiguous block. Its copies share this until one of them appends.
 class FlatTensors::Pieces {
  public:
-  void add(const Layout& layout) {
+  void add(const ElementLayout& layout) {
     if (pieces_.empty() || !pieces_.back().layout.absorb(layout)) pieces_.push_back({count_, layout});
     count_ += layout.count();
   }
@@ -28,7 +28,7 @@ class FlatTensors::Pieces {
       for (const Piece& piece : flat.pieces().pieces_) add(piece.layout);
     } else {
       keep(flat.owner_);
-      add(Layout(flat.data_, flat.count_, flat.element_bytes_));
+      add(ElementLayout(flat.data_, flat.count_, flat.element_bytes_));
     }
   }
 
@@ -47,7 +47,7 @@ class FlatTensors::Pieces {
 
   /// The extents of the pieces of `flat`, which has elements, ordered by their start.
   static std::vector<Extent> sorted_extents(const FlatTensors& flat) {
-    if (!flat.scattered_) return {Layout(flat.data_, flat.count_, flat.element_bytes_).extent()};
+    if (!flat.scattered_) return {ElementLayout(flat.data_, flat.count_, flat.element_bytes_).extent()};
     std::vector<Extent> extents;
     extents.reserve(flat.pieces().pieces_.size());
     for (const Piece& piece : flat.pieces().pieces_) extents.push_back(piece.layout.extent());
@@ -58,7 +58,7 @@ class FlatTensors::Pieces {
  private:
   struct Piece {
     std::int64_t first;  // The number of elements before it.
-    Layout layout;
+    ElementLayout layout;
   };
 
   std::vector<Piece> pieces_;
@@ -71,7 +71,7 @@ const FlatTensors::Pieces& FlatTensors::pieces() const noexcept { return *static
 void FlatTensors::hold_strided(const Tensor& tensor) {
   auto held = std::make_shared<Pieces>();
   held->keep(tensor.owner());
-  held->add(Layout(tensor));
+  held->add(ElementLayout(tensor));
   owner_ = std::move(held);
   scattered_ = true;
 }
@@ -112,14 +112,14 @@ std::byte* FlatTensors::find_dense(std::int64_t first, std::int64_t count) const
     end += row.count * element_bytes_;
     return true;
   };
-  const bool unbroken = pieces().for_each_part(first, count, [&](const Layout& layout, auto start, auto length) {
+  const bool unbroken = pieces().for_each_part(first, count, [&](const ElementLayout& layout, auto start, auto length) {
     return layout.for_each_row(start, length, continues);
   });
   return unbroken ? begin : nullptr;
 }
 
 void FlatTensors::gather(std::int64_t first, std::int64_t count, std::byte* to) const noexcept {
-  std::ignore = pieces().for_each_part(first, count, [&](const Layout& layout, auto start, auto length) {
+  std::ignore = pieces().for_each_part(first, count, [&](const ElementLayout& layout, auto start, auto length) {
     layout.read(start, length, to);
     to += length * element_bytes_;
     return true;
@@ -127,7 +127,7 @@ void FlatTensors::gather(std::int64_t first, std::int64_t count, std::byte* to) 
 }
 
 void FlatTensors::scatter(std::int64_t first, std::int64_t count, const std::byte* from) const noexcept {
-  std::ignore = pieces().for_each_part(first, count, [&](const Layout& layout, auto start, auto length) {
+  std::ignore = pieces().for_each_part(first, count, [&](const ElementLayout& layout, auto start, auto length) {
     layout.write(start, length, from);
     from += length * element_bytes_;
     return true;

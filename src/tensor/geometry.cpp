@@ -29,7 +29,7 @@ bool is_nested(const Shape& shape, const Strides& strides) {
 
 /// Visits every element, with one bit of memory for each that the tensor spans.
 bool repeats_an_address(const Tensor& tensor) {
-  const Layout layout(tensor);
+  const ElementLayout layout(tensor);
   const Extent extent = layout.extent();
   const std::size_t element_bytes = size_of(tensor.dtype());
   std::vector<bool> seen((extent.end - extent.begin) / element_bytes);
@@ -98,8 +98,8 @@ Reach checked_reach(const Shape& shape, const Strides& strides, DType dtype) {
 
 bool may_overlap(const Tensor& a, const Tensor& b) {
   if (a.numel() == 0 || b.numel() == 0) return false;
-  const Extent first = Layout(a).extent();
-  const Extent second = Layout(b).extent();
+  const Extent first = ElementLayout(a).extent();
+  const Extent second = ElementLayout(b).extent();
   return first.begin < second.end && second.begin < first.end;
 }
 

@@ -29,14 +29,14 @@ void copy_row(std::byte* to, std::int64_t to_stride, const std::byte* from, std:
 
 }  // namespace
 
-Layout::Layout(std::byte* data, std::int64_t count, std::int64_t element_bytes) noexcept
+ElementLayout::ElementLayout(std::byte* data, std::int64_t count, std::int64_t element_bytes) noexcept
     : data_(data), count_(count), element_bytes_(element_bytes) {
   dims_[0] = {.size = count, .stride_bytes = element_bytes};
 }
 
-Layout::Layout(const Tensor& tensor) noexcept
-    : Layout(static_cast<std::byte*>(const_cast<void*>(tensor.data())), tensor.numel(),
-             static_cast<std::int64_t>(size_of(tensor.dtype()))) {
+ElementLayout::ElementLayout(const Tensor& tensor) noexcept
+    : ElementLayout(static_cast<std::byte*>(const_cast<void*>(tensor.data())), tensor.numel(),
+                    static_cast<std::int64_t>(size_of(tensor.dtype()))) {
   if (tensor.is_contiguous()) return;
   ndim_ = 0;
   for (std::size_t dim = tensor.shape().size(); dim-- > 0;) {
@@ -53,7 +53,7 @@ Layout::Layout(const Tensor& tensor) noexcept
   }
 }
 
-Extent Layout::extent() const noexcept {
+Extent ElementLayout::extent() const noexcept {
   const auto first = reinterpret_cast<std::uintptr_t>(data_);
   Extent extent{.begin = first, .end = first + element_bytes_};
   for (std::size_t dim = 0; dim < ndim_; ++dim) {
@@ -63,14 +63,14 @@ Extent Layout::extent() const noexcept {
   return extent;
 }
 
-bool Layout::absorb(const Layout& next) noexcept {
+bool ElementLayout::absorb(const ElementLayout& next) noexcept {
   if (!is_dense() || !next.is_dense() || data_ + (count_ * element_bytes_) != next.data_) return false;
   count_ += next.count_;
   dims_[0].size = count_;
   return true;
 }
 
-void Layout::read(std::int64_t first, std::int64_t count, std::byte* to) const noexcept {
+void ElementLayout::read(std::int64_t first, std::int64_t count, std::byte* to) const noexcept {
   std::ignore = for_each_row(first, count, [&to, bytes = element_bytes_](const Row& row) {
     copy_row(to, bytes, row.data, row.stride_bytes, row.count, bytes);
     to += row.count * bytes;
@@ -78,7 +78,7 @@ void Layout::read(std::int64_t first, std::int64_t count, std::byte* to) const n
   });
 }
 
-void Layout::write(std::int64_t first, std::int64_t count, const std::byte* from) const noexcept {
+void ElementLayout::write(std::int64_t first, std::int64_t count, const std::byte* from) const noexcept {
   std::ignore = for_each_row(first, count, [&from, bytes = element_bytes_](const Row& row) {
     copy_row(row.data, row.stride_bytes, from, bytes, row.count, bytes);
     from += row.count * bytes;

@@ -23,13 +23,13 @@ struct Row {
 };
 
 /// Where a tensor's elements are, in row-major order, described with as few dimensions as possible. It owns nothing.
-class Layout {
+class ElementLayout {
  public:
   /// `tensor` must have elements.
-  explicit Layout(const Tensor& tensor) noexcept;
+  explicit ElementLayout(const Tensor& tensor) noexcept;
 
   /// `count` contiguous elements, at least one.
-  Layout(std::byte* data, std::int64_t count, std::int64_t element_bytes) noexcept;
+  ElementLayout(std::byte* data, std::int64_t count, std::int64_t element_bytes) noexcept;
 
   [[nodiscard]] std::int64_t count() const noexcept { return count_; }
 
@@ -37,7 +37,7 @@ class Layout {
   [[nodiscard]] Extent extent() const noexcept;
 
   /// If both are contiguous and `next` starts where this ends, grows to include it and returns true.
-  bool absorb(const Layout& next) noexcept;
+  bool absorb(const ElementLayout& next) noexcept;
 
   /// Packs `count` elements, starting with element `first`.
   void read(std::int64_t first, std::int64_t count, std::byte* to) const noexcept;

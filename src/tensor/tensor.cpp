@@ -40,8 +40,8 @@ bool is_row_major(const Shape& shape, const Strides& strides) {
 
 /// The two have the same dtype and number of elements, at least one, and do not overlap.
 void copy_disjoint(const Tensor& to, const Tensor& from) {
-  const Layout sink(to);
-  const Layout source(from);
+  const ElementLayout sink(to);
+  const ElementLayout source(from);
   const std::int64_t count = to.numel();
   if (to.is_contiguous()) {
     source.read(0, count, static_cast<std::byte*>(to.mutable_data()));
