@@ -29,6 +29,10 @@ subdir('functional')
 units += {'group': sources}
 
 sources = []
+subdir('mesh')
+units += {'mesh': sources}
+
+sources = []
 subdir('backend/gloo')
 if gloo.found()
   units += {'gloo': sources}

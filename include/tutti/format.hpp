@@ -50,7 +50,7 @@ class Formatter {
     } else if constexpr (Element<Value>) {
       return static_cast<float>(value);
     } else {
-      return tutti::to_string(value);
+      return to_string(value);
     }
   }
 

@@ -109,16 +109,17 @@ void check_dims(const Inputs& inputs, std::span<const std::int64_t> dims) {
 }
 
 template <class Options>
-AsyncTensor start(const Group& group, const char* name, CallKind kind, const Options& options,
+AsyncTensor start(GroupRef group, const char* name, CallKind kind, const Options& options,
                   const std::function<Tensor(Draft&)>& describe) {
   Tensor output;
-  const Work work =
-      Door(group, name, kind, options.timeout, options.key).start([&](Draft& draft) { output = describe(draft); });
+  const Work work = Door(group.get(), name, kind, options.timeout, options.key).start([&](Draft& draft) {
+    output = describe(draft);
+  });
   return {work, output};
 }
 
 template <class Options>
-std::vector<AsyncTensor> start_each(const Group& group, const char* name, CallKind kind, const Options& options,
+std::vector<AsyncTensor> start_each(GroupRef group, const char* name, CallKind kind, const Options& options,
                                     const Inputs& inputs,
                                     const std::function<Tensor(Draft&, const Input&, std::size_t)>& describe,
                                     const std::function<void()>& check = {}) {
@@ -126,8 +127,8 @@ std::vector<AsyncTensor> start_each(const Group& group, const char* name, CallKi
   const auto describe_one = [&](Draft& draft, std::size_t index) {
     outputs.push_back(describe(draft, inputs.items()[index], index));
   };
-  const std::vector<Work> works =
-      Door(group, name, kind, options.timeout, options.key).start_each(inputs.items().size(), describe_one, check);
+  const std::vector<Work> works = Door(group.get(), name, kind, options.timeout, options.key)
+                                      .start_each(inputs.items().size(), describe_one, check);
   std::vector<AsyncTensor> results;
   results.reserve(outputs.size());
   for (std::size_t index = 0; index < outputs.size(); ++index) results.emplace_back(works[index], outputs[index]);
@@ -136,10 +137,10 @@ std::vector<AsyncTensor> start_each(const Group& group, const char* name, CallKi
 
 }  // namespace
 
-AsyncTensor broadcast(const Input& input, int root, const Group& group, const CallOptions& options) {
+AsyncTensor broadcast(const Input& input, int root, GroupRef group, const CallOptions& options) {
   return start(group, "broadcast", CallKind::broadcast, options, [&](Draft& draft) {
     // The fake backend writes nothing off the root.
-    Tensor output = group.backend() == fake_backend
+    Tensor output = group.get().backend() == fake_backend
                         ? Tensor::zeros(input.unfinished().shape(), input.unfinished().dtype())
                         : like(input);
     describe_call::broadcast(draft, output, input, root);
@@ -147,44 +148,44 @@ AsyncTensor broadcast(const Input& input, int root, const Group& group, const Ca
   });
 }
 
-AsyncTensor all_reduce(const Input& input, const Group& group, const ReduceOptions& options) {
+AsyncTensor all_reduce(const Input& input, GroupRef group, const ReduceOptions& options) {
   return start(group, "all_reduce", CallKind::all_reduce, options,
                [&](Draft& draft) { return reduced(draft, input, options.op); });
 }
 
-AsyncTensor all_gather(const Input& input, const Group& group, const AllGatherDimOptions& options) {
+AsyncTensor all_gather(const Input& input, GroupRef group, const AllGatherDimOptions& options) {
   return start(group, "all_gather", CallKind::all_gather, options,
                [&](Draft& draft) { return gathered(draft, input, options.dim); });
 }
 
-AsyncTensor reduce_scatter(const Input& input, const Group& group, const ReduceScatterDimOptions& options) {
+AsyncTensor reduce_scatter(const Input& input, GroupRef group, const ReduceScatterDimOptions& options) {
   return start(group, "reduce_scatter", CallKind::reduce_scatter, options,
                [&](Draft& draft) { return scattered(draft, input, options.dim, options.op); });
 }
 
-AsyncTensor all_to_all(const Input& input, const Group& group, const AllToAllOptions& options) {
+AsyncTensor all_to_all(const Input& input, GroupRef group, const AllToAllOptions& options) {
   return start(group, "all_to_all", CallKind::all_to_all, options,
                [&](Draft& draft) { return exchanged(draft, input, options.output_splits, options.input_splits); });
 }
 
-AsyncTensor permute(const Input& input, const Ranks& destinations, const Group& group, const CallOptions& options) {
+AsyncTensor permute(const Input& input, const Ranks& destinations, GroupRef group, const CallOptions& options) {
   return start(group, "permute", CallKind::all_to_all, options,
                [&](Draft& draft) { return permuted(draft, input, destinations, /*is_inverse=*/false); });
 }
 
-std::vector<AsyncTensor> all_reduce_coalesced(const Inputs& inputs, const Group& group, const ReduceOptions& options) {
+std::vector<AsyncTensor> all_reduce_coalesced(const Inputs& inputs, GroupRef group, const ReduceOptions& options) {
   return start_each(group, "all_reduce_coalesced", CallKind::all_reduce, options, inputs,
                     [&](Draft& draft, const Input& input, std::size_t) { return reduced(draft, input, options.op); });
 }
 
-std::vector<AsyncTensor> all_gather_coalesced(const Inputs& inputs, const Group& group,
+std::vector<AsyncTensor> all_gather_coalesced(const Inputs& inputs, GroupRef group,
                                               const AllGatherDimOptions& options) {
   return start_each(group, "all_gather_coalesced", CallKind::all_gather, options, inputs,
                     [&](Draft& draft, const Input& input, std::size_t) { return gathered(draft, input, options.dim); });
 }
 
 std::vector<AsyncTensor> reduce_scatter_coalesced(const Inputs& inputs, std::span<const std::int64_t> dims,
-                                                  const Group& group, const ReduceOptions& options) {
+                                                  GroupRef group, const ReduceOptions& options) {
   return start_each(
       group, "reduce_scatter_coalesced", CallKind::reduce_scatter, options, inputs,
       [&](Draft& draft, const Input& input, std::size_t index) {
@@ -193,7 +194,7 @@ std::vector<AsyncTensor> reduce_scatter_coalesced(const Inputs& inputs, std::spa
       [&] { check_dims(inputs, dims); });
 }
 
-AsyncTensor broadcast_backward(const Input& gradient, int root, const Group& group, const CallOptions& options) {
+AsyncTensor broadcast_backward(const Input& gradient, int root, GroupRef group, const CallOptions& options) {
   return start(group, "broadcast_backward", CallKind::reduce, options, [&](Draft& draft) {
     draft.set_root(root);
     Tensor output = Tensor::zeros(gradient.unfinished().shape(), gradient.unfinished().dtype());
@@ -204,38 +205,38 @@ AsyncTensor broadcast_backward(const Input& gradient, int root, const Group& gro
   });
 }
 
-AsyncTensor all_reduce_backward(const Input& gradient, const Group& group, const ReduceOptions& options) {
+AsyncTensor all_reduce_backward(const Input& gradient, GroupRef group, const ReduceOptions& options) {
   return start(group, "all_reduce_backward", CallKind::all_reduce, options, [&](Draft& draft) {
     require_sum(options.op);
     return reduced(draft, gradient, ReduceOp::sum);
   });
 }
 
-AsyncTensor all_gather_backward(const Input& gradient, const Group& group, const AllGatherDimOptions& options) {
+AsyncTensor all_gather_backward(const Input& gradient, GroupRef group, const AllGatherDimOptions& options) {
   return start(group, "all_gather_backward", CallKind::reduce_scatter, options,
                [&](Draft& draft) { return scattered(draft, gradient, options.dim, ReduceOp::sum); });
 }
 
-AsyncTensor reduce_scatter_backward(const Input& gradient, const Group& group, const ReduceScatterDimOptions& options) {
+AsyncTensor reduce_scatter_backward(const Input& gradient, GroupRef group, const ReduceScatterDimOptions& options) {
   return start(group, "reduce_scatter_backward", CallKind::all_gather, options, [&](Draft& draft) {
     require_sum(options.op);
     return gathered(draft, gradient, options.dim);
   });
 }
 
-AsyncTensor all_to_all_backward(const Input& gradient, const Group& group, const AllToAllOptions& options) {
+AsyncTensor all_to_all_backward(const Input& gradient, GroupRef group, const AllToAllOptions& options) {
   return start(group, "all_to_all_backward", CallKind::all_to_all, options, [&](Draft& draft) {
     return exchanged(draft, gradient, /*output_splits=*/options.input_splits, /*input_splits=*/options.output_splits);
   });
 }
 
-AsyncTensor permute_backward(const Input& gradient, const Ranks& destinations, const Group& group,
+AsyncTensor permute_backward(const Input& gradient, const Ranks& destinations, GroupRef group,
                              const CallOptions& options) {
   return start(group, "permute_backward", CallKind::all_to_all, options,
                [&](Draft& draft) { return permuted(draft, gradient, destinations, /*is_inverse=*/true); });
 }
 
-std::vector<AsyncTensor> all_reduce_coalesced_backward(const Inputs& gradients, const Group& group,
+std::vector<AsyncTensor> all_reduce_coalesced_backward(const Inputs& gradients, GroupRef group,
                                                        const ReduceOptions& options) {
   return start_each(
       group, "all_reduce_coalesced_backward", CallKind::all_reduce, options, gradients,
@@ -243,7 +244,7 @@ std::vector<AsyncTensor> all_reduce_coalesced_backward(const Inputs& gradients, 
       [&] { require_sum(options.op); });
 }
 
-std::vector<AsyncTensor> all_gather_coalesced_backward(const Inputs& gradients, const Group& group,
+std::vector<AsyncTensor> all_gather_coalesced_backward(const Inputs& gradients, GroupRef group,
                                                        const AllGatherDimOptions& options) {
   return start_each(group, "all_gather_coalesced_backward", CallKind::reduce_scatter, options, gradients,
                     [&](Draft& draft, const Input& gradient, std::size_t) {
@@ -252,7 +253,7 @@ std::vector<AsyncTensor> all_gather_coalesced_backward(const Inputs& gradients, 
 }
 
 std::vector<AsyncTensor> reduce_scatter_coalesced_backward(const Inputs& gradients, std::span<const std::int64_t> dims,
-                                                           const Group& group, const ReduceOptions& options) {
+                                                           GroupRef group, const ReduceOptions& options) {
   return start_each(
       group, "reduce_scatter_coalesced_backward", CallKind::all_gather, options, gradients,
       [&](Draft& draft, const Input& gradient, std::size_t index) { return gathered(draft, gradient, dims[index]); },

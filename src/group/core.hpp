@@ -15,6 +15,8 @@ struct GroupSettings {
   std::string description;
   Duration timeout{};
   int local_rank = 0;
+  /// Is shown each call as it is made. `TimeEstimator` sets it, on a new world that nobody else holds yet.
+  mutable std::function<void(const Call&, const native::Membership&)> observer{};
 };
 
 /// What the handles of one group share. When the last goes, the group closes as soon as its calls have finished.

@@ -42,6 +42,7 @@ void Door::refuse() const {
 }
 
 Work Door::launch(std::unique_ptr<engine::Operation> described) const {
+  if (group_.settings.observer) group_.settings.observer(described->call, group_.members());
   engine::Operation* operation = described.release();
   detail::Handle handle(operation);
   operation->seal(staging_ != nullptr);

@@ -1,0 +1,241 @@
+#include "mesh/collectives.hpp"
+
+#include <tutti/functional.hpp>
+
+#include <algorithm>
+
+#include "base/hash.hpp"
+#include "base/raise.hpp"
+#include "group/describe.hpp"
+#include "group/door.hpp"
+#include "mesh/shards.hpp"
+#include "tensor/geometry.hpp"
+
+namespace tutti::mesh {
+namespace {
+
+std::vector<AsyncTensor> pending_shards(const AsyncTensor& tensor, int count, int dim) {
+  std::vector<AsyncTensor> shards;
+  for (const Tensor& shard : split_into_shards(Input(tensor).unfinished(), count, dim)) {
+    shards.emplace_back(tensor.work(), shard);
+  }
+  return shards;
+}
+
+/// Room for a result. The fake backend writes nothing where only a peer has the values.
+Tensor room_for(const Shape& shape, DType dtype, const Group& group) {
+  return group.backend() == fake_backend ? Tensor::zeros(shape, dtype) : Tensor::empty(shape, dtype);
+}
+
+/// The same for this rank's shard of `whole`.
+Tensor room_for_shard(Shape whole, int dim, DType dtype, const Group& group) {
+  whole[dim] = shard_interval(whole[dim], group.size(), group.rank()).length;
+  return room_for(whole, dtype, group);
+}
+
+/// Gathers the ranks' dtypes and shapes along one dimension, and fails the call unless they are equal.
+class MetaComparison final : public engine::Sequel {
+ public:
+  /// The dtype, the number of dimensions or else -1, and the sizes.
+  using Record = std::array<std::int64_t, 2 + Shape::max_dims>;
+
+  MetaComparison(int ranks, std::string preface, std::string_view advice)
+      : records(Tensor::empty({ranks, Record().size()}, DType::i64)), preface_(std::move(preface)), advice_(advice) {}
+
+  static Tensor record_of(const Tensor& tensor, TensorMeta meta) {
+    Record record{static_cast<int>(tensor.dtype()), -1};
+    if (meta == TensorMeta::dtype_and_shape) {
+      record[1] = tensor.ndim();
+      std::ranges::copy(tensor.shape(), record.begin() + 2);
+    }
+    return Tensor::copy_of(record);
+  }
+
+  const Tensor records;
+
+ private:
+  [[nodiscard]] std::span<std::int64_t> of(int rank) const { return records.select(0, rank).span<std::int64_t>(); }
+
+  [[nodiscard]] std::string describe(int rank) const {
+    const std::span<std::int64_t> record = of(rank);
+    std::string text = fmt::format("rank {} has {}", rank, static_cast<DType>(record[0]));
+    if (record[1] < 0 || std::cmp_greater(record[1], Shape::max_dims)) return text;
+    return fmt::format("{} {}", text, Shape(record.subspan(2, record[1])));
+  }
+
+  void conclude(const engine::Arrival& /*arrival*/) override {
+    for (int rank = 1; rank < records.size(0); ++rank) {
+      if (std::ranges::equal(of(rank), of(0))) continue;
+      throw Error(errc::mismatch, fmt::format("{}, {} but {}{}", preface_, describe(0), describe(rank), advice_),
+                  {0, rank});
+    }
+  }
+
+  std::string preface_;
+  std::string advice_;
+};
+
+}  // namespace
+
+Work Line::start(CallKind kind, const std::function<void(Draft&)>& describe) const {
+  return Door(group, name, kind, options.timeout, options.key).start([&](Draft& draft) {
+    describe(draft);
+    draft.agree_on(digest);
+  });
+}
+
+AsyncTensor Line::broadcast(const AsyncTensor& input, int root) const {
+  Tensor output;
+  const Work work = start(CallKind::broadcast, [&](Draft& draft) {
+    output = room_for(input.shape(), input.dtype(), group);
+    describe_call::broadcast(draft, output, input, root);
+  });
+  return {work, output};
+}
+
+// An all-to-all in which only the root sends, since the parts of a scatter must be equal.
+AsyncTensor Line::scatter(const AsyncTensor& input, int dim, int root) const {
+  Tensor output;
+  const Work work = start(CallKind::all_to_all, [&](Draft& draft) {
+    output = room_for_shard(input.shape(), dim, input.dtype(), group);
+    std::vector<Tensor> received(group.size(), Tensor::empty({0}, input.dtype()));
+    const Inputs sent = group.rank() == root ? Inputs(pending_shards(input, group.size(), dim)) : Inputs(received);
+    received[root] = output;
+    describe_call::all_to_all(draft, received, sent, {}, {});
+  });
+  return {work, output};
+}
+
+AsyncTensor Line::all_gather(const AsyncTensor& input, const Shape& whole, int dim) const {
+  Tensor output;
+  const Work work = start(CallKind::all_gather, [&](Draft& draft) {
+    output = room_for(whole, input.dtype(), group);
+    describe_call::all_gather(draft, split_into_shards(output, group.size(), dim), input, {});
+  });
+  return {work, output};
+}
+
+AsyncTensor Line::all_reduce(const AsyncTensor& input, ReduceOp op) const {
+  Tensor output;
+  const Work work = start(CallKind::all_reduce, [&](Draft& draft) {
+    output = room_for(input.shape(), input.dtype(), group);
+    draft.read(input);
+    draft.write(output);
+    describe_call::reduction(draft, op);
+  });
+  return {work, output};
+}
+
+AsyncTensor Line::reduce_scatter(const AsyncTensor& input, ReduceOp op, int dim) const {
+  Tensor output;
+  const Work work = start(CallKind::reduce_scatter, [&](Draft& draft) {
+    output = room_for_shard(input.shape(), dim, input.dtype(), group);
+    describe_call::reduce_scatter(draft, output, pending_shards(input, group.size(), dim), op, {});
+  });
+  return {work, output};
+}
+
+AsyncTensor Line::all_to_all(const AsyncTensor& input, const Shape& whole, int from_dim, int to_dim) const {
+  Tensor output;
+  const Work work = start(CallKind::all_to_all, [&](Draft& draft) {
+    output = room_for_shard(whole, to_dim, input.dtype(), group);
+    describe_call::all_to_all(draft, split_into_shards(output, group.size(), from_dim),
+                              pending_shards(input, group.size(), to_dim), {}, {});
+  });
+  return {work, output};
+}
+
+AsyncTensor Line::own_shard(const AsyncTensor& input, int dim) const {
+  const Interval own = shard_interval(input.size(dim), group.size(), group.rank());
+  return input.narrow(dim, own.start, own.length);
+}
+
+// Dividing a sum among the ranks would round. So one keeps the values, and the others have what changes nothing.
+AsyncTensor Line::own_term(const AsyncTensor& input, ReduceOp op) const {
+  if (group.rank() == 0) return input;
+  if (op == ReduceOp::sum || op == ReduceOp::bxor) return {input.work(), Tensor::zeros(input.shape(), input.dtype())};
+  if (op != ReduceOp::product) return input;
+  const Tensor ones = Tensor::empty(input.shape(), input.dtype());
+  visit_dtype(input.dtype(),
+              [&]<class T>(std::type_identity<T>) { std::ranges::fill(ones.span<T>(), static_cast<T>(1.0F)); });
+  return {input.work(), ones};
+}
+
+// In a group of its own, which a failed input can take down without harm.
+AsyncTensor Line::copy(const AsyncTensor& input) const {
+  const std::string_view backend = group.backend() == fake_backend ? fake_backend : native_backend;
+  return tutti::broadcast(input, 0, group.new_group({group.rank()}, {.backend = backend}).wait(), options);
+}
+
+void refuse_in(std::span<const Group> groups, const char* name, const CallOptions& options) {
+  try {
+    throw;
+  } catch (const Error& error) {
+    for (const Group& group : groups) {
+      if (!group) continue;
+      try {
+        Line{.group = group, .name = name, .options = options}.start(CallKind::all_to_all,
+                                                                     [&](Draft&) { throw error; });
+      } catch (const Error&) {  // It has taken its place.
+      }
+    }
+    raise(static_cast<errc>(error.code().value()), "{}: {}", name, error.message());
+  }
+}
+
+// One dimension after another, so that a difference anywhere reaches every rank as a failed input.
+Work compare_meta(const Tensor& tensor, const DeviceMesh& mesh, TensorMeta meta, const char* name,
+                  std::string_view advice, const CallOptions& options) {
+  const Tensor record = MetaComparison::record_of(tensor, meta);
+  Work work;
+  for (int dim = 0; dim < mesh.ndim() && mesh.coordinate(); ++dim) {
+    if (mesh.size(dim) == 1) continue;
+    const std::string label = mesh.names().empty() ? std::to_string(dim) : mesh.names()[dim];
+    const auto comparison = std::make_shared<MetaComparison>(
+        mesh.size(dim), fmt::format("{}: along mesh dimension {}", name, label), advice);
+    work =
+        Line{.group = mesh.group(dim), .name = name, .options = options}.start(CallKind::all_gather, [&](Draft& draft) {
+          describe_call::all_gather(draft, comparison->records, AsyncTensor(work, record), {});
+          draft.operation().is_native = true;
+          draft.operation().sequel = comparison;
+        });
+  }
+  return work;
+}
+
+}  // namespace tutti::mesh
+
+namespace tutti {
+
+Work mesh_scatter(const Output& output, const Inputs& input, const DeviceMesh& mesh, MeshDim dim, int root,
+                  const CallOptions& options) {
+  return mesh.group(dim).scatter(output, input, root, options);
+}
+
+Work mesh_broadcast(const Output& tensor, const DeviceMesh& mesh, MeshDim dim, int root, const CallOptions& options) {
+  return mesh.group(dim).broadcast(tensor, root, options);
+}
+
+AsyncTensor shard_dim_alltoall(const Input& input, std::int64_t gather_dim, std::int64_t shard_dim,
+                               const DeviceMesh& mesh, MeshDim dim, const CallOptions& options) {
+  mesh::Line line{.group = mesh.group(dim), .name = "shard_dim_alltoall", .options = options};
+  Shape whole = input.unfinished().shape();
+  int from = 0;
+  int to = 0;
+  try {
+    from = wrap_dim(gather_dim, input.unfinished().ndim());
+    to = wrap_dim(shard_dim, input.unfinished().ndim());
+    if (from == to) reject("gather_dim={} and shard_dim={} must be different dimensions", gather_dim, shard_dim);
+    if (__builtin_mul_overflow(whole[from], line.group.size(), &whole[from])) reject("the result would be too large");
+  } catch (...) {
+    mesh::refuse_in({&line.group, 1}, line.name, options);
+  }
+  line.digest = mix_all(mix(from, to), whole);
+  return line.all_to_all(mesh::as_async(input), whole, from, to);
+}
+
+Work check_tensor_meta(const Input& tensor, const DeviceMesh& mesh, TensorMeta meta, const CallOptions& options) {
+  return mesh::compare_meta(tensor.unfinished(), mesh, meta, "check_tensor_meta", "", options);
+}
+
+}  // namespace tutti

@@ -1,0 +1,223 @@
+#include <tutti/dist_tensor.hpp>
+
+#include "base/hash.hpp"
+#include "base/raise.hpp"
+#include "base/text.hpp"
+#include "kernels/reduce.hpp"
+#include "mesh/collectives.hpp"
+#include "mesh/shards.hpp"
+#include "mesh/state.hpp"
+#include "mesh/steps.hpp"
+
+namespace tutti {
+namespace {
+
+/// Returns `check()`. If that throws, the call is refused on every dimension.
+template <class Check>
+auto checked_on(const DeviceMesh& mesh, const char* name, const CallOptions& options, const Check& check) {
+  const std::vector<Group>& groups = mesh.groups();
+  try {
+    return check();
+  } catch (...) {
+    mesh::refuse_in(groups, name, options);
+  }
+}
+
+/// Throws unless a tensor can lie on `mesh` as `spec` says.
+DistSpec fitting(DistSpec spec, const DeviceMesh& mesh) {
+  mesh::check_placement_count(spec.placements(), mesh.shape());
+  for (const Placement placement : spec.placements()) {
+    if (!placement.is_partial() || kernels::is_defined(placement.op(), spec.dtype())) continue;
+    std::vector<ReduceOp> defined;
+    for (int op = 0; op <= static_cast<int>(ReduceOp::bxor); ++op) {
+      if (kernels::is_defined(static_cast<ReduceOp>(op), spec.dtype())) defined.push_back(static_cast<ReduceOp>(op));
+    }
+    raise(errc::unsupported, "{} is not defined for {}, which has {}", placement, spec.dtype(), joined(defined));
+  }
+  return spec;
+}
+
+std::uint64_t mix_spec(std::uint64_t seed, const DistSpec& spec) {
+  for (const Placement placement : spec.placements()) {
+    seed = mix(mix(seed, placement.is_shard() ? placement.dim() : -1),
+               placement.is_partial() ? static_cast<int>(placement.op()) : -1);
+  }
+  return mix_all(seed, spec.shape());
+}
+
+/// Takes this rank's part through the steps of one public call, and starts each without waiting for the last.
+class Chain {
+ public:
+  Chain(const DeviceMesh& mesh, AsyncTensor local, const char* name, const CallOptions& options, std::uint64_t digest)
+      : mesh_(mesh), local_(std::move(local)), name_(name), options_(options), digest_(digest) {}
+
+  [[nodiscard]] mesh::Line line(int dim) const {
+    return {.group = mesh_.group(dim), .name = name_, .options = options_, .digest = digest_};
+  }
+
+  /// From values that only `root` has.
+  void spread(int dim, Placement to, int root) {
+    replace(to.is_shard() ? line(dim).scatter(local_, to.dim(), root) : line(dim).broadcast(local_, root));
+  }
+
+  /// From values that every rank has. Becoming partial is left to `finish`.
+  void narrow(int dim, Placement to) {
+    if (!to.is_shard()) return;
+    local_ = line(dim).own_shard(local_, to.dim());
+    needs_copy_ = true;
+  }
+
+  /// `whole` is the shape that the part would have if the step's dimension were replicated.
+  void take(const RedistributeStep& step, const Shape& whole) {
+    const auto [dim, from, to, cost] = step;
+    if (from.is_replicate()) return narrow(dim, to);
+    if (from.is_shard()) {
+      replace(to.is_shard() ? line(dim).all_to_all(local_, whole, from.dim(), to.dim())
+                            : line(dim).all_gather(local_, whole, from.dim()));
+    } else {
+      replace(to.is_shard() ? line(dim).reduce_scatter(local_, from.op(), to.dim())
+                            : line(dim).all_reduce(local_, from.op()));
+    }
+  }
+
+  /// The result must not be the input.
+  void insist_on_copy() noexcept { needs_copy_ = true; }
+
+  /// Values become partial last, since a reduction of another kind would change what the ranks fill in.
+  AsyncTensor finish(const Placements& from, const Placements& to) {
+    if (needs_copy_) local_ = line(0).copy(local_);
+    for (int dim = 0; dim < mesh_.ndim(); ++dim) {
+      if (to[dim].is_partial() && !from[dim].is_partial()) local_ = line(dim).own_term(local_, to[dim].op());
+    }
+    return local_;
+  }
+
+ private:
+  void replace(AsyncTensor fresh) {
+    local_ = std::move(fresh);
+    needs_copy_ = false;
+  }
+
+  const DeviceMesh& mesh_;
+  AsyncTensor local_;
+  const char* name_;
+  const CallOptions& options_;
+  std::uint64_t digest_;
+  bool needs_copy_ = false;  // A view would be strided, and would keep the whole alive.
+};
+
+Placements replicas(const DeviceMesh& mesh) { return std::vector<Placement>(mesh.ndim()); }
+
+/// The coordinate of the rank that is number `index` in row-major order.
+std::vector<int> coordinate_at(int index, const DeviceMesh& mesh) {
+  std::vector<int> coordinate(mesh.ndim());
+  for (int dim = mesh.ndim(); dim-- > 0; index /= mesh.size(dim)) coordinate[dim] = index % mesh.size(dim);
+  return coordinate;
+}
+
+}  // namespace
+
+DistTensor::DistTensor(DeviceMesh mesh, DistSpec spec, AsyncTensor local)
+    : mesh_(std::move(mesh)),
+      spec_(std::move(spec)),
+      local_(mesh_.coordinate() ? std::move(local) : AsyncTensor(Tensor::empty({0}, spec_.dtype()))) {}
+
+AsyncDistTensor DistTensor::distribute(const Input& tensor, const DeviceMesh& mesh, const Placements& placements,
+                                       std::optional<int> source, const CallOptions& options) {
+  constexpr const char* name = "distribute";
+  const DistSpec spec = checked_on(mesh, name, options, [&] {
+    if (source && (*source < 0 || *source >= mesh.size())) {
+      reject("source={} must be from 0 to {}, or std::nullopt", *source, mesh.size() - 1);
+    }
+    return fitting({tensor.unfinished().shape(), tensor.unfinished().dtype(), placements}, mesh);
+  });
+  if (!mesh.coordinate()) return DistTensor(mesh, spec, {});
+
+  const std::vector<int>& own = *mesh.coordinate();
+  const std::vector<int> root = coordinate_at(source.value_or(0), mesh);
+  Chain chain(mesh, mesh::as_async(tensor), name, options, mix_spec(source.value_or(0), spec));
+  chain.insist_on_copy();
+  for (int dim = 0; dim < mesh.ndim(); ++dim) {
+    if (mesh.size(dim) == 1) continue;
+    // The values have not yet spread along the later dimensions. A line that they have not reached only keeps count.
+    if (source && std::equal(own.begin() + dim + 1, own.end(), root.begin() + dim + 1)) {
+      chain.spread(dim, spec.placements()[dim], root[dim]);
+    } else {
+      chain.narrow(dim, spec.placements()[dim]);
+    }
+  }
+  return DistTensor(mesh, spec, chain.finish(replicas(mesh), spec.placements()));
+}
+
+DistTensor DistTensor::from_local(const Input& local, const DeviceMesh& mesh, const Placements& placements,
+                                  const Shape& shape) {
+  const DistSpec spec = fitting({shape, local.unfinished().dtype(), placements}, mesh);
+  if (mesh.coordinate()) {
+    const Shape wanted = spec.block_at(mesh.shape(), *mesh.coordinate()).shape;
+    if (local.unfinished().shape() != wanted) {
+      reject("from_local: the part at [{}] of {} has the shape {}, not {}", joined(*mesh.coordinate()), spec, wanted,
+             local.unfinished().shape());
+    }
+  }
+  return {mesh, spec, mesh::as_async(local)};
+}
+
+AsyncDistTensor DistTensor::from_local(const Input& local, const DeviceMesh& mesh, const Placements& placements,
+                                       const CallOptions& options) {
+  constexpr const char* name = "from_local";
+  const Tensor& part = local.unfinished();
+  const DistSpec spec = checked_on(mesh, name, options, [&] {
+    const DistSpec of_part = fitting({part.shape(), part.dtype(), placements}, mesh);
+    Shape shape = part.shape();
+    for (int dim = 0; dim < mesh.ndim(); ++dim) {
+      const Placement placement = of_part.placements()[dim];
+      if (!placement.is_shard()) continue;
+      std::int64_t& size = shape[placement.dim()];
+      if (__builtin_mul_overflow(size, mesh.size(dim), &size)) reject("the whole tensor would be too large");
+    }
+    return DistSpec(shape, part.dtype(), placements);
+  });
+  const Work alike = mesh::compare_meta(part, mesh, TensorMeta::dtype_and_shape, name,
+                                        "; for uneven shards, give the whole shape", options);
+  return DistTensor(mesh, spec, {when_all(alike, mesh::as_async(local)), part});
+}
+
+AsyncTensor DistTensor::full_tensor(const CallOptions& options) const {
+  return redistribute(replicas(mesh_), options).to_local();
+}
+
+AsyncDistTensor DistTensor::redistribute(const Placements& placements, const CallOptions& options) const {
+  const auto find_plan = [&] { return mesh_.state().plans.find(spec_, placements, mesh_.shape()); };
+  return redistribute(*checked_on(mesh_, "redistribute", options, find_plan), options);
+}
+
+AsyncDistTensor DistTensor::redistribute(const RedistributePlan& plan, const CallOptions& options) const {
+  constexpr const char* name = "redistribute";
+  const DistSpec target = checked_on(mesh_, name, options, [&] {
+    if (plan.from() != spec_ || plan.mesh_shape() != mesh_.shape()) {
+      reject("the plan is for {} on a mesh of shape [{}], but this is {}", plan.from(), joined(plan.mesh_shape()),
+             *this);
+    }
+    mesh::check_possible(placements(), plan.to().placements());
+    return fitting(plan.to(), mesh_);
+  });
+  if (!mesh_.coordinate()) return DistTensor(mesh_, target, {});
+
+  std::uint64_t digest = mix_spec(mix_spec(0, spec_), target);
+  for (const RedistributeStep& step : plan.steps()) digest = mix(mix(digest, step.mesh_dim), step.to.dim());
+  Chain chain(mesh_, local_, name, options, digest);
+  Placements now = placements();
+  for (const RedistributeStep& step : plan.steps()) {
+    now[step.mesh_dim] = Replicate{};
+    if (mesh_.size(step.mesh_dim) > 1)
+      chain.take(step, mesh::block_of(shape(), now, mesh_.shape(), *mesh_.coordinate()).shape);
+    now[step.mesh_dim] = step.to;
+  }
+  return DistTensor(mesh_, target, chain.finish(placements(), target.placements()));
+}
+
+std::string to_string(const DistTensor& tensor) {
+  return fmt::format("DistTensor({} on {})", tensor.spec(), tensor.mesh());
+}
+
+}  // namespace tutti

@@ -1,0 +1,12 @@
+sources += files(
+  'collectives.cpp',
+  'composition.cpp',
+  'cost_model.cpp',
+  'device_mesh.cpp',
+  'dist_tensor.cpp',
+  'layout.cpp',
+  'measure_topology.cpp',
+  'placement.cpp',
+  'planner.cpp',
+  'state.cpp',
+  'time_estimator.cpp')

@@ -1,0 +1,129 @@
+#include <tutti/placement.hpp>
+
+#include <algorithm>
+#include <optional>
+
+#include "base/raise.hpp"
+#include "base/text.hpp"
+#include "mesh/shards.hpp"
+#include "tensor/geometry.hpp"
+
+namespace tutti {
+namespace {
+
+Shard checked_shard(Placement shard, const Shape& shape) {
+  const auto ndim = static_cast<int>(shape.size());
+  if (ndim == 0) reject("{} cannot split a tensor without dimensions: use Replicate or Partial", shard);
+  if (shard.dim() < -ndim || shard.dim() >= ndim) {
+    reject("{} is of no dimension of the shape {}: use Shard({}) to Shard({})", shard, shape, -ndim, ndim - 1);
+  }
+  return {wrap_dim(shard.dim(), ndim)};
+}
+
+void check_partials(const Placements& placements, DType dtype) {
+  const bool is_integer = visit_dtype(dtype, []<class T>(std::type_identity<T>) { return std::is_integral_v<T>; });
+  std::optional<ReduceOp> earlier;
+  for (const Placement placement : placements) {
+    if (!placement.is_partial()) continue;
+    const ReduceOp op = placement.op();
+    if (op > ReduceOp::bxor) reject("{} must be of sum, avg, product, min, max, band, bor or bxor", placement);
+    if (earlier && op != *earlier) reject("{} mixes reductions: each Partial must be of the same one", placements);
+    if (earlier && op == ReduceOp::avg && is_integer) {
+      reject("{} of {} would round more than once: use Partial(sum), or flatten those dimensions", placements, dtype);
+    }
+    earlier = op;
+  }
+}
+
+}  // namespace
+
+mesh::Interval mesh::shard_interval(std::int64_t size, std::int64_t count, std::int64_t index) noexcept {
+  if (size == 0) return {};
+  const std::int64_t each = ((size - 1) / count) + 1;
+  const std::int64_t start = index > size / each ? size : index * each;
+  return {.start = start, .length = std::min(each, size - start)};
+}
+
+Block mesh::block_of(const Shape& shape, const Placements& placements, std::span<const std::int64_t> mesh_shape,
+                     std::span<const int> coordinate) noexcept {
+  Block block{.offset = shape, .shape = shape};
+  std::ranges::fill(block.offset, 0);
+  for (std::size_t i = 0; i < placements.size(); ++i) {
+    if (!placements[i].is_shard()) continue;
+    const int dim = placements[i].dim();
+    const Interval own = shard_interval(block.shape[dim], mesh_shape[i], coordinate.empty() ? 0 : coordinate[i]);
+    block.offset[dim] += own.start;
+    block.shape[dim] = own.length;
+  }
+  return block;
+}
+
+void mesh::check_placement_count(const Placements& placements, std::span<const std::int64_t> mesh_shape) {
+  if (placements.size() == mesh_shape.size()) return;
+  reject("{} must have one placement for each of the {} dimensions of a mesh of shape [{}]", placements,
+         mesh_shape.size(), joined(mesh_shape));
+}
+
+DistSpec::DistSpec(const Shape& shape, DType dtype, Placements placements)
+    : shape_(shape), dtype_(dtype), placements_(std::move(placements)) {
+  checked_numel(shape, dtype);
+  check_partials(placements_, dtype);
+  for (Placement& placement : placements_) {
+    if (placement.is_shard()) placement = checked_shard(placement, shape);
+  }
+}
+
+std::int64_t DistSpec::nbytes() const {
+  return checked_numel(shape_, dtype_) * static_cast<std::int64_t>(size_of(dtype_));
+}
+
+Block DistSpec::block_at(std::span<const std::int64_t> mesh_shape, std::span<const int> coordinate) const {
+  mesh::check_placement_count(placements_, mesh_shape);
+  const auto is_within = [](int index, std::int64_t size) { return index >= 0 && index < size; };
+  if (!std::ranges::equal(coordinate, mesh_shape, is_within)) {
+    reject("the coordinate [{}] is outside a mesh of shape [{}]", joined(coordinate), joined(mesh_shape));
+  }
+  return mesh::block_of(shape_, placements_, mesh_shape, coordinate);
+}
+
+std::vector<Tensor> split_into_shards(const Tensor& tensor, int count, std::int64_t dim) {
+  std::vector<Tensor> shards = tensor.chunk(count, dim);
+  const int missing = count - static_cast<int>(shards.size());
+  return fill_empty_shards(std::move(shards), dim, missing);
+}
+
+std::vector<Tensor> fill_empty_shards(std::vector<Tensor> shards, std::int64_t dim, int count) {
+  if (shards.empty()) reject("fill_empty_shards: there must be a shard to take the shape from");
+  if (count < 0) reject("fill_empty_shards: count={} must not be negative", count);
+  shards.insert(shards.end(), count, shards.front().narrow(dim, 0, 0));
+  return shards;
+}
+
+Tensor pad_tensor(const Tensor& tensor, std::int64_t dim, std::int64_t count) {
+  Shape shape = tensor.shape();
+  std::int64_t& size = shape[wrap_dim(dim, tensor.ndim())];
+  if (count < 0 || __builtin_add_overflow(size, count, &size)) reject("pad_tensor: count={} is not a size", count);
+  if (count == 0) return tensor;
+  Tensor padded = Tensor::zeros(shape, tensor.dtype());
+  padded.narrow(dim, 0, tensor.size(dim)).copy_from(tensor);
+  return padded;
+}
+
+Tensor unpad_tensor(const Tensor& tensor, std::int64_t dim, std::int64_t count) {
+  const std::int64_t size = tensor.size(dim);
+  if (count < 0 || count > size) reject("unpad_tensor: count={} must be from 0 to {}", count, size);
+  return tensor.narrow(dim, 0, size - count);
+}
+
+std::string to_string(Placement placement) {
+  if (placement.is_shard()) return fmt::format("Shard({})", placement.dim());
+  return placement.is_partial() ? fmt::format("Partial({})", placement.op()) : "Replicate";
+}
+
+std::string to_string(const Placements& placements) { return fmt::format("[{}]", joined(placements)); }
+
+std::string to_string(const DistSpec& spec) {
+  return fmt::format("{} {} as {}", spec.dtype(), spec.shape(), spec.placements());
+}
+
+}  // namespace tutti
