@@ -23,9 +23,17 @@ subdir('fuzz')
 real_backends = gloo.found() ? ['native', 'gloo'] : ['native']
 subdir('suite')
 subdir('processes')
+subdir('mesh')
 
 # It is defined here because its path is fixed: build/tests/conformance.
-conformance = executable('conformance', files('conformance/case.cpp', 'conformance/main.cpp', 'conformance/run.cpp'),
+conformance = executable('conformance',
+  files(
+    'conformance/case.cpp',
+    'conformance/json.cpp',
+    'conformance/local_cases.cpp',
+    'conformance/main.cpp',
+    'conformance/mesh_cases.cpp',
+    'conformance/run.cpp'),
   include_directories: test_headers,
   dependencies: [tutti_dep, nlohmann_json],
   link_with: test_ranks,
@@ -35,6 +43,13 @@ foreach backend : real_backends
     args: files('conformance/data/collectives.jsonl'),
     env: {'TUTTI_BACKEND': backend},
     timeout: 600)
+  test('conformance-redistribute-' + backend, conformance,
+    args: files('conformance/data/redistribute.jsonl'),
+    env: {'TUTTI_BACKEND': backend},
+    timeout: 600)
+endforeach
+foreach format : ['layout', 'mesh', 'cost']
+  test('conformance-' + format, conformance, args: files('conformance/data' / format + '.jsonl'), timeout: 120)
 endforeach
 test('conformance-runner', find_program('conformance/runner_test.sh'),
   args: [conformance, meson.current_source_dir() / 'conformance/data'])

@@ -3,7 +3,6 @@
 #include <tutti/reduction.hpp>
 #include <tutti/tensor.hpp>
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -39,11 +38,8 @@ struct Case {
   std::vector<Part> parts;  ///< By group rank.
 };
 
-/// The line's `id`, if it has one.
-std::optional<std::string> id_of(const std::string& line);
-
-/// Throws the reason if the line is malformed, or in another format.
-Case parse(const std::string& line);
+/// By value, since the files cannot tell 0 from -0. A `bool` goes by its byte, which must be 0 or 1.
+bool equal(const Tensor& a, const Tensor& b);
 
 /// Runs a case in a world of its own. Throws the reason if it fails.
 void run(const Case& test, const std::string& backend);

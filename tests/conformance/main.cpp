@@ -5,10 +5,31 @@
 #include <filesystem>
 #include <fstream>
 
-#include "conformance/case.hpp"
+#include "conformance/json.hpp"
+
+namespace {
+
+namespace conformance = tutti::conformance;
+using conformance::Json;
+
+/// Its fields show which format a case is in.
+void run_case(const Json& test, const std::string& backend) {
+  if (test.contains("api")) return conformance::run_collective(test, backend);
+  if (test.contains("steps")) return conformance::run_mesh(test);
+  if (test.contains("topo")) return conformance::run_cost(test);
+  if (test.contains("mesh_shape")) return conformance::run_redistribute(test, backend);
+  conformance::require(test.contains("layout") || test.contains("sizes"), "the case is in no known format");
+  conformance::run_layout(test);
+}
+
+std::string name_of_case(const std::string& line) {
+  const Json test = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+  return test.contains("id") && test["id"].is_string() ? test["id"].get<std::string>() : "a case";
+}
+
+}  // namespace
 
 int main(int argc, char** argv) {
-  namespace conformance = tutti::conformance;
   if (argc != 2) {
     fmt::print(stderr, "Usage: conformance FILE.jsonl\n");
     return 2;
@@ -27,11 +48,11 @@ int main(int argc, char** argv) {
     ++number;
     if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
     try {
-      conformance::run(conformance::parse(line), backend == nullptr ? "" : backend);
+      run_case(Json::parse(line), backend == nullptr ? "" : backend);
       ++passed;
     } catch (const std::exception& error) {
       ++failed;
-      fmt::print("FAILED {} (line {}): {}\n", conformance::id_of(line).value_or("a case"), number, error.what());
+      fmt::print("FAILED {} (line {}): {}\n", name_of_case(line), number, error.what());
     }
   }
   if (passed + failed == 0) fmt::print(stderr, "conformance: '{}' has no cases\n", argv[1]);

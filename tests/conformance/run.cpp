@@ -174,15 +174,6 @@ class Caller {
   const Part& own_;
 };
 
-/// By value, since the files cannot tell 0 from -0. A `bool` goes by its byte, which must be 0 or 1.
-bool equal(const Tensor& a, const Tensor& b) {
-  if (a.shape() != b.shape() || a.dtype() != b.dtype()) return false;
-  if (a.dtype() == DType::boolean) {
-    return a.numel() == 0 || std::memcmp(a.contiguous().data(), b.contiguous().data(), a.nbytes()) == 0;
-  }
-  return visit_dtype(a.dtype(), [&]<class T>(std::type_identity<T>) { return a.to_vector<T>() == b.to_vector<T>(); });
-}
-
 void compare(std::string_view what, const Results& got, const Tensors& expected) {
   if (got.size() != expected.size()) {
     throw std::runtime_error(fmt::format("got {} {}s, but expected {}", got.size(), what, expected.size()));
@@ -234,6 +225,14 @@ asio::awaitable<void> play(const Case& test, Group world) {
 }
 
 }  // namespace
+
+bool equal(const Tensor& a, const Tensor& b) {
+  if (a.shape() != b.shape() || a.dtype() != b.dtype()) return false;
+  if (a.dtype() == DType::boolean) {
+    return a.numel() == 0 || std::memcmp(a.contiguous().data(), b.contiguous().data(), a.nbytes()) == 0;
+  }
+  return visit_dtype(a.dtype(), [&]<class T>(std::type_identity<T>) { return a.to_vector<T>() == b.to_vector<T>(); });
+}
 
 void run(const Case& test, const std::string& backend) {
   const auto rank = [&test](Group world) { return play(test, std::move(world)); };

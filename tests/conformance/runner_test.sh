@@ -25,6 +25,19 @@ fails 'does not fit its shape' "${good/1,2/1}"
 fails 'not an integer' "${good/1,2/1.5,2}"
 fails 'no c10d form of frobnicate' "${good/\"all_reduce\"/\"frobnicate\",\"error\":true}"
 fails 'world_size' "${good/\"world_size\":2/\"world_size\":0}"
-for format in layout mesh redistribute cost; do
-  fails "cannot run $format cases" "$(head -n 1 "$data/$format.jsonl")"
-done
+fails 'no known format' '{"id":"x"}'
+
+# spoilt FORMAT OLD NEW: the first case of that format that has the text OLD, with NEW in its place.
+spoilt() {
+  local line
+  line=$(grep -m 1 -F "$2" "$data/$1.jsonl")
+  echo "${line/"$2"/"$3"}"
+}
+fails 'but expected' "$(spoilt layout '"ranks":[0,' '"ranks":[1,')"
+fails 'no layout operation' "$(spoilt layout '"op":"cosize"' '"op":"frobnicate","error":true')"
+fails 'but expected' "$(spoilt mesh '"coordinate":[' '"coordinate":[7,')"
+fails 'was accepted' "$(spoilt mesh '"op":"slice"' '"op":"slice","error":true')"
+fails 'but should be' "$(spoilt redistribute '"outputs":[{"shape":[' '"outputs":[{"shape":[1,')"
+fails 'but should be' "$(spoilt redistribute '"global":{"shape":[' '"global":{"shape":[1,')"
+fails 'the cost is' "$(spoilt cost '"cost":9' '"cost":8')"
+fails 'the plan' "$(spoilt cost '"plan":[{"mesh_dim":' '"plan":[{"mesh_dim":1')"
