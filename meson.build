@@ -19,6 +19,7 @@ private_headers = include_directories('src')
 subdir('src')
 subdir('src/cli')
 subdir('examples')
+subdir('bench')
 subdir('tests')
 
 install_subdir('include/tutti', install_dir: get_option('includedir'))

@@ -118,6 +118,7 @@ def main() -> None:
     parser.add_argument("--ranks", type=positive, default=2, help="default: %(default)s")
     parser.add_argument("--rounds", type=positive, default=5, help="default: %(default)s")
     parser.add_argument("--tutti", type=Path, default=Path("build/src/cli/tutti"), help="default: %(default)s")
+    parser.add_argument("--mesh", type=Path, default=Path("build/bench/mesh"), help="default: %(default)s")
     parser.add_argument("--work", type=Path, default=Path("build/peers"), help="where to build the MPI programs")
     parser.add_argument("--prefix", type=Path, action="append", default=[], help="another Open MPI or MPICH to time")
     arguments = parser.parse_args()
@@ -133,6 +134,7 @@ def main() -> None:
 
     print(f"\nf32 all_reduce on {arguments.ranks} ranks, in microseconds: medians of {arguments.rounds} rounds")
     print_report(samples)
+    print(output_of([arguments.tutti, "run", "-n", "4", arguments.mesh]), end="")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,12 @@ examples += {'quickstart': executable('quickstart', 'quickstart.cpp', dependenci
 examples += {'custom_backend': executable('custom_backend', 'custom_backend.cpp', dependencies: tutti_dep)}
 test('custom_backend', tutti_cli, args: ['run', '-n', '3', examples['custom_backend']])
 
+# So does this. Its mesh is 1 x 1, 2 x 2 and 3 x 2.
+examples += {'mesh_2d': executable('mesh_2d', 'mesh_2d.cpp', dependencies: tutti_dep)}
+foreach ranks : ['1', '4', '6']
+  test('mesh_2d-' + ranks, tutti_cli, args: ['run', '-n', ranks, examples['mesh_2d']])
+endforeach
+
 zlib = dependency('zlib', required: get_option('examples'))
 if zlib.found()
   examples += {

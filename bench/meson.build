@@ -1,0 +1,2 @@
+# `./dev bench` builds and runs it.
+executable('mesh', 'mesh.cpp', dependencies: tutti_dep, build_by_default: false)
