@@ -10,6 +10,8 @@ add_project_arguments('-Wshadow', '-Wconversion', '-Wno-sign-conversion', langua
 threads = dependency('threads')
 fmt = dependency('fmt')
 highway = dependency('libhwy', include_type: 'system')
+liburing = dependency('liburing', include_type: 'system')
+libcrypto = dependency('libcrypto', include_type: 'system')
 # Debian's Asio has no pkg-config file.
 cpp.has_header('asio/version.hpp', required: true)
 

@@ -1,8 +1,9 @@
 # shellcheck shell=bash disable=SC2034
 # What our own builds need, and how they are configured.
 
-build_packages=(g++ meson ninja-build pkg-config ccache libasio-dev libfmt-dev libhwy-dev libcli11-dev libgloo-dev)
-test_packages=("${build_packages[@]}" doctest-dev nlohmann-json3-dev zlib1g-dev)
+build_packages=(g++ meson ninja-build pkg-config ccache libasio-dev libfmt-dev libhwy-dev libcli11-dev libgloo-dev
+  liburing-dev libssl-dev)
+test_packages=("${build_packages[@]}" doctest-dev nlohmann-json3-dev zlib1g-dev iproute2)
 
 build_options=(-Dwerror=true -Dgloo=enabled)
 test_options=(-Dtests=enabled -Dexamples=enabled)

@@ -44,7 +44,7 @@ subdir('kernels')
 
 library_settings = {
   'include_directories': [public_headers, private_headers],
-  'dependencies': [fmt, threads, highway, gloo],
+  'dependencies': [fmt, threads, highway, liburing, libcrypto, gloo],
   # A fused multiply-add would make results depend on the instruction set.
   'cpp_args': ['-ffp-contract=off', '-fno-semantic-interposition'] + (gloo.found() ? ['-DTUTTI_HAS_GLOO'] : []),
 }

@@ -21,6 +21,7 @@ subdir('store')
 subdir('fuzz')
 
 real_backends = gloo.found() ? ['native', 'gloo'] : ['native']
+on_hosts = find_program('hosts/on_hosts.sh')
 subdir('suite')
 subdir('processes')
 subdir('mesh')
@@ -41,6 +42,10 @@ conformance = executable('conformance',
 foreach backend : real_backends
   test('conformance-' + backend, conformance,
     args: files('conformance/data/collectives.jsonl'),
+    env: {'TUTTI_BACKEND': backend},
+    timeout: 600)
+  test('conformance-hosts-' + backend, on_hosts,
+    args: [conformance, files('conformance/data/collectives.jsonl')],
     env: {'TUTTI_BACKEND': backend},
     timeout: 600)
   test('conformance-redistribute-' + backend, conformance,

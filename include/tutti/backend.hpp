@@ -48,6 +48,8 @@ struct Collective {
 struct BackendContext {
   int rank = 0;
   int size = 1;
+  /// The IP address at which the other ranks can reach this one. It is loopback if they share its host.
+  std::string address{};
   /// Swaps a few bytes with every rank over Tutti's own connections, to set up the backend's; the result is in rank
   /// order. Every rank must call it the same number of times, during a launch and on a thread of the backend's own,
   /// which it blocks. It throws `Error` once the group has failed.

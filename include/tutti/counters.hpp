@@ -15,11 +15,13 @@ struct Counters {
   // In its whole world, over Tutti's own transports. These are 0 once every group has closed.
   std::uint64_t frames_sent = 0;
   std::uint64_t bytes_sent = 0;
-  std::uint64_t writes = 0;        ///< Fewer than `frames_sent` when frames share a write.
-  std::uint64_t wakeups = 0;       ///< Of sleeping peers.
-  std::uint64_t early_bytes = 0;   ///< Held now, for calls that this rank has yet to make.
-  std::uint64_t match_queues = 0;  ///< Held now: one per peer and key with something waiting, and a spare per peer.
-  std::uint64_t known_groups = 0;  ///< Held now: groups that are open on some member.
+  std::uint64_t tcp_bytes_sent = 0;   ///< Those of them that went to other hosts.
+  std::uint64_t tcp_connections = 0;  ///< Made for data. Each pair of ranks makes one when it first needs it.
+  std::uint64_t writes = 0;           ///< Fewer than `frames_sent` when frames share a write.
+  std::uint64_t wakeups = 0;          ///< Of sleeping peers.
+  std::uint64_t early_bytes = 0;      ///< Held now, for calls that this rank has yet to make.
+  std::uint64_t match_queues = 0;     ///< Held now: one per peer and key with something waiting, and a spare per peer.
+  std::uint64_t known_groups = 0;     ///< Held now: groups that are open on some member.
 };
 
 }  // namespace tutti

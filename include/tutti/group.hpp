@@ -3,6 +3,7 @@
 #include <tutti/backend.hpp>
 #include <tutti/batch.hpp>
 #include <tutti/counters.hpp>
+#include <tutti/route.hpp>
 
 #include <optional>
 
@@ -50,6 +51,8 @@ class Group : public AllocatingCalls {
   [[nodiscard]] const BackendRegistry& registry() const;
   [[nodiscard]] asio::any_io_executor executor() const;
   [[nodiscard]] Counters counters() const;
+  /// How this rank reaches a member, which may be itself.
+  [[nodiscard]] Route route(int rank) const;
 
   /// How long a call may take, unless it has a timeout of its own. A change applies to later calls on this rank.
   [[nodiscard]] std::chrono::nanoseconds timeout() const;

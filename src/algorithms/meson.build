@@ -1,1 +1,1 @@
-sources += files('plan.cpp')
+sources += files('direct.cpp', 'host_tree.cpp', 'plan.cpp', 'relayed.cpp', 'topology.cpp')

@@ -3,6 +3,7 @@
 #include <tutti/call_kind.hpp>
 
 #include "algorithms/schedule.hpp"
+#include "algorithms/topology.hpp"
 
 namespace tutti::algorithms {
 
@@ -13,11 +14,17 @@ struct Problem {
   int size = 1;
   int root = 0;
   std::int64_t count = 0;
-  /// Up to this many elements, one round costs less than the bytes that a second round would save.
-  std::int64_t one_round_count = 0;
+  /// Up to this many elements, fewer messages save more than fewer bytes would.
+  std::int64_t small_count = 0;
   bool is_in_place = false;
   /// For `all_reduce` in place: every rank has mapped every other's tensor.
   bool is_mapped = false;
+  /// The schedule chooses its own links, and sees to it that no rank finishes before all have compared their calls.
+  /// Otherwise there is a link to every other rank, in rank order, or the one link of a send or a receive.
+  bool is_sparse = false;
+  /// Null if it is flat, and then the schedule is not sparse.
+  const Topology* topology = nullptr;
+  std::uint64_t topology_id = 0;  ///< Tells apart two that have had the same address.
 
   bool operator==(const Problem&) const = default;
 };
@@ -28,7 +35,7 @@ struct Shares {
   std::span<const std::int64_t> output;
 };
 
-/// A collective has a link to every other rank, in rank order. A send or a receive has one link.
+/// Between a rank and its link, unless the schedule is sparse.
 constexpr int link_to(int peer, int rank) noexcept { return peer < rank ? peer : peer - 1; }
 constexpr int peer_at(int link, int rank) noexcept { return link < rank ? link : link + 1; }
 

@@ -10,9 +10,6 @@
 /// pipelining there is, and no step needs memory of its own.
 namespace tutti::algorithms {
 
-/// In each direction between two ranks.
-inline constexpr int max_streams = 2;
-
 struct Place {
   enum class Kind : std::uint8_t {
     input,   ///< This rank's, from `offset`.
@@ -22,7 +19,7 @@ struct Place {
   };
 
   Kind kind;
-  std::uint8_t stream = 0;
+  std::uint32_t stream = 0;
   int link = 0;
   std::int64_t offset = 0;
 
@@ -30,9 +27,22 @@ struct Place {
 };
 
 enum class Action : std::uint8_t {
-  copy,        ///< One source, to every sink.
-  contribute,  ///< The same, of input on its way to another rank's `reduce`.
-  reduce,      ///< One source per rank, in rank order, combined into every sink.
+  copy,        ///< One source, to every sink. A signal may have more sources, and waits for them all.
+  contribute,  ///< The same, of input on its way to another rank's reduction.
+  reduce,      ///< A contribution from every rank, in rank order, combined into every sink.
+  // The same in stages, each of which is a subtree. Partial results are not rounded, or divided.
+  begin_reduction,     ///< From contributions to a partial result.
+  continue_reduction,  ///< From partial results to another.
+  end_reduction,       ///< From partial results to the result.
+};
+
+constexpr bool is_reduction(Action action) noexcept { return action >= Action::reduce; }
+
+/// What a schedule has to do with one peer.
+struct Wiring {
+  int rank;
+  std::uint32_t streams_out = 0;
+  std::uint32_t streams_in = 0;
 };
 
 struct Step {
@@ -56,38 +66,44 @@ class Schedule {
   [[nodiscard]] std::span<const Place> sinks(const Step& step) const noexcept {
     return {places_.data() + step.first_sink, places_.data() + step.end};
   }
+  [[nodiscard]] std::span<const Wiring> links() const noexcept { return links_; }
+
+  /// In a sparse schedule: once this step and all later ones have finished, every rank has made the same call.
+  int first_agreeing_step = 0;
+
+  // For the `Builder`.
 
   /// Keeps the memory.
   void clear() noexcept {
     steps_.clear();
     places_.clear();
+    links_.clear();
+    first_agreeing_step = 0;
   }
 
-  /// Begins a step. Give it its sources with `from`, then its sinks with `to`.
-  Schedule& step(Action action, std::int64_t count, int trails = Step::no_step) {
+  void add_link(int rank) { links_.push_back({.rank = rank}); }
+  [[nodiscard]] Wiring& link(int index) noexcept { return links_[index]; }
+
+  void add_step(Action action, std::int64_t count, int trails) {
     const auto at = static_cast<std::uint32_t>(places_.size());
     steps_.push_back(
         {.action = action, .count = count, .trails = trails, .first_source = at, .first_sink = at, .end = at});
-    return *this;
   }
 
-  Schedule& from(const Place& source) {
-    to(source);
+  void add_source(const Place& source) {
+    add_sink(source);
     ++steps_.back().first_sink;
-    return *this;
   }
 
-  Schedule& to(const Place& sink) {
+  void add_sink(const Place& sink) {
     places_.push_back(sink);
     ++steps_.back().end;
-    return *this;
   }
-
-  [[nodiscard]] int last_step() const noexcept { return static_cast<int>(steps_.size()) - 1; }
 
  private:
   std::vector<Step> steps_;
   std::vector<Place> places_;
+  std::vector<Wiring> links_;
 };
 
 }  // namespace tutti::algorithms

@@ -1,5 +1,6 @@
 #include "base/descriptor.hpp"
 
+#include <fcntl.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -21,6 +22,8 @@ void raise_errno(std::string_view action) {
 Descriptor::~Descriptor() {
   if (fd_ >= 0) ::close(fd_);
 }
+
+Descriptor Descriptor::duplicate(int fd) { return {::fcntl(fd, F_DUPFD_CLOEXEC, 0), "duplicate a descriptor"}; }
 
 Doorbell::Doorbell() : eventfd_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd") {}
 

@@ -29,8 +29,13 @@ class Descriptor {
   }
   ~Descriptor();
 
+  /// Another descriptor for what `fd` names.
+  static Descriptor duplicate(int fd);
+
   [[nodiscard]] int get() const noexcept { return fd_; }
   explicit operator bool() const noexcept { return fd_ >= 0; }
+  /// Someone else has taken it over.
+  void release() noexcept { fd_ = -1; }
 
  private:
   int fd_ = -1;

@@ -41,6 +41,13 @@ class List {
     Hook<Tag>* at_;
   };
 
+  List() noexcept = default;
+  List(List&& other) noexcept {
+    while (!other.empty()) push_back(other.front());
+  }
+  List& operator=(List&&) = delete;
+  ~List() = default;
+
   [[nodiscard]] bool empty() const noexcept { return !head_.is_linked(); }
   [[nodiscard]] T& front() const noexcept { return static_cast<T&>(*head_.next_); }
   [[nodiscard]] Iterator begin() const noexcept { return Iterator(head_.next_); }

@@ -17,6 +17,7 @@ BlockingDriver::~BlockingDriver() {
 
 void BlockingDriver::Seat::sleep(const std::shared_ptr<Inbox>& watched, Instant deadline) noexcept {
   inbox = watched;
+  descriptor = watched ? watched->descriptor() : -1;
   until = deadline;
 }
 
@@ -41,7 +42,7 @@ void BlockingDriver::sleep() {
   Instant until = never;
   for (const Seat& seat : seats_) {
     until = std::min(until, seat.until);
-    if (seat.inbox) watched.push_back({.fd = seat.inbox->doorbell().fd(), .events = POLLIN, .revents = 0});
+    if (seat.inbox) watched.push_back({.fd = seat.descriptor, .events = POLLIN, .revents = 0});
   }
   std::unique_lock lock(mutex_);
   if (!is_rung_) {

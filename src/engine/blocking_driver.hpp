@@ -29,6 +29,7 @@ class BlockingDriver final : private detail::Waiter {
     BlockingDriver& driver;
     std::shared_ptr<Engine> engine;
     std::shared_ptr<Inbox> inbox;
+    int descriptor = -1;  // The inbox's.
     Instant until = never;
     bool has_stopped = false;
   };

@@ -16,6 +16,22 @@ namespace {
 
 using Event = native::Transfer::Event;
 
+/// A sparse call may never talk to a rank that has died, so it is given this long to show that it has no need to.
+constexpr Duration wait_for_agreement = std::chrono::milliseconds(50);
+
+/// How often a closing group looks whether the system has sent its last bytes, and for how long.
+constexpr Duration longest_linger = std::chrono::seconds(10);
+constexpr Duration linger_interval = std::chrono::milliseconds(1);
+
+void locate(native::Membership& members, std::span<const int> hosts) {
+  std::vector<int> labels;
+  labels.reserve(members.world_ranks.size());
+  for (const int world_rank : members.world_ranks) labels.push_back(hosts[world_rank]);
+  auto topology = std::make_unique<algorithms::Topology>(labels);
+  members.spans_hosts = topology->hosts() > 1;
+  if (!topology->is_flat()) members.topology = std::move(topology);
+}
+
 void separate_input(Operation& operation) {
   if (!operation.copies_input) return;
   FlatTensors& input = operation.call.collective.input;
@@ -30,6 +46,7 @@ Communicator::Communicator(Engine& engine, std::uint64_t context, int rank, std:
   members_.context = context;
   members_.rank = rank;
   members_.world_ranks = std::move(world_ranks);
+  if (!is_fake_) locate(members_, engine.network()->hosts());
   if (backend.create) sequencer_ = std::make_unique<Sequencer>(*this, backend);
 }
 
@@ -190,18 +207,18 @@ void Communicator::on_failed_input(Failure& cause) {
              {members_.rank}));
 }
 
-void Communicator::abandon(Operation& operation) {
+bool Communicator::abandon(Operation& operation) {
   const Error error(errc::aborted,
                     fmt::format("rank {} dropped the last handle of an unfinished {} on borrowed memory", members_.rank,
                                 describe(operation.call.signature)),
                     {members_.rank});
-  // A short send has left already, and needs only a turn to be seen as finished.
+  // A short send has been copied already, and needs only a turn to be seen as finished.
   const native::Transfer* transfer = operation.transfer;
-  const bool has_left = transfer != nullptr && transfer->kind() == CallKind::send && transfer->is_planned &&
-                        transfer->unfinished == 0 && transfer->unopened == 0;
-  if (has_left) {
+  const bool is_copied = transfer != nullptr && transfer->kind() == CallKind::send && transfer->is_planned &&
+                         transfer->unfinished == 0 && transfer->unopened == 0;
+  if (is_copied) {
     engine_.exchange()->flush();
-    finish(operation, nullptr);
+    if (!native::Stepper::needs(*transfer, transfer->links.front())) finish(operation, nullptr);
   } else if (operation.is_unmatched_receive()) {
     const auto withdrawn = std::make_shared<Failure>(error);
     withdrawn->is_reported = true;
@@ -209,6 +226,7 @@ void Communicator::abandon(Operation& operation) {
   } else {
     fail(error);
   }
+  return !is_copied;
 }
 
 void Communicator::on_departure(int world_rank, bool is_dead) {
@@ -216,11 +234,24 @@ void Communicator::on_departure(int world_rank, bool is_dead) {
   if (is_fake_ || is_closed_ || rank == members_.size() || std::ranges::count(members_.closed, rank) > 0) return;
   engine_.exchange()->note_departure(members_, rank, is_dead);
   if (sequencer_ && sequencer_->needs_every_rank()) fail(native::lost_peer(members_, rank));
+  if (!is_dead || !members_.topology) return;
+  agreement_due_ = std::min(agreement_due_, Clock::now() + wait_for_agreement);
+  engine_.watch_deadline(agreement_due_);
+}
+
+void Communicator::expire_agreement(Instant now) {
+  if (now < agreement_due_) return engine_.watch_deadline(agreement_due_);
+  agreement_due_ = never;
+  for (const Operation& operation : pending_) {
+    if (operation.transfer == nullptr || !operation.transfer->is_sparse || is_agreed(*operation.transfer)) continue;
+    return fail(native::lost_peer(members_, members_.dead.front()));
+  }
 }
 
 void Communicator::expire(Instant now) {
   expire_rooms(now);
   if (sequencer_) sequencer_->expire(now);
+  expire_agreement(now);
   std::vector<Operation*> overdue;
   for (Operation& operation : pending_) {
     if (operation.deadline <= now) {
@@ -232,6 +263,7 @@ void Communicator::expire(Instant now) {
   for (Operation* operation : overdue) {
     if (!failure_) time_out(*operation);
   }
+  if (linger_ends_) close_if_drained();
 }
 
 void Communicator::time_out(Operation& operation) {
@@ -257,8 +289,27 @@ void Communicator::close(Task* waiter) {
   close_if_drained();
 }
 
+/// A socket that has been closed drops its unsent bytes if any more come in. So the last group waits for them to go.
+bool Communicator::must_linger() {
+  const Instant now = Clock::now();
+  bool is_delivering = false;
+  if (!is_fake_ && !failure_ && engine_.directory().open_count() == 1 && now < linger_ends_.value_or(never)) {
+    for (int peer = 0; peer < engine_.network()->size(); ++peer)
+      is_delivering |= engine_.network()->is_delivering(peer);
+  }
+  if (is_delivering && !linger_ends_) {
+    linger_ends_ = now + std::min(timeout, longest_linger);
+    engine_.add_pending(never);
+  } else if (!is_delivering && linger_ends_) {
+    linger_ends_.reset();
+    engine_.remove_pending();
+  }
+  if (is_delivering) engine_.watch_deadline(now + linger_interval);
+  return is_delivering;
+}
+
 void Communicator::close_if_drained() {
-  if (is_closed_ || !pending_.empty()) return;
+  if (is_closed_ || !pending_.empty() || must_linger()) return;
   is_closed_ = true;
   if (sequencer_) {
     sequencer_->stop(Error(errc::aborted, "the group is closed"));

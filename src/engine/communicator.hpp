@@ -34,8 +34,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   /// Fails every call, here and on the other ranks, unless the group has failed already. `is_reported` says
   /// that the user knows of it.
   void fail(const Error& error, bool is_reported = false);
-  /// The last handle of a call on borrowed memory has gone.
-  void abandon(Operation& operation);
+  /// The last handle of a call on borrowed memory has gone. Returns whether it may touch that until it finishes.
+  bool abandon(Operation& operation);
 
   [[nodiscard]] const std::shared_ptr<Failure>& failure() const noexcept { return failure_; }
   [[nodiscard]] bool is_closing() const noexcept { return is_closing_; }
@@ -67,6 +67,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void remember(const std::shared_ptr<Failure>& failure);
   void grant_room();
   void expire_rooms(Instant now);
+  void expire_agreement(Instant now);
+  bool must_linger();
   void close_if_drained();
   [[nodiscard]] std::shared_ptr<Failure> refusal() const;
 
@@ -82,6 +84,9 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   List<Room> waiting_for_room_;
   std::uint64_t promised_room_ = 0;
 
+  Instant agreement_due_ = never;
+
+  std::optional<Instant> linger_ends_;
   bool is_closing_ = false;
   bool is_closed_ = false;
   std::vector<Task*> closers_;

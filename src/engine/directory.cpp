@@ -22,18 +22,19 @@ void Directory::open(const std::shared_ptr<Communicator>& group) {
   for (const int peer : gone_) group->on_departure(peer, /*is_dead=*/true);
 }
 
-void Directory::tell_members(const Communicator& group, const std::string& notice) {
+void Directory::tell_members(const Communicator& group, const std::function<std::string(int peer)>& notice_for) {
   engine_.exchange()->flush();
   const native::Membership& members = group.members();
   for (int rank = 0; rank < members.size(); ++rank) {
-    if (rank != members.rank) engine_.network()->notify(members.world_ranks[rank], notice);
+    if (rank != members.rank)
+      engine_.network()->notify(members.world_ranks[rank], notice_for(members.world_ranks[rank]));
   }
 }
 
 void Directory::announce_failure(const Communicator& group, const Error& error) {
   ByteWriter notice = ByteWriter().value(Notice::failed).value(group.members().context);
   write_error(notice, error);
-  tell_members(group, notice.bytes());
+  tell_members(group, [&](int /*peer*/) { return notice.bytes(); });
 }
 
 void Directory::close(Communicator& group) {
@@ -43,7 +44,13 @@ void Directory::close(Communicator& group) {
   --open_count_;
   std::vector<int>& awaited = record.awaited.emplace();
   if (!group.is_fake()) {
-    tell_members(group, ByteWriter().value(Notice::goodbye).value(members.context).bytes());
+    tell_members(group, [&](int peer) {
+      return ByteWriter()
+          .value(Notice::goodbye)
+          .value(members.context)
+          .value(engine_.exchange()->sent_to(peer))
+          .bytes();
+    });
     awaited = members.world_ranks;
     for (const int rank : members.closed) std::erase(awaited, members.world_ranks[rank]);
   }
@@ -63,19 +70,50 @@ void Directory::on_notice(int peer, const std::string& notice) {
   ByteReader reader(notice);
   const auto kind = reader.value<Notice>();
   const auto context = reader.value<std::uint64_t>();
-  Record& record = records_[context];
-  if (record.group) {
-    const std::shared_ptr<Communicator> group = record.group;
-    kind == Notice::failed ? group->fail(read_error(reader)) : group->on_departure(peer, /*is_dead=*/false);
-  } else if (kind == Notice::goodbye) {
-    record.goodbyes.push_back(peer);
-    stop_awaiting(context, peer);
-  } else if (!record.failure) {
-    record.failure = read_error(reader);
+  if (kind == Notice::goodbye) {
+    held_.push_back({.peer = peer, .position = reader.value<std::uint64_t>(), .context = context});
+    release_departures();
+    return;
   }
+  Record& record = records_[context];
+  if (const std::shared_ptr<Communicator> group = record.group) return group->fail(read_error(reader));
+  if (!record.failure) record.failure = read_error(reader);
 }
 
-void Directory::on_gone(int peer) {
+/// A dead rank's connection is sure to end. Nothing more is to be had from one that is cut off.
+void Directory::on_gone(int peer, transport::Fate fate) {
+  const std::uint64_t position = fate == transport::Fate::dead ? native::Exchange::end_of_frames : 0;
+  held_.push_back({.peer = peer, .position = position, .context = std::nullopt});
+  release_departures();
+}
+
+bool Directory::release_departures() {
+  bool has_released = false;
+  std::vector<int> waiting;  // Each peer's departures keep their order.
+  for (auto next = held_.begin(); next != held_.end();) {
+    const Departure departure = *next;
+    const auto& [peer, position, context] = departure;
+    if (std::ranges::count(waiting, peer) > 0 || !engine_.exchange()->has_heard(peer, position)) {
+      waiting.push_back(peer);
+      ++next;
+      continue;
+    }
+    next = held_.erase(next);
+    context ? on_goodbye(peer, *context) : on_death(peer);
+    has_released = true;
+  }
+  return has_released;
+}
+
+void Directory::on_goodbye(int peer, std::uint64_t context) {
+  Record& record = records_[context];
+  if (const std::shared_ptr<Communicator> group = record.group) return group->on_departure(peer, /*is_dead=*/false);
+  record.goodbyes.push_back(peer);
+  stop_awaiting(context, peer);
+}
+
+void Directory::on_death(int peer) {
+  if (std::ranges::count(gone_, peer) > 0) return;
   gone_.push_back(peer);
   for (const std::shared_ptr<Communicator>& group : open_groups()) group->on_departure(peer, /*is_dead=*/true);
   for (auto next = records_.begin(); next != records_.end();) stop_awaiting((next++)->first, peer);

@@ -11,7 +11,7 @@ namespace tutti::engine {
 /// engine's lock.
 class Sleeper : public Hook<> {
  public:
-  /// Drive again when `inbox`'s doorbell is readable, at `until`, or on `wake`.
+  /// Drive again when `inbox`'s descriptor is readable, at `until`, or on `wake`.
   virtual void sleep(const std::shared_ptr<Inbox>& inbox, Instant until) noexcept = 0;
   /// Nothing is pending: drive again only on `wake`.
   virtual void idle() noexcept = 0;
@@ -29,6 +29,8 @@ class Driver {
   Driver& operator=(const Driver&) = delete;
   virtual ~Driver() = default;
 
+  /// Under the engine's lock: it now sleeps on this descriptor.
+  virtual void watch(int /*descriptor*/) {}
   /// Under the engine's lock: it has got its first pending work, or finished its last.
   virtual void set_busy(bool /*is_busy*/) noexcept {}
   /// Under the engine's lock: it will never have work again.

@@ -11,6 +11,8 @@ namespace {
 constexpr int rounds_before_suspending = 16;
 constexpr int rounds_before_sleeping = 48;
 constexpr int channel_polls_per_round = 64;
+/// A look at other hosts is a system call, and their answers take ten times as long to come.
+constexpr int socket_polls_per_round = 4;
 
 /// Enough turns to empty the channels of what came before a notice, without waiting for unrelated traffic to end.
 constexpr int turns_before_mail = 4;
@@ -47,6 +49,7 @@ inline void Engine::wake_sleepers() noexcept {
 bool Engine::exchange_frames() {
   if (!exchange_) return false;
   bool has_moved = exchange_->progress();
+  if (directory_.has_held_departures()) has_moved |= directory_.release_departures();
   while (native::Transfer* transfer = exchange_->next_event()) {
     has_moved = true;
     transfer->request.owner->on_event(*transfer);
@@ -59,6 +62,7 @@ bool Engine::exchange_frames() {
 
 void Engine::read_mail() {
   const std::vector<Inbox::Letter> letters = inbox_->take();
+  if (exchange_) exchange_->look_afar();
   for (int turns = 0; turns < turns_before_mail; ++turns) {
     if (!exchange_frames()) break;
   }
@@ -81,7 +85,8 @@ bool Engine::turn() {
 bool Engine::watch_for_work() {
   // A driver that took the lock straight back would shut callers out for a whole operation.
   should_yield_ = mutex_.is_wanted();
-  for (int polls = 0; polls < polls_per_round_; ++polls) {
+  const bool is_far = exchange_ && exchange_->awaits_other_hosts();
+  for (int polls = is_far ? std::min(polls_per_round_, socket_polls_per_round) : polls_per_round_; polls > 0; --polls) {
     if (turn()) return true;
     relax();
   }
@@ -120,7 +125,10 @@ bool Engine::spin(const detail::Completion& awaited) {
 bool Engine::may_sleep() {
   // Whoever else sleeps on the doorbell may now never see that it rang.
   if (inbox_->doorbell().silence()) disturb();
-  if (network_) network_->request_wakeup();
+  if (network_) {
+    network_->request_wakeup();
+    exchange_->look_afar();
+  }
   return !turn();
 }
 
@@ -155,12 +163,19 @@ void Engine::connect(std::unique_ptr<transport::Network> network) {
   const auto on_notice = [this, inbox = inbox_](int peer, std::string notice) {
     inbox->post([this, peer, text = std::move(notice)] { directory_.on_notice(peer, text); });
   };
-  const auto on_gone = [this, inbox = inbox_](int peer) { inbox->post([this, peer] { directory_.on_gone(peer); }); };
+  const auto on_gone = [this, inbox = inbox_](int peer, transport::Fate fate) {
+    inbox->post([this, peer, fate] { directory_.on_gone(peer, fate); });
+  };
+  if (network->descriptor() >= 0) {
+    inbox_->widen(Descriptor::duplicate(network->descriptor()));
+    driver_->watch(inbox_->descriptor());
+  }
   network_ = std::move(network);
   exchange_ = std::make_unique<native::Exchange>(*network_);
   network_->listen({.on_notice = on_notice, .on_gone = on_gone});
   is_oversubscribed_ = network_->is_oversubscribed();
-  polls_per_round_ = is_oversubscribed_ ? 1 : std::max(1, channel_polls_per_round / network_->size());
+  const auto neighbours = static_cast<int>(std::ranges::count(network_->hosts(), network_->hosts()[network_->rank()]));
+  polls_per_round_ = is_oversubscribed_ ? 1 : std::max(1, channel_polls_per_round / neighbours);
 }
 
 void Engine::end_start_up() {
@@ -179,7 +194,7 @@ void Engine::abort_everything(const Error& why) {
 }
 
 void Engine::stop_if_unused() {
-  if (pending_ > 0 || directory_.has_open_groups() || is_stopped()) return;
+  if (pending_ > 0 || directory_.open_count() > 0 || is_stopped()) return;
   dispose(std::move(exchange_));
   dispose(std::move(network_));
   dispose(std::move(inbox_));
@@ -192,6 +207,8 @@ void Engine::add_counters(Counters& counters) const {
   const transport::Traffic& traffic = network_->traffic();
   counters.frames_sent = traffic.frames;
   counters.bytes_sent = traffic.bytes;
+  counters.tcp_bytes_sent = traffic.tcp_bytes;
+  counters.tcp_connections = traffic.connections;
   counters.writes = traffic.writes;
   counters.wakeups = traffic.wakeups;
   counters.early_bytes = exchange_->matcher().early_bytes();

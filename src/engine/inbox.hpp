@@ -30,11 +30,19 @@ class Inbox {
     return std::exchange(letters_, {});
   }
 
-  /// The one descriptor that the engine sleeps on. Peers ring it too.
+  /// Peers on this host ring it too.
   [[nodiscard]] const Doorbell& doorbell() const noexcept { return doorbell_; }
+
+  // Under the engine's lock.
+
+  /// The one descriptor that the engine sleeps on.
+  [[nodiscard]] int descriptor() const noexcept { return wider_ ? wider_.get() : doorbell_.fd(); }
+  /// Replaces it with one that is readable for the doorbell and for more.
+  void widen(Descriptor wider) noexcept { wider_ = std::move(wider); }
 
  private:
   Doorbell doorbell_;
+  Descriptor wider_;
   std::mutex mutex_;
   std::vector<Letter> letters_;
   std::atomic<bool> has_mail_ = false;

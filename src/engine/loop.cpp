@@ -1,7 +1,5 @@
 #include "engine/loop.hpp"
 
-#include <fcntl.h>
-
 #include <asio/execution_context.hpp>
 #include <asio/posix/stream_descriptor.hpp>
 #include <asio/steady_timer.hpp>
@@ -18,12 +16,15 @@ namespace {
 class Pump final : public LoopDriver, private Sleeper {
  public:
   Pump(Engine& engine, const asio::any_io_executor& executor)
-      : LoopDriver(engine, executor),
-        doorbell_(std::make_unique<asio::posix::stream_descriptor>(executor)),
-        timer_(std::make_unique<asio::steady_timer>(executor)) {
-    const int fd = ::fcntl(engine.inbox()->doorbell().fd(), F_DUPFD_CLOEXEC, 0);
-    if (fd < 0) raise_errno("duplicate a descriptor");
-    doorbell_->assign(fd);
+      : LoopDriver(engine, executor), timer_(std::make_unique<asio::steady_timer>(executor)) {
+    Pump::watch(engine.inbox()->descriptor());
+  }
+
+  /// A wait on the old one is cancelled, which counts as waking.
+  void watch(int descriptor) override {
+    Descriptor own = Descriptor::duplicate(descriptor);
+    doorbell_ = std::make_unique<asio::posix::stream_descriptor>(executor_, own.get());
+    own.release();
   }
 
   void start() override { post(); }

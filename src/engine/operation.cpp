@@ -172,8 +172,7 @@ void Operation::abandon() noexcept {
     // Its gates stay. If a producer on borrowed memory has no other handle, that aborts, and this fails in turn.
     if (is_waiting_for_input()) producers = take_producers();
     if (group_ != nullptr && borrows_itself()) {
-      group_->abandon(*this);
-      must_wait = group_ != nullptr;
+      must_wait = group_->abandon(*this) && group_ != nullptr;
       engine()->stop_if_unused();
     }
   }

@@ -28,6 +28,11 @@ bool are_alike(const Collective& a, const Collective& b) noexcept {
   return a.kind == b.kind && a.dtype == b.dtype && a.reduction.op() == b.reduction.op() && a.root == b.root;
 }
 
+std::string address_within(const Communicator& group) {
+  const transport::Network& network = *group.engine().network();
+  return group.members().spans_hosts ? network.route(network.rank()).address : "127.0.0.1";
+}
+
 }  // namespace
 
 /// `BackendContext::all_gather`: the backend's thread waits here while the engine runs an errand for it.
@@ -79,6 +84,7 @@ Sequencer::Sequencer(Communicator& group, const BackendInfo& backend)
       bootstrap_(std::make_shared<Bootstrap>(*this, group.engine().inbox())),
       backend_(backend.create({.rank = group.members().rank,
                                .size = group.members().size(),
+                               .address = address_within(group),
                                .all_gather = std::bind_front(&Bootstrap::all_gather, bootstrap_)})) {
   if (!backend_)
     throw Error(errc::invalid_argument, fmt::format("`create` of the backend '{}' returned null", backend.name));

@@ -61,6 +61,13 @@ Counters Group::counters() const {
   return counters;
 }
 
+Route Group::route(int rank) const {
+  const int world_rank = global_rank(rank);
+  const Locked group(*this);
+  const transport::Network* network = group->engine().network();
+  return network == nullptr ? Route() : network->route(world_rank);
+}
+
 std::chrono::nanoseconds Group::timeout() const { return Locked(*this)->timeout; }
 
 void Group::set_timeout(Timeout timeout) const {

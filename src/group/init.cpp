@@ -9,7 +9,7 @@
 #include "base/thread.hpp"
 #include "engine/loop.hpp"
 #include "group/door.hpp"
-#include "transport/shm/host_network.hpp"
+#include "transport/world_network.hpp"
 
 namespace tutti {
 namespace {
@@ -27,7 +27,7 @@ engine::Limits limits_in(const InitOptions& options) {
           .fusion_bytes = options.fusion_bytes};
 }
 
-detail::GroupSettings settings_in(const InitOptions& options, const rendezvous::Job& job) {
+detail::GroupSettings settings_in(const InitOptions& options) {
   const auto registry =
       std::make_shared<BackendRegistry>(options.registry != nullptr ? *options.registry : BackendRegistry());
   const char* setting = options.backend.empty() ? "TUTTI_BACKEND" : "backend";
@@ -38,8 +38,7 @@ detail::GroupSettings settings_in(const InitOptions& options, const rendezvous::
           .backends = detail::choose_backends(backends, setting, *registry),
           .name = "world",
           .description = {},
-          .timeout = detail::checked_timeout(options.timeout.limit().value_or(default_timeout)),
-          .local_rank = job.local_rank};
+          .timeout = detail::checked_timeout(options.timeout.limit().value_or(default_timeout))};
 }
 
 /// Meeting the other ranks blocks, so it has a thread while it lasts.
@@ -75,7 +74,7 @@ class StartUp final : public engine::Task {
     try {
       const rendezvous::Patience patience{.deadline = after(Clock::now(), settings_.timeout),
                                           .cancel_fd = cancel_ ? cancel_->fd() : -1};
-      network_ = transport::shm::connect_host(job_, doorbell, patience);
+      network_ = transport::connect_world(job_, doorbell, patience);
     } catch (const Error& error) {
       error_in_thread_ = error;
     } catch (const std::exception& error) {
@@ -101,7 +100,14 @@ class StartUp final : public engine::Task {
     engine()->stop_if_unused();
   }
 
+  [[nodiscard]] int rank_within_host() const {
+    if (!network_ || !job_.uses_shared_memory) return job_.rank;
+    const std::span<const int> hosts = network_->hosts();
+    return static_cast<int>(std::ranges::count(hosts.first(job_.rank), hosts[job_.rank]));
+  }
+
   void open_world() {
+    settings_.local_rank = job_.local_rank.value_or(rank_within_host());
     if (network_) engine()->connect(std::move(network_));
     std::vector<int> ranks(job_.size);
     std::iota(ranks.begin(), ranks.end(), 0);
@@ -132,12 +138,10 @@ asio::awaitable<void> run_in_world(const std::function<asio::awaitable<void>(Gro
 
 Async<Group> init(const asio::any_io_executor& executor, const InitOptions& options) {
   if (!executor) reject("init: the executor is null");
-  rendezvous::Job job = rendezvous::find_place(options.rank, options.world_size);
-  detail::GroupSettings settings = settings_in(options, job);
+  detail::GroupSettings settings = settings_in(options);
   const bool is_fake = settings.backends[DeviceType::cpu] == fake_backend;
-  rendezvous::check_transport();
+  rendezvous::Job job = rendezvous::find_job(options, is_fake);
   job.terms = fmt::format("the backend {}", settings.backends[DeviceType::cpu]);
-  job.file = rendezvous::find_meeting_file(options.init_method, is_fake ? 1 : job.size);
 
   const auto engine = std::make_shared<Engine>(limits_in(options));
   std::unique_ptr<engine::LoopDriver> driver = engine::LoopDriver::create(*engine, executor, options.progress);

@@ -46,8 +46,8 @@ Job find_place(std::optional<int> given_rank, std::optional<int> given_size) {
   check_range(rank.name, job.rank);
 
   const bool is_launchers = launcher.gives(job.rank, job.size);
-  job.local_rank = is_launchers ? read_number(launcher.local_rank_variable).value_or(job.rank) : job.rank;
-  check_range(launcher.local_rank_variable, job.local_rank);
+  if (is_launchers) job.local_rank = read_number(launcher.local_rank_variable);
+  if (job.local_rank) check_range(launcher.local_rank_variable, *job.local_rank);
   job.is_local = job.size == 1 || (is_launchers && launcher.is_on_one_host(job.size));
   return job;
 }
@@ -73,31 +73,6 @@ Job find_job(const InitOptions& options, bool is_fake) {
                         : find_venue(url, options.schemes, job);
   job.venue.prefix = find_key_prefix(job);
   return job;
-}
-
-std::string find_meeting_file(std::string_view url, int size) {
-  const char* name = url.empty() ? "TUTTI_INIT" : "init_method";
-  const std::string value = url.empty() ? read_variable(name).value_or("") : std::string(trimmed(url));
-  constexpr std::string_view advice = "start the job with `tutti run`, or give every rank the same file:///PATH";
-  if (value.empty() && size == 1) return {};
-  if (value.empty()) reject("TUTTI_INIT is not set, so the ranks cannot meet: {}", advice);
-
-  const std::size_t separator = value.find("://");
-  const std::string scheme = separator == std::string::npos ? "" : lower_case(value.substr(0, separator));
-  if (scheme == "env" || scheme == "tcp") {
-    if (size == 1) return {};
-    raise(errc::unsupported, "{}='{}' needs TCP, which this version lacks: {}", name, value, advice);
-  }
-  if (scheme != "file") reject("{}='{}' is not a rendezvous address: {}", name, value, advice);
-  std::string path = value.substr(separator + 3);
-  if (!path.starts_with('/')) reject("{}='{}' needs an absolute path, as in file:///tmp/job", name, value);
-  return path;
-}
-
-void check_transport() {
-  const std::string value = read_variable("TUTTI_TRANSPORT").value_or("auto");
-  if (lower_case(value) == "tcp") raise(errc::unsupported, "TUTTI_TRANSPORT='{}': this version lacks TCP", value);
-  if (lower_case(value) != "auto") reject("TUTTI_TRANSPORT='{}' must be auto or tcp", value);
 }
 
 }  // namespace tutti::rendezvous

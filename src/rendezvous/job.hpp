@@ -16,9 +16,8 @@ namespace tutti::rendezvous {
 struct Job {
   int rank = 0;
   int size = 1;
-  int local_rank = 0;
-  std::string file;   ///< Where the ranks meet. A job of one needs none.
-  std::string terms;  ///< Settings on which every rank must agree.
+  std::optional<int> local_rank;  ///< If the launcher gives one.
+  std::string terms;              ///< Settings on which every rank must agree.
 
   std::string launcher;   ///< For people, as in "Open MPI" or "none".
   bool is_local = false;  ///< The job is of one rank, or its launcher says that all are on this host.
@@ -38,11 +37,5 @@ Job find_place(std::optional<int> rank, std::optional<int> size);
 /// Reads and checks every setting but the backend, and leaves `terms` empty. It does not touch the network. A fake
 /// world, like one of one rank, gets no venue. For `options.store`, the caller supplies `venue.open`.
 Job find_job(const InitOptions& options, bool is_fake);
-
-/// The path in `url`, or else in TUTTI_INIT. A job of `size` 1 may have none.
-std::string find_meeting_file(std::string_view url, int size);
-
-/// Refuses a TUTTI_TRANSPORT that this build cannot honour.
-void check_transport();
 
 }  // namespace tutti::rendezvous

@@ -1,114 +1,80 @@
-// Rank 0 collects a greeting from every rank and sends each the roster of addresses. Each rank then calls the ranks
-// below it and is called by those above. All report to rank 0, which lets them go together.
+// Rank 0 chairs the meeting, in which every step ends with a report to it and its answer to all:
+//
+// 1. Each rank greets it. It checks that they belong together, and says whether the job needs TCP.
+// 2. Each opens a port if so, and all learn where the others are.
+// 3. Each calls the ranks below it. Those that it reaches by a Unix socket are on its host, and all learn the hosts.
+// 4. The ranks of each host swap descriptors.
 #include "rendezvous/meeting.hpp"
 
+#include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "base/bytes.hpp"
 #include "base/text.hpp"
-#include "rendezvous/local_socket.hpp"
-#include "rendezvous/meeting_file.hpp"
+#include "rendezvous/advert.hpp"
+#include "rendezvous/message.hpp"
 
 namespace tutti::rendezvous {
 namespace {
 
-constexpr std::uint64_t magic = 0x216974747574;  // "tutti!"
-/// Covers these messages, the layout of shared memory and the frames in it.
-constexpr int wire_version = 1;
-
-struct Greeting {
-  int version = wire_version;
-  int rank = 0;
-  int size = 0;
-  std::string terms;
-  std::string address;
-  std::string card;
-};
-
-/// Empty for a stranger's message. Only the version is read from a rank of another version.
-std::optional<Greeting> parse_greeting(std::string_view text) {
-  try {
-    ByteReader reader(text);
-    if (reader.value<std::uint64_t>() != magic) return std::nullopt;
-    Greeting greeting;
-    greeting.version = reader.value<int>();
-    if (greeting.version != wire_version) return greeting;
-    greeting.rank = reader.value<int>();
-    greeting.size = reader.value<int>();
-    greeting.terms = reader.text();
-    greeting.address = reader.text();
-    greeting.card = reader.text();
-    return greeting;
-  } catch (const Error&) {
-    return std::nullopt;
-  }
-}
+/// For a message that its sender should have ready.
+constexpr Duration prompt_reply = std::chrono::seconds(5);
 
 Error lost(int rank) { return {errc::peer_lost, fmt::format("rank {} went away during start-up", rank), {rank}}; }
 
+/// Every message but a greeting starts with a byte that says whether the rest is an error.
+std::string good_news(std::string_view text) { return std::string(1, '\0').append(text); }
+
+void tell(const Descriptor& socket, const Error& error) noexcept {
+  try {
+    ByteWriter writer = ByteWriter().value<char>(1);
+    write_error(writer, error);
+    if (socket) send_message(socket, writer.bytes(), {}, {.deadline = Clock::now(), .cancel_fd = -1});
+  } catch (const std::exception&) {
+    return;  // The socket is about to close, which tells it enough.
+  }
+}
+
 class Meeting {
  public:
-  Meeting(const Job& job, const Card& card, const Patience& patience)
-      : job_(job), card_(card), patience_(patience), met_(job.size), addresses_(job.size) {}
+  Meeting(const Job& job, const Patience& patience)
+      : job_(job), patience_(patience), met_(job.size), local_names_(job.size), shares_memory_(job.size) {}
 
-  std::vector<Acquaintance> host() {
+  Roster run(const std::string& note, const Handout& handout) {
     try {
-      gather();
-      ByteWriter roster = good_news().text(card_.text);
-      for (const std::string& address : addresses_) roster.text(address);
-      for (int rank = 1; rank < job_.size; ++rank) send(rank, roster, card_.fds);
-      collect_reports();
-      for (int rank = 1; rank < job_.size; ++rank) send(rank, good_news(), {});
-    } catch (const Error& error) {
-      for (const Acquaintance& other : met_) tell(other.socket, error);
-      throw;
-    }
-    return std::move(met_);
-  }
-
-  std::vector<Acquaintance> attend() {
-    find_host();
-    try {
-      send(0, greeting(), card_.fds);
-      Message roster = receive(0);
-      ByteReader reader(roster.text);
-      met_[0].text = reader.text();
-      met_[0].fds = std::move(roster.fds);
-      for (std::string& address : addresses_) address = reader.text();
+      job_.rank == 0 ? gather() : attend();
+      share_whereabouts(note);
       for (int rank = 1; rank < job_.rank; ++rank) call(rank);
-      for (int callers = job_.size - job_.rank - 1; callers > 0;) callers -= answer() ? 1 : 0;
-      send(0, good_news(), {});
-      receive(0);
+      for (int callers = job_.rank == 0 ? 0 : job_.size - job_.rank - 1; callers > 0;) callers -= answer() ? 1 : 0;
+      std::vector<int> hosts = share_hosts();
+      swap_descriptors(hosts, handout(hosts));
+      share("");
+      lobby_->close_local_socket();
+      if (!lobby_->address()) lobby_.reset();
+      return {.ranks = std::move(met_), .hosts = std::move(hosts), .lobby = std::move(lobby_)};
     } catch (const Error& error) {
-      tell(met_[0].socket, error);
-      if (error.code() != errc::timeout || !error.ranks().empty()) throw;
-      raise(errc::timeout, "start-up timed out while rank 0 was still waiting for other ranks at {}", job_.file);
+      throw settle(error);
     }
-    return std::move(met_);
   }
 
  private:
-  [[nodiscard]] ByteWriter greeting() const {
-    ByteWriter writer = ByteWriter().value(magic).value(wire_version).value(job_.rank).value(job_.size);
-    return writer.text(job_.terms).text(lobby_->address()).text(card_.text);
-  }
-
-  /// Every message but a greeting starts with a byte that says whether the rest is an error.
-  static ByteWriter good_news() { return ByteWriter().value<char>(0); }
-
-  static void tell(const Descriptor& socket, const Error& error) noexcept {
+  /// Passes `error` on, and returns the best account of it. Only rank 0 knows whom a timeout was waiting for.
+  Error settle(const Error& error) {
+    for (int rank = 0; rank < (job_.rank == 0 ? job_.size : 1); ++rank) tell(met_[rank].socket, error);
+    if (job_.rank == 0 || !met_[0].socket || error.code() != errc::timeout || !error.ranks().empty()) return error;
+    patience_.deadline = Clock::now() + std::chrono::seconds(1);
     try {
-      ByteWriter writer = ByteWriter().value<char>(1);
-      write_error(writer, error);
-      if (socket) send_message(socket, writer.bytes(), {}, {.deadline = Clock::now(), .cancel_fd = -1});
-    } catch (const std::exception&) {
-      return;  // The socket is about to close, which tells it enough.
+      while (true) receive(0);
+    } catch (const Error& account) {
+      if (!account.ranks().empty()) return account;
     }
+    return {errc::timeout, fmt::format("start-up timed out: rank 0 came to {}, but then fell silent", place_), {0}};
   }
 
   /// A rank that has gone is noticed when it is next listened to, and may have said why.
-  void send(int rank, const ByteWriter& message, std::span<const int> fds) {
-    send_message(met_[rank].socket, message.bytes(), fds, patience_);
+  void send(int rank, std::string_view text, std::span<const int> fds = {}) {
+    send_message(met_[rank].socket, good_news(text), fds, patience_);
   }
 
   Message receive(int rank) {
@@ -120,7 +86,6 @@ class Meeting {
     return std::move(*message);
   }
 
-  /// The sockets of `ranks`, where -1 stands for one that is not connected.
   [[nodiscard]] std::vector<int> sockets_of(const std::vector<int>& ranks) const {
     std::vector<int> fds;
     fds.reserve(ranks.size());
@@ -136,120 +101,240 @@ class Meeting {
     return ranks;
   }
 
+  [[nodiscard]] bool is_by_tcp(int rank) const noexcept {
+    return static_cast<bool>(Address::local_of(met_[rank].socket));
+  }
+
+  /// Serves the lobby once. None of `silent` should speak meanwhile, unless to report a failure.
+  std::optional<Visitor> next_visitor(const std::vector<int>& silent, Instant until) {
+    if (!lobby_->has_visitor()) {
+      std::vector<pollfd> watched;
+      for (const int fd : sockets_of(silent)) watched.push_back({.fd = fd, .events = POLLIN, .revents = 0});
+      await_any(watched, patience_, std::min(until, lobby_->watch(watched)));
+      for (std::size_t index = 0; index < silent.size(); ++index) {
+        if (watched[index].revents != 0) receive(silent[index]);
+      }
+      lobby_->serve(std::span(watched).subspan(silent.size()));
+    }
+    if (!lobby_->has_visitor()) return std::nullopt;
+    Visitor visitor = lobby_->take_visitor();
+    return visitor.purpose == Purpose::control ? std::optional(std::move(visitor)) : std::nullopt;
+  }
+
   void gather() {
-    const MeetingFile file(job_.file, lobby_->address());
+    lobby_ = std::make_unique<Lobby>(Credentials{.token = random_bits(), .secret = job_.secret});
+    shares_memory_[0] = job_.uses_shared_memory;
+    {
+      // The advert goes before anyone can finish, and come back for a second world.
+      Advert advert(job_, *lobby_, patience_);
+      place_ = advert.place();
+      welcome_all(advert);
+    }
+    if (!lobby_->address() && std::ranges::count(shares_memory_, false) > 0) {
+      lobby_->open_port(chosen_address_or(resolve("127.0.0.1", 0).front()));
+    }
+    for (const int rank : guests(true)) send(rank, ByteWriter().value(lobby_->address()).bytes());
+  }
+
+  void welcome_all(Advert& advert) {
     try {
-      while (!guests(false).empty()) {
-        const std::vector<int> present = guests(true);
-        const std::vector<int> fds = sockets_of(present);
-        if (std::optional<Lobby::Visitor> visitor = lobby_->next(fds, patience_)) {
-          welcome(*visitor);
-        } else {
-          receive(present[await_readable(fds, patience_).value_or(0)]);
-        }
+      for (Instant refresh = Clock::now() + Advert::refresh_interval; !guests(false).empty();) {
+        if (std::optional<Visitor> visitor = next_visitor(guests(true), refresh)) welcome(*visitor);
+        if (Clock::now() < refresh) continue;
+        advert.refresh();
+        refresh = Clock::now() + Advert::refresh_interval;
       }
     } catch (const Error& error) {
       if (error.code() != errc::timeout) throw;
       const std::vector<int> absent = guests(false);
-      throw Error(errc::timeout, fmt::format("start-up timed out: {} never came to {}", name_ranks(absent), job_.file),
-                  absent);
+      const char* hint = lobby_->denials() > 0 ? ", and a caller with another TUTTI_SECRET was turned away" : "";
+      throw Error(errc::timeout,
+                  fmt::format("start-up timed out: {} never came to {}{}", name_ranks(absent), place_, hint), absent);
     }
-    lobby_.reset();  // Before anyone can finish and come back for a second world.
   }
 
-  /// Returns the visitor's rank, or nothing for a stranger.
-  std::optional<int> welcome(Lobby::Visitor& visitor) {
-    const std::optional<Greeting> greeting = parse_greeting(visitor.greeting.text);
-    if (!greeting) return std::nullopt;
+  void welcome(Visitor& visitor) {
+    std::optional<Message> greeting;
     try {
-      check(*greeting);
+      const Instant deadline = std::min(patience_.deadline, Clock::now() + prompt_reply);
+      greeting = receive_message(visitor.socket, {.deadline = deadline, .cancel_fd = patience_.cancel_fd});
+    } catch (const Error& error) {
+      if (error.code() != errc::timeout) throw;
+    }
+    if (!greeting) return;
+    try {
+      ByteReader reader(greeting->text);
+      check(visitor.rank, reader);
+      shares_memory_[visitor.rank] = reader.value<char>() != 0;
     } catch (const Error& error) {
       tell(visitor.socket, error);
       throw;
     }
-    addresses_[greeting->rank] = greeting->address;
-    met_[greeting->rank] = {
-        .socket = std::move(visitor.socket), .text = greeting->card, .fds = std::move(visitor.greeting.fds)};
-    return greeting->rank;
+    met_[visitor.rank].socket = std::move(visitor.socket);
   }
 
-  void check(const Greeting& other) const {
-    if (other.version != wire_version) {
-      raise(errc::mismatch, "a rank speaks wire version {}, but rank {} speaks {}: use one version of Tutti",
-            other.version, job_.rank, wire_version);
-    }
-    const auto differ = [&](const std::string& theirs, const std::string& ours) {
-      return Error(errc::mismatch,
-                   fmt::format("rank {} has {}, but rank {} has {}", other.rank, theirs, job_.rank, ours),
-                   {job_.rank, other.rank});
+  /// Only the version is read from a rank of another version.
+  void check(int rank, ByteReader& greeting) const {
+    const auto compare = [&](const std::string& theirs, const std::string& ours) {
+      if (theirs == ours) return;
+      throw Error(errc::mismatch, fmt::format("rank {} has {}, but rank 0 has {}", rank, theirs, ours), {0, rank});
     };
-    if (other.size != job_.size) {
-      throw differ(fmt::format("WORLD_SIZE={}", other.size), fmt::format("WORLD_SIZE={}", job_.size));
-    }
-    if (other.terms != job_.terms) throw differ(other.terms, job_.terms);
-    if (other.rank <= job_.rank || other.rank >= job_.size || met_[other.rank].socket) {
-      throw Error(errc::mismatch, fmt::format("two processes have RANK={}", other.rank), {other.rank});
-    }
-  }
-
-  void collect_reports() {
-    for (std::vector<int> busy = guests(true); !busy.empty();) {
-      const auto reporter = busy.begin() + static_cast<int>(await_readable(sockets_of(busy), patience_).value_or(0));
-      receive(*reporter);
-      busy.erase(reporter);
+    compare(fmt::format("wire version {}", greeting.value<int>()), fmt::format("wire version {}", wire_version));
+    compare(fmt::format("WORLD_SIZE={}", greeting.value<int>()), fmt::format("WORLD_SIZE={}", job_.size));
+    compare(std::string(greeting.text()), job_.terms);
+    if (rank <= 0 || rank >= job_.size || met_[rank].socket) {
+      throw Error(errc::mismatch, fmt::format("two processes have RANK={}", rank), {rank});
     }
   }
 
-  void find_host() {
-    constexpr Duration longest_pause = std::chrono::milliseconds(50);
-    for (Duration pause = std::chrono::microseconds(200);; pause = std::min(pause * 3 / 2, longest_pause)) {
-      const std::string address = MeetingFile::read(job_.file);
-      if (!address.empty()) met_[0].socket = connect_to(address);
-      if (met_[0].socket) return;
-      if (patience_.deadline - Clock::now() <= 2 * pause) {
-        throw Error(errc::timeout, fmt::format("start-up timed out: rank 0 never came to {}", job_.file), {0});
-      }
-      await_readable({}, patience_, Clock::now() + pause);
-    }
+  void attend() {
+    Host host = find_host(job_, patience_);
+    met_[0].socket = std::move(host.socket);
+    place_ = host.place;
+    lobby_ = std::make_unique<Lobby>(host.credentials);
+    ByteWriter greeting = ByteWriter().value(wire_version).value(job_.size).text(job_.terms);
+    send_message(met_[0].socket, greeting.value<char>(job_.uses_shared_memory ? 1 : 0).bytes(), {}, patience_);
+    const auto chair = ByteReader(receive(0).text).value<Address>();
+    // The address from which it reached rank 0 is one that the others can reach too.
+    if (chair) lobby_->open_port(chosen_address_or(is_by_tcp(0) ? Address::local_of(met_[0].socket) : chair));
   }
 
-  /// One call at a time, since the kernel limits how many descriptors a user may have in flight.
-  void call(int rank) {
-    met_[rank].socket = connect_to(addresses_[rank]);
+  [[nodiscard]] Address chosen_address_or(const Address& otherwise) const {
+    return job_.interface.empty() ? otherwise : address_of_interface(job_.interface, "TUTTI_SOCKET_IFNAME");
+  }
+
+  /// Returns what every rank gave.
+  std::vector<std::string> share(const std::string& mine) {
+    std::vector<std::string> all(job_.size);
+    if (job_.rank > 0) {
+      send(0, mine);
+      const Message answer = receive(0);
+      ByteReader reader(answer.text);
+      for (std::string& theirs : all) theirs = reader.text();
+      return all;
+    }
+    all[0] = mine;
+    collect_reports(all);
+    ByteWriter answer;
+    for (const std::string& theirs : all) answer.text(theirs);
+    for (const int rank : guests(true)) send(rank, answer.bytes());
+    return all;
+  }
+
+  void collect_reports(std::vector<std::string>& reports) {
+    std::vector<int> busy = guests(true);
     try {
-      if (!met_[rank].socket) throw lost(rank);
-      send(rank, greeting(), card_.fds);
-      Message reply = receive(rank);
-      met_[rank].text = std::move(reply.text);
-      met_[rank].fds = std::move(reply.fds);
+      // Those that have reported are watched too, since one that dies may leave the rest waiting for it.
+      for (const std::vector<int> all = busy, fds = sockets_of(all); !busy.empty();) {
+        const int reporter = all[await_readable(fds, patience_).value_or(0)];
+        reports[reporter] = receive(reporter).text;
+        std::erase(busy, reporter);
+      }
     } catch (const Error& error) {
-      if (error.code() == errc::peer_lost) receive(0);  // That rank may only have heard of the first failure sooner.
-      throw;
+      if (error.code() != errc::timeout || !error.ranks().empty()) throw;
+      throw Error(errc::timeout, fmt::format("start-up timed out: {} came, but did not finish", name_ranks(busy)),
+                  busy);
     }
   }
 
+  void share_whereabouts(const std::string& note) {
+    ByteWriter mine = ByteWriter().value(lobby_->local_name()).value(lobby_->address());
+    const std::vector<std::string> all = share(mine.value<char>(job_.uses_shared_memory ? 1 : 0).text(note).bytes());
+    for (int rank = 0; rank < job_.size; ++rank) {
+      ByteReader reader(all[rank]);
+      local_names_[rank] = reader.value<std::uint64_t>();
+      met_[rank].address = reader.value<Address>();
+      shares_memory_[rank] = reader.value<char>() != 0;
+      met_[rank].note = reader.text();
+    }
+  }
+
+  /// Rank 0 speaks now only to report a failure, which it does at once if any rank has gone.
+  void heed_chair(Duration wait) {
+    if (await_readable(std::array{met_[0].socket.get()}, patience_, Clock::now() + wait)) receive(0);
+  }
+
+  void call(int rank) {
+    const Whereabouts whereabouts{.local_name = local_names_[rank], .address = met_[rank].address};
+    try {
+      // The other rank answers when it has made its own calls.
+      for (Duration limit = prompt_reply;; limit *= 2) {
+        Handshake handshake =
+            call_rank(whereabouts, lobby_->credentials(), job_.rank, Purpose::control, patience_, Clock::now() + limit);
+        if (handshake.status() == Handshake::Status::done) {
+          met_[rank].socket = handshake.take_socket();
+          return;
+        }
+        heed_chair(std::chrono::milliseconds(100));
+        if (handshake.status() != Handshake::Status::pending) limit = prompt_reply / 2;
+        if (handshake.status() == Handshake::Status::absent) throw unreachable(errc::peer_lost, rank);
+      }
+    } catch (const Error& error) {
+      throw error.code() == errc::timeout && error.ranks().empty() ? unreachable(errc::timeout, rank) : error;
+    }
+  }
+
+  [[nodiscard]] Error unreachable(errc code, int rank) const {
+    const Address& address = met_[rank].address;
+    const std::string where = address ? fmt::format(" at {} (TUTTI_SOCKET_IFNAME chooses that)", address.text()) : "";
+    return {code, fmt::format("during start-up, rank {} could not reach rank {}{}", job_.rank, rank, where), {rank}};
+  }
+
+  /// Returns whether a rank has called for the first time. One that gave up a call too soon calls again.
   bool answer() {
-    std::optional<Lobby::Visitor> visitor = lobby_->next(std::array{met_[0].socket.get()}, patience_);
-    if (!visitor) receive(0);  // Rank 0 speaks now only to report a failure.
-    const std::optional<int> rank = visitor ? welcome(*visitor) : std::nullopt;
-    if (rank) send_message(met_[*rank].socket, good_news().bytes() + card_.text, card_.fds, patience_);
-    return rank.has_value();
+    std::optional<Visitor> visitor = next_visitor({0}, never);
+    if (!visitor || visitor->rank <= job_.rank || visitor->rank >= job_.size) return false;
+    return !std::exchange(met_[visitor->rank].socket, std::move(visitor->socket));
+  }
+
+  std::vector<int> share_hosts() {
+    int lowest = 0;
+    while (lowest < job_.rank && !(job_.uses_shared_memory && shares_memory_[lowest] && !is_by_tcp(lowest))) ++lowest;
+    std::vector<int> hosts;
+    for (const std::string& theirs : share(ByteWriter().value(lowest).bytes())) {
+      const int host = ByteReader(theirs).value<int>();
+      const int rank = static_cast<int>(hosts.size());
+      if (host != rank && (host < 0 || host > rank || hosts[host] != host)) {
+        raise(errc::mismatch, "the ranks disagree on which of them share a host with rank {}", rank);
+      }
+      hosts.push_back(host);
+    }
+    return hosts;
+  }
+
+  /// One peer at a time, since the kernel limits how many descriptors a user may have in flight.
+  void swap_descriptors(const std::vector<int>& hosts, const std::vector<int>& own) {
+    for (int rank = 0; rank < job_.size; ++rank) {
+      if (rank == job_.rank || hosts[rank] != hosts[job_.rank]) continue;
+      try {
+        send(rank, "", own);
+        met_[rank].fds = receive(rank).fds;
+      } catch (const Error& error) {
+        // That rank may only have heard of the first failure sooner.
+        if (error.code() == errc::peer_lost && job_.rank > 0 && rank > 0) heed_chair(prompt_reply);
+        throw;
+      }
+      if (met_[rank].fds.size() != own.size()) raise(errc::mismatch, "rank {} did not hand over its memory", rank);
+    }
   }
 
   const Job& job_;
-  const Card& card_;
-  const Patience& patience_;
-  std::unique_ptr<Lobby> lobby_ = std::make_unique<Lobby>();
+  Patience patience_;
+  std::string place_;
+  std::unique_ptr<Lobby> lobby_;
   std::vector<Acquaintance> met_;
-  std::vector<std::string> addresses_;
+  std::vector<std::uint64_t> local_names_;
+  std::vector<bool> shares_memory_;
 };
 
 }  // namespace
 
-std::vector<Acquaintance> meet(const Job& job, const Card& card, const Patience& patience) {
-  if (job.size == 1) return std::vector<Acquaintance>(1);
-  Meeting meeting(job, card, patience);
-  return job.rank == 0 ? meeting.host() : meeting.attend();
+Roster meet(const Job& job, const std::string& note, const Handout& handout, const Patience& patience) {
+  if (job.size > 1) return Meeting(job, patience).run(note, handout);
+  Roster alone{.ranks = std::vector<Acquaintance>(1), .hosts = {0}, .lobby = nullptr};
+  alone.ranks[0].note = note;
+  handout(alone.hosts);
+  return alone;
 }
 
 }  // namespace tutti::rendezvous

@@ -1,28 +1,34 @@
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
-#include "base/descriptor.hpp"
 #include "rendezvous/job.hpp"
+#include "rendezvous/lobby.hpp"
 
 namespace tutti::rendezvous {
 
-/// What a rank gives to each of the others.
-struct Card {
-  std::string text;
-  std::vector<int> fds;
-};
-
-/// Another rank's card, and a stream to that rank.
+/// What a rank knows of another, or of itself, once they have met.
 struct Acquaintance {
-  Descriptor socket;
-  std::string text;
-  std::vector<Descriptor> fds;
+  Descriptor socket;            ///< A stream to that rank.
+  Address address;              ///< Where it takes calls, if the job uses TCP.
+  std::string note;             ///< What it gave to `meet`.
+  std::vector<Descriptor> fds;  ///< What it handed over, if it is on this host.
 };
 
-/// Introduces every rank of a job on one host to every other, in whatever order they start. Blocks.
-/// The result is indexed by rank, and empty at the caller's own. A failure that rank 0 sees reaches all who came.
-std::vector<Acquaintance> meet(const Job& job, const Card& card, const Patience& patience);
+struct Roster {
+  std::vector<Acquaintance> ranks;
+  std::vector<int> hosts;        ///< For each rank, the lowest one that it shares memory with.
+  std::unique_ptr<Lobby> lobby;  ///< Null unless the job uses TCP.
+};
+
+/// Gives the descriptors to hand to each rank of this host, once the hosts are known.
+using Handout = std::function<std::vector<int>(const std::vector<int>& hosts)>;
+
+/// Introduces every rank of a job to every other, in whatever order they start. Blocks.
+/// A failure that rank 0 sees reaches all who came.
+Roster meet(const Job& job, const std::string& note, const Handout& handout, const Patience& patience);
 
 }  // namespace tutti::rendezvous

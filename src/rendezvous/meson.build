@@ -1,2 +1,14 @@
-sources += files('address.cpp', 'job.cpp', 'local_socket.cpp', 'meeting.cpp', 'meeting_file.cpp')
-sources += files('board.cpp', 'launcher.cpp', 'url.cpp', 'variables.cpp', 'venue.cpp')
+sources += files(
+  'address.cpp',
+  'advert.cpp',
+  'board.cpp',
+  'handshake.cpp',
+  'job.cpp',
+  'launcher.cpp',
+  'lobby.cpp',
+  'local_socket.cpp',
+  'meeting.cpp',
+  'message.cpp',
+  'url.cpp',
+  'variables.cpp',
+  'venue.cpp')

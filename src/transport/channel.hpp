@@ -5,6 +5,10 @@
 
 namespace tutti::transport {
 
+namespace tcp {
+class StreamChannel;
+}
+
 /// The size of the fixed part of a frame, whose meaning belongs to the layer above. It is aligned to 8 bytes.
 inline constexpr std::size_t header_bytes = 48;
 
@@ -27,10 +31,12 @@ struct Frame {
 
 /// What a world's channels have done.
 struct Traffic {
-  std::uint64_t frames = 0;   ///< Sent.
-  std::uint64_t bytes = 0;    ///< Of payload, sent.
-  std::uint64_t writes = 0;   ///< Times that waiting frames were made visible to a peer.
-  std::uint64_t wakeups = 0;  ///< Times that a sleeping peer was woken.
+  std::uint64_t frames = 0;       ///< Sent.
+  std::uint64_t bytes = 0;        ///< Of payload, sent.
+  std::uint64_t tcp_bytes = 0;    ///< Those of them that went to other hosts.
+  std::uint64_t writes = 0;       ///< Times that waiting frames were made visible to a peer.
+  std::uint64_t wakeups = 0;      ///< Times that a sleeping peer was woken.
+  std::uint64_t connections = 0;  ///< For data, to other hosts.
 };
 
 /// Frames to and from one peer, in order. Nothing blocks, and payloads are written and read in place.
@@ -57,6 +63,9 @@ class Channel {
   virtual void repay(int loan) noexcept = 0;
   /// Whether so much is unreleased that the peer may be unable to send.
   [[nodiscard]] virtual bool is_crowded() const noexcept = 0;
+
+  /// Itself, if it leads to another host.
+  virtual tcp::StreamChannel* stream() noexcept { return nullptr; }
 };
 
 }  // namespace tutti::transport

@@ -8,10 +8,29 @@
 #include "base/thread.hpp"
 
 namespace tutti::transport {
+namespace {
 
-Control::Control(std::vector<Descriptor> sockets, ControlHandlers handlers)
-    : peers_(sockets.size()), handlers_(std::move(handlers)) {
-  for (std::size_t peer = 0; peer < sockets.size(); ++peer) peers_[peer].socket = std::move(sockets[peer]);
+using rendezvous::Handshake;
+using rendezvous::Purpose;
+
+/// A lobby that strangers are flooding may drop a call.
+constexpr int max_tries = 4;
+
+}  // namespace
+
+Control::Control(int rank, rendezvous::Roster& roster, tcp::Sockets* sockets, ControlHandlers handlers)
+    : rank_(rank),
+      peers_(roster.ranks.size()),
+      lobby_(std::move(roster.lobby)),
+      sockets_(sockets),
+      handlers_(std::move(handlers)) {
+  for (std::size_t index = 0; index < peers_.size(); ++index) {
+    Peer& peer = peers_[index];
+    peer.socket = std::move(roster.ranks[index].socket);
+    peer.address = roster.ranks[index].address;
+    peer.is_tcp = static_cast<bool>(rendezvous::Address::local_of(peer.socket));
+    peer.has_data_link = roster.hosts[index] == roster.hosts[rank];
+  }
   thread_ = start_thread("tutti-control", [this] { run(); });
 }
 
@@ -21,20 +40,31 @@ Control::~Control() {
   thread_.join();
 }
 
-void Control::send(int peer, const std::string& notice) {
+void Control::send(int peer, Kind kind, std::string_view text) {
   const std::lock_guard lock(mutex_);
   Peer& to = peers_[peer];
-  to.unsent += ByteWriter().text(notice).bytes();
+  if (kind == Kind::severed && std::exchange(to.is_told_severed, true)) return;
+  to.unsent += ByteWriter().value(kind).text(text).bytes();
   write(to);
   if (!to.unsent.empty()) doorbell_.ring();
 }
+
+void Control::connect(int peer) {
+  if (peer > rank_) return send(peer, Kind::call_me);
+  const std::lock_guard lock(mutex_);
+  wanted_.push_back(peer);
+  doorbell_.ring();
+}
+
+void Control::sever(int peer) { send(peer, Kind::severed); }
 
 void Control::write(Peer& peer) {
   const ssize_t sent = ::send(peer.socket.get(), peer.unsent.data(), peer.unsent.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
   if (sent >= 0) {
     peer.unsent.erase(0, sent);
   } else if (errno != EAGAIN && errno != EINTR) {
-    peer.unsent.clear();  // The reader reports the loss.
+    peer.unsent.clear();  // The reader reports the loss, but will see only an end.
+    peer.has_erred = true;
   }
 }
 
@@ -43,27 +73,86 @@ void Control::read(int peer) {
   std::array<char, 16384> buffer{};
   const ssize_t received = ::recv(from.socket.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
   if (received < 0 && (errno == EAGAIN || errno == EINTR)) return;
-  if (received <= 0) {
-    from.is_gone = true;
-    handlers_.on_gone(peer);
-    return;
-  }
+  if (received <= 0) return on_link_ended(peer, /*is_orderly=*/received == 0);
   from.unread.append(buffer.data(), received);
   std::string_view rest = from.unread;
-  constexpr std::size_t prefix = sizeof(std::uint64_t);
-  while (rest.size() >= prefix && ByteReader(rest).value<std::uint64_t>() <= rest.size() - prefix) {
-    const std::string_view notice = ByteReader(rest).text();
-    handlers_.on_notice(peer, std::string(notice));
-    rest.remove_prefix(prefix + notice.size());
+  constexpr std::size_t prefix = sizeof(Kind) + sizeof(std::uint64_t);
+  while (rest.size() >= prefix) {
+    ByteReader reader(rest);
+    const auto kind = reader.value<Kind>();
+    const auto bytes = reader.value<std::uint64_t>();
+    if (bytes > max_notice_bytes) {
+      from.is_gone = true;
+      return report_unreachable(peer);
+    }
+    if (bytes > rest.size() - prefix) break;
+    on_message(peer, kind, rest.substr(prefix, bytes));
+    rest.remove_prefix(prefix + bytes);
   }
   from.unread.erase(0, from.unread.size() - rest.size());
 }
 
-/// Returns whether anything is unsent.
+void Control::on_message(int peer, Kind kind, std::string_view text) {
+  if (kind == Kind::notice) return handlers_.on_notice(peer, std::string(text));
+  if (kind == Kind::call_me) return call_for_data(peer);
+  report_unreachable(peer);
+}
+
+void Control::report_unreachable(int peer) {
+  sever(peer);
+  if (!std::exchange(peers_[peer].is_unreachable, true)) handlers_.on_gone(peer, Fate::unreachable);
+}
+
+/// A rank closes a link only when its world ends. But TCP also gives up on a link, or is reset, while both ends live.
+void Control::on_link_ended(int peer, bool is_orderly) {
+  Peer& ended = peers_[peer];
+  ended.is_gone = true;
+  {
+    const std::lock_guard lock(mutex_);
+    is_orderly &= !ended.has_erred;
+  }
+  if (is_orderly || !ended.is_tcp) return handlers_.on_gone(peer, Fate::dead);
+  report_unreachable(peer);
+  dial(peer, Purpose::probe, max_tries);
+}
+
+void Control::call_for_data(int peer) {
+  if (peer < rank_ && !std::exchange(peers_[peer].has_data_link, true)) dial(peer, Purpose::data, max_tries);
+}
+
+void Control::dial(int peer, Purpose purpose, int tries) {
+  Dial call{.peer = peer,
+            .handshake = Handshake::call(start_connecting(peers_[peer].address), lobby_->credentials(), rank_, purpose),
+            .tries_left = tries - 1};
+  if (call.handshake.advance() != Handshake::Status::pending) return on_dialled(call);
+  dials_.push_back(std::move(call));
+}
+
+void Control::on_dialled(Dial& ended) {
+  const Handshake::Status status = ended.handshake.status();
+  const Purpose purpose = ended.handshake.purpose();
+  if (status == Handshake::Status::broken && ended.tries_left > 0) return dial(ended.peer, purpose, ended.tries_left);
+  if (purpose == Purpose::probe) {
+    if (status == Handshake::Status::absent) handlers_.on_gone(ended.peer, Fate::dead);
+  } else if (status == Handshake::Status::done) {
+    sockets_->adopt(ended.peer, ended.handshake.take_socket());
+  } else {
+    sever(ended.peer);
+  }
+}
+
+/// A second connection from one rank, or one for anything but data, is dropped.
+void Control::welcome(rendezvous::Visitor visitor) {
+  if (visitor.purpose != Purpose::data || visitor.rank <= rank_ || visitor.rank >= std::ssize(peers_)) return;
+  if (!std::exchange(peers_[visitor.rank].has_data_link, true))
+    sockets_->adopt(visitor.rank, std::move(visitor.socket));
+}
+
+/// Adds the doorbell, the links and the dials. Returns whether anything is unsent.
 bool Control::watch(std::vector<pollfd>& watched) {
+  watched.push_back({.fd = doorbell_.fd(), .events = POLLIN, .revents = 0});
   const std::lock_guard lock(mutex_);
   bool has_unsent = false;
-  watched.clear();
   for (const Peer& peer : peers_) {
     const bool writes = !peer.is_gone && !peer.unsent.empty();
     has_unsent |= writes;
@@ -71,8 +160,37 @@ bool Control::watch(std::vector<pollfd>& watched) {
                        .events = static_cast<short>(writes ? POLLIN | POLLOUT : POLLIN),
                        .revents = 0});
   }
-  watched.push_back({.fd = doorbell_.fd(), .events = POLLIN, .revents = 0});
+  for (const Dial& call : dials_) watched.push_back(call.handshake.watch());
   return has_unsent;
+}
+
+/// Connections come first, so that one is known before the end of the peer that sent on it.
+void Control::serve(std::span<const pollfd> events) {
+  const std::span<const pollfd> links = events.subspan(1, peers_.size());
+  const std::span<const pollfd> calls = events.subspan(1 + links.size(), dials_.size());
+  auto next = dials_.begin();
+  for (const pollfd& event : calls) {
+    const auto call = next++;
+    if (event.revents == 0 || call->handshake.advance() == Handshake::Status::pending) continue;
+    on_dialled(*call);
+    dials_.erase(call);
+  }
+  if (lobby_) lobby_->serve(events.subspan(1 + links.size() + calls.size()));
+  while (lobby_ && lobby_->has_visitor()) welcome(lobby_->take_visitor());
+
+  for (int peer = 0; peer < std::ssize(peers_); ++peer) {
+    if ((links[peer].revents & ~POLLOUT) != 0) read(peer);
+    if ((links[peer].revents & POLLOUT) != 0) {
+      const std::lock_guard lock(mutex_);
+      write(peers_[peer]);
+    }
+  }
+  if (events.front().revents == 0) return;
+  std::ignore = doorbell_.silence();
+  std::unique_lock lock(mutex_);
+  const std::vector<int> wanted = std::exchange(wanted_, {});
+  lock.unlock();
+  for (const int peer : wanted) call_for_data(peer);
 }
 
 void Control::run() {
@@ -81,16 +199,13 @@ void Control::run() {
   while (true) {
     const bool stopping = stopping_;
     if (stopping && deadline == never) deadline = Clock::now() + std::chrono::seconds(1);
+    watched.clear();
     const bool has_unsent = watch(watched);
     if (stopping && (!has_unsent || Clock::now() >= deadline)) return;
-    poll_until(watched, deadline);
-    if (watched.back().revents != 0) std::ignore = doorbell_.silence();
-    for (int peer = 0; peer < std::ssize(peers_); ++peer) {
-      if ((watched[peer].revents & ~POLLOUT) != 0) read(peer);
-      if ((watched[peer].revents & POLLOUT) != 0) {
-        const std::lock_guard lock(mutex_);
-        write(peers_[peer]);
-      }
+    poll_until(watched, lobby_ ? std::min(deadline, lobby_->watch(watched)) : deadline);
+    try {
+      serve(watched);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): out of descriptors, so the lobby rests and tries again.
     }
   }
 }

@@ -1,44 +1,85 @@
 #pragma once
 
 #include <atomic>
+#include <list>
 #include <mutex>
 #include <thread>
 #include <vector>
 
-#include "base/descriptor.hpp"
+#include "rendezvous/meeting.hpp"
 #include "transport/network.hpp"
+#include "transport/tcp/sockets.hpp"
 
 namespace tutti::transport {
 
-/// Carries notices between ranks on a thread of its own, which sleeps otherwise. A socket that closes is how a
-/// rank learns that a peer's process has ended.
-class Control {
+/// A longer message breaks the link that it came by.
+inline constexpr std::size_t max_notice_bytes = 1 << 20;
+
+/// Carries notices between ranks, and makes data connections, on a thread of its own that sleeps otherwise. A link
+/// that closes is how a rank learns that a peer's process has ended.
+class Control final : public tcp::Switchboard {
  public:
-  /// `sockets[peer]` is a connected stream, or empty for this rank.
-  Control(std::vector<Descriptor> sockets, ControlHandlers handlers);
+  /// Takes the roster's streams and lobby. `sockets` is null if there is no lobby.
+  Control(int rank, rendezvous::Roster& roster, tcp::Sockets* sockets, ControlHandlers handlers);
   Control(const Control&) = delete;
   Control& operator=(const Control&) = delete;
   /// Gives notices that are still unsent a second to leave.
   ~Control();
 
-  void send(int peer, const std::string& notice);
+  void notify(int peer, const std::string& notice) { send(peer, Kind::notice, notice); }
+  void connect(int peer) override;
+  void sever(int peer) override;
 
  private:
+  enum class Kind : std::uint8_t {
+    notice,
+    call_me,  ///< Only the higher of two ranks calls, so that they never have two connections.
+    severed,  ///< Answered in kind. A peer that has closed or died cannot answer, and is reported as that.
+  };
+
   struct Peer {
     Descriptor socket;
-    std::string unsent;  // Guarded by `mutex_`.
+    rendezvous::Address address;
     std::string unread;
+    bool is_tcp = false;
     bool is_gone = false;
+    bool has_data_link = false;  // Or one is being made.
+    bool is_unreachable = false;
+    // Guarded by `mutex_`.
+    std::string unsent;
+    bool has_erred = false;
+    bool is_told_severed = false;
   };
+
+  struct Dial {
+    int peer;
+    rendezvous::Handshake handshake;
+    int tries_left;
+  };
+
+  void send(int peer, Kind kind, std::string_view text = {});
+  static void write(Peer& peer);
 
   void run();
   bool watch(std::vector<pollfd>& watched);
+  void serve(std::span<const pollfd> events);
   void read(int peer);
-  static void write(Peer& peer);
+  void on_message(int peer, Kind kind, std::string_view text);
+  void on_link_ended(int peer, bool is_orderly);
+  void report_unreachable(int peer);
+  void call_for_data(int peer);
+  void dial(int peer, rendezvous::Purpose purpose, int tries);
+  void on_dialled(Dial& ended);
+  void welcome(rendezvous::Visitor visitor);
 
+  int rank_;
   std::vector<Peer> peers_;
+  std::unique_ptr<rendezvous::Lobby> lobby_;
+  tcp::Sockets* sockets_;
+  std::list<Dial> dials_;
   ControlHandlers handlers_;
   std::mutex mutex_;
+  std::vector<int> wanted_;  // Guarded by `mutex_`.
   Doorbell doorbell_;
   std::atomic<bool> stopping_ = false;
   std::thread thread_;

@@ -1,1 +1,9 @@
-sources += files('control.cpp', 'shm/arena.cpp', 'shm/host_network.cpp', 'shm/shm_channel.cpp')
+sources += files(
+  'control.cpp',
+  'seat.cpp',
+  'shm/arena.cpp',
+  'shm/shm_channel.cpp',
+  'tcp/sockets.cpp',
+  'tcp/stream_channel.cpp',
+  'tcp/submitter.cpp',
+  'world_network.cpp')

@@ -2,7 +2,10 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
+#include <tutti/route.hpp>
+#include <vector>
 
 #include "transport/channel.hpp"
 #include "transport/shm/arena.hpp"
@@ -12,16 +15,24 @@ namespace tutti::transport {
 /// Sizes that are the same on every rank of a world.
 struct Geometry {
   std::size_t chunk_bytes;  ///< The most data that a frame carries; `max_note_bytes` may come on top.
-  int window_chunks;        ///< How far a stream may run ahead of its reader.
+  int window_chunks;        ///< How far a stream may run ahead of its reader, within a host.
   std::size_t eager_bytes;  ///< How much a rank may send to one peer before that peer has asked for it.
+  /// How far a stream may run ahead of a reader on another host: enough for 100 Gb/s with a round trip of 160 µs.
+  std::size_t tcp_window_bytes = 2 << 20;
 };
 
 inline constexpr std::size_t max_note_bytes = 64;
 
+/// Why a peer will not be heard from again.
+enum class Fate : std::uint8_t {
+  unreachable,  ///< A connection has broken, but the peer may live on. `dead` can follow.
+  dead,         ///< Its process, or its world, is proven to have ended.
+};
+
 /// Called on the control thread, in the order in which things happened for each peer.
 struct ControlHandlers {
   std::function<void(int peer, std::string notice)> on_notice;
-  std::function<void(int peer)> on_gone;
+  std::function<void(int peer, Fate fate)> on_gone;
 };
 
 /// One rank's connections to every rank of its world, itself included. One thread uses it at a time.
@@ -32,9 +43,25 @@ class Network {
   Network& operator=(const Network&) = delete;
   virtual ~Network() = default;
 
+  [[nodiscard]] virtual int rank() const noexcept = 0;
   [[nodiscard]] virtual int size() const noexcept = 0;
   [[nodiscard]] virtual Geometry geometry() const noexcept = 0;
-  virtual Channel& channel(int peer) noexcept = 0;
+  /// For each rank, the lowest one that it shares memory with.
+  [[nodiscard]] virtual std::span<const int> hosts() const noexcept = 0;
+  /// A channel to another host is connected when it is first asked for, by either end.
+  virtual Channel& channel(int peer) = 0;
+
+  // Channels to other hosts move bytes only in these, so that one system call can serve them all.
+
+  /// Takes in what has come, and sends what has been waiting for room. Returns whether any bytes moved.
+  /// Peers that have newly connected are added to `callers`.
+  virtual bool poll(std::vector<int>& callers) = 0;
+  /// Sends what channels have flushed.
+  virtual void flush() noexcept = 0;
+  /// Whether the system still holds bytes for `peer` that it has not tried to send, and would drop on a reset.
+  [[nodiscard]] virtual bool is_delivering(int peer) const noexcept = 0;
+  /// Readable when `poll` has work or the doorbell rings. Negative if the doorbell alone will do.
+  [[nodiscard]] virtual int descriptor() const noexcept = 0;
 
   /// Asks peers to ring this rank's doorbell at their next flush. Look at the channels once more before sleeping.
   virtual void request_wakeup() noexcept = 0;
@@ -43,7 +70,7 @@ class Network {
 
   /// Starts to deliver notices. They travel beside the channels, even while either rank computes.
   virtual void listen(ControlHandlers handlers) = 0;
-  /// When a notice arrives, so have all frames that were flushed before it.
+  /// When a notice arrives from this host, so have all frames that were flushed before it.
   virtual void notify(int peer, const std::string& notice) = 0;
 
   /// This rank's memory that peers can map.
@@ -52,6 +79,8 @@ class Network {
   virtual std::shared_ptr<shm::PeerSegment> map(int peer, const shm::Segment& segment) noexcept = 0;
 
   [[nodiscard]] virtual const Traffic& traffic() const noexcept = 0;
+  /// How this rank reaches `peer`, or is reached if that is itself.
+  [[nodiscard]] virtual Route route(int peer) const = 0;
 };
 
 }  // namespace tutti::transport

@@ -85,7 +85,7 @@ TEST_CASE("names, descriptions and local ranks") {
     CHECK(world.name() == "world");
     CHECK(named.name() == "tp");
     CHECK(named.description() == "tensor parallel");
-    CHECK(named.local_rank() == world.rank());
+    CHECK(named.local_rank() == world.rank() - (has_hosts() ? world.route(world.rank()).host : 0));
     CHECK(first.name() != second.name());
     CHECK(first != second);
     const std::vector<std::string> names = co_await first.all_gather_object(first.name());

@@ -19,5 +19,10 @@ suite = executable('suite',
   override_options: quick_build)
 foreach backend : real_backends
   test('suite-' + backend, suite, args: '--test-suite-exclude=once', env: {'TUTTI_BACKEND': backend}, timeout: 900)
+  test('suite-hosts-' + backend, on_hosts,
+    args: [suite, '--test-suite-exclude=once'],
+    env: {'TUTTI_BACKEND': backend},
+    timeout: 900)
 endforeach
+test('suite-tcp', suite, args: '--test-suite-exclude=once', env: {'TUTTI_TRANSPORT': 'tcp'}, timeout: 900)
 test('suite-once', suite, args: '--test-suite=once', timeout: 900)

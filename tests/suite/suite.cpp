@@ -39,7 +39,7 @@ void in_world(int size, const Program& program, InitOptions options) {
 }
 
 void in_each_world(const Program& program, const InitOptions& options) {
-  for (const int size : {1, 2, 3, 7}) in_world(size, program, options);
+  for (const int size : {1, 2, 3, has_hosts() ? 6 : 7}) in_world(size, program, options);
 }
 
 asio::awaitable<std::string> ending_of(Work work) {

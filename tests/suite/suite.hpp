@@ -19,7 +19,7 @@ const std::string& backend_under_test();
 /// `on_ranks`, on the backend under test unless `options` names one.
 void in_world(int size, const Program& program, InitOptions options = {});
 
-/// The same with 1, 2, 3 and 7 ranks.
+/// The same with 1, 2, 3 and 7 ranks. On hosts the last is 6, so that they have 1, 2 and 3.
 void in_each_world(const Program& program, const InitOptions& options = {});
 
 /// `outcome_of` the work.

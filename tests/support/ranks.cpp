@@ -1,5 +1,9 @@
 #include "support/ranks.hpp"
 
+#include <fcntl.h>
+#include <sched.h>
+#include <unistd.h>
+
 #include <asio/co_spawn.hpp>
 #include <asio/io_context.hpp>
 #include <asio/steady_timer.hpp>
@@ -21,7 +25,17 @@ asio::awaitable<void> run_rank(const std::function<asio::awaitable<void>(Group)>
   co_await world.close();
 }
 
+/// Moves this thread, and those that it starts.
+void enter_host(int host) {
+  const std::string path = fmt::format("{}/host{}", std::getenv("TEST_HOSTS"), host);
+  const int fd = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (fd < 0 || ::setns(fd, CLONE_NEWNET) != 0) throw std::system_error(errno, std::generic_category(), path);
+  ::close(fd);
+}
+
 }  // namespace
+
+bool has_hosts() { return std::getenv("TEST_HOSTS") != nullptr; }
 
 Scratch::Scratch() : path_(std::filesystem::temp_directory_path() / "tutti-test-XXXXXX") {
   if (::mkdtemp(path_.data()) == nullptr) throw std::system_error(errno, std::generic_category(), path_);
@@ -56,6 +70,7 @@ void on_threads(int size, const std::function<void(const InitOptions&)>& rank, I
       options.rank = index;
       threads.emplace_back([&, index, own = options] {
         try {
+          if (has_hosts()) enter_host(host_of(index));
           rank(own);
         } catch (const std::exception& error) {
           const std::lock_guard lock(mutex);

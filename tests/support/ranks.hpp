@@ -25,6 +25,10 @@ class Scratch {
 /// The backends of this build that move real data.
 std::vector<std::string> real_backends();
 
+/// Whether the test runs under hosts/on_hosts.sh. `on_threads` then puts each rank on `host_of(rank)`.
+bool has_hosts();
+constexpr int host_of(int rank) { return rank == 0 ? 0 : (rank < 3 ? 1 : 2); }
+
 /// Calls `rank` on a thread for each of `size` ranks, with `options` completed so that they can join one world.
 /// The timeout is a minute unless set. Rethrows the first exception, with its rank.
 void on_threads(int size, const std::function<void(const InitOptions&)>& rank, InitOptions options = {});

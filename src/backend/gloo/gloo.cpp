@@ -87,7 +87,7 @@ class Worker final : public Backend {
 
   std::optional<Error> attempt(const Collective& call) {
     try {
-      if (!mesh_.connected()) mesh_.connect(devices_->get(interface_setting_), context_);
+      if (!mesh_.connected()) mesh_.connect(devices_->get(interface_setting_, context_.address), context_);
       rounds_.run(call);
       return std::nullopt;
     } catch (...) {

@@ -40,10 +40,10 @@ bool has_ip_address(const std::string& interface) {
   return false;
 }
 
-tcp::attr address_for(const std::string& setting) {
+tcp::attr address_for(const std::string& setting, const std::string& otherwise) {
   tcp::attr address{};
   if (trimmed(setting).empty()) {
-    address.hostname = "127.0.0.1";
+    address.hostname = otherwise;
     return tcp::CreateDeviceAttr(address);
   }
   address.iface = trimmed(std::string_view(setting).substr(0, setting.find(',')));
@@ -114,9 +114,9 @@ class TcpDevice::State final : tcp::Handler {
   tcp::Loop& loop_;
 };
 
-TcpDevice::TcpDevice(const std::string& setting) {
+TcpDevice::TcpDevice(const std::string& setting, const std::string& address) {
   try {
-    state_ = std::make_unique<State>(address_for(setting));
+    state_ = std::make_unique<State>(address_for(setting, address));
   } catch (const Error&) {
     throw;
   } catch (const std::exception& error) {
@@ -132,11 +132,11 @@ std::shared_ptr<gloo::transport::Context> TcpDevice::new_transport(int rank, int
 
 void TcpDevice::count_hurries(int change) noexcept { state_->count_hurries(change); }
 
-std::shared_ptr<TcpDevice> TcpDevices::get(const std::string& setting) {
+std::shared_ptr<TcpDevice> TcpDevices::get(const std::string& setting, const std::string& address) {
   const std::lock_guard lock(mutex_);
-  std::weak_ptr<TcpDevice>& known = devices_[setting];
+  std::weak_ptr<TcpDevice>& known = devices_[{setting, address}];
   std::shared_ptr<TcpDevice> device = known.lock();
-  if (!device) known = device = std::make_shared<TcpDevice>(setting);
+  if (!device) known = device = std::make_shared<TcpDevice>(setting, address);
   return device;
 }
 

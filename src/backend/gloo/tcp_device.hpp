@@ -29,9 +29,9 @@ class TcpDevice {
     TcpDevice& device_;
   };
 
-  /// On the first interface named in `setting`, the value of `interface_variable`; on loopback if that is blank.
+  /// On the first interface named in `setting`, the value of `interface_variable`; on `address` if that is blank.
   /// The I/O thread inherits the caller's signal mask, which must block SIGPIPE.
-  explicit TcpDevice(const std::string& setting);
+  TcpDevice(const std::string& setting, const std::string& address);
   TcpDevice(const TcpDevice&) = delete;
   TcpDevice& operator=(const TcpDevice&) = delete;
   ~TcpDevice();
@@ -50,12 +50,12 @@ class TcpDevice {
 /// The devices that some group is using. Safe from any thread.
 class TcpDevices {
  public:
-  /// The one for `setting`, which is made if no group holds it.
-  std::shared_ptr<TcpDevice> get(const std::string& setting);
+  /// The one for these arguments, which is made if no group holds it.
+  std::shared_ptr<TcpDevice> get(const std::string& setting, const std::string& address);
 
  private:
   std::mutex mutex_;
-  std::map<std::string, std::weak_ptr<TcpDevice>> devices_;
+  std::map<std::pair<std::string, std::string>, std::weak_ptr<TcpDevice>> devices_;
 };
 
 }  // namespace tutti::gloo_backend

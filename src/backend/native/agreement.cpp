@@ -101,6 +101,7 @@ Error lost_peer(const Membership& group, int rank) {
 std::optional<Error> find_lost_peer(const Transfer& transfer) {
   const Membership& group = transfer.group();
   std::optional<int> closed;
+  if (transfer.is_late) closed = group.closed.front();
   for (const Link& link : transfer.links) {
     if (link.peer == nullptr || !contains(group.closed, link.rank) || !Stepper::needs(transfer, link)) continue;
     if (contains(group.dead, link.rank)) return lost_peer(group, link.rank);
@@ -116,6 +117,13 @@ std::optional<Error> find_lost_peer(const Transfer& transfer) {
     return Error(errc::peer_lost, "every other rank has closed the group", group.closed);
   }
   return std::nullopt;
+}
+
+bool is_agreed(const Transfer& transfer) noexcept {
+  if (transfer.unopened > 0) return false;
+  if (!transfer.is_sparse) return true;
+  return std::ranges::all_of(std::span(transfer.progress).subspan(transfer.schedule.first_agreeing_step),
+                             [](const Transfer::Progress& step) { return step.done == step.total; });
 }
 
 Laggards find_laggards(const Transfer& transfer) {

@@ -20,6 +20,9 @@ std::optional<Error> find_lost_peer(const Transfer& transfer);
 /// The error for a call that needs `rank`, which has left.
 Error lost_peer(const Membership& group, int rank);
 
+/// Whether every rank that takes part is known to have made the call.
+bool is_agreed(const Transfer& transfer) noexcept;
+
 /// The ranks that `transfer` is waiting for, and whether they have made the call at all.
 struct Laggards {
   std::vector<int> ranks;

@@ -14,46 +14,64 @@ namespace {
 constexpr std::int64_t progress_bytes = 256 << 10;
 constexpr int progress_frames_per_peer = 512;
 
-std::vector<std::unique_ptr<Peer>> make_peers(transport::Network& network, Pool<Parcel>& parcels,
-                                              List<Peer>& unflushed) {
-  std::vector<std::unique_ptr<Peer>> peers(network.size());
-  for (int rank = 0; rank < network.size(); ++rank) {
-    peers[rank] = std::make_unique<Peer>(rank, network, parcels, unflushed);
-  }
-  return peers;
-}
+/// A look at other hosts is a system call, which calls within a host should seldom have to wait for.
+constexpr int local_turns_per_poll = 256;
 
 }  // namespace
 
 Exchange::Exchange(transport::Network& network)
-    : network_(network),
-      geometry_(network.geometry()),
-      peers_(make_peers(network, parcels_, unflushed_)),
-      matcher_(peers_),
-      stepper_(geometry_) {}
+    : network_(network), geometry_(network.geometry()), peers_(network.size()), matcher_(peers_), stepper_(geometry_) {
+  const std::span<const int> hosts = network.hosts();
+  for (int rank = 0; rank < network.size(); ++rank) {
+    if (hosts[rank] == hosts[network.rank()]) peer_for(rank);
+  }
+  has_other_hosts_ = std::ssize(known_peers_) < network.size();
+}
+
+inline Peer& Exchange::peer_for(int world_rank) {
+  std::unique_ptr<Peer>& peer = peers_[world_rank];
+  if (!peer) [[unlikely]] {
+    peer = std::make_unique<Peer>(world_rank, network_, parcels_, unflushed_);
+    known_peers_.push_back(peer.get());
+    if (peer->stream() != nullptr) peer->stream()->set_lander(*this);
+  }
+  return *peer;
+}
 
 inline Transfer& Exchange::prepare(const Request& request) {
   Transfer& transfer = transfers_.take();
+  const Membership& group = *request.group;
+  const Counts counts = request.call->signature.counts;
   transfer.request = request;
   transfer.event = Transfer::Event::none;
-  transfer.is_sized = request.call->signature.counts != Counts::learned;
+  transfer.is_sized = counts != Counts::learned;
   transfer.is_planned = transfer.is_short = transfer.is_advertised = false;
   transfer.unsent = 0;
   transfer.balance = 0;
+  far_transfers_ += group.spans_hosts ? 1 : 0;
 
-  const Membership& group = *request.group;
   const bool is_message = is_point_to_point(transfer.kind());
+  // Counts that differ from pair to pair can be compared only by each pair.
+  transfer.is_sparse = group.topology && !is_message && (counts == Counts::same || counts == Counts::refused);
+  transfer.is_late = transfer.is_sparse && !group.closed.empty();
   transfer.unopened = is_message ? 1 : group.size() - 1;
+  if (transfer.is_sparse) {
+    stepper_.plan(transfer, /*is_mapped=*/false);
+    transfer.unopened = static_cast<int>(transfer.schedule.links().size());
+  }
   transfer.links.resize(transfer.unopened);
-  int index = 0;
-  for (Link& link : transfer.links) {
+  for (int index = 0; index < transfer.unopened; ++index) {
+    Link& link = transfer.links[index];
     link.transfer = &transfer;
-    link.rank = is_message ? request.call->collective.root : algorithms::peer_at(index++, group.rank);
-    link.peer = link.rank < 0 ? nullptr : peers_[group.world_ranks[link.rank]].get();
+    link.rank = is_message ? request.call->collective.root : algorithms::peer_at(index, group.rank);
+    if (transfer.is_sparse) link.rank = transfer.schedule.links()[index].rank;
+    link.peer = link.rank < 0 ? nullptr : &peer_for(group.world_ranks[link.rank]);
     link.is_announced = link.is_open = false;
+    link.mark = 0;
     link.location.reset();
     for (Link::Stream& stream : link.streams) stream.arrived = stream.acknowledged = 0;
   }
+  if (transfer.is_sparse) Stepper::wire(transfer);
   return transfer;
 }
 
@@ -79,14 +97,18 @@ Transfer& Exchange::start(const Request& request) {
 void Exchange::announce(Transfer& transfer) {
   write_note(transfer);
   if (!transfer.request.is_held && transfer.is_sized && !advertise(transfer)) {
-    if (short_reduction::start(transfer, stepper_.one_round_bytes(transfer.group()))) return;
-    stepper_.plan(transfer, /*is_mapped=*/false);
+    if (!transfer.is_sparse) {
+      if (short_reduction::start(transfer, stepper_.small_bytes(transfer.group()))) return;
+      stepper_.plan(transfer, /*is_mapped=*/false);
+      Stepper::wire(transfer);
+    }
     stepper_.send_eagerly(transfer);
   }
   for (Link& link : transfer.links) {
     if (std::exchange(link.is_announced, true)) continue;
     link.peer->send(transfer.announcement(link, FrameType::open),
                     std::span(transfer.note.data).first(transfer.note.bytes), transfer);
+    link.mark = link.peer->mark();
   }
 }
 
@@ -97,7 +119,7 @@ bool Exchange::advertise(Transfer& transfer) {
   if (bytes < min_mapped_bytes || moved.kind != CallKind::all_reduce || moved.output.is_borrowed()) return false;
   const std::byte* data = moved.output.dense(0, moved.count);
   if (transfer.links.empty() || data == nullptr || !moved.is_in_place) return false;
-  if (moved.reduction.op() == ReduceOp::premul_sum) return false;
+  if (moved.reduction.op() == ReduceOp::premul_sum || transfer.group().spans_hosts) return false;
   const std::optional<transport::shm::Segment> location = network_.arena().locate(data, bytes);
   if (!location) return false;
   std::memcpy(transfer.note.data.data(), &*location, transfer.note.bytes = sizeof *location);
@@ -131,7 +153,11 @@ void Exchange::release(Transfer& transfer) {
       while (!stream.parcels.empty()) link.peer->discard(stream.parcels.front());
     }
     if (link.mapped) link.mapped.reset();
+    transport::tcp::StreamChannel* stream = link.peer == nullptr ? nullptr : link.peer->stream();
+    const auto* landing = stream == nullptr ? nullptr : reinterpret_cast<const Header*>(stream->landing_header());
+    if (landing != nullptr && landing->transfer == transfer.id) stream->abandon_landing();
   }
+  far_transfers_ -= transfer.group().spans_hosts ? 1 : 0;
   transfer.unlink();
   transfer.request.group = nullptr;
   transfer.error.reset();
@@ -139,11 +165,11 @@ void Exchange::release(Transfer& transfer) {
 }
 
 bool Exchange::progress() {
-  bool has_moved = false;
+  bool has_moved = has_other_hosts_ && poll_other_hosts();
   std::int64_t budget = progress_bytes;
-  for (const std::unique_ptr<Peer>& peer : peers_) {
+  for (Peer* peer : known_peers_) {
     has_moved |= receive_from(*peer);
-    if (peer->has_kept() || !peer->blocked.empty()) has_moved |= unblock(*peer, budget);
+    if (peer->has_kept() || !peer->blocked.empty() || !peer->leaving.empty()) has_moved |= unblock(*peer, budget);
   }
   has_moved |= !runnable_.empty();
   budget = progress_bytes;  // Their own, or transfers that fill a channel could starve them.
@@ -153,6 +179,36 @@ bool Exchange::progress() {
 
 void Exchange::flush() {
   while (!unflushed_.empty()) unflushed_.pop_front().flush();
+  if (has_other_hosts_) network_.flush();
+}
+
+bool Exchange::poll_other_hosts() {
+  if (far_transfers_ == 0 && --local_turns_ > 0) return false;
+  const bool has_moved = network_.poll(callers_);
+  local_turns_ = has_moved ? 0 : local_turns_per_poll;
+  for (const int caller : callers_) peer_for(caller);
+  callers_.clear();
+  return has_moved;
+}
+
+std::byte* Exchange::landing_for(int peer, const std::byte* header, std::size_t bytes) noexcept {
+  const auto& arriving = *reinterpret_cast<const Header*>(header);
+  if (arriving.type() != FrameType::data || arriving.note_bytes != 0) return nullptr;
+  const Link* link = addressee(arriving, *peers_[peer]);
+  if (link == nullptr || arriving.key >= link->streams.size()) return nullptr;
+  return Stepper::landing_for(*link, arriving.key, bytes);
+}
+
+std::uint64_t Exchange::sent_to(int world_rank) const noexcept {
+  const Peer* peer = peers_[world_rank].get();
+  return peer == nullptr || peer->stream() == nullptr ? 0 : peer->stream()->departed();
+}
+
+bool Exchange::has_heard(int world_rank, std::uint64_t position) const noexcept {
+  const Peer* peer = peers_[world_rank].get();
+  if (peer != nullptr && peer->stream() == nullptr) return true;
+  if (peer == nullptr || !peer->stream()->is_connected()) return position == 0 || position == end_of_frames;
+  return peer->stream()->has_delivered(position);
 }
 
 inline bool Exchange::receive_from(Peer& peer) {
@@ -167,19 +223,19 @@ inline bool Exchange::receive_from(Peer& peer) {
 
 void Exchange::on_frame(Parcel& parcel) {
   const Header& header = parcel.header;
+  if (header.note_bytes > std::min(parcel.payload.size(), transport::max_note_bytes)) {
+    return parcel.sender->discard(parcel);
+  }
   if (header.type() == FrameType::open || header.type() == FrameType::open_with_data) {
     if (Link* link = matcher_.match(parcel)) return on_open(*link, parcel);
     if (!retired_.contains(header.context)) return matcher_.keep(parcel);
-  } else if (Link* link = addressee(parcel)) {
+  } else if (Link* link = addressee(header, *parcel.sender)) {
     Transfer& transfer = *link->transfer;
     wake(transfer);
     if (header.type() == FrameType::data) {
-      Link::Stream& stream = link->streams[header.key % algorithms::max_streams];
-      ++stream.arrived;
-      return stream.parcels.push_back(parcel);
-    }
-    if (header.type() == FrameType::ack) {
-      ++link->streams[header.key % algorithms::max_streams].acknowledged;
+      if (on_data(*link, parcel)) return;
+    } else if (header.type() == FrameType::ack) {
+      if (header.key < link->streams.size()) ++link->streams[header.key].acknowledged;
     } else if (header.type() == FrameType::accept) {
       link->remote = static_cast<std::uint32_t>(header.key);
       link->is_open = true;
@@ -194,12 +250,23 @@ void Exchange::on_frame(Parcel& parcel) {
 }
 
 /// Null if the frame's group has failed since. In a sound group, no frame outlives the transfer that it is for.
-Link* Exchange::addressee(const Parcel& parcel) noexcept {
-  if (parcel.header.transfer >= transfers_.all().size()) return nullptr;
-  Transfer& transfer = *transfers_.all()[parcel.header.transfer];
-  if (transfer.request.group == nullptr || transfer.group().context != parcel.header.context) return nullptr;
-  const auto link = std::ranges::find(transfer.links, parcel.sender, &Link::peer);
-  return link == transfer.links.end() ? nullptr : &*link;
+Link* Exchange::addressee(const Header& header, const Peer& sender) noexcept {
+  if (header.transfer >= transfers_.all().size()) return nullptr;
+  Transfer& transfer = *transfers_.all()[header.transfer];
+  if (transfer.request.group == nullptr || transfer.group().context != header.context) return nullptr;
+  return transfer.link_with(sender);
+}
+
+/// Returns whether it has kept the parcel. A peer that has its schedule first may use streams not yet known here.
+inline bool Exchange::on_data(Link& link, Parcel& parcel) {
+  const std::uint64_t number = parcel.header.key;
+  if (number >= link.streams.size()) [[unlikely]] {
+    if (std::cmp_greater(number, link.transfer->group().size())) return false;
+    link.streams.resize(number + 1);
+  }
+  ++link.streams[number].arrived;
+  link.streams[number].parcels.push_back(parcel);
+  return true;
 }
 
 void Exchange::on_open(Link& link, Parcel& open) {
@@ -236,6 +303,9 @@ bool Exchange::unblock(Peer& peer, std::int64_t& budget) {
     has_moved = true;
     if (transfer->unsent == 0) wake(*transfer);
   }
+  while (!peer.leaving.empty() && peer.has_sent(peer.leaving.front().link_with(peer)->mark)) {
+    wake(peer.leaving.pop_front());
+  }
   // One at a time, or each freed chunk would cost a visit to every waiting transfer.
   while (!peer.blocked.empty() && peer.has_room()) {
     has_moved = true;
@@ -264,7 +334,9 @@ void Exchange::advance(Transfer& transfer, std::int64_t& budget) {
       const std::string message = fmt::format("the custom reduction threw on rank {}", group.rank);
       return fail(transfer, Error(errc::aborted, message, {group.rank}), /*breaks_group=*/true);
     }
-    if (transfer.unfinished == 0 && transfer.unsent == 0) return report(transfer, Transfer::Event::succeeded);
+    if (transfer.unfinished == 0 && transfer.unsent == 0 && (!group.spans_hosts || has_left(transfer))) {
+      return report(transfer, Transfer::Event::succeeded);
+    }
   }
   if (group.closed.empty()) return;
   if (const std::optional<Error> lost = find_lost_peer(transfer)) {
@@ -272,13 +344,23 @@ void Exchange::advance(Transfer& transfer, std::int64_t& budget) {
   }
 }
 
+/// If not, it waits for the frames that have yet to.
+bool Exchange::has_left(Transfer& transfer) noexcept {
+  const auto slow =
+      std::ranges::find_if(transfer.links, [](const Link& link) { return !link.peer->has_sent(link.mark); });
+  if (slow != transfer.links.end()) slow->peer->leaving.push_back(transfer);
+  return slow == transfer.links.end();
+}
+
 inline void Exchange::move_data(Transfer& transfer, std::int64_t& budget) {
   if (transfer.is_short) {
+    if (transfer.unfinished == 0) return;
     budget -= static_cast<std::int64_t>(transfer.request.moved->count * size_of(transfer.request.moved->dtype));
     return short_reduction::try_finish(transfer, sources_);
   }
   if (!transfer.is_planned) {
     stepper_.plan(transfer, transfer.is_advertised && map_peers(transfer));
+    Stepper::wire(transfer);
     if (transfer.kind() == CallKind::recv) answer(transfer, FrameType::accept);
   }
   const Stepper::Stop stop = stepper_.run(transfer, budget);
@@ -329,7 +411,7 @@ void Exchange::note_departure(Membership& group, int rank, bool is_dead) {
 void Exchange::retire(Membership& group) {
   group.is_broken = true;
   if (!retired_.insert(group.context).second) return;
-  for (const int world_rank : group.world_ranks) peers_[world_rank]->forget(group.context);
+  for (Peer* peer : known_peers_) peer->forget(group.context);
   matcher_.forget(group.context);
 }
 

@@ -11,7 +11,7 @@ namespace tutti::native {
 inline constexpr std::size_t min_mapped_bytes = 8 << 10;
 
 /// Every transfer of one rank, in all its groups. It calls nobody back: its driver asks for `next_event`.
-class Exchange {
+class Exchange final : private transport::tcp::Lander {
  public:
   explicit Exchange(transport::Network& network);
 
@@ -27,6 +27,9 @@ class Exchange {
 
   /// Takes in frames and moves a bounded amount of data. Returns whether it did anything.
   bool progress();
+  /// Makes the next `progress` look at other hosts, even if no transfer has to do with one.
+  void look_afar() noexcept { local_turns_ = 0; }
+  [[nodiscard]] bool awaits_other_hosts() const noexcept { return far_transfers_ > 0; }
   void flush();
   /// The next transfer with an event for its owner, or null.
   Transfer* next_event() noexcept { return events_.empty() ? nullptr : &events_.pop_front(); }
@@ -37,21 +40,32 @@ class Exchange {
   void retire(Membership& group);
   void forget(std::uint64_t context) { retired_.erase(context); }
 
+  /// A position in the frames to a rank of the world, before which all have left.
+  [[nodiscard]] std::uint64_t sent_to(int world_rank) const noexcept;
+  /// Whether the frames before such a position of that rank's have been taken in, or all that ever will be.
+  [[nodiscard]] bool has_heard(int world_rank, std::uint64_t position) const noexcept;
+  static constexpr std::uint64_t end_of_frames = ~std::uint64_t{0};
+
   [[nodiscard]] const Matcher& matcher() const noexcept { return matcher_; }
 
  private:
+  Peer& peer_for(int world_rank);
   Transfer& prepare(const Request& request);
   void announce(Transfer& transfer);
   bool advertise(Transfer& transfer);
 
+  bool poll_other_hosts();
+  std::byte* landing_for(int peer, const std::byte* header, std::size_t bytes) noexcept override;
   bool receive_from(Peer& peer);
   void on_frame(Parcel& parcel);
-  Link* addressee(const Parcel& parcel) noexcept;
+  Link* addressee(const Header& header, const Peer& sender) noexcept;
+  bool on_data(Link& link, Parcel& parcel);
   void on_open(Link& link, Parcel& open);
 
   void wake(Transfer& transfer) noexcept;
   bool unblock(Peer& peer, std::int64_t& budget);
   void advance(Transfer& transfer, std::int64_t& budget);
+  static bool has_left(Transfer& transfer) noexcept;
   void move_data(Transfer& transfer, std::int64_t& budget);
   bool map_peers(Transfer& transfer);
   static void answer(Transfer& transfer, FrameType type);
@@ -63,7 +77,12 @@ class Exchange {
   Pool<Parcel> parcels_;
   Pool<Transfer> transfers_;
   List<Peer> unflushed_;
-  std::vector<std::unique_ptr<Peer>> peers_;
+  std::vector<std::unique_ptr<Peer>> peers_;  // By rank. One on another host is null until either side needs it.
+  std::vector<Peer*> known_peers_;
+  std::vector<int> callers_;
+  bool has_other_hosts_ = false;
+  std::int64_t far_transfers_ = 0;
+  int local_turns_ = 0;  // Left before other hosts are polled anyway.
   Matcher matcher_;
   Stepper stepper_;
   std::vector<const std::byte*> sources_;

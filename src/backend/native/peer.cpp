@@ -8,9 +8,13 @@ namespace tutti::native {
 
 Peer::Peer(int world_rank, transport::Network& network, Pool<Parcel>& parcels, List<Peer>& unflushed)
     : channel_(network.channel(world_rank)),
+      stream_(channel_.stream()),
       parcels_(parcels),
       unflushed_(unflushed),
       world_rank_(world_rank),
+      window_chunks_(stream_ == nullptr
+                         ? network.geometry().window_chunks
+                         : static_cast<int>(network.geometry().tcp_window_bytes / network.geometry().chunk_bytes)),
       credit_limit_(static_cast<int>(network.geometry().eager_bytes / credit_bytes)) {}
 
 void Peer::send(const Header& header, std::span<const std::byte> note, Transfer& transfer) {
@@ -33,6 +37,7 @@ Transfer* Peer::send_kept() noexcept {
   std::copy_n(kept.note.data.begin(), kept.note.bytes, payload);
   commit(kept.header, kept.note.bytes);
   Transfer* transfer = kept.transfer;
+  if (stream_ != nullptr) transfer->link_with(*this)->mark = mark();
   --transfer->unsent;
   backlog_.pop_front();
   return transfer;

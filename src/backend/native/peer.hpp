@@ -5,6 +5,7 @@
 #include "backend/native/protocol.hpp"
 #include "base/list.hpp"
 #include "base/pool.hpp"
+#include "transport/tcp/stream_channel.hpp"
 
 namespace tutti::native {
 
@@ -38,6 +39,11 @@ class Peer : public Hook<> {
 
   [[nodiscard]] int world_rank() const noexcept { return world_rank_; }
 
+  /// Null if it shares memory with this rank.
+  [[nodiscard]] transport::tcp::StreamChannel* stream() const noexcept { return stream_; }
+  /// How far one stream may run ahead of its reader.
+  [[nodiscard]] int window_chunks() const noexcept { return window_chunks_; }
+
   /// Null if the channel is full, or if earlier frames are waiting for it.
   std::byte* reserve(std::size_t bytes) noexcept { return backlog_.empty() ? reserve_in_channel(bytes) : nullptr; }
 
@@ -47,17 +53,29 @@ class Peer : public Hook<> {
   /// Sends what was last reserved. `describe` fills in the header where it lies, which spares a copy that would stall.
   template <class Describe>
   void commit(std::size_t bytes, const Describe& describe) noexcept {
-    Header& header = *reserved_header_;
-    describe(header);
-    header.credit = credit_returned_;
-    if (header.type() == FrameType::open_with_data) credit_spent_ += credit_for(bytes);
+    describe(*reserved_header_);
+    settle_credit(bytes);
     channel_.commit(bytes);
-    touch();
   }
 
   void commit(const Header& header, std::size_t bytes) noexcept {
     commit(bytes, [&](Header& blank) { blank = header; });
   }
+
+  /// Whether such a payload is better sent from where it lies, by `commit_from`, than written to its room.
+  [[nodiscard]] bool gathers(std::size_t bytes) const noexcept {
+    return stream_ != nullptr && bytes > transport::tcp::StreamChannel::max_short_bytes;
+  }
+  void commit_from(const Header& header, std::span<const std::byte> payload) noexcept {
+    *reserved_header_ = header;
+    settle_credit(payload.size());
+    stream_->commit_from(payload);
+  }
+
+  /// The end of the frames that have been committed. Those before a mark have left once they need no more of this
+  /// process, which in shared memory is at the next flush.
+  [[nodiscard]] std::uint64_t mark() const noexcept { return stream_ == nullptr ? 0 : stream_->committed(); }
+  [[nodiscard]] bool has_sent(std::uint64_t mark) const noexcept { return mark == 0 || stream_->departed() >= mark; }
 
   [[nodiscard]] bool has_credit(std::size_t bytes) const noexcept {
     return static_cast<std::uint16_t>(credit_spent_ - credit_regained_) + credit_for(bytes) <= credit_limit_;
@@ -87,6 +105,7 @@ class Peer : public Hook<> {
   void publish() noexcept { channel_.flush(); }
 
   List<Transfer, Queued> blocked;  ///< Transfers that wait for room in this channel.
+  List<Transfer, Queued> leaving;  ///< Transfers that wait only for their frames to leave by it.
   Lane* recent_lane = nullptr;     ///< The matcher's.
 
  private:
@@ -101,6 +120,11 @@ class Peer : public Hook<> {
     reserved_header_ = reinterpret_cast<Header*>(room.header);
     return room.payload;
   }
+  void settle_credit(std::size_t bytes) noexcept {
+    reserved_header_->credit = credit_returned_;
+    if (reserved_header_->type() == FrameType::open_with_data) credit_spent_ += credit_for(bytes);
+    touch();
+  }
   void touch() noexcept {
     if (!is_linked()) unflushed_.push_back(*this);
   }
@@ -108,10 +132,12 @@ class Peer : public Hook<> {
   void release_consumed();
 
   transport::Channel& channel_;
+  transport::tcp::StreamChannel* stream_;
   Pool<Parcel>& parcels_;
   List<Peer>& unflushed_;
   Header* reserved_header_ = nullptr;
   int world_rank_;
+  int window_chunks_;
   int credit_limit_;
   std::uint16_t credit_spent_ = 0;
   std::uint16_t credit_regained_ = 0;

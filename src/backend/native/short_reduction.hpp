@@ -13,7 +13,7 @@ inline bool start(Transfer& transfer, std::size_t max_bytes) noexcept {
   const Collective& call = *transfer.request.moved;
   const std::size_t bytes = call.count * size_of(call.dtype);
   if (call.kind != CallKind::all_reduce || call.reduction.op() >= ReduceOp::premul_sum) return false;
-  if (bytes == 0 || bytes > max_bytes) return false;
+  if (bytes == 0 || bytes > std::min(max_bytes, transport::tcp::StreamChannel::max_short_bytes)) return false;
   const std::byte* input = call.input.dense(0, call.count);
   if (input == nullptr || call.output.dense(0, call.count) == nullptr) return false;
   for (Link& link : transfer.links) {
@@ -26,6 +26,7 @@ inline bool start(Transfer& transfer, std::size_t max_bytes) noexcept {
       transfer.address(open, FrameType::open_with_data, transfer.id, transfer.request.call->key);
       open.signature = transfer.request.call->signature;
     });
+    link.mark = link.peer->mark();
   }
   transfer.unfinished = 1;
   return transfer.is_short = true;

@@ -14,6 +14,12 @@ using algorithms::Step;
 
 /// Above this many bytes from all peers together, a second round that halves the work pays for itself.
 constexpr std::size_t one_round_total_bytes = 16 << 10;
+constexpr std::size_t tcp_one_round_total_bytes = 64 << 10;
+/// The tree of hosts also serves any tensor that would give each host less than this to reduce.
+constexpr std::size_t min_bytes_per_host = 2 << 10;
+
+/// Streams on one link share this many full windows.
+constexpr int windows_per_link = 4;
 
 /// What a step costs against a budget beyond the bytes that it moves.
 constexpr std::int64_t chunk_overhead_bytes = 256;
@@ -21,6 +27,19 @@ constexpr std::int64_t chunk_overhead_bytes = 256;
 /// The dtype in which contributions travel. Products are not rounded before they are summed.
 DType contributed_dtype(const Collective& moved) noexcept {
   return moved.reduction.op() == ReduceOp::premul_sum ? kernels::accumulator_of(moved.dtype) : moved.dtype;
+}
+
+bool takes_partials(Action action) noexcept {
+  return action == Action::continue_reduction || action == Action::end_reduction;
+}
+
+bool gives_partials(Action action) noexcept {
+  return action == Action::begin_reduction || action == Action::continue_reduction;
+}
+
+/// That of partial results. A custom function has no wider one to work in.
+DType partial_dtype(const Collective& moved) noexcept {
+  return moved.reduction.op() == ReduceOp::custom ? moved.dtype : kernels::accumulator_of(moved.dtype);
 }
 
 bool is_stream(const Place& place) noexcept { return place.kind == Place::Kind::stream; }
@@ -32,11 +51,20 @@ struct Stepper::Chunk {
   [[nodiscard]] Link& link(const Place& place) const noexcept { return transfer.links[place.link]; }
   [[nodiscard]] Link::Stream& stream(const Place& place) const noexcept { return link(place).streams[place.stream]; }
 
-  [[nodiscard]] std::size_t bytes(bool is_contributed) const noexcept {
-    return count * size_of(is_contributed ? contributed_dtype(moved) : moved.dtype);
+  [[nodiscard]] DType dtype_in() const noexcept {
+    if (!is_reduction(step.action)) return moved.dtype;
+    return takes_partials(step.action) ? partial_dtype(moved) : contributed_dtype(moved);
   }
-  [[nodiscard]] std::size_t bytes_in() const noexcept { return bytes(step.action == Action::reduce); }
-  [[nodiscard]] std::size_t bytes_out() const noexcept { return bytes(step.action == Action::contribute); }
+  [[nodiscard]] DType dtype_out() const noexcept {
+    if (gives_partials(step.action)) return partial_dtype(moved);
+    return step.action == Action::contribute ? contributed_dtype(moved) : moved.dtype;
+  }
+  [[nodiscard]] std::size_t bytes_in() const noexcept { return count * size_of(dtype_in()); }
+  [[nodiscard]] std::size_t bytes_out() const noexcept { return count * size_of(dtype_out()); }
+  [[nodiscard]] std::size_t note_bytes() const noexcept { return is_eager ? transfer.note.bytes : 0; }
+  [[nodiscard]] bool is_gathered_by(const Peer& peer) const noexcept {
+    return peer.gathers(bytes_out()) && note_bytes() == 0;
+  }
 
   [[nodiscard]] std::byte* mapped(const Place& place) const noexcept {
     return link(place).mapped->data() + (place.offset + first) * size_of(moved.dtype);
@@ -51,6 +79,9 @@ struct Stepper::Chunk {
   std::int64_t first;
   std::int64_t count;
   bool is_eager = false;
+  bool is_gathered = false;        ///< Some peer takes it from wherever it lies.
+  std::byte* output = nullptr;     ///< Its place in the output, if that is dense.
+  const Place* strided = nullptr;  ///< Or else.
 };
 
 Stepper::Stepper(const transport::Geometry& geometry)
@@ -59,24 +90,32 @@ Stepper::Stepper(const transport::Geometry& geometry)
       multiplied_(geometry.chunk_bytes),
       unpacked_(geometry.chunk_bytes) {}
 
-std::size_t Stepper::one_round_bytes(const Membership& group) const noexcept {
-  const int peers_shift = std::bit_width(static_cast<unsigned>(std::max(group.size() - 2, 0)));
-  return std::min(one_round_total_bytes >> peers_shift, geometry_.chunk_bytes);
+std::size_t Stepper::small_bytes(const Membership& group) const noexcept {
+  const int parties = group.topology ? group.topology->hosts() : group.size();
+  const int peers_shift = std::bit_width(static_cast<unsigned>(std::max(parties - 2, 0)));
+  if (group.topology) return std::max(tcp_one_round_total_bytes >> peers_shift, min_bytes_per_host * parties);
+  // Two ranks send each other the same bytes either way.
+  if (group.spans_hosts && parties == 2) return geometry_.chunk_bytes;
+  const std::size_t total_bytes = group.spans_hosts ? tcp_one_round_total_bytes : one_round_total_bytes;
+  return std::min(total_bytes >> peers_shift, geometry_.chunk_bytes);
 }
 
 void Stepper::plan(Transfer& transfer, bool is_mapped) const {
   const Collective& moved = *transfer.request.moved;
   const Membership& group = transfer.group();
-  const int element_shift = std::countr_zero(size_of(contributed_dtype(moved)));
-  const algorithms::Problem problem{
-      .kind = moved.kind,
-      .rank = group.rank,
-      .size = group.size(),
-      .root = moved.root,
-      .count = moved.kind == CallKind::recv ? transfer.envelope.count : moved.count,
-      .one_round_count = static_cast<std::int64_t>(one_round_bytes(group) >> element_shift),
-      .is_in_place = moved.is_in_place,
-      .is_mapped = is_mapped};
+  const bool has_partials = group.topology && reduces(moved.kind);
+  const int element_shift = std::countr_zero(size_of(has_partials ? partial_dtype(moved) : contributed_dtype(moved)));
+  const algorithms::Problem problem{.kind = moved.kind,
+                                    .rank = group.rank,
+                                    .size = group.size(),
+                                    .root = moved.root,
+                                    .count = moved.kind == CallKind::recv ? transfer.envelope.count : moved.count,
+                                    .small_count = static_cast<std::int64_t>(small_bytes(group) >> element_shift),
+                                    .is_in_place = moved.is_in_place,
+                                    .is_mapped = is_mapped,
+                                    .is_sparse = transfer.is_sparse,
+                                    .topology = group.topology.get(),
+                                    .topology_id = group.topology ? group.context : 0};
   const bool is_even = moved.input_counts.empty() && moved.output_counts.empty();
   if (!is_even || transfer.problem != problem) {
     algorithms::plan(problem, {.input = moved.input_counts, .output = moved.output_counts}, transfer.schedule);
@@ -90,19 +129,33 @@ void Stepper::plan(Transfer& transfer, bool is_mapped) const {
                             .total = (std::max<std::int64_t>(steps[i].count - 1, 0) >> transfer.chunk_shift) + 1};
   }
   transfer.unfinished = static_cast<int>(steps.size());
+  transfer.next_step = 0;
   transfer.is_planned = true;
 }
 
-inline Stepper::Chunk Stepper::next_chunk(Transfer& transfer, std::size_t index) noexcept {
+void Stepper::wire(Transfer& transfer) {
+  const algorithms::Wiring* wiring = transfer.schedule.links().data();
+  for (Link& link : transfer.links) {
+    const auto window = [full = link.peer->window_chunks()](std::uint32_t streams) {
+      return streams <= windows_per_link ? full : std::max(1, full * windows_per_link / static_cast<int>(streams));
+    };
+    link.window_out = window(wiring->streams_out);
+    link.window_in = window(wiring->streams_in);
+    const std::size_t streams = std::max(wiring->streams_out, wiring->streams_in);
+    if (link.streams.size() < streams) link.streams.resize(streams);
+    ++wiring;
+  }
+}
+
+inline Stepper::Chunk Stepper::chunk_of(Transfer& transfer, std::size_t index, std::int64_t number) noexcept {
   const Step& step = transfer.schedule.steps()[index];
-  Transfer::Progress& progress = transfer.progress[index];
-  const std::int64_t first = progress.done << transfer.chunk_shift;
+  const std::int64_t first = number << transfer.chunk_shift;
   return {.transfer = transfer,
           .moved = *transfer.request.moved,
           .step = step,
           .sources = transfer.schedule.sources(step),
           .sinks = transfer.schedule.sinks(step),
-          .progress = progress,
+          .progress = transfer.progress[index],
           .first = first,
           .count = std::min(step.count - first, std::int64_t{1} << transfer.chunk_shift)};
 }
@@ -117,27 +170,30 @@ inline bool Stepper::has_input(const Chunk& chunk) noexcept {
       chunk.sources, [&](const Place& source) { return is_stream(source) && chunk.stream(source).parcels.empty(); });
 }
 
-/// Points `sinks_` at where the chunk goes. Output that is strided gets a null.
-inline bool Stepper::find_room(const Chunk& chunk, Peer*& full) {
-  const std::size_t note_bytes = chunk.is_eager ? chunk.transfer.note.bytes : 0;
-  const std::size_t bytes = note_bytes + chunk.bytes_out();
-  sinks_.resize(chunk.sinks.size());
-  std::byte** next = sinks_.data();
+/// Points `sinks_` at where the chunk is to be written.
+inline bool Stepper::find_room(Chunk& chunk, Peer*& full) {
+  const std::size_t bytes = chunk.note_bytes() + chunk.bytes_out();
+  sinks_.clear();
   for (const Place& sink : chunk.sinks) {
     if (sink.kind == Place::Kind::output) {
-      *next++ = chunk.moved.output.dense(sink.offset + chunk.first, chunk.count);
+      chunk.output = chunk.moved.output.dense(sink.offset + chunk.first, chunk.count);
+      chunk.output != nullptr ? sinks_.push_back(chunk.output) : void(chunk.strided = &sink);
     } else if (sink.kind == Place::Kind::mapped) {
-      *next++ = chunk.mapped(sink);
+      sinks_.push_back(chunk.mapped(sink));
     } else {
-      Peer& peer = *chunk.link(sink).peer;
-      if (chunk.progress.done >= chunk.stream(sink).acknowledged + geometry_.window_chunks) return false;
-      if (chunk.is_eager && !peer.has_credit(bytes)) return false;
-      std::byte* payload = peer.reserve(bytes);
+      const Link& link = chunk.link(sink);
+      if (chunk.progress.done >= chunk.stream(sink).acknowledged + link.window_out) return false;
+      if (chunk.is_eager && !link.peer->has_credit(bytes)) return false;
+      std::byte* payload = link.peer->reserve(bytes);
       if (payload == nullptr) {
-        full = &peer;
+        full = link.peer;
         return false;
       }
-      *next++ = std::copy_n(chunk.transfer.note.data.begin(), note_bytes, payload);
+      if (chunk.is_gathered_by(*link.peer)) {
+        chunk.is_gathered = true;
+      } else {
+        sinks_.push_back(std::copy_n(chunk.transfer.note.data.begin(), chunk.note_bytes(), payload));
+      }
     }
   }
   return true;
@@ -157,107 +213,139 @@ inline const std::byte* Stepper::read(const Chunk& chunk, const Place& source) {
   return multiplied_.data();
 }
 
-inline void Stepper::copy(const Chunk& chunk) {
+/// This and `reduce` fill `sinks_`, and return the result if it has other places to go.
+inline const std::byte* Stepper::copy(const Chunk& chunk) {
   const std::byte* data = read(chunk, chunk.sources.front());
-  for (std::size_t i = 0; i < sinks_.size(); ++i) {
-    if (sinks_[i] == nullptr) {
-      chunk.moved.output.write(chunk.sinks[i].offset + chunk.first, chunk.count, data);
-    } else if (sinks_[i] != data) {
-      std::memcpy(sinks_[i], data, chunk.bytes_out());
-    }
+  for (std::byte* sink : sinks_) {
+    if (sink != data) std::memcpy(sink, data, chunk.bytes_out());
   }
+  return data;
 }
 
-inline void Stepper::reduce(const Chunk& chunk) {
+inline const std::byte* Stepper::reduce(const Chunk& chunk) {
   sources_.resize(chunk.sources.size());
   for (std::size_t i = 0; i < sources_.size(); ++i) sources_[i] = read(chunk, chunk.sources[i]);
-  const Place* strided = nullptr;
-  for (std::size_t i = 0; i < sinks_.size(); ++i) {
-    if (sinks_[i] != nullptr) continue;
-    sinks_[i] = unpacked_.data();
-    strided = &chunk.sinks[i];
+  const std::byte* result = chunk.output;
+  if (result == nullptr && (chunk.strided != nullptr || chunk.is_gathered)) {
+    result = sinks_.emplace_back(unpacked_.data());
   }
-  const Reduction& reduction = chunk.moved.reduction;
-  if (reduction.op() == ReduceOp::custom) {
-    kernels::reduce_custom(reduction, sources_, sinks_, chunk.count);
+  const ReduceOp op = chunk.moved.reduction.op();
+  if (op == ReduceOp::custom) {
+    kernels::reduce_custom(chunk.moved.reduction, sources_, sinks_, chunk.count);
   } else {
-    kernels::reduce({.op = reduction.op() == ReduceOp::premul_sum ? ReduceOp::sum : reduction.op(),
-                     .source_dtype = contributed_dtype(chunk.moved),
-                     .sink_dtype = chunk.moved.dtype,
+    const bool is_sum = op == ReduceOp::premul_sum || (op == ReduceOp::avg && gives_partials(chunk.step.action));
+    kernels::reduce({.op = is_sum ? ReduceOp::sum : op,
+                     .source_dtype = chunk.dtype_in(),
+                     .sink_dtype = chunk.dtype_out(),
                      .divisor = chunk.transfer.group().size()},
                     sources_, sinks_, chunk.count);
   }
-  if (strided != nullptr) chunk.moved.output.write(strided->offset + chunk.first, chunk.count, unpacked_.data());
+  return result;
 }
 
-/// Sends what the chunk produced, and gives back what it consumed.
-inline void Stepper::conclude(const Chunk& chunk) const {
-  Transfer& transfer = chunk.transfer;
+/// Sends what the chunk produced. Returns false if the transfer must not go on.
+inline bool Stepper::deliver(const Chunk& chunk, const std::byte* result) {
+  const Transfer& transfer = chunk.transfer;
   for (const Place& sink : chunk.sinks) {
     if (sink.kind == Place::Kind::output) continue;
     Link& link = chunk.link(sink);
     if (sink.kind == Place::Kind::mapped) {
       if (link.mapped->is_alive()) continue;
-      // Its owner has seen the group fail, and the notice of the cause is on its way.
-      transfer.request.is_held = true;
-      return;
+      return false;  // Its owner has seen the group fail, and the notice of the cause is on its way.
     }
-    if (chunk.is_eager) {
-      link.peer->commit(transfer.announcement(link, FrameType::open_with_data),
-                        transfer.note.bytes + chunk.bytes_out());
-      link.is_announced = true;
+    const Header header = chunk.is_eager ? transfer.announcement(link, FrameType::open_with_data)
+                                         : transfer.header(FrameType::data, link.remote, sink.stream);
+    if (chunk.is_gathered_by(*link.peer)) {
+      link.peer->commit_from(header, {result, chunk.bytes_out()});
     } else {
-      link.peer->commit(transfer.header(FrameType::data, link.remote, sink.stream), chunk.bytes_out());
+      link.peer->commit(header, chunk.note_bytes() + chunk.bytes_out());
     }
+    link.is_announced |= chunk.is_eager;
+    link.mark = link.peer->mark();
   }
+  return true;
+}
+
+/// Gives back what the chunk consumed.
+inline void Stepper::acknowledge(const Chunk& chunk) {
   for (const Place& source : chunk.sources) {
     if (!is_stream(source)) continue;
     const Link& link = chunk.link(source);
     link.peer->discard(chunk.stream(source).parcels.front());
     // Only what the sender waits for is acknowledged, so no ack can outlive its transfer.
-    if (chunk.progress.done + geometry_.window_chunks >= chunk.progress.total) continue;
-    link.peer->send(transfer.header(FrameType::ack, link.remote, source.stream), {}, transfer);
+    if (chunk.progress.done + link.window_in >= chunk.progress.total) continue;
+    link.peer->send(chunk.transfer.header(FrameType::ack, link.remote, source.stream), {}, chunk.transfer);
     link.peer->publish();
   }
-  if (++chunk.progress.done == chunk.progress.total) --transfer.unfinished;
+}
+
+inline void Stepper::execute(const Chunk& chunk) {
+  const std::byte* result = nullptr;
+  if (chunk.count > 0) {
+    result = is_reduction(chunk.step.action) ? reduce(chunk) : copy(chunk);
+    if (chunk.strided != nullptr) chunk.moved.output.write(chunk.strided->offset + chunk.first, chunk.count, result);
+  }
+  if (!deliver(chunk, result)) {
+    chunk.transfer.request.is_held = true;
+    return;
+  }
+  acknowledge(chunk);
+  if (++chunk.progress.done == chunk.progress.total) --chunk.transfer.unfinished;
 }
 
 void Stepper::send_eagerly(Transfer& transfer) {
+  const auto is_first_stream = [](const Place& sink) { return is_stream(sink) && sink.stream == 0; };
   for (std::size_t index = 0; index < transfer.progress.size(); ++index) {
-    Chunk chunk = next_chunk(transfer, index);
-    if (chunk.step.action == Action::reduce || chunk.sources.front().kind != Place::Kind::input) continue;
-    if (chunk.sinks.empty() || !is_stream(chunk.sinks.front())) continue;
+    Chunk chunk = chunk_of(transfer, index, 0);
+    if (chunk.sources.size() != 1 || chunk.sources.front().kind != Place::Kind::input) continue;
+    if (chunk.sinks.empty() || !std::ranges::all_of(chunk.sinks, is_first_stream)) continue;
     chunk.is_eager = true;
     Peer* full = nullptr;
-    if (!find_room(chunk, full)) continue;
-    if (chunk.count > 0) copy(chunk);
-    conclude(chunk);
+    if (find_room(chunk, full)) execute(chunk);
   }
 }
 
 Stepper::Stop Stepper::run(Transfer& transfer, std::int64_t& budget) {
   Stop stop;
-  for (bool has_moved = true; has_moved && transfer.unfinished > 0;) {
+  const std::size_t steps = transfer.progress.size();
+  for (std::size_t untried = steps; untried > 0 && transfer.unfinished > 0;) {
     if (budget <= 0) return {.is_out_of_budget = true};
-    has_moved = false;
+    --untried;
+    const std::size_t index = transfer.next_step;
+    transfer.next_step = index + 1 == steps ? 0 : index + 1;
+    const auto [done, total] = transfer.progress[index];
+    if (done == total) continue;
+    Chunk chunk = chunk_of(transfer, index, done);
+    if (!has_input(chunk) || !find_room(chunk, stop.full)) continue;
+    execute(chunk);
+    if (transfer.request.is_held) return {};
+    const std::size_t places = std::max(chunk.sources.size(), chunk.sinks.size());
+    budget -= static_cast<std::int64_t>(chunk.bytes_out() * places) + chunk_overhead_bytes;
     stop.full = nullptr;
-    for (std::size_t index = 0; index < transfer.progress.size(); ++index) {
-      if (transfer.progress[index].done == transfer.progress[index].total) continue;
-      const Chunk chunk = next_chunk(transfer, index);
-      if (!has_input(chunk) || !find_room(chunk, stop.full)) continue;
-      if (chunk.count > 0) chunk.step.action == Action::reduce ? reduce(chunk) : copy(chunk);
-      conclude(chunk);
-      if (transfer.request.is_held) return {};
-      const std::size_t places = std::max(chunk.sources.size(), chunk.sinks.size());
-      budget -= static_cast<std::int64_t>(chunk.bytes_out() * places) + chunk_overhead_bytes;
-      has_moved = true;
-    }
+    untried = steps;
   }
   return stop;
 }
 
+std::byte* Stepper::landing_for(const Link& link, std::size_t stream, std::size_t bytes) noexcept {
+  Transfer& transfer = *link.transfer;
+  if (!transfer.is_planned || transfer.request.is_held || transfer.unopened > 0 || transfer.error) return nullptr;
+  const Place arriving{.kind = Place::Kind::stream,
+                       .stream = static_cast<std::uint32_t>(stream),
+                       .link = static_cast<int>(&link - transfer.links.data())};
+  for (std::size_t index = 0; index < transfer.progress.size(); ++index) {
+    const Step& step = transfer.schedule.steps()[index];
+    if (step.action != Action::copy || transfer.schedule.sources(step).front() != arriving) continue;
+    if (link.streams[stream].arrived >= transfer.progress[index].total) return nullptr;
+    const Chunk chunk = chunk_of(transfer, index, link.streams[stream].arrived);
+    if (chunk.bytes_in() != bytes || chunk.sinks.empty() || chunk.sinks[0].kind != Place::Kind::output) return nullptr;
+    return chunk.moved.output.dense(chunk.sinks[0].offset + chunk.first, chunk.count);
+  }
+  return nullptr;
+}
+
 bool Stepper::needs(const Transfer& transfer, const Link& link) noexcept {
-  if (!link.is_open) return true;
+  if (!link.is_open || !link.peer->has_sent(link.mark)) return true;
   if (transfer.is_short) return link.streams.front().arrived == 0;
   if (!transfer.is_planned) return false;
   const auto is_on_link = [&](const Place& place) { return is_stream(place) && &transfer.links[place.link] == &link; };

@@ -15,11 +15,13 @@ class Stepper {
 
   explicit Stepper(const transport::Geometry& geometry);
 
-  /// The largest tensor that `group` reduces or broadcasts in one round.
-  [[nodiscard]] std::size_t one_round_bytes(const Membership& group) const noexcept;
+  /// The largest tensor that `group` reduces or broadcasts in the fewest messages, and not the fewest bytes.
+  [[nodiscard]] std::size_t small_bytes(const Membership& group) const noexcept;
 
   /// Gives `transfer` its schedule.
   void plan(Transfer& transfer, bool is_mapped) const;
+  /// Fits its links to that.
+  static void wire(Transfer& transfer);
 
   /// Sends what first chunks it can as open frames, before any peer has been heard from.
   void send_eagerly(Transfer& transfer);
@@ -30,16 +32,21 @@ class Stepper {
   /// Whether `transfer` can finish only if `link` carries more, in either direction.
   static bool needs(const Transfer& transfer, const Link& link) noexcept;
 
+  /// Where in the output the next chunk of a stream belongs, if it may be put there before its step runs. Or null.
+  static std::byte* landing_for(const Link& link, std::size_t stream, std::size_t bytes) noexcept;
+
  private:
   struct Chunk;
 
-  static Chunk next_chunk(Transfer& transfer, std::size_t index) noexcept;
+  static Chunk chunk_of(Transfer& transfer, std::size_t index, std::int64_t number) noexcept;
   static bool has_input(const Chunk& chunk) noexcept;
-  bool find_room(const Chunk& chunk, Peer*& full);
+  bool find_room(Chunk& chunk, Peer*& full);
   const std::byte* read(const Chunk& chunk, const algorithms::Place& source);
-  void copy(const Chunk& chunk);
-  void reduce(const Chunk& chunk);
-  void conclude(const Chunk& chunk) const;
+  const std::byte* copy(const Chunk& chunk);
+  const std::byte* reduce(const Chunk& chunk);
+  void execute(const Chunk& chunk);
+  static bool deliver(const Chunk& chunk, const std::byte* result);
+  static void acknowledge(const Chunk& chunk);
 
   transport::Geometry geometry_;
   std::vector<const std::byte*> sources_;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "algorithms/plan.hpp"
 #include "backend/native/peer.hpp"
 
@@ -12,6 +14,8 @@ struct Membership {
   std::uint64_t context = 0;  ///< Names the group in frames. Its members all compute the same one.
   int rank = 0;
   std::vector<int> world_ranks;
+  bool spans_hosts = false;
+  std::unique_ptr<algorithms::Topology> topology;  ///< Null if it is flat.
 
   std::vector<int> closed;  ///< Members that will send nothing more.
   std::vector<int> dead;    ///< Those of them that did not say goodbye.
@@ -62,7 +66,10 @@ struct Link : Hook<> {
   std::int64_t count = 0;     ///< What the peer announced.
   std::uint64_t order = 0;    ///< Among posted receives.
   std::byte* room = nullptr;  ///< Reserved in the channel, for a moment.
-  std::array<Stream, algorithms::max_streams> streams;
+  std::uint64_t mark = 0;     ///< Where this transfer's last frame ends, as `Peer::mark` says.
+  int window_out = 0;         ///< In chunks, for each stream.
+  int window_in = 0;
+  std::vector<Stream> streams = std::vector<Stream>(1);
   std::optional<transport::shm::Segment> location;
   std::shared_ptr<transport::shm::PeerSegment> mapped;
 };
@@ -99,6 +106,12 @@ struct Transfer : Hook<Queued> {
     return request.is_own ? Space::own_collective : Space::collective;
   }
 
+  /// Null if there is none.
+  [[nodiscard]] Link* link_with(const Peer& peer) noexcept {
+    const auto link = std::ranges::find(links, &peer, &Link::peer);
+    return link == links.end() ? nullptr : &*link;
+  }
+
   /// Fills in all of `header` but its credit and its signature.
   void address(Header& header, FrameType type, std::uint32_t about, std::uint64_t key) const noexcept {
     header.set_type(type, space());
@@ -123,6 +136,8 @@ struct Transfer : Hook<Queued> {
   std::optional<Error> error;
   bool is_sized = false;
   bool is_planned = false;
+  bool is_sparse = false;      ///< It has links only to the ranks in its schedule.
+  bool is_late = false;        ///< It is sparse, and began after a member had left.
   bool is_short = false;       ///< It runs as a `short_reduction`, with no schedule.
   bool is_advertised = false;  ///< Peers were told where its tensor lies.
   int unopened = 0;            ///< Links.
@@ -136,6 +151,7 @@ struct Transfer : Hook<Queued> {
   std::optional<algorithms::Problem> problem;  ///< What `schedule` solves, if it can be used again.
   algorithms::Schedule schedule;
   std::vector<Progress> progress;  ///< In chunks, by step.
+  std::size_t next_step = 0;       ///< Whose turn it is.
   int chunk_shift = 0;             ///< A chunk has 2^this elements.
 };
 

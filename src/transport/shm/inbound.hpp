@@ -12,7 +12,9 @@ namespace tutti::transport::shm {
 /// host.
 class InboundLayout {
  public:
-  explicit InboundLayout(int ranks) noexcept : ranks_(ranks), ring_(ring_for(ranks)) {}
+  /// For a host of `ranks`, in a world whose fullest host has `most_ranks`.
+  InboundLayout(int ranks, int most_ranks, bool is_whole_world) noexcept
+      : ranks_(ranks), ring_(ring_for(most_ranks, is_whole_world)) {}
 
   [[nodiscard]] RingLayout ring() const noexcept { return ring_; }
   [[nodiscard]] std::size_t ring_bytes() const noexcept {
@@ -26,13 +28,17 @@ class InboundLayout {
 
   /// Two streams at a full window fill half of a ring, which is less than what makes it crowded.
   [[nodiscard]] Geometry geometry() const noexcept {
-    return {.chunk_bytes = ring_.bytes() / 16, .window_chunks = 4, .eager_bytes = ring_.bytes() / 2};
+    return {.chunk_bytes = ring_.bytes() / 16,
+            .window_chunks = 4,
+            .eager_bytes = std::min<std::size_t>(ring_.bytes() / 2, 1 << 20)};
   }
 
  private:
-  /// Rings shrink as ranks are added, so that a rank's memory grows slowly.
-  static RingLayout ring_for(int ranks) noexcept {
+  /// Rings shrink as ranks are added, so that a rank's memory grows slowly. With one rank on each of several hosts,
+  /// a ring serves only a rank's sends to itself, and is sized for the long chunks that suit TCP.
+  static RingLayout ring_for(int ranks, bool is_whole_world) noexcept {
     constexpr std::size_t all_rings = 4 << 20;
+    if (ranks == 1 && !is_whole_world) return {1024, all_rings};
     const std::size_t bytes = std::clamp<std::size_t>(std::bit_floor(all_rings / ranks), 64 << 10, 512 << 10);
     return {std::max<std::size_t>(bytes / 512, 256), bytes};
   }

@@ -21,6 +21,7 @@ inline std::atomic<std::uint32_t>& sleep_flag(const Mapping& inbound) noexcept {
 /// A ring in the peer's memory file to write to, and one in this rank's to read from.
 class ShmChannel final : public Channel {
  public:
+  /// `rank` and `peer` are numbered within their host.
   ShmChannel(const InboundLayout& layout, const Mapping& inbound, int rank, int peer, PeerHandles handles,
              Traffic& traffic);
 

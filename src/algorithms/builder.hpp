@@ -1,0 +1,121 @@
+#pragma once
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "algorithms/plan.hpp"
+
+namespace tutti::algorithms {
+
+struct Slice {
+  std::int64_t offset;
+  std::int64_t count;
+};
+
+/// One of `parts` nearly equal slices. They start at multiples of 64 elements, so no two share a cache line.
+inline Slice slice_of(std::int64_t count, int parts, int index) noexcept {
+  constexpr std::int64_t unit = 64;
+  const std::int64_t units = (count + unit - 1) / unit;
+  const auto start = [&](int at) {
+    return std::min(count, (units / parts * at + std::min<std::int64_t>(at, units % parts)) * unit);
+  };
+  return {.offset = start(index), .count = start(index + 1) - start(index)};
+}
+
+/// Writes one rank's schedule. Begin a step, give it its sources, then its sinks.
+///
+/// Streams are numbered as they are asked for, so a rank must call `to(peer)` in the order in which that peer calls
+/// `from` for it.
+class Builder {
+ public:
+  Builder(const Problem& given, const Shares& given_shares, Schedule& schedule)
+      : problem(given), shares(given_shares), schedule_(schedule) {
+    schedule.clear();
+    if (is_point_to_point(problem.kind)) {
+      schedule.add_link(problem.root);
+    } else if (!problem.is_sparse) {
+      for (int link = 0; link < problem.size - 1; ++link) schedule.add_link(peer_at(link, problem.rank));
+    }
+  }
+
+  Builder& step(Action action, std::int64_t count, int trails = Step::no_step) {
+    schedule_.add_step(action, count, trails);
+    return *this;
+  }
+  [[nodiscard]] int last_step() const noexcept { return static_cast<int>(schedule_.steps().size()) - 1; }
+  /// Only the steps from here on are needed for agreement.
+  void begin_agreement() noexcept { schedule_.first_agreeing_step = last_step() + 1; }
+
+  Builder& from_input(std::int64_t offset = 0) { return source({.kind = Place::Kind::input, .offset = offset}); }
+  Builder& to_output(std::int64_t offset = 0) { return sink({.kind = Place::Kind::output, .offset = offset}); }
+
+  /// A new stream. In a sparse schedule the peer may be this rank.
+  Builder& from(int peer) {
+    const int link = link_for(peer);
+    return source({.kind = Place::Kind::stream, .stream = schedule_.link(link).streams_in++, .link = link});
+  }
+  Builder& to(int peer) {
+    const int link = link_for(peer);
+    return sink({.kind = Place::Kind::stream, .stream = schedule_.link(link).streams_out++, .link = link});
+  }
+
+  /// This rank's input at `offset`, or what another rank contributes of its own.
+  Builder& from_contribution(int rank, std::int64_t offset) {
+    return rank == problem.rank ? from_input(offset) : from(rank);
+  }
+
+  Builder& from_mapped(int peer, std::int64_t offset) { return source(mapped(peer, offset)); }
+  Builder& to_mapped(int peer, std::int64_t offset) { return sink(mapped(peer, offset)); }
+
+  // Whole steps, which are left out if the slice is empty.
+
+  void send(Slice part, int peer, Action action = Action::copy) {
+    if (part.count > 0) step(action, part.count).from_input(part.offset).to(peer);
+  }
+  void contribute(Slice part, int peer) { send(part, peer, Action::contribute); }
+  void receive(Slice part, int peer) {
+    if (part.count > 0) step(Action::copy, part.count).from(peer).to_output(part.offset);
+  }
+  void keep(Slice part, std::int64_t offset) {
+    if (part.count > 0) step(Action::copy, part.count).from_input(part.offset).to_output(offset);
+  }
+
+  [[nodiscard]] Slice whole() const noexcept { return {.offset = 0, .count = problem.count}; }
+
+  /// Visits each rank with its slice of a side that has a share for each.
+  void for_shares(std::span<const std::int64_t> side, auto&& visit) const {
+    Slice part{.offset = 0, .count = 0};
+    for (int rank = 0; rank < problem.size; ++rank) {
+      part = {.offset = part.offset + part.count, .count = side.empty() ? problem.count : side[rank]};
+      visit(rank, part);
+    }
+  }
+
+  const Problem& problem;
+  const Shares& shares;
+
+ private:
+  Builder& source(const Place& place) {
+    schedule_.add_source(place);
+    return *this;
+  }
+  Builder& sink(const Place& place) {
+    schedule_.add_sink(place);
+    return *this;
+  }
+  Place mapped(int peer, std::int64_t offset) {
+    return {.kind = Place::Kind::mapped, .link = link_for(peer), .offset = offset};
+  }
+
+  int link_for(int peer) {
+    if (!problem.is_sparse) return is_point_to_point(problem.kind) ? 0 : link_to(peer, problem.rank);
+    const auto [known, is_new] = links_.try_emplace(peer, static_cast<int>(links_.size()));
+    if (is_new) schedule_.add_link(peer);
+    return known->second;
+  }
+
+  Schedule& schedule_;
+  std::unordered_map<int, int> links_;
+};
+
+}  // namespace tutti::algorithms

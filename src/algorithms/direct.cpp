@@ -1,0 +1,169 @@
+// Costs are for n ranks and a tensor of S bytes.
+#include "algorithms/direct.hpp"
+
+namespace tutti::algorithms {
+namespace {
+
+class Direct {
+ public:
+  explicit Direct(Builder& builder) noexcept
+      : build_(builder),
+        me_(builder.problem.rank),
+        size_(builder.problem.size),
+        root_(builder.problem.root),
+        count_(builder.problem.count),
+        is_small_(count_ <= builder.problem.small_count) {}
+
+  /// Small: 1 round, (n-1)S sent. Large: each rank reduces a slice and shares it; 2 rounds, 2S(n-1)/n sent.
+  void all_reduce() {
+    if (is_small_) {
+      build_.step(Action::contribute, count_).from_input();
+      to_others();
+      reduce_slice(build_.whole(), build_.last_step()).to_output();
+      return;
+    }
+    for_others([&](int peer) { build_.contribute(slice(peer), peer); });
+    if (const Slice mine = slice(me_); mine.count > 0) {
+      reduce_slice(mine).to_output(mine.offset);
+      to_others();
+    }
+    for_others([&](int peer) { build_.receive(slice(peer), peer); });
+  }
+
+  /// Each rank reduces a slice of every tensor where it lies, then says so. Nothing else is sent.
+  void all_reduce_mapped() {
+    const auto [offset, count] = slice(me_);
+    build_.step(Action::reduce, count);
+    for (int rank = 0; rank < size_; ++rank) rank == me_ ? build_.from_input(offset) : build_.from_mapped(rank, offset);
+    for (int rank = 0; rank < size_; ++rank) rank == me_ ? build_.to_output(offset) : build_.to_mapped(rank, offset);
+    build_.step(Action::copy, 0, build_.last_step()).from_input();
+    to_others();
+    for_others([&](int peer) { build_.step(Action::copy, 0).from(peer); });
+  }
+
+  /// Small, or 2 ranks: 1 round, the root reads (n-1)S. Large: as `all_reduce`, but only the root gets the slices.
+  void reduce() {
+    if (is_small_ || size_ <= 2) {
+      if (me_ != root_) return build_.contribute(build_.whole(), root_);
+      if (count_ > 0) reduce_slice(build_.whole()).to_output();
+      return;
+    }
+    for_others([&](int peer) { build_.contribute(slice(peer), peer); });
+    if (const Slice mine = slice(me_); mine.count > 0) {
+      reduce_slice(mine);
+      me_ == root_ ? build_.to_output(mine.offset) : build_.to(root_);
+    }
+    if (me_ == root_) for_others([&](int peer) { build_.receive(slice(peer), peer); });
+  }
+
+  /// Small: 1 round, the root sends (n-1)S. Large: it sends each rank a slice to pass on; 2 rounds, at most S sent.
+  void broadcast() {
+    const auto relayed_by = [&](int rank) {
+      return is_small_ ? build_.whole() : slice_of(count_, size_ - 1, link_to(rank, root_));
+    };
+    if (me_ == root_) {
+      for_others([&](int peer) { build_.send(relayed_by(peer), peer); });
+      if (!build_.problem.is_in_place) build_.keep(build_.whole(), 0);
+      return;
+    }
+    build_.receive(relayed_by(me_), root_);
+    if (is_small_) return;
+    for_others([&](int peer) {
+      if (peer != root_ && relayed_by(me_).count > 0) build_.to(peer);
+    });
+    for_others([&](int peer) {
+      if (peer != root_) build_.receive(relayed_by(peer), peer);
+    });
+  }
+
+  /// This and the rest take 1 round, in which each element goes straight to where it belongs.
+  void all_gather() {
+    if (const std::int64_t mine = build_.shares.output.empty() ? count_ : build_.shares.output[me_]; mine > 0) {
+      build_.step(Action::copy, mine).from_input();
+      to_others();
+    }
+    collect(0);
+  }
+
+  void gather() { me_ == root_ ? collect(0) : build_.send(build_.whole(), root_); }
+
+  void scatter() {
+    if (me_ != root_) return build_.receive(build_.whole(), root_);
+    build_.keep(send_shares(Action::copy), 0);
+  }
+
+  void reduce_scatter() {
+    if (const Slice mine = send_shares(Action::contribute); mine.count > 0) reduce_slice(mine).to_output();
+  }
+
+  void all_to_all() { collect(send_shares(Action::copy).offset); }
+
+ private:
+  [[nodiscard]] Slice slice(int rank) const noexcept { return slice_of(count_, size_, rank); }
+
+  /// Starts after this rank, so that the ranks do not all turn to the same peer first.
+  void for_others(auto&& visit) const {
+    for (int rank = me_ + 1; rank < size_; ++rank) visit(rank);
+    for (int rank = 0; rank < me_; ++rank) visit(rank);
+  }
+
+  void to_others() {
+    for_others([&](int peer) { build_.to(peer); });
+  }
+
+  /// Sends each other rank its share of the input, and returns this rank's.
+  Slice send_shares(Action action) {
+    Slice mine{};
+    build_.for_shares(build_.shares.input, [&](int rank, Slice part) {
+      if (rank == me_) {
+        mine = part;
+      } else {
+        build_.send(part, rank, action);
+      }
+    });
+    return mine;
+  }
+
+  /// Fills the output with each rank's share. This rank's comes from its input, at `own_offset`.
+  void collect(std::int64_t own_offset) {
+    build_.for_shares(build_.shares.output, [&](int rank, Slice part) {
+      rank == me_ ? build_.keep({.offset = own_offset, .count = part.count}, part.offset) : build_.receive(part, rank);
+    });
+  }
+
+  /// Begins a step that reduces `part` of this rank's input with what the others contribute.
+  Builder& reduce_slice(Slice part, int trails = Step::no_step) {
+    build_.step(Action::reduce, part.count, trails);
+    for (int rank = 0; rank < size_; ++rank) build_.from_contribution(rank, part.offset);
+    return build_;
+  }
+
+  Builder& build_;
+  int me_;
+  int size_;
+  int root_;
+  std::int64_t count_;
+  bool is_small_;
+};
+
+}  // namespace
+
+void plan_direct(Builder& builder) {
+  Direct direct(builder);
+  const Problem& problem = builder.problem;
+  switch (problem.kind) {
+    case CallKind::barrier: return;  // Comparing signatures is a barrier already.
+    case CallKind::broadcast: return direct.broadcast();
+    case CallKind::all_reduce: return problem.is_mapped ? direct.all_reduce_mapped() : direct.all_reduce();
+    case CallKind::reduce: return direct.reduce();
+    case CallKind::all_gather: return direct.all_gather();
+    case CallKind::reduce_scatter: return direct.reduce_scatter();
+    case CallKind::all_to_all: return direct.all_to_all();
+    case CallKind::gather: return direct.gather();
+    case CallKind::scatter: return direct.scatter();
+    case CallKind::send: builder.step(Action::copy, problem.count).from_input().to(problem.root); return;
+    case CallKind::recv: builder.step(Action::copy, problem.count).from(problem.root).to_output(); return;
+  }
+}
+
+}  // namespace tutti::algorithms

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "algorithms/builder.hpp"
+
+namespace tutti::algorithms {
+
+/// Any call, with no regard to hosts: each element goes straight to the rank that needs or reduces it.
+void plan_direct(Builder& builder);
+
+}  // namespace tutti::algorithms

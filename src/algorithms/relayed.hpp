@@ -1,0 +1,11 @@
+#pragma once
+
+#include "algorithms/builder.hpp"
+
+namespace tutti::algorithms {
+
+/// A large call on several hosts, in which the ranks of a host reduce before they send and share what they receive.
+/// Returns false, having done nothing, for a kind of call in which every element has only one receiver.
+bool plan_relayed(Builder& builder);
+
+}  // namespace tutti::algorithms

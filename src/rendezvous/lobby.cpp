@@ -1,0 +1,84 @@
+#include "rendezvous/lobby.hpp"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "rendezvous/local_socket.hpp"
+
+namespace tutti::rendezvous {
+
+Lobby::Lobby(Credentials credentials)
+    : credentials_(std::move(credentials)), local_name_(random_bits()), local_listener_(listen_locally(local_name_)) {}
+
+void Lobby::open_port(const Address& address) {
+  port_listener_ = listen_at(address.with_port(0));
+  address_ = Address::local_of(port_listener_);
+}
+
+/// A silent caller gives up its place to a new one. Beyond that, callers wait in the kernel's queue.
+bool Lobby::has_room() const noexcept {
+  const auto has_spoken = [](const Caller& caller) { return caller.handshake.has_spoken(); };
+  return callers_.size() < max_callers || !std::ranges::all_of(callers_, has_spoken);
+}
+
+Instant Lobby::watch(std::vector<pollfd>& watched) const {
+  const bool is_resting = Clock::now() < rests_until_;
+  for (const Descriptor* listener : {&local_listener_, &port_listener_}) {
+    watched.push_back({.fd = has_room() && !is_resting ? listener->get() : -1, .events = POLLIN, .revents = 0});
+  }
+  Instant next = is_resting ? rests_until_ : never;
+  for (const Caller& caller : callers_) {
+    watched.push_back(caller.handshake.watch());
+    next = std::min(next, caller.deadline());
+  }
+  return next;
+}
+
+bool Lobby::advance(Handshake& handshake) {
+  const Handshake::Status status = handshake.advance();
+  if (status == Handshake::Status::denied) ++denials_;
+  if (status == Handshake::Status::done && handshake.purpose() != Purpose::probe) {
+    visitors_.push_back(
+        {.socket = handshake.take_socket(), .rank = handshake.caller(), .purpose = handshake.purpose()});
+  }
+  return status != Handshake::Status::pending;
+}
+
+void Lobby::serve(std::span<const pollfd> events) {
+  const Instant now = Clock::now();
+  std::vector<Caller> remaining;
+  auto event = events.begin() + 2;
+  for (Caller& caller : std::exchange(callers_, {})) {
+    const bool has_ended = (event++)->revents != 0 && advance(caller.handshake);
+    if (!has_ended && now < caller.deadline()) remaining.push_back(std::move(caller));
+  }
+  callers_ = std::move(remaining);
+  if (events[0].revents != 0) admit(local_listener_, now);
+  if (events[1].revents != 0) admit(port_listener_, now);
+}
+
+void Lobby::admit(const Descriptor& listener, Instant now) {
+  if (!has_room()) return;
+  Descriptor socket(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  if (!socket && (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS)) {
+    rests_until_ = now + std::chrono::milliseconds(100);
+    raise_errno("accept another rank");
+  }
+  if (!socket || (&listener == &local_listener_ && !is_same_user(socket))) return;
+  Handshake handshake = Handshake::answer(std::move(socket), credentials_);
+  if (advance(handshake)) return;
+  if (callers_.size() == max_callers) {
+    callers_.erase(std::ranges::find_if(callers_, [](const Caller& caller) { return !caller.handshake.has_spoken(); }));
+  }
+  callers_.push_back({.handshake = std::move(handshake), .since = now});
+}
+
+Visitor Lobby::take_visitor() {
+  Visitor visitor = std::move(visitors_.front());
+  visitors_.pop_front();
+  return visitor;
+}
+
+}  // namespace tutti::rendezvous

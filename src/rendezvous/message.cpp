@@ -1,0 +1,117 @@
+#include "rendezvous/message.hpp"
+
+#include <sys/socket.h>
+
+#include <array>
+#include <cerrno>
+
+#include "base/bytes.hpp"
+
+namespace tutti::rendezvous {
+namespace {
+
+constexpr std::size_t max_fds = 4;
+constexpr std::size_t max_message_bytes = 16 << 20;
+
+struct alignas(cmsghdr) Ancillary {
+  std::array<char, CMSG_SPACE(max_fds * sizeof(int))> bytes{};
+};
+
+std::optional<std::size_t> await_event(std::span<const int> fds, short event, const Patience& patience, Instant until) {
+  std::vector<pollfd> watched;
+  for (const int fd : fds) watched.push_back({.fd = fd, .events = event, .revents = 0});
+  if (!await_any(watched, patience, until)) return std::nullopt;
+  std::size_t index = 0;
+  while (watched[index].revents == 0) ++index;
+  return index;
+}
+
+void take_descriptors(msghdr& header, std::vector<Descriptor>& fds) {
+  for (cmsghdr* part = CMSG_FIRSTHDR(&header); part != nullptr; part = CMSG_NXTHDR(&header, part)) {
+    for (std::size_t at = 0; CMSG_LEN(at) < part->cmsg_len; at += sizeof(int)) {
+      int fd = -1;
+      std::memcpy(&fd, CMSG_DATA(part) + at, sizeof fd);
+      fds.emplace_back(fd);
+    }
+  }
+  if ((header.msg_flags & MSG_CTRUNC) != 0) raise(errc::exhausted, "too many open files: raise `ulimit -n`");
+}
+
+bool receive_exactly(const Descriptor& socket, std::string& bytes, std::vector<Descriptor>& fds,
+                     const Patience& patience) {
+  for (std::size_t filled = 0; filled < bytes.size();) {
+    await_readable(std::array{socket.get()}, patience);
+    iovec buffer{.iov_base = bytes.data() + filled, .iov_len = bytes.size() - filled};
+    Ancillary ancillary;
+    msghdr header{};
+    header.msg_iov = &buffer;
+    header.msg_iovlen = 1;
+    header.msg_control = ancillary.bytes.data();
+    header.msg_controllen = ancillary.bytes.size();
+    const ssize_t received = ::recvmsg(socket.get(), &header, MSG_CMSG_CLOEXEC);
+    if (received < 0 && errno == EAGAIN) continue;
+    if (received <= 0) return false;
+    take_descriptors(header, fds);
+    filled += received;
+  }
+  return true;
+}
+
+}  // namespace
+
+std::optional<std::size_t> await_readable(std::span<const int> fds, const Patience& patience, Instant until) {
+  return await_event(fds, POLLIN, patience, until);
+}
+
+bool send_message(const Descriptor& socket, std::string_view text, std::span<const int> fds, const Patience& patience) {
+  std::string bytes = ByteWriter().text(text).bytes();
+  for (std::size_t done = 0; done < bytes.size();) {
+    iovec buffer{.iov_base = bytes.data() + done, .iov_len = bytes.size() - done};
+    Ancillary ancillary;
+    msghdr header{};
+    header.msg_iov = &buffer;
+    header.msg_iovlen = 1;
+    if (done == 0 && !fds.empty()) {
+      header.msg_control = ancillary.bytes.data();
+      header.msg_controllen = CMSG_SPACE(fds.size_bytes());
+      cmsghdr* part = CMSG_FIRSTHDR(&header);
+      part->cmsg_level = SOL_SOCKET;
+      part->cmsg_type = SCM_RIGHTS;
+      part->cmsg_len = CMSG_LEN(fds.size_bytes());
+      std::memcpy(CMSG_DATA(part), fds.data(), fds.size_bytes());
+    }
+    if (const ssize_t sent = ::sendmsg(socket.get(), &header, MSG_NOSIGNAL); sent >= 0) {
+      done += sent;
+    } else if (errno == EAGAIN) {
+      await_event(std::array{socket.get()}, POLLOUT, patience, never);
+    } else if (errno == EPIPE || errno == ECONNRESET || errno == ETIMEDOUT || errno == EHOSTUNREACH) {
+      return false;
+    } else {
+      raise_errno("send to another rank");
+    }
+  }
+  return true;
+}
+
+std::optional<Message> receive_message(const Descriptor& socket, const Patience& patience) {
+  Message message;
+  std::string prefix(sizeof(std::uint64_t), '\0');
+  if (!receive_exactly(socket, prefix, message.fds, patience)) return std::nullopt;
+  const auto size = ByteReader(prefix).value<std::uint64_t>();
+  if (size > max_message_bytes) return std::nullopt;
+  message.text.resize(size);
+  if (!receive_exactly(socket, message.text, message.fds, patience)) return std::nullopt;
+  return message;
+}
+
+bool await_any(std::vector<pollfd>& watched, const Patience& patience, Instant until) {
+  watched.push_back({.fd = patience.cancel_fd, .events = POLLIN, .revents = 0});
+  const bool has_event = poll_until(watched, std::min(until, patience.deadline));
+  const bool is_cancelled = watched.back().revents != 0;
+  watched.pop_back();
+  if (is_cancelled) raise(errc::aborted, "start-up was cancelled");
+  if (!has_event && until >= patience.deadline) raise(errc::timeout, "start-up timed out");
+  return has_event;
+}
+
+}  // namespace tutti::rendezvous

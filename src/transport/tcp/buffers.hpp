@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <new>
+#include <vector>
+
+namespace tutti::transport::tcp {
+
+/// Memory that starts on a cache line, and costs no pages until it is written.
+class Block {
+ public:
+  Block() noexcept = default;
+  explicit Block(std::size_t bytes) : data_(static_cast<std::byte*>(::operator new(bytes, alignment))), bytes_(bytes) {}
+
+  [[nodiscard]] std::byte* data() const noexcept { return data_.get(); }
+  [[nodiscard]] std::size_t size() const noexcept { return bytes_; }
+
+ private:
+  static constexpr std::align_val_t alignment{64};
+  struct Free {
+    void operator()(std::byte* data) const noexcept { ::operator delete(data, alignment); }
+  };
+
+  std::unique_ptr<std::byte, Free> data_;
+  std::size_t bytes_ = 0;
+};
+
+/// Room for long payloads, shared by a rank's channels. The buffer that was returned last, and so is warmest, is lent
+/// first.
+class Buffers {
+ public:
+  explicit Buffers(std::size_t bytes_each) noexcept : bytes_each_(bytes_each) {}
+
+  /// The longest payload that a frame may have.
+  [[nodiscard]] std::size_t bytes_each() const noexcept { return bytes_each_; }
+  [[nodiscard]] std::byte* data(int buffer) const noexcept { return blocks_[buffer].data(); }
+
+  int take() {
+    if (!idle_.empty()) return pop(idle_);
+    if (freed_.empty()) {
+      freed_.push_back(static_cast<int>(blocks_.size()));
+      blocks_.emplace_back();
+    }
+    blocks_[freed_.back()] = Block(bytes_each_);
+    return pop(freed_);
+  }
+
+  void give_back(int buffer) {
+    if (idle_.size() * bytes_each_ < max_idle_bytes) return idle_.push_back(buffer);
+    blocks_[buffer] = Block();
+    freed_.push_back(buffer);
+  }
+
+ private:
+  static constexpr std::size_t max_idle_bytes = 8 << 20;
+
+  static int pop(std::vector<int>& buffers) noexcept {
+    const int last = buffers.back();
+    buffers.pop_back();
+    return last;
+  }
+
+  std::size_t bytes_each_;
+  std::vector<Block> blocks_;
+  std::vector<int> idle_;
+  std::vector<int> freed_;
+};
+
+}  // namespace tutti::transport::tcp

@@ -1,0 +1,145 @@
+#include "transport/world_network.hpp"
+
+#include <algorithm>
+
+#include "base/bytes.hpp"
+#include "rendezvous/meeting.hpp"
+#include "transport/control.hpp"
+#include "transport/seat.hpp"
+#include "transport/shm/shm_channel.hpp"
+
+namespace tutti::transport {
+namespace {
+
+shm::InboundLayout layout_for(const std::vector<int>& hosts, int rank) {
+  std::vector<int> ranks_by_host(hosts.size());
+  for (const int host : hosts) ++ranks_by_host[host];
+  const int here = ranks_by_host[hosts[rank]];
+  return {here, std::ranges::max(ranks_by_host), here == std::ssize(hosts)};
+}
+
+/// A rank's memory file, which it can size only when the hosts are known.
+struct OwnMemory {
+  explicit OwnMemory(const shm::InboundLayout& given)
+      : layout(given),
+        arena(std::make_shared<shm::Arena>(layout.total_bytes())),
+        inbound(arena->fd(), 0, layout.total_bytes()) {}
+
+  shm::InboundLayout layout;
+  std::shared_ptr<shm::Arena> arena;
+  shm::Mapping inbound;
+};
+
+class WorldNetwork final : public Network {
+ public:
+  WorldNetwork(const rendezvous::Job& job, const Doorbell& doorbell, const rendezvous::Patience& patience)
+      : rank_(job.rank), neighbours_(job.size) {
+    const auto handout = [&](const std::vector<int>& hosts) {
+      memory_ = std::make_unique<OwnMemory>(layout_for(hosts, rank_));
+      return std::vector{memory_->arena->fd(), doorbell.fd()};
+    };
+    const Seat seat = own_seat();
+    roster_ = rendezvous::meet(job, ByteWriter().value(seat).bytes(), handout, patience);
+    roster_.ranks[rank_].fds.push_back(Descriptor::duplicate(memory_->arena->fd()));
+    roster_.ranks[rank_].fds.push_back(Descriptor::duplicate(doorbell.fd()));
+    share_memory();
+    if (roster_.lobby) {
+      sockets_ = std::make_unique<tcp::Sockets>(job.size, geometry().chunk_bytes + max_note_bytes, job.may_use_io_uring,
+                                                Doorbell(Descriptor::duplicate(doorbell.fd())), traffic_);
+    }
+    std::vector<Seat> seats;
+    seats.reserve(job.size);
+    for (const rendezvous::Acquaintance& other : roster_.ranks) seats.push_back(ByteReader(other.note).value<Seat>());
+    is_oversubscribed_ = outnumber_their_cores(seat, seats);
+  }
+
+  [[nodiscard]] int rank() const noexcept override { return rank_; }
+  [[nodiscard]] int size() const noexcept override { return static_cast<int>(neighbours_.size()); }
+  [[nodiscard]] Geometry geometry() const noexcept override { return memory_->layout.geometry(); }
+  [[nodiscard]] std::span<const int> hosts() const noexcept override { return roster_.hosts; }
+
+  Channel& channel(int peer) override {
+    if (neighbours_[peer]) return *neighbours_[peer];
+    return sockets_->channel(peer);
+  }
+
+  bool poll(std::vector<int>& callers) override { return sockets_ && sockets_->poll(callers); }
+
+  void flush() noexcept override {
+    if (sockets_) sockets_->flush();
+  }
+
+  [[nodiscard]] bool is_delivering(int peer) const noexcept override {
+    return sockets_ && sockets_->is_delivering(peer);
+  }
+
+  [[nodiscard]] int descriptor() const noexcept override { return sockets_ ? sockets_->descriptor() : -1; }
+
+  void request_wakeup() noexcept override {
+    shm::sleep_flag(memory_->inbound).store(1, std::memory_order_relaxed);
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+  }
+
+  [[nodiscard]] bool is_oversubscribed() const noexcept override { return is_oversubscribed_; }
+
+  void listen(ControlHandlers handlers) override {
+    if (size() > 1) control_ = std::make_unique<Control>(rank_, roster_, sockets_.get(), std::move(handlers));
+    if (sockets_) sockets_->set_switchboard(*control_);
+  }
+
+  void notify(int peer, const std::string& notice) override { control_->notify(peer, notice); }
+
+  shm::Arena& arena() noexcept override { return *memory_->arena; }
+
+  std::shared_ptr<shm::PeerSegment> map(int peer, const shm::Segment& segment) noexcept override {
+    try {
+      return neighbours_[peer] ? neighbours_[peer]->map(segment) : nullptr;
+    } catch (const std::exception&) {
+      return nullptr;
+    }
+  }
+
+  [[nodiscard]] const Traffic& traffic() const noexcept override { return traffic_; }
+
+  [[nodiscard]] Route route(int peer) const override {
+    Route route{.transport = Transport::shared_memory, .host = roster_.hosts[peer]};
+    if (!neighbours_[peer])
+      route.transport = sockets_->uses_io_uring() ? Transport::tcp_io_uring : Transport::tcp_sockets;
+    if (const rendezvous::Address& address = roster_.ranks[peer].address) {
+      route.address = address.host();
+      route.port = address.port();
+    }
+    return route;
+  }
+
+ private:
+  void share_memory() {
+    const std::vector<int>& hosts = roster_.hosts;
+    const auto own_index = static_cast<int>(std::count(hosts.begin(), hosts.begin() + rank_, hosts[rank_]));
+    for (int peer = 0, index = 0; peer < size(); ++peer) {
+      if (hosts[peer] != hosts[rank_]) continue;
+      std::vector<Descriptor>& fds = roster_.ranks[peer].fds;
+      shm::PeerHandles handles{.memory = std::move(fds[0]), .doorbell = std::move(fds[1])};
+      neighbours_[peer] = std::make_unique<shm::ShmChannel>(memory_->layout, memory_->inbound, own_index, index++,
+                                                            std::move(handles), traffic_);
+    }
+  }
+
+  int rank_;
+  std::unique_ptr<OwnMemory> memory_;
+  rendezvous::Roster roster_;
+  Traffic traffic_;
+  std::vector<std::unique_ptr<shm::ShmChannel>> neighbours_;  // By rank, and null for another host's.
+  std::unique_ptr<tcp::Sockets> sockets_;
+  std::unique_ptr<Control> control_;  // It goes first, so that peers never take an orderly end for a broken link.
+  bool is_oversubscribed_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Network> connect_world(const rendezvous::Job& job, const Doorbell& doorbell,
+                                       const rendezvous::Patience& patience) {
+  return std::make_unique<WorldNetwork>(job, doorbell, patience);
+}
+
+}  // namespace tutti::transport
