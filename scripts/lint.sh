@@ -16,6 +16,8 @@ lint_cpp() {
   ninja -C build --quiet build.ninja || return # Brings compile_commands.json up to date.
 
   local status=0 file sources=() tidy=(clang-tidy-19 -p build --quiet --extra-arg=-fno-caret-diagnostics)
+  # A file of a unity unit borrows the flags of one with a similar path, which may be a test's.
+  tidy+=("--extra-arg=-I$PWD/src")
   for file; do
     [[ $file == *.cpp ]] && sources+=("$file")
     if [[ $file == bench/mpi_peer.cpp ]]; then

@@ -54,8 +54,8 @@ Json view_of(const DeviceMesh& mesh, int rank) {
 void check_step(const Json& expected, const DeviceMesh& mesh, int rank) {
   require_equal(mesh.shape(), expected.at("shape"));
   require_equal(static_cast<const std::vector<std::string>&>(mesh.names()), expected.at("names"));
-  const Json& views = expected.at("views");
-  const auto own = std::find_if(views.begin(), views.end(), [&](const Json& view) { return view.at("rank") == rank; });
+  const auto& views = expected.at("views").get_ref<const Json::array_t&>();
+  const auto own = std::ranges::find_if(views, [&](const Json& view) { return view.at("rank") == rank; });
   if (own == views.end()) return require(!mesh.coordinate(), "a member of the mesh has no view");
   require_equal(view_of(mesh, rank), *own);
 }

@@ -136,7 +136,8 @@ TEST_CASE("replicated values become partial under every reduction, exactly") {
 TEST_CASE("a chain of redistributions starts at once, and later calls keep their places") {
   on_backend(4, [](Group world) -> Task {
     const DeviceMesh mesh(world, {2, 2});
-    const Tensor whole = counting({5, 3});
+    const Ints values = counting({15}).to_vector<int>();
+    const Tensor whole = Tensor::borrow(values, {5, 3});  // The last handle must stand for those that are dropped.
     // Rank 3 starts only once the others have made every call.
     if (world.rank() == 3) co_await world.barrier();
     const AsyncDistTensor last = DistTensor::distribute(whole, mesh, {Shard{0}, Shard{0}})
