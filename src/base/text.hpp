@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <charconv>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,6 +14,14 @@ namespace tutti {
 std::string_view trimmed(std::string_view text) noexcept;
 
 std::string lower_case(std::string_view text);
+
+/// The number that all of `text` spells in decimal, if `Integer` can hold it.
+template <class Integer>
+std::optional<Integer> parse_integer(std::string_view text) noexcept {
+  Integer number = 0;
+  const auto [stop, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc{} && stop == text.end() ? std::optional(number) : std::nullopt;
+}
 
 /// The items, with commas between them.
 template <class Items>

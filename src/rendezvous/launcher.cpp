@@ -6,7 +6,7 @@
 #include <array>
 
 #include "base/hash.hpp"
-#include "rendezvous/stores/table.hpp"
+#include "base/text.hpp"
 #include "rendezvous/variables.hpp"
 
 namespace tutti::rendezvous {
@@ -63,7 +63,7 @@ const Launcher& find_launcher() {
 
 bool Launcher::gives(int rank, int size) const {
   const auto is = [](const char* variable, int number) {
-    return stores::parse_counter(read_variable(variable).value_or("")) == number;
+    return parse_integer<int>(read_variable(variable).value_or("")) == number;
   };
   return is(rank_variable, rank) && is(size_variable, size);
 }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 
 #include "base/raise.hpp"
 #include "base/text.hpp"
@@ -27,12 +26,8 @@ std::string HostAndPort::text() const {
 }
 
 std::uint16_t parse_port(std::string_view text, std::string_view source) {
-  std::uint16_t port = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, port);
-  if (error != std::errc{} || stop != end || port == 0) {
-    reject("{}: the port '{}' must be a number from 1 to 65535", source, text);
-  }
+  const std::uint16_t port = parse_integer<std::uint16_t>(text).value_or(0);
+  if (port == 0) reject("{}: the port '{}' must be a number from 1 to 65535", source, text);
   return port;
 }
 

@@ -1,6 +1,5 @@
 #include "rendezvous/variables.hpp"
 
-#include <charconv>
 #include <cstdlib>
 
 #include "base/raise.hpp"
@@ -15,11 +14,9 @@ std::optional<std::string> read_variable(const char* name) {
 }
 
 int parse_number(std::string_view name, std::string_view text) {
-  int number = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, number);
-  if (error != std::errc{} || stop != end) reject("{}='{}' is not a whole number that fits in 32 bits", name, text);
-  return number;
+  const std::optional<int> number = parse_integer<int>(text);
+  if (!number) reject("{}='{}' is not a whole number that fits in 32 bits", name, text);
+  return *number;
 }
 
 std::optional<int> read_number(const char* variable) {

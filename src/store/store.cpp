@@ -1,7 +1,6 @@
 // The calls of a `Store`: each checks its arguments, and hands the worker a chore.
 #include "base/raise.hpp"
 #include "base/text.hpp"
-#include "rendezvous/stores/table.hpp"
 #include "store/core.hpp"
 
 namespace tutti {
@@ -104,7 +103,7 @@ detail::Future<Keys> await_values(const Store& store, std::string_view verb, Key
 }
 
 std::int64_t count_in(StoreBackend& backend, const std::string& key, const Patience& patience) {
-  return stores::parse_counter(backend.get(key, patience).value_or("")).value_or(0);
+  return parse_integer<std::int64_t>(backend.get(key, patience).value_or("")).value_or(0);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/bytes.hpp"
+#include "base/text.hpp"
 
 namespace tutti::stores {
 namespace {
@@ -104,7 +105,7 @@ void Hub::arrive(Client& client, const std::string& key, std::int64_t size) {
 void Hub::wake(const std::string& key) {
   const auto found = waiters_.find(key);
   if (found == waiters_.end()) return;
-  const std::optional<std::int64_t> count = parse_counter(table_.get(key).value_or(""));
+  const std::optional<std::int64_t> count = parse_integer<std::int64_t>(table_.get(key).value_or(""));
   std::erase_if(found->second, [&](Client* client) {
     if (client->barrier_size_ && (!count || *count < *client->barrier_size_)) return false;
     client->awaited_.erase(key);

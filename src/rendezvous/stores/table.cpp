@@ -1,8 +1,7 @@
 #include "rendezvous/stores/table.hpp"
 
-#include <charconv>
-
 #include "base/raise.hpp"
+#include "base/text.hpp"
 #include "rendezvous/stores/protocol.hpp"
 
 namespace tutti::stores {
@@ -13,13 +12,6 @@ std::size_t cost_of(const std::string& key, const std::string& value) noexcept {
 }
 
 }  // namespace
-
-std::optional<std::int64_t> parse_counter(std::string_view text) noexcept {
-  std::int64_t number = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, number);
-  return error == std::errc{} && stop == end ? std::optional(number) : std::nullopt;
-}
 
 void Table::account(std::size_t added, std::size_t removed) {
   const std::size_t bytes = bytes_ - removed + added;
@@ -45,7 +37,7 @@ bool Table::compare_set(const std::string& key, const std::string& expected, con
 }
 
 std::int64_t Table::add(const std::string& key, std::int64_t amount) {
-  const std::optional<std::int64_t> count = parse_counter(get(key).value_or("0"));
+  const std::optional<std::int64_t> count = parse_integer<std::int64_t>(get(key).value_or("0"));
   if (!count) reject("the key holds something other than a whole number");
   std::int64_t sum = 0;
   if (__builtin_add_overflow(*count, amount, &sum)) reject("{} + {} does not fit in 64 bits", *count, amount);

@@ -12,9 +12,6 @@ namespace tutti::stores {
 /// All that one store holds, counting 128 bytes of overhead for each entry.
 inline constexpr std::size_t max_store_bytes = std::size_t{1} << 30;
 
-/// The counter in `text`, if that is a decimal number of 64 bits.
-std::optional<std::int64_t> parse_counter(std::string_view text) noexcept;
-
 /// Keys and values in memory, with the meaning that `StoreBackend` gives each change. One that is refused throws
 /// and changes nothing.
 class Table {

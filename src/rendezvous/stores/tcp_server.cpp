@@ -7,6 +7,7 @@
 #include <array>
 #include <cerrno>
 #include <list>
+#include <memory>
 #include <unordered_map>
 
 #include "base/thread.hpp"
