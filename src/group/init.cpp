@@ -9,6 +9,7 @@
 #include "base/thread.hpp"
 #include "engine/loop.hpp"
 #include "group/door.hpp"
+#include "store/core.hpp"
 #include "transport/world_network.hpp"
 
 namespace tutti {
@@ -141,6 +142,7 @@ Async<Group> init(const asio::any_io_executor& executor, const InitOptions& opti
   detail::GroupSettings settings = settings_in(options);
   const bool is_fake = settings.backends[DeviceType::cpu] == fake_backend;
   rendezvous::Job job = rendezvous::find_job(options, is_fake);
+  if (options.store != nullptr) detail::StoreCore::of(*options.store).lend_to(job.venue);
   job.terms = fmt::format("the backend {}", settings.backends[DeviceType::cpu]);
 
   const auto engine = std::make_shared<Engine>(limits_in(options));
