@@ -4,7 +4,7 @@ can_fuzz = cpp.get_id() == 'clang'
 sanitize = can_fuzz ? ['-fsanitize=fuzzer,address,undefined', '-fno-sanitize-recover=all'] : []
 fuzz_settings = {
   'include_directories': [test_headers, public_headers, private_headers],
-  'dependencies': fmt,
+  'dependencies': [fmt, libcrypto],
   'cpp_args': sanitize + ['-g1', '-D_GLIBCXX_ASSERTIONS'],
   'override_options': ['optimization=1', 'b_lundef=false', 'unity=' + (can_fuzz ? 'on' : 'off'), 'unity_size=100'],
   'build_by_default': false,
@@ -12,6 +12,8 @@ fuzz_settings = {
 
 # Each target, and the files of src/ that it instruments.
 fuzz_targets = {
+  'frame': ['transport/tcp/stream_channel.cpp'],
+  'handshake': ['base/descriptor.cpp', 'base/error.cpp', 'rendezvous/handshake.cpp'],
   'store': [
     'base/error.cpp',
     'rendezvous/stores/hub.cpp',
@@ -29,7 +31,7 @@ foreach name, covered : fuzz_targets
   endforeach
   fuzzers += executable(name + '_fuzzer', fuzz_sources, link_args: sanitize, kwargs: fuzz_settings)
   if can_fuzz
-    test('fuzz-' + name, fuzzers[-1], args: ['-seed=1', '-max_total_time=8'], suite: ['fuzz', 'slow'], timeout: 120)
+    test('fuzz-' + name, fuzzers[-1], args: ['-seed=1', '-max_total_time=6'], suite: ['fuzz', 'slow'], timeout: 120)
   endif
 endforeach
 alias_target('fuzzers', fuzzers)

@@ -2,6 +2,7 @@
 #include <tutti/error.hpp>
 
 #include <array>
+#include <memory>
 
 #include "fuzz/fuzz.hpp"
 #include "rendezvous/stores/hub.hpp"
@@ -47,21 +48,33 @@ void replay_journal(std::string_view bytes) {
   require(whole.values() == trimmed.values(), "a torn record changes nothing");
 }
 
+/// Half of all bytes stand for a small length, which chance would rarely spell.
+std::string with_lengths(std::string_view bytes) {
+  std::string widened;
+  for (const unsigned char byte : bytes) {
+    widened += static_cast<char>(byte < 128 ? byte % 64 : byte % 2);
+    if (byte >= 128) widened.append(7, '\0');
+  }
+  return widened;
+}
+
 /// Clients take turns to send a piece. One that is dropped is replaced.
 void serve_clients(Input input) {
   Hub hub;
-  std::array<std::optional<Hub::Client>, 3> clients;
+  std::array<std::unique_ptr<Hub::Client>, 3> clients;
   const std::string hello =
       encode(stores::Request{.op = stores::Op::validate, .fields = {.number = stores::validation_magic}});
   while (!input.is_spent()) {
     const int id = static_cast<int>(input.byte() % clients.size());
-    std::optional<Hub::Client>& client = clients[id];
-    if (std::string_view greeting = hello; !client) hub.receive(client.emplace(id), greeting);
+    std::unique_ptr<Hub::Client>& client = clients[id];
+    if (std::string_view greeting = hello; !client)
+      hub.receive(*(client = std::make_unique<Hub::Client>(id)), greeting);
+    const std::string sent = with_lengths(input.take(input.byte() % 16));
     try {
-      for (std::string_view piece = input.take(input.byte()); !piece.empty(); client->output.clear()) {
+      for (std::string_view piece = sent; !piece.empty(); client->output.clear()) {
         hub.receive(*client, piece);
       }
-      for (const int woken : hub.take_woken()) require(clients.at(woken).has_value(), "only live clients are woken");
+      for (const int woken : hub.take_woken()) require(clients.at(woken) != nullptr, "only live clients are woken");
     } catch (const Error&) {
       hub.forget(*client);
       hub.take_woken();
