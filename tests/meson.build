@@ -25,6 +25,7 @@ on_hosts = find_program('hosts/on_hosts.sh')
 subdir('suite')
 subdir('processes')
 subdir('mesh')
+subdir('start')
 
 # It is defined here because its path is fixed: build/tests/conformance.
 conformance = executable('conformance',

@@ -2,7 +2,7 @@
 #include <list>
 
 #include "rendezvous/stores/tcp_server.hpp"
-#include "support/caller.hpp"
+#include "support/sockets.hpp"
 
 namespace tutti::test {
 namespace {

@@ -10,6 +10,7 @@
 #include "store/map_backend.hpp"
 #include "support/outcome.hpp"
 #include "support/ranks.hpp"
+#include "support/sockets.hpp"
 
 namespace tutti::test {
 namespace {
@@ -199,10 +200,11 @@ TEST_CASE("destroying the loop aborts what is pending") {
 TEST_CASE("a client waits for its server, and hears at once when that goes") {
   asio::io_context loop;
   const auto executor = loop.get_executor();
-  const int port = Store::serve(executor, " [127.0.0.1]\r", 0).wait().port();
+  const ReservedPort reserved;
+  const int port = reserved.number();
   CHECK_REFUSED(timeout, "refused", Store::connect(executor, "127.0.0.1", port, {.timeout = 200ms}).wait());
   const Async<Store> connecting = Store::connect(executor, "127.0.0.1", port, patient);
-  Store server = Store::serve(executor, "127.0.0.1", port).wait();
+  Store server = Store::serve(executor, " [127.0.0.1]\r", port).wait();
   const Store client = connecting.wait();
   CHECK_REFUSED(invalid_argument, fmt::format("127.0.0.1:{}", port), Store::serve(executor, "127.0.0.1", port).wait());
   CHECK_REFUSED(invalid_argument, "port=0", Store::connect(executor, "127.0.0.1", 0));

@@ -10,14 +10,41 @@
 
 namespace tutti::test {
 
+inline sockaddr_in loopback_at(int port) {
+  return {.sin_family = AF_INET,
+          .sin_port = htons(static_cast<std::uint16_t>(port)),
+          .sin_addr = {htonl(INADDR_LOOPBACK)},
+          .sin_zero = {}};
+}
+
+/// A free port of 127.0.0.1. While this lives the system gives it to nobody, yet a server may ask for it.
+class ReservedPort {
+ public:
+  ReservedPort() : fd_(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
+    const int on = 1;
+    socklen_t size = sizeof address_;
+    auto* address = reinterpret_cast<sockaddr*>(&address_);
+    REQUIRE(::bind(fd_, address, size) == 0);
+    REQUIRE(::getsockname(fd_, address, &size) == 0);
+    REQUIRE(::setsockopt(fd_, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0);
+  }
+  ReservedPort(const ReservedPort&) = delete;
+  ReservedPort& operator=(const ReservedPort&) = delete;
+  ~ReservedPort() { ::close(fd_); }
+
+  [[nodiscard]] int number() const noexcept { return ntohs(address_.sin_port); }
+  [[nodiscard]] std::string url() const { return "tcp://127.0.0.1:" + std::to_string(number()); }
+
+ private:
+  int fd_;
+  sockaddr_in address_ = loopback_at(0);
+};
+
 /// A bare connection to a port of 127.0.0.1 that the test has opened.
 class Caller {
  public:
   explicit Caller(int port) : fd_(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
-    const sockaddr_in address{.sin_family = AF_INET,
-                              .sin_port = htons(static_cast<std::uint16_t>(port)),
-                              .sin_addr = {htonl(INADDR_LOOPBACK)},
-                              .sin_zero = {}};
+    const sockaddr_in address = loopback_at(port);
     REQUIRE(::connect(fd_, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0);
   }
   Caller(const Caller&) = delete;

@@ -1,0 +1,186 @@
+// The quickstart, unchanged, under each launcher and under settings as people type them.
+#include <list>
+
+#include "cli/process.hpp"
+#include "support/outcome.hpp"
+#include "support/sockets.hpp"
+
+namespace tutti::test {
+namespace {
+
+/// Checks that the outputs, between them, have the quickstart's line from each of `size` ranks and no other.
+void check_sums(const std::vector<Outcome>& outcomes, int size) {
+  std::string out;
+  for (const Outcome& outcome : outcomes) {
+    REQUIRE_MESSAGE(outcome.status == 0, outcome.err);
+    out += outcome.out;
+  }
+  std::string expected;
+  for (int rank = 0; rank < size; ++rank) {
+    expected +=
+        fmt::format("rank {} of {} put in {} and got the sum {}\n", rank, size, rank + 1, size * (size + 1) / 2);
+  }
+  CHECK_MESSAGE(sorted_lines_of(out) == lines_of(expected), out);
+}
+
+/// Starts `command` once for each of `count` processes, the last first, with `#` replaced by its number.
+std::vector<Outcome> run_each(int count, const std::string& command) {
+  std::list<Process> processes;
+  for (int number = count - 1; number >= 0; --number) {
+    std::string own = command;
+    for (char& letter : own) letter = letter == '#' ? static_cast<char>('0' + number) : letter;
+    processes.emplace_back("timeout 120 " + own);
+  }
+  std::vector<Outcome> outcomes;
+  for (Process& process : processes) outcomes.push_back(process.finish());
+  return outcomes;
+}
+
+void check_job(const std::string& variables, int size = 2) {
+  CAPTURE(variables);
+  check_sums(run_each(size, "env " + variables + " $QUICKSTART"), size);
+}
+
+std::string refusal_of(const std::string& variables) {
+  return run("timeout 120 env " + variables + " $QUICKSTART").err;
+}
+
+bool has_ipv6_loopback() {
+  const int fd = ::socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  sockaddr_in6 address{};
+  address.sin6_family = AF_INET6;
+  address.sin6_addr = in6addr_loopback;
+  const bool can_bind = ::bind(fd, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+  ::close(fd);
+  return can_bind;
+}
+
+TEST_CASE("settings as people type them") {
+  const ReservedPort port;
+  const auto check = [&](const char* settings) {
+    check_job("RANK=' #' WORLD_SIZE='2\r' " + fmt::format(fmt::runtime(settings), port.number()));
+  };
+  check("MASTER_ADDR=' LocalHost\r' MASTER_PORT='{} '");
+  check("TUTTI_INIT=' ENV:// ' MASTER_ADDR=127.0.0.1:{} TUTTI_BACKEND=' NATIVE\r' TUTTI_TRANSPORT=TCP");
+  check("TUTTI_INIT='TCP://localhost:{}/\r' TUTTI_TRANSPORT='tcp ' TUTTI_SOCKET_IFNAME='eth99, lo' TUTTI_IO_URING=Off");
+  check_job(fmt::format("TUTTI_INIT='{}?rank=#&world_size=3'", port.url()), 3);
+  if (!has_ipv6_loopback()) {
+    MESSAGE("skipped IPv6, which this host lacks");
+    return;
+  }
+  check("TUTTI_INIT=[::1]:{}");
+  check("MASTER_ADDR=::1 MASTER_PORT={}");
+  check("MASTER_ADDR=[::1]:{}");
+}
+
+TEST_CASE("a setting that cannot work is named") {
+  const auto with = [](const std::string& settings) { return refusal_of("RANK=0 WORLD_SIZE=2 " + settings); };
+  CHECK_SAYS(with(""), "tutti: ", "MASTER_ADDR", "tutti run");
+  CHECK_SAYS(with("MASTER_ADDR=localhost"), "tutti: ", "MASTER_PORT is not");
+  CHECK_SAYS(with("MASTER_ADDR=localhost MASTER_PORT=29,500"), "tutti: MASTER_PORT='29,500'", "1 to 65535");
+  CHECK_SAYS(with("MASTER_ADDR=localhost MASTER_PORT=65536"), "tutti: MASTER_PORT='65536'");
+  CHECK_SAYS(with("MASTER_ADDR=localhost:1 MASTER_PORT=2"), "tutti: ", "different ports");
+  CHECK_SAYS(with("MASTER_ADDR=tcp://localhost MASTER_PORT=1"), "tutti: MASTER_ADDR=", "not a URL");
+  CHECK_SAYS(with("MASTER_ADDR=node[1-4] MASTER_PORT=1"), "tutti: MASTER_ADDR='node[1-4]'", "one host");
+  CHECK_SAYS(with("TUTTI_INIT=tcp://::1:29500"), "tutti: TUTTI_INIT=", "[::1]:29500");
+  CHECK_SAYS(with("TUTTI_INIT=etcd://localhost:1"), "tutti: TUTTI_INIT=", "unknown scheme 'etcd'");
+  CHECK_SAYS(with("TUTTI_INIT=env://?size=2"), "tutti: TUTTI_INIT=", "unknown parameter 'size'");
+  CHECK_SAYS(with("TUTTI_SOCKET_IFNAME=eth99"), "tutti: TUTTI_SOCKET_IFNAME='eth99'", "this host has lo");
+  CHECK_SAYS(with("TUTTI_IO_URING=maybe"), "tutti: TUTTI_IO_URING='maybe'", "auto or off");
+  CHECK_SAYS(refusal_of("OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_SIZE=2"),
+             "tutti: ", "Open MPI spread them over several hosts", "MASTER_ADDR");
+}
+
+// No Slurm runs here: these are the variables that srun sets.
+TEST_CASE("Slurm, from its variables") {
+  const Folder shared;
+  const std::string step =
+      fmt::format("TMPDIR={} SLURM_JOB_ID={} SLURM_STEP_ID=0 SLURM_PROCID=# SLURM_STEP_NUM_TASKS=3 ",
+                  shared.path().string(), ::getpid());
+  const std::string two_nodes = "SLURM_STEP_NUM_NODES=2 SLURM_STEP_TASKS_PER_NODE=2,1 ";
+  check_job(step + "SLURM_STEP_NUM_NODES=1 SLURM_STEP_TASKS_PER_NODE=3 SLURM_LOCALID=#", 3);
+  check_job(step + two_nodes + "SLURM_STEP_NODELIST=127.0.0.[1-2]", 3);
+  check_job(step + two_nodes + "SLURM_STEP_NODELIST=localhost,other PMI_RANK=# PMI_SIZE=3", 3);  // With --mpi=pmi2.
+  CHECK(std::filesystem::is_empty(shared.path()));
+}
+
+TEST_CASE("eight jobs at once do not collide") {
+  for (const Outcome& job : run_each(8, "$TUTTI run -n 2 env TUTTI_TRANSPORT=tcp $QUICKSTART")) check_sums({job}, 2);
+}
+
+TEST_CASE("a host's name may resolve to loopback, to both families or to nothing" * doctest::test_suite("hosts")) {
+  const Folder folder;
+  // Each rank has a host and a file of names to itself.
+  const auto start = [&](const char* names_at_0, const char* names_at_1, int ranks = 2) {
+    folder.write("0", names_at_0);
+    folder.write("1", names_at_1);
+    return run_each(ranks, fmt::format("ip netns exec host# sh -c 'mount --bind {}/# /etc/hosts && exec env RANK=# "
+                                       "WORLD_SIZE=2 MASTER_ADDR=first MASTER_PORT=29500 $QUICKSTART'",
+                                       folder.path().string()));
+  };
+  check_sums(start("127.0.1.1 first\n", "10.77.0.1 first\n"), 2);
+  check_sums(start("127.0.1.1 first\n", "fd77::1 first\n"), 2);
+  check_sums(start("10.77.0.1 first\nfd77::1 first\n", "fd77::1 first\n"), 2);
+  check_sums(start("10.77.0.1 first\n", "fd77::1 first\n10.77.0.1 first\n"), 2);
+  CHECK_SAYS(start("", "", 1)[0].err, "tutti: cannot resolve the host name 'first'");
+  CHECK_SAYS(start("10.77.0.2 first\n", "", 1)[0].err, "tutti: ", "10.77.0.2", "this host has no such address");
+}
+
+TEST_CASE("rank 0 listens only where it was asked to, or on loopback in a local job" * doctest::test_suite("hosts")) {
+  const auto listeners_with = [](const std::string& settings) {
+    const Process waiting("ip netns exec host0 env RANK=0 WORLD_SIZE=2 MASTER_PORT=29500 " + settings + " $QUICKSTART");
+    std::string listeners;
+    REQUIRE(eventually([&] {
+      listeners = run("ip netns exec host0 ss -Hltn | awk '{print $4}'").out;
+      return !listeners.empty();
+    }));
+    return listeners;
+  };
+  CHECK(listeners_with("MASTER_ADDR=10.77.0.1") == "10.77.0.1:29500\n");
+  CHECK(listeners_with("MASTER_ADDR=fd77::1") == "[fd77::1]:29500\n");
+  CHECK(listeners_with("MASTER_ADDR=10.77.0.1 LOCAL_WORLD_SIZE=2") == "127.0.0.1:29500\n");
+}
+
+TEST_CASE("mpirun and mpiexec" * doctest::test_suite("mpi")) {
+  const Folder shared;
+  const ReservedPort port;
+  const std::string open_mpi = "mpirun.openmpi --allow-run-as-root --oversubscribe ";
+  for (const std::string& launcher : {open_mpi, std::string("mpiexec.mpich ")}) {
+    CAPTURE(launcher);
+    // With no settings, two jobs at once derive different files.
+    const std::string command = fmt::format("{} -n 3 env TMPDIR={} $QUICKSTART", launcher, shared.path().string());
+    for (const Outcome& job : run_each(2, command)) check_sums({job}, 3);
+    CHECK(std::filesystem::is_empty(shared.path()));
+  }
+  check_sums(run_each(1, fmt::format("{} -x TUTTI_INIT={} -n 3 $QUICKSTART", open_mpi, port.url())), 3);
+  check_sums(run_each(1, fmt::format("mpiexec.mpich -genv TUTTI_INIT {} -n 3 $QUICKSTART", port.url())), 3);
+}
+
+TEST_CASE("torchrun" * doctest::test_suite("slow")) {
+  const ReservedPort port;
+  const std::string torchrun = "$PYTORCH/bin/torchrun --no-python --local-addr 127.0.0.1 ";
+  const std::string two_nodes = torchrun + "--nnodes 2 --nproc-per-node 2 ";
+  SUBCASE("one node") { check_sums(run_each(1, torchrun + "--standalone --nproc-per-node 3 $QUICKSTART"), 3); }
+  SUBCASE("two agents") {
+    const std::string fixed = fmt::format("--node-rank # --master-addr 127.0.0.1 --master-port {}", port.number());
+    check_sums(run_each(2, two_nodes + fixed + " $QUICKSTART"), 4);
+    const std::string elastic = fmt::format("--rdzv-backend c10d --rdzv-endpoint 127.0.0.1:{}", port.number());
+    check_sums(run_each(2, two_nodes + elastic + " $QUICKSTART"), 4);
+  }
+  SUBCASE("a restart") {
+    // The last rank fails the first attempt, and the agent kills the others, whose keys stay in its store.
+    const Folder folder;
+    folder.write("worker", R"sh(
+      if [ "$RANK" = $((WORLD_SIZE - 1)) ] && mkdir "$0.failed" 2> /dev/null; then sleep 1; exit 1; fi
+      exec "$QUICKSTART")sh");
+    const std::string worker = fmt::format(" --max-restarts 1 sh {}/worker", folder.path().string());
+    check_sums(run_each(1, torchrun + "--standalone --nproc-per-node 3" + worker), 3);
+    CHECK(std::filesystem::remove(folder.path() / "worker.failed"));
+    const std::string elastic = fmt::format("--rdzv-backend c10d --rdzv-endpoint 127.0.0.1:{}", port.number());
+    check_sums(run_each(2, two_nodes + elastic + worker), 4);
+    CHECK(std::filesystem::remove(folder.path() / "worker.failed"));
+  }
+}
+
+}  // namespace
+}  // namespace tutti::test

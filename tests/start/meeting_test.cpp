@@ -1,0 +1,222 @@
+// Start-up through each kind of store: again and again, among strangers, and with ranks that do not belong.
+#include <asio/io_context.hpp>
+#include <csignal>
+#include <list>
+#include <thread>
+
+#include "base/bytes.hpp"
+#include "cli/process.hpp"
+#include "rendezvous/advert.hpp"
+#include "rendezvous/message.hpp"
+#include "store/map_backend.hpp"
+#include "support/outcome.hpp"
+#include "support/ranks.hpp"
+#include "support/sockets.hpp"
+
+namespace tutti::test {
+namespace {
+
+using namespace std::chrono_literals;
+using rendezvous::Address;
+
+constexpr const char* advert_key = "tutti/host";
+
+/// Joins a world, and checks a sum that no other `cycle` gives. Returns how that ended.
+std::string take_part(const InitOptions& options, int cycle = 0) {
+  return outcome_of([&] {
+    asio::io_context loop;
+    const Group world = init(loop.get_executor(), options).wait();
+    std::vector<int> values{cycle, world.rank()};
+    world.all_reduce(values).wait();
+    CHECK(values == std::vector{cycle * world.size(), world.size() * (world.size() - 1) / 2});
+    world.close().wait();
+  });
+}
+
+InitOptions as_rank(int rank, int size, InitOptions options, Timeout timeout = 1min) {
+  options.rank = rank;
+  options.world_size = size;
+  options.timeout = timeout;
+  return options;
+}
+
+/// A rank on a thread of its own.
+class Rank {
+ public:
+  explicit Rank(const InitOptions& options) : thread_([this, options] { outcome_ = take_part(options); }) {}
+
+  std::string outcome() {
+    thread_.join();
+    return outcome_;
+  }
+
+ private:
+  std::string outcome_;
+  std::jthread thread_;
+};
+
+void run_cycles(int cycles, const InitOptions& options) {
+  std::vector<std::jthread> ranks;
+  for (int rank = 0; rank < 3; ++rank) {
+    ranks.emplace_back([=] {
+      for (int cycle = 0; cycle < cycles; ++cycle) {
+        if (cycle % 3 == rank) std::this_thread::sleep_for(3ms);
+        const std::string outcome = take_part(as_rank(rank, 3, options), cycle);
+        CHECK_MESSAGE(outcome == "success", outcome);
+        if (outcome != "success") return;
+      }
+    });
+  }
+}
+
+/// The local addresses of this process's IP sockets.
+std::vector<Address> own_sockets() {
+  std::vector<Address> addresses;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    const Descriptor copy(::dup(std::stoi(entry.path().filename())));
+    if (const Address address = Address::local_of(copy); address && address.port() != 0) addresses.push_back(address);
+  }
+  return addresses;
+}
+
+TEST_CASE("fifty worlds in a row meet in one store, with a slow rank") {
+  asio::io_context loop;
+  const Scratch scratch;
+  const ReservedPort port;
+  run_cycles(50, {.init_method = "file://" + scratch.path()});
+  run_cycles(50, {.init_method = port.url(), .transport = "tcp"});
+
+  const Store store = Store::serve(loop.get_executor(), "127.0.0.1", 0).wait().with_prefix("job");
+  run_cycles(50, {.secret = "sesame", .store = &store});
+  CHECK_FALSE(store.check(advert_key).wait());
+
+  RendezvousRegistry schemes;
+  schemes.add("map", [backend = std::make_shared<MapBackend>()](const RendezvousRequest& request) {
+    CHECK(request.url == "MAP://anything?at all");
+    return backend;
+  });
+  run_cycles(3, {.init_method = "MAP://anything?at all", .schemes = &schemes});
+}
+
+TEST_CASE("what a crashed attempt left in the store is never used") {
+  asio::io_context loop;
+  // It stands in for torchrun's agent, whose store outlives the ranks.
+  const Store agent = Store::serve(loop.get_executor(), "127.0.0.1", 0, {.timeout = 1min}).wait();
+  const auto attempt = [&](int rank) {
+    return fmt::format(
+        "env TORCHELASTIC_USE_AGENT_STORE=True MASTER_ADDR=127.0.0.1 MASTER_PORT={} RANK={} "
+        "WORLD_SIZE=3 $QUICKSTART",
+        agent.port(), rank);
+  };
+  {
+    const Process killed(attempt(0));
+    agent.wait(advert_key).wait();
+  }
+  REQUIRE(agent.check(advert_key).wait());
+  CHECK_SAYS(take_part(as_rank(1, 3, {.interface = "lo", .store = &agent}, 200ms)), "timeout {0}");
+  run_cycles(50, {.store = &agent});
+}
+
+TEST_CASE("a port that is taken is an error at once, with the address") {
+  asio::io_context loop;
+  const Store squatter = Store::serve(loop.get_executor(), "127.0.0.1", 0).wait();
+  const std::string address = fmt::format("127.0.0.1:{}", squatter.port());
+  CHECK_SAYS(take_part(as_rank(0, 2, {.init_method = "tcp://" + address})), "invalid_argument", address, "in use");
+}
+
+TEST_CASE("strangers that close, stay silent or send junk do not stop a start-up") {
+  asio::io_context loop;
+  const ReservedPort port;
+  const std::string url = port.url();
+  const InitOptions options{.init_method = url, .interface = "lo", .secret = "sesame"};
+  Rank host(as_rank(0, 2, options));
+
+  // Rank 0 opens its own port only when asked to, in the way of a rank on another host.
+  const Store board = Store::connect(loop.get_executor(), "127.0.0.1", port.number(), {.timeout = 1min}).wait();
+  const std::string first_advert = board.get(advert_key).wait();
+  board.set("tutti/port-wanted", first_advert);
+  REQUIRE(eventually([&] { return board.get(advert_key).wait() != first_advert; }));
+  const auto lobby = ByteReader(board.get(advert_key).wait().substr(16)).value<Address>();
+  REQUIRE(lobby.host() == "127.0.0.1");
+
+  std::list<Caller> silent;
+  for (const int target : {port.number(), static_cast<int>(lobby.port())}) {
+    silent.emplace_back(target);
+    silent.emplace_back(target).say(std::string(1, '\0'));
+    std::ignore = Caller(target);
+    const Caller babbler(target);
+    babbler.say("GET / HTTP/1.1\r\n" + std::string(100, '\xff'));
+    CHECK(babbler.is_dropped());
+  }
+  CHECK_SAYS(take_part(as_rank(1, 2, options)), "success");
+  CHECK_SAYS(host.outcome(), "success");
+  for (const Caller& stranger : silent) CHECK(stranger.is_dropped());
+}
+
+TEST_CASE("ranks that do not belong together are told why") {
+  const ReservedPort port;
+  const std::string url = port.url();
+  const InitOptions options{.init_method = url, .secret = "sesame"};
+  SUBCASE("some never come") {
+    CHECK_SAYS(take_part(as_rank(1, 2, options, 200ms)), "timeout {0}", url.substr(6), "refused");
+    Rank guest(as_rank(2, 4, options));
+    CHECK_SAYS(take_part(as_rank(0, 4, options, 2s)), "timeout {1, 3}", url.substr(6));
+    CHECK_SAYS(guest.outcome(), "timeout {1, 3}");
+  }
+  SUBCASE("a rank twice") {
+    for (Rank& rank :
+         std::array{Rank(as_rank(0, 3, options)), Rank(as_rank(1, 3, options)), Rank(as_rank(1, 3, options))}) {
+      CHECK_SAYS(rank.outcome(), "mismatch {1}", "two processes have RANK=1");
+    }
+  }
+  SUBCASE("another world size") {
+    for (Rank& rank : std::array{Rank(as_rank(0, 2, options)), Rank(as_rank(2, 3, options))}) {
+      CHECK_SAYS(rank.outcome(), "mismatch {0, 2}", "WORLD_SIZE=2", "WORLD_SIZE=3");
+    }
+  }
+  SUBCASE("another wire version") {
+    Rank host(as_rank(0, 2, options));
+    const Patience patience{.deadline = Clock::now() + 1min, .cancel_fd = -1};
+    const rendezvous::Job job = rendezvous::find_job(as_rank(1, 2, options), /*is_fake=*/false);
+    const Descriptor socket = find_host(job, patience).socket;
+    rendezvous::send_message(socket, ByteWriter().value(999).bytes(), {}, patience);
+    CHECK(contains(rendezvous::receive_message(socket, patience).value().text, "wire version 999"));
+    CHECK_SAYS(host.outcome(), "mismatch {0, 1}", "rank 1 has wire version 999, but rank 0 has wire version");
+  }
+  SUBCASE("another secret, which cannot end the job") {
+    Rank host(as_rank(0, 2, options));
+    CHECK_SAYS(take_part(as_rank(1, 2, {.init_method = url, .secret = "barley"})), "mismatch {0, 1}", "TUTTI_SECRET");
+    CHECK_SAYS(take_part(as_rank(1, 2, {.init_method = url})), "mismatch {0, 1}", "TUTTI_SECRET");
+    CHECK_SAYS(take_part(as_rank(1, 2, options)), "success");
+    CHECK_SAYS(host.outcome(), "success");
+  }
+}
+
+TEST_CASE("a local job opens no port beyond loopback") {
+  const Scratch scratch;
+  const ReservedPort port;
+  const auto sockets_with = [](const InitOptions& options) {
+    asio::io_context loop;
+    const Async<Group> host = init(loop.get_executor(), as_rank(0, 2, options));
+    for (int look = 0; look < 20; ++look, std::this_thread::sleep_for(1ms)) {
+      for (const Address& address : own_sockets()) REQUIRE_MESSAGE(address.is_loopback(), address.text());
+    }
+    const Async<Group> guest = init(loop.get_executor(), as_rank(1, 2, options));
+    when_all(host, guest).wait();
+    when_all(host.wait().all_reduce(Tensor::zeros({4}, DType::f32)),
+             guest.wait().all_reduce(Tensor::zeros({4}, DType::f32)))
+        .wait();
+    const std::vector<Address> sockets = own_sockets();
+    for (const Address& address : sockets) CHECK_MESSAGE(address.is_loopback(), address.text());
+    return sockets.size() - 1;  // Less the reserved port.
+  };
+  for (const std::string& url : {"file://" + scratch.path(), fmt::format("tcp://localhost:{}", port.number())}) {
+    CHECK(sockets_with({.init_method = url, .backend = "native"}) == 0);
+    for (const std::string& backend : real_backends()) {
+      CHECK(sockets_with({.init_method = url, .backend = backend, .transport = "tcp"}) > 0);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tutti::test

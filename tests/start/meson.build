@@ -1,0 +1,25 @@
+# How ranks find each other: under each launcher, and when something is amiss.
+if 'quickstart' not in examples
+  subdir_done()
+endif
+
+start_tests = executable('start', files('../cli/process.cpp', 'launchers_test.cpp', 'meeting_test.cpp'),
+  include_directories: [test_headers, private_headers],
+  dependencies: tutti_dep,
+  link_with: [doctest_main, test_ranks],
+  override_options: quick_build)
+start_settings = {
+  'env': {'TUTTI': tutti_cli.full_path(), 'QUICKSTART': examples['quickstart'].full_path()},
+  'depends': [tutti_cli, examples['quickstart']],
+  'timeout': 600,
+}
+isolated = find_program('isolated.sh')
+test('start', isolated, args: ['--', start_tests, '--test-suite-exclude=hosts,mpi,slow'], kwargs: start_settings)
+test('start-hosts', on_hosts, args: [start_tests, '--test-suite=hosts'], kwargs: start_settings)
+test('start-mpi', isolated,
+  args: ['mpirun.openmpi', 'mpiexec.mpich', '--', start_tests, '--test-suite=mpi'],
+  kwargs: start_settings)
+test('start-torchrun', find_program('sh'),
+  args: ['-c', 'exec "$0" "$PYTORCH/bin/torchrun" -- "$1" --test-suite=slow', isolated.full_path(), start_tests],
+  suite: 'slow',
+  kwargs: start_settings)
