@@ -12,6 +12,7 @@ fmt = dependency('fmt')
 highway = dependency('libhwy', include_type: 'system')
 liburing = dependency('liburing', include_type: 'system')
 libcrypto = dependency('libcrypto', include_type: 'system')
+nlohmann_json = dependency('nlohmann_json', include_type: 'system')
 # Debian's Asio has no pkg-config file.
 cpp.has_header('asio/version.hpp', required: true)
 

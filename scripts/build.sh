@@ -2,8 +2,8 @@
 # What our own builds need, and how they are configured.
 
 build_packages=(g++ meson ninja-build pkg-config ccache libasio-dev libfmt-dev libhwy-dev libcli11-dev libgloo-dev
-  liburing-dev libssl-dev)
-test_packages=("${build_packages[@]}" doctest-dev nlohmann-json3-dev zlib1g-dev iproute2)
+  liburing-dev libssl-dev nlohmann-json3-dev)
+test_packages=("${build_packages[@]}" doctest-dev zlib1g-dev iproute2)
 
 build_options=(-Dwerror=true -Dgloo=enabled)
 test_options=(-Dtests=enabled -Dexamples=enabled)

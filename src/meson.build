@@ -41,10 +41,12 @@ endif
 # Highway includes a kernel file once per instruction set, so these stay apart.
 sources = []
 subdir('kernels')
+# The one file that parses nlohmann-json's header.
+sources += files('engine/trace.cpp')
 
 library_settings = {
   'include_directories': [public_headers, private_headers],
-  'dependencies': [fmt, threads, highway, liburing, libcrypto, gloo],
+  'dependencies': [fmt, threads, highway, nlohmann_json, liburing, libcrypto, gloo],
   # A fused multiply-add would make results depend on the instruction set.
   'cpp_args': ['-ffp-contract=off', '-fno-semantic-interposition'] + (gloo.found() ? ['-DTUTTI_HAS_GLOO'] : []),
 }

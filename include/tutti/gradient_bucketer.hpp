@@ -10,6 +10,7 @@ struct BucketerOptions {
   std::int64_t bucket_bytes = std::int64_t{1} << 20;
   Timeout timeout{};
   std::uint64_t key = 0;
+  CallSite site{};
 };
 static_assert(detail::are_trivially_destructible<BucketerOptions>);
 

@@ -3,6 +3,7 @@
 #include <tutti/backend.hpp>
 #include <tutti/batch.hpp>
 #include <tutti/counters.hpp>
+#include <tutti/monitoring.hpp>
 #include <tutti/route.hpp>
 
 #include <optional>
@@ -82,9 +83,40 @@ class Group : public AllocatingCalls {
   /// A collective: the ranks that give the same `color` make a group, numbered by `key` and then by rank.
   Async<Group> split(int color, int key = 0, const GroupOptions& options = {}) const;
 
+  // Faults.
+
+  /// A barrier in which every rank that arrives learns exactly which did not, as `Error::ranks`. That is `peer_lost`
+  /// as soon as all of them have died or closed, and otherwise `timeout`. Each rank talks to every other.
+  Work monitored_barrier(const MonitoredBarrierOptions& options = {}) const;
+
+  /// Ends this group, whether or not it has failed, and gives the group of the members that go on, in their order.
+  /// All of them get the same one, with this one's name, backend and timeout. Calls that are still pending fail.
+  ///
+  /// Members:  those that call it, less any that have died, closed or been excluded. It waits for the rest until half
+  ///           of the timeout has passed, or all but 10 s of it.
+  /// Quorum:   more than half of the members that are not proven dead or closed must call, or half with the lowest.
+  /// Failure:  `timeout` without a quorum, and it may then be called again. `aborted` on a rank that was left out,
+  ///           unless that excluded itself, and then it gets no group.
+  Async<Group> shrink(const ShrinkOptions& options = {}) const;
+  /// How many collectives with key 0 have succeeded on this rank, before the first that has not.
+  [[nodiscard]] std::int64_t calls_completed() const;
+  /// In a group from `shrink`: the least `calls_completed` that its members had in the old one. Otherwise 0.
+  [[nodiscard]] std::int64_t resume_point() const;
+
+  // Watching. Hooks run on the group's executor. Each replaces the last, and is dropped on closing.
+
+  /// Calls `hook` when a call that starts from now on has waited for `after`, or else for half of its timeout.
+  void on_stall(std::function<void(const Stall&)> hook, Timeout after = {}) const;
+  /// Calls `hook` for what happens to any group of this world. Without one, Tutti logs nothing.
+  void on_log(std::function<void(const LogRecord&)> hook) const;
+  /// This rank's flight recorder, for its whole world, as JSON that `tutti trace` reads.
+  [[nodiscard]] std::string trace() const;
+  /// Writes that to a file in `folder`, or else in `InitOptions::trace_folder`, and returns the file's path.
+  std::string dump_trace(std::string_view folder = {}) const;
+
   // The end.
 
-  /// The cause, if the group has failed. Every later call then fails with it.
+  /// The cause, if the group has failed or a member has died. Every later call then fails with it.
   [[nodiscard]] std::optional<Error> error() const;
   /// Fails the group on every rank, as `errc::aborted` with `reason`. Pending calls end.
   void abort(std::string_view reason = {}) const;

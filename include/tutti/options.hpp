@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tutti/call_site.hpp>
 #include <tutti/reduction.hpp>
 
 #include <chrono>
@@ -45,18 +46,21 @@ using Splits = std::span<const std::int64_t>;
 struct CallOptions {
   Timeout timeout{};
   std::uint64_t key = 0;
+  CallSite site{};
 };
 
 struct ReduceOptions {
   Reduction op{};
   Timeout timeout{};
   std::uint64_t key = 0;
+  CallSite site{};
 };
 
 struct AllGatherOptions {
   Splits splits{};  ///< Of an output that is one tensor.
   Timeout timeout{};
   std::uint64_t key = 0;
+  CallSite site{};
 };
 
 struct ReduceScatterOptions {
@@ -64,6 +68,7 @@ struct ReduceScatterOptions {
   Splits splits{};  ///< Of an input that is one tensor.
   Timeout timeout{};
   std::uint64_t key = 0;
+  CallSite site{};
 };
 
 struct AllToAllOptions {
@@ -71,12 +76,14 @@ struct AllToAllOptions {
   Splits input_splits{};   ///< What goes to each rank.
   Timeout timeout{};
   std::uint64_t key = 0;
+  CallSite site{};
 };
 
 /// For sends and receives, which match in order for each pair of ranks and each tag.
 struct MessageOptions {
   std::int64_t tag = 0;
   Timeout timeout{};
+  CallSite site{};
 };
 
 /// For the functional `all_gather`.
@@ -84,6 +91,7 @@ struct AllGatherDimOptions {
   std::int64_t dim = 0;
   Timeout timeout{};
   std::uint64_t key = 0;
+  CallSite site{};
 };
 
 /// For the functional `reduce_scatter`.
@@ -92,6 +100,7 @@ struct ReduceScatterDimOptions {
   std::int64_t dim = 0;
   Timeout timeout{};
   std::uint64_t key = 0;
+  CallSite site{};
 };
 
 /// For a new group. By default its name is made from its parent's, whose backend and timeout it has.
@@ -100,6 +109,18 @@ struct GroupOptions {
   std::string_view description{};
   std::string_view backend{};  ///< As for `InitOptions`, and the same on every member.
   Timeout timeout{};
+  CallSite site{};
+};
+
+struct MonitoredBarrierOptions {
+  Timeout timeout{};
+  CallSite site{};
+};
+
+struct ShrinkOptions {
+  /// Ranks not to wait for, such as those that a timeout has named. Any member's list is enough to leave one out.
+  std::span<const int> exclude{};
+  Timeout timeout{};  ///< For the whole of it. The default is the group's.
 };
 
 /// What moves the data.
@@ -130,6 +151,8 @@ struct InitOptions {
   /// A store to meet in, in place of `init_method`. Worlds that start in it at once need different prefixes.
   const Store* store{};
   const RendezvousRegistry* schemes{};  ///< Further schemes for `init_method`. It need only outlive the call.
+  std::int64_t trace_calls = 1024;      ///< How many finished calls the flight recorder keeps, from 0 to a million.
+  std::string_view trace_folder{};      ///< TUTTI_TRACE_DIR: where to write the recorder when a group fails.
 };
 
 namespace detail {
@@ -138,8 +161,9 @@ inline constexpr bool are_trivially_destructible = (std::is_trivially_destructib
 }  // namespace detail
 
 // g++ 12 destroys twice the members of an aggregate that is built inside a `co_await` expression.
-static_assert(detail::are_trivially_destructible<CallOptions, ReduceOptions, AllGatherOptions, ReduceScatterOptions,
-                                                 AllToAllOptions, MessageOptions, AllGatherDimOptions,
-                                                 ReduceScatterDimOptions, GroupOptions, InitOptions>);
+static_assert(
+    detail::are_trivially_destructible<CallOptions, ReduceOptions, AllGatherOptions, ReduceScatterOptions,
+                                       AllToAllOptions, MessageOptions, AllGatherDimOptions, ReduceScatterDimOptions,
+                                       GroupOptions, MonitoredBarrierOptions, ShrinkOptions, InitOptions>);
 
 }  // namespace tutti

@@ -3,9 +3,8 @@
 #include <fmt/core.h>
 
 namespace tutti {
-namespace {
 
-const char* first_difference(const Signature& a, const Signature& b) noexcept {
+std::string_view first_difference(const Signature& a, const Signature& b) noexcept {
   if (is_point_to_point(a.kind)) return a.dtype != b.dtype ? "dtype" : "count";
   if (a.kind != b.kind || a.counts != b.counts) return "kind of call";
   if (a.dtype != b.dtype) return "dtype";
@@ -15,12 +14,10 @@ const char* first_difference(const Signature& a, const Signature& b) noexcept {
   return "shape, splits, number of tensors or backend";
 }
 
-}  // namespace
-
 std::string describe(const Signature& signature) {
   std::string text(name_of(signature.kind));
   if (signature.counts == Counts::refused) return text + " with a bad argument";
-  if (signature.kind == CallKind::barrier) return text;
+  if (signature.kind == CallKind::barrier) return signature.counts == Counts::roll_call ? "monitored_barrier" : text;
   if (signature.kind == CallKind::recv && signature.counts == Counts::learned) return text;
   text += fmt::format("({}", name_of(signature.dtype));
   if (signature.counts == Counts::same) text += fmt::format(", {} elements", signature.count);

@@ -8,10 +8,11 @@ namespace tutti {
 
 /// How the ranks' counts must relate.
 enum class Counts : std::uint8_t {
-  same,      ///< `Signature::count` is equal everywhere.
-  pairwise,  ///< Each rank sends what its receiver expects.
-  learned,   ///< Each rank is told what it will get, and only then makes room.
-  refused,   ///< The call was refused. It still takes its place, and matches any other refused call.
+  same,       ///< `Signature::count` is equal everywhere.
+  pairwise,   ///< Each rank sends what its receiver expects.
+  learned,    ///< Each rank is told what it will get, and only then makes room.
+  roll_call,  ///< A barrier in which each rank hears from every other itself, and waits for all that can still come.
+  refused,    ///< The call was refused. It still takes its place, and matches any other refused call.
 };
 
 /// What ranks compare before a call may succeed.
@@ -57,6 +58,9 @@ inline std::int64_t share_of(const Collective& collective, const std::vector<std
 
 /// As in "all_reduce(f32, 1024 elements, sum)".
 std::string describe(const Signature& signature);
+
+/// The name of the first field in which they differ.
+std::string_view first_difference(const Signature& a, const Signature& b) noexcept;
 
 /// The error for two ranks whose calls differ. It shows both, and names the first field that differs.
 Error mismatch_between(int rank, const Signature& call, int other_rank, const Signature& other_call);

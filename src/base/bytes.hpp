@@ -22,6 +22,8 @@ class ByteWriter {
     return *this;
   }
 
+  ByteWriter& flag(bool item) { return value<char>(item ? 1 : 0); }
+
   ByteWriter& text(std::string_view item) {
     value<std::uint64_t>(item.size());
     bytes_.append(item);
@@ -52,6 +54,7 @@ class ByteReader {
     return item;
   }
 
+  bool flag() { return value<char>() != 0; }
   std::string_view text() { return take(value<std::uint64_t>()); }
 
   template <class T>

@@ -50,6 +50,7 @@ class List {
 
   [[nodiscard]] bool empty() const noexcept { return !head_.is_linked(); }
   [[nodiscard]] T& front() const noexcept { return static_cast<T&>(*head_.next_); }
+  [[nodiscard]] T& back() const noexcept { return static_cast<T&>(*head_.previous_); }
   [[nodiscard]] Iterator begin() const noexcept { return Iterator(head_.next_); }
   [[nodiscard]] Iterator end() const noexcept { return Iterator(&head_); }
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "backend/fake/fake.hpp"
-#include "backend/native/agreement.hpp"
 #include "backend/registry.hpp"
 #include "engine/blame.hpp"
 #include "engine/room.hpp"
@@ -16,18 +15,12 @@ namespace {
 
 using Event = native::Transfer::Event;
 
-/// A sparse call may never talk to a rank that has died, so it is given this long to show that it has no need to.
-constexpr Duration wait_for_agreement = std::chrono::milliseconds(50);
-
-/// How often a closing group looks whether the system has sent its last bytes, and for how long.
-constexpr Duration longest_linger = std::chrono::seconds(10);
-constexpr Duration linger_interval = std::chrono::milliseconds(1);
-
 void locate(native::Membership& members, std::span<const int> hosts) {
   std::vector<int> labels;
   labels.reserve(members.world_ranks.size());
   for (const int world_rank : members.world_ranks) labels.push_back(hosts[world_rank]);
   auto topology = std::make_unique<algorithms::Topology>(labels);
+  members.standings.resize(labels.size());
   members.spans_hosts = topology->hosts() > 1;
   if (!topology->is_flat()) members.topology = std::move(topology);
 }
@@ -41,11 +34,13 @@ void separate_input(Operation& operation) {
 }  // namespace
 
 Communicator::Communicator(Engine& engine, std::uint64_t context, int rank, std::vector<int> world_ranks,
-                           const BackendInfo& backend, Duration initial_timeout)
+                           std::string name, const BackendInfo& backend, Duration initial_timeout)
     : timeout(initial_timeout), engine_(engine), is_fake_(backend.name == fake_backend) {
   members_.context = context;
   members_.rank = rank;
   members_.world_ranks = std::move(world_ranks);
+  label_ = std::make_shared<GroupLabel>(
+      GroupLabel{context, std::move(name), backend.name, is_fake_ ? std::vector<int>() : members_.world_ranks});
   if (!is_fake_) locate(members_, engine.network()->hosts());
   if (backend.create) sequencer_ = std::make_unique<Sequencer>(*this, backend);
 }
@@ -79,12 +74,13 @@ inline void Communicator::admit(Operation& operation, bool& is_alone) {
     return engine_.finish(operation, refusal());
   }
   const Duration limit = operation.timeout.value_or(timeout);
-  operation.timeout = limit + std::min(extension, Duration::max() - limit);
-  operation.deadline = deadline_in(*operation.timeout);
+  const Instant first_look = watchdog.watch(operation, limit + std::min(extension, Duration::max() - limit));
+  operation.began = engine_.time().tick();
+  if (operation.call.key == 0 && !is_point_to_point(operation.call.signature.kind)) operation.number = calls_made_++;
   pending_.push_back(operation);
   ++counters.calls;
   ++counters.pending;
-  is_alone |= engine_.add_pending(operation.deadline);
+  is_alone |= engine_.add_pending(first_look);
   try {
     const bool is_held = operation.is_waiting_for_input();
     if (is_fake_) return is_held ? void() : run_fake(operation);
@@ -132,7 +128,11 @@ void Communicator::on_event(Operation& operation, native::Transfer& transfer) {
   if (transfer.event == Event::counted) return make_room(operation, transfer);
   if (transfer.error) {
     const Error error = *transfer.error;
-    return transfer.event == Event::broke ? fail(error) : finish(operation, std::make_shared<Failure>(error));
+    if (transfer.event == Event::disagreed) return watchdog.on_mismatch(operation, error);
+    const Error placed(static_cast<errc>(error.code().value()),
+                       fmt::format("{}; rank {} called at {}", error.message(), members_.rank, text_of(operation.site)),
+                       error.ranks());
+    return transfer.event == Event::broke ? fail(error) : finish(operation, std::make_shared<Failure>(placed));
   }
   if (operation.ticket == 0) return succeed(operation);
   engine_.exchange()->release(*std::exchange(operation.transfer, nullptr));
@@ -175,28 +175,22 @@ void Communicator::remember(const std::shared_ptr<Failure>& failure) {
 void Communicator::finish(Operation& operation, std::shared_ptr<Failure> failure) {
   if (operation.transfer != nullptr) engine_.exchange()->release(*std::exchange(operation.transfer, nullptr));
   operation.leave_group();
-  if (failure) remember(failure);
+  watchdog.forget(operation);
+  if (CallRecord* record = engine_.monitor().recorder.next()) {
+    describe(operation, *record);
+    record->ended = std::max(engine_.tick_of_turn(), operation.began);
+    record->error = failure ? static_cast<errc>(failure->error.code().value()) : errc();
+  }
+  if (failure) [[unlikely]] {
+    ++counters.failed_calls;
+    if (operation.number != unnumbered) first_failed_call_ = std::min(first_failed_call_, operation.number);
+    remember(failure);
+  }
   engine_.finish(operation, std::move(failure));
   --counters.pending;
   if (!waiting_for_room_.empty()) grant_room();
   engine_.remove_pending();
   if (is_closing_) close_if_drained();
-}
-
-void Communicator::fail(const Error& error, bool is_reported) {
-  if (failure_ || is_closed_) return;
-  // First, so that peers hear the cause before they feel its effects. For that, one heard from a peer is passed on too.
-  if (!is_fake_) engine_.directory().announce_failure(*this, error);
-  failure_ = std::make_shared<Failure>(error);
-  failure_->is_reported = is_reported;
-  if (!is_fake_) engine_.exchange()->retire(members_);
-  if (sequencer_) sequencer_->stop(error);
-  grant_room();
-  std::vector<Operation*> doomed;
-  for (Operation& operation : pending_) {
-    if (!operation.is_in_backend) doomed.push_back(&operation);
-  }
-  for (Operation* operation : doomed) finish(*operation, failure_);
 }
 
 void Communicator::on_failed_input(Failure& cause) {
@@ -210,7 +204,7 @@ void Communicator::on_failed_input(Failure& cause) {
 bool Communicator::abandon(Operation& operation) {
   const Error error(errc::aborted,
                     fmt::format("rank {} dropped the last handle of an unfinished {} on borrowed memory", members_.rank,
-                                describe(operation.call.signature)),
+                                tutti::describe(operation.call.signature)),
                     {members_.rank});
   // A short send has been copied already, and needs only a turn to be seen as finished.
   const native::Transfer* transfer = operation.transfer;
@@ -229,97 +223,21 @@ bool Communicator::abandon(Operation& operation) {
   return !is_copied;
 }
 
-void Communicator::on_departure(int world_rank, bool is_dead) {
-  const int rank = static_cast<int>(std::ranges::find(members_.world_ranks, world_rank) - members_.world_ranks.begin());
-  if (is_fake_ || is_closed_ || rank == members_.size() || std::ranges::count(members_.closed, rank) > 0) return;
-  engine_.exchange()->note_departure(members_, rank, is_dead);
-  if (sequencer_ && sequencer_->needs_every_rank()) fail(native::lost_peer(members_, rank));
-  if (!is_dead || !members_.topology) return;
-  agreement_due_ = std::min(agreement_due_, Clock::now() + wait_for_agreement);
-  engine_.watch_deadline(agreement_due_);
-}
-
-void Communicator::expire_agreement(Instant now) {
-  if (now < agreement_due_) return engine_.watch_deadline(agreement_due_);
-  agreement_due_ = never;
+std::int64_t Communicator::calls_completed() const noexcept {
   for (const Operation& operation : pending_) {
-    if (operation.transfer == nullptr || !operation.transfer->is_sparse || is_agreed(*operation.transfer)) continue;
-    return fail(native::lost_peer(members_, members_.dead.front()));
+    if (operation.number != unnumbered) return std::min(operation.number, first_failed_call_);
   }
+  return std::min(calls_made_, first_failed_call_);
 }
 
-void Communicator::expire(Instant now) {
-  expire_rooms(now);
-  if (sequencer_) sequencer_->expire(now);
-  expire_agreement(now);
-  std::vector<Operation*> overdue;
-  for (Operation& operation : pending_) {
-    if (operation.deadline <= now) {
-      overdue.push_back(&operation);
-    } else {
-      engine_.watch_deadline(operation.deadline);
-    }
-  }
-  for (Operation* operation : overdue) {
-    if (!failure_) time_out(*operation);
-  }
-  if (linger_ends_) close_if_drained();
-}
-
-void Communicator::time_out(Operation& operation) {
-  const Error error = timeout_error(operation, members_.rank);
-  operation.is_unmatched_receive() ? finish(operation, std::make_shared<Failure>(error)) : fail(error);
-}
-
-void Communicator::close(Task* waiter) {
-  if (!is_closing_) engine_.catch_up();
-  if (waiter != nullptr) {
-    if (is_closed_) return engine_.finish(*waiter, nullptr);
-    closers_.push_back(waiter);
-    const Instant now = Clock::now();
-    for (Operation& operation : pending_) {
-      if (operation.deadline <= after(now, timeout)) continue;
-      operation.deadline = after(now, timeout);
-      operation.timeout = timeout;
-      engine_.watch_deadline(operation.deadline);
-    }
-  }
-  is_closing_ = true;
-  grant_room();
-  close_if_drained();
-}
-
-/// A socket that has been closed drops its unsent bytes if any more come in. So the last group waits for them to go.
-bool Communicator::must_linger() {
-  const Instant now = Clock::now();
-  bool is_delivering = false;
-  if (!is_fake_ && !failure_ && engine_.directory().open_count() == 1 && now < linger_ends_.value_or(never)) {
-    for (int peer = 0; peer < engine_.network()->size(); ++peer)
-      is_delivering |= engine_.network()->is_delivering(peer);
-  }
-  if (is_delivering && !linger_ends_) {
-    linger_ends_ = now + std::min(timeout, longest_linger);
-    engine_.add_pending(never);
-  } else if (!is_delivering && linger_ends_) {
-    linger_ends_.reset();
-    engine_.remove_pending();
-  }
-  if (is_delivering) engine_.watch_deadline(now + linger_interval);
-  return is_delivering;
-}
-
-void Communicator::close_if_drained() {
-  if (is_closed_ || !pending_.empty() || must_linger()) return;
-  is_closed_ = true;
-  if (sequencer_) {
-    sequencer_->stop(Error(errc::aborted, "the group is closed"));
-    engine_.dispose(std::move(sequencer_));
-  }
-  if (!is_fake_) engine_.exchange()->retire(members_);
-  engine_.directory().close(*this);
-  std::erase_if(unreported_, [](const std::shared_ptr<Failure>& failure) { return failure->is_reported.load(); });
-  for (Task* closer : closers_) engine_.finish(*closer, unreported_.empty() ? nullptr : unreported_.front());
-  closers_.clear();
+void Communicator::describe(const Operation& operation, CallRecord& record) const noexcept {
+  if (record.group != label_) record.group = label_;  // Seldom, and that spares an atomic count.
+  record.signature = operation.call.signature;
+  record.key = operation.call.key;
+  record.number = operation.number;
+  record.site = operation.site;
+  record.began = operation.began;
+  record.peer = operation.call.collective.root;
 }
 
 }  // namespace tutti::engine

@@ -3,6 +3,8 @@
 #include "engine/engine.hpp"
 #include "engine/failure.hpp"
 #include "engine/operation.hpp"
+#include "engine/recovery.hpp"
+#include "engine/watchdog.hpp"
 
 namespace tutti::engine {
 
@@ -13,7 +15,7 @@ class Room;
 /// Every member needs the engine's lock, but for those that read what never changes.
 class Communicator : public std::enable_shared_from_this<Communicator> {
  public:
-  Communicator(Engine& engine, std::uint64_t context, int rank, std::vector<int> world_ranks,
+  Communicator(Engine& engine, std::uint64_t context, int rank, std::vector<int> world_ranks, std::string name,
                const BackendInfo& backend, Duration timeout);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
@@ -23,6 +25,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   [[nodiscard]] const native::Membership& members() const noexcept { return members_; }
   [[nodiscard]] native::Membership& members() noexcept { return members_; }
   [[nodiscard]] bool is_fake() const noexcept { return is_fake_; }
+  [[nodiscard]] const std::shared_ptr<const GroupLabel>& label() const noexcept { return label_; }
 
   // What the user asks for.
 
@@ -34,28 +37,48 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   /// Fails every call, here and on the other ranks, unless the group has failed already. `is_reported` says
   /// that the user knows of it.
   void fail(const Error& error, bool is_reported = false);
+  /// The same, and it ends a `shrink` too.
+  void abort(const Error& error, bool is_reported = false);
+  /// Ends the group's calls, and joins the vote on who goes on.
+  void shrink(const std::vector<int>& excluded, Duration limit, Task& task, Recovery::Conclude conclude);
   /// The last handle of a call on borrowed memory has gone. Returns whether it may touch that until it finishes.
   bool abandon(Operation& operation);
+  /// Fails the group if a member has died, unless calls are pending that may do without it.
+  void heed_deaths();
 
   [[nodiscard]] const std::shared_ptr<Failure>& failure() const noexcept { return failure_; }
   [[nodiscard]] bool is_closing() const noexcept { return is_closing_; }
-  [[nodiscard]] bool is_busy() const noexcept { return !pending_.empty(); }
+  [[nodiscard]] bool is_busy() const noexcept { return !pending_.empty() || (recovery_ && recovery_->is_waiting()); }
+  /// In the order in which they were made.
+  [[nodiscard]] const List<Operation>& pending() const noexcept { return pending_; }
+  /// Of the calls that have a number: how many have been made, and how many have succeeded before the first that has
+  /// not.
+  [[nodiscard]] std::int64_t calls_made() const noexcept { return calls_made_; }
+  [[nodiscard]] std::int64_t calls_completed() const noexcept;
+  /// Fills in all of `record` but how the call ended.
+  void describe(const Operation& operation, CallRecord& record) const noexcept;
 
   Duration timeout;
   Duration extension{};  ///< Added to the timeout of each call that starts.
   Counters counters;
+  Watchdog watchdog{*this};
 
   // What happens to the calls.
 
   void on_event(Operation& operation, native::Transfer& transfer);
   void on_inputs_ready(Operation& operation);
   void on_failed_input(Failure& cause);
-  /// `world_rank` need not be a member, and may have left already.
-  void on_departure(int world_rank, bool is_dead);
+  /// In these two, `world_rank` need not be a member, and may have left already.
+  void on_departure(int world_rank, native::Standing standing);
+  void on_notice(int world_rank, Notice kind, ByteReader& body);
   void expire(Instant now);
 
   void succeed(Operation& operation);
   void finish(Operation& operation, std::shared_ptr<Failure> failure);
+  void close_if_drained();
+  void log(LogLevel level, std::string message) const {
+    engine_.monitor().log(level, label_->name, std::move(message));
+  }
 
  private:
   friend class Room;
@@ -63,21 +86,27 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void admit(Operation& operation, bool& is_alone);
   void run_fake(Operation& operation);
   void make_room(Operation& operation, native::Transfer& transfer);
-  void time_out(Operation& operation);
   void remember(const std::shared_ptr<Failure>& failure);
   void grant_room();
   void expire_rooms(Instant now);
+  [[nodiscard]] std::shared_ptr<Failure> refusal() const;
+
+  void stop(const Error& error, bool is_reported);
+  [[nodiscard]] std::optional<int> rank_of(int world_rank) const noexcept;
+  Recovery& recovery();
   void expire_agreement(Instant now);
   bool must_linger();
-  void close_if_drained();
-  [[nodiscard]] std::shared_ptr<Failure> refusal() const;
 
   Engine& engine_;
   native::Membership members_;
   const bool is_fake_;
+  std::shared_ptr<const GroupLabel> label_;
   std::unique_ptr<Sequencer> sequencer_;  // For a backend that is neither native nor fake.
+  std::unique_ptr<Recovery> recovery_;    // Once any member has begun to shrink.
 
   List<Operation> pending_;
+  std::int64_t calls_made_ = 0;
+  std::int64_t first_failed_call_ = std::numeric_limits<std::int64_t>::max();
   std::shared_ptr<Failure> failure_;
   std::vector<std::shared_ptr<Failure>> unreported_;
 
@@ -85,8 +114,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   std::uint64_t promised_room_ = 0;
 
   Instant agreement_due_ = never;
-
   std::optional<Instant> linger_ends_;
+  bool is_shrinking_ = false;
   bool is_closing_ = false;
   bool is_closed_ = false;
   std::vector<Task*> closers_;

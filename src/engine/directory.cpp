@@ -2,39 +2,39 @@
 
 #include <algorithm>
 
-#include "base/bytes.hpp"
 #include "engine/communicator.hpp"
 
 namespace tutti::engine {
-namespace {
-
-enum class Notice : std::uint8_t { failed, goodbye };
-
-}  // namespace
 
 void Directory::open(const std::shared_ptr<Communicator>& group) {
   Record& record = records_[group->members().context];
   record.group = group;
   ++open_count_;
   if (group->is_fake()) return;
-  if (record.failure) group->fail(*record.failure);
-  for (const int peer : record.goodbyes) group->on_departure(peer, /*is_dead=*/false);
-  for (const int peer : gone_) group->on_departure(peer, /*is_dead=*/true);
-}
-
-void Directory::tell_members(const Communicator& group, const std::function<std::string(int peer)>& notice_for) {
-  engine_.exchange()->flush();
-  const native::Membership& members = group.members();
-  for (int rank = 0; rank < members.size(); ++rank) {
-    if (rank != members.rank)
-      engine_.network()->notify(members.world_ranks[rank], notice_for(members.world_ranks[rank]));
-  }
+  const std::vector<Departure> departures = std::exchange(record.departures, {});
+  for (const auto& [peer, notice] : std::exchange(record.notices, {})) on_notice(peer, notice);
+  for (const Departure& departure : departures) group->on_departure(departure.peer, departure.standing);
+  for (const Departure& departure : gone_) group->on_departure(departure.peer, departure.standing);
 }
 
 void Directory::announce_failure(const Communicator& group, const Error& error) {
-  ByteWriter notice = ByteWriter().value(Notice::failed).value(group.members().context);
+  const native::Membership& members = group.members();
+  ByteWriter notice = begin_notice(Notice::failed, members.context);
   write_error(notice, error);
-  tell_members(group, [&](int /*peer*/) { return notice.bytes(); });
+  engine_.exchange()->flush();
+  for (const int peer : members.world_ranks) {
+    if (peer != engine_.network()->rank()) engine_.network()->notify(peer, notice.bytes());
+  }
+}
+
+void Directory::announce_departure(const Communicator& group, Notice kind) {
+  const native::Membership& members = group.members();
+  engine_.exchange()->flush();
+  for (const int peer : members.world_ranks) {
+    if (peer == engine_.network()->rank()) continue;
+    engine_.network()->notify(peer,
+                              begin_notice(kind, members.context).value(engine_.exchange()->sent_to(peer)).bytes());
+  }
 }
 
 void Directory::close(Communicator& group) {
@@ -44,15 +44,10 @@ void Directory::close(Communicator& group) {
   --open_count_;
   std::vector<int>& awaited = record.awaited.emplace();
   if (!group.is_fake()) {
-    tell_members(group, [&](int peer) {
-      return ByteWriter()
-          .value(Notice::goodbye)
-          .value(members.context)
-          .value(engine_.exchange()->sent_to(peer))
-          .bytes();
-    });
-    awaited = members.world_ranks;
-    for (const int rank : members.closed) std::erase(awaited, members.world_ranks[rank]);
+    announce_departure(group, Notice::goodbye);
+    for (int rank = 0; rank < members.size(); ++rank) {
+      if (members.standings[rank] <= native::Standing::shrinking) awaited.push_back(members.world_ranks[rank]);
+    }
   }
   stop_awaiting(members.context, members.world_ranks[members.rank]);
 }
@@ -66,24 +61,40 @@ void Directory::stop_awaiting(std::uint64_t context, int peer) {
   if (engine_.exchange() != nullptr) engine_.exchange()->forget(context);
 }
 
+/// Whoever sends a notice that cannot be read is not to be relied on.
 void Directory::on_notice(int peer, const std::string& notice) {
+  try {
+    route(peer, notice);
+  } catch (const Error&) {
+    on_gone(peer, transport::Fate::unreachable);
+  }
+}
+
+void Directory::route(int peer, const std::string& notice) {
   ByteReader reader(notice);
   const auto kind = reader.value<Notice>();
   const auto context = reader.value<std::uint64_t>();
-  if (kind == Notice::goodbye) {
-    held_.push_back({.peer = peer, .position = reader.value<std::uint64_t>(), .context = context});
+  if (kind == Notice::goodbye || kind == Notice::shrinking) {
+    const auto standing = kind == Notice::goodbye ? native::Standing::closed : native::Standing::shrinking;
+    held_.push_back(
+        {.peer = peer, .standing = standing, .position = reader.value<std::uint64_t>(), .context = context});
     release_departures();
     return;
   }
+  // An answer comes from the control thread, and so may follow a goodbye.
+  if (kind == Notice::answer && !records_.contains(context)) return;
   Record& record = records_[context];
-  if (const std::shared_ptr<Communicator> group = record.group) return group->fail(read_error(reader));
-  if (!record.failure) record.failure = read_error(reader);
+  if (const std::shared_ptr<Communicator> group = record.group) return group->on_notice(peer, kind, reader);
+  if (!record.awaited) record.notices.emplace_back(peer, notice);
 }
 
 /// A dead rank's connection is sure to end. Nothing more is to be had from one that is cut off.
 void Directory::on_gone(int peer, transport::Fate fate) {
-  const std::uint64_t position = fate == transport::Fate::dead ? native::Exchange::end_of_frames : 0;
-  held_.push_back({.peer = peer, .position = position, .context = std::nullopt});
+  const bool is_dead = fate == transport::Fate::dead;
+  held_.push_back({.peer = peer,
+                   .standing = is_dead ? native::Standing::dead : native::Standing::unreachable,
+                   .position = is_dead ? native::Exchange::end_of_frames : 0,
+                   .context = std::nullopt});
   release_departures();
 }
 
@@ -92,39 +103,44 @@ bool Directory::release_departures() {
   std::vector<int> waiting;  // Each peer's departures keep their order.
   for (auto next = held_.begin(); next != held_.end();) {
     const Departure departure = *next;
-    const auto& [peer, position, context] = departure;
+    const auto& [peer, standing, position, context] = departure;
     if (std::ranges::count(waiting, peer) > 0 || !engine_.exchange()->has_heard(peer, position)) {
       waiting.push_back(peer);
       ++next;
       continue;
     }
     next = held_.erase(next);
-    context ? on_goodbye(peer, *context) : on_death(peer);
+    context ? on_left_group(departure, *context) : on_left_world(departure);
     has_released = true;
   }
   return has_released;
 }
 
-void Directory::on_goodbye(int peer, std::uint64_t context) {
+void Directory::on_left_group(const Departure& departure, std::uint64_t context) {
   Record& record = records_[context];
-  if (const std::shared_ptr<Communicator> group = record.group) return group->on_departure(peer, /*is_dead=*/false);
-  record.goodbyes.push_back(peer);
-  stop_awaiting(context, peer);
+  if (const std::shared_ptr<Communicator> group = record.group) {
+    return group->on_departure(departure.peer, departure.standing);
+  }
+  if (!record.awaited) record.departures.push_back(departure);
+  if (departure.standing == native::Standing::closed) stop_awaiting(context, departure.peer);
 }
 
-void Directory::on_death(int peer) {
-  if (std::ranges::count(gone_, peer) > 0) return;
-  gone_.push_back(peer);
-  for (const std::shared_ptr<Communicator>& group : open_groups()) group->on_departure(peer, /*is_dead=*/true);
-  for (auto next = records_.begin(); next != records_.end();) stop_awaiting((next++)->first, peer);
+void Directory::on_left_world(const Departure& departure) {
+  gone_.push_back(departure);
+  for (const std::shared_ptr<Communicator>& group : open_groups())
+    group->on_departure(departure.peer, departure.standing);
+  for (auto next = records_.begin(); next != records_.end();) stop_awaiting((next++)->first, departure.peer);
 }
 
 std::vector<std::shared_ptr<Communicator>> Directory::open_groups() const {
   std::vector<std::shared_ptr<Communicator>> groups;
-  for (const auto& [context, record] : records_) {
-    if (record.group) groups.push_back(record.group);
-  }
+  for_each_open([&](Communicator& group) { groups.push_back(group.shared_from_this()); });
   return groups;
+}
+
+const Communicator* Directory::find_open(std::uint64_t context) const noexcept {
+  const auto found = records_.find(context);
+  return found == records_.end() ? nullptr : found->second.group.get();
 }
 
 }  // namespace tutti::engine

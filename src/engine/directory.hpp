@@ -1,22 +1,18 @@
 #pragma once
 
-#include <tutti/error.hpp>
-
-#include <cstdint>
 #include <list>
-#include <memory>
 #include <optional>
 #include <unordered_map>
-#include <vector>
 
-#include "transport/network.hpp"
+#include "backend/native/transfer.hpp"
+#include "engine/notice.hpp"
 
 namespace tutti::engine {
 
 class Communicator;
 class Engine;
 
-/// A world's groups, and the notices that ranks send each other about them: "it has failed" and "goodbye".
+/// A world's groups, and the way to them for the notices that ranks send each other.
 ///
 /// Making a group costs no message, so a notice may come before its group exists here, or after it has closed.
 /// Every member says goodbye once, after all its other traffic, and a record lasts until all have.
@@ -27,6 +23,7 @@ class Directory {
   /// Tells the group what is already known of it.
   void open(const std::shared_ptr<Communicator>& group);
   void announce_failure(const Communicator& group, const Error& error);
+  void announce_departure(const Communicator& group, Notice kind);
   void close(Communicator& group);
 
   void on_notice(int peer, const std::string& notice);
@@ -38,32 +35,44 @@ class Directory {
   bool release_departures();
 
   [[nodiscard]] std::size_t open_count() const noexcept { return open_count_; }
+  /// They may close meanwhile.
   [[nodiscard]] std::vector<std::shared_ptr<Communicator>> open_groups() const;
+  /// They may not.
+  void for_each_open(const auto& visit) const {
+    for (const auto& [context, record] : records_) {
+      if (record.group) visit(*record.group);
+    }
+  }
+  /// Null if it is not open here.
+  [[nodiscard]] const Communicator* find_open(std::uint64_t context) const noexcept;
   [[nodiscard]] std::size_t size() const noexcept { return records_.size(); }
 
  private:
-  /// Ranks are the world's.
-  struct Record {
-    std::shared_ptr<Communicator> group;  // While it is open here.
-    std::optional<Error> failure;         // Heard before it opened.
-    std::vector<int> goodbyes;
-    std::optional<std::vector<int>> awaited;  // Once it has closed here: whose goodbye is still to come.
-  };
+  // Ranks are the world's.
 
   struct Departure {
     int peer;
+    native::Standing standing;
     std::uint64_t position;                // In its frames.
-    std::optional<std::uint64_t> context;  // Of the one group that it has left.
+    std::optional<std::uint64_t> context;  // If it has left only one group.
   };
 
-  void tell_members(const Communicator& group, const std::function<std::string(int peer)>& notice_for);
-  void on_goodbye(int peer, std::uint64_t context);
-  void on_death(int peer);
+  struct Record {
+    std::shared_ptr<Communicator> group;  // While it is open here.
+    // Heard before it opened.
+    std::vector<std::pair<int, std::string>> notices;
+    std::vector<Departure> departures;
+    std::optional<std::vector<int>> awaited;  // Once it has closed here: whose goodbye is still to come.
+  };
+
+  void route(int peer, const std::string& notice);
+  void on_left_group(const Departure& departure, std::uint64_t context);
+  void on_left_world(const Departure& departure);
   void stop_awaiting(std::uint64_t context, int peer);
 
   Engine& engine_;
   std::unordered_map<std::uint64_t, Record> records_;
-  std::vector<int> gone_;
+  std::vector<Departure> gone_;
   std::list<Departure> held_;
   std::size_t open_count_ = 0;
 };

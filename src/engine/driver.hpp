@@ -29,6 +29,8 @@ class Driver {
   Driver& operator=(const Driver&) = delete;
   virtual ~Driver() = default;
 
+  /// Under the engine's lock: has the user's executor run `hook` later.
+  virtual void post(std::function<void()> hook) = 0;
   /// Under the engine's lock: it now sleeps on this descriptor.
   virtual void watch(int /*descriptor*/) {}
   /// Under the engine's lock: it has got its first pending work, or finished its last.

@@ -22,7 +22,17 @@ constexpr Duration deadline_resolution = std::chrono::milliseconds(1);
 
 }  // namespace
 
+/// The control thread reads the engine until the network has gone.
+Engine::~Engine() {
+  std::unique_lock lock(mutex_);
+  inbox_.reset();
+  lock.unlock();
+  exchange_.reset();
+  network_.reset();
+}
+
 Engine::Lock::~Lock() {
+  engine_.tick_of_turn_ = 0;
   engine_.wake_sleepers();
   Task* finished = std::exchange(engine_.finished_, nullptr);
   engine_.last_finished_ = &engine_.finished_;
@@ -72,6 +82,7 @@ void Engine::read_mail() {
 /// Returns whether anything happened.
 bool Engine::turn() {
   if (is_stopped()) return false;
+  tick_of_turn_ = 0;
   const bool has_mail = inbox_->has_mail();
   if (has_mail) read_mail();
   if (!exchange_frames() && !has_mail) return false;
@@ -99,6 +110,7 @@ void Engine::expire(Instant now) {
   if (now < next_deadline_) return;
   next_deadline_ = never;
   for (const std::shared_ptr<Communicator>& group : directory_.open_groups()) group->expire(now);
+  if (!deferred_.empty()) exchange_frames();
   next_deadline_ = std::max(next_deadline_, now + deadline_resolution);
   stop_if_unused();
 }
@@ -106,7 +118,7 @@ void Engine::expire(Instant now) {
 void Engine::poll() {
   const Lock lock(*this);
   turn();
-  expire(Clock::now());
+  expire(time_.now());
 }
 
 bool Engine::spin(const detail::Completion& awaited) {
@@ -160,19 +172,13 @@ void Engine::begin(std::unique_ptr<Driver> driver, std::function<void()> cancel)
 }
 
 void Engine::connect(std::unique_ptr<transport::Network> network) {
-  const auto on_notice = [this, inbox = inbox_](int peer, std::string notice) {
-    inbox->post([this, peer, text = std::move(notice)] { directory_.on_notice(peer, text); });
-  };
-  const auto on_gone = [this, inbox = inbox_](int peer, transport::Fate fate) {
-    inbox->post([this, peer, fate] { directory_.on_gone(peer, fate); });
-  };
   if (network->descriptor() >= 0) {
     inbox_->widen(Descriptor::duplicate(network->descriptor()));
     driver_->watch(inbox_->descriptor());
   }
   network_ = std::move(network);
   exchange_ = std::make_unique<native::Exchange>(*network_);
-  network_->listen({.on_notice = on_notice, .on_gone = on_gone});
+  network_->listen(control_handlers());
   is_oversubscribed_ = network_->is_oversubscribed();
   const auto neighbours = static_cast<int>(std::ranges::count(network_->hosts(), network_->hosts()[network_->rank()]));
   polls_per_round_ = is_oversubscribed_ ? 1 : std::max(1, channel_polls_per_round / neighbours);
@@ -187,7 +193,7 @@ void Engine::abort_everything(const Error& why) {
   if (cancel_start_) cancel_start_();
   for (const std::shared_ptr<Communicator>& group : directory_.open_groups()) {
     // An idle group has lost nothing, so its peers need only hear that it has closed.
-    if (group->is_busy()) group->fail(why);
+    if (group->is_busy()) group->abort(why);
     group->close(nullptr);
   }
   stop_if_unused();
@@ -195,6 +201,7 @@ void Engine::abort_everything(const Error& why) {
 
 void Engine::stop_if_unused() {
   if (pending_ > 0 || directory_.open_count() > 0 || is_stopped()) return;
+  monitor_.set_log_hook(nullptr);
   dispose(std::move(exchange_));
   dispose(std::move(network_));
   dispose(std::move(inbox_));

@@ -5,6 +5,7 @@
 #include "backend/native/exchange.hpp"
 #include "engine/directory.hpp"
 #include "engine/driver.hpp"
+#include "engine/monitor.hpp"
 #include "engine/task.hpp"
 #include "engine/time_slice.hpp"
 #include "engine/turn_lock.hpp"
@@ -16,6 +17,8 @@ struct Limits {
   std::int64_t max_pending;
   std::int64_t max_object_bytes;
   std::int64_t fusion_bytes;
+  std::int64_t trace_calls;
+  std::string trace_folder;
 };
 
 /// Work that waits for the end of a turn, when all that the turn brought is known.
@@ -43,9 +46,17 @@ class Engine : public std::enable_shared_from_this<Engine> {
     Engine& engine_;
   };
 
-  explicit Engine(const Limits& limits) : limits_(limits), directory_(*this) {}
+  explicit Engine(Limits limits, const TimeSource& time = TimeSource())
+      : limits_(std::move(limits)),
+        time_(time),
+        monitor_(*this, limits_.trace_calls, limits_.trace_folder),
+        directory_(*this) {}
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  ~Engine();
 
   [[nodiscard]] const Limits& limits() const noexcept { return limits_; }
+  [[nodiscard]] const TimeSource& time() const noexcept { return time_; }
   [[nodiscard]] Driver* driver() const noexcept { return driver_.get(); }
 
   // These take the lock.
@@ -74,6 +85,11 @@ class Engine : public std::enable_shared_from_this<Engine> {
   [[nodiscard]] transport::Network* network() const noexcept { return network_.get(); }
   [[nodiscard]] native::Exchange* exchange() const noexcept { return exchange_.get(); }
   [[nodiscard]] Directory& directory() noexcept { return directory_; }
+  [[nodiscard]] Monitor& monitor() noexcept { return monitor_; }
+  /// No deadline is earlier, though that one may have gone.
+  [[nodiscard]] Instant next_deadline() const noexcept { return next_deadline_; }
+  /// One reading serves all the calls that finish in a turn.
+  TimeSource::Tick tick_of_turn() noexcept { return tick_of_turn_ != 0 ? tick_of_turn_ : tick_of_turn_ = time_.tick(); }
   void add_counters(Counters& counters) const;
 
   /// Reads any notices that have come, so that a call sees what is already known.
@@ -94,6 +110,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void dispose(std::shared_ptr<void> garbage) { garbage_.push_back(std::move(garbage)); }
 
  private:
+  transport::ControlHandlers control_handlers();
+  void attend(int peer, const std::string& notice);
+
   bool turn();
   bool exchange_frames();
   void read_mail();
@@ -103,6 +122,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void wake_sleepers() noexcept;
 
   const Limits limits_;
+  const TimeSource time_;
+  Monitor monitor_;
   std::unique_ptr<Driver> driver_;
 
   TurnLock mutex_;
@@ -114,7 +135,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::function<void()> cancel_start_;
 
   std::int64_t pending_ = 0;
-  Instant next_deadline_ = never;  // No pending deadline is earlier, though that one may have gone.
+  Instant next_deadline_ = never;
+  TimeSource::Tick tick_of_turn_ = 0;
   List<Deferred> deferred_;
 
   int polls_per_round_ = 1;

@@ -9,7 +9,7 @@
 
 namespace tutti::engine {
 
-/// How Tutti's background threads reach the engine. They never take its lock, so it can always wait for them.
+/// How Tutti's background threads reach the engine. They never wait long for its lock, so it can wait for them.
 class Inbox {
  public:
   using Letter = std::function<void()>;

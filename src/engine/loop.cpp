@@ -27,7 +27,7 @@ class Pump final : public LoopDriver, private Sleeper {
     own.release();
   }
 
-  void start() override { post(); }
+  void start() override { run_soon(); }
 
   void stop() noexcept override {
     doorbell_.reset();
@@ -35,12 +35,12 @@ class Pump final : public LoopDriver, private Sleeper {
   }
 
  private:
-  void post() {
+  void run_soon() {
     asio::post(executor_, [this, alive = engine_.shared_from_this()] { run(); });
   }
 
   void run() {
-    if (engine_.drive(*this)) post();
+    if (engine_.drive(*this)) run_soon();
   }
 
   void sleep(const std::shared_ptr<Inbox>& /*inbox*/, Instant until) noexcept override {
@@ -66,7 +66,7 @@ class Pump final : public LoopDriver, private Sleeper {
 
   void wake() noexcept override {
     if (!doorbell_) return;
-    if (is_idle_) return post();
+    if (is_idle_) return run_soon();
     asio::error_code ignored;
     std::ignore = doorbell_->cancel(ignored);
   }
@@ -167,6 +167,8 @@ std::unique_ptr<LoopDriver> LoopDriver::create(Engine& engine, const asio::any_i
   asio::use_service<Engines>(asio::query(executor, asio::execution::context)).add(engine.weak_from_this());
   return driver;
 }
+
+void LoopDriver::post(std::function<void()> hook) { asio::post(executor_, std::move(hook)); }
 
 asio::any_io_executor executor_of(const Engine& engine) {
   const asio::any_io_executor& executor = static_cast<const LoopDriver*>(engine.driver())->executor();

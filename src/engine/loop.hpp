@@ -18,6 +18,8 @@ class LoopDriver : public Driver {
   /// The engine has stopped and the context is going: lets go of all that belongs to it. No lock is held.
   virtual void leave_context() noexcept { executor_ = nullptr; }
 
+  void post(std::function<void()> hook) final;
+
   /// Null once the context has gone.
   [[nodiscard]] const asio::any_io_executor& executor() const noexcept { return executor_; }
 

@@ -1,15 +1,21 @@
 sources += files(
+  'attendant.cpp',
   'awaiter.cpp',
   'blame.cpp',
   'blocking_driver.cpp',
   'communicator.cpp',
   'completion.cpp',
   'directory.cpp',
+  'election.cpp',
+  'ending.cpp',
   'engine.cpp',
   'errand.cpp',
   'join.cpp',
   'loop.cpp',
+  'monitor.cpp',
   'operation.cpp',
+  'recovery.cpp',
   'room.cpp',
   'sequencer.cpp',
-)
+  'testimony.cpp',
+  'watchdog.cpp')

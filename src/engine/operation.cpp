@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "backend/native/agreement.hpp"
 #include "engine/communicator.hpp"
 #include "engine/unnest.hpp"
 
@@ -147,6 +148,9 @@ void Operation::on_input(const Gate& gate, const std::shared_ptr<Failure>& failu
   if (failure) return group_->on_failed_input(*failure);
   if (--awaited_inputs_ == 0) group_->on_inputs_ready(*this);
 }
+
+/// Another backend's call gives up its transfer once the ranks have agreed.
+bool Operation::is_agreed() const noexcept { return transfer == nullptr || native::is_agreed(*transfer); }
 
 void Operation::leave_group() noexcept {
   group_ = nullptr;

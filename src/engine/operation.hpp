@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/native/transfer.hpp"
-#include "base/clock.hpp"
+#include "engine/recorder.hpp"
 #include "engine/task.hpp"
 
 namespace tutti::engine {
@@ -53,16 +53,22 @@ class Operation final : public Task, public Hook<>, public native::Owner {
   [[nodiscard]] bool is_unmatched_receive() const noexcept {
     return call.signature.kind == CallKind::recv && transfer != nullptr && transfer->unopened > 0;
   }
+  /// Under the engine's lock. Whether every rank that takes part is known to have made the call.
+  [[nodiscard]] bool is_agreed() const noexcept;
   /// Under the engine's lock: the group is done with it.
   void leave_group() noexcept;
 
   Call call;
+  CallSite site;
   std::optional<Duration> timeout;  ///< Its own, until it starts; then the one that applies.
   std::shared_ptr<Sequel> sequel;
   bool is_native = false;     ///< Runs on the native backend, whatever the group's.
   bool copies_input = false;  ///< Its input overlaps its output.
 
   // The group's, under the engine's lock.
+  std::int64_t number = unnumbered;
+  TimeSource::Tick began = 0;
+  Instant stalls_at = never;
   Instant deadline = never;
   native::Transfer* transfer = nullptr;
   std::uint64_t ticket = 0;    ///< Its number with the sequencer, if it has one.

@@ -202,7 +202,7 @@ void Sequencer::on_launch_done(const std::optional<Error>& error) {
                       error->ranks().empty() && !is_doubtful ? std::vector{rank} : error->ranks());
     if (!is_doubtful) return group_.fail(named);
     doubtful_error_ = named;
-    doubt_ends_ = Clock::now() + wait_for_a_cause;
+    doubt_ends_ = group_.engine().time().now() + wait_for_a_cause;
     return group_.engine().watch_deadline(doubt_ends_);
   }
   for (const Operation* operation : finished) entries_.erase(operation->ticket);

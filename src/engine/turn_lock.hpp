@@ -12,8 +12,13 @@ class TurnLock {
  public:
   void lock() noexcept {
     if (is_held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
-      wait();
+      wait(std::chrono::steady_clock::time_point::max());
     }
+  }
+
+  /// Gives up after about that long.
+  bool try_lock_for(std::chrono::nanoseconds patience) noexcept {
+    return wait(std::chrono::steady_clock::now() + patience);
   }
 
   void unlock() noexcept { is_held_.store(false, std::memory_order_release); }
@@ -32,13 +37,16 @@ class TurnLock {
     tries < yields ? std::this_thread::yield() : std::this_thread::sleep_for(std::chrono::microseconds(50));
   }
 
-  [[gnu::noinline]] void wait() noexcept {
+  [[gnu::noinline]] bool wait(std::chrono::steady_clock::time_point until) noexcept {
     waiters_.fetch_add(1, std::memory_order_relaxed);
-    for (int tries = 0; is_held_.load(std::memory_order_relaxed) || is_held_.exchange(true, std::memory_order_acquire);
-         ++tries) {
+    bool has_it = false;
+    for (int tries = 0; std::chrono::steady_clock::now() < until; ++tries) {
+      has_it = !is_held_.load(std::memory_order_relaxed) && !is_held_.exchange(true, std::memory_order_acquire);
+      if (has_it) break;
       back_off(tries);
     }
     waiters_.fetch_sub(1, std::memory_order_relaxed);
+    return has_it;
   }
 
   std::atomic<bool> is_held_ = false;

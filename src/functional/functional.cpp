@@ -112,9 +112,7 @@ template <class Options>
 AsyncTensor start(GroupRef group, const char* name, CallKind kind, const Options& options,
                   const std::function<Tensor(Draft&)>& describe) {
   Tensor output;
-  const Work work = Door(group.get(), name, kind, options.timeout, options.key).start([&](Draft& draft) {
-    output = describe(draft);
-  });
+  const Work work = Door(group.get(), name, kind, options).start([&](Draft& draft) { output = describe(draft); });
   return {work, output};
 }
 
@@ -127,8 +125,8 @@ std::vector<AsyncTensor> start_each(GroupRef group, const char* name, CallKind k
   const auto describe_one = [&](Draft& draft, std::size_t index) {
     outputs.push_back(describe(draft, inputs.items()[index], index));
   };
-  const std::vector<Work> works = Door(group.get(), name, kind, options.timeout, options.key)
-                                      .start_each(inputs.items().size(), describe_one, check);
+  const std::vector<Work> works =
+      Door(group.get(), name, kind, options).start_each(inputs.items().size(), describe_one, check);
   std::vector<AsyncTensor> results;
   results.reserve(outputs.size());
   for (std::size_t index = 0; index < outputs.size(); ++index) results.emplace_back(works[index], outputs[index]);

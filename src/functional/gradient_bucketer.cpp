@@ -34,7 +34,7 @@ void GradientBucketer::mark_ready(std::size_t index) {
 void GradientBucketer::start_full_buckets() {
   while (ready_prefix_ < is_ready_.size() && is_ready_[ready_prefix_]) ++ready_prefix_;
   for (std::size_t next = started_.size(); next < bucket_ends_.size() && bucket_ends_[next] <= ready_prefix_; ++next) {
-    const Door door(group_, "GradientBucketer", CallKind::all_reduce, options_.timeout, options_.key);
+    const Door door(group_, "GradientBucketer", CallKind::all_reduce, options_);
     started_.push_back(door.start([&](Draft& draft) {
       for (std::size_t index = next == 0 ? 0 : bucket_ends_[next - 1]; index < bucket_ends_[next]; ++index) {
         draft.update(gradients_[index]);

@@ -19,14 +19,14 @@ void check_pairs(const Outputs& outputs, const Inputs& inputs) {
 }  // namespace
 
 Work Calls::all_reduce(const Output& tensor, const ReduceOptions& options) const {
-  return Door(*this, "all_reduce", CallKind::all_reduce, options.timeout, options.key).start([&](Draft& draft) {
+  return Door(*this, "all_reduce", CallKind::all_reduce, options).start([&](Draft& draft) {
     draft.update(tensor);
     describe_call::reduction(draft, options.op);
   });
 }
 
 Work Calls::reduce(const Output& tensor, int root, const ReduceOptions& options) const {
-  return Door(*this, "reduce", CallKind::reduce, options.timeout, options.key).start([&](Draft& draft) {
+  return Door(*this, "reduce", CallKind::reduce, options).start([&](Draft& draft) {
     draft.set_root(root);
     root == draft.rank() ? draft.update(tensor) : draft.read(tensor);
     describe_call::reduction(draft, options.op);
@@ -34,47 +34,47 @@ Work Calls::reduce(const Output& tensor, int root, const ReduceOptions& options)
 }
 
 Work Calls::broadcast(const Output& tensor, int root, const CallOptions& options) const {
-  return Door(*this, "broadcast", CallKind::broadcast, options.timeout, options.key).start([&](Draft& draft) {
+  return Door(*this, "broadcast", CallKind::broadcast, options).start([&](Draft& draft) {
     describe_call::broadcast(draft, tensor, tensor, root);
   });
 }
 
 Work Calls::all_gather(const Outputs& output, const Input& input, const AllGatherOptions& options) const {
-  return Door(*this, "all_gather", CallKind::all_gather, options.timeout, options.key).start([&](Draft& draft) {
+  return Door(*this, "all_gather", CallKind::all_gather, options).start([&](Draft& draft) {
     describe_call::all_gather(draft, output, input, options.splits);
   });
 }
 
 Work Calls::reduce_scatter(const Output& output, const Inputs& input, const ReduceScatterOptions& options) const {
-  return Door(*this, "reduce_scatter", CallKind::reduce_scatter, options.timeout, options.key).start([&](Draft& draft) {
+  return Door(*this, "reduce_scatter", CallKind::reduce_scatter, options).start([&](Draft& draft) {
     describe_call::reduce_scatter(draft, output, input, options.op, options.splits);
   });
 }
 
 Work Calls::gather(const Outputs& output, const Input& input, int root, const CallOptions& options) const {
-  return Door(*this, "gather", CallKind::gather, options.timeout, options.key).start([&](Draft& draft) {
+  return Door(*this, "gather", CallKind::gather, options).start([&](Draft& draft) {
     describe_call::gather(draft, output, input, root);
   });
 }
 
 Work Calls::scatter(const Output& output, const Inputs& input, int root, const CallOptions& options) const {
-  return Door(*this, "scatter", CallKind::scatter, options.timeout, options.key).start([&](Draft& draft) {
+  return Door(*this, "scatter", CallKind::scatter, options).start([&](Draft& draft) {
     describe_call::scatter(draft, output, input, root);
   });
 }
 
 Work Calls::all_to_all(const Outputs& output, const Inputs& input, const AllToAllOptions& options) const {
-  return Door(*this, "all_to_all", CallKind::all_to_all, options.timeout, options.key).start([&](Draft& draft) {
+  return Door(*this, "all_to_all", CallKind::all_to_all, options).start([&](Draft& draft) {
     describe_call::all_to_all(draft, output, input, options.output_splits, options.input_splits);
   });
 }
 
 Work Calls::barrier(const CallOptions& options) const {
-  return Door(*this, "barrier", CallKind::barrier, options.timeout, options.key).start([](Draft&) {});
+  return Door(*this, "barrier", CallKind::barrier, options).start([](Draft&) {});
 }
 
 Work Calls::all_reduce_coalesced(const Outputs& tensors, const ReduceOptions& options) const {
-  const Door door(*this, "all_reduce_coalesced", CallKind::all_reduce, options.timeout, options.key);
+  const Door door(*this, "all_reduce_coalesced", CallKind::all_reduce, options);
   return when_all(door.start_each(tensors.items().size(), [&](Draft& draft, std::size_t index) {
     draft.update(tensors.items()[index]);
     describe_call::reduction(draft, options.op);
@@ -82,14 +82,14 @@ Work Calls::all_reduce_coalesced(const Outputs& tensors, const ReduceOptions& op
 }
 
 Work Calls::broadcast_coalesced(const Outputs& tensors, int root, const CallOptions& options) const {
-  const Door door(*this, "broadcast_coalesced", CallKind::broadcast, options.timeout, options.key);
+  const Door door(*this, "broadcast_coalesced", CallKind::broadcast, options);
   return when_all(door.start_each(tensors.items().size(), [&](Draft& draft, std::size_t index) {
     describe_call::broadcast(draft, tensors.items()[index], tensors.items()[index], root);
   }));
 }
 
 Work Calls::all_gather_coalesced(const Outputs& outputs, const Inputs& inputs, const CallOptions& options) const {
-  const Door door(*this, "all_gather_coalesced", CallKind::all_gather, options.timeout, options.key);
+  const Door door(*this, "all_gather_coalesced", CallKind::all_gather, options);
   const auto describe = [&](Draft& draft, std::size_t index) {
     describe_call::all_gather(draft, outputs.items()[index], inputs.items()[index], {});
   };
@@ -97,7 +97,7 @@ Work Calls::all_gather_coalesced(const Outputs& outputs, const Inputs& inputs, c
 }
 
 Work Calls::reduce_scatter_coalesced(const Outputs& outputs, const Inputs& inputs, const ReduceOptions& options) const {
-  const Door door(*this, "reduce_scatter_coalesced", CallKind::reduce_scatter, options.timeout, options.key);
+  const Door door(*this, "reduce_scatter_coalesced", CallKind::reduce_scatter, options);
   const auto describe = [&](Draft& draft, std::size_t index) {
     describe_call::reduce_scatter(draft, outputs.items()[index], inputs.items()[index], options.op, {});
   };
@@ -105,14 +105,14 @@ Work Calls::reduce_scatter_coalesced(const Outputs& outputs, const Inputs& input
 }
 
 Work Calls::send(const Input& tensor, int destination, const MessageOptions& options) const {
-  return Door(*this, "send", CallKind::send, options.timeout, options.tag).start([&](Draft& draft) {
+  return Door(*this, "send", CallKind::send, options).start([&](Draft& draft) {
     describe_call::send(draft, tensor, destination);
   });
 }
 
 Async<Received> Calls::recv(const Output& tensor, int source, const MessageOptions& options) const {
   const auto receipt = std::make_shared<Receipt>();
-  const Work work = Door(*this, "recv", CallKind::recv, options.timeout, options.tag).start([&](Draft& draft) {
+  const Work work = Door(*this, "recv", CallKind::recv, options).start([&](Draft& draft) {
     describe_call::receive_from(draft, source);
     draft.write(tensor);
     draft.collective().count = tensor.unfinished().numel();

@@ -11,8 +11,8 @@ GroupCore::GroupCore(std::shared_ptr<engine::Engine> world, GroupSettings given,
       settings(std::move(given)),
       backend(*settings.registry->find(settings.backends[DeviceType::cpu])),
       backend_digest(mix_all(0, backend.name)),
-      communicator(std::make_shared<engine::Communicator>(*engine, context, rank, std::move(world_ranks), backend,
-                                                          settings.timeout)) {
+      communicator(std::make_shared<engine::Communicator>(*engine, context, rank, std::move(world_ranks), settings.name,
+                                                          backend, settings.timeout)) {
   engine->directory().open(communicator);
 }
 

@@ -15,6 +15,7 @@ struct GroupSettings {
   std::string description;
   Duration timeout{};
   int local_rank = 0;
+  std::int64_t resume_point = 0;
   /// Is shown each call as it is made. `TimeEstimator` sets it, on a new world that nobody else holds yet.
   mutable std::function<void(const Call&, const native::Membership&)> observer{};
 };
@@ -39,6 +40,7 @@ struct GroupCore {
   // Under the engine's lock. From these, the members of a child all compute the same context for it.
   std::unordered_map<std::uint64_t, std::uint64_t> children_by_members;
   std::uint64_t splits = 0;
+  std::optional<std::weak_ptr<GroupCore>> successor;  ///< Once it has shrunk.
 };
 
 /// The backends that `text` names, of which one must serve the CPU. Errors name `setting`.

@@ -31,8 +31,9 @@ void Door::reject_empty() { reject("this Group is empty: it was never set, or th
 
 void Door::refuse() const {
   if (!is_point_to_point(kind_)) {
-    const bool has_timeout = timeout_.limit() > Duration::zero();
-    std::ignore = launch(Draft(group_, kind_, has_timeout ? timeout_ : Timeout(), key_).finish_refused());
+    CallOptions sound = options_;
+    if (sound.timeout.limit() <= Duration::zero()) sound.timeout = {};
+    std::ignore = launch(Draft(group_, kind_, sound).finish_refused());
   }
   try {
     throw;
@@ -61,7 +62,7 @@ std::vector<Work> Door::start_each(std::size_t count, const std::function<void(D
     if (check) check();
     // An empty list still takes a place, or it would not be found to differ from another rank's.
     for (std::size_t index = 0; index < std::max<std::size_t>(count, 1); ++index) {
-      Draft draft(group_, count == 0 ? CallKind::barrier : kind_, timeout_, key_);
+      Draft draft(group_, count == 0 ? CallKind::barrier : kind_, options_);
       draft.operation().is_native = count == 0;
       if (count > 0) describe(draft, index);
       draft.agree_on(count);

@@ -26,8 +26,13 @@ class detail::Staging {
 class Door {
  public:
   /// `name` starts the message of a refusal.
-  Door(const Calls& calls, const char* name, CallKind kind, Timeout timeout, std::uint64_t key)
-      : group_(core_of(calls)), staging_(calls.staging_), name_(name), kind_(kind), timeout_(timeout), key_(key) {}
+  template <class Options>
+  Door(const Calls& calls, const char* name, CallKind kind, const Options& options)
+      : group_(core_of(calls)),
+        staging_(calls.staging_),
+        name_(name),
+        kind_(kind),
+        options_{.timeout = options.timeout, .key = key_in(options), .site = options.site} {}
 
   /// Throws if `calls` is no group.
   static detail::GroupCore& core_of(const Calls& calls) {
@@ -41,7 +46,7 @@ class Door {
   Work start(const Describe& describe) const {
     std::unique_ptr<engine::Operation> operation;
     try {
-      Draft draft(group_, kind_, timeout_, key_);
+      Draft draft(group_, kind_, options_);
       describe(draft);
       operation = draft.finish();
     } catch (...) {
@@ -55,6 +60,9 @@ class Door {
                                const std::function<void()>& check = {}) const;
 
  private:
+  static std::uint64_t key_in(const auto& options) noexcept { return options.key; }
+  static std::uint64_t key_in(const MessageOptions& options) noexcept { return options.tag; }
+
   [[noreturn]] static void reject_empty();
   /// Call it in a `catch` block.
   [[noreturn]] void refuse() const;
@@ -64,8 +72,7 @@ class Door {
   detail::Staging* staging_;
   const char* name_;
   CallKind kind_;
-  Timeout timeout_;
-  std::uint64_t key_;
+  CallOptions options_;
 };
 
 }  // namespace tutti

@@ -21,12 +21,14 @@ bool is_own_share(const FlatTensors& part, const FlatTensors& whole, const Colle
 
 }  // namespace
 
-Draft::Draft(const detail::GroupCore& group, CallKind kind, Timeout timeout, std::uint64_t key)
+Draft::Draft(const detail::GroupCore& group, CallKind kind, const CallOptions& options)
     : group_(group), operation_(std::make_unique<engine::Operation>(group.engine, *group.communicator)), kind_(kind) {
   operation_->call.collective.kind = kind;
-  operation_->call.key = key;
+  operation_->call.key = options.key;
+  operation_->site = options.site;
   operation_->is_native = is_point_to_point(kind);
-  if (const std::optional<Duration> limit = timeout.limit()) operation_->timeout = detail::checked_timeout(*limit);
+  if (const std::optional<Duration> limit = options.timeout.limit())
+    operation_->timeout = detail::checked_timeout(*limit);
 }
 
 void Draft::use_dtype(DType dtype) {
@@ -90,7 +92,12 @@ void Draft::agree_on(std::uint64_t value) noexcept { digest_ = mix(digest_, valu
 void Draft::learn(std::vector<std::int64_t> sizes, std::shared_ptr<engine::Sequel> sequel) {
   operation_->call.sizes = std::move(sizes);
   operation_->sequel = std::move(sequel);
-  is_learned_ = true;
+  counts_ = Counts::learned;
+}
+
+void Draft::call_the_roll() noexcept {
+  counts_ = Counts::roll_call;
+  operation_->is_native = true;
 }
 
 void Draft::check_backend() const {
@@ -118,9 +125,9 @@ std::unique_ptr<engine::Operation> Draft::finish() {
   Signature& signature = operation_->call.signature;
   sign(collective(), signature);
   signature.digest = digest_ + group_.backend_digest;
-  if (is_learned_) {
+  if (counts_) {
     signature.kind = kind_;
-    signature.counts = Counts::learned;
+    signature.counts = *counts_;
     signature.count = 0;
   }
   return std::move(operation_);

@@ -10,7 +10,7 @@ namespace tutti {
 /// has to look again.
 class Draft {
  public:
-  Draft(const detail::GroupCore& group, CallKind kind, Timeout timeout, std::uint64_t key);
+  Draft(const detail::GroupCore& group, CallKind kind, const CallOptions& options);
 
   [[nodiscard]] int rank() const noexcept { return group_.members().rank; }
   [[nodiscard]] int size() const noexcept { return group_.members().size(); }
@@ -35,6 +35,9 @@ class Draft {
   /// The call announces `sizes`, one per rank, and `sequel` makes room for what it is told.
   void learn(std::vector<std::int64_t> sizes, std::shared_ptr<engine::Sequel> sequel);
 
+  /// Makes a barrier a monitored one.
+  void call_the_roll() noexcept;
+
   /// Completes the signature.
   std::unique_ptr<engine::Operation> finish();
   /// In place of that: a call that only says that it was refused.
@@ -49,7 +52,7 @@ class Draft {
   CallKind kind_;  // As the user called it. A call that learns its sizes may move its data as another kind.
   std::uint64_t digest_ = 0;
   bool has_dtype_ = false;
-  bool is_learned_ = false;
+  std::optional<Counts> counts_;  // Unless they follow from the kind.
 };
 
 }  // namespace tutti

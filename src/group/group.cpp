@@ -107,11 +107,17 @@ Batch Group::batch() const {
   return Batch(core_);
 }
 
+Work Group::monitored_barrier(const MonitoredBarrierOptions& options) const {
+  const CallOptions call{.timeout = options.timeout, .site = options.site};
+  return Door(*this, "monitored_barrier", CallKind::barrier, call).start([](Draft& draft) { draft.call_the_roll(); });
+}
+
 Work Group::room() const { return Work({Locked(*this)->await_room()}); }
 
 std::optional<Error> Group::error() const {
   const Locked group(*this);
   group->engine().catch_up();
+  group->heed_deaths();
   if (!group->failure()) return std::nullopt;
   group->failure()->is_reported = true;
   return group->failure()->error;
@@ -120,7 +126,7 @@ std::optional<Error> Group::error() const {
 void Group::abort(std::string_view reason) const {
   const Locked group(*this);
   const std::string message = fmt::format("rank {} aborted the group{}{}", rank(), reason.empty() ? "" : ": ", reason);
-  group->fail(Error(errc::aborted, message, {rank()}), /*is_reported=*/true);
+  group->abort(Error(errc::aborted, message, {rank()}), /*is_reported=*/true);
 }
 
 Work Group::close() const {

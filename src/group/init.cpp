@@ -18,14 +18,20 @@ namespace {
 using engine::Engine;
 
 constexpr Duration default_timeout = std::chrono::minutes(10);
+constexpr std::int64_t most_trace_calls = 1'000'000;
 
 engine::Limits limits_in(const InitOptions& options) {
   if (options.max_pending < 2) reject("max_pending={} must be at least 2", options.max_pending);
   if (options.max_object_bytes < 0) reject("max_object_bytes={} must not be negative", options.max_object_bytes);
   if (options.fusion_bytes < 0) reject("fusion_bytes={} must not be negative", options.fusion_bytes);
+  if (options.trace_calls < 0 || options.trace_calls > most_trace_calls) {
+    reject("trace_calls={} must be from 0 to {}", options.trace_calls, most_trace_calls);
+  }
   return {.max_pending = options.max_pending,
           .max_object_bytes = options.max_object_bytes,
-          .fusion_bytes = options.fusion_bytes};
+          .fusion_bytes = options.fusion_bytes,
+          .trace_calls = options.trace_calls,
+          .trace_folder = rendezvous::Setting("trace_folder", options.trace_folder, "TUTTI_TRACE_DIR").value};
 }
 
 detail::GroupSettings settings_in(const InitOptions& options) {
@@ -109,6 +115,7 @@ class StartUp final : public engine::Task {
 
   void open_world() {
     settings_.local_rank = job_.local_rank.value_or(rank_within_host());
+    engine()->monitor().identify(network_ ? network_->world_id() : 0, job_.rank, job_.size);
     if (network_) engine()->connect(std::move(network_));
     std::vector<int> ranks(job_.size);
     std::iota(ranks.begin(), ranks.end(), 0);

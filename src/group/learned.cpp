@@ -55,7 +55,7 @@ class Recipient final : public detail::Slot<Message<Tensor>>, public engine::Seq
                                                std::optional<std::int64_t> max_object_bytes) {
     const auto self = std::make_shared<Recipient>();
     self->max_object_bytes_ = max_object_bytes;
-    const Work work = Door(group, name, CallKind::recv, options.timeout, options.tag).start([&](Draft& draft) {
+    const Work work = Door(group, name, CallKind::recv, options).start([&](Draft& draft) {
       refuse_if_fake(draft);
       describe_call::receive_from(draft, source);
       draft.learn({}, self);
@@ -151,7 +151,7 @@ class ObjectSink final : public detail::Slot<std::vector<Tensor>>, public engine
 
 Async<Concatenation> AllocatingCalls::all_gather_uneven(const Input& input, const CallOptions& options) const {
   const auto result = std::make_shared<Concatenator>();
-  const Door door(*this, "all_gather_uneven", CallKind::all_gather, options.timeout, options.key);
+  const Door door(*this, "all_gather_uneven", CallKind::all_gather, options);
   const Work work = door.start([&](Draft& draft) {
     const Tensor& tensor = input.unfinished();
     Concatenator::describe(result, draft, input, std::vector(draft.size(), tensor.ndim() == 0 ? 0 : tensor.shape()[0]));
@@ -162,7 +162,7 @@ Async<Concatenation> AllocatingCalls::all_gather_uneven(const Input& input, cons
 Async<Concatenation> AllocatingCalls::all_to_all_uneven(const Input& input, Splits input_splits,
                                                         const CallOptions& options) const {
   const auto result = std::make_shared<Concatenator>();
-  const Door door(*this, "all_to_all_uneven", CallKind::all_to_all, options.timeout, options.key);
+  const Door door(*this, "all_to_all_uneven", CallKind::all_to_all, options);
   const Work work = door.start([&](Draft& draft) {
     const std::vector<std::int64_t> rows =
         describe_call::rows_by_rank(input.unfinished(), input_splits, draft.size(), "input");
@@ -182,7 +182,7 @@ detail::Future<std::vector<Tensor>> AllocatingCalls::exchange(CallKind kind, int
   const auto sink =
       std::make_shared<ObjectSink>(kind, root, core.members().rank, core.engine->limits().max_object_bytes);
   const std::string name = fmt::format("{}_object", name_of(kind));
-  const Work work = Door(*this, name.c_str(), kind, options.timeout, options.key).start([&](Draft& draft) {
+  const Work work = Door(*this, name.c_str(), kind, options).start([&](Draft& draft) {
     draft.set_root(root);
     if (kind == CallKind::scatter && root == draft.rank() && std::cmp_not_equal(count, draft.size())) {
       reject("there are {} values, but there must be one for each of {} ranks", count, draft.size());
@@ -193,7 +193,7 @@ detail::Future<std::vector<Tensor>> AllocatingCalls::exchange(CallKind kind, int
 }
 
 Work AllocatingCalls::send_encoded(const Encoder& encode, int destination, const MessageOptions& options) const {
-  return Door(*this, "send_object", CallKind::send, options.timeout, options.tag).start([&](Draft& draft) {
+  return Door(*this, "send_object", CallKind::send, options).start([&](Draft& draft) {
     describe_call::send(draft, encoded(encode, 0, draft), destination);
   });
 }

@@ -8,5 +8,6 @@ sources += files(
   'group.cpp',
   'init.cpp',
   'learned.cpp',
-  'subgroups.cpp',
-)
+  'monitoring.cpp',
+  'shrink.cpp',
+  'subgroups.cpp')

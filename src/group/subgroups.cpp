@@ -7,19 +7,18 @@
 #include "base/raise.hpp"
 #include "group/describe.hpp"
 #include "group/door.hpp"
+#include "group/lineage.hpp"
 
 namespace tutti {
 namespace {
 
 using engine::Engine;
 
-/// Contexts made in different ways start from different seeds.
-enum class Origin : std::uint8_t { list = 1, split };
-
 detail::GroupSettings settings_for(const Group& parent, const GroupOptions& options) {
   const detail::GroupCore& core = Door::core_of(parent);
   detail::GroupSettings settings = core.settings;
   settings.name = options.name;
+  settings.resume_point = 0;
   settings.description = options.description;
   settings.timeout = detail::checked_timeout(options.timeout.limit().value_or(parent.timeout()));
   if (!options.backend.empty())
@@ -30,18 +29,6 @@ detail::GroupSettings settings_for(const Group& parent, const GroupOptions& opti
     raise(errc::unsupported, "backend='{}' needs real peers, but the world is fake", options.backend);
   }
   return settings;
-}
-
-/// Under the engine's lock. `ranks` are the parent's, and include this rank.
-Group open_child(const detail::GroupCore& parent, detail::GroupSettings settings, std::uint64_t context,
-                 const std::vector<int>& ranks) {
-  std::vector<int> world_ranks;
-  world_ranks.reserve(ranks.size());
-  for (const int rank : ranks) world_ranks.push_back(parent.members().world_ranks[rank]);
-  const auto own = static_cast<int>(std::ranges::find(ranks, parent.members().rank) - ranks.begin());
-  if (settings.name.empty()) settings.name = fmt::format("{}/{:08x}", parent.settings.name, context >> 32U);
-  return Door::group_of(
-      std::make_shared<detail::GroupCore>(parent.engine, std::move(settings), context, own, std::move(world_ranks)));
 }
 
 /// Something that has succeeded, but has the world's executor.
@@ -89,7 +76,7 @@ class Splitter final : public engine::Sequel {
       if (choices.at<int>(rank, 0) == color_) ranks.push_back(rank);
     }
     std::ranges::sort(ranks, {}, [this](int rank) { return std::pair(choices.at<int>(rank, 1), rank); });
-    result->value = open_child(Door::core_of(parent_), std::move(settings_), context_, ranks);
+    result->value = Door::group_of(open_child(Door::core_of(parent_), std::move(settings_), context_, ranks));
   }
 
   Group parent_;
@@ -100,6 +87,16 @@ class Splitter final : public engine::Sequel {
 
 }  // namespace
 
+std::shared_ptr<detail::GroupCore> open_child(const detail::GroupCore& parent, detail::GroupSettings settings,
+                                              std::uint64_t context, const std::vector<int>& ranks) {
+  std::vector<int> world_ranks;
+  world_ranks.reserve(ranks.size());
+  for (const int rank : ranks) world_ranks.push_back(parent.members().world_ranks[rank]);
+  const auto own = static_cast<int>(std::ranges::find(ranks, parent.members().rank) - ranks.begin());
+  if (settings.name.empty()) settings.name = fmt::format("{}/{:08x}", parent.settings.name, context >> 32U);
+  return std::make_shared<detail::GroupCore>(parent.engine, std::move(settings), context, own, std::move(world_ranks));
+}
+
 Async<Group> Group::new_group(const Ranks& ranks, const GroupOptions& options) const {
   check_members(ranks, size(), "new_group");
   detail::GroupSettings settings = settings_for(*this, options);
@@ -109,7 +106,8 @@ Async<Group> Group::new_group(const Ranks& ranks, const GroupOptions& options) c
   const detail::Handle handle = finished(*this);
   const Engine::Lock lock(*core_->engine);
   if (core_->communicator->is_closing()) reject("the group is closed");
-  result->value = open_child(*core_, std::move(settings), mix(lineage, core_->children_by_members[lineage]++), ranks);
+  result->value = Door::group_of(
+      open_child(*core_, std::move(settings), mix(lineage, core_->children_by_members[lineage]++), ranks));
   return Async<Group>({handle, result});
 }
 
@@ -134,24 +132,25 @@ Async<Group> Group::new_subgroups_by_enumeration(const std::vector<std::vector<i
 
 Async<Group> Group::split(int color, int key, const GroupOptions& options) const {
   std::shared_ptr<detail::Slot<Group>> result;
-  const Work work = Door(*this, "split", CallKind::all_gather, {}, 0).start([&](Draft& draft) {
-    if (color < 0 && color != no_color) reject("color={} must be no_color, or at least 0", color);
-    if (core_->communicator->is_fake() && size() > 1) {
-      raise(errc::unsupported, "the fake backend cannot know the other ranks' colours: use new_group");
-    }
-    detail::GroupSettings settings = settings_for(*this, options);
-    std::uint64_t context = mix(core_->members().context, static_cast<int>(Origin::split));
-    {
-      const Engine::Lock lock(*core_->engine);
-      context = mix(mix(context, core_->splits++), color);
-    }
-    const auto splitter = std::make_shared<Splitter>(*this, std::move(settings), color, context);
-    describe_call::all_gather(draft, splitter->choices, Tensor::copy_of(std::array{color, key}), {});
-    draft.agree_on(static_cast<int>(Origin::split));
-    draft.operation().is_native = true;
-    draft.operation().sequel = splitter;
-    result = splitter->result;
-  });
+  const Work work =
+      Door(*this, "split", CallKind::all_gather, CallOptions{.site = options.site}).start([&](Draft& draft) {
+        if (color < 0 && color != no_color) reject("color={} must be no_color, or at least 0", color);
+        if (core_->communicator->is_fake() && size() > 1) {
+          raise(errc::unsupported, "the fake backend cannot know the other ranks' colours: use new_group");
+        }
+        detail::GroupSettings settings = settings_for(*this, options);
+        std::uint64_t context = mix(core_->members().context, static_cast<int>(Origin::split));
+        {
+          const Engine::Lock lock(*core_->engine);
+          context = mix(mix(context, core_->splits++), color);
+        }
+        const auto splitter = std::make_shared<Splitter>(*this, std::move(settings), color, context);
+        describe_call::all_gather(draft, splitter->choices, Tensor::copy_of(std::array{color, key}), {});
+        draft.agree_on(static_cast<int>(Origin::split));
+        draft.operation().is_native = true;
+        draft.operation().sequel = splitter;
+        result = splitter->result;
+      });
   return Async<Group>({work.future().handle, result});
 }
 

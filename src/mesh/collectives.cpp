@@ -78,7 +78,7 @@ class MetaComparison final : public engine::Sequel {
 }  // namespace
 
 Work Line::start(CallKind kind, const std::function<void(Draft&)>& describe) const {
-  return Door(group, name, kind, options.timeout, options.key).start([&](Draft& draft) {
+  return Door(group, name, kind, options).start([&](Draft& draft) {
     describe(draft);
     draft.agree_on(digest);
   });

@@ -15,11 +15,12 @@ std::int64_t long_share_bytes(int ranks) { return std::max<std::int64_t>((std::i
 asio::awaitable<double> all_gather_us(Group group, std::int64_t bytes, int rounds, CallOptions options) {
   const Tensor all = Tensor::zeros({bytes * group.size()}, DType::u8);
   const Tensor own = Tensor::zeros({bytes}, DType::u8);
-  co_await group.all_gather(all, own, {.timeout = options.timeout, .key = options.key});  // Connects, and maps pages.
+  co_await group.all_gather(
+      all, own, {.timeout = options.timeout, .key = options.key, .site = options.site});  // Connects, and maps pages.
   std::vector<double> times;
   for (int round = 0; round < rounds; ++round) {
     const auto start = std::chrono::steady_clock::now();
-    co_await group.all_gather(all, own, {.timeout = options.timeout, .key = options.key});
+    co_await group.all_gather(all, own, {.timeout = options.timeout, .key = options.key, .site = options.site});
     times.push_back(Microseconds(std::chrono::steady_clock::now() - start).count());
   }
   std::ranges::sort(times);
@@ -40,7 +41,8 @@ asio::awaitable<Topology> measure_topology(DeviceMesh mesh, CallOptions options)
     times.at<double>(dim, 1) = long_us;
   }
   for (const Group& group : mesh.groups()) {
-    co_await group.all_reduce(times, {.op = ReduceOp::max, .timeout = options.timeout, .key = options.key});
+    co_await group.all_reduce(
+        times, {.op = ReduceOp::max, .timeout = options.timeout, .key = options.key, .site = options.site});
   }
 
   Topology topology = assumed_topology(mesh.shape());

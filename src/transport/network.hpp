@@ -43,6 +43,8 @@ class Network {
   Network& operator=(const Network&) = delete;
   virtual ~Network() = default;
 
+  /// The same on every rank, and different in any other world.
+  [[nodiscard]] virtual std::uint64_t world_id() const noexcept = 0;
   [[nodiscard]] virtual int rank() const noexcept = 0;
   [[nodiscard]] virtual int size() const noexcept = 0;
   [[nodiscard]] virtual Geometry geometry() const noexcept = 0;

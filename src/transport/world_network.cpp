@@ -39,7 +39,8 @@ class WorldNetwork final : public Network {
       return std::vector{memory_->arena->fd(), doorbell.fd()};
     };
     const Seat seat = own_seat();
-    roster_ = rendezvous::meet(job, ByteWriter().value(seat).bytes(), handout, patience);
+    roster_ =
+        rendezvous::meet(job, ByteWriter().value(seat).value(rendezvous::random_bits()).bytes(), handout, patience);
     roster_.ranks[rank_].fds.push_back(Descriptor::duplicate(memory_->arena->fd()));
     roster_.ranks[rank_].fds.push_back(Descriptor::duplicate(doorbell.fd()));
     share_memory();
@@ -50,9 +51,13 @@ class WorldNetwork final : public Network {
     std::vector<Seat> seats;
     seats.reserve(job.size);
     for (const rendezvous::Acquaintance& other : roster_.ranks) seats.push_back(ByteReader(other.note).value<Seat>());
+    ByteReader first_note(roster_.ranks.front().note);
+    first_note.value<Seat>();
+    world_id_ = first_note.value<std::uint64_t>();
     is_oversubscribed_ = outnumber_their_cores(seat, seats);
   }
 
+  [[nodiscard]] std::uint64_t world_id() const noexcept override { return world_id_; }
   [[nodiscard]] int rank() const noexcept override { return rank_; }
   [[nodiscard]] int size() const noexcept override { return static_cast<int>(neighbours_.size()); }
   [[nodiscard]] Geometry geometry() const noexcept override { return memory_->layout.geometry(); }
@@ -125,6 +130,7 @@ class WorldNetwork final : public Network {
     }
   }
 
+  std::uint64_t world_id_ = 0;
   int rank_;
   std::unique_ptr<OwnMemory> memory_;
   rendezvous::Roster roster_;

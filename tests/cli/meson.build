@@ -1,11 +1,7 @@
 # The `tutti` program and the examples, run as a user runs them.
-cli_test_sources = files('cores_test.cpp', 'process.cpp', 'run_test.cpp', 'stop_test.cpp')
+cli_test_sources = files('bench_test.cpp', 'cores_test.cpp', 'process.cpp', 'run_test.cpp', 'stop_test.cpp')
 programs = {'TUTTI': tutti_cli}
 
-nlohmann_json = dependency('nlohmann_json', required: get_option('tests'))
-if nlohmann_json.found()
-  cli_test_sources += files('bench_test.cpp')
-endif
 if 'data_parallel' in examples
   cli_test_sources += files('examples_test.cpp')
   programs += {'QUICKSTART': examples['quickstart'], 'DATA_PARALLEL': examples['data_parallel']}

@@ -178,7 +178,7 @@ Task cycle_groups(Group world, int count) {
 }
 
 TEST_CASE("10,000 groups, closed or dropped, leave nothing behind") {
-  in_world(2, [](Group world) -> Task {
+  const auto program = [](Group world) -> Task {
     co_await cycle_groups(world, 500);
     const Holdings before;
     co_await cycle_groups(world, 10'000);
@@ -193,7 +193,8 @@ TEST_CASE("10,000 groups, closed or dropped, leave nothing behind") {
     CHECK(after.heap_bytes <= before.heap_bytes + 160'000);  // 8 bytes for each group on each rank.
     co_await world.barrier();
     CHECK(world.counters().early_bytes == 0);
-  });
+  };
+  in_world(2, program, {.trace_calls = 100});  // The first cycles fill the flight recorder.
 }
 
 TEST_CASE("an open native group costs no descriptor and no thread" * doctest::test_suite("once")) {

@@ -5,12 +5,14 @@ suite_model = static_library('suite_model', files('../unit/reference.cpp', 'mode
   dependencies: tutti_dep)
 suite = executable('suite',
   files(
+    'blame_test.cpp',
     'collectives_test.cpp',
     'failures_test.cpp',
     'functional_test.cpp',
     'groups_test.cpp',
     'messages_test.cpp',
     'reductions_test.cpp',
+    'shrink_test.cpp',
     'start_test.cpp',
     'suite.cpp'),
   include_directories: test_headers,

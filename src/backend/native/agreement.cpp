@@ -6,6 +6,7 @@
 
 #include "backend/native/stepper.hpp"
 #include "base/hash.hpp"
+#include "base/text.hpp"
 
 namespace tutti::native {
 namespace {
@@ -29,8 +30,15 @@ std::uint64_t balance_of(const Collective& collective, const Membership& group) 
   return balance;
 }
 
-bool contains(const std::vector<int>& ranks, int rank) noexcept {
-  return std::ranges::find(ranks, rank) != ranks.end();
+/// It names all who will not come, once that is all who have not.
+std::optional<Error> find_absentees(const Transfer& roll_call) {
+  std::vector<int> absent;
+  for (const Link& link : roll_call.links) {
+    if (link.is_open) continue;
+    if (!roll_call.group().has_left(link.rank)) return std::nullopt;
+    absent.push_back(link.rank);
+  }
+  return absent.empty() ? std::nullopt : std::optional(lost_peers(roll_call.group(), absent));
 }
 
 }  // namespace
@@ -93,46 +101,66 @@ std::optional<Error> compare_message(Link& link, const Parcel& open, std::size_t
   return mismatch_between(transfer.group().rank, mine, link.rank, sent);
 }
 
-Error lost_peer(const Membership& group, int rank) {
-  const char* fate = contains(group.dead, rank) ? "has died, or exited without closing" : "has closed the group";
-  return {errc::peer_lost, fmt::format("rank {} {}", rank, fate), {rank}};
+std::string_view describe(Standing standing) noexcept {
+  switch (standing) {
+    case Standing::present:  // This rank's own.
+    case Standing::shrinking: return "has begun to shrink the group";
+    case Standing::unreachable: return "can no longer be reached";
+    case Standing::closed: return "has closed the group";
+    case Standing::dead: return "has died, or exited without closing";
+  }
+  return "has left";
+}
+
+Error lost_peers(const Membership& group, const std::vector<int>& ranks) {
+  constexpr std::size_t most_told = 8;
+  std::vector<std::string> fates;
+  for (const int rank : std::span(ranks).first(std::min(ranks.size(), most_told))) {
+    fates.push_back(fmt::format("rank {} {}", rank, describe(group.standings[rank])));
+  }
+  if (ranks.size() > most_told) fates.push_back(fmt::format("and {} more have left", ranks.size() - most_told));
+  // A rank that shrinks the group is not lost, and must not be taken for one to leave out.
+  const bool is_lost =
+      std::ranges::any_of(ranks, [&](int rank) { return group.standings[rank] > Standing::shrinking; });
+  return {is_lost ? errc::peer_lost : errc::aborted, joined(fates), ranks};
 }
 
 std::optional<Error> find_lost_peer(const Transfer& transfer) {
   const Membership& group = transfer.group();
-  std::optional<int> closed;
-  if (transfer.is_late) closed = group.closed.front();
+  if (transfer.request.call->signature.counts == Counts::roll_call && transfer.unopened > 0) {
+    return find_absentees(transfer);
+  }
+  std::optional<int> needed;
+  if (transfer.is_late) needed = group.departed.front();
   for (const Link& link : transfer.links) {
-    if (link.peer == nullptr || !contains(group.closed, link.rank) || !Stepper::needs(transfer, link)) continue;
-    if (contains(group.dead, link.rank)) return lost_peer(group, link.rank);
-    closed = link.rank;
+    if (link.peer != nullptr && group.has_left(link.rank) && Stepper::needs(transfer, link)) needed = link.rank;
   }
   // A rank that waits for a live one learns of a death too, since that one may be waiting for the dead.
-  if (!group.dead.empty() && (closed || (is_point_to_point(transfer.kind()) && transfer.unopened > 0))) {
-    return lost_peer(group, group.dead.front());
+  if (!group.dead.empty() && (needed || (is_point_to_point(transfer.kind()) && transfer.unopened > 0))) {
+    return lost_peers(group, group.dead);
   }
-  if (closed) return lost_peer(group, *closed);
+  if (needed) return lost_peers(group, {*needed});
   const bool is_wildcard = transfer.kind() == CallKind::recv && transfer.links.front().peer == nullptr;
-  if (is_wildcard && std::ssize(group.closed) == group.size() - 1) {
-    return Error(errc::peer_lost, "every other rank has closed the group", group.closed);
+  if (is_wildcard && std::ssize(group.departed) == group.size() - 1) {
+    return Error(errc::peer_lost, "every other rank has closed the group", group.departed);
   }
   return std::nullopt;
 }
 
 bool is_agreed(const Transfer& transfer) noexcept {
-  if (transfer.unopened > 0) return false;
+  if (transfer.unopened > 0 || transfer.error || transfer.balance != 0) return false;
   if (!transfer.is_sparse) return true;
   return std::ranges::all_of(std::span(transfer.progress).subspan(transfer.schedule.first_agreeing_step),
                              [](const Transfer::Progress& step) { return step.done == step.total; });
 }
 
-Laggards find_laggards(const Transfer& transfer) {
-  Laggards laggards{.ranks = {}, .have_called = std::ranges::all_of(transfer.links, &Link::is_open)};
+std::vector<int> find_laggards(const Transfer& transfer) {
+  std::vector<int> ranks;
   for (const Link& link : transfer.links) {
-    const bool lags = laggards.have_called ? Stepper::needs(transfer, link) : !link.is_open;
-    if (lags && link.peer != nullptr) laggards.ranks.push_back(link.rank);
+    if (link.peer == nullptr) continue;
+    if (transfer.unopened > 0 ? !link.is_open : Stepper::needs(transfer, link)) ranks.push_back(link.rank);
   }
-  return laggards;
+  return ranks;
 }
 
 }  // namespace tutti::native

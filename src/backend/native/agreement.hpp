@@ -5,6 +5,8 @@
 /// What open frames say, and whether a peer's agrees with this rank's call.
 namespace tutti::native {
 
+using tutti::describe;
+
 /// Fills in the note that `transfer` sends to every peer, unless that is a location.
 void write_note(Transfer& transfer) noexcept;
 
@@ -17,17 +19,16 @@ std::optional<Error> compare_message(Link& link, const Parcel& open, std::size_t
 /// Why `transfer` can never finish, given the members that have left its group.
 std::optional<Error> find_lost_peer(const Transfer& transfer);
 
-/// The error for a call that needs `rank`, which has left.
-Error lost_peer(const Membership& group, int rank);
+/// As in "has closed the group".
+std::string_view describe(Standing standing) noexcept;
+
+/// The error for a call that needs `ranks`, which have left. This rank may be among them, if it shrinks the group.
+Error lost_peers(const Membership& group, const std::vector<int>& ranks);
 
 /// Whether every rank that takes part is known to have made the call.
 bool is_agreed(const Transfer& transfer) noexcept;
 
-/// The ranks that `transfer` is waiting for, and whether they have made the call at all.
-struct Laggards {
-  std::vector<int> ranks;
-  bool have_called = false;
-};
-Laggards find_laggards(const Transfer& transfer);
+/// The neighbours that have not made the call, or else those that it waits for.
+std::vector<int> find_laggards(const Transfer& transfer);
 
 }  // namespace tutti::native

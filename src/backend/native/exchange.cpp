@@ -53,7 +53,7 @@ inline Transfer& Exchange::prepare(const Request& request) {
   const bool is_message = is_point_to_point(transfer.kind());
   // Counts that differ from pair to pair can be compared only by each pair.
   transfer.is_sparse = group.topology && !is_message && (counts == Counts::same || counts == Counts::refused);
-  transfer.is_late = transfer.is_sparse && !group.closed.empty();
+  transfer.is_late = transfer.is_sparse && !group.departed.empty();
   transfer.unopened = is_message ? 1 : group.size() - 1;
   if (transfer.is_sparse) {
     stepper_.plan(transfer, /*is_mapped=*/false);
@@ -83,14 +83,14 @@ Transfer& Exchange::start(const Request& request) {
     for (Link& link : transfer.links) {
       if (Parcel* open = matcher_.post(link)) on_open(link, *open);
     }
-  } else if (std::ranges::count(group.closed, transfer.links.front().rank) == 0) {
+  } else if (!group.has_left(transfer.links.front().rank)) {
     announce(transfer);
     if (transfer.is_planned && transfer.unfinished == 0) {
       transfer.links.front().is_open = true;
       transfer.unopened = 0;
     }
   }
-  if (transfer.unopened == 0 || !group.closed.empty()) wake(transfer);
+  if (transfer.unopened == 0 || !group.departed.empty()) wake(transfer);
   return transfer;
 }
 
@@ -136,7 +136,7 @@ void Exchange::resume(Transfer& transfer) {
 }
 
 void Exchange::refuse(Transfer& transfer, const Error& error) {
-  if (transfer.kind() != CallKind::recv) return fail(transfer, error, /*breaks_group=*/true);
+  if (transfer.kind() != CallKind::recv) return fail(transfer, error);
   transfer.error = error;
   answer(transfer, FrameType::decline);
   resume(transfer);
@@ -282,7 +282,7 @@ void Exchange::on_open(Link& link, Parcel& open) {
     transfer.error = compare_message(link, open, geometry_.chunk_bytes);
     if (transfer.error) answer(transfer, FrameType::decline);
   } else if (const std::optional<Error> error = compare_collective(link, open)) {
-    fail(transfer, *error, /*breaks_group=*/true);
+    fail(transfer, *error, Transfer::Event::disagreed);
   }
   if (open.header.type() == FrameType::open_with_data) {
     link.streams.front().parcels.push_back(open);
@@ -326,21 +326,22 @@ void Exchange::advance(Transfer& transfer, std::int64_t& budget) {
     try {
       move_data(transfer, budget);
     } catch (const Error& error) {
-      return fail(transfer, error, /*breaks_group=*/true);
+      return fail(transfer, error);
     } catch (const std::exception& error) {
       const std::string message = fmt::format("the call threw on rank {}: {}", group.rank, error.what());
-      return fail(transfer, Error(errc::aborted, message, {group.rank}), /*breaks_group=*/true);
+      return fail(transfer, Error(errc::aborted, message, {group.rank}));
     } catch (...) {
       const std::string message = fmt::format("the custom reduction threw on rank {}", group.rank);
-      return fail(transfer, Error(errc::aborted, message, {group.rank}), /*breaks_group=*/true);
+      return fail(transfer, Error(errc::aborted, message, {group.rank}));
     }
     if (transfer.unfinished == 0 && transfer.unsent == 0 && (!group.spans_hosts || has_left(transfer))) {
       return report(transfer, Transfer::Event::succeeded);
     }
   }
-  if (group.closed.empty()) return;
+  if (group.departed.empty()) return;
   if (const std::optional<Error> lost = find_lost_peer(transfer)) {
-    fail(transfer, *lost, !group.dead.empty() || transfer.space() != Space::message);
+    const bool is_alone = group.dead.empty() && transfer.space() == Space::message;
+    fail(transfer, *lost, is_alone ? Transfer::Event::failed : Transfer::Event::broke);
   }
 }
 
@@ -393,19 +394,25 @@ inline void Exchange::report(Transfer& transfer, Transfer::Event event) noexcept
   events_.push_back(transfer);
 }
 
-void Exchange::fail(Transfer& transfer, const Error& error, bool breaks_group) {
-  if (transfer.event == Transfer::Event::broke) return;
+void Exchange::fail(Transfer& transfer, const Error& error, Transfer::Event event) {
+  if (transfer.event >= Transfer::Event::broke) return;
   transfer.error = error;
-  transfer.group().is_broken |= breaks_group;
-  report(transfer, breaks_group ? Transfer::Event::broke : Transfer::Event::failed);
+  transfer.group().is_broken |= event >= Transfer::Event::broke;
+  report(transfer, event);
 }
 
-void Exchange::note_departure(Membership& group, int rank, bool is_dead) {
-  group.closed.push_back(rank);
-  if (is_dead) group.dead.push_back(rank);
+bool Exchange::note_departure(Membership& group, int rank, Standing standing) {
+  const Standing before = group.standings[rank];
+  if (before >= standing || before == Standing::closed) return false;
+  group.standings[rank] = standing;
+  if (before == Standing::present) group.departed.push_back(rank);
+  if (before != Standing::unreachable && standing != Standing::shrinking && standing != Standing::closed) {
+    group.dead.push_back(rank);
+  }
   for (const std::unique_ptr<Transfer>& transfer : transfers_.all()) {
     if (transfer->request.group == &group) wake(*transfer);
   }
+  return true;
 }
 
 void Exchange::retire(Membership& group) {

@@ -34,8 +34,8 @@ class Exchange final : private transport::tcp::Lander {
   /// The next transfer with an event for its owner, or null.
   Transfer* next_event() noexcept { return events_.empty() ? nullptr : &events_.pop_front(); }
 
-  /// A member will send nothing more. Transfers that still need it fail.
-  void note_departure(Membership& group, int rank, bool is_dead);
+  /// A member will send no more frames. Transfers that still need it fail. Returns whether this is news.
+  bool note_departure(Membership& group, int rank, Standing standing);
   /// Stops a group's frames in both directions. Those that are still to come are dropped until `forget`.
   void retire(Membership& group);
   void forget(std::uint64_t context) { retired_.erase(context); }
@@ -70,7 +70,7 @@ class Exchange final : private transport::tcp::Lander {
   bool map_peers(Transfer& transfer);
   static void answer(Transfer& transfer, FrameType type);
   void report(Transfer& transfer, Transfer::Event event) noexcept;
-  void fail(Transfer& transfer, const Error& error, bool breaks_group);
+  void fail(Transfer& transfer, const Error& error, Transfer::Event event = Transfer::Event::broke);
 
   transport::Network& network_;
   transport::Geometry geometry_;

@@ -7,9 +7,19 @@
 
 namespace tutti::native {
 
+/// What this rank knows of a member. It only ever moves down the list.
+enum class Standing : std::uint8_t {
+  present,
+  shrinking,    ///< It makes no more calls, but still votes.
+  unreachable,  ///< Its connection has broken, though it may live on.
+  closed,
+  dead,  ///< Proven to have ended without closing.
+};
+
 /// A group, as the native backend sees it.
 struct Membership {
   [[nodiscard]] int size() const noexcept { return static_cast<int>(world_ranks.size()); }
+  [[nodiscard]] bool has_left(int member) const noexcept { return standings[member] != Standing::present; }
 
   std::uint64_t context = 0;  ///< Names the group in frames. Its members all compute the same one.
   int rank = 0;
@@ -17,9 +27,10 @@ struct Membership {
   bool spans_hosts = false;
   std::unique_ptr<algorithms::Topology> topology;  ///< Null if it is flat.
 
-  std::vector<int> closed;  ///< Members that will send nothing more.
-  std::vector<int> dead;    ///< Those of them that did not say goodbye.
-  bool is_broken = false;   ///< A transfer has failed it, so the others must not go on.
+  std::vector<Standing> standings;  ///< By rank. Empty in a fake world.
+  std::vector<int> departed;        ///< The members that have left, in that order.
+  std::vector<int> dead;            ///< Those of them that are dead or unreachable.
+  bool is_broken = false;           ///< A transfer has failed it, so the others must not go on.
 };
 
 /// Hears what becomes of a transfer.
@@ -91,6 +102,7 @@ struct Transfer : Hook<Queued> {
     succeeded,  ///< Peers need nothing more from this rank.
     failed,     ///< Alone: the group can go on.
     broke,      ///< And the group with it.
+    disagreed,  ///< The same, because a peer made another call.
   };
 
   struct Progress {

@@ -1,0 +1,179 @@
+#include "engine/election.hpp"
+
+#include <algorithm>
+
+namespace tutti::engine {
+namespace {
+
+using native::Standing;
+
+/// Members take over from a silent proposer one after another, lest they outbid each other. Those further down the
+/// line than this go together, and the highest of them wins.
+constexpr std::ptrdiff_t longest_line = 3;
+
+}  // namespace
+
+void Vote::write(ByteWriter& writer) const {
+  writer.flag(is_waiting).value(calls_completed).values(unwanted).value(promised).value(accepted);
+  writer.values(survivors.ranks).value(survivors.calls_completed).flag(is_final);
+}
+
+Vote Vote::read(ByteReader& reader, int size) {
+  Vote vote{.is_waiting = reader.flag(),
+            .calls_completed = reader.value<std::int64_t>(),
+            .unwanted = reader.values<int>(),
+            .promised = reader.value<Ballot>(),
+            .accepted = reader.value<Ballot>(),
+            .survivors = {.ranks = reader.values<int>(), .calls_completed = reader.value<std::int64_t>()},
+            .is_final = reader.flag()};
+  const auto is_rank = [size](int rank) { return rank >= 0 && rank < size; };
+  if (!is_rank(vote.promised.proposer) || !std::ranges::all_of(vote.unwanted, is_rank) ||
+      !std::ranges::all_of(vote.survivors.ranks, is_rank)) {
+    raise(errc::mismatch, "a vote names a rank that is not in the group");
+  }
+  return vote;
+}
+
+void Election::hear(int rank, Vote vote) { votes_[rank] = std::move(vote); }
+
+void Election::join(const std::vector<int>& excluded, std::int64_t calls_completed, Instant roll_closes,
+                    Duration patience) {
+  own().is_waiting = true;
+  own().calls_completed = calls_completed;
+  own().unwanted = excluded;
+  roll_closes_ = roll_closes;
+  patience_ = patience;
+  takes_over_ = never;
+}
+
+void Election::withdraw() noexcept {
+  own().is_waiting = false;
+  own().unwanted.clear();
+}
+
+bool Election::counts(int rank) const noexcept {
+  return group_.standings[rank] != Standing::dead && group_.standings[rank] != Standing::closed;
+}
+
+/// More than half of those that count have reached `stage` in this member's ballot, or half that include the lowest.
+bool Election::is_quorum(Ballot Vote::* stage) const noexcept {
+  int lead = 0;
+  std::optional<bool> has_lowest;
+  for (int rank = 0; rank < group_.size(); ++rank) {
+    if (!counts(rank)) continue;
+    const bool is_for = votes_[rank].*stage == vote().promised;
+    lead += is_for ? 1 : -1;
+    has_lowest = has_lowest.value_or(is_for);
+  }
+  return lead > 0 || (lead == 0 && has_lowest == true);
+}
+
+/// The members that remain, whether or not they have joined, once no one of them is unwanted by another. The rank
+/// that most object to goes first, and its own objections with it.
+std::vector<int> Election::wanted_ranks() const {
+  std::vector<int> ranks;
+  std::vector<int> objections(group_.size());
+  const auto tally = [&](int voter, int weight) {
+    for (const int rank : votes_[voter].unwanted) objections[rank] += weight;
+  };
+  for (int rank = 0; rank < group_.size(); ++rank) {
+    if (!counts(rank)) continue;
+    ranks.push_back(rank);
+    tally(rank, 1);
+  }
+  while (!ranks.empty()) {
+    const int worst = std::ranges::max(ranks, {}, [&](int rank) { return std::pair(objections[rank], rank); });
+    if (objections[worst] == 0) break;
+    std::erase(ranks, worst);
+    // One that asks to go may ask for others too.
+    if (std::ranges::count(votes_[worst].unwanted, worst) == 0) tally(worst, -1);
+  }
+  return ranks;
+}
+
+bool Election::is_roll_closed(Instant now) const {
+  return now >= roll_closes_ ||
+         std::ranges::all_of(wanted_ranks(), [this](int rank) { return votes_[rank].is_waiting; });
+}
+
+Survivors Election::choose() const {
+  Survivors survivors{.ranks = wanted_ranks(), .calls_completed = std::numeric_limits<std::int64_t>::max()};
+  std::erase_if(survivors.ranks, [this](int rank) { return !votes_[rank].is_waiting; });
+  for (const int rank : survivors.ranks) {
+    survivors.calls_completed = std::min(survivors.calls_completed, votes_[rank].calls_completed);
+  }
+  return survivors;
+}
+
+bool Election::note_unreachable() {
+  const std::size_t before = vote().unwanted.size();
+  for (const int rank : group_.dead) {
+    if (counts(rank) && std::ranges::count(vote().unwanted, rank) == 0) own().unwanted.push_back(rank);
+  }
+  return vote().unwanted.size() > before;
+}
+
+/// Takes up the result, the highest ballot, or what that ballot's proposer has accepted.
+bool Election::follow() {
+  if (const auto decided = std::ranges::find(votes_, true, &Vote::is_final); decided != votes_.end()) {
+    own().survivors = decided->survivors;
+    return own().is_final = true;
+  }
+  if (const Ballot highest = std::ranges::max_element(votes_, {}, &Vote::promised)->promised;
+      highest > vote().promised) {
+    own().promised = highest;
+    takes_over_ = never;
+    return true;
+  }
+  const Vote& latest = *std::ranges::max_element(votes_, {}, &Vote::accepted);
+  if (latest.accepted != vote().promised || vote().accepted == vote().promised) return false;
+  own().accepted = latest.accepted;
+  own().survivors = latest.survivors;
+  return true;
+}
+
+/// Only a proposer counts votes, and only while it knows of no higher ballot.
+bool Election::lead(Instant now) {
+  if (vote().accepted == vote().promised) return own().is_final = is_quorum(&Vote::accepted);
+  if (!is_quorum(&Vote::promised) || !is_roll_closed(now)) return false;
+  const Vote& latest = *std::ranges::max_element(votes_, {}, &Vote::accepted);
+  own().survivors = latest.accepted.round > 0 ? latest.survivors : choose();
+  own().accepted = vote().promised;
+  return true;
+}
+
+bool Election::propose(Instant now) {
+  if (!is_roll_closed(now)) return false;
+  const std::vector<int> line = choose().ranks;
+  const auto [round, proposer] = vote().promised;
+  const bool has_proposer = round > 0 && counts(proposer) && votes_[proposer].is_waiting;
+  const std::ptrdiff_t place = std::ranges::find(line, group_.rank) - line.begin();
+  if (takes_over_ == never)
+    takes_over_ = after(now, patience_ * (std::min(place, longest_line) + 1) * std::max(round, 1));
+  if ((has_proposer || place > 0) && now < takes_over_) return false;
+  own().promised = {.round = round + 1, .proposer = group_.rank};
+  takes_over_ = never;
+  return true;
+}
+
+bool Election::step(Instant now) {
+  if (vote().is_final) return false;
+  if (follow() || note_unreachable()) return true;
+  const bool is_proposer = vote().promised.round > 0 && vote().promised.proposer == group_.rank;
+  return is_proposer ? lead(now) : propose(now);
+}
+
+Instant Election::next_step(Instant now) const noexcept {
+  return std::min(roll_closes_ > now ? roll_closes_ : never, takes_over_ > now ? takes_over_ : never);
+}
+
+std::vector<int> Election::missing() const {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < group_.size(); ++rank) {
+    const bool follows = votes_[rank].is_waiting && votes_[rank].promised == vote().promised;
+    if (counts(rank) && rank != group_.rank && !follows) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+}  // namespace tutti::engine

@@ -1,0 +1,171 @@
+// How a group ends: the part of `Communicator` that fails, loses members, shrinks and closes.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "backend/native/agreement.hpp"
+#include "engine/communicator.hpp"
+#include "engine/sequencer.hpp"
+
+namespace tutti::engine {
+namespace {
+
+/// A sparse call may never talk to a rank that has died, so it is given this long to show that it has no need to.
+constexpr Duration wait_for_agreement = std::chrono::milliseconds(50);
+
+/// How often a closing group looks whether the system has sent its last bytes, and for how long.
+constexpr Duration linger_interval = std::chrono::milliseconds(1);
+constexpr Duration longest_linger = std::chrono::seconds(10);
+
+}  // namespace
+
+void Communicator::fail(const Error& error, bool is_reported) {
+  if (failure_ || is_closed_) return;
+  // First, so that peers hear the cause before they feel its effects. For that, one heard from a peer is passed on too.
+  if (!is_fake_) engine_.directory().announce_failure(*this, error);
+  engine_.dispose(engine_.monitor().trace_failure(members_.context, error));
+  log(LogLevel::error, error.what());
+  stop(error, is_reported);
+}
+
+/// Fails the group on this rank alone.
+void Communicator::stop(const Error& error, bool is_reported) {
+  failure_ = std::make_shared<Failure>(error);
+  failure_->is_reported = is_reported;
+  if (!is_fake_) engine_.exchange()->retire(members_);
+  if (sequencer_) sequencer_->stop(failure_->error);
+  grant_room();
+  std::vector<Operation*> doomed;
+  for (Operation& operation : pending_) {
+    if (!operation.is_in_backend) doomed.push_back(&operation);
+  }
+  for (Operation* operation : doomed) finish(*operation, failure_);
+}
+
+void Communicator::abort(const Error& error, bool is_reported) {
+  fail(error, is_reported);
+  if (recovery_) recovery_->give_up(error);
+}
+
+void Communicator::heed_deaths() {
+  if (pending_.empty() && !members_.dead.empty()) fail(native::lost_peers(members_, members_.dead));
+}
+
+std::optional<int> Communicator::rank_of(int world_rank) const noexcept {
+  const auto found = std::ranges::find(members_.world_ranks, world_rank);
+  if (is_fake_ || is_closed_ || found == members_.world_ranks.end()) return std::nullopt;
+  return static_cast<int>(found - members_.world_ranks.begin());
+}
+
+void Communicator::on_departure(int world_rank, native::Standing standing) {
+  const std::optional<int> rank = rank_of(world_rank);
+  if (!rank || !engine_.exchange()->note_departure(members_, *rank, standing)) return;
+  const Instant now = engine_.time().now();
+  const bool is_lost = std::ranges::count(members_.dead, *rank) > 0;
+  if (is_lost) log(LogLevel::warning, native::lost_peers(members_, {*rank}).message());
+  if (recovery_) recovery_->reconsider();
+  watchdog.review(now);
+  if (sequencer_ && sequencer_->needs_every_rank() && !members_.is_broken) {
+    fail(native::lost_peers(members_, members_.dead.empty() ? std::vector{*rank} : members_.dead));
+  }
+  if (!is_lost || !members_.topology) return;
+  agreement_due_ = std::min(agreement_due_, now + wait_for_agreement);
+  engine_.watch_deadline(agreement_due_);
+}
+
+void Communicator::expire_agreement(Instant now) {
+  if (now < agreement_due_) return engine_.watch_deadline(agreement_due_);
+  agreement_due_ = never;
+  for (const Operation& operation : pending_) {
+    if (operation.transfer == nullptr || !operation.transfer->is_sparse || operation.is_agreed()) continue;
+    return fail(native::lost_peers(members_, members_.dead));
+  }
+}
+
+void Communicator::on_notice(int world_rank, Notice kind, ByteReader& body) {
+  const std::optional<int> rank = rank_of(world_rank);
+  if (!rank) return;
+  if (kind == Notice::failed) fail(read_error(body));
+  if (kind == Notice::answer) watchdog.on_answer(*rank, Answer::read(body));
+  if (kind == Notice::vote) recovery().on_vote(*rank, Vote::read(body, members_.size()));
+}
+
+void Communicator::expire(Instant now) {
+  expire_rooms(now);
+  if (sequencer_) sequencer_->expire(now);
+  expire_agreement(now);
+  if (!failure_) watchdog.expire(now);
+  if (recovery_) recovery_->reconsider();
+  if (linger_ends_) close_if_drained();
+}
+
+Recovery& Communicator::recovery() {
+  if (!recovery_) recovery_ = std::make_unique<Recovery>(*this);
+  return *recovery_;
+}
+
+void Communicator::shrink(const std::vector<int>& excluded, Duration limit, Task& task, Recovery::Conclude conclude) {
+  engine_.catch_up();
+  if (!std::exchange(is_shrinking_, true)) {
+    const Error cause =
+        native::lost_peers(members_, members_.dead.empty() ? std::vector{members_.rank} : members_.dead);
+    // If all is well, peers that are still in a call which this rank has finished must be let finish it too.
+    if (!pending_.empty() || !members_.dead.empty()) fail(cause);
+    if (!failure_) stop(cause, /*is_reported=*/true);
+    failure_->is_reported = true;
+    engine_.directory().announce_departure(*this, Notice::shrinking);
+  }
+  recovery().shrink(excluded, limit, task, std::move(conclude));
+}
+
+void Communicator::close(Task* waiter) {
+  if (!is_closing_) engine_.catch_up();
+  if (waiter != nullptr) {
+    if (is_closed_) return engine_.finish(*waiter, nullptr);
+    closers_.push_back(waiter);
+    const Instant latest = engine_.time().deadline_in(timeout);
+    for (Operation& operation : pending_) {
+      if (operation.deadline > latest) engine_.watch_deadline(watchdog.watch(operation, timeout));
+    }
+  }
+  is_closing_ = true;
+  grant_room();
+  close_if_drained();
+}
+
+/// A socket that has been closed drops its unsent bytes if any more come in. So the last group waits for them to go.
+bool Communicator::must_linger() {
+  const Instant now = engine_.time().now();
+  bool is_delivering = false;
+  if (!is_fake_ && !failure_ && engine_.directory().open_count() == 1 && now < linger_ends_.value_or(never)) {
+    const transport::Network& network = *engine_.network();
+    for (int peer = 0; peer < network.size(); ++peer) is_delivering |= network.is_delivering(peer);
+  }
+  if (is_delivering && !linger_ends_) {
+    linger_ends_ = now + std::min(timeout, longest_linger);
+    engine_.add_pending(never);
+  } else if (!is_delivering && linger_ends_) {
+    linger_ends_.reset();
+    engine_.remove_pending();
+  }
+  if (is_delivering) engine_.watch_deadline(now + linger_interval);
+  return is_delivering;
+}
+
+void Communicator::close_if_drained() {
+  if (!is_closing_ || is_closed_ || is_busy() || must_linger()) return;
+  is_closed_ = true;
+  if (sequencer_) {
+    sequencer_->stop(Error(errc::aborted, "the group is closed"));
+    engine_.dispose(std::move(sequencer_));
+  }
+  if (recovery_) recovery_->unlink();
+  watchdog.set_stall_hook(nullptr, std::nullopt);
+  if (!is_fake_) engine_.exchange()->retire(members_);
+  engine_.directory().close(*this);
+  std::erase_if(unreported_, [](const std::shared_ptr<Failure>& failure) { return failure->is_reported.load(); });
+  for (Task* closer : closers_) engine_.finish(*closer, unreported_.empty() ? nullptr : unreported_.front());
+  closers_.clear();
+}
+
+}  // namespace tutti::engine

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <tutti/call_site.hpp>
+
+#include "backend/call.hpp"
+#include "engine/time_source.hpp"
+
+namespace tutti::engine {
+
+/// What the records of a group's calls say of it. They may outlast it.
+struct GroupLabel {
+  std::uint64_t context;
+  std::string name;
+  std::string backend;
+  std::vector<int> world_ranks;  ///< Empty in a fake world, which may be vast.
+};
+
+/// The number of a call that has none. Only collectives with key 0 have one order on every rank.
+inline constexpr std::int64_t unnumbered = -1;
+
+struct CallRecord {
+  std::shared_ptr<const GroupLabel> group;
+  Signature signature;
+  std::uint64_t key = 0;
+  std::int64_t number = unnumbered;
+  CallSite site;
+  TimeSource::Tick began = 0;
+  TimeSource::Tick ended = 0;  ///< 0 while it is pending.
+  int peer = 0;                ///< Of a send or a receive.
+  errc error{};                ///< Zero unless it has failed.
+};
+
+/// The flight recorder: the calls that a world has finished most recently.
+class Recorder {
+ public:
+  explicit Recorder(std::size_t capacity) : ring_(capacity) {}
+
+  /// The record to overwrite, or null if none are kept.
+  CallRecord* next() noexcept {
+    if (ring_.empty()) return nullptr;
+    ++total_;
+    if (next_ == ring_.size()) next_ = 0;
+    return &ring_[next_++];
+  }
+
+  /// Null if there is none.
+  [[nodiscard]] const CallRecord* latest() const noexcept { return total_ == 0 ? nullptr : &ring_[next_ - 1]; }
+
+  /// In the order in which they finished.
+  [[nodiscard]] std::vector<CallRecord> records() const {
+    const auto split = ring_.begin() + static_cast<std::ptrdiff_t>(next_);
+    std::vector<CallRecord> ordered(total_ > ring_.size() ? split : ring_.end(), ring_.end());
+    ordered.insert(ordered.end(), ring_.begin(), split);
+    return ordered;
+  }
+
+  [[nodiscard]] std::uint64_t overwritten() const noexcept {
+    return total_ - std::min<std::uint64_t>(total_, ring_.size());
+  }
+
+ private:
+  std::vector<CallRecord> ring_;
+  std::size_t next_ = 0;
+  std::uint64_t total_ = 0;
+};
+
+}  // namespace tutti::engine

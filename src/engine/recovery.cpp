@@ -1,0 +1,106 @@
+#include "engine/recovery.hpp"
+
+#include <fmt/core.h>
+
+#include "base/text.hpp"
+#include "engine/communicator.hpp"
+#include "engine/notice.hpp"
+
+namespace tutti::engine {
+namespace {
+
+/// The second half of a timeout is kept for voting, up to this much.
+constexpr Duration longest_vote = std::chrono::seconds(10);
+/// So that several members have time to take over from a silent proposer.
+constexpr int turns_in_a_vote = 16;
+
+}  // namespace
+
+Recovery::Recovery(Communicator& group) : group_(group), election_(group.members()) {}
+
+void Recovery::shrink(const std::vector<int>& excluded, Duration timeout, Task& task, Conclude conclude) {
+  Engine& engine = group_.engine();
+  waiters_.push_back({.task = &task, .conclude = std::move(conclude)});
+  engine.add_pending(never);
+  if (waiters_.size() == 1 && !election_.vote().is_final) {
+    const Duration voting = std::min(timeout / 2, longest_vote);
+    timeout_ = timeout;
+    deadline_ = after(engine.time().now(), timeout);
+    election_.join(excluded, group_.calls_completed(), deadline_ - voting, voting / turns_in_a_vote);
+    publish_vote();
+  }
+  reconsider();
+}
+
+void Recovery::on_vote(int rank, Vote vote) {
+  election_.hear(rank, std::move(vote));
+  reconsider();
+}
+
+void Recovery::reconsider() {
+  if (is_waiting()) group_.engine().defer(*this);
+}
+
+void Recovery::run_deferred() {
+  if (!is_waiting()) return;
+  const Instant now = group_.engine().time().now();
+  while (election_.step(now)) publish_vote();
+  if (election_.vote().is_final) return finish_waiters(std::nullopt);
+  if (now >= deadline_) return time_out();
+  group_.engine().watch_deadline(std::min(deadline_, election_.next_step(now)));
+}
+
+/// A vote that its proposer has counted is then on its way to everyone, even if this rank dies meanwhile.
+void Recovery::publish_vote() {
+  const native::Membership& members = group_.members();
+  ByteWriter notice = begin_notice(Notice::vote, members.context);
+  election_.vote().write(notice);
+  for (int turn = 1; turn <= members.size(); ++turn) {
+    const int rank = (election_.vote().promised.proposer + turn) % members.size();
+    if (rank != members.rank) group_.engine().network()->notify(members.world_ranks[rank], notice.bytes());
+  }
+}
+
+void Recovery::time_out() {
+  const std::vector<int> missing = election_.missing();
+  const std::string cause =
+      missing.empty()
+          ? "the vote did not end"
+          : fmt::format("going on needs a majority of the ranks that are not proven dead, and {} did not vote",
+                        name_ranks(missing));
+  give_up(Error(
+      errc::timeout,
+      fmt::format("shrink timed out on rank {} after {:g} s: {}", group_.members().rank, seconds_in(timeout_), cause),
+      missing));
+}
+
+void Recovery::give_up(const Error& why) {
+  if (!is_waiting()) return;
+  election_.withdraw();
+  publish_vote();
+  finish_waiters(why);
+}
+
+void Recovery::finish_waiters(const std::optional<Error>& error) {
+  Engine& engine = group_.engine();
+  const auto finished = std::make_shared<std::vector<Waiter>>(std::exchange(waiters_, {}));
+  engine.dispose(finished);
+  const Survivors& survivors = election_.vote().survivors;
+  group_.log(error ? LogLevel::error : LogLevel::info,
+             error ? error->what() : "the group has shrunk to " + name_ranks(survivors.ranks));
+  for (const auto& [task, conclude] : *finished) {
+    std::optional<Error> outcome = error;
+    try {
+      if (!outcome) conclude(survivors);
+    } catch (const Error& refusal) {
+      outcome = refusal;
+    } catch (...) {
+      outcome = current_error(group_.members().rank);
+    }
+    engine.finish(*task, outcome ? std::make_shared<Failure>(*outcome) : nullptr);
+    engine.remove_pending();
+  }
+  group_.close_if_drained();
+}
+
+}  // namespace tutti::engine

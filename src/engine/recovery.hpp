@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+
+#include "engine/election.hpp"
+#include "engine/engine.hpp"
+
+namespace tutti::engine {
+
+/// Runs a group's `Election` over the control links, for the calls of `shrink` that wait for it.
+class Recovery final : public Deferred {
+ public:
+  /// Runs under the engine's lock, just before its task finishes. What it throws is the task's failure.
+  using Conclude = std::function<void(const Survivors&)>;
+
+  explicit Recovery(Communicator& group);
+
+  /// A call made while another is waiting shares its result, and its arguments are not used.
+  void shrink(const std::vector<int>& excluded, Duration timeout, Task& task, Conclude conclude);
+  [[nodiscard]] bool is_waiting() const noexcept { return !waiters_.empty(); }
+  /// Fails those that are.
+  void give_up(const Error& why);
+
+  void on_vote(int rank, Vote vote);
+  /// A member has left, or time has passed.
+  void reconsider();
+
+ private:
+  struct Waiter {
+    Task* task;
+    Conclude conclude;
+  };
+
+  void run_deferred() override;
+  void publish_vote();
+  void time_out();
+  void finish_waiters(const std::optional<Error>& error);
+
+  Communicator& group_;
+  Election election_;
+  std::vector<Waiter> waiters_;
+  Duration timeout_{};
+  Instant deadline_ = never;
+};
+
+}  // namespace tutti::engine

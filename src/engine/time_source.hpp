@@ -1,0 +1,55 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "base/clock.hpp"
+
+namespace tutti::engine {
+
+/// An engine's clock: the system's, or one that a simulator sets.
+class TimeSource {
+ public:
+  /// A reading that is cheap enough to take for every call, and means something only to a `Scale`.
+  using Tick = std::uint64_t;
+
+  explicit TimeSource(const Instant* simulated = nullptr) noexcept
+      : simulated_(simulated), first_instant_(now()), first_tick_(tick()) {}
+
+  [[nodiscard]] Instant now() const noexcept { return simulated_ == nullptr ? Clock::now() : *simulated_; }
+  [[nodiscard]] Instant deadline_in(Duration wait) const noexcept {
+    return simulated_ == nullptr ? tutti::deadline_in(wait) : after(*simulated_, wait);
+  }
+
+  [[nodiscard]] Tick tick() const noexcept {
+#ifdef __x86_64__
+    if (simulated_ == nullptr) return __builtin_ia32_rdtsc();
+#endif
+    return now().time_since_epoch().count();
+  }
+
+  /// How long ago ticks were taken, counted from when this was made.
+  class Scale {
+   public:
+    explicit Scale(const TimeSource& source) noexcept
+        : tick_(source.tick()),
+          nanoseconds_per_tick_(static_cast<double>((source.now() - source.first_instant_).count()) /
+                                static_cast<double>(std::max<Tick>(tick_ - source.first_tick_, 1))) {}
+
+    [[nodiscard]] Duration age_of(Tick tick) const noexcept {
+      return Duration(
+          tick < tick_ ? static_cast<Duration::rep>(static_cast<double>(tick_ - tick) * nanoseconds_per_tick_) : 0);
+    }
+
+   private:
+    Tick tick_;
+    double nanoseconds_per_tick_;
+  };
+
+ private:
+  const Instant* simulated_;
+  Instant first_instant_;
+  Tick first_tick_;
+};
+
+}  // namespace tutti::engine

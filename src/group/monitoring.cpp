@@ -1,0 +1,35 @@
+// The members of `Group` through which a service watches it.
+#include "base/raise.hpp"
+#include "group/door.hpp"
+
+namespace tutti {
+namespace {
+
+engine::Trace trace_of(const detail::GroupCore& group) {
+  const engine::Engine::Lock lock(*group.engine);
+  return group.engine->monitor().trace("asked for");
+}
+
+}  // namespace
+
+void Group::on_stall(std::function<void(const Stall&)> hook, Timeout after) const {
+  if (after.limit()) detail::checked_timeout(after.limit().value_or(Duration()), "after");
+  const engine::Engine::Lock lock(*Door::core_of(*this).engine);
+  if (!core_->communicator->is_closing()) core_->communicator->watchdog.set_stall_hook(std::move(hook), after.limit());
+}
+
+void Group::on_log(std::function<void(const LogRecord&)> hook) const {
+  const engine::Engine::Lock lock(*Door::core_of(*this).engine);
+  if (!core_->engine->is_stopped()) core_->engine->monitor().set_log_hook(std::move(hook));
+}
+
+std::string Group::trace() const { return engine::json_of(trace_of(Door::core_of(*this))); }
+
+std::string Group::dump_trace(std::string_view folder) const {
+  const detail::GroupCore& core = Door::core_of(*this);
+  const std::string chosen = folder.empty() ? core.engine->monitor().trace_folder() : std::string(folder);
+  if (chosen.empty()) reject("dump_trace: give a folder, or set TUTTI_TRACE_DIR");
+  return engine::write_trace(trace_of(core), chosen);
+}
+
+}  // namespace tutti

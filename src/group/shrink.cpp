@@ -1,0 +1,70 @@
+#include <algorithm>
+
+#include "base/hash.hpp"
+#include "base/raise.hpp"
+#include "base/text.hpp"
+#include "group/door.hpp"
+#include "group/lineage.hpp"
+
+namespace tutti {
+namespace {
+
+std::vector<int> checked_exclusions(std::span<const int> given, int size) {
+  std::vector<int> ranks(given.begin(), given.end());
+  for (const int rank : ranks) {
+    if (rank < 0 || rank >= size) reject("shrink: exclude has {}, which is not a rank from 0 to {}", rank, size - 1);
+  }
+  std::ranges::sort(ranks);
+  ranks.erase(std::ranges::unique(ranks).begin(), ranks.end());
+  return ranks;
+}
+
+/// Under the engine's lock. Every `shrink` of a group gives the same one.
+Group open_successor(detail::GroupCore& old, const engine::Survivors& survivors) {
+  if (old.successor) {
+    if (std::shared_ptr<detail::GroupCore> core = old.successor->lock()) return Door::group_of(std::move(core));
+    reject("shrink: the group has shrunk already, and the result has been dropped");
+  }
+  detail::GroupSettings settings = old.settings;
+  settings.timeout = old.communicator->timeout;
+  settings.resume_point = survivors.calls_completed;
+  const std::uint64_t context = mix(old.members().context, static_cast<int>(Origin::shrink));
+  const std::shared_ptr<detail::GroupCore> core = open_child(old, std::move(settings), context, survivors.ranks);
+  old.successor = core;
+  return Door::group_of(core);
+}
+
+}  // namespace
+
+Async<Group> Group::shrink(const ShrinkOptions& options) const {
+  const std::vector<int> excluded = checked_exclusions(options.exclude, size());
+  const Duration limit = detail::checked_timeout(options.timeout.limit().value_or(timeout()));
+  const auto result = std::make_shared<detail::Slot<Group>>();
+  const bool is_leaving = std::ranges::binary_search(excluded, rank());
+  engine::Recovery::Conclude conclude = [core = core_, result, is_leaving](const engine::Survivors& survivors) {
+    const int own = core->members().rank;
+    if (std::ranges::binary_search(survivors.ranks, own)) {
+      result->value = open_successor(*core, survivors);
+    } else if (!is_leaving) {
+      const std::string rest = survivors.ranks.empty() ? "no rank" : name_ranks(survivors.ranks);
+      throw Error(errc::aborted, fmt::format("rank {} has been voted out, and {} went on without it", own, rest),
+                  {own});
+    }
+  };
+  engine::Communicator& group = *core_->communicator;
+  if (group.is_fake()) raise(errc::unsupported, "shrink: the fake backend has no other ranks to agree with");
+  const engine::Engine::Lock lock(*core_->engine);
+  if (group.is_closing()) reject("shrink: the group is closed");
+  auto* task = new engine::Task(core_->engine);
+  group.shrink(excluded, limit, *task, std::move(conclude));
+  return Async<Group>({detail::Handle(task), result});
+}
+
+std::int64_t Group::calls_completed() const {
+  const engine::Engine::Lock lock(*Door::core_of(*this).engine);
+  return core_->communicator->calls_completed();
+}
+
+std::int64_t Group::resume_point() const { return Door::core_of(*this).settings.resume_point; }
+
+}  // namespace tutti
