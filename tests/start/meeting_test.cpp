@@ -1,6 +1,7 @@
 // Start-up through each kind of store: again and again, among strangers, and with ranks that do not belong.
+#include <tutti/tutti.hpp>
+
 #include <asio/io_context.hpp>
-#include <csignal>
 #include <list>
 #include <thread>
 
@@ -56,9 +57,9 @@ class Rank {
 };
 
 void run_cycles(int cycles, const InitOptions& options) {
-  std::vector<std::jthread> ranks;
+  std::array<std::jthread, 3> ranks;
   for (int rank = 0; rank < 3; ++rank) {
-    ranks.emplace_back([=] {
+    ranks[rank] = std::jthread([=] {
       for (int cycle = 0; cycle < cycles; ++cycle) {
         if (cycle % 3 == rank) std::this_thread::sleep_for(3ms);
         const std::string outcome = take_part(as_rank(rank, 3, options), cycle);

@@ -57,9 +57,14 @@ TEST_CASE("junk, or a length past a limit, ends only its own connection") {
   const Server server;
   const Client bystander(server);
   const std::string wait = op(6) + number(1) + text("never");
-  for (const std::string& junk :
-       {"GET / HTTP/1.1\r\n\r\n"s, "\0junk"s, hello + op(99), hello + op(3) + number(8193),
-        hello + op(1) + text("k") + number((8 << 20) + 1), hello + op(5) + number(-1), hello + wait + wait}) {
+  const std::vector junks{"GET / HTTP/1.1\r\n\r\n"s,
+                          "\0junk"s,
+                          hello + op(99),
+                          hello + op(3) + number(8193),
+                          hello + op(1) + text("k") + number((8 << 20) + 1),
+                          hello + op(5) + number(-1),
+                          hello + wait + wait};
+  for (const std::string& junk : junks) {
     const Caller stranger(server.address().port());
     stranger.say(junk);
     CHECK(stranger.hear(1).empty());

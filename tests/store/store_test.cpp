@@ -1,4 +1,6 @@
 // The public `Store`, in each of its forms.
+#include <tutti/tutti.hpp>
+
 #include <algorithm>
 #include <asio/co_spawn.hpp>
 #include <asio/io_context.hpp>
