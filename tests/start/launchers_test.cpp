@@ -1,4 +1,6 @@
 // The quickstart, unchanged, under each launcher and under settings as people type them.
+#include <tutti/backend.hpp>
+
 #include <list>
 
 #include "cli/process.hpp"
@@ -63,6 +65,7 @@ TEST_CASE("settings as people type them") {
   check("MASTER_ADDR=' LocalHost\r' MASTER_PORT='{} '");
   check("TUTTI_INIT=' ENV:// ' MASTER_ADDR=127.0.0.1:{} TUTTI_BACKEND=' NATIVE\r' TUTTI_TRANSPORT=TCP");
   check("TUTTI_INIT='TCP://localhost:{}/\r' TUTTI_TRANSPORT='tcp ' TUTTI_SOCKET_IFNAME='eth99, lo' TUTTI_IO_URING=Off");
+  if (BackendRegistry().find("gloo") != nullptr) check("TUTTI_INIT=127.0.0.1:{} TUTTI_BACKEND=GLOO");
   check_job(fmt::format("TUTTI_INIT='{}?rank=#&world_size=3'", port.url()), 3);
   if (!has_ipv6_loopback()) {
     MESSAGE("skipped IPv6, which this host lacks");
@@ -114,6 +117,11 @@ TEST_CASE("a host's name may resolve to loopback, to both families or to nothing
   const auto start = [&](const char* names_at_0, const char* names_at_1, int ranks = 2) {
     folder.write("0", names_at_0);
     folder.write("1", names_at_1);
+    // As in Kubernetes, rank 1 may learn the name late.
+    std::optional<Process> name_service;
+    if (ranks == 2 && *names_at_1 == '\0') {
+      name_service.emplace(fmt::format("sh -c 'sleep 1; cat {0}/0 > {0}/1'", folder.path().string()));
+    }
     return run_each(ranks, fmt::format("ip netns exec host# sh -c 'mount --bind {}/# /etc/hosts && exec env RANK=# "
                                        "WORLD_SIZE=2 MASTER_ADDR=first MASTER_PORT=29500 $QUICKSTART'",
                                        folder.path().string()));
@@ -122,6 +130,7 @@ TEST_CASE("a host's name may resolve to loopback, to both families or to nothing
   check_sums(start("127.0.1.1 first\n", "fd77::1 first\n"), 2);
   check_sums(start("10.77.0.1 first\nfd77::1 first\n", "fd77::1 first\n"), 2);
   check_sums(start("10.77.0.1 first\n", "fd77::1 first\n10.77.0.1 first\n"), 2);
+  check_sums(start("10.77.0.1 first\n", ""), 2);
   CHECK_SAYS(start("", "", 1)[0].err, "tutti: cannot resolve the host name 'first'");
   CHECK_SAYS(start("10.77.0.2 first\n", "", 1)[0].err, "tutti: ", "10.77.0.2", "this host has no such address");
 }
