@@ -41,26 +41,22 @@ class Direct {
     for_others([&](int peer) { build_.step(Action::copy, 0).from(peer); });
   }
 
-  /// Small, or 2 ranks: 1 round, the root reads (n-1)S. Large: as `all_reduce`, but only the root gets the slices.
+  /// Small, or 2 ranks: 1 round, the root reads (n-1)S. Large: each other rank reduces a slice for it; 2 rounds,
+  /// and no rank sends or receives more than S.
   void reduce() {
     if (is_small_ || size_ <= 2) {
       if (me_ != root_) return build_.contribute(build_.whole(), root_);
       if (count_ > 0) reduce_slice(build_.whole()).to_output();
       return;
     }
-    for_others([&](int peer) { build_.contribute(slice(peer), peer); });
-    if (const Slice mine = slice(me_); mine.count > 0) {
-      reduce_slice(mine);
-      me_ == root_ ? build_.to_output(mine.offset) : build_.to(root_);
-    }
-    if (me_ == root_) for_others([&](int peer) { build_.receive(slice(peer), peer); });
+    for_others([&](int peer) { build_.contribute(helper_slice(peer), peer); });
+    if (const Slice mine = helper_slice(me_); mine.count > 0) reduce_slice(mine).to(root_);
+    if (me_ == root_) for_others([&](int peer) { build_.receive(helper_slice(peer), peer); });
   }
 
   /// Small: 1 round, the root sends (n-1)S. Large: it sends each rank a slice to pass on; 2 rounds, at most S sent.
   void broadcast() {
-    const auto relayed_by = [&](int rank) {
-      return is_small_ ? build_.whole() : slice_of(count_, size_ - 1, link_to(rank, root_));
-    };
+    const auto relayed_by = [&](int rank) { return is_small_ ? build_.whole() : helper_slice(rank); };
     if (me_ == root_) {
       for_others([&](int peer) { build_.send(relayed_by(peer), peer); });
       if (!build_.problem.is_in_place) build_.keep(build_.whole(), 0);
@@ -100,6 +96,10 @@ class Direct {
 
  private:
   [[nodiscard]] Slice slice(int rank) const noexcept { return slice_of(count_, size_, rank); }
+  /// When the root takes none.
+  [[nodiscard]] Slice helper_slice(int rank) const noexcept {
+    return rank == root_ ? Slice{} : slice_of(count_, size_ - 1, link_to(rank, root_));
+  }
 
   /// Starts after this rank, so that the ranks do not all turn to the same peer first.
   void for_others(auto&& visit) const {

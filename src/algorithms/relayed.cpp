@@ -28,10 +28,10 @@ class Relayed {
     });
   }
 
-  /// 3 rounds. Each host sends at most S.
+  /// 3 rounds. No host sends or receives more than S.
   void reduce() {
-    // Of two hosts, the other would only send back what it was sent.
-    const int excluded = topology_.hosts() == 2 ? 1 - topology_.host_of(root_) : no_host;
+    // The root's host takes in S as results, so it owns nothing. But a lone other would send back what it was sent.
+    const int excluded = topology_.hosts() == 2 ? 1 - topology_.host_of(root_) : topology_.host_of(root_);
     for_pieces(excluded, [&](const Piece& piece) {
       if (reduce_at_owner(piece)) {
         me_ == root_ ? build_.to_output(piece.slice.offset) : build_.to(root_);
