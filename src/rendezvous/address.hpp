@@ -57,8 +57,9 @@ struct Interface {
 /// nothing to another host without its own scope.
 std::vector<Interface> list_interfaces();
 
-/// The first address of the first of the comma-separated `names` that has one. Errors name `setting`.
-Address address_of_interface(std::string_view names, std::string_view setting);
+/// An address of the first of the comma-separated `names` that has one: its first of `family`, or else its first.
+/// Errors name `setting`.
+Address address_of_interface(std::string_view names, std::string_view setting, int family = AF_INET);
 
 /// A non-blocking socket that listens at `address` alone. Port 0 takes a free one. Throws, with the address.
 Descriptor listen_at(const Address& address);

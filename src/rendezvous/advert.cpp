@@ -59,7 +59,9 @@ Address guess_address() {
 /// The address at which other hosts can reach this one. Every rank reaches the store, so the way there is the best
 /// sign.
 Address choose_address(const Job& job, const Address& store, const Address& peer) {
-  if (!job.interface.empty()) return address_of_interface(job.interface, "TUTTI_SOCKET_IFNAME");
+  if (!job.interface.empty()) {
+    return address_of_interface(job.interface, "TUTTI_SOCKET_IFNAME", (is_public(store) ? store : peer).family());
+  }
   for (const Address& other : {store, peer}) {
     if (const Address routed = other ? route_to(other) : Address(); is_public(routed)) return routed;
   }

@@ -200,7 +200,8 @@ class Meeting {
   }
 
   [[nodiscard]] Address chosen_address_or(const Address& otherwise) const {
-    return job_.interface.empty() ? otherwise : address_of_interface(job_.interface, "TUTTI_SOCKET_IFNAME");
+    if (job_.interface.empty()) return otherwise;
+    return address_of_interface(job_.interface, "TUTTI_SOCKET_IFNAME", otherwise.family());
   }
 
   /// Returns what every rank gave.
@@ -270,7 +271,8 @@ class Meeting {
         if (handshake.status() == Handshake::Status::absent) throw unreachable(errc::peer_lost, rank);
       }
     } catch (const Error& error) {
-      throw error.code() == errc::timeout && error.ranks().empty() ? unreachable(errc::timeout, rank) : error;
+      // Even if it is rank 0's timeout, only this rank knows what held it up.
+      throw error.code() == errc::timeout ? unreachable(errc::timeout, rank) : error;
     }
   }
 
