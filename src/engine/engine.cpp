@@ -10,6 +10,8 @@ namespace {
 /// loop back after the first number of quiet rounds, and the engine sleeps after the second.
 constexpr int rounds_before_suspending = 16;
 constexpr int rounds_before_sleeping = 48;
+/// Spinning for a slow link gains nothing, and takes the core from a caller that computes meanwhile.
+constexpr int rounds_before_sleeping_mid_frame = 8;
 constexpr int channel_polls_per_round = 64;
 /// A look at other hosts is a system call, and their answers take ten times as long to come.
 constexpr int socket_polls_per_round = 4;
@@ -101,7 +103,9 @@ bool Engine::watch_for_work() {
     if (turn()) return true;
     relax();
   }
-  ++quiet_rounds_;
+  if (++quiet_rounds_ == rounds_before_sleeping_mid_frame && is_far && network_->is_mid_frame()) {
+    quiet_rounds_ = rounds_before_sleeping;
+  }
   should_yield_ |= is_oversubscribed_;
   return false;
 }

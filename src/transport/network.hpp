@@ -62,6 +62,8 @@ class Network {
   virtual void flush() noexcept = 0;
   /// Whether the system still holds bytes for `peer` that it has not tried to send, and would drop on a reset.
   [[nodiscard]] virtual bool is_delivering(int peer) const noexcept = 0;
+  /// Whether a long frame has come in part. If nothing moves then, the link is slower than this rank.
+  [[nodiscard]] virtual bool is_mid_frame() const noexcept { return false; }
   /// Readable when `poll` has work or the doorbell rings. Negative if the doorbell alone will do.
   [[nodiscard]] virtual int descriptor() const noexcept = 0;
 

@@ -78,9 +78,12 @@ class WorldNetwork final : public Network {
     return sockets_ && sockets_->is_delivering(peer);
   }
 
+  [[nodiscard]] bool is_mid_frame() const noexcept override { return sockets_ && sockets_->is_mid_frame(); }
+
   [[nodiscard]] int descriptor() const noexcept override { return sockets_ ? sockets_->descriptor() : -1; }
 
   void request_wakeup() noexcept override {
+    if (sockets_) sockets_->request_wakeup();
     shm::sleep_flag(memory_->inbound).store(1, std::memory_order_relaxed);
     std::atomic_thread_fence(std::memory_order_seq_cst);
   }

@@ -99,6 +99,7 @@ bool Sockets::run_batch() noexcept {
       on_sent(connection, result);
     } else if (!would_block(result)) {
       result > 0 ? connection.channel.on_received(result) : connection.channel.on_ended();
+      wake_at(connection, 1);
     }
   }
   batch_.clear();
@@ -163,6 +164,21 @@ void Sockets::flush() noexcept {
   }
   flushed_.clear();
   run_batch();
+}
+
+/// Part of a frame is of no use, and on a slow link a wake-up for each packet would take the core from the caller.
+void Sockets::request_wakeup() noexcept {
+  for (Connection* open : open_) wake_at(*open, std::max<std::size_t>(open->channel.missing_bytes(), 1));
+}
+
+void Sockets::wake_at(Connection& connection, std::size_t bytes) noexcept {
+  const auto wanted = static_cast<int>(bytes);
+  if (std::exchange(connection.wakeup_bytes, wanted) == wanted) return;
+  ::setsockopt(connection.socket.get(), SOL_SOCKET, SO_RCVLOWAT, &wanted, sizeof wanted);
+}
+
+bool Sockets::is_mid_frame() const noexcept {
+  return std::ranges::any_of(open_, [](const Connection* open) { return open->channel.missing_bytes() > 0; });
 }
 
 bool Sockets::is_delivering(int peer) const noexcept {

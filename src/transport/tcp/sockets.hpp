@@ -38,7 +38,9 @@ class Sockets final : private Wire {
   StreamChannel& channel(int peer);
   bool poll(std::vector<int>& callers);
   void flush() noexcept;
+  void request_wakeup() noexcept;
   [[nodiscard]] bool is_delivering(int peer) const noexcept;
+  [[nodiscard]] bool is_mid_frame() const noexcept;
   [[nodiscard]] int descriptor() const noexcept { return epoll_.get(); }
 
   [[nodiscard]] bool uses_io_uring() const noexcept { return submitter_.uses_io_uring(); }
@@ -52,6 +54,7 @@ class Sockets final : private Wire {
     bool is_flushed = false;
     bool awaits_room = false;
     bool is_unwritable = false;
+    int wakeup_bytes = 1;  // The socket is readable when it holds this many.
   };
 
   void write_now(StreamChannel& channel) noexcept override;
@@ -63,6 +66,7 @@ class Sockets final : private Wire {
   bool run_batch() noexcept;
   void on_sent(Connection& connection, int result) noexcept;
   void hang_up_ended();
+  static void wake_at(Connection& connection, std::size_t bytes) noexcept;
 
   Doorbell doorbell_;
   Traffic& traffic_;

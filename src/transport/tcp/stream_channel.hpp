@@ -84,6 +84,10 @@ class StreamChannel final : public Channel {
   /// Empty while earlier bytes are waiting for `receive`.
   std::span<iovec> incoming() noexcept;
   void on_received(std::size_t bytes) noexcept;
+  /// What has yet to come of a long payload that has begun to.
+  [[nodiscard]] std::size_t missing_bytes() const noexcept {
+    return long_.payload == nullptr ? 0 : long_.prefix.bytes - long_.filled;
+  }
   /// No more bytes will come.
   void on_ended() noexcept { is_ended_ = true; }
   /// It has too if the peer sent something that is not a frame.
