@@ -17,7 +17,7 @@ lint_cpp() {
 
   local status=0 file sources=() tidy=(clang-tidy-19 -p build --quiet --extra-arg=-fno-caret-diagnostics)
   # A file of a unity unit borrows the flags of one with a similar path, which may be a test's.
-  tidy+=("--extra-arg=-I$PWD/src")
+  tidy+=("--extra-arg=-I$PWD/src" "--extra-arg=-I$PWD/build/src")
   for file; do
     [[ $file == *.cpp ]] && sources+=("$file")
     if [[ $file == bench/mpi_peer.cpp ]]; then

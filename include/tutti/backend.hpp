@@ -87,6 +87,8 @@ struct BackendInfo {
   std::function<bool(CallKind, DType, ReduceOp)> can_run{};
   /// Called once for each group that uses it. Empty for `native` and `fake`, which are built into the engine.
   std::function<std::unique_ptr<Backend>(const BackendContext&)> create{};
+  /// For people: that of the library which moves the data.
+  std::string version{};
 
   /// Whether such a call would be accepted.
   [[nodiscard]] bool supports(CallKind kind, DType dtype, ReduceOp op = ReduceOp::sum) const;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "backend/version.hpp"
 #include "base/raise.hpp"
 #include "base/text.hpp"
 #include "kernels/reduce.hpp"
@@ -32,11 +33,11 @@ bool BackendInfo::supports(CallKind kind, DType dtype, ReduceOp op) const {
 }
 
 BackendRegistry::BackendRegistry() {
-  backends_.push_back({.name = std::string(native_backend)});
+  backends_.push_back({.name = std::string(native_backend), .version = TUTTI_VERSION});
 #ifdef TUTTI_HAS_GLOO
   backends_.push_back(gloo_backend::info());
 #endif
-  backends_.push_back({.name = std::string(fake_backend)});
+  backends_.push_back({.name = std::string(fake_backend), .version = TUTTI_VERSION});
 }
 
 void BackendRegistry::add(BackendInfo backend) {

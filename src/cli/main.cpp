@@ -4,11 +4,13 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <exception>
 #include <filesystem>
 #include <span>
 
 #include "cli/bench/bench.hpp"
+#include "cli/doctor/doctor.hpp"
 #include "cli/launch/launch.hpp"
 
 namespace tutti::cli {
@@ -28,6 +30,10 @@ const CLI::Validator seconds_check(
       return valid ? std::string() : fmt::format("{} is not from 0 to {} seconds", text, max_seconds);
     },
     "");
+
+/// After `seconds_check`, which has found a number.
+const CLI::Validator positive_check(
+    [](const std::string& text) { return std::strtod(text.c_str(), nullptr) > 0 ? "" : text + " is not above 0"; }, "");
 
 /// Declares an option that takes the name of one of `values`.
 template <class Enum, std::size_t Count>
@@ -89,6 +95,14 @@ void declare_bench(CLI::App& bench, BenchOptions& options) {
   bench.add_flag("--json", options.json, "Print JSON instead of a table");
 }
 
+void declare_doctor(CLI::App& doctor, DoctorOptions& options) {
+  doctor.add_option("--timeout", options.timeout_seconds, "Seconds to wait for the other ranks, and for each check")
+      ->check(seconds_check)
+      ->check(positive_check)
+      ->capture_default_str();
+  doctor.add_flag("--json", options.json, "Print JSON instead of text");
+}
+
 int dispatch(std::span<char*> words) {
   CLI::App app("Collective communication for C++ programs on an Asio event loop", "tutti");
   app.set_version_flag("--version", "tutti " TUTTI_CLI_VERSION);
@@ -105,6 +119,10 @@ int dispatch(std::span<char*> words) {
           ->check(CLI::Range(1, max_ranks));
   const CLI::Option* launched = benchmark.add_flag("--launched")->group("");  // Hidden. It tells a rank to ignore -n.
   declare_bench(benchmark, bench_options);
+
+  DoctorOptions doctor_options;
+  CLI::App& examine = *app.add_subcommand("doctor", "Show what Tutti detects and chooses, and try every pair of ranks");
+  declare_doctor(examine, doctor_options);
 
   try {
     app.parse(static_cast<int>(words.size()), words.data());
@@ -124,6 +142,7 @@ int dispatch(std::span<char*> words) {
     launch_options.command.insert(launch_options.command.end(), words.begin() + 2, words.end());
     return launch(launch_options);
   }
+  if (examine.parsed()) return doctor(doctor_options);
   fmt::print(stderr, "{}", app.help());
   return usage_status;
 }

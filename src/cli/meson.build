@@ -7,6 +7,9 @@ cli_parts = static_library('cli_parts',
     'bench/pattern.cpp',
     'bench/report.cpp',
     'bench/workload.cpp',
+    'doctor/diagnosis.cpp',
+    'doctor/doctor.cpp',
+    'doctor/findings.cpp',
     'launch/cores.cpp',
     'launch/launch.cpp',
     'launch/posix.cpp',
@@ -15,7 +18,7 @@ cli_parts = static_library('cli_parts',
     'launch/supervisor.cpp',
   ),
   include_directories: private_headers,
-  dependencies: tutti_dep)
+  dependencies: [nlohmann_json, tutti_dep])
 
 tutti_cli = executable('tutti', 'main.cpp',
   cpp_args: '-DTUTTI_CLI_VERSION="@0@"'.format(meson.project_version()),

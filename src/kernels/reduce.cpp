@@ -1,5 +1,7 @@
 #include "kernels/reduce.hpp"
 
+#include <hwy/targets.h>
+
 #include <array>
 #include <bit>
 #include <cstring>
@@ -125,6 +127,8 @@ bool is_defined(ReduceOp op, DType dtype) noexcept {
   }
   return false;
 }
+
+const char* target_name() noexcept { return hwy::TargetName(kernel_table().target()); }
 
 DType accumulator_of(DType dtype) noexcept { return dtype == DType::f16 || dtype == DType::bf16 ? DType::f32 : dtype; }
 

@@ -15,6 +15,9 @@ bool is_defined(ReduceOp op, DType dtype) noexcept;
 /// The type in which sums of `dtype` are held until their one rounding: f32 for f16 and bf16, else `dtype`.
 DType accumulator_of(DType dtype) noexcept;
 
+/// The instruction set that the kernels use on this processor, as in "AVX2".
+const char* target_name() noexcept;
+
 /// One element-wise reduction of several arrays.
 struct Reduce {
   ReduceOp op = ReduceOp::sum;  ///< A built-in other than `premul_sum`, defined for `sink_dtype`.

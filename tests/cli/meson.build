@@ -1,5 +1,6 @@
 # The `tutti` program and the examples, run as a user runs them.
-cli_test_sources = files('bench_test.cpp', 'cores_test.cpp', 'process.cpp', 'run_test.cpp', 'stop_test.cpp')
+cli_test_sources = files(
+  'bench_test.cpp', 'cores_test.cpp', 'doctor_test.cpp', 'process.cpp', 'run_test.cpp', 'stop_test.cpp')
 programs = {'TUTTI': tutti_cli}
 
 if 'data_parallel' in examples

@@ -1,5 +1,6 @@
 #include "backend/gloo/gloo.hpp"
 
+#include <gloo/config.h>
 #include <pthread.h>
 
 #include <condition_variable>
@@ -114,9 +115,10 @@ class Worker final : public Backend {
 }  // namespace
 
 BackendInfo info() {
-  return {.name = "gloo", .create = [devices = std::make_shared<TcpDevices>()](const BackendContext& context) {
-            return std::make_unique<Worker>(context, devices);
-          }};
+  return {.name = "gloo",
+          .create = [devices = std::make_shared<TcpDevices>()](
+                        const BackendContext& context) { return std::make_unique<Worker>(context, devices); },
+          .version = fmt::format("{}.{}.{}", GLOO_VERSION_MAJOR, GLOO_VERSION_MINOR, GLOO_VERSION_PATCH)};
 }
 
 }  // namespace tutti::gloo_backend

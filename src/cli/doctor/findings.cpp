@@ -1,0 +1,119 @@
+#include "cli/doctor/findings.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+#include <tutti/backend.hpp>
+
+#include <algorithm>
+#include <array>
+
+#include "base/text.hpp"
+#include "kernels/reduce.hpp"
+#include "rendezvous/address.hpp"
+#include "rendezvous/job.hpp"
+#include "rendezvous/launcher.hpp"
+#include "transport/tcp/submitter.hpp"
+
+namespace tutti::cli {
+namespace {
+
+using rendezvous::Job;
+using rendezvous::read_variable;
+
+/// Empty if a setting is bad.
+std::optional<Job> find_job_if_sound() {
+  try {
+    return rendezvous::find_job({}, /*is_fake=*/false);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+Finding host_name() {
+  std::array<char, 256> name{};
+  ::gethostname(name.data(), name.size() - 1);
+  return {"host_name", name.data()};
+}
+
+Finding interfaces() {
+  std::vector<std::string> all;
+  for (const auto& [name, address] : rendezvous::list_interfaces()) all.push_back(name + " " + address.host());
+  return {"interfaces", all.empty() ? "none" : joined(all)};
+}
+
+Finding backends() {
+  std::vector<std::string> all;
+  const BackendRegistry registry;
+  for (const BackendInfo& backend : registry.all()) all.push_back(backend.name + " " + backend.version);
+  return {"backends", joined(all)};
+}
+
+Finding io_uring(bool is_wanted) {
+  if (!is_wanted) return {"io_uring", "off", "TUTTI_IO_URING says so, and TCP uses plain sockets"};
+  const std::optional<std::string> obstacle = transport::tcp::Submitter::io_uring_obstacle();
+  if (obstacle) return {"io_uring", "denied", fmt::format("{}, so TCP uses plain sockets", *obstacle)};
+  return {"io_uring", "on", "a trial send went through a ring"};
+}
+
+Finding launcher() {
+  const rendezvous::Launcher& found = rendezvous::find_launcher();
+  if (!read_variable(found.size_variable)) return {"launcher", found.name(), "no launcher's world size is set"};
+  return {"launcher", found.name(), fmt::format("{} is set", found.size_variable)};
+}
+
+Finding store(const Job& job) {
+  if (job.size == 1) return {"store", "none", "a world of one has nobody to meet"};
+  return {"store", job.venue.url, job.venue.reason};
+}
+
+Finding secret(const Job& job) {
+  if (!job.secret.empty()) return {"secret", "set", "ranks prove to each other that they know TUTTI_SECRET"};
+  return {"secret", "none", "TUTTI_SECRET is not set, so whoever can read the store can join"};
+}
+
+Finding shared_memory(const Job& job, int rank, std::span<const Route> routes) {
+  std::vector<int> mates;
+  for (int peer = 0; peer < std::ssize(routes); ++peer) {
+    if (routes[peer].host == routes[rank].host) mates.push_back(peer);
+  }
+  if (mates.size() > 1)
+    return {"shared_memory", "among " + name_ranks(mates), "they reach each other's Unix sockets, as one user"};
+  if (!job.uses_shared_memory) return {"shared_memory", "none", "TUTTI_TRANSPORT=tcp"};
+  return {"shared_memory", "none", "no other rank that wants it has the same network namespace and user"};
+}
+
+/// It follows `choose_address` and `Meeting`.
+std::string reason_for_address(const Job& job, const Route& own) {
+  if (own.address.empty()) return "no rank needs TCP, so no port is open";
+  if (!job.interface.empty()) return fmt::format("TUTTI_SOCKET_IFNAME={}", job.interface);
+  if (rendezvous::resolve(own.address, 0).front().is_loopback()) return "every rank is on this host";
+  return own.host == 0 ? "rank 0's route to the store, or else to another host, starts there"
+                       : "the route to rank 0 starts there";
+}
+
+}  // namespace
+
+std::vector<Finding> survey_process() {
+  const std::optional<Job> job = find_job_if_sound();
+  std::vector<Finding> findings{launcher()};
+  if (job) findings.insert(findings.end(), {{"world_size", std::to_string(job->size)}, store(*job), secret(*job)});
+  findings.insert(findings.end(), {host_name(),
+                                   interfaces(),
+                                   {"simd", kernels::target_name(), "the best of this build that the processor has"},
+                                   io_uring(!job || job->may_use_io_uring),
+                                   backends()});
+  return findings;
+}
+
+std::vector<Finding> survey_world(int rank, std::span<const Route> routes, const std::string& backend) {
+  std::vector<Finding> findings{
+      {"backend", backend, read_variable("TUTTI_BACKEND") ? "TUTTI_BACKEND says so" : "the default"}};
+  const Route& own = routes[rank];
+  if (own.transport == Transport::none || routes.size() == 1) return findings;
+  const Job job = rendezvous::find_job({}, /*is_fake=*/false);
+  findings.push_back(shared_memory(job, rank, routes));
+  findings.push_back({"address", own.address.empty() ? "none" : own.address, reason_for_address(job, own)});
+  return findings;
+}
+
+}  // namespace tutti::cli
