@@ -24,6 +24,7 @@ real_backends = gloo.found() ? ['native', 'gloo'] : ['native']
 on_hosts = find_program('hosts/on_hosts.sh')
 subdir('suite')
 subdir('processes')
+subdir('hosts')
 subdir('mesh')
 subdir('start')
 

@@ -135,7 +135,8 @@ Task frozen_busy(Group world, bool is_shared) {
     // Inside another backend's call, Tutti cannot see which rank has stopped.
     if (world.backend() == "native") {
       expect(error.ranks() == std::vector{victim}, fmt::format("the victim to be named, but got {}", error.what()));
-      expect(!is_shared || world.counters().bytes_sent < (64 << 10), "a reduction in the mapped memory");
+      const bool is_mapped = is_shared && world.route(victim).transport == Transport::shared_memory;
+      expect(!is_mapped || world.counters().bytes_sent < (64 << 10), "a reduction in the mapped memory");
     }
   }
   co_await world.barrier();

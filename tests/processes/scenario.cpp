@@ -56,6 +56,7 @@ int main(int argc, char** argv) {
   scenario::Scenarios all = scenario::tours();
   all.merge(scenario::faults());
   all.merge(scenario::resources());
+  all.merge(scenario::across_hosts());
   if (argc == 2 && all.contains(argv[1])) return tutti::run(all[argv[1]], {.timeout = std::chrono::minutes(3)});
   fmt::print(stderr, "Usage: scenario NAME, which is one of\n");
   for (const auto& [name, program] : all) fmt::print(stderr, "  {}\n", name);

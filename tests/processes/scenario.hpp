@@ -17,6 +17,7 @@ using Scenarios = std::map<std::string, std::function<Task(Group)>>;
 Scenarios tours();
 Scenarios faults();
 Scenarios resources();
+Scenarios across_hosts();
 
 void expect(bool holds, std::string_view what);
 
