@@ -1,4 +1,4 @@
-"""Times Tutti's f32 all_reduce beside MPI's, in interleaved rounds, and prints the medians."""
+"""Times Tutti's f32 all_reduce beside MPI's and Gloo's, in interleaved rounds, and prints the medians."""
 
 import argparse
 import json
@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from hosts import Setup, compare_tcp, measure_overlap, measure_start
 from peers import CommandFailed, MpiCall, Peer, debian_peers, output_of, peer_in
+from table import KIB, MIB, print_table, size_name
 
-KIB = 1 << 10
-MIB = 1 << 20
+PARTS = ("memory", "tcp", "overlap", "start", "mesh")
 BURST = 256
 
 
@@ -74,17 +75,6 @@ class Samples:
         return statistics.median(self.tutti[run, size])
 
 
-def size_name(size: int) -> str:
-    return next(f"{size // unit} {name}" for unit, name in ((MIB, "MiB"), (KIB, "KiB"), (1, "B")) if size >= unit)
-
-
-def print_table(rows: Sequence[Sequence[str]], text_columns: int) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    print()
-    for row in rows:
-        print("  ".join(f"{cell:{'<' if i < text_columns else '>'}{widths[i]}}" for i, cell in enumerate(row)))
-
-
 def print_report(samples: Samples) -> None:
     table = [["Tutti's data", "MPI's call", "size", "Tutti", *samples.mpi, "best MPI / Tutti"]]
     for title, run, call in ROWS:
@@ -107,6 +97,19 @@ def print_report(samples: Samples) -> None:
     print_table([["A 1 ms timer on the same loop", "late at p99"], *lateness], text_columns=1)
 
 
+def compare_shared_memory(setup: Setup, peers: Sequence[Peer]) -> None:
+    samples = Samples()
+    for index in range(setup.rounds):
+        print(f"round {index + 1} of {setup.rounds}", file=sys.stderr)
+        for run in RUNS:
+            samples.add_tutti(setup.tutti, setup.ranks, run)
+        for peer in peers:
+            samples.add_mpi(peer, setup.ranks)
+
+    print(f"\nf32 all_reduce on {setup.ranks} ranks, in microseconds: medians of {setup.rounds} rounds")
+    print_report(samples)
+
+
 def positive(text: str) -> int:
     if int(text) < 1:
         raise ValueError(text)
@@ -118,23 +121,27 @@ def main() -> None:
     parser.add_argument("--ranks", type=positive, default=2, help="default: %(default)s")
     parser.add_argument("--rounds", type=positive, default=5, help="default: %(default)s")
     parser.add_argument("--tutti", type=Path, default=Path("build/src/cli/tutti"), help="default: %(default)s")
-    parser.add_argument("--mesh", type=Path, default=Path("build/bench/mesh"), help="default: %(default)s")
+    parser.add_argument("--programs", type=Path, default=Path("build/bench"), help="default: %(default)s")
+    parser.add_argument("--only", choices=PARTS, action="append", help="run only this part; may be repeated")
     parser.add_argument("--work", type=Path, default=Path("build/peers"), help="where to build the MPI programs")
     parser.add_argument("--prefix", type=Path, action="append", default=[], help="another Open MPI or MPICH to time")
     arguments = parser.parse_args()
 
-    peers = debian_peers(arguments.work) + [peer_in(prefix, arguments.work) for prefix in arguments.prefix]
-    samples = Samples()
-    for index in range(arguments.rounds):
-        print(f"round {index + 1} of {arguments.rounds}", file=sys.stderr)
-        for run in RUNS:
-            samples.add_tutti(arguments.tutti, arguments.ranks, run)
-        for peer in peers:
-            samples.add_mpi(peer, arguments.ranks)
-
-    print(f"\nf32 all_reduce on {arguments.ranks} ranks, in microseconds: medians of {arguments.rounds} rounds")
-    print_report(samples)
-    print(output_of([arguments.tutti, "run", "-n", "4", arguments.mesh]), end="")
+    parts = arguments.only or PARTS
+    setup = Setup(arguments.tutti, arguments.programs, arguments.ranks, arguments.rounds)
+    peers = []
+    if "memory" in parts or "tcp" in parts:
+        peers = debian_peers(arguments.work) + [peer_in(prefix, arguments.work) for prefix in arguments.prefix]
+    if "memory" in parts:
+        compare_shared_memory(setup, peers)
+    if "tcp" in parts:
+        compare_tcp(setup, peers)
+    if "overlap" in parts:
+        measure_overlap(setup)
+    if "start" in parts:
+        measure_start(setup)
+    if "mesh" in parts:
+        print(output_of([setup.tutti, "run", "-n", "4", setup.programs / "mesh"]), end="")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-// Times MPI's in-place float sum by the method of `tutti bench` (src/cli/bench/bench.cpp), and checks its results.
+// Times MPI's in-place float sum, and checks its results.
 //
 //   mpiexec -n 2 mpi_peer [CALLS BYTES]...
 //
@@ -9,15 +9,13 @@
 #include <mpi.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdio>
 #include <string>
 #include <vector>
 
-namespace {
+#include "method.hpp"
 
-constexpr std::size_t batches = 9;
-constexpr double batch_seconds = 0.1 / batches;
+namespace {
 
 class Workload {
  public:
@@ -45,15 +43,9 @@ class Workload {
 
   /// Runs once on known values, and ends the job if the sum is wrong.
   void check(int rank, int ranks) {
-    constexpr std::size_t period = 251;
-    for (std::size_t i = 0; i < data_.size(); ++i) data_[i] = static_cast<float>(i % period + rank);
-    run();
-    const int sum_of_ranks = ranks * (ranks - 1) / 2;
-    for (std::size_t i = 0; i < data_.size(); ++i) {
-      if (data_[i] == static_cast<float>(i % period * ranks + sum_of_ranks)) continue;
-      std::fprintf(stderr, "mpi_peer: element %zu is wrong on rank %d\n", i, rank);
-      MPI_Abort(MPI_COMM_WORLD, 1);
-    }
+    if (bench::sums_rightly(data_, rank, ranks, [this] { run(); })) return;
+    std::fprintf(stderr, "mpi_peer: the sum is wrong on rank %d\n", rank);
+    MPI_Abort(MPI_COMM_WORLD, 1);
   }
 
  private:
@@ -71,21 +63,6 @@ double time_batch(Workload& workload, long runs) {
   double slowest = 0;
   MPI_Allreduce(&mine, &slowest, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
   return slowest;
-}
-
-double time_one_run(Workload& workload) {
-  long runs = 1;
-  double seconds = time_batch(workload, runs);
-  while (seconds < batch_seconds / 4) {
-    runs *= 4;
-    seconds = time_batch(workload, runs);
-  }
-  runs = 1 + static_cast<long>(static_cast<double>(runs) * batch_seconds / seconds);
-
-  std::array<double, batches> times{};
-  for (double& time : times) time = time_batch(workload, runs);
-  std::ranges::sort(times);
-  return times[batches / 2] / static_cast<double>(runs);
 }
 
 void print_library_name() {
@@ -110,7 +87,7 @@ int main(int argc, char** argv) {
   for (int i = 1; i + 1 < argc; i += 2) {
     Workload workload(std::stoi(argv[i]), std::stoi(argv[i + 1]));
     workload.check(rank, ranks);
-    const double seconds = time_one_run(workload);
+    const double seconds = bench::time_one_run([&](long runs) { return time_batch(workload, runs); });
     if (rank == 0) std::printf("%.4f\n", seconds * 1e6);
   }
   MPI_Finalize();

@@ -1,4 +1,4 @@
-"""Builds mpi_peer.cpp against each MPI library, and runs it on this host's shared memory."""
+"""Builds mpi_peer.cpp against each MPI library, and runs it on this host's shared memory or loopback."""
 
 import os
 import shlex
@@ -18,7 +18,9 @@ ENVIRONMENT = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
 }
-OPEN_MPI_OPTIONS = "--oversubscribe --mca pml ob1 --mca btl self,vader".split()
+OPEN_MPI_OPTIONS = "--oversubscribe --mca pml ob1".split()
+OPEN_MPI_SHARED_MEMORY = "--mca btl self,vader".split()
+OPEN_MPI_TCP = "--mca btl self,tcp --mca btl_tcp_if_include lo".split()
 # Open MPI 5's launcher refuses to start with this, so only Debian's gets it.
 OPEN_MPI_4_OPTIONS = "--mca oob_tcp_if_include lo".split()
 MPICH_OPTIONS = "-hosts 127.0.0.1 -iface lo -bind-to core".split()
@@ -52,13 +54,15 @@ class MpiCall:
 
 @dataclass(frozen=True)
 class Peer:
-    launcher: tuple[str | Path, ...]
     program: Path
+    launcher: tuple[str | Path, ...]
+    tcp_launcher: tuple[str | Path, ...] = ()  # Only Open MPI has one.
 
-    def time(self, ranks: int, calls: Sequence[MpiCall]) -> tuple[str, dict[MpiCall, float]]:
+    def time(self, ranks: int, calls: Sequence[MpiCall], over_tcp: bool = False) -> tuple[str, dict[MpiCall, float]]:
         """The library's name, and the microseconds of each call."""
+        launcher = self.tcp_launcher if over_tcp else self.launcher
         pairs = [str(number) for call in calls for number in (call.nonblocking, call.size)]
-        name, *times = output_of([*self.launcher, "-n", str(ranks), self.program, *pairs]).splitlines()
+        name, *times = output_of([*launcher, "-n", str(ranks), self.program, *pairs]).splitlines()
         return name, dict(zip(calls, map(float, times), strict=True))
 
 
@@ -68,17 +72,23 @@ def build(program: Path, compiler: Sequence[str], libraries: Sequence[str] = ())
     return program
 
 
+def open_mpi(program: Path, *launcher: str | Path) -> Peer:
+    common = (*launcher, *OPEN_MPI_OPTIONS)
+    return Peer(program, (*common, *OPEN_MPI_SHARED_MEMORY), (*common, *OPEN_MPI_TCP))
+
+
 def debian_peers(work: Path) -> list[Peer]:
     return [
-        Peer((f"mpiexec.{name}", *options), build(work / name, [f"mpicxx.{name}"]))
-        for name, options in (("openmpi", OPEN_MPI_OPTIONS + OPEN_MPI_4_OPTIONS), ("mpich", MPICH_OPTIONS))
+        open_mpi(build(work / "openmpi", ["mpicxx.openmpi"]), "mpiexec.openmpi", *OPEN_MPI_4_OPTIONS),
+        Peer(build(work / "mpich", ["mpicxx.mpich"]), ("mpiexec.mpich", *MPICH_OPTIONS)),
     ]
 
 
 def peer_in(prefix: Path, work: Path) -> Peer:
     """The Open MPI or MPICH installed under `prefix`. conda's own mpicxx wants conda's compiler, so it is not used."""
     prefix = prefix.resolve()
-    options = OPEN_MPI_OPTIONS if (prefix / "bin/ompi_info").exists() else MPICH_OPTIONS
     libraries = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
     program = build(work / f"prefix-{prefix.name}", ["g++", f"-I{prefix}/include"], libraries)
-    return Peer((prefix / "bin/mpiexec", *options), program)
+    launcher = prefix / "bin/mpiexec"
+    is_open_mpi = (prefix / "bin/ompi_info").exists()
+    return open_mpi(program, launcher) if is_open_mpi else Peer(program, (launcher, *MPICH_OPTIONS))
