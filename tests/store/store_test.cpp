@@ -126,6 +126,7 @@ TEST_CASE("no change is lost among threads") {
     std::vector<std::int64_t> tickets(200);
     std::vector<std::string> winners(4);
     std::vector<std::jthread> threads;
+    threads.reserve(winners.size());
     for (int thread = 0; thread < 4; ++thread) {
       threads.emplace_back([&, thread, store = thread % 2 == 0 ? ours : theirs] {
         winners[thread] = store.compare_set("leader", "", std::to_string(thread)).wait();
