@@ -12,6 +12,7 @@
 #include "cli/bench/bench.hpp"
 #include "cli/doctor/doctor.hpp"
 #include "cli/launch/launch.hpp"
+#include "cli/trace/trace.hpp"
 
 namespace tutti::cli {
 namespace {
@@ -103,6 +104,12 @@ void declare_doctor(CLI::App& doctor, DoctorOptions& options) {
   doctor.add_flag("--json", options.json, "Print JSON instead of text");
 }
 
+void declare_trace(CLI::App& trace, TraceOptions& options) {
+  trace.add_option("PATH", options.paths, "Dumps, or folders of them")->required();
+  trace.add_option("--timeline", options.timeline, "Also write a timeline that Perfetto opens")->type_name("FILE");
+  trace.add_flag("--json", options.json, "Print JSON instead of text");
+}
+
 int dispatch(std::span<char*> words) {
   CLI::App app("Collective communication for C++ programs on an Asio event loop", "tutti");
   app.set_version_flag("--version", "tutti " TUTTI_CLI_VERSION);
@@ -124,6 +131,10 @@ int dispatch(std::span<char*> words) {
   CLI::App& examine = *app.add_subcommand("doctor", "Show what Tutti detects and chooses, and try every pair of ranks");
   declare_doctor(examine, doctor_options);
 
+  TraceOptions trace_options;
+  CLI::App& trace = *app.add_subcommand("trace", "Say from a job's dumps which rank diverged at which call");
+  declare_trace(trace, trace_options);
+
   try {
     app.parse(static_cast<int>(words.size()), words.data());
   } catch (const CLI::ParseError& error) {
@@ -143,6 +154,10 @@ int dispatch(std::span<char*> words) {
     return launch(launch_options);
   }
   if (examine.parsed()) return doctor(doctor_options);
+  if (trace.parsed()) {
+    explain_dumps(trace_options);
+    return 0;
+  }
   fmt::print(stderr, "{}", app.help());
   return usage_status;
 }

@@ -20,9 +20,16 @@ cli_parts = static_library('cli_parts',
   include_directories: private_headers,
   dependencies: [nlohmann_json, tutti_dep])
 
+# One translation unit, so that nlohmann-json's header is parsed once.
+cli_trace = static_library('cli_trace',
+  files('trace/diagnosis.cpp', 'trace/dump.cpp', 'trace/report.cpp', 'trace/timeline.cpp', 'trace/trace.cpp'),
+  include_directories: private_headers,
+  dependencies: [nlohmann_json, tutti_dep],
+  override_options: ['unity=on', 'unity_size=100'])
+
 tutti_cli = executable('tutti', 'main.cpp',
   cpp_args: '-DTUTTI_CLI_VERSION="@0@"'.format(meson.project_version()),
   include_directories: private_headers,
   dependencies: [cli11, tutti_dep],
-  link_with: cli_parts,
+  link_with: [cli_parts, cli_trace],
   install: true)

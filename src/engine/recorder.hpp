@@ -37,14 +37,14 @@ class Recorder {
 
   /// The record to overwrite, or null if none are kept.
   CallRecord* next() noexcept {
-    if (ring_.empty()) return nullptr;
     ++total_;
+    if (ring_.empty()) return nullptr;
     if (next_ == ring_.size()) next_ = 0;
     return &ring_[next_++];
   }
 
   /// Null if there is none.
-  [[nodiscard]] const CallRecord* latest() const noexcept { return total_ == 0 ? nullptr : &ring_[next_ - 1]; }
+  [[nodiscard]] const CallRecord* latest() const noexcept { return next_ == 0 ? nullptr : &ring_[next_ - 1]; }
 
   /// In the order in which they finished.
   [[nodiscard]] std::vector<CallRecord> records() const {

@@ -1,0 +1,217 @@
+#include "cli/trace/diagnosis.hpp"
+
+#include <algorithm>
+#include <set>
+
+namespace tutti::cli::trace {
+namespace {
+
+using Kind = Finding::Kind;
+
+/// One rank's collectives in a group and a key, by their place in the order that all ranks share.
+struct Lane {
+  std::map<std::int64_t, const Call*> calls;
+  std::optional<std::int64_t> made;  ///< Empty if the dump does not tell.
+};
+
+class GroupInquest {
+ public:
+  GroupInquest(const Evidence& evidence, const std::string& id, const GroupRecord& group) : id_(id) {
+    blank_.group = &group;
+    for (const int rank : std::set(group.ranks.begin(), group.ranks.end())) {
+      const auto found = evidence.dumps.find(rank);
+      if (found == evidence.dumps.end()) {
+        blank_.without_dump.push_back(rank);
+      } else {
+        add(found->second);
+      }
+    }
+  }
+
+  void conclude(std::vector<Finding>& findings) const {
+    const std::size_t before = findings.size();
+    for (const auto& [key, calls] : collectives_) {
+      if (std::optional<Finding> finding = examine_lane(key, calls)) findings.push_back(std::move(*finding));
+    }
+    if (findings.size() > before) return;
+    if (std::optional<Finding> finding = examine_messages()) {
+      findings.push_back(std::move(*finding));
+    } else if (blank_.error != nullptr) {
+      findings.push_back(blank_);
+      judge(findings.back());
+    }
+  }
+
+ private:
+  using CallsByRank = std::map<int, std::vector<const Call*>>;
+
+  void add(const Dump& dump) {
+    dumps_.push_back(&dump);
+    are_whole_ &= dump.is_whole;
+    const auto record = dump.groups.find(id_);
+    if (record == dump.groups.end()) return;
+    if (record->second.error && (blank_.error == nullptr || dump.time_us < blank_.time_us)) {
+      blank_.error = &*record->second.error;
+      blank_.time_us = dump.time_us;
+    }
+    for (const Call& call : dump.calls) {
+      if (call.group != id_) continue;
+      if (!call.is_message()) {
+        collectives_[call.key][dump.rank].push_back(&call);
+      } else if (call.is_pending() || call.error == "mismatch") {  // A receive that timed out may be a routine poll.
+        messages_[dump.rank].push_back(&call);
+      }
+    }
+  }
+
+  /// Calls with other keys than 0 have no number. They are counted from the start if every dump goes back that far,
+  /// and otherwise from the oldest that is unfinished.
+  [[nodiscard]] Lane lane_of(const Dump& dump, std::uint64_t key, const CallsByRank& calls) const {
+    Lane lane;
+    if (const auto own = calls.find(dump.rank); own != calls.end()) {
+      for (const Call* call : own->second) {
+        if (call->number || are_whole_ || !call->is_done())
+          lane.calls[call->number.value_or(std::ssize(lane.calls))] = call;
+      }
+    }
+    if (!lane.calls.empty()) {
+      lane.made = lane.calls.rbegin()->first + 1;
+    } else if (dump.is_whole || key != 0) {
+      lane.made = 0;
+    }
+    const auto record = dump.groups.find(id_);
+    if (key == 0 && record != dump.groups.end() && record->second.calls_made) lane.made = record->second.calls_made;
+    return lane;
+  }
+
+  [[nodiscard]] std::optional<Finding> examine_lane(std::uint64_t key, const CallsByRank& calls) const {
+    std::map<int, Lane> lanes;
+    std::set<std::int64_t> unfinished;
+    for (const Dump* dump : dumps_) {
+      for (const auto& [place, call] : (lanes[dump->rank] = lane_of(*dump, key, calls)).calls) {
+        if (!call->is_done()) unfinished.insert(place);
+      }
+    }
+    for (const std::int64_t place : unfinished) {
+      if (std::optional<Finding> finding = examine_call(lanes, place)) return finding;
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] std::optional<Finding> examine_call(const std::map<int, Lane>& lanes, std::int64_t place) const {
+    Finding finding = blank_;
+    bool has_succeeded = false;
+    bool has_failed = false;
+    for (const auto& [rank, lane] : lanes) {
+      if (lane.made && *lane.made <= place) finding.absent.push_back(rank);
+      const auto found = lane.calls.find(place);
+      if (found == lane.calls.end()) continue;
+      const Call& call = *found->second;
+      has_succeeded |= call.is_done();
+      has_failed |= !call.error.empty();
+      const auto is_same = [&](const Side& side) {
+        return side.call->text == call.text && side.call->digest == call.digest;
+      };
+      const auto same = std::ranges::find_if(finding.sides, is_same);
+      (same != finding.sides.end() ? *same : finding.sides.emplace_back(Side{{}, &call})).ranks.push_back(rank);
+    }
+    // Dumps are not taken at one instant. A call that has succeeded anywhere was made alike by every rank.
+    if (has_succeeded && !has_failed) return std::nullopt;
+    if (has_succeeded) finding.absent.clear();
+    std::ranges::stable_sort(finding.sides, std::greater(), [](const Side& side) { return side.ranks.size(); });
+    finding.time_us = finding.sides.front().call->began_us;
+    judge(finding);
+    return finding;
+  }
+
+  [[nodiscard]] bool has_counterpart(int rank, const Call& call) const {
+    for (const auto& [other_rank, others] : messages_) {
+      for (const Call* other : others) {
+        if (other->kind != call.kind && other->is_pending() && other->tag == call.tag &&
+            call.peer.value_or(other_rank) == other_rank && other->peer.value_or(rank) == rank) {
+          return true;
+        }
+      }
+    }
+    return false;
+  }
+
+  [[nodiscard]] std::optional<Finding> examine_messages() const {
+    std::optional<Side> oldest;
+    for (const auto& [rank, calls] : messages_) {
+      const auto is_amiss = [&, own = rank](const Call* call) {
+        return !call->is_pending() || !has_counterpart(own, *call);
+      };
+      const auto first = std::ranges::find_if(calls, is_amiss);
+      if (first != calls.end() && (!oldest || (*first)->began_us < oldest->call->began_us)) oldest = {{rank}, *first};
+    }
+    if (!oldest) return std::nullopt;
+    const Call& call = *oldest->call;
+    Finding finding = blank_;
+    finding.sides = {*oldest};
+    finding.time_us = call.began_us;
+    finding.kind = call.is_pending() ? Kind::unanswered : Kind::mismatch;
+    if (call.peer) finding.culprits = {*call.peer};
+    if (call.is_pending() && call.peer && std::ranges::count(finding.without_dump, *call.peer) == 0) {
+      finding.absent = finding.culprits;
+    } else if (call.is_pending() && call.peer) {
+      finding.kind = Kind::no_dump;
+    }
+    if (has_other_cause(finding)) judge(finding);
+    return finding;
+  }
+
+  /// A failure other than a timeout stops ranks that would have come in time.
+  static bool has_other_cause(const Finding& finding) {
+    if (finding.error != nullptr) return finding.error->code != "timeout";
+    return std::ranges::any_of(finding.sides, [](const Side& side) {
+      return !side.call->error.empty() && side.call->error != "timeout" && !side.call->is_message();
+    });
+  }
+
+  static void judge(Finding& finding) {
+    const std::vector<int> named = finding.error != nullptr ? finding.error->ranks : std::vector<int>();
+    const bool are_named_silent = std::ranges::includes(finding.without_dump, named);
+    if (finding.sides.size() > 1) {
+      finding.kind = Kind::mismatch;
+      // Only a majority of the whole group is taken to be right.
+      const bool has_majority = finding.sides.front().ranks.size() * 2 > finding.group->ranks.size();
+      for (const Side& side : std::span(finding.sides).subspan(has_majority ? 1 : 0)) {
+        finding.culprits.insert(finding.culprits.end(), side.ranks.begin(), side.ranks.end());
+      }
+      std::ranges::sort(finding.culprits);
+    } else if (!finding.absent.empty() && !has_other_cause(finding)) {
+      finding.kind = Kind::absent;
+      finding.culprits = finding.absent;
+    } else if (!finding.without_dump.empty() && are_named_silent) {
+      finding.kind = Kind::no_dump;
+      finding.culprits = named.empty() ? finding.without_dump : named;
+    } else {
+      finding.kind = finding.error != nullptr ? Kind::failed : Kind::unfinished;
+      finding.culprits = named;
+    }
+  }
+
+  std::string id_;
+  Finding blank_;  // What all the findings of this group share.
+  std::vector<const Dump*> dumps_;
+  bool are_whole_ = true;
+  std::map<std::uint64_t, CallsByRank> collectives_;
+  CallsByRank messages_;
+};
+
+}  // namespace
+
+std::vector<Finding> diagnose(const Evidence& evidence) {
+  std::vector<Finding> findings;
+  std::set<std::string> examined;
+  for (const auto& [rank, dump] : evidence.dumps) {
+    for (const auto& [id, group] : dump.groups) {
+      if (examined.insert(id).second) GroupInquest(evidence, id, group).conclude(findings);
+    }
+  }
+  std::ranges::stable_sort(findings, {}, &Finding::time_us);
+  return findings;
+}
+
+}  // namespace tutti::cli::trace

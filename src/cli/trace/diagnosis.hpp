@@ -1,0 +1,37 @@
+#pragma once
+
+#include "cli/trace/dump.hpp"
+
+namespace tutti::cli::trace {
+
+/// The ranks that made one form of a call, and the first one's record of it.
+struct Side {
+  std::vector<int> ranks;
+  const Call* call;
+};
+
+/// Where a group first went wrong. It points into the evidence.
+struct Finding {
+  enum class Kind : std::uint8_t {
+    mismatch,    ///< The ranks' calls differ.
+    absent,      ///< Some never entered the call.
+    no_dump,     ///< All that left a dump entered it.
+    failed,      ///< Only the recorded error tells what happened.
+    unfinished,  ///< Nothing tells.
+    unanswered,  ///< A send or a receive has no counterpart.
+  };
+
+  Kind kind = Kind::unfinished;
+  const GroupRecord* group = nullptr;
+  std::vector<int> culprits;
+  std::vector<Side> sides;  ///< The largest first. Empty if the group failed with no call under way.
+  std::vector<int> absent;
+  std::vector<int> without_dump;
+  const GroupError* error = nullptr;
+  std::int64_t time_us = 0;
+};
+
+/// Earliest first, and at most one for each group and key.
+std::vector<Finding> diagnose(const Evidence& evidence);
+
+}  // namespace tutti::cli::trace

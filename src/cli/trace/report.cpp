@@ -1,0 +1,146 @@
+#include "cli/trace/report.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/text.hpp"
+
+namespace tutti::cli::trace {
+namespace {
+
+constexpr int report_version = 1;
+/// The text tells of no more findings, sides or absent ranks than this one by one.
+constexpr std::size_t most_told = 5;
+
+template <class Items>
+auto first_few(const Items& items) {
+  return std::span(items).first(std::min(items.size(), most_told));
+}
+
+std::string and_more(std::size_t count, std::string_view what) {
+  return count > most_told ? fmt::format("  and {} more {}, which --json lists\n", count - most_told, what) : "";
+}
+
+std::vector<int> ranks_without_dump(const Evidence& evidence) {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < evidence.world_size; ++rank) {
+    if (!evidence.dumps.contains(rank)) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+std::string text_of(const Call& call) {
+  if (!call.is_message()) return fmt::format("{} at {}", call.text, call.site);
+  return fmt::format("{} {} {} with tag {} at {}", call.text, call.kind == "send" ? "to" : "from",
+                     call.peer ? fmt::format("rank {}", *call.peer) : "any rank", call.tag, call.site);
+}
+
+/// What a rank was doing in place of the finding's call.
+std::string activity_of(const Dump& dump, const Finding& finding) {
+  if (!finding.sides.empty() && dump.time_us < finding.time_us) return "its dump is older than the call";
+  if (dump.calls.empty()) return dump.is_whole ? "it had made no call" : "its dump has no calls";
+  const auto pending = std::ranges::find_if(dump.calls.rbegin(), dump.calls.rend(), &Call::is_pending);
+  const Call& call = pending != dump.calls.rend() ? *pending : dump.calls.back();
+  const char* verb = call.is_pending() ? "was waiting in" : (call.is_done() ? "last finished" : "last failed");
+  return fmt::format("it {} {} in '{}'", verb, text_of(call), dump.groups.at(call.group).name);
+}
+
+std::string summary_of(const Finding& finding) {
+  std::string place = fmt::format("group '{}'", finding.group->name);
+  if (!finding.sides.empty()) {
+    const Call& call = *finding.sides.front().call;
+    const std::string which = call.is_message() ? "a message" : fmt::format("a call with key {}", call.key);
+    place = fmt::format("{} of {}", call.number ? fmt::format("call {}", *call.number) : which, place);
+  }
+  const std::string who = finding.culprits.empty() ? "some rank" : name_ranks(finding.culprits);
+  switch (finding.kind) {
+    case Finding::Kind::mismatch: return fmt::format("{} diverged at {}", who, place);
+    case Finding::Kind::absent: return fmt::format("{} never entered {}", who, place);
+    case Finding::Kind::no_dump: return fmt::format("{} left no dump, and {} stopped", who, place);
+    case Finding::Kind::unanswered:
+      return fmt::format("{} never answered {}", finding.culprits.empty() ? "the other ranks" : who, place);
+    case Finding::Kind::failed:
+      return fmt::format("{} failed{}", place, finding.culprits.empty() ? "" : " because of " + who);
+    case Finding::Kind::unfinished: break;
+  }
+  return fmt::format("{} did not finish, and the dumps blame no rank", place);
+}
+
+const char* name_of(Finding::Kind kind) {
+  return std::array{"mismatch", "absent", "no_dump", "failed", "unfinished", "unanswered"}.at(static_cast<int>(kind));
+}
+
+std::string text_of(const Finding& finding, const Evidence& evidence) {
+  std::string text = summary_of(finding) + ":\n";
+  for (const Side& side : first_few(finding.sides)) {
+    const Call& first = *finding.sides.front().call;
+    const bool looks_alike = side.call != &first && side.call->text == first.text;
+    text += fmt::format("  {} called {}{}\n", name_ranks(side.ranks), text_of(*side.call),
+                        looks_alike ? ", with another shape, splits, number of tensors or backend" : "");
+  }
+  text += and_more(finding.sides.size(), "forms of the call");
+  for (const int rank : first_few(finding.absent)) {
+    text += fmt::format("  rank {} had not called: {}\n", rank, activity_of(evidence.dumps.at(rank), finding));
+  }
+  text += and_more(finding.absent.size(), "ranks that had not called");
+  if (!finding.without_dump.empty())
+    text += fmt::format("  there is no dump of {}\n", name_ranks(finding.without_dump));
+  if (finding.error != nullptr) {
+    const std::vector<int>& members = finding.group->ranks;
+    const bool has_own_numbers = !std::ranges::is_sorted(members) || members.back() >= std::ssize(members);
+    text += fmt::format("  the error{} was {}: {}\n", has_own_numbers ? ", in the group's own ranks," : "",
+                        finding.error->code, finding.error->message);
+  } else if (!finding.sides.empty() && !finding.sides.front().call->error.empty()) {
+    text += fmt::format("  the error was {}\n", finding.sides.front().call->error);
+  }
+  return text;
+}
+
+nlohmann::ordered_json json_of(const Finding& finding, const Evidence& evidence) {
+  using Json = nlohmann::ordered_json;
+  Json result{{"kind", name_of(finding.kind)},
+              {"summary", summary_of(finding)},
+              {"culprits", finding.culprits},
+              {"group", finding.group->name},
+              {"members", finding.group->ranks}};
+  if (!finding.sides.empty()) {
+    const Call& call = *finding.sides.front().call;
+    call.is_message() ? result["tag"] = call.tag : result["key"] = call.key;
+    if (call.number) result["number"] = *call.number;
+  }
+  result["sides"] = result["absent"] = Json::array();
+  for (const auto& [ranks, call] : finding.sides) {
+    result["sides"].push_back({{"ranks", ranks}, {"call", call->text}, {"site", call->site}});
+  }
+  for (const int rank : finding.absent) {
+    result["absent"].push_back({{"rank", rank}, {"activity", activity_of(evidence.dumps.at(rank), finding)}});
+  }
+  result["without_dump"] = finding.without_dump;
+  if (finding.error != nullptr) result["error"] = {{"code", finding.error->code}, {"message", finding.error->message}};
+  return result;
+}
+
+}  // namespace
+
+std::string report_as_text(const Evidence& evidence, std::span<const Finding> findings) {
+  const std::vector<int> missing = ranks_without_dump(evidence);
+  std::string text = fmt::format("world {}: dumps of {} of {} ranks{}\n", evidence.world, evidence.dumps.size(),
+                                 evidence.world_size, missing.empty() ? "" : ", and none of " + name_ranks(missing));
+  for (const std::string& note : evidence.notes) text += fmt::format("  {}\n", note);
+  if (findings.empty()) text += "\nno divergence in these dumps\n";
+  for (const Finding& finding : first_few(findings)) text += "\n" + text_of(finding, evidence);
+  return text + and_more(findings.size(), "findings");
+}
+
+std::string report_as_json(const Evidence& evidence, std::span<const Finding> findings) {
+  using Json = nlohmann::ordered_json;
+  Json report{{"format_version", report_version},  {"world", evidence.world},
+              {"world_size", evidence.world_size}, {"without_dump", ranks_without_dump(evidence)},
+              {"notes", evidence.notes},           {"findings", Json::array()}};
+  for (const Finding& finding : findings) report["findings"].push_back(json_of(finding, evidence));
+  return report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace tutti::cli::trace

@@ -1,0 +1,18 @@
+#include "cli/trace/trace.hpp"
+
+#include <fmt/core.h>
+
+#include "cli/trace/report.hpp"
+#include "cli/trace/timeline.hpp"
+
+namespace tutti::cli {
+
+void explain_dumps(const TraceOptions& options) {
+  const std::vector<std::filesystem::path> paths(options.paths.begin(), options.paths.end());
+  const trace::Evidence evidence = trace::read_evidence(paths);
+  const std::vector<trace::Finding> findings = trace::diagnose(evidence);
+  if (!options.timeline.empty()) trace::write_timeline(evidence, options.timeline);
+  fmt::print("{}", (options.json ? trace::report_as_json : trace::report_as_text)(evidence, findings));
+}
+
+}  // namespace tutti::cli
