@@ -16,6 +16,10 @@ foreach ranks : ['1', '4', '6']
   test('mesh_2d-' + ranks, tutti_cli, args: ['run', '-n', ranks, examples['mesh_2d']])
 endforeach
 
+# The process tests run these two. The tour is the public contract, and is never edited.
+examples += {'tour': executable('tour', 'tour.cpp', dependencies: tutti_dep)}
+examples += {'elastic_training': executable('elastic_training', 'elastic_training.cpp', dependencies: tutti_dep)}
+
 zlib = dependency('zlib', required: get_option('examples'))
 if zlib.found()
   examples += {

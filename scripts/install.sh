@@ -26,6 +26,7 @@ declare -A provides=(
   [meson]=meson
   [mpich]=mpiexec.mpich
   [mypy]=mypy
+  [nftables]=/usr/sbin/nft
   [ninja-build]=ninja
   [nlohmann-json3-dev]='<nlohmann/json.hpp>'
   [openmpi-bin]=mpirun.openmpi

@@ -1,7 +1,9 @@
 // Ranks that die, freeze or leave. Rank 1 is the one that does.
-#include <fmt/ranges.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <asio/io_context.hpp>
 #include <csignal>
 #include <fstream>
 
@@ -31,26 +33,7 @@ struct Trap {
   mutable std::int64_t added = 0;
 };
 
-asio::awaitable<Error> error_from(Work work) {
-  try {
-    co_await work;
-  } catch (const Error& error) {
-    co_return error;
-  }
-  throw std::logic_error("expected the call to fail");
-}
-
-Task expect_blame(Work work, errc code) {
-  const Error error = co_await error_from(std::move(work));
-  expect(error.code() == code && error.ranks() == std::vector{victim},
-         fmt::format("rank {} to be named, but got {} naming {}", victim, error.what(), error.ranks()));
-}
-
-bool is_stopped(pid_t pid) {
-  std::string status;
-  std::getline(std::ifstream(fmt::format("/proc/{}/stat", pid)), status);
-  return status.find(") T ") != std::string::npos;
-}
+Task expect_blame(Work work, errc code) { co_await expect_failure(std::move(work), code, {victim}); }
 
 /// Makes sure that every backend has connected, and that the others are past that. Returns the victim's process.
 asio::awaitable<pid_t> warm_up(Group world) {
@@ -76,10 +59,50 @@ Task killed_idle(Group world) {
   report("done");
 }
 
+/// The others wait in a barrier and for each other, and do nothing at all in a third group.
+Task killed_bystander(Group world) {
+  const Group waiting = co_await world.split(0);
+  const Group unused = co_await world.split(0);
+  co_await warm_up(world);
+  std::array value{0};
+  const bool is_victim = world.rank() == victim;
+  const Work barrier = is_victim ? Work() : waiting.barrier();
+  const Work message = is_victim ? Work() : world.recv(value, world.rank() == 0 ? 2 : 0).work();
+  co_await meet(world, "waiting");
+  if (is_victim) std::raise(SIGKILL);
+  co_await expect_blame(barrier, errc::peer_lost);
+  co_await expect_blame(message, errc::peer_lost);
+  const std::optional<Error> error = unused.error();
+  expect(error && error->code() == errc::peer_lost && error->ranks() == std::vector{victim}, "an idle group to know");
+  report("done");
+}
+
 Tensor large_tensor(const Group& world, bool is_shared) {
   Tensor bytes = is_shared ? world.zeros({large_bytes}, DType::u8) : Tensor::empty({large_bytes}, DType::u8);
   fill_pattern(bytes, world.rank() + 1);
   return bytes;
+}
+
+/// TCP and Gloo make their data links in the first call.
+Task killed_connecting(Group world) {
+  const Work first = world.all_reduce(Tensor::zeros({large_bytes}, DType::u8));
+  if (world.rank() == victim) std::raise(SIGKILL);
+  co_await expect_blame(first, errc::peer_lost);
+  report("done");
+}
+
+/// A rank listens just before it greets rank 0, and then sleeps until the answer comes.
+bool has_greeted() {
+  const auto is_listening = [](const std::filesystem::path& entry) {
+    int listens = 0;
+    socklen_t length = sizeof listens;
+    return ::getsockopt(std::stoi(entry.filename()), SOL_SOCKET, SO_ACCEPTCONN, &listens, &length) == 0 && listens != 0;
+  };
+  const auto is_at_rest = [](const std::filesystem::path& task) {
+    return std::stoi(task.filename()) == ::gettid() || state_of(task) == 'S';
+  };
+  return std::ranges::any_of(std::filesystem::directory_iterator("/proc/self/fd"), is_listening) &&
+         std::ranges::all_of(std::filesystem::directory_iterator("/proc/self/task"), is_at_rest);
 }
 
 Task killed_busy(Group world, bool is_shared) {
@@ -127,17 +150,15 @@ Task frozen_busy(Group world, bool is_shared) {
     const Error error = co_await error_from(group.all_reduce(bytes, {.op = trap.sum()}));
     expect(error.code() == errc::timeout, fmt::format("to hear of the timeout, but got {}", error.what()));
   } else {
-    const Error error = co_await error_from(group.all_reduce(bytes, {.op = trap.sum(), .timeout = 2s}));
+    const Work sum = group.all_reduce(bytes, {.op = trap.sum(), .timeout = 2s});
+    co_await error_from(sum);
     while (!is_stopped(pid)) co_await pause_for(1ms);
     fill_pattern(bytes, 77);
     ::kill(pid, SIGCONT);
-    expect(error.code() == errc::timeout, fmt::format("a timeout, but got {}", error.what()));
-    // Inside another backend's call, Tutti cannot see which rank has stopped.
-    if (world.backend() == "native") {
-      expect(error.ranks() == std::vector{victim}, fmt::format("the victim to be named, but got {}", error.what()));
-      const bool is_mapped = is_shared && world.route(victim).transport == Transport::shared_memory;
-      expect(!is_mapped || world.counters().bytes_sent < (64 << 10), "a reduction in the mapped memory");
-    }
+    co_await expect_blame(sum, errc::timeout);
+    const bool is_mapped =
+        is_shared && world.backend() == "native" && world.route(victim).transport == Transport::shared_memory;
+    expect(!is_mapped || world.counters().bytes_sent < (64 << 10), "a reduction in the mapped memory");
   }
   co_await world.barrier();
   expect(world.rank() == victim || has_pattern(bytes, 77), "the woken rank to leave this one's memory alone");
@@ -174,8 +195,40 @@ Task exit_at_once(Group world, CallKind kind, std::int64_t length) {
 
 }  // namespace
 
+/// Of 4 ranks, rank 3 never comes. Rank 2 and then rank 1 greet rank 0, and then the rank VICTIM dies.
+void killed_starting() {
+  const int rank = number_in("RANK");
+  const int doomed = number_in("VICTIM");
+  const auto await_file = [](const char* name) {
+    while (!std::filesystem::exists(name)) ::usleep(1'000);
+  };
+  if (rank == 3) return;
+  if (rank == 1) await_file("greeted2");
+  asio::io_context loop;
+  const Async<Group> joining = init(loop.get_executor(), {.timeout = 3min});
+  if (rank > 0) {
+    while (!has_greeted()) ::usleep(1'000);
+    std::ofstream(fmt::format("greeted{}", rank)) << '.';
+  }
+  if (rank == doomed) {
+    await_file("greeted1");
+    std::raise(SIGKILL);
+  }
+  try {
+    std::ignore = joining.wait();
+  } catch (const Error& error) {
+    expect(error.code() == errc::peer_lost && error.ranks() == std::vector{doomed},
+           fmt::format("rank {} to be named as lost, but got {}", doomed, error.what()));
+    report("done");
+  }
+}
+
 Scenarios faults() {
-  Scenarios all{{"killed_idle", killed_idle}, {"all_killed", all_killed}, {"frozen_idle", frozen_idle}};
+  Scenarios all{{"killed_idle", killed_idle},
+                {"killed_bystander", killed_bystander},
+                {"killed_connecting", killed_connecting},
+                {"all_killed", all_killed},
+                {"frozen_idle", frozen_idle}};
   for (const bool is_shared : {false, true}) {
     const std::string suffix = is_shared ? "_shared" : "";
     all["killed_busy" + suffix] = [=](Group world) { return killed_busy(std::move(world), is_shared); };

@@ -1,51 +1,55 @@
-// Runs the scenarios as jobs. The ranks check their own results, and each that gets to the end says "done".
-#include <doctest/doctest.h>
-#include <fmt/core.h>
+#include "processes/jobs.hpp"
+
 #include <sched.h>
 
-#include <csignal>
 #include <cstdlib>
-
-#include "cli/process.hpp"
 
 namespace tutti::test {
 namespace {
 
-constexpr int killed = 128 + SIGKILL;
-
-std::string job(int ranks, std::string_view scenario) {
-  return fmt::format(R"("$TUTTI" run -n {} --keep-going "$SCENARIO" {})", ranks, scenario);
+/// Rank N runs on host N % 3, and rank 0 serves the store.
+std::string job_on_hosts(int ranks, std::string_view scenario) {
+  return fmt::format(R"("$TUTTI" run -n {} --keep-going sh -c 'exec ip netns exec host$((RANK % 3)) )"
+                     R"(env -u LOCAL_RANK -u LOCAL_WORLD_SIZE TUTTI_INIT=tcp://10.77.0.1:29500 "$SCENARIO" {}')",
+                     ranks, scenario);
 }
 
-/// Passes on the job's measurements.
-Outcome check_job(const std::string& command, int finishers, int status = 0) {
-  Outcome outcome = run(command);
-  INFO(command, "\n", outcome.out, outcome.err);
-  int done = 0;
-  for (const std::string& line : lines_of(outcome.out)) {
-    if (line.starts_with("done")) ++done;
-    if (line.starts_with('#')) fmt::print("{}\n", line);
-  }
-  CHECK(done == finishers);
-  CHECK(outcome.status == status);
-  CHECK_FALSE(contains(outcome.err, "exited with status"));
-  return outcome;
+/// Each world has 12 ranks, of which 10 are killed.
+void check_soak(int worlds, int seed) {
+  check_job(fmt::format(R"(env SOAK_WORLDS={} SOAK_SEED="${{SOAK_SEED:-{}}}" "$TUTTI" run -n 12 "$SCENARIO" soak)",
+                        worlds, seed),
+            12);
 }
 
-TEST_CASE("the tour, alone and on 1, 2, 3 and 7 ranks") {
+TEST_CASE("a walk through the API gives the right values on 7 ranks, on the chosen backend") {
   const char* backend = std::getenv("TUTTI_BACKEND");
-  const Outcome alone = check_job(R"("$SCENARIO" tour)", 1);
-  CHECK(alone.out == fmt::format("done on {}\n", backend == nullptr ? "native" : backend));
-  for (const int ranks : {1, 2, 3, 7}) check_job(job(ranks, "tour"), ranks);
+  CHECK(check_job(job(7, "tour"), 7)
+            .out.starts_with(fmt::format("done on {}\n", backend == nullptr ? "native" : backend)));
 }
 
-TEST_CASE("a rank that is killed, idle or in a transfer, is named as lost") {
+TEST_CASE("F1: a rank whose call differs is named, with the field") { check_job(job(3, "disagree"), 3); }
+
+TEST_CASE("F2: a monitored barrier names exactly the absent and the dead") {
+  check_job(job(4, "call_the_roll"), 3, killed);
+}
+
+TEST_CASE("F3: a rank that is killed while connecting is named as lost") {
+  for (const int victim : {0, 1})
+    check_job(fmt::format("env VICTIM={} {}", victim, job(4, "killed_starting")), 2, killed);
+  check_job(job(3, "killed_connecting"), 2, killed);
+}
+
+TEST_CASE("F3: a death reaches the ranks that were not talking to the dead one") {
+  for (const int ranks : {3, 11}) check_job(job(ranks, "killed_bystander"), ranks - 1, killed);
+}
+
+TEST_CASE("F3: a rank that is killed, idle or in a transfer, is named as lost") {
   for (const char* scenario : {"killed_idle", "killed_busy", "killed_busy_shared"}) {
     for (const int ranks : {2, 4}) check_job(job(ranks, scenario), ranks - 1, killed);
   }
 }
 
-TEST_CASE("a rank that is frozen is named at the deadline") { check_job(job(3, "frozen_idle"), 3); }
+TEST_CASE("F3: a rank that is frozen is named at the deadline") { check_job(job(3, "frozen_idle"), 3); }
 
 TEST_CASE("a rank that wakes after a failure cannot write to its peer's memory") {
   check_job(job(2, "frozen_busy"), 2);
@@ -56,6 +60,41 @@ TEST_CASE("a rank that exits as soon as its call has finished fails nobody") {
   for (const char* call : {"all_reduce", "broadcast", "send"}) {
     for (const char* length : {"short", "long"}) check_job(job(3, fmt::format("exit_after_{}_{}", call, length)), 3);
   }
+}
+
+TEST_CASE("F4: closing and aborting end every wait, and leave nothing") { check_job(job(3, "close_and_abort"), 3); }
+
+TEST_CASE("F5: the deadline applies to a batch that the peer never posts") {
+  check_job(job(2, "leave_a_batch_unposted"), 2);
+}
+
+TEST_CASE("a group shrinks each time its rank 0 dies, down to one") { check_job(job(4, "dwindle"), 1, killed); }
+
+TEST_CASE("a group shrinks although another rank dies meanwhile") {
+  for (const char* scenario : {"die_before_voting", "die_after_voting"}) {
+    for (const int ranks : {3, 5}) check_job(job(ranks, scenario), ranks - 2, killed);
+  }
+}
+
+TEST_CASE("a frozen rank is voted out, and refused when it wakes") {
+  for (const int ranks : {2, 3}) check_job(job(ranks, "vote_out_the_frozen"), ranks);
+}
+
+TEST_CASE("a group shrinks when the store's host has died" * doctest::test_suite("hosts")) {
+  check_job(job_on_hosts(4, "dwindle"), 1, killed);
+  check_job(job_on_hosts(5, "die_after_voting"), 3, killed);
+}
+
+TEST_CASE("cut links end at the deadline, and only the majority goes on" * doctest::test_suite("hosts")) {
+  check_job(job_on_hosts(3, "partition"), 3);
+}
+
+TEST_CASE("of two equal sides, that of the lowest rank goes on" * doctest::test_suite("hosts")) {
+  check_job(job_on_hosts(4, "partition"), 4);
+}
+
+TEST_CASE("250 kills at random moments leave no hang, wrong sum or leak" * doctest::test_suite("soak")) {
+  check_soak(25, 1);
 }
 
 TEST_CASE("S5: nothing is mapped from /dev/shm") { check_job(job(2, "share_memory"), 2); }

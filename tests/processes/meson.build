@@ -1,26 +1,45 @@
-# Jobs of real processes under `tutti run`, on TUTTI_BACKEND.
+# Jobs of real processes under `tutti run`.
 scenario = executable('scenario',
-  files('../hosts/scenarios.cpp', 'faults.cpp', 'resources.cpp', 'scenario.cpp', 'tour.cpp'),
+  files('faults.cpp', 'pitfalls.cpp', 'resources.cpp', 'scenario.cpp', 'shrinking.cpp', 'soak.cpp', 'tour.cpp',
+    '../hosts/scenarios.cpp'),
   include_directories: test_headers,
   dependencies: tutti_dep,
-  override_options: quick_build)
-processes = executable('processes', files('../cli/process.cpp', 'jobs_test.cpp'),
-  include_directories: test_headers,
-  dependencies: fmt,
-  link_with: doctest_main,
-  override_options: quick_build)
-foreach backend : real_backends
-  settings = {
-    'env': {'TUTTI': tutti_cli.full_path(), 'SCENARIO': scenario.full_path(), 'TUTTI_BACKEND': backend},
-    'depends': [tutti_cli, scenario],
-    'timeout': 900,
-  }
-  test('processes-' + backend, processes, args: '--test-suite-exclude=slow', kwargs: settings)
-  # These need 5 GiB.
-  test('large-' + backend, processes, args: '--test-suite=slow', suite: 'slow', is_parallel: false, kwargs: settings)
+  # g++ takes the files of a unity build for headers, in which a coroutine should hold no lambda.
+  cpp_args: cpp.get_supported_arguments('-Wno-subobject-linkage'),
+  override_options: quick_build + ['unity=on', 'unity_size=100'])
+
+job_sources = files('../cli/process.cpp', 'jobs_test.cpp', 'trace_test.cpp')
+job_programs = {'TUTTI': tutti_cli, 'SCENARIO': scenario}
+if 'tour' in examples
+  job_sources += files('examples_test.cpp')
+  job_programs += {'TOUR': examples['tour'], 'ELASTIC_TRAINING': examples['elastic_training']}
+endif
+job_environment = {'STORED_DUMPS': meson.current_source_dir() / 'dumps'}
+job_settings = {'depends': [], 'timeout': 900}
+foreach name, program : job_programs
+  job_environment += {name: program.full_path()}
+  job_settings += {'depends': job_settings['depends'] + [program]}
 endforeach
-test('processes-tcp', processes,
-  args: '--test-suite-exclude=slow',
-  env: {'TUTTI': tutti_cli.full_path(), 'SCENARIO': scenario.full_path(), 'TUTTI_TRANSPORT': 'tcp'},
-  depends: [tutti_cli, scenario],
-  timeout: 900)
+processes = executable('processes', job_sources,
+  include_directories: test_headers,
+  dependencies: [fmt, nlohmann_json],
+  link_with: doctest_main,
+  override_options: quick_build + ['unity=on', 'unity_size=100'])
+
+job_variants = {'tcp': {'TUTTI_BACKEND': 'native', 'TUTTI_TRANSPORT': 'tcp'}}
+foreach backend : real_backends
+  job_variants += {backend: {'TUTTI_BACKEND': backend}}
+endforeach
+# Status 77 means skipped.
+with_nftables = 'nft add table inet probe || { echo "skipped, for want of nftables"; exit 77; }; exec "$0" "$1"'
+foreach name, variables : job_variants
+  settings = job_settings + {'env': job_environment + variables}
+  test('processes-' + name, processes, args: '--test-suite-exclude=hosts,slow,soak,trace', kwargs: settings)
+  test('soak-' + name, processes, args: '--test-suite=soak', suite: 'slow', kwargs: settings)
+  if name != 'tcp'
+    test('partition-' + name, on_hosts, args: ['sh', '-c', with_nftables, processes, '--test-suite=hosts'], kwargs: settings)
+    # These need 5 GiB.
+    test('large-' + name, processes, args: '--test-suite=slow', suite: 'slow', is_parallel: false, kwargs: settings)
+  endif
+endforeach
+test('trace', processes, args: '--test-suite=trace', env: job_environment, kwargs: job_settings)

@@ -4,6 +4,7 @@
 
 #include <tutti/tutti.hpp>
 
+#include <filesystem>
 #include <map>
 #include <string>
 
@@ -15,9 +16,15 @@ using Task = asio::awaitable<void>;
 using Scenarios = std::map<std::string, std::function<Task(Group)>>;
 
 Scenarios tours();
-Scenarios faults();
-Scenarios resources();
 Scenarios across_hosts();
+Scenarios faults();
+Scenarios pitfalls();
+Scenarios resources();
+Scenarios shrinking();
+
+// These start their own worlds.
+void killed_starting();
+void soak();
 
 void expect(bool holds, std::string_view what);
 
@@ -25,6 +32,33 @@ void expect(bool holds, std::string_view what);
 void report(std::string_view line);
 
 Task pause_for(std::chrono::milliseconds time);
+
+/// Throws if `holds` is still false after a minute.
+Task until(const std::function<bool()>& holds, std::string_view what);
+
+/// A barrier, of all the ranks from `first_rank` up, that uses files in the working folder and no link.
+Task meet(Group group, std::string name, int first_rank = 0);
+
+asio::awaitable<Error> error_from(Work work);
+asio::awaitable<Error> expect_failure(Work work, errc code, Ranks ranks);
+
+/// The value of an environment variable that must be set.
+int number_in(const char* variable);
+
+/// A letter such as 'S', for asleep, from the folder in /proc of a process or a thread.
+char state_of(const std::filesystem::path& task);
+inline bool is_stopped(int pid) { return state_of("/proc/" + std::to_string(pid)) == 'T'; }
+
+/// What this process holds.
+struct Holdings {
+  static Holdings now();
+  [[nodiscard]] bool is_within(const Holdings& limit) const {
+    return descriptors <= limit.descriptors && threads <= limit.threads;
+  }
+
+  std::ptrdiff_t descriptors = 0;
+  std::ptrdiff_t threads = 0;
+};
 
 /// Fills a tensor of bytes with `factor` times a pattern whose period is prime, so that a misplaced block shows.
 /// The sum of such tensors has the sum of their factors.
