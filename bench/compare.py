@@ -13,7 +13,7 @@ from hosts import Setup, compare_tcp, measure_overlap, measure_start
 from peers import CommandFailed, MpiCall, Peer, debian_peers, output_of, peer_in
 from table import KIB, MIB, print_table, size_name
 
-PARTS = ("memory", "tcp", "overlap", "start", "mesh")
+PARTS = ("memory", "tcp", "overlap", "start", "recovery", "mesh")
 BURST = 256
 
 
@@ -140,6 +140,8 @@ def main() -> None:
         measure_overlap(setup)
     if "start" in parts:
         measure_start(setup)
+    if "recovery" in parts:
+        print(output_of([setup.tutti, "run", "-n", "5", setup.programs / "recovery"]), end="")
     if "mesh" in parts:
         print(output_of([setup.tutti, "run", "-n", "4", setup.programs / "mesh"]), end="")
 

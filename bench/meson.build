@@ -1,6 +1,6 @@
 # `./dev bench` builds and runs them.
 benchmarks = []
-foreach name : ['mesh', 'overlap', 'start']
+foreach name : ['mesh', 'overlap', 'recovery', 'start']
   benchmarks += executable(name, name + '.cpp', dependencies: tutti_dep, build_by_default: false)
 endforeach
 if gloo.found()
