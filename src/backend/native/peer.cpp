@@ -43,6 +43,10 @@ Transfer* Peer::send_kept() noexcept {
   return transfer;
 }
 
+bool Peer::has_kept(const Transfer& transfer) const noexcept {
+  return std::ranges::find(backlog_, &transfer, &Kept::transfer) != backlog_.end();
+}
+
 void Peer::forget(std::uint64_t context) {
   for (const Kept& kept : backlog_) {
     if (kept.header.context == context) --kept.transfer->unsent;

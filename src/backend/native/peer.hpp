@@ -87,6 +87,7 @@ class Peer : public Hook<> {
   /// Sends the oldest frame that was kept, if there is room now, and returns its transfer.
   Transfer* send_kept() noexcept;
   [[nodiscard]] bool has_kept() const noexcept { return !backlog_.empty(); }
+  [[nodiscard]] bool has_kept(const Transfer& transfer) const noexcept;
 
   /// Drops the kept frames of a whole group, or of one transfer.
   void forget(std::uint64_t context);

@@ -346,6 +346,7 @@ std::byte* Stepper::landing_for(const Link& link, std::size_t stream, std::size_
 
 bool Stepper::needs(const Transfer& transfer, const Link& link) noexcept {
   if (!link.is_open || !link.peer->has_sent(link.mark)) return true;
+  if (transfer.unsent > 0 && link.peer->has_kept(transfer)) return true;
   if (transfer.is_short) return link.streams.front().arrived == 0;
   if (!transfer.is_planned) return false;
   const auto is_on_link = [&](const Place& place) { return is_stream(place) && &transfer.links[place.link] == &link; };
