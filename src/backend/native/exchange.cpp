@@ -290,7 +290,8 @@ void Exchange::on_open(Link& link, Parcel& open) {
   } else {
     link.peer->discard(open);
   }
-  if (transfer.unopened == 0) wake(transfer);
+  // A roll call may now be waiting only for ranks that have left.
+  if (transfer.unopened == 0 || !transfer.group().departed.empty()) wake(transfer);
 }
 
 inline void Exchange::wake(Transfer& transfer) noexcept {
