@@ -41,7 +41,8 @@ void Election::join(const std::vector<int>& excluded, std::int64_t calls_complet
   own().is_waiting = true;
   own().calls_completed = calls_completed;
   own().unwanted = excluded;
-  roll_closes_ = roll_closes;
+  last_call_ = roll_closes - patience;
+  roll_closes_ = never;
   patience_ = patience;
   takes_over_ = never;
 }
@@ -158,13 +159,16 @@ bool Election::propose(Instant now) {
 
 bool Election::step(Instant now) {
   if (vote().is_final) return false;
+  // A rank that was frozen sees the clock before it has read the votes that came meanwhile.
+  if (now >= last_call_ && roll_closes_ == never) roll_closes_ = after(now, patience_);
   if (follow() || note_unreachable()) return true;
   const bool is_proposer = vote().promised.round > 0 && vote().promised.proposer == group_.rank;
   return is_proposer ? lead(now) : propose(now);
 }
 
 Instant Election::next_step(Instant now) const noexcept {
-  return std::min(roll_closes_ > now ? roll_closes_ : never, takes_over_ > now ? takes_over_ : never);
+  const auto if_ahead = [now](Instant when) { return when > now ? when : never; };
+  return std::min({if_ahead(last_call_), if_ahead(roll_closes_), if_ahead(takes_over_)});
 }
 
 std::vector<int> Election::missing() const {
