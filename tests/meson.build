@@ -19,6 +19,7 @@ subdir('loop')
 subdir('gloo')
 subdir('store')
 subdir('fuzz')
+subdir('simulator')
 
 real_backends = gloo.found() ? ['native', 'gloo'] : ['native']
 on_hosts = find_program('hosts/on_hosts.sh')

@@ -119,10 +119,13 @@ void Engine::expire(Instant now) {
   stop_if_unused();
 }
 
-void Engine::poll() {
+bool Engine::poll() {
   const Lock lock(*this);
-  turn();
-  expire(time_.now());
+  const bool has_moved = turn();
+  const Instant now = time_.now();
+  const bool is_due = now >= next_deadline_;
+  expire(now);
+  return has_moved || is_due;
 }
 
 bool Engine::spin(const detail::Completion& awaited) {

@@ -61,8 +61,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   // These take the lock.
 
-  /// One turn.
-  void poll();
+  /// One turn. Returns false if it found nothing to do.
+  bool poll();
   /// Takes turns until `awaited` is done, which it returns true for, or until the caller should suspend.
   bool spin(const detail::Completion& awaited);
   /// One slice of work. Returns true if `sleeper` should call again at once; otherwise it has been told to pause.

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <list>
+
+#include "simulator/random.hpp"
+#include "simulator/timeline.hpp"
+#include "transport/network.hpp"
+
+namespace tutti::simulator {
+
+/// The machines that a run takes place on.
+struct Hardware {
+  std::vector<int> hosts;  ///< For each rank, the lowest one on its host.
+  transport::Geometry geometry{};
+  std::size_t ring_frames = 0;   ///< How many a channel within a host holds.
+  std::size_t socket_bytes = 0;  ///< How many may be on their way between hosts, or unread.
+  // The longest that each takes.
+  Duration notice_delay{};
+  Duration data_delay{};
+  Duration wake_delay{};
+};
+
+/// Stands in for the operating systems and the wires: processes that can be killed or frozen, and links between them
+/// that keep their order, take their time, and can be cut.
+class Cluster {
+ public:
+  using Action = Timeline::Action;
+
+  /// Frames from one rank to another on its host.
+  struct Ring {
+    std::vector<std::vector<std::byte>> slots;
+    std::uint64_t published = 0;
+    std::uint64_t released = 0;
+  };
+
+  /// Bytes from one rank to another on another host.
+  struct Socket {
+    std::string bytes;        ///< Written and not yet read.
+    std::size_t arrived = 0;  ///< Of those.
+    bool has_ended = false;
+  };
+
+  /// What a rank's own code leaves here.
+  struct Hooks {
+    Action wake;
+    transport::ControlHandlers control;  ///< Empty once its world has ended.
+    std::vector<int> newly_connected;
+    std::shared_ptr<transport::shm::Arena> arena;
+  };
+
+  Cluster(const Hardware& given, Timeline& events, std::uint64_t seed);
+
+  [[nodiscard]] int size() const noexcept { return static_cast<int>(processes_.size()); }
+  [[nodiscard]] bool share_host(int a, int b) const noexcept { return hardware.hosts[a] == hardware.hosts[b]; }
+  [[nodiscard]] bool is_killed(int rank) const noexcept { return processes_[rank].is_killed; }
+  [[nodiscard]] bool is_frozen(int rank) const noexcept { return processes_[rank].freezes > 0; }
+  [[nodiscard]] bool has_ended(int rank) const noexcept { return processes_[rank].has_ended; }
+  [[nodiscard]] Instant thawed_at(int rank) const noexcept { return processes_[rank].thawed_at; }
+  Hooks& hooks(int rank) noexcept { return processes_[rank].hooks; }
+  Ring& ring(int from, int to) { return link(from, to).ring; }
+  Socket& socket(int from, int to) { return link(from, to).socket; }
+
+  // What a rank does to others. One that is killed or frozen in mid-turn still runs to the end of that turn, so from
+  // then on these are dropped, or kept until it thaws.
+
+  void act(int rank, Action action);
+  void notify(int from, int to, const std::string& notice);
+  void connect(int from, int to);
+  /// Sends `count` bytes that have been added to the socket.
+  void transmit(int from, int to, std::size_t count);
+  void end_world(int rank);
+
+  // Faults.
+
+  /// `fault` strikes in place of the rank's `actions`-th action from now.
+  void light_fuse(int rank, int actions, Action fault);
+  void kill(int rank);
+  void freeze(int rank, Duration length);
+  /// Nothing passes meanwhile, and nothing is lost.
+  void cut(int a, int b, Instant until);
+  /// Breaks the data connection of two ranks for good, and perhaps their control link. Both are told.
+  void reset(int a, int b, bool breaks_control);
+
+  const Hardware& hardware;
+  Timeline& timeline;
+  Random random;
+
+ private:
+  struct Pipe {
+    std::list<std::pair<Instant, Action>> packets;
+    bool is_broken = false;
+  };
+
+  /// One direction of a pair.
+  struct Link {
+    int from = 0;
+    int to = 0;
+    int cuts = 0;
+    bool has_dialled = false;
+    Pipe control{};
+    Pipe data{};
+    Ring ring{};
+    Socket socket{};
+  };
+
+  struct Process {
+    Hooks hooks;
+    bool is_killed = false;
+    bool has_ended = false;
+    bool loses_unsent = false;
+    int freezes = 0;
+    Instant thawed_at;
+    std::vector<Action> kept;
+    std::list<std::pair<int, Action>> fuses;
+  };
+
+  Link& link(int from, int to);
+  void send(Link& way, Pipe& pipe, Action arrive);
+  void deliver(Link& way);
+  void report(Link& way, transport::Fate fate);
+  void end_stream(Link& way);
+  void hang_up(int rank);
+
+  std::vector<Process> processes_;
+  std::vector<std::unique_ptr<Link>> links_;
+};
+
+}  // namespace tutti::simulator

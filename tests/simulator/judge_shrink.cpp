@@ -1,0 +1,148 @@
+// What is promised of `Group::shrink`. Ranks are those of the group that shrinks.
+#include <fmt/core.h>
+
+#include "base/text.hpp"
+#include "simulator/judge.hpp"
+
+namespace tutti::simulator {
+namespace {
+
+class ShrinkJudge {
+ public:
+  ShrinkJudge(const History& history, int number, Duration timeout, Tally& tally)
+      : troubles_(history.troubles),
+        number_(number),
+        epoch_(history.epochs[number]),
+        size_(static_cast<int>(epoch_.members.size())),
+        timeout_(timeout),
+        voting_(std::min<Duration>(timeout / 2, 10s)),
+        tally_(tally) {
+    const auto first = std::ranges::find_if(epoch_.attempts, [](const Attempt& one) { return !one.survivors.empty(); });
+    if (first != epoch_.attempts.end()) decision_ = &*first;
+  }
+
+  void judge() const {
+    for (const Attempt& attempt : epoch_.attempts) {
+      if (attempt.outcome.ended == never) continue;
+      require(is_punctual(attempt.outcome, timeout_), attempt, "outlasted its deadline");
+      if (!attempt.survivors.empty()) {
+        judge_survivor(attempt);
+      } else if (attempt.outcome.has_failed_with(errc::timeout)) {
+        require(!had_quorum(attempt), attempt, "timed out in a connected quorum");
+        ++tally_["shrinks without a quorum"];
+      } else {
+        judge_outcast(attempt);
+      }
+    }
+    if (decision_ != nullptr) judge_decision();
+  }
+
+ private:
+  void require(bool holds, const Attempt& attempt, std::string_view otherwise) const {
+    if (holds) return;
+    const std::optional<Error>& error = attempt.outcome.error;
+    throw Violation(fmt::format("shrink of epoch {} on its rank {} {} ({})", number_, attempt.rank, otherwise,
+                                error ? error->what() : "it gave [" + joined(attempt.survivors) + "]"));
+  }
+
+  void judge_survivor(const Attempt& attempt) const {
+    require(attempt.survivors == decision_->survivors && attempt.resume_point == decision_->resume_point, attempt,
+            fmt::format("split the membership: rank {} got [{}]", decision_->rank, joined(decision_->survivors)));
+    ++tally_["survivors agreed"];
+  }
+
+  void judge_outcast(const Attempt& attempt) const {
+    const Outcome& outcome = attempt.outcome;
+    require(outcome.error ? outcome.has_failed_with(errc::aborted) : contains(attempt.excluded, attempt.rank), attempt,
+            "ended in a way that it may not");
+    require(decision_ == nullptr || !contains(decision_->survivors, attempt.rank), attempt,
+            "split the membership: others count it in");
+    bool has_reason = outcome.began > epoch_.attempts.front().outcome.began + (timeout_ - voting_) / 2;
+    for (const Attempt& other : epoch_.attempts) has_reason |= contains(other.excluded, attempt.rank);
+    for (int peer = 0; peer < size_; ++peer) has_reason |= is_troubled(attempt.rank, peer, {}, outcome.ended);
+    require(has_reason, attempt, "was voted out for no reason");
+    ++tally_["outcasts refused"];
+  }
+
+  void judge_decision() const {
+    std::int64_t resume_point = std::numeric_limits<std::int64_t>::max();
+    for (const int rank : decision_->survivors) {
+      bool has_accepted_all = false;
+      for (const Attempt& attempt : epoch_.attempts) {
+        const auto is_in = [&](int excluded) { return contains(decision_->survivors, excluded); };
+        has_accepted_all |= attempt.rank == rank && std::ranges::none_of(attempt.excluded, is_in);
+      }
+      require(has_accepted_all, *decision_, fmt::format("kept rank {}, which did not call or excluded another", rank));
+      resume_point = std::min(resume_point, calls_completed(rank));
+    }
+    require(decision_->resume_point == resume_point, *decision_,
+            fmt::format("resumes at {}, and not at {}", decision_->resume_point, resume_point));
+  }
+
+  [[nodiscard]] std::int64_t calls_completed(int rank) const {
+    std::int64_t completed = 0;
+    for (std::size_t index = 0; index < epoch_.outcomes.size(); ++index) {
+      const Step& step = epoch_.script.steps[index];
+      if (step.group != 0 || step.key != 0 || step.is_message()) continue;
+      if (!epoch_.outcomes[index][rank].has_succeeded()) break;
+      ++completed;
+    }
+    return completed;
+  }
+
+  /// Whether a fault touched the link between two ranks in that time, or the rank itself if they are the same.
+  [[nodiscard]] bool is_troubled(int a, int b, Instant from, Instant until) const {
+    return std::ranges::any_of(troubles_, [&](const Trouble& trouble) {
+      return std::minmax(trouble.rank, trouble.peer) == std::minmax(epoch_.members[a], epoch_.members[b]) &&
+             trouble.began <= until && trouble.ended >= from;
+    });
+  }
+
+  [[nodiscard]] bool is_killed_by(int rank, Instant when) const {
+    return std::ranges::any_of(troubles_, [&](const Trouble& trouble) {
+      return trouble.kind == Fault::Kind::kill && trouble.rank == epoch_.members[rank] && trouble.began <= when;
+    });
+  }
+
+  /// Whether enough ranks were waiting, running and in touch with each other in the part of an attempt that is kept for
+  /// voting. Whatever befell the others meanwhile, and these before, is no excuse.
+  [[nodiscard]] bool had_quorum(const Attempt& failed) const {
+    const Instant deadline = failed.outcome.began + timeout_;
+    const Instant opening = deadline - voting_;
+    std::vector<int> voters;
+    const auto is_in_touch = [&](int rank) {
+      return std::ranges::none_of(voters, [&](int voter) { return is_troubled(rank, voter, opening, deadline); });
+    };
+    const auto enlist = [&](const Attempt& attempt) {
+      const bool is_waiting =
+          attempt.outcome.began <= opening && attempt.outcome.began + timeout_ >= deadline - (voting_ / 16);
+      if (!is_waiting || contains(voters, attempt.rank) || !is_in_touch(attempt.rank)) return;
+      if (!is_troubled(attempt.rank, attempt.rank, opening, deadline)) voters.push_back(attempt.rank);
+    };
+    enlist(failed);
+    if (voters.empty()) return false;
+    std::ranges::for_each(epoch_.attempts, enlist);
+    std::vector<int> counted;
+    for (int rank = 0; rank < size_; ++rank) {
+      if (!is_killed_by(rank, opening) || !is_in_touch(rank)) counted.push_back(rank);
+    }
+    return voters.size() * 2 + (contains(voters, counted.front()) ? 1 : 0) > counted.size();
+  }
+
+  const std::vector<Trouble>& troubles_;
+  int number_;
+  const Epoch& epoch_;
+  int size_;
+  Duration timeout_;
+  Duration voting_;
+  Tally& tally_;
+  const Attempt* decision_ = nullptr;  // One that gave a group.
+};
+
+}  // namespace
+
+void judge_shrink(const History& history, int epoch, Duration timeout, Tally& tally) {
+  ShrinkJudge(history, epoch, timeout, tally).judge();
+}
+
+}  // namespace tutti::simulator

@@ -1,0 +1,159 @@
+// Runs the production engine for all ranks on one thread, under faults that a seed decides.
+#include <fmt/core.h>
+#include <malloc.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+
+#include "base/text.hpp"
+#include "simulator/judge.hpp"
+#include "simulator/report.hpp"
+#include "simulator/stage.hpp"
+
+namespace tutti::simulator {
+namespace {
+
+constexpr std::string_view usage =
+    R"(Usage: simulator [--seeds COUNT] [--first SEED] [--ranks COUNT] [--failures COUNT] [--replay SEED]
+
+  --seeds     How many seeds to run (default 2000)
+  --first     The first of them (default 0)
+  --ranks     The size of the world (by default each seed's own)
+  --failures  Stop when this many have failed (default 10)
+  --replay    Run one seed, and print all that happens
+)";
+
+/// Far more than any run needs, in events for each pair of ranks, and in seconds of real time.
+constexpr std::int64_t most_events_per_pair = 200'000;
+constexpr unsigned most_seconds = 600;
+
+struct Options {
+  int seeds = 2000;
+  int first = 0;
+  int ranks = 0;
+  int failures = 10;
+  bool is_replay = false;
+};
+
+std::optional<Options> parse_options(std::span<char*> words) {
+  Options options;
+  for (; words.size() >= 2; words = words.subspan(2)) {
+    const std::string_view name = words[0];
+    const int number = parse_integer<int>(words[1]).value_or(-1);
+    if (number < 0) return std::nullopt;
+    if (name == "--seeds") {
+      options.seeds = number;
+    } else if (name == "--ranks") {
+      options.ranks = number;
+    } else if (name == "--failures") {
+      options.failures = number;
+    } else if (name == "--first" || name == "--replay") {
+      options.first = number;
+      options.is_replay = name == "--replay";
+    } else {
+      return std::nullopt;
+    }
+  }
+  if (options.is_replay) options.seeds = 1;
+  return words.empty() ? std::optional(options) : std::nullopt;
+}
+
+std::array<char, 64> last_words;
+
+void say_last_words() { std::ignore = ::write(STDERR_FILENO, last_words.data(), std::strlen(last_words.data())); }
+
+/// So that a crash, or a turn that never ends, names its seed too.
+void prepare_for_crashes() {
+  for (const int signal : {SIGABRT, SIGALRM, SIGBUS, SIGFPE, SIGSEGV}) {
+    struct sigaction old{};
+    ::sigaction(signal, nullptr, &old);
+    if (old.sa_handler != SIG_DFL) continue;  // A sanitizer's report is worth more.
+    std::ignore = std::signal(signal, [](int caught) {
+      say_last_words();
+      std::ignore = std::signal(caught, SIG_DFL);
+      std::ignore = std::raise(caught);
+    });
+  }
+}
+
+/// Returns a digest of when everything happened.
+std::uint64_t play(Stage& stage) {
+  std::uint64_t digest = 0;
+  for (std::int64_t left = most_events_per_pair * stage.cluster.size() * stage.cluster.size();
+       stage.timeline.run_next(); --left) {
+    if (left == 0) throw Violation("the ranks never came to rest");
+    digest = mix(digest, stage.timeline.now().time_since_epoch().count());
+  }
+  return digest;
+}
+
+void judge(const Stage& stage, Tally& tally) {
+  for (int epoch = 0; epoch < std::ssize(stage.history.epochs); ++epoch) {
+    judge_calls(stage.history, epoch, tally);
+    judge_shrink(stage.history, epoch, stage.scenario.shrink_timeout, tally);
+  }
+  for (int rank = 0; rank < stage.cluster.size(); ++rank) {
+    if (stage.processes[rank].is_running()) throw Violation(fmt::format("rank {} hangs", rank));
+    if (stage.processes[rank].has_engine()) throw Violation(fmt::format("rank {} has leaked its engine", rank));
+  }
+  tally["faults"] += std::ranges::count_if(
+      stage.history.troubles, [](const Trouble& trouble) { return trouble.kind != Fault::Kind::partition; });
+  tally["links partitioned"] += std::ranges::count(stage.history.troubles, Fault::Kind::partition, &Trouble::kind);
+}
+
+/// Returns whether every promise was kept.
+bool run_seed(int seed, const Options& options, Tally& tally) {
+  *fmt::format_to_n(last_words.data(), last_words.size() - 1, "seed {} crashed or got stuck\n", seed).out = '\0';
+  ::alarm(most_seconds);
+  const Scenario scenario(seed, options.ranks);
+  Stage stage(scenario);
+  std::string verdict;
+  try {
+    const std::uint64_t digest = play(stage);
+    judge(stage, tally);
+    // A seed is worth printing only if it gives the same run again.
+    if (seed % 100 == 1) {
+      Stage again(scenario);
+      if (play(again) != digest) throw Violation("a second run differed");
+      ++tally["replays identical"];
+    }
+  } catch (const std::exception& error) {
+    verdict = error.what();
+  }
+  if (options.is_replay) print_report(scenario, stage.history);
+  if (verdict.empty()) return true;
+  const std::string size = options.ranks > 0 ? fmt::format(" --ranks {}", options.ranks) : "";
+  fmt::print("seed {0} failed: {1}\n  to see it: simulator --replay {0}{2}\n", seed, verdict, size);
+  std::ignore = std::fflush(stdout);
+  return false;
+}
+
+int run_seeds(const Options& options) {
+  // Or else each simulated connection would map and unmap its buffers.
+  ::mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  ::mallopt(M_TRIM_THRESHOLD, 1 << 30);
+  prepare_for_crashes();
+  Tally tally;
+  int passed = 0;
+  int failed = 0;
+  while (passed + failed < options.seeds && failed < std::max(options.failures, 1)) {
+    ++(run_seed(options.first + passed + failed, options, tally) ? passed : failed);
+  }
+  for (const auto& [what, count] : tally) fmt::print("{:>10} {}\n", count, what);
+  fmt::print("{} passed, {} failed\n", passed, failed);
+  return failed == 0 ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace tutti::simulator
+
+// NOLINTNEXTLINE(readability-identifier-naming,misc-use-internal-linkage): AddressSanitizer calls it by this name.
+extern "C" void __asan_on_error() { tutti::simulator::say_last_words(); }
+
+int main(int argc, char** argv) {
+  const auto options = tutti::simulator::parse_options(std::span(argv, argc).subspan(1));
+  if (options) return tutti::simulator::run_seeds(*options);
+  fmt::print(stderr, "{}", tutti::simulator::usage);
+  return 2;
+}

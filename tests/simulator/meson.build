@@ -1,0 +1,34 @@
+simulator_settings = {
+  'include_directories': [test_headers, private_headers],
+  'dependencies': tutti_dep,
+}
+
+simulator = executable('simulator',
+  files(
+    'calls.cpp',
+    'cluster.cpp',
+    'judge_calls.cpp',
+    'judge_shrink.cpp',
+    'main.cpp',
+    'network.cpp',
+    'process.cpp',
+    'program.cpp',
+    'report.cpp',
+    'scenario.cpp',
+    'stage.cpp'),
+  cpp_args: '-ffp-contract=off',
+  override_options: ['unity=on', 'unity_size=100'],
+  kwargs: simulator_settings)
+test('simulator', simulator, args: ['--seeds', '2000'], timeout: 300)
+test('simulator-128-ranks', simulator, args: ['--ranks', '128', '--seeds', '4'], timeout: 300)
+test('simulator-long', simulator, args: ['--seeds', '100000'], suite: 'slow', timeout: 3600)
+test('simulator-planted-bugs', find_program('planted_bugs_test.sh'),
+  args: meson.project_source_root(),
+  suite: 'slow',
+  timeout: 1800)
+
+scaling = executable('scaling', 'scaling.cpp', kwargs: simulator_settings)
+scaling_test = find_program('scaling_test.sh')
+scaling_args = [scaling, meson.project_source_root() / 'docs/scaling.md']
+test('scaling', scaling_test, args: [scaling_args, '512'], timeout: 120)
+test('scaling-4096-ranks', scaling_test, args: [scaling_args, '4096'], suite: 'slow', timeout: 600)

@@ -1,0 +1,205 @@
+#include "simulator/network.hpp"
+
+#include <cstring>
+
+#include "transport/tcp/stream_channel.hpp"
+
+namespace tutti::simulator {
+namespace {
+
+using transport::tcp::StreamChannel;
+
+/// Each frame has an allocation of its own, so that AddressSanitizer sees one that is used after its release.
+class RingStandIn final : public transport::Channel {
+ public:
+  RingStandIn(Cluster& cluster, int rank, int peer)
+      : cluster_(cluster),
+        rank_(rank),
+        peer_(peer),
+        frames_(cluster.hardware.ring_frames),
+        out_(cluster.ring(rank, peer)),
+        in_(cluster.ring(peer, rank)) {}
+
+  transport::Room reserve(std::size_t bytes) noexcept override {
+    if (!has_room()) return {};
+    out_.slots.resize(frames_);
+    std::vector<std::byte>& slot = out_.slots[committed_ % frames_];
+    slot.resize(transport::header_bytes + bytes);
+    return {.header = slot.data(), .payload = slot.data() + transport::header_bytes};
+  }
+
+  bool has_room() noexcept override { return committed_ - out_.released < frames_; }
+
+  void commit(std::size_t bytes) noexcept override {
+    out_.slots[committed_++ % frames_].resize(transport::header_bytes + bytes);
+    has_news_ = true;
+    if (cluster_.random.one_in(8)) flush();
+  }
+
+  void flush() noexcept override {
+    if (!std::exchange(has_news_, false)) return;
+    cluster_.act(rank_, [&out = out_, &in = in_, &peer = cluster_.hooks(peer_), sent = committed_, freed = released_] {
+      out.published = sent;
+      in.released = freed;
+      peer.wake();
+    });
+  }
+
+  bool receive(transport::Frame& frame) noexcept override {
+    if (received_ == in_.published) return false;
+    const std::vector<std::byte>& slot = in_.slots[received_ % frames_];
+    frame = {.header = slot.data(),
+             .bytes = static_cast<std::uint32_t>(slot.size() - transport::header_bytes),
+             .payload = slot.data() + transport::header_bytes,
+             .loan = transport::no_loan,
+             .index = received_++};
+    return true;
+  }
+
+  void release(std::uint64_t index) noexcept override {
+    for (; released_ < index; ++released_) in_.slots[released_ % frames_] = std::vector<std::byte>();
+    has_news_ = true;
+  }
+
+  void repay(int /*loan*/) noexcept override {}
+  [[nodiscard]] bool is_crowded() const noexcept override { return (received_ - released_) * 8 > frames_ * 5; }
+
+ private:
+  Cluster& cluster_;
+  int rank_;
+  int peer_;
+  std::size_t frames_;
+  Cluster::Ring& out_;
+  Cluster::Ring& in_;
+  std::uint64_t committed_ = 0;
+  std::uint64_t received_ = 0;
+  std::uint64_t released_ = 0;
+  bool has_news_ = false;
+};
+
+class SimulatedNetwork final : public transport::Network, private transport::tcp::Wire {
+ public:
+  SimulatedNetwork(Cluster& cluster, int rank)
+      : cluster_(cluster),
+        rank_(rank),
+        buffers_(geometry().chunk_bytes + transport::max_note_bytes),
+        channels_(cluster.size()),
+        awaits_room_(cluster.size()) {}
+  ~SimulatedNetwork() override { cluster_.end_world(rank_); }
+
+  [[nodiscard]] std::uint64_t world_id() const noexcept override { return 1; }
+  [[nodiscard]] int rank() const noexcept override { return rank_; }
+  [[nodiscard]] int size() const noexcept override { return cluster_.size(); }
+  [[nodiscard]] transport::Geometry geometry() const noexcept override { return cluster_.hardware.geometry; }
+  [[nodiscard]] std::span<const int> hosts() const noexcept override { return cluster_.hardware.hosts; }
+
+  transport::Channel& channel(int peer) override {
+    std::unique_ptr<transport::Channel>& known = channels_[peer];
+    if (known) return *known;
+    if (cluster_.share_host(rank_, peer)) return *(known = std::make_unique<RingStandIn>(cluster_, rank_, peer));
+    cluster_.connect(rank_, peer);
+    return *(known = std::make_unique<StreamChannel>(peer, static_cast<Wire&>(*this), buffers_, traffic_));
+  }
+
+  bool poll(std::vector<int>& callers) override {
+    bool has_moved = false;
+    for (const int peer : std::exchange(cluster_.hooks(rank_).newly_connected, {})) {
+      StreamChannel& stream = *open_.emplace_back(channel(peer).stream());
+      stream.on_connected();
+      write(stream);
+      callers.push_back(peer);
+      has_moved = true;
+    }
+    for (StreamChannel* stream : open_) {
+      if (awaits_room_[stream->peer()]) has_moved |= write(*stream);
+      has_moved |= read(*stream);
+    }
+    return has_moved;
+  }
+
+  void flush() noexcept override {
+    for (StreamChannel* stream : flushed_) write(*stream);
+    flushed_.clear();
+  }
+
+  /// The system is taken to have sent half a socket's worth, and to hold the rest.
+  [[nodiscard]] bool is_delivering(int peer) const noexcept override {
+    const Cluster::Socket& socket = cluster_.socket(rank_, peer);
+    return !cluster_.has_ended(rank_) && !cluster_.socket(peer, rank_).has_ended &&
+           socket.bytes.size() - socket.arrived > cluster_.hardware.socket_bytes / 2;
+  }
+
+  [[nodiscard]] int descriptor() const noexcept override { return -1; }
+  void request_wakeup() noexcept override {}
+  [[nodiscard]] bool is_oversubscribed() const noexcept override { return false; }
+
+  void listen(transport::ControlHandlers handlers) override { cluster_.hooks(rank_).control = std::move(handlers); }
+  void notify(int peer, const std::string& notice) override { cluster_.notify(rank_, peer, notice); }
+
+  transport::shm::Arena& arena() noexcept override {
+    std::shared_ptr<transport::shm::Arena>& own = cluster_.hooks(rank_).arena;
+    if (!own) own = std::make_shared<transport::shm::Arena>(0);
+    return *own;
+  }
+
+  std::shared_ptr<transport::shm::PeerSegment> map(int peer, const transport::shm::Segment& segment) noexcept override {
+    return std::make_shared<transport::shm::PeerSegment>(cluster_.hooks(peer).arena->fd(), segment);
+  }
+
+  [[nodiscard]] const transport::Traffic& traffic() const noexcept override { return traffic_; }
+  [[nodiscard]] Route route(int /*peer*/) const override { return {}; }
+
+ private:
+  void write_now(StreamChannel& stream) noexcept override { write(stream); }
+  void write_soon(StreamChannel& stream) noexcept override { flushed_.push_back(&stream); }
+
+  bool write(StreamChannel& stream) {
+    if (!stream.is_connected() || stream.has_ended() || stream.outgoing().empty()) return false;
+    std::string& bytes = cluster_.socket(rank_, stream.peer()).bytes;
+    const std::size_t before = bytes.size();
+    for (const iovec& part : stream.outgoing()) {
+      bytes.append(static_cast<const char*>(part.iov_base),
+                   std::min(part.iov_len, cluster_.hardware.socket_bytes - bytes.size()));
+    }
+    const std::size_t written = bytes.size() - before;
+    stream.on_sent(written);
+    awaits_room_[stream.peer()] = !stream.outgoing().empty();
+    cluster_.transmit(rank_, stream.peer(), written);
+    return written > 0;
+  }
+
+  bool read(StreamChannel& stream) {
+    Cluster::Socket& socket = cluster_.socket(stream.peer(), rank_);
+    if (socket.arrived == 0 && !socket.has_ended) return false;
+    const std::span<iovec> room = stream.incoming();
+    if (room.empty()) return false;
+    std::size_t taken = 0;
+    for (const iovec& part : room) {
+      const std::size_t count = std::min(part.iov_len, socket.arrived - taken);
+      std::memcpy(part.iov_base, socket.bytes.data() + taken, count);
+      taken += count;
+    }
+    if (socket.bytes.size() == cluster_.hardware.socket_bytes) cluster_.hooks(stream.peer()).wake();
+    socket.bytes.erase(0, taken);
+    socket.arrived -= taken;
+    taken > 0 ? stream.on_received(taken) : stream.on_ended();
+    return true;
+  }
+
+  Cluster& cluster_;
+  int rank_;
+  transport::Traffic traffic_;
+  transport::tcp::Buffers buffers_;
+  std::vector<std::unique_ptr<transport::Channel>> channels_;
+  std::vector<bool> awaits_room_;
+  std::vector<StreamChannel*> open_;
+  std::vector<StreamChannel*> flushed_;
+};
+
+}  // namespace
+
+std::unique_ptr<transport::Network> join_cluster(Cluster& cluster, int rank) {
+  return std::make_unique<SimulatedNetwork>(cluster, rank);
+}
+
+}  // namespace tutti::simulator

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "simulator/cluster.hpp"
+
+namespace tutti::simulator {
+
+/// A rank's network in `cluster`. Between hosts it is the production `StreamChannel` over simulated sockets, and within
+/// a host a stand-in for the shared rings.
+std::unique_ptr<transport::Network> join_cluster(Cluster& cluster, int rank);
+
+}  // namespace tutti::simulator

@@ -1,0 +1,68 @@
+#include "simulator/stage.hpp"
+
+namespace tutti::simulator {
+
+Stage::Stage(const Scenario& given) : scenario(given), cluster(given.hardware, timeline, ~given.seed) {
+  for (int rank = 0; rank < cluster.size(); ++rank) processes.emplace_back(cluster, rank);
+  for (Process& process : processes) process.run(live(*this, process.open_world()));
+}
+
+/// After a run that went wrong, the ranks that are left must not wake each other as they go.
+Stage::~Stage() {
+  for (int rank = 0; rank < cluster.size(); ++rank) cluster.kill(rank);
+  for (int rank = 0; rank < cluster.size(); ++rank) cluster.hooks(rank).wake = [] {};
+}
+
+Epoch& Stage::enter(int epoch, const std::vector<int>& members) {
+  if (epoch < std::ssize(history.epochs)) return history.epochs[epoch];
+  Epoch& record = history.epochs.emplace_back(
+      Epoch{.members = members, .script = scenario.script_for(epoch, static_cast<int>(members.size()))});
+  for (const Step& step : record.script.steps) {
+    std::vector<int> hosts = record.script.groups[step.group];
+    for (int& member : hosts) member = scenario.hardware.hosts[members[member]];
+    record.outcomes.emplace_back(hosts.size());
+    record.expectations.emplace_back(step, std::move(hosts));
+  }
+  return record;
+}
+
+void Stage::reach(int rank, int epoch, bool is_in_vote) {
+  for (const Fault& fault : scenario.faults) {
+    if (fault.rank != rank || fault.epoch != epoch || fault.is_in_vote != is_in_vote) continue;
+    const auto blow = [this, &fault] { strike(fault); };
+    fault.actions > 0 ? cluster.light_fuse(rank, fault.actions, blow) : timeline.in(fault.delay, blow);
+  }
+}
+
+void Stage::strike(const Fault& fault, bool is_scripted) {
+  using enum Fault::Kind;
+  const int rank = fault.rank;
+  if (cluster.has_ended(rank)) return;
+  const Instant until = fault.kind == kill || fault.kind == reset ? never : timeline.now() + fault.length;
+  const int peer = fault.kind == cut || fault.kind == reset ? cluster.random.below(cluster.size()) : rank;
+  if (fault.kind >= cut && cluster.share_host(rank, peer)) return;
+  switch (fault.kind) {
+    case kill: cluster.kill(rank); break;
+    case freeze: cluster.freeze(rank, fault.length); break;
+    case stall: processes[rank].stall(fault.length); break;
+    case partition: return this->partition(rank, until);
+    case cut: cluster.cut(rank, peer, until); break;
+    case reset: cluster.reset(rank, peer, /*breaks_control=*/cluster.random.one_in(2)); break;
+  }
+  history.troubles.push_back({fault.kind, rank, peer, timeline.now(), until, is_scripted});
+}
+
+void Stage::partition(int rank, Instant until) {
+  const std::vector<int>& hosts = scenario.hardware.hosts;
+  std::vector<bool> is_near(hosts.size());
+  for (int host = 0; host < cluster.size(); ++host) is_near[host] = host == hosts[rank] || cluster.random.one_in(3);
+  for (int near = 0; near < cluster.size(); ++near) {
+    for (int far = 0; far < cluster.size(); ++far) {
+      if (!is_near[hosts[near]] || is_near[hosts[far]]) continue;
+      cluster.cut(near, far, until);
+      history.troubles.push_back({Fault::Kind::partition, near, far, timeline.now(), until});
+    }
+  }
+}
+
+}  // namespace tutti::simulator

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "simulator/process.hpp"
+
+namespace tutti::simulator {
+
+/// What the ranks of one run share. It also makes the scenario's faults strike.
+class Stage {
+ public:
+  explicit Stage(const Scenario& given);
+  Stage(const Stage&) = delete;
+  Stage& operator=(const Stage&) = delete;
+  ~Stage();
+
+  /// The record of an epoch, which is begun by the first rank to reach it.
+  Epoch& enter(int epoch, const std::vector<int>& members);
+  /// Arms the faults that were waiting for a rank to get this far.
+  void reach(int rank, int epoch, bool is_in_vote);
+  void strike(const Fault& fault, bool is_scripted = false);
+
+  const Scenario& scenario;
+  Timeline timeline;
+  History history;
+  Cluster cluster;
+  std::deque<Process> processes;
+
+ private:
+  void partition(int rank, Instant until);
+};
+
+/// The whole life of a rank, which uses nothing of Tutti but its public API.
+Routine live(Stage& stage, Group world);
+
+}  // namespace tutti::simulator
