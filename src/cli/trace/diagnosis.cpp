@@ -16,7 +16,7 @@ struct Lane {
 
 class GroupInquest {
  public:
-  GroupInquest(const Evidence& evidence, const std::string& id, const GroupRecord& group) : id_(id) {
+  GroupInquest(const Evidence& evidence, std::string id, const GroupRecord& group) : id_(std::move(id)) {
     blank_.group = &group;
     for (const int rank : std::set(group.ranks.begin(), group.ranks.end())) {
       const auto found = evidence.dumps.find(rank);
@@ -118,7 +118,8 @@ class GroupInquest {
     // Dumps are not taken at one instant. A call that has succeeded anywhere was made alike by every rank.
     if (has_succeeded && !has_failed) return std::nullopt;
     if (has_succeeded) finding.absent.clear();
-    std::ranges::stable_sort(finding.sides, std::greater(), [](const Side& side) { return side.ranks.size(); });
+    std::ranges::sort(finding.sides, {},
+                      [](const Side& side) { return std::pair(-std::ssize(side.ranks), side.ranks[0]); });
     finding.time_us = finding.sides.front().call->began_us;
     judge(finding);
     return finding;
@@ -210,7 +211,7 @@ std::vector<Finding> diagnose(const Evidence& evidence) {
       if (examined.insert(id).second) GroupInquest(evidence, id, group).conclude(findings);
     }
   }
-  std::ranges::stable_sort(findings, {}, &Finding::time_us);
+  std::ranges::sort(findings, {}, &Finding::time_us);
   return findings;
 }
 

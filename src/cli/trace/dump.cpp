@@ -166,7 +166,7 @@ Evidence read_evidence(std::span<const fs::path> paths) {
     for (const std::string& note : evidence.notes) message += "\n  " + note;
     throw std::runtime_error(message);
   }
-  std::ranges::stable_sort(dumps, std::greater(), &Dump::time_us);
+  std::ranges::sort(dumps, std::greater(), &Dump::time_us);
   evidence.world = dumps.front().world;
   evidence.world_size = dumps.front().world_size;
   std::set<std::string> older;
