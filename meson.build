@@ -4,6 +4,7 @@ project('tutti', 'cpp',
   meson_version: '>=1.0.1',
   default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=3', 'default_library=static'])
 
+fs = import('fs')
 cpp = meson.get_compiler('cpp')
 add_project_arguments('-Wshadow', '-Wconversion', '-Wno-sign-conversion', language: 'cpp')
 

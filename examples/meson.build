@@ -20,6 +20,11 @@ endforeach
 examples += {'tour': executable('tour', 'tour.cpp', dependencies: tutti_dep)}
 examples += {'elastic_training': executable('elastic_training', 'elastic_training.cpp', dependencies: tutti_dep)}
 
+cudart = has_nccl ? cpp.find_library('cudart', dirs: cuda_home / 'lib64', required: false) : cuda
+if cudart.found()
+  executable('gpu_overlap', 'gpu_overlap.cpp', dependencies: [cuda_headers, cudart, tutti_dep])
+endif
+
 zlib = dependency('zlib', required: get_option('examples'))
 if zlib.found()
   examples += {

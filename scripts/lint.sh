@@ -18,7 +18,14 @@ lint_cpp() {
   local status=0 file sources=() tidy=(clang-tidy-19 -p build --quiet --extra-arg=-fno-caret-diagnostics)
   # A file of a unity unit borrows the flags of one with a similar path, which may be a test's.
   tidy+=("--extra-arg=-I$PWD/src" "--extra-arg=-I$PWD/build/src")
+  local toolkit
+  toolkit=$(meson introspect build --targets | grep -oE '"-DTUTTI_CUDA_FOLDER=\\"[^"]*/lib64' | head -1 | cut -d'"' -f3) || true
+  tidy+=("--extra-arg=-isystem${toolkit%/lib64}/include" '--extra-arg=-DTUTTI_CUDA_FOLDER=""' --extra-arg=-Wno-macro-redefined)
   for file; do
+    if [[ -z $toolkit && $file =~ ^(src/cuda|src/backend/nccl|tests/gpu|bench/gpu|examples/gpu) ]]; then
+      echo "dev: only the format of $file is checked, for want of the CUDA Toolkit"
+      continue
+    fi
     [[ $file == *.cpp ]] && sources+=("$file")
     if [[ $file == bench/mpi_peer.cpp ]]; then
       need libmpich-dev
@@ -68,7 +75,7 @@ lint() {
     case $file in
       *.cpp | *.hpp) cpp+=("$file") ;;
       *.py) python+=("$file") ;;
-      *.sh | dev | .ci/run) shell+=("$file") ;;
+      *.sh | dev | .ci/run | scripts/gpu-check) shell+=("$file") ;;
     esac
   done
   echo "dev: linting ${#shell[@]} shell, ${#python[@]} Python and ${#cpp[@]} C++ files"

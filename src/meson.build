@@ -4,6 +4,7 @@ units = {}
 
 sources = []
 subdir('base')
+subdir('cuda')
 subdir('tensor')
 units += {'tensor': sources}
 
@@ -33,6 +34,10 @@ subdir('mesh')
 units += {'mesh': sources}
 
 sources = []
+subdir('backend/nccl')
+units += {'nccl': sources}
+
+sources = []
 subdir('backend/gloo')
 if gloo.found()
   units += {'gloo': sources}
@@ -46,7 +51,7 @@ sources += files('engine/trace.cpp')
 
 library_settings = {
   'include_directories': [public_headers, private_headers],
-  'dependencies': [fmt, threads, highway, nlohmann_json, liburing, libcrypto, gloo],
+  'dependencies': [fmt, threads, highway, nlohmann_json, liburing, libcrypto, gloo, cuda],
   # A fused multiply-add would make results depend on the instruction set.
   'cpp_args': ['-ffp-contract=off', '-fno-semantic-interposition'] + (gloo.found() ? ['-DTUTTI_HAS_GLOO'] : []),
 }

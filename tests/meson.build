@@ -61,6 +61,7 @@ foreach format : ['layout', 'mesh', 'cost']
 endforeach
 test('conformance-runner', find_program('conformance/runner_test.sh'),
   args: [conformance, meson.current_source_dir() / 'conformance/data'])
+subdir('gpu')
 
 # A sanitized library would need its flags in the user's command too.
 if get_option('b_sanitize') == 'none'

@@ -21,6 +21,7 @@ class AsyncTensor : public Async<Tensor> {
   /// These are as for `Tensor`, and do not wait.
   [[nodiscard]] DType dtype() const noexcept { return unfinished().dtype(); }
   [[nodiscard]] Device device() const noexcept { return unfinished().device(); }
+  [[nodiscard]] Stream stream() const noexcept { return unfinished().stream(); }
   [[nodiscard]] const Shape& shape() const noexcept { return unfinished().shape(); }
   [[nodiscard]] const Strides& strides() const noexcept { return unfinished().strides(); }
   [[nodiscard]] int ndim() const noexcept { return unfinished().ndim(); }

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+struct CUstream_st;  // NOLINT(readability-identifier-naming): CUDA's name.
+
 namespace tutti {
 
 /// A kind of memory.
@@ -14,5 +16,11 @@ struct Device {
 
   friend constexpr bool operator==(const Device&, const Device&) = default;
 };
+
+/// The GPU of that CUDA ordinal.
+constexpr Device gpu(int index) noexcept { return {.type = DeviceType::cuda, .index = index}; }
+
+/// The same type as `cudaStream_t`. Null is its device's legacy default stream.
+using Stream = CUstream_st*;
 
 }  // namespace tutti

@@ -29,7 +29,13 @@ enum class DType : std::uint8_t {
   f64,
   complex64,
   complex128,
+  f8_e4m3,  ///< These two are storage only: calls move them, and no built-in reduction takes them.
+  f8_e5m2,
 };
+
+/// The bits of an 8-bit float of the OCP formats, which are CUDA's `__nv_fp8_e4m3` and `__nv_fp8_e5m2`.
+enum class Float8E4M3 : std::uint8_t {};
+enum class Float8E5M2 : std::uint8_t {};
 
 /// The enumerator's name, except that `boolean` is "bool".
 std::string_view name_of(DType dtype) noexcept;
@@ -57,6 +63,8 @@ consteval std::optional<DType> find_dtype() {
   if (std::is_same_v<T, double>) return DType::f64;
   if (std::is_same_v<T, std::complex<float>>) return DType::complex64;
   if (std::is_same_v<T, std::complex<double>>) return DType::complex128;
+  if (std::is_same_v<T, Float8E4M3>) return DType::f8_e4m3;
+  if (std::is_same_v<T, Float8E5M2>) return DType::f8_e5m2;
   return std::nullopt;
 }
 
@@ -80,7 +88,9 @@ constexpr std::size_t size_of(DType dtype) noexcept {
   switch (dtype) {
     case DType::boolean:
     case DType::i8:
-    case DType::u8: return 1;
+    case DType::u8:
+    case DType::f8_e4m3:
+    case DType::f8_e5m2: return 1;
     case DType::i16:
     case DType::u16:
     case DType::f16:
@@ -116,6 +126,8 @@ constexpr decltype(auto) visit_dtype(DType dtype, Visitor visitor) {
     case DType::f64: return visitor(std::type_identity<double>{});
     case DType::complex64: return visitor(std::type_identity<std::complex<float>>{});
     case DType::complex128: return visitor(std::type_identity<std::complex<double>>{});
+    case DType::f8_e4m3: return visitor(std::type_identity<Float8E4M3>{});
+    case DType::f8_e5m2: return visitor(std::type_identity<Float8E5M2>{});
   }
   detail::reject_dtype(dtype);
 }

@@ -48,6 +48,8 @@ class Group : public AllocatingCalls {
   [[nodiscard]] const std::string& description() const;
   /// The name of the backend for tensors on `device`. Empty if there is none.
   [[nodiscard]] const std::string& backend(DeviceType device = DeviceType::cpu) const;
+  /// The GPU whose tensors it takes, whether or not there is one.
+  [[nodiscard]] Device device() const;
   /// The backends that this world can use, and what each supports.
   [[nodiscard]] const BackendRegistry& registry() const;
   [[nodiscard]] asio::any_io_executor executor() const;
@@ -121,7 +123,8 @@ class Group : public AllocatingCalls {
   /// Fails the group on every rank, as `errc::aborted` with `reason`. Pending calls end.
   void abort(std::string_view reason = {}) const;
   /// Refuses new calls, and finishes once pending ones have, within the group's timeout. It fails only with the
-  /// failure of a call that nobody has been told of. It does not wait for other ranks, and may be called again.
+  /// failure of a call that nobody has been told of. It may be called again. It does not wait for other ranks,
+  /// but for 2 s at most if it has used NCCL.
   Work close() const;
 
  private:

@@ -103,12 +103,20 @@ struct ReduceScatterDimOptions {
   CallSite site{};
 };
 
-/// For a new group. By default its name is made from its parent's, whose backend and timeout it has.
+/// What puts the calls on GPU tensors in the one order in which NCCL needs them, across all the groups on a device.
+enum class LaunchOrder : std::uint8_t {
+  as_called,  ///< The program: every rank makes them in the same order, and with key 0.
+  agreed,     ///< Tutti, for a few rounds before each launch. Keys and groups are independent, and small calls fuse.
+};
+
+/// For a new group. By default its name is made from its parent's, and the rest is its parent's.
 struct GroupOptions {
   std::string_view name{};
   std::string_view description{};
   std::string_view backend{};  ///< As for `InitOptions`, and the same on every member.
   Timeout timeout{};
+  std::optional<int> device{};                ///< As for `InitOptions`.
+  std::optional<LaunchOrder> launch_order{};  ///< The same on every member.
   CallSite site{};
 };
 
@@ -151,8 +159,10 @@ struct InitOptions {
   /// A store to meet in, in place of `init_method`. Worlds that start in it at once need different prefixes.
   const Store* store{};
   const RendezvousRegistry* schemes{};  ///< Further schemes for `init_method`. It need only outlive the call.
-  std::int64_t trace_calls = 1024;      ///< How many finished calls the flight recorder keeps, from 0 to a million.
-  std::string_view trace_folder{};      ///< TUTTI_TRACE_DIR: where to write the recorder when a group fails.
+  std::optional<int> device{};          ///< The GPU that this rank's GPU tensors are on. The default is its local rank.
+  LaunchOrder launch_order = LaunchOrder::as_called;
+  std::int64_t trace_calls = 1024;  ///< How many finished calls the flight recorder keeps, from 0 to a million.
+  std::string_view trace_folder{};  ///< TUTTI_TRACE_DIR: where to write the recorder when a group fails.
 };
 
 namespace detail {

@@ -33,6 +33,15 @@ class Tensor {
   /// The same, with unspecified contents.
   static Tensor empty(const Shape& shape, DType dtype);
 
+  /// These two on any device. On a GPU the tensor *belongs* to `stream`, which must outlive it: it is allocated and
+  /// freed in that stream's order, and each call on it starts after the work that is then on that stream.
+  static Tensor zeros(const Shape& shape, DType dtype, Device device, Stream stream = {});
+  static Tensor empty(const Shape& shape, DType dtype, Device device, Stream stream = {});
+
+  /// These two with this tensor's dtype, device and stream.
+  [[nodiscard]] Tensor new_zeros(const Shape& shape) const { return zeros(shape, dtype_, device_, stream_); }
+  [[nodiscard]] Tensor new_empty(const Shape& shape) const { return empty(shape, dtype_, device_, stream_); }
+
   /// A one-dimensional copy of `range`, in new storage.
   template <ElementRange Range>
   static Tensor copy_of(const Range& range) {
@@ -65,8 +74,15 @@ class Tensor {
   static Tensor adopt(std::shared_ptr<void> owner, void* data, const Shape& shape, DType dtype);
   static Tensor adopt(std::shared_ptr<void> owner, void* data, const Shape& shape, DType dtype, const Strides& strides);
 
+  /// `borrow` and `adopt` on any device. A GPU's pointer is checked to be one.
+  static Tensor borrow(void* data, const Shape& shape, DType dtype, Device device, Stream stream = {});
+  static Tensor adopt(std::shared_ptr<void> owner, void* data, const Shape& shape, DType dtype, const Strides& strides,
+                      Device device, Stream stream = {});
+
   [[nodiscard]] DType dtype() const noexcept { return dtype_; }
   [[nodiscard]] Device device() const noexcept { return device_; }
+  /// Null on the CPU.
+  [[nodiscard]] Stream stream() const noexcept { return stream_; }
   [[nodiscard]] const Shape& shape() const noexcept { return shape_; }
   [[nodiscard]] const Strides& strides() const noexcept { return strides_; }
   /// The number of dimensions.
@@ -85,7 +101,7 @@ class Tensor {
   /// What keeps the memory alive. Null if it is borrowed.
   [[nodiscard]] const std::shared_ptr<void>& owner() const noexcept { return owner_; }
 
-  /// The element whose indices are all zero.
+  /// The element whose indices are all zero. On a GPU this is a device pointer, and `span`, `at` and `to_vector` throw.
   [[nodiscard]] const void* data() const noexcept { return data_; }
 
   /// The same, for writing. Throws if the tensor is read-only.
@@ -152,14 +168,18 @@ class Tensor {
   /// Consecutive views of `sizes` entries, which must add up to `size(dim)`.
   [[nodiscard]] std::vector<Tensor> split(std::span<const std::int64_t> sizes, std::int64_t dim = 0) const;
 
-  /// A contiguous, writable copy in new storage.
+  /// A view of a GPU tensor that belongs to another stream. It orders nothing, and is still freed on the first.
+  [[nodiscard]] Tensor on_stream(Stream stream) const;
+
+  /// A contiguous, writable copy in new storage. On a GPU, this and `copy_from` only enqueue the copy on the stream.
   [[nodiscard]] Tensor clone() const;
 
   /// This tensor if it is contiguous, or else `clone()`.
   [[nodiscard]] Tensor contiguous() const;
 
   /// Overwrites the elements with those of `source`, which has the same shape and dtype and may overlap them.
-  /// Throws if this tensor is read-only, or reaches one element by two indices.
+  /// Throws if this tensor is read-only, or reaches one element by two indices. Between the host and a GPU, use
+  /// `cuda::copy`.
   void copy_from(const Tensor& source) const;
 
  private:
@@ -179,16 +199,19 @@ class Tensor {
 
   template <class T>
   void check_access() const {
+    if (device_.type != DeviceType::cpu) reject_device();
     if (dtype_of<T> != dtype_) reject_type(dtype_of<T>);
     if (!std::is_const_v<T> && read_only_) reject_write();
   }
   [[noreturn]] void reject_type(DType asked) const;
+  [[noreturn]] void reject_device() const;
   [[noreturn]] void reject_write() const;
   [[noreturn]] void reject_span() const;
 
   std::shared_ptr<void> owner_;
   std::byte* data_ = nullptr;
   std::int64_t numel_ = 0;
+  Stream stream_ = nullptr;
   Device device_;
   DType dtype_ = DType::f32;
   bool contiguous_ = true;
@@ -199,7 +222,8 @@ class Tensor {
 };
 
 /// The elements in nested brackets, then the dtype: `tensor([[1, 2], [3, 4]], dtype=i32)`. Past 200 elements, only
-/// the ends of each long dimension appear. The shape is added when the brackets do not show it.
+/// the ends of each long dimension appear. The shape is added when the brackets do not show it. A GPU tensor has its
+/// device in place of its elements.
 std::string to_string(const Tensor& tensor);
 
 }  // namespace tutti

@@ -2,6 +2,7 @@
 
 // All of Tutti.
 
+#include <tutti/cuda.hpp>
 #include <tutti/dist_tensor.hpp>
 #include <tutti/format.hpp>
 #include <tutti/functional.hpp>

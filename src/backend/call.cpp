@@ -5,13 +5,14 @@
 namespace tutti {
 
 std::string_view first_difference(const Signature& a, const Signature& b) noexcept {
-  if (is_point_to_point(a.kind)) return a.dtype != b.dtype ? "dtype" : "count";
+  if (is_point_to_point(a.kind))
+    return a.digest != b.digest ? "device or backend" : (a.dtype != b.dtype ? "dtype" : "count");
   if (a.kind != b.kind || a.counts != b.counts) return "kind of call";
   if (a.dtype != b.dtype) return "dtype";
   if (a.op != b.op) return "reduction";
   if (a.root != b.root) return "root";
   if (a.count != b.count) return "count";
-  return "shape, splits, number of tensors or backend";
+  return "shape, splits, number of tensors, device or backend";
 }
 
 std::string describe(const Signature& signature) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "backend/nccl/nccl.hpp"
 #include "backend/version.hpp"
 #include "base/raise.hpp"
 #include "base/text.hpp"
@@ -37,6 +38,7 @@ BackendRegistry::BackendRegistry() {
 #ifdef TUTTI_HAS_GLOO
   backends_.push_back(gloo_backend::info());
 #endif
+  if (std::optional<BackendInfo> nccl = nccl::info()) backends_.push_back(std::move(*nccl));
   backends_.push_back({.name = std::string(fake_backend), .version = TUTTI_VERSION});
 }
 
@@ -67,6 +69,7 @@ BackendMap BackendMap::parse(std::string_view text, std::string_view setting, co
   BackendMap map;
   if (text.find(':') == std::string_view::npos) {
     const BackendInfo& backend = lookup(lower_case(trimmed(text)));
+    map.names_[static_cast<std::size_t>(DeviceType::cpu)] = native_backend;
     for (const DeviceType device : backend.devices) map.names_[static_cast<std::size_t>(device)] = backend.name;
     return map;
   }

@@ -7,12 +7,14 @@
 namespace tutti {
 
 inline constexpr std::string_view native_backend = "native";
+inline constexpr std::string_view nccl_backend = "nccl";
 inline constexpr std::string_view fake_backend = "fake";
 
 /// The name of the backend for each type of device.
 class BackendMap {
  public:
-  /// From "gloo" or "cpu:native,cuda:nccl". A lone name serves the devices that it can. Errors name `setting`.
+  /// From "gloo" or "cpu:native,cuda:nccl". A lone name serves the devices that it can, and leaves the CPU to
+  /// `native` if that is not one. Errors name `setting`.
   static BackendMap parse(std::string_view text, std::string_view setting, const BackendRegistry& registry);
 
   /// Empty if there is none.

@@ -6,6 +6,7 @@
 
 #include "backend/native/agreement.hpp"
 #include "base/text.hpp"
+#include "engine/gpu_calls.hpp"
 
 namespace tutti::engine {
 namespace {
@@ -44,6 +45,11 @@ std::vector<int> find_absent(const Operation& operation, const native::Membershi
 Holdup holdup_of(const Operation& operation, const native::Membership& group, const Answers& answers) {
   if (std::vector<int> absent = find_absent(operation, group, answers); !absent.empty()) {
     return {absent, name_ranks(absent) + " never made the matching call"};
+  }
+  if (std::vector<int> idle = operation.gpu ? operation.gpu->group->gpu_calls().unconnected() : std::vector<int>();
+      !idle.empty()) {
+    return {idle,
+            "NCCL connects when every rank has made a call on GPU tensors, and " + name_ranks(idle) + " made none"};
   }
   if (operation.is_waiting_for_input()) return {{group.rank}, "its input never became ready"};
   if (operation.is_unmatched_receive()) return {{}, "no rank sent to it"};

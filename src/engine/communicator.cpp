@@ -6,9 +6,10 @@
 
 #include "backend/fake/fake.hpp"
 #include "backend/registry.hpp"
+#include "base/hash.hpp"
 #include "engine/blame.hpp"
+#include "engine/gpu_calls.hpp"
 #include "engine/room.hpp"
-#include "engine/sequencer.hpp"
 
 namespace tutti::engine {
 namespace {
@@ -23,6 +24,19 @@ void locate(native::Membership& members, std::span<const int> hosts) {
   members.standings.resize(labels.size());
   members.spans_hosts = topology->hosts() > 1;
   if (!topology->is_flat()) members.topology = std::move(topology);
+}
+
+/// How NCCL runs a collective depends on what shares its launch, so the ranks must agree on that too.
+void sign_gpu_batch(std::span<Operation* const> operations) noexcept {
+  const auto shares = [](const Operation* operation) {
+    return operation->gpu && operation->gpu->order == LaunchOrder::as_called &&
+           !is_point_to_point(operation->call.signature.kind);
+  };
+  const std::int64_t count = std::ranges::count_if(operations, shares);
+  for (Operation* operation : operations) {
+    std::uint64_t& digest = operation->call.signature.digest;
+    if (count > 1 && shares(operation)) digest = mix(digest, count);
+  }
 }
 
 void separate_input(Operation& operation) {
@@ -56,7 +70,9 @@ std::shared_ptr<Failure> Communicator::refusal() const {
 void Communicator::start(std::span<Operation* const> operations) {
   engine_.catch_up();
   bool is_alone = false;
+  if (operations.size() > 1) sign_gpu_batch(operations);
   for (Operation* operation : operations) admit(*operation, is_alone);
+  if (std::exchange(gpu_batch_, 0) != 0) engine_.gpu_order().run_deferred();
   // A lone call goes at once. Calls made while others are pending wait for the next turn, and share its write.
   if (!is_fake_ && !is_closed_ && (is_alone || operations.size() > 1)) engine_.exchange()->flush();
 }
@@ -82,6 +98,9 @@ inline void Communicator::admit(Operation& operation, bool& is_alone) {
   ++counters.pending;
   is_alone |= engine_.add_pending(first_look);
   try {
+    if (operation.gpu) [[unlikely]] {
+      return admit_to_gpu(operation);
+    }
     const bool is_held = operation.is_waiting_for_input();
     if (is_fake_) return is_held ? void() : run_fake(operation);
     if (!is_held) separate_input(operation);
@@ -95,6 +114,12 @@ inline void Communicator::admit(Operation& operation, bool& is_alone) {
   } catch (...) {
     fail(current_error(members_.rank));
   }
+}
+
+void Communicator::admit_to_gpu(Operation& operation) {
+  if (!gpu_calls_) gpu_calls_ = std::make_unique<GpuCalls>(*this, operation.gpu->queues.front().device);
+  if (gpu_batch_ == 0) gpu_batch_ = engine_.gpu_order().next_batch();
+  gpu_calls_->admit(operation, gpu_batch_);
 }
 
 /// Every peer is taken to have made the same call as this rank.
@@ -117,6 +142,10 @@ void Communicator::on_inputs_ready(Operation& operation) {
   engine_.disturb();
   try {
     if (is_fake_) return run_fake(operation);
+    if (operation.gpu) {
+      engine_.defer(engine_.gpu_order());
+      if (operation.gpu->order == LaunchOrder::agreed && !operation.gpu->is_under_way) return;
+    }
     separate_input(operation);
     engine_.exchange()->resume(*operation.transfer);
   } catch (...) {
@@ -132,11 +161,12 @@ void Communicator::on_event(Operation& operation, native::Transfer& transfer) {
     const Error placed(static_cast<errc>(error.code().value()),
                        fmt::format("{}; rank {} called at {}", error.message(), members_.rank, text_of(operation.site)),
                        error.ranks());
+    if (operation.gpu && transfer.event == Event::failed) return fail(placed);  // Its kernel cannot end alone.
     return transfer.event == Event::broke ? fail(error) : finish(operation, std::make_shared<Failure>(placed));
   }
-  if (operation.ticket == 0) return succeed(operation);
-  engine_.exchange()->release(*std::exchange(operation.transfer, nullptr));
-  sequencer_->on_agreed(operation);
+  if (operation.ticket != 0) engine_.exchange()->release(*std::exchange(operation.transfer, nullptr));
+  if (operation.gpu) return gpu_calls_->on_agreed(operation);
+  operation.ticket == 0 ? succeed(operation) : sequencer_->on_agreed(operation);
 }
 
 void Communicator::make_room(Operation& operation, native::Transfer& transfer) {
@@ -146,6 +176,10 @@ void Communicator::make_room(Operation& operation, native::Transfer& transfer) {
   }
   try {
     operation.sequel->make_room(arrival, operation.call.collective);
+    if (operation.gpu) {
+      operation.gpu->mark_streams();  // The output has only now been allocated.
+      engine_.defer(engine_.gpu_order());
+    }
     engine_.exchange()->resume(transfer);
   } catch (...) {
     engine_.exchange()->refuse(transfer, current_error(members_.rank));
@@ -176,6 +210,7 @@ void Communicator::finish(Operation& operation, std::shared_ptr<Failure> failure
   if (operation.transfer != nullptr) engine_.exchange()->release(*std::exchange(operation.transfer, nullptr));
   operation.leave_group();
   watchdog.forget(operation);
+  if (operation.gpu && gpu_calls_) gpu_calls_->forget(operation, failure);
   if (CallRecord* record = engine_.monitor().recorder.next()) {
     describe(operation, *record);
     record->ended = std::max(engine_.tick_of_turn(), operation.began);
@@ -209,7 +244,7 @@ bool Communicator::abandon(Operation& operation) {
   // A short send has been copied already, and needs only a turn to be seen as finished.
   const native::Transfer* transfer = operation.transfer;
   const bool is_copied = transfer != nullptr && transfer->kind() == CallKind::send && transfer->is_planned &&
-                         transfer->unfinished == 0 && transfer->unopened == 0;
+                         transfer->unfinished == 0 && transfer->unopened == 0 && !operation.gpu;
   if (is_copied) {
     engine_.exchange()->flush();
     if (!native::Stepper::needs(*transfer, transfer->links.front())) finish(operation, nullptr);

@@ -8,6 +8,7 @@
 
 namespace tutti::engine {
 
+class GpuCalls;
 class Sequencer;
 class Room;
 
@@ -68,6 +69,11 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void on_event(Operation& operation, native::Transfer& transfer);
   void on_inputs_ready(Operation& operation);
   void on_failed_input(Failure& cause);
+  /// Fails the group, but first waits a little for the cause if that may be a peer's failure.
+  void on_backend_error(const Error& error);
+  [[nodiscard]] bool is_in_doubt() const noexcept { return doubtful_error_.has_value(); }
+  /// It has had a call on GPU tensors.
+  [[nodiscard]] GpuCalls& gpu_calls() const noexcept { return *gpu_calls_; }
   /// In these two, `world_rank` need not be a member, and may have left already.
   void on_departure(int world_rank, native::Standing standing);
   void on_notice(int world_rank, Notice kind, ByteReader& body);
@@ -84,6 +90,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   friend class Room;
 
   void admit(Operation& operation, bool& is_alone);
+  void admit_to_gpu(Operation& operation);
   void run_fake(Operation& operation);
   void make_room(Operation& operation, native::Transfer& transfer);
   void remember(const std::shared_ptr<Failure>& failure);
@@ -102,7 +109,9 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   const bool is_fake_;
   std::shared_ptr<const GroupLabel> label_;
   std::unique_ptr<Sequencer> sequencer_;  // For a backend that is neither native nor fake.
-  std::unique_ptr<Recovery> recovery_;    // Once any member has begun to shrink.
+  std::unique_ptr<GpuCalls> gpu_calls_;
+  std::uint64_t gpu_batch_ = 0;         // While a batch with such calls starts.
+  std::unique_ptr<Recovery> recovery_;  // Once any member has begun to shrink.
 
   List<Operation> pending_;
   std::int64_t calls_made_ = 0;
@@ -113,6 +122,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   List<Room> waiting_for_room_;
   std::uint64_t promised_room_ = 0;
 
+  std::optional<Error> doubtful_error_;
+  Instant doubt_ends_ = never;
   Instant agreement_due_ = never;
   std::optional<Instant> linger_ends_;
   bool is_shrinking_ = false;

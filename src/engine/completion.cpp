@@ -78,6 +78,13 @@ std::exception_ptr Completion::report_failure() const noexcept {
   return std::make_exception_ptr(failure_->error);
 }
 
+Handle Completion::follow(Stream /*stream*/) { return {}; }
+
+Handle order_on(const Handle& work, Stream stream) {
+  Handle follower = work ? work->follow(stream) : Handle();
+  return follower ? follower : work;
+}
+
 void Completion::require_started() const {
   if (is_staged()) reject("this call is in a batch that has not been submitted");
 }

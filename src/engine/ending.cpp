@@ -4,14 +4,16 @@
 #include <algorithm>
 
 #include "backend/native/agreement.hpp"
-#include "engine/communicator.hpp"
-#include "engine/sequencer.hpp"
+#include "engine/gpu_calls.hpp"
 
 namespace tutti::engine {
 namespace {
 
 /// A sparse call may never talk to a rank that has died, so it is given this long to show that it has no need to.
 constexpr Duration wait_for_agreement = std::chrono::milliseconds(50);
+
+/// A backend may feel a peer's failure before the notice that explains it arrives. This is how long that gets.
+constexpr Duration wait_for_a_cause = std::chrono::milliseconds(250);
 
 /// How often a closing group looks whether the system has sent its last bytes, and for how long.
 constexpr Duration linger_interval = std::chrono::milliseconds(1);
@@ -34,12 +36,26 @@ void Communicator::stop(const Error& error, bool is_reported) {
   failure_->is_reported = is_reported;
   if (!is_fake_) engine_.exchange()->retire(members_);
   if (sequencer_) sequencer_->stop(failure_->error);
+  if (gpu_calls_) gpu_calls_->stop(failure_->error);
   grant_room();
   std::vector<Operation*> doomed;
   for (Operation& operation : pending_) {
+    if (operation.transfer != nullptr) engine_.exchange()->release(*std::exchange(operation.transfer, nullptr));
     if (!operation.is_in_backend) doomed.push_back(&operation);
   }
   for (Operation* operation : doomed) finish(*operation, failure_);
+}
+
+void Communicator::on_backend_error(const Error& error) {
+  const bool is_doubtful = error.code() == errc::peer_lost;
+  const Error named(static_cast<errc>(error.code().value()),
+                    fmt::format("on rank {}: {}", members_.rank, error.message()),
+                    error.ranks().empty() && !is_doubtful ? std::vector{members_.rank} : error.ranks());
+  if (!is_doubtful) return fail(named);
+  if (doubtful_error_) return;
+  doubtful_error_ = named;
+  doubt_ends_ = engine_.time().now() + wait_for_a_cause;
+  engine_.watch_deadline(doubt_ends_);
 }
 
 void Communicator::abort(const Error& error, bool is_reported) {
@@ -65,7 +81,8 @@ void Communicator::on_departure(int world_rank, native::Standing standing) {
   if (is_lost) log(LogLevel::warning, native::lost_peers(members_, {*rank}).message());
   if (recovery_) recovery_->reconsider();
   watchdog.review(now);
-  if (sequencer_ && sequencer_->needs_every_rank() && !members_.is_broken) {
+  const bool is_needed = (sequencer_ && sequencer_->needs_every_rank()) || (gpu_calls_ && gpu_calls_->needs(standing));
+  if (is_needed && !members_.is_broken) {
     fail(native::lost_peers(members_, members_.dead.empty() ? std::vector{*rank} : members_.dead));
   }
   if (!is_lost || !members_.topology) return;
@@ -92,7 +109,7 @@ void Communicator::on_notice(int world_rank, Notice kind, ByteReader& body) {
 
 void Communicator::expire(Instant now) {
   expire_rooms(now);
-  if (sequencer_) sequencer_->expire(now);
+  if (doubtful_error_ && !failure_) now < doubt_ends_ ? engine_.watch_deadline(doubt_ends_) : fail(*doubtful_error_);
   expire_agreement(now);
   if (!failure_) watchdog.expire(now);
   if (recovery_) recovery_->reconsider();
@@ -153,7 +170,8 @@ bool Communicator::must_linger() {
 }
 
 void Communicator::close_if_drained() {
-  if (!is_closing_ || is_closed_ || is_busy() || must_linger()) return;
+  if (!is_closing_ || is_closed_ || is_busy() || (gpu_calls_ && !gpu_calls_->release()) || must_linger()) return;
+  if (gpu_calls_) engine_.dispose(std::move(gpu_calls_));
   is_closed_ = true;
   if (sequencer_) {
     sequencer_->stop(Error(errc::aborted, "the group is closed"));

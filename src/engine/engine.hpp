@@ -5,6 +5,7 @@
 #include "backend/native/exchange.hpp"
 #include "engine/directory.hpp"
 #include "engine/driver.hpp"
+#include "engine/gpu_order.hpp"
 #include "engine/monitor.hpp"
 #include "engine/task.hpp"
 #include "engine/time_slice.hpp"
@@ -19,15 +20,6 @@ struct Limits {
   std::int64_t fusion_bytes;
   std::int64_t trace_calls;
   std::string trace_folder;
-};
-
-/// Work that waits for the end of a turn, when all that the turn brought is known.
-class Deferred : public Hook<> {
- public:
-  virtual void run_deferred() = 0;
-
- protected:
-  ~Deferred() = default;
 };
 
 /// Drives one rank of one world. Any thread may drive it, one at a time, and it has no thread of its own.
@@ -85,6 +77,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   [[nodiscard]] transport::Network* network() const noexcept { return network_.get(); }
   [[nodiscard]] native::Exchange* exchange() const noexcept { return exchange_.get(); }
   [[nodiscard]] Directory& directory() noexcept { return directory_; }
+  [[nodiscard]] GpuOrder& gpu_order() noexcept { return gpu_order_; }
   [[nodiscard]] Monitor& monitor() noexcept { return monitor_; }
   /// No deadline is earlier, though that one may have gone.
   [[nodiscard]] Instant next_deadline() const noexcept { return next_deadline_; }
@@ -138,6 +131,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Instant next_deadline_ = never;
   TimeSource::Tick tick_of_turn_ = 0;
   List<Deferred> deferred_;
+  GpuOrder gpu_order_{*this};
 
   int polls_per_round_ = 1;
   int quiet_rounds_ = 0;

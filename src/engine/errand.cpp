@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "backend/native/agreement.hpp"
+
 namespace tutti::engine {
 
 void Errands::start(Call call, Then then) {
@@ -20,6 +22,7 @@ void Errands::start(Call call, Then then) {
 void Errands::start(const Collective& collective, Then then) {
   Call call;
   call.collective = collective;
+  call.key = key_;
   sign(collective, call.signature);
   start(std::move(call), std::move(then));
 }
@@ -44,14 +47,38 @@ void Errands::receive(const Tensor& buffer, int rank, Then then) {
         std::move(then));
 }
 
-void Errands::all_gather(std::string_view bytes, Then then) {
+void Errands::maximum(std::uint64_t value, std::function<void(std::uint64_t)> then) {
+  const Tensor number = Tensor::copy_of(std::array{value});
+  start(Collective{.kind = CallKind::all_reduce,
+                   .dtype = DType::u64,
+                   .reduction = ReduceOp::max,
+                   .count = 1,
+                   .input = FlatTensors(number),
+                   .output = FlatTensors(number),
+                   .is_in_place = true},
+        [number, take = std::move(then)](const Call&, std::int64_t) { take(number.at<std::uint64_t>(0)); });
+}
+
+std::vector<int> Errands::laggards() const {
+  return errands_.empty() ? std::vector<int>() : native::find_laggards(*errands_.front().transfer);
+}
+
+void Errands::all_gather(std::string_view bytes, std::function<void(std::vector<std::string>)> then) {
   Call call;
   call.collective.kind = CallKind::all_gather;
   call.collective.input = FlatTensors(Tensor::copy_of(std::as_bytes(std::span(bytes))));
   call.signature = {.kind = CallKind::all_gather, .counts = Counts::learned};
-  call.key = 1;  // Ranks reach it at any point among their barriers.
+  call.key = key_ + 1;
   call.sizes.assign(group_.members().size(), std::ssize(bytes));
-  start(std::move(call), std::move(then));
+  start(std::move(call), [take = std::move(then)](const Call& done, std::int64_t) {
+    std::vector<std::string> all;
+    std::int64_t first = 0;
+    for (const std::int64_t count : done.collective.output_counts) {
+      done.collective.output.read(first, count, reinterpret_cast<std::byte*>(all.emplace_back(count, '\0').data()));
+      first += count;
+    }
+    take(std::move(all));
+  });
 }
 
 void Errands::Errand::on_event(native::Transfer& changed) {

@@ -13,13 +13,20 @@ class Errands {
   /// Gets the finished call, and how many elements a receive got.
   using Then = std::function<void(const Call&, std::int64_t received)>;
 
-  explicit Errands(Communicator& group) noexcept : group_(group) {}
+  /// The errands of different lanes never match.
+  enum class Lane : std::uint8_t { sequence, gpu, gpu_sequence };
+
+  Errands(Communicator& group, Lane lane) noexcept : group_(group), key_(2 * static_cast<std::uint64_t>(lane)) {}
 
   void barrier(Then then);
   void send(const Tensor& message, int rank);
   void receive(const Tensor& buffer, int rank, Then then);
-  /// The result is the call's output, in shares of `output_counts`.
-  void all_gather(std::string_view bytes, Then then);
+  void maximum(std::uint64_t value, std::function<void(std::uint64_t)> then);
+  /// It may come at any point among the others.
+  void all_gather(std::string_view bytes, std::function<void(std::vector<std::string>)> then);
+
+  /// The ranks that the oldest errand is waiting for.
+  [[nodiscard]] std::vector<int> laggards() const;
 
   /// The group has been retired: no `Then` will run.
   void cancel_all();
@@ -39,6 +46,7 @@ class Errands {
   void start(const Collective& collective, Then then);
 
   Communicator& group_;
+  std::uint64_t key_;
   std::list<Errand> errands_;
 };
 

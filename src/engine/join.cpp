@@ -37,6 +37,15 @@ class Join final : public Completion, private Waiter {
     engine::unnest([this] { watch(); });
   }
 
+  Handle follow(Stream stream) override {
+    detach();
+    std::unique_lock lock(mutex_);
+    std::vector<Handle> followers = members_;
+    lock.unlock();
+    for (Handle& member : followers) member = order_on(member, stream);
+    return join(std::move(followers));
+  }
+
   void abandon() noexcept override {
     std::unique_lock lock(mutex_);
     std::vector<Handle> released = std::exchange(members_, {});

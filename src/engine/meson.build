@@ -10,6 +10,8 @@ sources += files(
   'ending.cpp',
   'engine.cpp',
   'errand.cpp',
+  'gpu_calls.cpp',
+  'gpu_order.cpp',
   'join.cpp',
   'loop.cpp',
   'monitor.cpp',

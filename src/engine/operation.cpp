@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "backend/native/agreement.hpp"
-#include "engine/communicator.hpp"
+#include "engine/gpu_calls.hpp"
 #include "engine/unnest.hpp"
 
 namespace tutti::engine {
@@ -164,8 +164,18 @@ void Operation::let_go() noexcept {
   call.collective.input.clear();
   call.collective.output.clear();
   sequel.reset();
+  gpu.reset();
   // An input that is still pending may borrow memory, and must then be stopped by whoever drops the last handle.
   if (!is_waiting_for_input() && !inputs_.empty()) release_unnested(take_producers());
+}
+
+detail::Handle Operation::follow(Stream stream) {
+  const Engine::Lock lock(*engine());
+  if (group_ == nullptr || !gpu) return {};
+  detach();
+  auto* task = new Task(engine());
+  group_->gpu_calls().follow(*this, stream, *task);
+  return detail::Handle(task);
 }
 
 void Operation::abandon() noexcept {

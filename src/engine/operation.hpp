@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/native/transfer.hpp"
+#include "engine/gpu_order.hpp"
 #include "engine/recorder.hpp"
 #include "engine/task.hpp"
 
@@ -51,7 +52,7 @@ class Operation final : public Task, public Hook<>, public native::Owner {
   [[nodiscard]] bool is_waiting_for_input() const noexcept { return awaited_inputs_ > 0; }
   /// Under the engine's lock. No peer knows of such a call, so it can end alone.
   [[nodiscard]] bool is_unmatched_receive() const noexcept {
-    return call.signature.kind == CallKind::recv && transfer != nullptr && transfer->unopened > 0;
+    return call.signature.kind == CallKind::recv && transfer != nullptr && transfer->unopened > 0 && !gpu;
   }
   /// Under the engine's lock. Whether every rank that takes part is known to have made the call.
   [[nodiscard]] bool is_agreed() const noexcept;
@@ -62,8 +63,9 @@ class Operation final : public Task, public Hook<>, public native::Owner {
   CallSite site;
   std::optional<Duration> timeout;  ///< Its own, until it starts; then the one that applies.
   std::shared_ptr<Sequel> sequel;
-  bool is_native = false;     ///< Runs on the native backend, whatever the group's.
-  bool copies_input = false;  ///< Its input overlaps its output.
+  std::unique_ptr<GpuCall> gpu;  ///< Null if its tensors are on the CPU.
+  bool is_native = false;        ///< Runs on the native backend, whatever the group's.
+  bool copies_input = false;     ///< Its input overlaps its output.
 
   // The group's, under the engine's lock.
   std::int64_t number = unnumbered;
@@ -83,6 +85,7 @@ class Operation final : public Task, public Hook<>, public native::Owner {
 
   void on_event(native::Transfer& changed) override;
   void on_input(const Gate& gate, const std::shared_ptr<Failure>& failure);
+  detail::Handle follow(Stream stream) override;
   void abandon() noexcept override;
   void let_go() noexcept override;
   std::vector<detail::Handle> take_producers();

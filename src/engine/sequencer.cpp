@@ -10,9 +10,6 @@ namespace {
 
 constexpr std::size_t max_fused_calls = 1024;
 
-/// A backend may feel a peer's failure before the notice that explains it arrives. This is how long it gets.
-constexpr Duration wait_for_a_cause = std::chrono::milliseconds(250);
-
 std::int64_t bytes_of(const Collective& call) noexcept {
   return call.count * static_cast<std::int64_t>(size_of(call.dtype));
 }
@@ -58,14 +55,9 @@ class Sequencer::Bootstrap : public std::enable_shared_from_this<Bootstrap> {
  private:
   void start(const std::string& mine) {
     if (error_) return;  // Only the engine sets it.
-    sequencer_.errands_.all_gather(mine, [this](const Call& call, std::int64_t) {
+    sequencer_.errands_.all_gather(mine, [this](std::vector<std::string> all) {
       const std::lock_guard lock(mutex_);
-      std::int64_t first = 0;
-      for (const std::int64_t count : call.collective.output_counts) {
-        call.collective.output.read(first, count,
-                                    reinterpret_cast<std::byte*>(gathered_.emplace_back(count, '\0').data()));
-        first += count;
-      }
+      gathered_ = std::move(all);
       changed_.notify_all();
     });
   }
@@ -80,7 +72,7 @@ class Sequencer::Bootstrap : public std::enable_shared_from_this<Bootstrap> {
 
 Sequencer::Sequencer(Communicator& group, const BackendInfo& backend)
     : group_(group),
-      errands_(group),
+      errands_(group, Errands::Lane::sequence),
       bootstrap_(std::make_shared<Bootstrap>(*this, group.engine().inbox())),
       backend_(backend.create({.rank = group.members().rank,
                                .size = group.members().size(),
@@ -89,6 +81,9 @@ Sequencer::Sequencer(Communicator& group, const BackendInfo& backend)
   if (!backend_)
     throw Error(errc::invalid_argument, fmt::format("`create` of the backend '{}' returned null", backend.name));
 }
+
+Sequencer::Sequencer(Communicator& group, std::unique_ptr<Backend> backend, Errands::Lane lane)
+    : group_(group), errands_(group, lane), backend_(std::move(backend)) {}
 
 const Collective& Sequencer::enrol(Operation& operation) {
   operation.ticket = ++last_ticket_;
@@ -111,7 +106,7 @@ void Sequencer::on_agreed(Operation& operation) {
 }
 
 void Sequencer::run_deferred() {
-  if (is_stopped_ || !launched_.empty() || doubtful_error_) return;
+  if (is_stopped_ || !launched_.empty() || group_.is_in_doubt()) return;
   if (next_.empty()) group_.members().rank == 0 ? choose_next() : listen_for_next();
   const auto is_agreed = [this](std::uint64_t ticket) { return entries_.at(ticket).is_agreed; };
   if (!next_.empty() && std::ranges::all_of(next_, is_agreed)) launch();
@@ -195,16 +190,7 @@ void Sequencer::on_launch_done(const std::optional<Error>& error) {
     for (Operation* operation : finished) group_.finish(*operation, group_.failure());
     return;
   }
-  if (error) {
-    const int rank = group_.members().rank;
-    const bool is_doubtful = error->code() == errc::peer_lost;
-    const Error named(static_cast<errc>(error->code().value()), fmt::format("on rank {}: {}", rank, error->message()),
-                      error->ranks().empty() && !is_doubtful ? std::vector{rank} : error->ranks());
-    if (!is_doubtful) return group_.fail(named);
-    doubtful_error_ = named;
-    doubt_ends_ = group_.engine().time().now() + wait_for_a_cause;
-    return group_.engine().watch_deadline(doubt_ends_);
-  }
+  if (error) return group_.on_backend_error(*error);
   for (const Operation* operation : finished) entries_.erase(operation->ticket);
   errands_.barrier([this, confirmed = std::move(finished)](const Call&, std::int64_t) {
     for (Operation* operation : confirmed) {
@@ -214,15 +200,10 @@ void Sequencer::on_launch_done(const std::optional<Error>& error) {
   group_.engine().defer(*this);
 }
 
-void Sequencer::expire(Instant now) {
-  if (!doubtful_error_ || is_stopped_) return;
-  now < doubt_ends_ ? group_.engine().watch_deadline(doubt_ends_) : group_.fail(*doubtful_error_);
-}
-
 void Sequencer::stop(const Error& why) {
   unlink();
   errands_.cancel_all();
-  bootstrap_->stop(why);
+  if (bootstrap_) bootstrap_->stop(why);
   if (!std::exchange(is_stopped_, true) && !launched_.empty()) backend_->abort();
 }
 

@@ -18,6 +18,8 @@ namespace tutti::engine {
 class Sequencer final : public Deferred {
  public:
   Sequencer(Communicator& group, const BackendInfo& backend);
+  /// For a backend that is part of the engine, and connects by itself.
+  Sequencer(Communicator& group, std::unique_ptr<Backend> backend, Errands::Lane lane);
 
   /// Gives the operation a ticket, and returns what the native backend should move for it.
   const Collective& enrol(Operation& operation);
@@ -25,7 +27,8 @@ class Sequencer final : public Deferred {
 
   /// Whether some call is past the point at which the native backend would notice a rank's leaving.
   [[nodiscard]] bool needs_every_rank() const noexcept { return !entries_.empty(); }
-  void expire(Instant now);
+  /// The calls of the launch that is under way.
+  [[nodiscard]] const std::vector<Operation*>& launched() const noexcept { return launched_; }
   /// The group has failed or closed. It finishes only the operations that are `is_in_backend`.
   void stop(const Error& why);
 
@@ -56,8 +59,6 @@ class Sequencer final : public Deferred {
 
   std::vector<Operation*> launched_;
   Collective fused_;
-  std::optional<Error> doubtful_error_;
-  Instant doubt_ends_ = never;
 
   std::shared_ptr<Bootstrap> bootstrap_;
   std::unique_ptr<Backend> backend_;

@@ -17,12 +17,12 @@ namespace {
 
 // Each of these describes a call, and returns the tensor that it will fill.
 
-Tensor like(const Input& input) { return Tensor::empty(input.unfinished().shape(), input.unfinished().dtype()); }
+Tensor like(const Input& input) { return input.unfinished().new_empty(input.unfinished().shape()); }
 
 Tensor resized(const Tensor& tensor, int dim, std::int64_t size) {
   Shape shape = tensor.shape();
   shape[dim] = size;
-  return Tensor::empty(shape, tensor.dtype());
+  return tensor.new_empty(shape);
 }
 
 /// A view in which the ranks' equal parts along `dim` follow one another.
@@ -195,7 +195,7 @@ std::vector<AsyncTensor> reduce_scatter_coalesced(const Inputs& inputs, std::spa
 AsyncTensor broadcast_backward(const Input& gradient, int root, GroupRef group, const CallOptions& options) {
   return start(group, "broadcast_backward", CallKind::reduce, options, [&](Draft& draft) {
     draft.set_root(root);
-    Tensor output = Tensor::zeros(gradient.unfinished().shape(), gradient.unfinished().dtype());
+    Tensor output = gradient.unfinished().new_zeros(gradient.unfinished().shape());
     draft.read(gradient);
     if (root == draft.rank()) draft.write(output);
     describe_call::reduction(draft, ReduceOp::sum);

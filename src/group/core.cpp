@@ -28,6 +28,11 @@ BackendMap choose_backends(std::string_view text, std::string_view setting, cons
   return backends;
 }
 
+std::optional<int> checked_device(std::optional<int> device) {
+  if (device && *device < 0) reject("device={} must be the ordinal of a GPU", *device);
+  return device;
+}
+
 Duration checked_timeout(Duration limit, std::string_view setting) {
   if (limit <= Duration::zero()) reject("{} must be positive, but is {:g} s", setting, seconds_in(limit));
   return limit;

@@ -15,6 +15,8 @@ struct GroupSettings {
   std::string description;
   Duration timeout{};
   int local_rank = 0;
+  std::optional<int> device{};
+  LaunchOrder launch_order = LaunchOrder::as_called;
   std::int64_t resume_point = 0;
   /// Is shown each call as it is made. `TimeEstimator` sets it, on a new world that nobody else holds yet.
   mutable std::function<void(const Call&, const native::Membership&)> observer{};
@@ -29,6 +31,7 @@ struct GroupCore {
   GroupCore& operator=(const GroupCore&) = delete;
   ~GroupCore();
 
+  [[nodiscard]] Device device() const noexcept { return gpu(settings.device.value_or(settings.local_rank)); }
   [[nodiscard]] const native::Membership& members() const noexcept { return communicator->members(); }
 
   const std::shared_ptr<engine::Engine> engine;
@@ -45,6 +48,9 @@ struct GroupCore {
 
 /// The backends that `text` names, of which one must serve the CPU. Errors name `setting`.
 BackendMap choose_backends(std::string_view text, std::string_view setting, const BackendRegistry& registry);
+
+/// Throws if it is negative.
+std::optional<int> checked_device(std::optional<int> device);
 
 /// Throws unless `limit` is positive. Errors name `setting`.
 Duration checked_timeout(Duration limit, std::string_view setting = "timeout");

@@ -38,26 +38,34 @@ void Draft::use_dtype(DType dtype) {
   collective().dtype = dtype;
 }
 
-void Draft::read(const Input& tensor) {
+inline void Draft::use_tensor(const Input& tensor, std::vector<Tensor> GpuOperands::* side) {
   use_dtype(tensor.unfinished().dtype());
-  collective().input.append(tensor.unfinished());
+  if (tensor.unfinished().device().type != DeviceType::cpu || operation_->gpu) [[unlikely]] {
+    use_gpu(tensor, side);
+  }
+  has_tensor_ = true;
   if (tensor.producer()) operation_->await_input(tensor.producer());
+}
+
+void Draft::read(const Input& tensor) {
+  use_tensor(tensor, &GpuOperands::inputs);
+  collective().input.append(tensor.unfinished());
 }
 
 void Draft::write(const Input& tensor) {
   const Tensor& output = tensor.unfinished();
-  use_dtype(output.dtype());
+  use_tensor(tensor, &GpuOperands::outputs);
   if (output.is_read_only()) reject("the output is read-only");
   if (!output.is_contiguous() && overlaps_itself(output)) {
     reject("the output, of shape {} and strides {}, overlaps itself", output.shape(), output.strides());
   }
   collective().output.append(output);
-  if (tensor.producer()) operation_->await_input(tensor.producer());
 }
 
 void Draft::update(const Input& tensor) {
   write(tensor);
   collective().input.append(tensor.unfinished());
+  if (operation_->gpu) operation_->gpu->operands.inputs.push_back(tensor.unfinished());
   collective().is_in_place = true;
 }
 
@@ -100,10 +108,10 @@ void Draft::call_the_roll() noexcept {
   operation_->is_native = true;
 }
 
-void Draft::check_backend() const {
+void Draft::check_backend(const BackendInfo& backend) const {
   const Collective& call = operation_->call.collective;
-  if (operation_->is_native || group_.backend.supports(call.kind, call.dtype, call.reduction.op())) return;
-  raise(errc::unsupported, "the {} backend cannot run {} of {}{}", group_.backend.name, name_of(call.kind), call.dtype,
+  if (operation_->is_native || backend.supports(call.kind, call.dtype, call.reduction.op())) return;
+  raise(errc::unsupported, "the {} backend cannot run {} of {}{}", backend.name, name_of(call.kind), call.dtype,
         reduces(call.kind) ? fmt::format(" with op={}", call.reduction.op()) : "");
 }
 
@@ -120,8 +128,12 @@ bool Draft::overlaps_unsafely() const {
 }
 
 std::unique_ptr<engine::Operation> Draft::finish() {
-  if (group_.backend.can_run) check_backend();
   operation_->copies_input = overlaps_unsafely();
+  if (operation_->gpu) [[unlikely]] {
+    finish_for_gpu();
+  } else if (group_.backend.can_run) {
+    check_backend(group_.backend);
+  }
   Signature& signature = operation_->call.signature;
   sign(collective(), signature);
   signature.digest = digest_ + group_.backend_digest;

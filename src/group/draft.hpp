@@ -44,7 +44,10 @@ class Draft {
   std::unique_ptr<engine::Operation> finish_refused();
 
  private:
-  void check_backend() const;
+  void use_tensor(const Input& tensor, std::vector<Tensor> GpuOperands::* side);
+  void use_gpu(const Input& tensor, std::vector<Tensor> GpuOperands::* side);
+  void finish_for_gpu();
+  void check_backend(const BackendInfo& backend) const;
   [[nodiscard]] bool overlaps_unsafely() const;
 
   const detail::GroupCore& group_;
@@ -52,6 +55,7 @@ class Draft {
   CallKind kind_;  // As the user called it. A call that learns its sizes may move its data as another kind.
   std::uint64_t digest_ = 0;
   bool has_dtype_ = false;
+  bool has_tensor_ = false;
   std::optional<Counts> counts_;  // Unless they follow from the kind.
 };
 

@@ -50,6 +50,7 @@ std::optional<int> Group::group_rank(int global_rank) const {
 const std::string& Group::name() const { return Door::core_of(*this).settings.name; }
 const std::string& Group::description() const { return Door::core_of(*this).settings.description; }
 const std::string& Group::backend(DeviceType device) const { return Door::core_of(*this).settings.backends[device]; }
+Device Group::device() const { return Door::core_of(*this).device(); }
 const BackendRegistry& Group::registry() const { return *Door::core_of(*this).settings.registry; }
 asio::any_io_executor Group::executor() const { return engine::executor_of(*Door::core_of(*this).engine); }
 

@@ -45,7 +45,9 @@ detail::GroupSettings settings_in(const InitOptions& options) {
           .backends = detail::choose_backends(backends, setting, *registry),
           .name = "world",
           .description = {},
-          .timeout = detail::checked_timeout(options.timeout.limit().value_or(default_timeout))};
+          .timeout = detail::checked_timeout(options.timeout.limit().value_or(default_timeout)),
+          .device = detail::checked_device(options.device),
+          .launch_order = options.launch_order};
 }
 
 /// Meeting the other ranks blocks, so it has a thread while it lasts.

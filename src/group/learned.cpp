@@ -29,6 +29,8 @@ class Concatenator final : public detail::Slot<Concatenation>, public engine::Se
     self->row_elements_ = describe_call::row_elements(input.unfinished(), "input");
     self->shape_ = input.unfinished().shape();
     self->shape_[0] = 0;
+    self->device_ = input.unfinished().device();
+    self->stream_ = input.unfinished().stream();
     draft.read(input);
     draft.agree_on(mix_all(0, self->shape_));
     draft.learn(std::move(rows), self);
@@ -38,12 +40,14 @@ class Concatenator final : public detail::Slot<Concatenation>, public engine::Se
  private:
   void make_room(const engine::Arrival& arrival, Collective& collective) override {
     shape_[0] = sum_of(arrival.sizes);
-    value = {.tensor = Tensor::empty(shape_, collective.dtype), .splits = arrival.sizes};
+    value = {.tensor = Tensor::empty(shape_, collective.dtype, device_, stream_), .splits = arrival.sizes};
     collective.output = FlatTensors(value.tensor);
     for (const std::int64_t rows : arrival.sizes) collective.output_counts.push_back(rows * row_elements_);
   }
 
   Shape shape_;
+  Device device_;
+  Stream stream_ = nullptr;
   std::int64_t row_elements_ = 0;
 };
 

@@ -19,6 +19,8 @@ detail::GroupSettings settings_for(const Group& parent, const GroupOptions& opti
   detail::GroupSettings settings = core.settings;
   settings.name = options.name;
   settings.resume_point = 0;
+  if (options.device) settings.device = detail::checked_device(options.device);
+  settings.launch_order = options.launch_order.value_or(settings.launch_order);
   settings.description = options.description;
   settings.timeout = detail::checked_timeout(options.timeout.limit().value_or(parent.timeout()));
   if (!options.backend.empty())

@@ -113,6 +113,7 @@ class Pass {
 }  // namespace
 
 bool is_defined(ReduceOp op, DType dtype) noexcept {
+  if (dtype == DType::f8_e4m3 || dtype == DType::f8_e5m2) return op == ReduceOp::custom;
   switch (op) {
     case ReduceOp::sum:
     case ReduceOp::custom: return true;

@@ -1,5 +1,6 @@
 #include "mesh/collectives.hpp"
 
+#include <tutti/cuda.hpp>
 #include <tutti/functional.hpp>
 
 #include <algorithm>
@@ -23,14 +24,15 @@ std::vector<AsyncTensor> pending_shards(const AsyncTensor& tensor, int count, in
 }
 
 /// Room for a result. The fake backend writes nothing where only a peer has the values.
-Tensor room_for(const Shape& shape, DType dtype, const Group& group) {
-  return group.backend() == fake_backend ? Tensor::zeros(shape, dtype) : Tensor::empty(shape, dtype);
+Tensor room_for(const Shape& shape, const AsyncTensor& like, const Group& group) {
+  const Tensor model = Input(like).unfinished();
+  return group.backend() == fake_backend ? model.new_zeros(shape) : model.new_empty(shape);
 }
 
 /// The same for this rank's shard of `whole`.
-Tensor room_for_shard(Shape whole, int dim, DType dtype, const Group& group) {
+Tensor room_for_shard(Shape whole, int dim, const AsyncTensor& like, const Group& group) {
   whole[dim] = shard_interval(whole[dim], group.size(), group.rank()).length;
-  return room_for(whole, dtype, group);
+  return room_for(whole, like, group);
 }
 
 /// Gathers the ranks' dtypes and shapes along one dimension, and fails the call unless they are equal.
@@ -87,7 +89,7 @@ Work Line::start(CallKind kind, const std::function<void(Draft&)>& describe) con
 AsyncTensor Line::broadcast(const AsyncTensor& input, int root) const {
   Tensor output;
   const Work work = start(CallKind::broadcast, [&](Draft& draft) {
-    output = room_for(input.shape(), input.dtype(), group);
+    output = room_for(input.shape(), input, group);
     describe_call::broadcast(draft, output, input, root);
   });
   return {work, output};
@@ -97,8 +99,8 @@ AsyncTensor Line::broadcast(const AsyncTensor& input, int root) const {
 AsyncTensor Line::scatter(const AsyncTensor& input, int dim, int root) const {
   Tensor output;
   const Work work = start(CallKind::all_to_all, [&](Draft& draft) {
-    output = room_for_shard(input.shape(), dim, input.dtype(), group);
-    std::vector<Tensor> received(group.size(), Tensor::empty({0}, input.dtype()));
+    output = room_for_shard(input.shape(), dim, input, group);
+    std::vector<Tensor> received(group.size(), output.new_empty({0}));
     const Inputs sent = group.rank() == root ? Inputs(pending_shards(input, group.size(), dim)) : Inputs(received);
     received[root] = output;
     describe_call::all_to_all(draft, received, sent, {}, {});
@@ -109,7 +111,7 @@ AsyncTensor Line::scatter(const AsyncTensor& input, int dim, int root) const {
 AsyncTensor Line::all_gather(const AsyncTensor& input, const Shape& whole, int dim) const {
   Tensor output;
   const Work work = start(CallKind::all_gather, [&](Draft& draft) {
-    output = room_for(whole, input.dtype(), group);
+    output = room_for(whole, input, group);
     describe_call::all_gather(draft, split_into_shards(output, group.size(), dim), input, {});
   });
   return {work, output};
@@ -118,7 +120,7 @@ AsyncTensor Line::all_gather(const AsyncTensor& input, const Shape& whole, int d
 AsyncTensor Line::all_reduce(const AsyncTensor& input, ReduceOp op) const {
   Tensor output;
   const Work work = start(CallKind::all_reduce, [&](Draft& draft) {
-    output = room_for(input.shape(), input.dtype(), group);
+    output = room_for(input.shape(), input, group);
     draft.read(input);
     draft.write(output);
     describe_call::reduction(draft, op);
@@ -129,7 +131,7 @@ AsyncTensor Line::all_reduce(const AsyncTensor& input, ReduceOp op) const {
 AsyncTensor Line::reduce_scatter(const AsyncTensor& input, ReduceOp op, int dim) const {
   Tensor output;
   const Work work = start(CallKind::reduce_scatter, [&](Draft& draft) {
-    output = room_for_shard(input.shape(), dim, input.dtype(), group);
+    output = room_for_shard(input.shape(), dim, input, group);
     describe_call::reduce_scatter(draft, output, pending_shards(input, group.size(), dim), op, {});
   });
   return {work, output};
@@ -138,7 +140,7 @@ AsyncTensor Line::reduce_scatter(const AsyncTensor& input, ReduceOp op, int dim)
 AsyncTensor Line::all_to_all(const AsyncTensor& input, const Shape& whole, int from_dim, int to_dim) const {
   Tensor output;
   const Work work = start(CallKind::all_to_all, [&](Draft& draft) {
-    output = room_for_shard(whole, to_dim, input.dtype(), group);
+    output = room_for_shard(whole, to_dim, input, group);
     describe_call::all_to_all(draft, split_into_shards(output, group.size(), from_dim),
                               pending_shards(input, group.size(), to_dim), {}, {});
   });
@@ -153,17 +155,20 @@ AsyncTensor Line::own_shard(const AsyncTensor& input, int dim) const {
 // Dividing a sum among the ranks would round. So one keeps the values, and the others have what changes nothing.
 AsyncTensor Line::own_term(const AsyncTensor& input, ReduceOp op) const {
   if (group.rank() == 0) return input;
-  if (op == ReduceOp::sum || op == ReduceOp::bxor) return {input.work(), Tensor::zeros(input.shape(), input.dtype())};
+  if (op == ReduceOp::sum || op == ReduceOp::bxor)
+    return {input.work(), Input(input).unfinished().new_zeros(input.shape())};
   if (op != ReduceOp::product) return input;
   const Tensor ones = Tensor::empty(input.shape(), input.dtype());
-  visit_dtype(input.dtype(),
-              [&]<class T>(std::type_identity<T>) { std::ranges::fill(ones.span<T>(), static_cast<T>(1.0F)); });
-  return {input.work(), ones};
+  visit_dtype(input.dtype(), [&]<class T>(std::type_identity<T>) {
+    if constexpr (!std::is_enum_v<T>) std::ranges::fill(ones.span<T>(), static_cast<T>(1.0F));
+  });
+  const AsyncTensor term(input.work(), ones);
+  return input.device().type == DeviceType::cpu ? term : cuda::to_device(term, input.device(), input.stream());
 }
 
 // In a group of its own, which a failed input can take down without harm.
 AsyncTensor Line::copy(const AsyncTensor& input) const {
-  const std::string_view backend = group.backend() == fake_backend ? fake_backend : native_backend;
+  const std::string_view backend = group.backend() == fake_backend ? fake_backend : "cpu:native,cuda:nccl";
   return tutti::broadcast(input, 0, group.new_group({group.rank()}, {.backend = backend}).wait(), options);
 }
 

@@ -104,7 +104,7 @@ Tensor pad_tensor(const Tensor& tensor, std::int64_t dim, std::int64_t count) {
   std::int64_t& size = shape[wrap_dim(dim, tensor.ndim())];
   if (count < 0 || __builtin_add_overflow(size, count, &size)) reject("pad_tensor: count={} is not a size", count);
   if (count == 0) return tensor;
-  Tensor padded = Tensor::zeros(shape, tensor.dtype());
+  Tensor padded = tensor.new_zeros(shape);
   padded.narrow(dim, 0, tensor.size(dim)).copy_from(tensor);
   return padded;
 }

@@ -29,8 +29,12 @@ std::vector<int> Family::ranks_in(const Layout& layout) const {
 }
 
 Settings settings_of(const GroupOptions& options) {
-  return {std::string(options.name), std::string(options.description), lower_case(options.backend),
-          options.timeout.limit()};
+  return {std::string(options.name),
+          std::string(options.description),
+          lower_case(options.backend),
+          options.timeout.limit(),
+          options.device,
+          options.launch_order};
 }
 
 Dimension Family::dimension(std::string name, Layout layout, const GroupOptions& options) {

@@ -10,7 +10,8 @@
 namespace tutti::mesh {
 
 /// `GroupOptions` that own their text, and can be compared. The default stands for none.
-using Settings = std::tuple<std::string, std::string, std::string, std::optional<std::chrono::nanoseconds>>;
+using Settings = std::tuple<std::string, std::string, std::string, std::optional<std::chrono::nanoseconds>,
+                            std::optional<int>, std::optional<LaunchOrder>>;
 Settings settings_of(const GroupOptions& options);
 
 /// One dimension of a mesh.

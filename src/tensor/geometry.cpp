@@ -111,4 +111,13 @@ bool overlaps_itself(const Tensor& tensor) {
   return repeats_an_address(tensor);
 }
 
+void check_copy(const Tensor& to, const Tensor& from, std::string_view call) {
+  std::ignore = to.mutable_data();
+  if (from.dtype() != to.dtype()) reject("{}: source has dtype {}, not {}", call, from.dtype(), to.dtype());
+  if (from.shape() != to.shape()) reject("{}: source has shape {}, not {}", call, from.shape(), to.shape());
+  if (overlaps_itself(to)) {
+    reject("{}: the destination, of shape {} and strides {}, overlaps itself", call, to.shape(), to.strides());
+  }
+}
+
 }  // namespace tutti

@@ -31,4 +31,7 @@ bool may_overlap(const Tensor& a, const Tensor& b);
 /// Whether two indices reach one element, as after `expand`. Exact.
 bool overlaps_itself(const Tensor& tensor);
 
+/// Throws unless `to` can be overwritten with `from`. Errors name `call`.
+void check_copy(const Tensor& to, const Tensor& from, std::string_view call);
+
 }  // namespace tutti

@@ -1,6 +1,7 @@
 sources += files(
   'flat_tensors.cpp',
   'geometry.cpp',
+  'gpu_copy.cpp',
   'layout.cpp',
   'names.cpp',
   'print.cpp',

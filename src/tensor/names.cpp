@@ -10,8 +10,8 @@ namespace {
 
 constexpr auto dtype_names =
     std::to_array<std::string_view>({"bool", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f16", "bf16", "f32",
-                                     "f64", "complex64", "complex128"});
-static_assert(dtype_names.size() == static_cast<std::size_t>(DType::complex128) + 1);
+                                     "f64", "complex64", "complex128", "f8_e4m3", "f8_e5m2"});
+static_assert(dtype_names.size() == static_cast<std::size_t>(DType::f8_e5m2) + 1);
 
 constexpr auto op_names = std::to_array<std::string_view>(
     {"sum", "avg", "product", "min", "max", "band", "bor", "bxor", "premul_sum", "custom"});

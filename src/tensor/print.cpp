@@ -17,6 +17,8 @@ std::string element_text(const void* address) {
     std::memcpy(&value, address, sizeof value);
     if constexpr (requires { value.imag(); }) {
       return fmt::format("{}{:+}i", value.real(), value.imag());
+    } else if constexpr (std::is_enum_v<T>) {
+      return fmt::format("{:#04x}", static_cast<unsigned>(value));
     } else {
       return fmt::format("{}", value);
     }
@@ -65,6 +67,9 @@ std::string to_string(Device device) {
 }
 
 std::string to_string(const Tensor& tensor) {
+  if (tensor.device().type != DeviceType::cpu) {
+    return fmt::format("tensor(shape={}, dtype={}, device={})", tensor.shape(), tensor.dtype(), tensor.device());
+  }
   const bool elide = tensor.numel() > most_printed_in_full;
   std::string text = "tensor(";
   if (tensor.numel() == 0) {

@@ -9,6 +9,7 @@
 
 #include "base/raise.hpp"
 #include "tensor/geometry.hpp"
+#include "tensor/gpu_copy.hpp"
 #include "tensor/layout.hpp"
 #include "tensor/storage.hpp"
 
@@ -29,6 +30,16 @@ void check_address(const void* data, const Shape& shape, DType dtype) {
   }
 }
 
+/// Returns whether it is a GPU.
+bool check_device(Device device, Stream stream) {
+  if (device.type == DeviceType::cuda) {
+    cuda::check_queue({.device = device.index, .stream = stream});
+  } else if (device != Device() || stream != nullptr) {
+    reject("a tensor on the CPU has device index 0, and no stream");
+  }
+  return device.type == DeviceType::cuda;
+}
+
 bool is_row_major(const Shape& shape, const Strides& strides) {
   std::int64_t expected = 1;
   for (std::size_t dim = shape.size(); dim-- > 0;) {
@@ -40,6 +51,7 @@ bool is_row_major(const Shape& shape, const Strides& strides) {
 
 /// The two have the same dtype and number of elements, at least one, and do not overlap.
 void copy_disjoint(const Tensor& to, const Tensor& from) {
+  if (to.device().type == DeviceType::cuda) return copy_on_gpu(to, from);
   const ElementLayout sink(to);
   const ElementLayout source(from);
   const std::int64_t count = to.numel();
@@ -63,6 +75,44 @@ void copy_disjoint(const Tensor& to, const Tensor& from) {
 Tensor Tensor::zeros(const Shape& shape, DType dtype) { return allocate(shape, dtype, Fill::zeros); }
 
 Tensor Tensor::empty(const Shape& shape, DType dtype) { return allocate(shape, dtype, Fill::unspecified); }
+
+Tensor Tensor::zeros(const Shape& shape, DType dtype, Device device, Stream stream) {
+  if (device == Device() && stream == nullptr) return zeros(shape, dtype);
+  Tensor tensor = empty(shape, dtype, device, stream);
+  if (tensor.numel_ != 0) cuda::fill_with_zeros(tensor.data_, tensor.nbytes(), queue_of(tensor));
+  return tensor;
+}
+
+Tensor Tensor::empty(const Shape& shape, DType dtype, Device device, Stream stream) {
+  if (!check_device(device, stream)) return empty(shape, dtype);
+  const std::shared_ptr<void> storage =
+      cuda::allocate(checked_numel(shape, dtype) * size_of(dtype), {.device = device.index, .stream = stream});
+  Tensor tensor = adopt(storage, storage.get(), shape, dtype);
+  tensor.device_ = device;
+  tensor.stream_ = stream;
+  return tensor;
+}
+
+Tensor Tensor::borrow(void* data, const Shape& shape, DType dtype, Device device, Stream stream) {
+  checked_numel(shape, dtype);
+  return adopt(nullptr, data, shape, dtype, dense_strides(shape), device, stream);
+}
+
+Tensor Tensor::adopt(std::shared_ptr<void> owner, void* data, const Shape& shape, DType dtype, const Strides& strides,
+                     Device device, Stream stream) {
+  Tensor tensor = adopt(std::move(owner), data, shape, dtype, strides);
+  if (check_device(device, stream) && tensor.numel_ != 0) cuda::check_pointer(data, device.index);
+  tensor.device_ = device;
+  tensor.stream_ = stream;
+  return tensor;
+}
+
+Tensor Tensor::on_stream(Stream stream) const {
+  check_device(device_, stream);
+  Tensor tensor = *this;
+  tensor.stream_ = stream;
+  return tensor;
+}
 
 Tensor Tensor::borrow(void* data, const Shape& shape, DType dtype) { return adopt(nullptr, data, shape, dtype); }
 
@@ -122,7 +172,7 @@ std::byte* Tensor::address_of(const Shape& indices) const {
 }
 
 Tensor Tensor::clone() const {
-  Tensor copy = empty(shape_, dtype_);
+  Tensor copy = new_empty(shape_);
   if (numel_ != 0) copy_disjoint(copy, *this);
   return copy;
 }
@@ -130,14 +180,12 @@ Tensor Tensor::clone() const {
 Tensor Tensor::contiguous() const { return contiguous_ ? *this : clone(); }
 
 void Tensor::copy_from(const Tensor& source) const {
-  if (read_only_) reject_write();
-  if (source.dtype_ != dtype_) reject("copy_from: source has dtype {}, not {}", source.dtype_, dtype_);
-  if (source.shape_ != shape_) reject("copy_from: source has shape {}, not {}", source.shape_, shape_);
-  if (overlaps_itself(*this)) {
-    reject("copy_from: the destination, of shape {} and strides {}, overlaps itself", shape_, strides_);
+  if (source.device_.type != device_.type) {
+    reject("copy_from: source is on {}, not {}: use cuda::copy", source.device_, device_);
   }
+  check_copy(*this, source, "copy_from");
   if (numel_ == 0) return;
-  if (contiguous_ && source.contiguous_) {
+  if (contiguous_ && source.contiguous_ && device_.type == DeviceType::cpu) {
     std::memmove(data_, source.data_, nbytes());
   } else {
     copy_disjoint(*this, may_overlap(*this, source) ? source.clone() : source);
@@ -145,6 +193,10 @@ void Tensor::copy_from(const Tensor& source) const {
 }
 
 void Tensor::reject_type(DType asked) const { reject("the tensor's dtype is {}, not {}", dtype_, asked); }
+
+void Tensor::reject_device() const {
+  reject("the elements are on {}, where the host cannot reach them: copy them with cuda::to_host", device_);
+}
 
 void Tensor::reject_write() const {
   reject("the {} tensor of shape {} is read-only: read it through a const element type, or write to a clone()", dtype_,

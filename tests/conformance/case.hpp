@@ -3,6 +3,7 @@
 #include <tutti/reduction.hpp>
 #include <tutti/tensor.hpp>
 
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,11 @@ struct Case {
   std::vector<int> destinations;
   std::vector<Part> parts;  ///< By group rank.
 };
+
+/// Thrown for a case that the backend under test does not claim to pass, or that needs more processes than there are.
+struct Skipped : std::exception {};
+/// `op` is the case's reduction, if it has one.
+void skip_unless_supported(int world_size, int group_size, DType dtype, std::optional<ReduceOp> op);
 
 /// By value, since the files cannot tell 0 from -0. A `bool` goes by its byte, which must be 0 or 1.
 bool equal(const Tensor& a, const Tensor& b);

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "conformance/case.hpp"
 #include "conformance/json.hpp"
 
 namespace {
@@ -43,6 +44,7 @@ int main(int argc, char** argv) {
 
   int passed = 0;
   int failed = 0;
+  int skipped = 0;
   int number = 0;
   for (std::string line; std::getline(file, line);) {
     ++number;
@@ -50,12 +52,15 @@ int main(int argc, char** argv) {
     try {
       run_case(Json::parse(line), backend == nullptr ? "" : backend);
       ++passed;
+    } catch (const conformance::Skipped&) {
+      ++skipped;
     } catch (const std::exception& error) {
       ++failed;
       fmt::print("FAILED {} (line {}): {}\n", name_of_case(line), number, error.what());
     }
   }
   if (passed + failed == 0) fmt::print(stderr, "conformance: '{}' has no cases\n", argv[1]);
+  if (skipped > 0) fmt::print("{} skipped: NCCL lacks them or rounds otherwise, or they need more ranks\n", skipped);
   fmt::print("{} passed, {} failed\n", passed, failed);
   return failed == 0 && passed > 0 ? 0 : 1;
 }

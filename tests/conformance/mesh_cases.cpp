@@ -5,6 +5,7 @@
 
 #include "conformance/case.hpp"
 #include "conformance/json.hpp"
+#include "support/placement.hpp"
 #include "support/ranks.hpp"
 
 namespace tutti::conformance {
@@ -81,9 +82,10 @@ asio::awaitable<void> redistribute(const Json& test, Group world) {
   const DType dtype = dtype_in(test);
   const DeviceMesh mesh(world, integers_in(test.at("mesh_shape")));
   const Json& input = test.at("inputs").at(world.rank());
-  const DistTensor from = DistTensor::from_local(tensor_in(input, dtype), mesh, placements_in(test.at("from")),
-                                                 Shape(integers_in(test.at("shape"))));
-  const auto compare = [&](std::string_view what, const Tensor& got, const Json& recorded) {
+  const DistTensor from = DistTensor::from_local(test::placed(tensor_in(input, dtype), world), mesh,
+                                                 placements_in(test.at("from")), Shape(integers_in(test.at("shape"))));
+  const auto compare = [&](std::string_view what, const Tensor& result, const Json& recorded) {
+    const Tensor got = test::fetched(result);
     const Tensor expected = tensor_in(recorded, dtype);
     require(equal(got, expected), fmt::format("the {} is {}, but should be {}", what, got, expected));
   };
@@ -110,6 +112,12 @@ void run_mesh(const Json& test) {
 }
 
 void run_redistribute(const Json& test, const std::string& backend) {
+  const int ranks = world_size_in(test);
+  skip_unless_supported(ranks, ranks, dtype_in(test), std::nullopt);
+  for (const Placement placement :
+       test::uses_gpu() && !test.value("error", false) ? placements_in(test.at("from")) : Placements()) {
+    if (placement.is_partial()) skip_unless_supported(ranks, ranks, dtype_in(test), placement.op());
+  }
   const auto rank = [&test](Group world) { return redistribute(test, std::move(world)); };
   test::on_ranks(world_size_in(test), rank, {.backend = backend, .timeout = std::chrono::seconds(30)});
 }

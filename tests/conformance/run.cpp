@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "conformance/case.hpp"
+#include "support/placement.hpp"
 #include "support/ranks.hpp"
 
 namespace tutti::conformance {
@@ -25,7 +26,12 @@ Started filling(Work work, const Tensors& outputs) {
 /// Makes one member's calls. Only the library throws `Error`; a case that makes no sense throws something else.
 class Caller {
  public:
-  Caller(const Case& test, const Group& group) : test_(test), group_(group), own_(test.parts.at(group.rank())) {}
+  Caller(const Case& test, const Group& group) : test_(test), group_(group), own_(test.parts.at(group.rank())) {
+    for (Tensor& tensor : own_.inputs) tensor = test::placed(tensor, group);
+    for (Tensor& tensor : own_.grad_outputs) tensor = test::placed(tensor, group);
+  }
+
+  [[nodiscard]] const Tensors& inputs() const { return own_.inputs; }
 
   [[nodiscard]] Started forward() const { return test_.is_functional ? pending(functional()) : in_place(); }
 
@@ -64,7 +70,7 @@ class Caller {
   [[nodiscard]] Tensor buffer(const Shape& shape) const try {
     Tensor tensor = Tensor::empty(shape, test_.dtype);
     if (tensor.numel() > 0) std::memset(tensor.mutable_data(), 0x7B, tensor.nbytes());
-    return tensor;
+    return test::placed(tensor, group_);
   } catch (const Error& error) {
     throw std::runtime_error(error.what());
   }
@@ -171,7 +177,7 @@ class Caller {
 
   const Case& test_;
   const Group& group_;
-  const Part& own_;
+  Part own_;
 };
 
 void compare(std::string_view what, const Results& got, const Tensors& expected) {
@@ -179,8 +185,9 @@ void compare(std::string_view what, const Results& got, const Tensors& expected)
     throw std::runtime_error(fmt::format("got {} {}s, but expected {}", got.size(), what, expected.size()));
   }
   for (std::size_t i = 0; i < got.size(); ++i) {
-    if (equal(got[i], expected[i])) continue;
-    throw std::runtime_error(fmt::format("{} {} is {}, but should be {}", what, i, got[i], expected[i]));
+    const Tensor result = test::fetched(got[i]);
+    if (equal(result, expected[i])) continue;
+    throw std::runtime_error(fmt::format("{} {} is {}, but should be {}", what, i, result, expected[i]));
   }
 }
 
@@ -212,7 +219,7 @@ asio::awaitable<void> play(const Case& test, Group world) {
     const Started forward = caller.forward();
     co_await forward.work;
     if (!test.is_error) compare("output", forward.results, own.outputs);
-    if (!caller.writes_input()) compare("input", {own.inputs.begin(), own.inputs.end()}, originals);
+    if (!caller.writes_input()) compare("input", {caller.inputs().begin(), caller.inputs().end()}, originals);
   }
   if (test.is_error) {
     co_await expect_refusal(test, caller, group);
@@ -234,7 +241,15 @@ bool equal(const Tensor& a, const Tensor& b) {
   return visit_dtype(a.dtype(), [&]<class T>(std::type_identity<T>) { return a.to_vector<T>() == b.to_vector<T>(); });
 }
 
+void skip_unless_supported(int world_size, int group_size, DType dtype, std::optional<ReduceOp> op) {
+  if (world_size > test::process_count().value_or(world_size)) throw Skipped();
+  if (op && !test::reduces_exactly(dtype, *op, group_size)) throw Skipped();
+}
+
 void run(const Case& test, const std::string& backend) {
+  const bool reduces = !test.is_error && (test.op.find("reduce") != std::string::npos || test.has_backward);
+  skip_unless_supported(test.world_size, static_cast<int>(test.group.size()), test.dtype,
+                        reduces ? std::optional(test.reduce_op) : std::nullopt);
   const auto rank = [&test](Group world) { return play(test, std::move(world)); };
   test::on_ranks(test.world_size, rank, {.backend = backend, .timeout = std::chrono::seconds(30)});
 }

@@ -7,7 +7,7 @@
 namespace tutti::test {
 namespace {
 
-TEST_CASE("every collective in every form, even and uneven") {
+TEST_CASE("every collective in every form, even and uneven" * doctest::test_suite("any_device")) {
   in_each_world([](Group world) -> Task {
     Trial trial{.width = 3};
     for (const CallKind kind : collective_kinds) {
@@ -23,7 +23,7 @@ TEST_CASE("every collective in every form, even and uneven") {
   });
 }
 
-TEST_CASE("N1: views as inputs and outputs, with their gaps untouched") {
+TEST_CASE("N1: views as inputs and outputs, with their gaps untouched" * doctest::test_suite("any_device")) {
   in_world(3, [](Group world) -> Task {
     Trial trial{.root = 1, .width = 3};
     const std::array views{Memory::column, Memory::transposed, Memory::reversed, Memory::dense};
@@ -41,11 +41,11 @@ TEST_CASE("N1: views as inputs and outputs, with their gaps untouched") {
   });
 }
 
-TEST_CASE("N2: empty tensors, all-zero splits, and fewer elements than ranks") {
+TEST_CASE("N2: empty tensors, all-zero splits, and fewer elements than ranks" * doctest::test_suite("any_device")) {
   in_each_world([](Group world) -> Task {
     const int size = world.size();
-    const Tensor empty = Tensor::zeros({1, 0, 2}, DType::f32);
-    const Tensor empties = Tensor::zeros({size, 0, 2}, DType::f32);
+    const Tensor empty = placed(Tensor::zeros({1, 0, 2}, DType::f32), world);
+    const Tensor empties = empty.new_zeros({size, 0, 2});
     co_await world.all_reduce(empty);
     co_await world.all_to_all(empties, empties);
     const Tensor gathered = co_await all_gather(empty, world, {.dim = 2});
@@ -60,9 +60,10 @@ TEST_CASE("N2: empty tensors, all-zero splits, and fewer elements than ranks") {
       sent.push_back((10 * world.rank()) + peer);
       expected.push_back((10 * peer) + world.rank());
     }
-    std::vector<int> received(sent.size());
-    co_await world.all_to_all(received, sent, {.output_splits = splits, .input_splits = splits});
-    CHECK(received == expected);
+    const Tensor input = placed(Tensor::borrow(sent), world);
+    const Tensor received = input.new_zeros(input.shape());
+    co_await world.all_to_all(received, input, {.output_splits = splits, .input_splits = splits});
+    CHECK(fetched(received).to_vector<int>() == expected);
 
     for (const CallKind kind : collective_kinds) {
       for (int rows = 0; rows < 3; ++rows) co_await try_out(world, {.kind = kind, .root = size - 1, .rows = rows});
@@ -73,7 +74,7 @@ TEST_CASE("N2: empty tensors, all-zero splits, and fewer elements than ranks") {
   });
 }
 
-TEST_CASE("sizes on both sides of the inline, one-round and chunk limits") {
+TEST_CASE("sizes on both sides of the inline, one-round and chunk limits" * doctest::test_suite("any_device")) {
   in_each_world([](Group world) -> Task {
     const std::array limits{72, 8 << 10, 16 << 10, 32 << 10};
     Trial trial{.dtype = DType::u8, .root = world.size() / 2};
@@ -130,20 +131,20 @@ TEST_CASE("Group::zeros memory on all ranks, on some, and through views") {
 Task try_aliased(Group world, Trial trial, std::int64_t input_start, std::int64_t output_start) {
   const Tensor values = concatenated(inputs_of(trial, world.rank(), world.size()));
   const Tensor expected = concatenated(outputs_of(trial, world.rank(), world.size()));
-  const Tensor storage = Tensor::zeros({(trial.rows * world.size()) + 3, 1}, trial.dtype);
+  const Tensor storage = placed(Tensor::zeros({(trial.rows * world.size()) + 3, 1}, trial.dtype), world);
   const Tensor input = storage.narrow(0, input_start, values.size(0));
   const Tensor output = storage.narrow(0, output_start, expected.size(0));
-  input.copy_from(values);
+  input.copy_from(placed(values, world));
   if (trial.kind == CallKind::all_gather) co_await world.all_gather(output, input);
   if (trial.kind == CallKind::reduce_scatter) co_await world.reduce_scatter(output, input);
   if (trial.kind == CallKind::all_to_all) co_await world.all_to_all(output, input);
   if (trial.kind == CallKind::gather) co_await world.gather(output, input, world.size() - 1);
   const std::string context = fmt::format("{}, from {} to {}", to_string(trial), input_start, output_start);
   INFO(context);
-  if (trial.kind != CallKind::gather || world.rank() == world.size() - 1) CHECK_SAME(output, expected);
+  if (trial.kind != CallKind::gather || world.rank() == world.size() - 1) CHECK_SAME(fetched(output), expected);
 }
 
-TEST_CASE("an input may overlap its output") {
+TEST_CASE("an input may overlap its output" * doctest::test_suite("any_device")) {
   in_each_world([](Group world) -> Task {
     const std::array lengths{4, 20'011};
     for (const int rows : lengths) {
@@ -155,28 +156,28 @@ TEST_CASE("an input may overlap its output") {
         co_await try_aliased(world, {.kind = CallKind::reduce_scatter, .rows = rows}, 0, start);
         co_await try_aliased(world, {.kind = CallKind::all_to_all, .rows = rows}, 0, start % 4);
 
-        const Tensor parts = sample(1, {(rows * world.size()) + 3});
-        const Tensor expected = parts.narrow(0, own, rows).clone();
+        const Tensor parts = placed(sample(1, {(rows * world.size()) + 3}), world);
+        const Tensor expected = fetched(parts.narrow(0, own, rows).clone());
         const Tensor output = parts.narrow(0, start, rows);
         co_await world.scatter(output, parts.narrow(0, 0, rows * world.size()), world.size() / 2);
-        CHECK_SAME(output, expected);
+        CHECK_SAME(fetched(output), expected);
       }
     }
   });
 }
 
-TEST_CASE("coalesced calls take tensors of different dtypes and sizes") {
+TEST_CASE("coalesced calls take tensors of different dtypes and sizes" * doctest::test_suite("any_device")) {
   in_each_world([](Group world) -> Task {
     const int size = world.size();
     const int rank = world.rank();
     const Tensors models{sample(0, {3}, DType::f32), sample(0, {9'001}, DType::i64), sample(0, {0}, DType::u8),
-                         sample(0, {2}, DType::f32), sample(0, {5}, DType::bf16)};
+                         sample(0, {2}, DType::f32), sample(0, {5}, uses_gpu() ? DType::f64 : DType::bf16)};
     Tensors summed, copied, wholes, parts;
     for (const Tensor& model : models) {
-      summed.push_back(sample(rank, model.shape(), model.dtype()));
+      summed.push_back(placed(sample(rank, model.shape(), model.dtype()), world));
       copied.push_back(summed.back().clone());
-      wholes.push_back(sample(99, {size, model.numel()}, model.dtype()));
-      parts.push_back(model.clone());
+      wholes.push_back(placed(sample(99, {size, model.numel()}, model.dtype()), world));
+      parts.push_back(summed.back().clone());
     }
     co_await world.all_gather_coalesced(wholes, summed);
     co_await world.reduce_scatter_coalesced(parts, wholes);
@@ -185,10 +186,10 @@ TEST_CASE("coalesced calls take tensors of different dtypes and sizes") {
     co_await world.all_reduce_coalesced({});
     for (std::size_t i = 0; i < models.size(); ++i) {
       const auto of = [&](int peer) { return sample(peer, models[i].shape(), models[i].dtype()); };
-      for (int peer = 0; peer < size; ++peer) CHECK_SAME(wholes[i].select(0, peer), of(peer));
-      CHECK_SAME(parts[i], reduced(Tensors(size, of(rank))));
-      CHECK_SAME(summed[i], sum_of_samples(0, size, models[i].shape(), models[i].dtype()));
-      CHECK_SAME(copied[i], of(size - 1));
+      for (int peer = 0; peer < size; ++peer) CHECK_SAME(fetched(wholes[i].select(0, peer)), of(peer));
+      CHECK_SAME(fetched(parts[i]), reduced(Tensors(size, of(rank))));
+      CHECK_SAME(fetched(summed[i]), sum_of_samples(0, size, models[i].shape(), models[i].dtype()));
+      CHECK_SAME(fetched(copied[i]), of(size - 1));
     }
   });
 }
@@ -205,10 +206,12 @@ TEST_CASE("no rank leaves a barrier before the last has come") {
   });
 }
 
-TEST_CASE("random calls, one at a time") {
+TEST_CASE("random calls, one at a time" * doctest::test_suite("any_device")) {
   in_each_world([](Group world) -> Task {
     for (int i = 0; i < 400 / world.size(); ++i) {
-      co_await try_out(world, random_trial((1'000 * world.size()) + i, world.rank(), world.size()));
+      Trial trial = random_trial((1'000 * world.size()) + i, world.rank(), world.size());
+      if (uses_gpu()) trial.key = 0;
+      co_await try_out(world, trial);
     }
   });
 }
@@ -236,9 +239,9 @@ Task overlap_random_calls(Group world) {
   co_await twin.close();
 }
 
-TEST_CASE("random calls that overlap, on two groups and three keys") {
-  in_each_world(overlap_random_calls);
-  in_world(3, overlap_random_calls, {.progress = Progress::thread});
+TEST_CASE("random calls that overlap, on two groups and three keys" * doctest::test_suite("any_device")) {
+  in_each_world(overlap_random_calls, {.launch_order = LaunchOrder::agreed});
+  in_world(3, overlap_random_calls, {.progress = Progress::thread, .launch_order = LaunchOrder::agreed});
 }
 
 Task broadcast_constants(Group world) {

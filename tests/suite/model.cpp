@@ -32,7 +32,7 @@ template <class T>
 T element_from(std::uint64_t bits, Values values) {
   if constexpr (std::is_same_v<T, bool>) {
     return (bits % 4 == 0) != (values == Values::factors);
-  } else if constexpr (std::is_integral_v<T>) {
+  } else if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
     return static_cast<T>(bits);
   } else if constexpr (requires { typename T::value_type; }) {
     using Real = typename T::value_type;

@@ -56,6 +56,12 @@ class Buffer {
 
   [[nodiscard]] const Tensor& tensor() const noexcept { return view_; }
 
+  [[nodiscard]] const Tensor& storage() const noexcept { return storage_; }
+  /// The same view of a copy of that.
+  [[nodiscard]] Tensor view_of(const Tensor& copy) const {
+    return copy.as_strided(view_.shape(), view_.strides(), offset_);
+  }
+
   /// Empty if the view holds `expected`, and the storage around it is as it was.
   [[nodiscard]] std::string difference_from(const Tensor& expected) const;
 

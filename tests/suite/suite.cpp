@@ -35,7 +35,7 @@ const std::string& backend_under_test() {
 
 void in_world(int size, const Program& program, InitOptions options) {
   if (options.backend.empty()) options.backend = backend_under_test();
-  on_ranks(size, program, options);
+  on_ranks(std::min(size, process_count().value_or(size)), program, options);
 }
 
 void in_each_world(const Program& program, const InitOptions& options) {
@@ -58,9 +58,13 @@ asio::awaitable<bool> comes_true(std::function<bool()> condition) {
 
 Attempt::Attempt(const Trial& trial, const Group& group, const Calls& calls) : trial_(trial), group_(group) {
   trial_.form = form_of(trial);
-  input_ = side_for(inputs_of(trial, group.rank(), group.size()), trial.input);
-  output_ = side_for(outputs_of(trial, group.rank(), group.size()), trial.output);
-  for (std::size_t i = 0; i < input_.values.size(); ++i) input_.tensors[i].copy_from(input_.values[i]);
+  if (reduces(trial.kind) && !reduces_exactly(trial_.dtype, trial_.op, group.size())) trial_.op = ReduceOp::sum;
+  if (reduces(trial.kind) && !reduces_exactly(trial_.dtype, trial_.op, group.size())) trial_.dtype = DType::i32;
+  input_ = side_for(inputs_of(trial_, group.rank(), group.size()), trial.input);
+  output_ = side_for(outputs_of(trial_, group.rank(), group.size()), trial.output);
+  for (std::size_t i = 0; i < input_.values.size(); ++i) input_.buffers[i].tensor().copy_from(input_.values[i]);
+  place(input_);
+  place(output_);
 
   if (trial_.form == Form::functional) {
     made_ = start_functional();
@@ -80,10 +84,14 @@ Attempt::Side Attempt::side_for(const Tensors& parts, Memory memory) const {
   side.values = parts.size() > 1 && trial_.form != Form::list ? Tensors{concatenated(parts)} : parts;
   for (const Tensor& part : parts) side.splits.push_back(part.size(0));
   const Buffer::Allocate shared = [this](const Shape& shape, DType dtype) { return group_.zeros(shape, dtype); };
-  for (const Tensor& value : side.values) {
-    side.tensors.push_back(side.buffers.emplace_back(value.shape(), value.dtype(), memory, shared).tensor());
-  }
+  for (const Tensor& value : side.values) side.buffers.emplace_back(value.shape(), value.dtype(), memory, shared);
   return side;
+}
+
+void Attempt::place(Side& side) const {
+  for (const Buffer& buffer : side.buffers) {
+    side.tensors.push_back(buffer.view_of(side.storages.emplace_back(placed(buffer.storage(), group_))));
+  }
 }
 
 Work Attempt::start_in_place(const Calls& calls) {
@@ -129,25 +137,26 @@ Task Attempt::verify() const {
   CHECK(ending == "success");
   if (ending != "success") throw std::runtime_error(ending);
 
-  const auto check = [](const std::vector<Buffer>& buffers, const Tensors& expected) {
-    for (std::size_t i = 0; i < buffers.size(); ++i) {
-      const std::string wrong = buffers[i].difference_from(expected[i]);
+  const auto check = [](const Side& side, const Tensors& expected) {
+    for (std::size_t i = 0; i < side.buffers.size(); ++i) {
+      if (uses_gpu()) side.buffers[i].storage().copy_from(fetched(side.storages[i]));
+      const std::string wrong = side.buffers[i].difference_from(expected[i]);
       CHECK_MESSAGE(wrong.empty(), wrong);
     }
   };
   bool overwrites_input = false;
   if (trial_.form == Form::functional) {
     CHECK(made_.is_contiguous());
-    CHECK_SAME(made_, output_.values[0]);
+    CHECK_SAME(fetched(made_), output_.values[0]);
   } else if (trial_.form == Form::learned) {
     CHECK(learned_.wait().splits == output_.splits);
-    CHECK_SAME(learned_.wait().tensor, output_.values[0]);
+    CHECK_SAME(fetched(learned_.wait().tensor), output_.values[0]);
   } else if (has_one_tensor(trial_.kind)) {
     overwrites_input = !output_.values.empty();
   } else {
-    check(output_.buffers, output_.values);
+    check(output_, output_.values);
   }
-  check(input_.buffers, overwrites_input ? output_.values : input_.values);
+  check(input_, overwrites_input ? output_.values : input_.values);
 }
 
 Task try_out(Group group, Trial trial) {

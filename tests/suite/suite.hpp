@@ -4,6 +4,7 @@
 
 #include "suite/model.hpp"
 #include "support/outcome.hpp"
+#include "support/placement.hpp"
 #include "support/ranks.hpp"
 
 namespace tutti::test {
@@ -16,7 +17,8 @@ using Program = std::function<Task(Group)>;
 /// TUTTI_BACKEND, or else "native".
 const std::string& backend_under_test();
 
-/// `on_ranks`, on the backend under test unless `options` names one.
+/// `on_ranks`, on the backend under test unless `options` names one. With a process for each rank, the world is no
+/// larger than they can fill.
 void in_world(int size, const Program& program, InitOptions options = {});
 
 /// The same with 1, 2, 3 and 7 ranks. On hosts the last is 6, so that they have 1, 2 and 3.
@@ -46,10 +48,12 @@ class Attempt {
     Tensors values;
     Sizes splits;
     std::vector<Buffer> buffers;
+    Tensors storages;  ///< Those of the buffers, or their copies on the GPU.
     Tensors tensors;
   };
 
   [[nodiscard]] Side side_for(const Tensors& parts, Memory memory) const;
+  void place(Side& side) const;
   Work start_in_place(const Calls& calls);
   AsyncTensor start_functional();
 

@@ -33,7 +33,24 @@ void enter_host(int host) {
   ::close(fd);
 }
 
+/// Every process comes here for every world, in the same order, and takes part if it has a rank there.
+void as_process(int size, const std::function<void(const InitOptions&)>& rank, InitOptions options) {
+  static int worlds = 0;
+  const std::string address = fmt::format("file://{}/{}", std::getenv("TEST_PROCESSES"), ++worlds);
+  if (size > process_count()) throw std::runtime_error(fmt::format("a world of {} needs more processes", size));
+  const int own = std::stoi(std::getenv("RANK"));
+  options.init_method = address;
+  options.rank = own;
+  options.device = own % std::max(cuda::support().devices, 1);
+  if (own < size) rank(options);
+}
+
 }  // namespace
+
+std::optional<int> process_count() {
+  if (std::getenv("TEST_PROCESSES") == nullptr) return std::nullopt;
+  return std::stoi(std::getenv("WORLD_SIZE"));
+}
 
 bool has_hosts() { return std::getenv("TEST_HOSTS") != nullptr; }
 
@@ -50,18 +67,19 @@ std::vector<std::string> real_backends() {
   std::vector<std::string> names;
   const BackendRegistry registry;
   for (const BackendInfo& backend : registry.all()) {
-    if (backend.name != "fake") names.push_back(backend.name);
+    if (backend.name != "fake" && backend.name != "nccl") names.push_back(backend.name);
   }
   return names;
 }
 
 void on_threads(int size, const std::function<void(const InitOptions&)>& rank, InitOptions options) {
-  const Scratch scratch;
-  const std::string address = "file://" + scratch.path();
-  options.init_method = address;
   options.world_size = size;
   if (options.backend.empty()) options.backend = "native";
   if (!options.timeout.limit()) options.timeout = std::chrono::minutes(1);
+  if (process_count()) return as_process(size, rank, options);
+  const Scratch scratch;
+  const std::string address = "file://" + scratch.path();
+  options.init_method = address;
   std::mutex mutex;
   std::string first_error;
   {

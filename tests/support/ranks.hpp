@@ -22,12 +22,16 @@ class Scratch {
   std::string path_;
 };
 
-/// The backends of this build that move real data.
+/// The backends of this build that move real data on the CPU.
 std::vector<std::string> real_backends();
 
 /// Whether the test runs under hosts/on_hosts.sh. `on_threads` then puts each rank on `host_of(rank)`.
 bool has_hosts();
 constexpr int host_of(int rank) { return rank == 0 ? 0 : (rank < 3 ? 1 : 2); }
+
+/// Real GPUs need a process for each rank. With TEST_PROCESSES set to a shared folder, the test is one of this many
+/// under a launcher, and `on_threads` runs only its own rank.
+std::optional<int> process_count();
 
 /// Calls `rank` on a thread for each of `size` ranks, with `options` completed so that they can join one world.
 /// The timeout is a minute unless set. Rethrows the first exception, with its rank.

@@ -19,14 +19,14 @@ static_assert(Float16(1.0F).bits == 0x3C00 && BFloat16(1.0F).bits == 0x3F80 && F
 
 TEST_CASE("a dtype's name, size and C++ type agree") {
   std::string names;
-  for (int index = 0; index <= static_cast<int>(DType::complex128); ++index) {
+  for (int index = 0; index <= static_cast<int>(DType::f8_e5m2); ++index) {
     const auto dtype = static_cast<DType>(index);
     names += fmt::format("{} ", dtype);
     CHECK(parse_dtype(name_of(dtype)) == dtype);
     CHECK(visit_dtype(dtype, []<class T>(std::type_identity<T>) { return dtype_of<T>; }) == dtype);
     CHECK(visit_dtype(dtype, []<class T>(std::type_identity<T>) { return sizeof(T); }) == size_of(dtype));
   }
-  CHECK(names == "bool i8 u8 i16 u16 i32 u32 i64 u64 f16 bf16 f32 f64 complex64 complex128 ");
+  CHECK(names == "bool i8 u8 i16 u16 i32 u32 i64 u64 f16 bf16 f32 f64 complex64 complex128 f8_e4m3 f8_e5m2 ");
   CHECK(!parse_dtype("float"));
   CHECK(!parse_dtype(""));
   CHECK_REJECTS("dtype 99", visit_dtype(static_cast<DType>(99), [](auto) { return 0; }));

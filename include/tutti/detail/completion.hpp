@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tutti/device.hpp>
+
 #include <atomic>
 #include <cstdint>
 #include <exception>
@@ -13,6 +15,8 @@ struct Failure;
 }  // namespace tutti::engine
 
 namespace tutti::detail {
+
+class Handle;
 
 /// Waits for a `Completion`.
 class Waiter {
@@ -61,6 +65,9 @@ class Completion {
   }
   /// Throws if it is staged, since waiting for it could never end.
   void require_started() const;
+
+  /// For `order_on`. Null if nothing short of its end will do.
+  virtual Handle follow(Stream stream);
 
   /// Whether it may touch borrowed memory until it is done, itself or through what it waits for.
   [[nodiscard]] bool borrows() const noexcept { return borrows_; }
@@ -131,5 +138,8 @@ class Handle {
 
 /// Done when every one of `members` is, with the failure of the first of them that failed.
 Handle join(std::vector<Handle> members);
+
+/// Done when `stream`'s later work will come after `work`.
+Handle order_on(const Handle& work, Stream stream);
 
 }  // namespace tutti::detail

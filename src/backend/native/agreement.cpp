@@ -91,13 +91,15 @@ std::optional<Error> compare_message(Link& link, const Parcel& open, std::size_t
   envelope.count = sent.count;
   envelope.is_complete =
       open.header.type() == FrameType::open_with_data && sent.count * size_of(sent.dtype) <= chunk_bytes;
+  if (sent.digest != mine.digest) return mismatch_between(transfer.group().rank, mine, link.rank, sent);
   if (mine.counts == Counts::learned) {
     const auto sizes = read_note<std::array<std::int64_t, Shape::max_dims>>(open);
     envelope.shape =
         sent.root == 1 ? Shape(sent.count) : Shape(std::span(sizes).first(open.note().size() / sizeof sizes[0]));
     return std::nullopt;
   }
-  if (sent.dtype == mine.dtype && sent.count <= mine.count) return std::nullopt;
+  const bool fits = transfer.is_token() ? sent.count == mine.count : sent.count <= mine.count;
+  if (sent.dtype == mine.dtype && fits) return std::nullopt;
   return mismatch_between(transfer.group().rank, mine, link.rank, sent);
 }
 

@@ -105,17 +105,18 @@ void Stepper::plan(Transfer& transfer, bool is_mapped) const {
   const Membership& group = transfer.group();
   const bool has_partials = group.topology && reduces(moved.kind);
   const int element_shift = std::countr_zero(size_of(has_partials ? partial_dtype(moved) : contributed_dtype(moved)));
-  const algorithms::Problem problem{.kind = moved.kind,
-                                    .rank = group.rank,
-                                    .size = group.size(),
-                                    .root = moved.root,
-                                    .count = moved.kind == CallKind::recv ? transfer.envelope.count : moved.count,
-                                    .small_count = static_cast<std::int64_t>(small_bytes(group) >> element_shift),
-                                    .is_in_place = moved.is_in_place,
-                                    .is_mapped = is_mapped,
-                                    .is_sparse = transfer.is_sparse,
-                                    .topology = group.topology.get(),
-                                    .topology_id = group.topology ? group.context : 0};
+  const algorithms::Problem problem{
+      .kind = moved.kind,
+      .rank = group.rank,
+      .size = group.size(),
+      .root = moved.root,
+      .count = moved.kind == CallKind::recv && !transfer.is_token() ? transfer.envelope.count : moved.count,
+      .small_count = static_cast<std::int64_t>(small_bytes(group) >> element_shift),
+      .is_in_place = moved.is_in_place,
+      .is_mapped = is_mapped,
+      .is_sparse = transfer.is_sparse,
+      .topology = group.topology.get(),
+      .topology_id = group.topology ? group.context : 0};
   const bool is_even = moved.input_counts.empty() && moved.output_counts.empty();
   if (!is_even || transfer.problem != problem) {
     algorithms::plan(problem, {.input = moved.input_counts, .output = moved.output_counts}, transfer.schedule);

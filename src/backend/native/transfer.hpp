@@ -118,6 +118,9 @@ struct Transfer : Hook<Queued> {
     return request.is_own ? Space::own_collective : Space::collective;
   }
 
+  /// Whether another backend moves the call's own data.
+  [[nodiscard]] bool is_token() const noexcept { return request.moved != &request.call->collective; }
+
   /// Null if there is none.
   [[nodiscard]] Link* link_with(const Peer& peer) noexcept {
     const auto link = std::ranges::find(links, &peer, &Link::peer);

@@ -15,7 +15,7 @@ int input_value(const Call& call, int rank, std::int64_t index) {
 
 template <class T>
 T element(int value) {
-  if constexpr (std::is_integral_v<T>) return static_cast<T>(value);
+  if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) return static_cast<T>(value);
   return static_cast<T>(static_cast<float>(value));
 }
 

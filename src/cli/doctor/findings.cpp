@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 #include <unistd.h>
-#include <tutti/backend.hpp>
+#include <tutti/cuda.hpp>
 
 #include <algorithm>
 #include <array>
@@ -44,8 +44,19 @@ Finding interfaces() {
 Finding backends() {
   std::vector<std::string> all;
   const BackendRegistry registry;
-  for (const BackendInfo& backend : registry.all()) all.push_back(backend.name + " " + backend.version);
+  for (const BackendInfo& backend : registry.all()) {
+    all.push_back(backend.version.empty() ? backend.name : backend.name + " " + backend.version);
+  }
   return {"backends", joined(all)};
+}
+
+Finding nccl() {
+  const cuda::Support support = cuda::support();
+  const auto known = [](const std::string& version) { return version.empty() ? "not found" : version; };
+  return {"nccl",
+          fmt::format("{}, with CUDA {} and {} GPUs", known(support.nccl_version), known(support.cuda_version),
+                      support.devices),
+          support.obstacle.empty() ? "" : "unusable: " + support.obstacle};
 }
 
 Finding io_uring(bool is_wanted) {
@@ -101,7 +112,8 @@ std::vector<Finding> survey_process() {
                                    interfaces(),
                                    {"simd", kernels::target_name(), "the best of this build that the processor has"},
                                    io_uring(!job || job->may_use_io_uring),
-                                   backends()});
+                                   backends(),
+                                   nccl()});
   return findings;
 }
 

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <tutti/backend.hpp>
+
+#include "cuda/gpu.hpp"
+
+namespace tutti {
+
+/// What a call on GPU tensors has beside its `Collective`.
+struct GpuOperands {
+  /// What the collective's sides are made of. Only a side that is not one dense block needs them.
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> outputs;
+  std::vector<cuda::Event> ready;  ///< It starts after these.
+  bool copies_input = false;       ///< Its input overlaps its output.
+};
+
+/// Calls that are enqueued as one. Its functions run on the backend's thread, and must not block.
+struct GpuLaunch {
+  struct Call {
+    const Collective* collective;
+    const GpuOperands* operands;
+  };
+
+  std::vector<Call> calls;  ///< Valid until `done`.
+  /// Gets the event at which their output is complete. It is not called if they fail first.
+  std::function<void(const cuda::Event&)> on_enqueued;
+  /// Called when the GPU will touch their memory no more.
+  Backend::Done done;
+};
+
+/// Moves the GPU tensors of one group, with sends and receives. No member blocks. Launches run in the order in which
+/// they are made, with those of every other group on the same device, and each may follow the last at once.
+class GpuBackend {
+ public:
+  GpuBackend() = default;
+  GpuBackend(const GpuBackend&) = delete;
+  GpuBackend& operator=(const GpuBackend&) = delete;
+  virtual ~GpuBackend() = default;
+
+  /// Makes sure that the device can be used, and gives the bytes that other ranks need of this one.
+  virtual void introduce(std::function<void(std::string, std::optional<Error>)> then) = 0;
+  /// Takes rank 0's. It comes before any launch.
+  virtual void connect(std::string introduction) = 0;
+  virtual void launch(GpuLaunch launch) = 0;
+  /// Makes every launch end soon, whatever the other ranks do.
+  virtual void abort() noexcept = 0;
+  /// Frees what it holds, once no launch is under way. It may be destroyed after `then`, and not before.
+  virtual void release(std::function<void()> then) = 0;
+};
+
+}  // namespace tutti

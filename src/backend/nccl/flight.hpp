@@ -1,0 +1,33 @@
+#pragma once
+
+#include <deque>
+
+#include "backend/gpu_backend.hpp"
+#include "backend/nccl/comm.hpp"
+
+namespace tutti::nccl {
+
+struct Job {
+  std::shared_ptr<Comm> comm;
+  GpuLaunch launch;
+  std::optional<cuda::Event> end{};  ///< Empty if the device can record none.
+};
+
+/// The jobs that are on a device's stream, in order. It ends them, and stops those whose group has failed.
+class Flight {
+ public:
+  [[nodiscard]] bool empty() const noexcept { return jobs_.empty(); }
+  void add(Job job) { jobs_.push_back(std::move(job)); }
+
+  /// Returns whether any job has ended. `launching` is the communicator, if any, whose job is being enqueued.
+  bool tend(Comm* launching);
+
+ private:
+  static bool has_ended(const Job& job);
+  void stop_failed(Comm* launching);
+
+  std::deque<Job> jobs_;
+  Instant next_inspection_;
+};
+
+}  // namespace tutti::nccl

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "backend/gpu_backend.hpp"
+
+/// The `nccl` backend. In a build without it, only `info` can be called and not throw.
+namespace tutti::nccl {
+
+/// Null in such a build.
+std::optional<BackendInfo> info();
+
+/// As in "2.28.9". Throws `errc::unsupported` if the library cannot be loaded.
+std::string version();
+/// Throws the same if it is too old, or lacks a function.
+void check_library();
+
+std::unique_ptr<GpuBackend> create(int rank, int size, int device);
+
+}  // namespace tutti::nccl

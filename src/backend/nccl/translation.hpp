@@ -1,0 +1,38 @@
+#pragma once
+
+#include <tutti/backend.hpp>
+
+#include "backend/nccl/api.hpp"
+
+namespace tutti::nccl {
+
+/// Whether NCCL can do this, or it can be made of what NCCL can.
+bool can_run(CallKind kind, DType dtype, ReduceOp op) noexcept;
+
+/// Turns calls into NCCL's, between `ncclGroupStart` and `ncclGroupEnd`. NCCL takes a bad argument for a fault of the
+/// communicator, so they must have been validated.
+class Translation {
+ public:
+  Translation(ncclComm_t comm, int rank, int size, Stream stream) noexcept
+      : comm_(comm), rank_(rank), size_(size), stream_(stream) {}
+
+  /// `input` and `output` are the call's sides as dense blocks.
+  void add(const Collective& call, const std::byte* input, std::byte* output);
+  /// Once the calls have been enqueued.
+  void destroy_operators();
+
+ private:
+  struct Arithmetic;
+
+  Arithmetic arithmetic_of(const Collective& call);
+  void add_reduction(const Collective& call, const std::byte* input, std::byte* output);
+  void add_exchange(const Collective& call, const std::byte* input, std::byte* output) const;
+
+  ncclComm_t comm_;
+  int rank_;
+  int size_;
+  Stream stream_;
+  std::vector<ncclRedOp_t> operators_;
+};
+
+}  // namespace tutti::nccl

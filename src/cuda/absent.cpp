@@ -1,0 +1,27 @@
+// In place of gpu.cpp, in a build without the CUDA Toolkit. No tensor can then be on a GPU.
+#include "base/raise.hpp"
+#include "cuda/gpu.hpp"
+
+namespace tutti::cuda {
+namespace {
+
+[[noreturn]] void refuse() { raise(errc::unsupported, "this build of Tutti has no CUDA: see the Meson option `nccl`"); }
+
+}  // namespace
+
+// NOLINTBEGIN(readability-named-parameter, readability-convert-member-functions-to-static)
+std::string runtime_version() { refuse(); }
+int device_count() { refuse(); }
+void check_queue(Queue) { refuse(); }
+void check_pointer(const void*, int) { refuse(); }
+std::shared_ptr<void> allocate(std::size_t, Queue) { refuse(); }
+void fill_with_zeros(void*, std::size_t, Queue) { refuse(); }
+void copy_rows(const Rows&, Queue) { refuse(); }
+Event::Event(Queue) { refuse(); }
+bool Event::has_passed() const { refuse(); }
+void Event::hold_back(Queue) const { refuse(); }
+std::shared_ptr<const Queue> adopt_thread(int) { refuse(); }
+void synchronize(Queue) { refuse(); }
+// NOLINTEND(readability-named-parameter, readability-convert-member-functions-to-static)
+
+}  // namespace tutti::cuda

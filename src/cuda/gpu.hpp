@@ -1,0 +1,67 @@
+#pragma once
+
+#include <tutti/device.hpp>
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+/// The little of CUDA that Tutti uses. Nothing here waits for a GPU or changes the thread's current device, unless it
+/// says so. A failure throws `Error`, which is `unsupported` if there is no CUDA to be had.
+namespace tutti::cuda {
+
+/// A stream, and its device.
+struct Queue {
+  int device = 0;
+  Stream stream = nullptr;
+
+  bool operator==(const Queue&) const = default;
+};
+
+/// As in "13.0".
+std::string runtime_version();
+/// At least 1.
+int device_count();
+/// Throws unless the device exists, and other threads can use the stream.
+void check_queue(Queue queue);
+/// Throws unless `data` is in that device's memory.
+void check_pointer(const void* data, int device);
+
+/// Usable, and freed, in the order of `queue`.
+std::shared_ptr<void> allocate(std::size_t bytes, Queue queue);
+void fill_with_zeros(void* data, std::size_t bytes, Queue queue);
+
+/// `height` runs of `width` bytes. Each pitch is from `width` to `max_pitch`, unless there is only one run.
+struct Rows {
+  static constexpr std::size_t max_pitch = (std::size_t{1} << 31U) - 1;
+
+  std::byte* to;
+  const std::byte* from;
+  std::size_t width;
+  std::size_t height = 1;
+  std::size_t to_pitch = 0;
+  std::size_t from_pitch = 0;
+};
+/// It blocks if either side is in the host's memory, or if the stream has a thousand or so entries waiting.
+void copy_rows(const Rows& rows, Queue queue);
+
+/// The end of the work that is on a stream when this is made. Copies share it.
+class Event {
+ public:
+  /// Throws if the stream is being captured into a graph.
+  explicit Event(Queue queue);
+
+  [[nodiscard]] bool has_passed() const;
+  /// Makes `queue`'s later work wait for it.
+  void hold_back(Queue queue) const;
+
+ private:
+  std::shared_ptr<void> event_;
+};
+
+/// For a thread of Tutti's own: makes the device current, and gives a stream that waits for no other.
+std::shared_ptr<const Queue> adopt_thread(int device);
+/// Blocks until its work is done.
+void synchronize(Queue queue);
+
+}  // namespace tutti::cuda

@@ -1,0 +1,20 @@
+# Only the headers are needed: both libraries are loaded at run time.
+cuda_home = get_option('toolkit')
+if cuda_home == ''
+  nvcc = find_program('nvcc', required: false)
+  cuda_home = nvcc.found() ? fs.parent(fs.parent(nvcc.full_path())) : '/usr/local/cuda'
+endif
+cuda_headers = declare_dependency(
+  compile_args: fs.is_dir(cuda_home / 'include') and cuda_home != '/usr' ? ['-isystem' + cuda_home / 'include'] : [])
+has_nccl = cpp.has_header('cuda_runtime_api.h', dependencies: cuda_headers, required: get_option('nccl'))
+has_nccl = has_nccl and cpp.has_header_symbol('nccl.h', 'ncclCommRevoke',
+  dependencies: cuda_headers,
+  required: get_option('nccl'))
+
+cuda = dependency('', required: false)
+if has_nccl
+  cuda = declare_dependency(
+    compile_args: '-DTUTTI_CUDA_FOLDER="@0@"'.format(cuda_home / 'lib64'),
+    dependencies: [cuda_headers, cpp.find_library('dl', required: false)])
+endif
+sources += files(has_nccl ? 'gpu.cpp' : 'absent.cpp')

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "base/list.hpp"
+
+namespace tutti::engine {
+
+/// Work that waits for the end of a turn, when all that the turn brought is known.
+class Deferred : public Hook<> {
+ public:
+  virtual void run_deferred() = 0;
+
+ protected:
+  ~Deferred() = default;
+};
+
+}  // namespace tutti::engine

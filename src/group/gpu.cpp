@@ -1,0 +1,39 @@
+#include <tutti/cuda.hpp>
+
+#include "backend/nccl/nccl.hpp"
+#include "group/describe.hpp"
+#include "group/door.hpp"
+
+namespace tutti::cuda {
+
+Support support() {
+  Support found;
+  const auto attempt = [&](const std::function<void()>& step) {
+    try {
+      step();
+    } catch (const Error& error) {
+      if (found.obstacle.empty()) found.obstacle = error.message();
+    }
+  };
+  attempt([&] { found.devices = device_count(); });
+  attempt([&] { found.cuda_version = runtime_version(); });
+  attempt([&] { found.nccl_version = nccl::version(); });
+  attempt(nccl::check_library);
+  return found;
+}
+
+Work order_on(const Work& work, Stream stream) {
+  const detail::Handle& handle = work.future().handle;
+  if (handle) handle->require_started();
+  return Work({detail::order_on(handle, stream)});
+}
+
+Work barrier(const Group& group, Stream stream, const CallOptions& options) {
+  return Door(group, "cuda::barrier", CallKind::all_reduce, options).start([&](Draft& draft) {
+    draft.update(Tensor::zeros({1}, DType::u8, group.device(), stream));
+    describe_call::reduction(draft, ReduceOp::max);
+    draft.agree_on(static_cast<int>(CallKind::barrier));
+  });
+}
+
+}  // namespace tutti::cuda
