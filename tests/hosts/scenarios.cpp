@@ -181,6 +181,7 @@ Task check_bits(Group group) {
   };
   // Small enough for the tree of hosts, then in one piece for each host, then in several pieces of several chunks.
   for (const std::int64_t count : {1, period, 40'003, 400'009}) {
+    if (group.size() > 64 && count > period) break;  // So many hosts change only the tree.
     Tensor tensor = tiled(own, count);
     co_await group.all_reduce(tensor);
     check(tensor, 0, "all_reduce");
