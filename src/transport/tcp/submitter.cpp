@@ -91,7 +91,7 @@ std::size_t Submitter::run_in_ring(std::span<Io> batch) noexcept {
 }
 
 void Submitter::run(std::span<Io> batch) noexcept {
-  while (ring_ && !batch.empty()) {
+  while (ring_ && batch.size() > 1) {
     batch = batch.subspan(run_in_ring(batch.first(std::min<std::size_t>(batch.size(), ring_entries))));
   }
   for (Io& io : batch) run_directly(io);

@@ -21,6 +21,7 @@ struct Io {
 
 /// Runs sends and receives that never wait, so that the kernel has let go of their memory when it returns.
 /// With io_uring a whole batch is one system call. Without, or once that is denied, each is one.
+/// So is a batch of one, for which the ring would only add work.
 class Submitter {
  public:
   explicit Submitter(bool may_use_io_uring);
