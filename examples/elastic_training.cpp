@@ -72,6 +72,7 @@ asio::awaitable<void> train(tutti::Group group) {
 
     const tutti::Group failed = group;
     group = co_await failed.shrink({.exclude = culprits});
+    if (!group) co_return;  // This rank was the one that was too slow.
     // No all_reduce ends before every rank has begun it, so no rank is more than one ahead.
     if (failed.calls_completed() > group.resume_point()) {
       weights = previous;

@@ -132,7 +132,7 @@ Task go_wrong(Group world, Mishap mishap, std::uint64_t key) {
   }
   co_await when_all(overlapping);
   const bool is_culprit = world.rank() == 1;
-  const Timeout limit = mishap == Mishap::absence ? 500ms : 60s;
+  const Timeout limit = mishap == Mishap::absence ? 1s : 60s;
   const Tensor tensor = Tensor::zeros({6}, is_culprit && mishap == Mishap::mismatch ? DType::i32 : DType::f32);
   const auto call = [&] { return group.all_reduce(tensor, {.timeout = limit, .key = key}); };
   Work work;
