@@ -17,7 +17,7 @@ lint_cpp() {
 
   local status=0 file sources=() tidy=(clang-tidy-19 -p build --quiet --extra-arg=-fno-caret-diagnostics)
   # A file of a unity unit borrows the flags of one with a similar path, which may be a test's.
-  tidy+=("--extra-arg=-I$PWD/src" "--extra-arg=-I$PWD/build/src")
+  tidy+=("--extra-arg=-I$PWD/"{include,src,tests,build/src})
   local toolkit
   toolkit=$(meson introspect build --targets | grep -oE '"-DTUTTI_CUDA_FOLDER=\\"[^"]*/lib64' | head -1 | cut -d'"' -f3) || true
   tidy+=("--extra-arg=-isystem${toolkit%/lib64}/include" '--extra-arg=-DTUTTI_CUDA_FOLDER=""' --extra-arg=-Wno-macro-redefined)
