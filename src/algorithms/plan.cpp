@@ -20,7 +20,9 @@ void plan(const Problem& problem, const Shares& shares, Schedule& schedule) {
   } else if (problem.topology->most_members() == 1 || !plan_relayed(builder)) {
     plan_direct(builder);
   }
-  if (problem.is_sparse) tree.agree();
+  // Even with a link to everyone: a rank that made a sparse call in place of this one sent most of them no open frame,
+  // and they may have matched that of its next call.
+  tree.agree();
 }
 
 }  // namespace tutti::algorithms
