@@ -125,6 +125,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   std::optional<Error> doubtful_error_;
   Instant doubt_ends_ = never;
   Instant agreement_due_ = never;
+  Instant close_due_ = never;
   std::optional<Instant> linger_ends_;
   bool is_shrinking_ = false;
   bool is_closing_ = false;

@@ -141,6 +141,7 @@ void Communicator::close(Task* waiter) {
     if (is_closed_) return engine_.finish(*waiter, nullptr);
     closers_.push_back(waiter);
     const Instant latest = engine_.time().deadline_in(timeout);
+    close_due_ = std::min(close_due_, latest);
     for (Operation& operation : pending_) {
       if (operation.deadline > latest) engine_.watch_deadline(watchdog.watch(operation, timeout));
     }
@@ -153,8 +154,9 @@ void Communicator::close(Task* waiter) {
 /// A socket that has been closed drops its unsent bytes if any more come in. So the last group waits for them to go.
 bool Communicator::must_linger() {
   const Instant now = engine_.time().now();
+  const Instant latest = std::min(linger_ends_.value_or(never), close_due_);
   bool is_delivering = false;
-  if (!is_fake_ && !failure_ && engine_.directory().open_count() == 1 && now < linger_ends_.value_or(never)) {
+  if (!is_fake_ && !failure_ && engine_.directory().open_count() == 1 && now < latest) {
     const transport::Network& network = *engine_.network();
     for (int peer = 0; peer < network.size(); ++peer) is_delivering |= network.is_delivering(peer);
   }
