@@ -151,6 +151,9 @@ class Playwright {
     std::ranges::sort(slip.ranks);
     if (kind == mismatch) slip.variant = vary(step);
     script_.steps.push_back(step);
+    // The odd rank's next call is then just what the others are waiting for.
+    step.salt = random_.bits();
+    if (kind == mismatch && random_.one_in(2)) script_.steps.push_back(step);
   }
 
   Random random_;
