@@ -1,6 +1,7 @@
 # What needs no second rank.
 unit = executable('unit',
   files(
+    'agreement_test.cpp',
     'checks.cpp',
     'dtype_test.cpp',
     'flat_tensors_test.cpp',

@@ -3,19 +3,51 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <limits>
 
 #include "backend/native/stepper.hpp"
 #include "base/hash.hpp"
 #include "base/text.hpp"
+#include "tensor/geometry.hpp"
 
 namespace tutti::native {
 namespace {
+
+/// The most that one rank may give to a backend's own all-gather, which serves to start it.
+constexpr std::int64_t max_own_learned_bytes = 16 << 20;
 
 template <class T>
 T read_note(const Parcel& open) noexcept {
   T value{};
   std::memcpy(&value, open.note().data(), std::min(sizeof value, open.note().size()));
   return value;
+}
+
+Error malformed(const Link& link, std::string_view what) {
+  return {errc::mismatch, fmt::format("rank {} announced {}", link.rank, what), {link.rank}};
+}
+
+/// The sizes will be added up, and room made for the sum.
+std::optional<Error> check_learned_size(const Link& link) {
+  const Transfer& transfer = *link.transfer;
+  const std::int64_t most = transfer.request.is_own
+                                ? max_own_learned_bytes
+                                : std::numeric_limits<std::int64_t>::max() / transfer.group().size();
+  if (link.count >= 0 && link.count <= most) return std::nullopt;
+  return malformed(link, fmt::format("a size of {}, which must be from 0 to {}", link.count, most));
+}
+
+/// Empty unless the send describes a tensor. Room is made by its shape, and then filled by its count.
+std::optional<Shape> shape_sent(const Parcel& open) {
+  const Signature& sent = open.header.signature;
+  const auto sizes = read_note<std::array<std::int64_t, Shape::max_dims>>(open);
+  const std::size_t dims = std::min(open.note().size() / sizeof sizes[0], sizes.size());
+  const Shape shape = sent.root == 1 ? Shape(sent.count) : Shape(std::span(sizes).first(dims));
+  try {
+    return checked_numel(shape, sent.dtype) == sent.count ? std::optional(shape) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
 }
 
 /// Every count is added by its sender and subtracted by its receiver. From the sum of all balances, a rank learns in
@@ -67,6 +99,7 @@ std::optional<Error> compare_collective(Link& link, const Parcel& open) {
   if (theirs.counts != Counts::same) theirs.count = 0;
   if (theirs != mine) return mismatch_between(rank, mine, link.rank, theirs);
 
+  if (mine.counts == Counts::learned) return check_learned_size(link);
   if (mine.counts == Counts::pairwise) {
     transfer.balance += read_note<std::uint64_t>(open);
     const std::int64_t expected = share_of(call.collective, call.collective.output_counts, link.rank);
@@ -93,12 +126,12 @@ std::optional<Error> compare_message(Link& link, const Parcel& open, std::size_t
       open.header.type() == FrameType::open_with_data && sent.count * size_of(sent.dtype) <= chunk_bytes;
   if (sent.digest != mine.digest) return mismatch_between(transfer.group().rank, mine, link.rank, sent);
   if (mine.counts == Counts::learned) {
-    const auto sizes = read_note<std::array<std::int64_t, Shape::max_dims>>(open);
-    envelope.shape =
-        sent.root == 1 ? Shape(sent.count) : Shape(std::span(sizes).first(open.note().size() / sizeof sizes[0]));
+    const std::optional<Shape> shape = shape_sent(open);
+    if (!shape) return malformed(link, "a tensor whose dtype, shape and count do not fit together");
+    envelope.shape = *shape;
     return std::nullopt;
   }
-  const bool fits = transfer.is_token() ? sent.count == mine.count : sent.count <= mine.count;
+  const bool fits = transfer.is_token() ? sent.count == mine.count : sent.count >= 0 && sent.count <= mine.count;
   if (sent.dtype == mine.dtype && fits) return std::nullopt;
   return mismatch_between(transfer.group().rank, mine, link.rank, sent);
 }
