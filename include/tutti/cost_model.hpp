@@ -25,11 +25,11 @@ struct DimTopology {
 };
 
 /// One for each dimension of a mesh.
-using Topology = std::vector<DimTopology>;
+using MeshTopology = std::vector<DimTopology>;
 
 /// What PyTorch assumes: a dimension is slower if it and those after it have more ranks than a host does. By default
 /// all are on one host. `measure_topology` asks the running job instead.
-Topology assumed_topology(const std::vector<std::int64_t>& mesh_shape, std::optional<int> ranks_per_host = {});
+MeshTopology assumed_topology(const std::vector<std::int64_t>& mesh_shape, std::optional<int> ranks_per_host = {});
 
 /// The time of one call, as a ring. `bytes` is the larger of its input and its output, on the rank that has most.
 /// For `all_gather`, `all_reduce` and `reduce_scatter` it is PyTorch's figure.
@@ -37,7 +37,7 @@ Microseconds call_cost(CallKind kind, double bytes, const DimTopology& topology)
 
 /// PyTorch's figure for its greedy plan. Unlike `RedistributePlan::cost`, it takes shards to be even, charges for
 /// mesh dimensions of size 1, and adds a microsecond to an all-to-all.
-Microseconds redistribute_cost(const DistSpec& from, const Placements& to, const Topology& topology);
+Microseconds redistribute_cost(const DistSpec& from, const Placements& to, const MeshTopology& topology);
 
 /// A change of placement on one dimension of a mesh: one collective, or from `Replicate`, none.
 struct RedistributeStep {
@@ -55,10 +55,10 @@ class RedistributePlan {
 
   /// The cheapest sequence of steps, or the greedy one if the search gives up. Throws if `to` has a `Partial` where
   /// `from` has neither the same nor `Replicate`.
-  static RedistributePlan cheapest(const DistSpec& from, const Placements& to, const Topology& topology);
+  static RedistributePlan cheapest(const DistSpec& from, const Placements& to, const MeshTopology& topology);
 
   /// The steps that PyTorch takes. Where `cheapest` throws, one of them has an infinite cost.
-  static RedistributePlan greedy(const DistSpec& from, const Placements& to, const Topology& topology);
+  static RedistributePlan greedy(const DistSpec& from, const Placements& to, const MeshTopology& topology);
 
   [[nodiscard]] const DistSpec& from() const noexcept { return from_; }
   [[nodiscard]] const DistSpec& to() const noexcept { return to_; }
@@ -68,7 +68,7 @@ class RedistributePlan {
   [[nodiscard]] Microseconds cost() const noexcept;
 
  private:
-  RedistributePlan(const DistSpec& from, const Placements& to, const Topology& topology);
+  RedistributePlan(const DistSpec& from, const Placements& to, const MeshTopology& topology);
 
   DistSpec from_;
   DistSpec to_;

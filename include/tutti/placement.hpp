@@ -62,11 +62,11 @@ class Placements : public std::vector<Placement> {
 };
 
 /// Where one rank's part lies in the whole tensor.
-struct Block {
+struct ShardRegion {
   Shape offset{};
   Shape shape{};
 
-  friend bool operator==(const Block&, const Block&) = default;
+  friend bool operator==(const ShardRegion&, const ShardRegion&) = default;
 };
 
 /// The shape and dtype of a whole tensor, and its placements.
@@ -87,7 +87,7 @@ class DistSpec {
   [[nodiscard]] std::int64_t nbytes() const;
 
   /// The part of the rank at `coordinate` in a mesh of `mesh_shape`.
-  [[nodiscard]] Block block_at(std::span<const std::int64_t> mesh_shape, std::span<const int> coordinate) const;
+  [[nodiscard]] ShardRegion region_at(std::span<const std::int64_t> mesh_shape, std::span<const int> coordinate) const;
 
   friend bool operator==(const DistSpec&, const DistSpec&) = default;
 

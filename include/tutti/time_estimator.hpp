@@ -9,7 +9,7 @@ namespace tutti {
 
 /// Times all-gathers of a few bytes and of 4 MiB along each dimension. Every rank of the mesh must await it, and all
 /// get the same result: that of the slowest. Unlike a collective, it makes its calls only while it is awaited.
-asio::awaitable<Topology> measure_topology(DeviceMesh mesh, CallOptions options = {});
+asio::awaitable<MeshTopology> measure_topology(DeviceMesh mesh, CallOptions options = {});
 
 /// A call that a `TimeEstimator` has seen, with the arguments and the result of `call_cost`.
 struct EstimatedCall {
@@ -31,7 +31,7 @@ class TimeEstimator {
   /// A group of the same size and rank, whose calls are priced by `topology`, as are those of its sub-groups.
   [[nodiscard]] Group shadow(const Group& group, const DimTopology& topology) const;
   /// A new root mesh of such groups. One that spans several dimensions has the worst figures of those.
-  [[nodiscard]] DeviceMesh shadow(const DeviceMesh& mesh, const Topology& topology) const;
+  [[nodiscard]] DeviceMesh shadow(const DeviceMesh& mesh, const MeshTopology& topology) const;
 
   /// The calls that have been made, in that order. Those in a group of one rank are free, and are left out.
   [[nodiscard]] std::vector<EstimatedCall> calls() const;

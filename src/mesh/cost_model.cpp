@@ -21,12 +21,12 @@ void mesh::check_topology(const DimTopology& topology) {
   }
 }
 
-Topology assumed_topology(const std::vector<std::int64_t>& mesh_shape, std::optional<int> ranks_per_host) {
+MeshTopology assumed_topology(const std::vector<std::int64_t>& mesh_shape, std::optional<int> ranks_per_host) {
   constexpr int most = std::numeric_limits<int>::max();
   constexpr double share_between_hosts = 0.22;
   constexpr Microseconds hop_between_hosts{2.7};
   if (ranks_per_host.value_or(1) < 1) reject("ranks_per_host={} must be at least 1", *ranks_per_host);
-  Topology topology(mesh_shape.size());
+  MeshTopology topology(mesh_shape.size());
   std::int64_t spanned = 1;
   for (std::size_t dim = mesh_shape.size(); dim-- > 0;) {
     if (mesh_shape[dim] < 1 || mesh_shape[dim] > most / spanned) {
@@ -52,7 +52,7 @@ Microseconds call_cost(CallKind kind, double bytes, const DimTopology& topology)
   return topology.call_latency + hops * (topology.hop_latency + whole / topology.ranks);
 }
 
-Microseconds redistribute_cost(const DistSpec& from, const Placements& to, const Topology& topology) {
+Microseconds redistribute_cost(const DistSpec& from, const Placements& to, const MeshTopology& topology) {
   const RedistributePlan plan = RedistributePlan::greedy(from, to, topology);
   auto bytes = static_cast<double>(from.nbytes());
   for (std::size_t dim = 0; dim < topology.size(); ++dim) {

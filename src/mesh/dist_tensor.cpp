@@ -153,7 +153,7 @@ DistTensor DistTensor::from_local(const Input& local, const DeviceMesh& mesh, co
                                   const Shape& shape) {
   const DistSpec spec = fitting({shape, local.unfinished().dtype(), placements}, mesh);
   if (mesh.coordinate()) {
-    const Shape wanted = spec.block_at(mesh.shape(), *mesh.coordinate()).shape;
+    const Shape wanted = spec.region_at(mesh.shape(), *mesh.coordinate()).shape;
     if (local.unfinished().shape() != wanted) {
       reject("from_local: the part at [{}] of {} has the shape {}, not {}", joined(*mesh.coordinate()), spec, wanted,
              local.unfinished().shape());
@@ -210,7 +210,7 @@ AsyncDistTensor DistTensor::redistribute(const RedistributePlan& plan, const Cal
   for (const RedistributeStep& step : plan.steps()) {
     now[step.mesh_dim] = Replicate{};
     if (mesh_.size(step.mesh_dim) > 1)
-      chain.take(step, mesh::block_of(shape(), now, mesh_.shape(), *mesh_.coordinate()).shape);
+      chain.take(step, mesh::region_of(shape(), now, mesh_.shape(), *mesh_.coordinate()).shape);
     now[step.mesh_dim] = step.to;
   }
   return DistTensor(mesh_, target, chain.finish(placements(), target.placements()));

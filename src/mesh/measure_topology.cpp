@@ -29,7 +29,7 @@ asio::awaitable<double> all_gather_us(Group group, std::int64_t bytes, int round
 
 }  // namespace
 
-asio::awaitable<Topology> measure_topology(DeviceMesh mesh, CallOptions options) {
+asio::awaitable<MeshTopology> measure_topology(DeviceMesh mesh, CallOptions options) {
   if (!mesh.coordinate()) reject("measure_topology: this rank is outside {}", mesh);
 
   const Tensor times = Tensor::zeros({mesh.ndim(), 2}, DType::f64);
@@ -45,7 +45,7 @@ asio::awaitable<Topology> measure_topology(DeviceMesh mesh, CallOptions options)
         times, {.op = ReduceOp::max, .timeout = options.timeout, .key = options.key, .site = options.site});
   }
 
-  Topology topology = assumed_topology(mesh.shape());
+  MeshTopology topology = assumed_topology(mesh.shape());
   for (int dim = 0; dim < mesh.ndim(); ++dim) {
     // With one size of group, the latency of a call cannot be told from that of its hops.
     topology[dim].call_latency = {};

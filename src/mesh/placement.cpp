@@ -44,18 +44,18 @@ mesh::Interval mesh::shard_interval(std::int64_t size, std::int64_t count, std::
   return {.start = start, .length = std::min(each, size - start)};
 }
 
-Block mesh::block_of(const Shape& shape, const Placements& placements, std::span<const std::int64_t> mesh_shape,
-                     std::span<const int> coordinate) noexcept {
-  Block block{.offset = shape, .shape = shape};
-  std::ranges::fill(block.offset, 0);
+ShardRegion mesh::region_of(const Shape& shape, const Placements& placements, std::span<const std::int64_t> mesh_shape,
+                            std::span<const int> coordinate) noexcept {
+  ShardRegion region{.offset = shape, .shape = shape};
+  std::ranges::fill(region.offset, 0);
   for (std::size_t i = 0; i < placements.size(); ++i) {
     if (!placements[i].is_shard()) continue;
     const int dim = placements[i].dim();
-    const Interval own = shard_interval(block.shape[dim], mesh_shape[i], coordinate.empty() ? 0 : coordinate[i]);
-    block.offset[dim] += own.start;
-    block.shape[dim] = own.length;
+    const Interval own = shard_interval(region.shape[dim], mesh_shape[i], coordinate.empty() ? 0 : coordinate[i]);
+    region.offset[dim] += own.start;
+    region.shape[dim] = own.length;
   }
-  return block;
+  return region;
 }
 
 void mesh::check_placement_count(const Placements& placements, std::span<const std::int64_t> mesh_shape) {
@@ -77,13 +77,13 @@ std::int64_t DistSpec::nbytes() const {
   return checked_numel(shape_, dtype_) * static_cast<std::int64_t>(size_of(dtype_));
 }
 
-Block DistSpec::block_at(std::span<const std::int64_t> mesh_shape, std::span<const int> coordinate) const {
+ShardRegion DistSpec::region_at(std::span<const std::int64_t> mesh_shape, std::span<const int> coordinate) const {
   mesh::check_placement_count(placements_, mesh_shape);
   const auto is_within = [](int index, std::int64_t size) { return index >= 0 && index < size; };
   if (!std::ranges::equal(coordinate, mesh_shape, is_within)) {
     reject("the coordinate [{}] is outside a mesh of shape [{}]", joined(coordinate), joined(mesh_shape));
   }
-  return mesh::block_of(shape_, placements_, mesh_shape, coordinate);
+  return mesh::region_of(shape_, placements_, mesh_shape, coordinate);
 }
 
 std::vector<Tensor> split_into_shards(const Tensor& tensor, int count, std::int64_t dim) {

@@ -43,14 +43,14 @@ struct Pricer {
 
   [[nodiscard]] double largest_bytes(const Placements& placements) const {
     auto bytes = static_cast<double>(size_of(plan.from().dtype()));
-    for (const std::int64_t size : mesh::block_of(plan.from().shape(), placements, plan.mesh_shape()).shape) {
+    for (const std::int64_t size : mesh::region_of(plan.from().shape(), placements, plan.mesh_shape()).shape) {
       bytes *= static_cast<double>(size);
     }
     return bytes;
   }
 
   const RedistributePlan& plan;
-  const Topology& topology;
+  const MeshTopology& topology;
 };
 
 /// Dijkstra's search, in which a node is a list of placements and an edge is a step.
@@ -146,7 +146,7 @@ void mesh::check_possible(const Placements& from, const Placements& to) {
   }
 }
 
-RedistributePlan::RedistributePlan(const DistSpec& from, const Placements& to, const Topology& topology)
+RedistributePlan::RedistributePlan(const DistSpec& from, const Placements& to, const MeshTopology& topology)
     : from_(from), to_(from.shape(), from.dtype(), to) {
   for (const DimTopology& dim : topology) {
     mesh::check_topology(dim);
@@ -156,7 +156,7 @@ RedistributePlan::RedistributePlan(const DistSpec& from, const Placements& to, c
   mesh::check_placement_count(to, mesh_shape_);
 }
 
-RedistributePlan RedistributePlan::cheapest(const DistSpec& from, const Placements& to, const Topology& topology) {
+RedistributePlan RedistributePlan::cheapest(const DistSpec& from, const Placements& to, const MeshTopology& topology) {
   RedistributePlan plan(from, to, topology);
   mesh::check_possible(from.placements(), plan.to_.placements());
   const Pricer pricer{.plan = plan, .topology = topology};
@@ -169,7 +169,7 @@ RedistributePlan RedistributePlan::cheapest(const DistSpec& from, const Placemen
   return plan;
 }
 
-RedistributePlan RedistributePlan::greedy(const DistSpec& from, const Placements& to, const Topology& topology) {
+RedistributePlan RedistributePlan::greedy(const DistSpec& from, const Placements& to, const MeshTopology& topology) {
   RedistributePlan plan(from, to, topology);
   const Pricer pricer{.plan = plan, .topology = topology};
   const Placements& target = plan.to_.placements();

@@ -15,9 +15,9 @@ struct Interval {
 /// Shard number `index` of the `count` into which `size` entries are split.
 Interval shard_interval(std::int64_t size, std::int64_t count, std::int64_t index) noexcept;
 
-/// As `DistSpec::block_at`. An empty `coordinate` is the origin, whose block is the largest.
-Block block_of(const Shape& shape, const Placements& placements, std::span<const std::int64_t> mesh_shape,
-               std::span<const int> coordinate = {}) noexcept;
+/// As `DistSpec::region_at`. An empty `coordinate` is the origin, whose region is the largest.
+ShardRegion region_of(const Shape& shape, const Placements& placements, std::span<const std::int64_t> mesh_shape,
+                      std::span<const int> coordinate = {}) noexcept;
 
 /// Throws unless there is a placement for each dimension of the mesh.
 void check_placement_count(const Placements& placements, std::span<const std::int64_t> mesh_shape);

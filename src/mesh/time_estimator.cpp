@@ -16,7 +16,7 @@ namespace {
 /// How any ranks of a mesh are connected.
 class Wiring {
  public:
-  Wiring(const std::vector<int>& ranks, Topology topology)
+  Wiring(const std::vector<int>& ranks, MeshTopology topology)
       : places_(std::ranges::max(ranks) + 1), topology_(std::move(topology)) {
     for (int place = 0; place < std::ssize(ranks); ++place) places_[ranks[place]] = place;
   }
@@ -42,7 +42,7 @@ class Wiring {
 
  private:
   std::vector<int> places_;  // Of each rank, in row-major order.
-  Topology topology_;
+  MeshTopology topology_;
 };
 
 std::int64_t priced_bytes(const Call& call, int ranks) {
@@ -64,10 +64,10 @@ struct TimeEstimator::Record {
 TimeEstimator::TimeEstimator() : record_(std::make_shared<Record>()) {}
 
 Group TimeEstimator::shadow(const Group& group, const DimTopology& topology) const {
-  return shadow(DeviceMesh(group, {group.size()}), Topology{topology}).group();
+  return shadow(DeviceMesh(group, {group.size()}), MeshTopology{topology}).group();
 }
 
-DeviceMesh TimeEstimator::shadow(const DeviceMesh& mesh, const Topology& topology) const {
+DeviceMesh TimeEstimator::shadow(const DeviceMesh& mesh, const MeshTopology& topology) const {
   if (std::ssize(topology) != mesh.ndim()) {
     reject("shadow: the topology has {} dimensions, but {} has {}", topology.size(), mesh, mesh.ndim());
   }

@@ -59,16 +59,16 @@ bool is_close(double got, double expected) {
   return std::isinf(expected) ? got == expected : std::abs(got - expected) <= 1e-9 * expected;
 }
 
-Topology topology_in(const Json& test) {
+MeshTopology topology_in(const Json& test) {
   const Json& topo = test.at("topo");
-  Topology topology;
+  MeshTopology topology;
   for (const int ranks : integers_in<int>(topo.at("devices"))) {
     topology.push_back({.ranks = ranks,
                         .bandwidth_gib_per_s = topo.at("bandwidth").at(topology.size()),
                         .hop_latency = Microseconds(topo.at("latency").at(topology.size()).get<double>())});
   }
   if (!test.contains("devices_per_host")) return topology;
-  const Topology assumed =
+  const MeshTopology assumed =
       assumed_topology(integers_in(test.at("mesh_shape")), integer_in<int>(test["devices_per_host"]));
   const auto is_alike = [](const DimTopology& a, const DimTopology& b) {
     return a.ranks == b.ranks && is_close(a.bandwidth_gib_per_s, b.bandwidth_gib_per_s) &&
@@ -78,7 +78,7 @@ Topology topology_in(const Json& test) {
   return topology;
 }
 
-Microseconds planned_cost(const Json& test, const Topology& topology) {
+Microseconds planned_cost(const Json& test, const MeshTopology& topology) {
   const DistSpec from(integers_in(test.at("shape")), dtype_in(test), placements_in(test.at("from")));
   const Placements to = placements_in(test.at("to"));
   const RedistributePlan plan = RedistributePlan::greedy(from, to, topology);
@@ -94,7 +94,7 @@ Microseconds planned_cost(const Json& test, const Topology& topology) {
 
 Microseconds cost_result(const Json& test) {
   const std::string op = test.at("op");
-  const Topology topology = topology_in(test);
+  const MeshTopology topology = topology_in(test);
   if (op == "redistribute_cost") return planned_cost(test, topology);
   const auto cost_of = [&](CallKind kind) {
     return call_cost(kind, test.at("bytes_gb").get<double>() * (1 << 30), topology.at(test.at("mesh_dim")));

@@ -58,7 +58,7 @@ void try_random_redistributions(const DeviceMesh& mesh, int rounds) {
     const Placements to = random_target(dice, from.placements(), dims, op);
     INFO(to_string(from), " to ", to_string(to));
 
-    Topology uneven = assumed_topology(mesh.shape());
+    MeshTopology uneven = assumed_topology(mesh.shape());
     for (DimTopology& dim : uneven) dim = {dim.ranks, 1.0 * dice.roll(1, 100), {}, {}};
     const int source = dice.roll(0, mesh.size() - 1);
     const bool is_source = mesh.ranks()[source] == mesh.group(0).global_rank(mesh.local_rank(0));

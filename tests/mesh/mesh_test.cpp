@@ -106,7 +106,7 @@ TEST_CASE("the mesh collectives work along one dimension") {
 TEST_CASE("a measured topology is the same on every rank, and can be planned with") {
   on_backend(4, [](Group world) -> Task {
     const DeviceMesh mesh(world, {2, 1, 2});
-    const Topology topology = co_await measure_topology(mesh);
+    const MeshTopology topology = co_await measure_topology(mesh);
     std::vector<double> figures;
     for (const int dim : {0, 2}) {
       CHECK(topology[dim].hop_latency > Microseconds(0));
@@ -144,7 +144,7 @@ TEST_SUITE_BEGIN("once");
 
 TEST_CASE("the estimator prices a redistribution as its plan does, and a flattened group by its slowest link") {
   const Alone alone(0, 64);
-  const Topology topology = assumed_topology({8, 8}, 8);
+  const MeshTopology topology = assumed_topology({8, 8}, 8);
   const TimeEstimator estimator;
   const DeviceMesh mesh = estimator.shadow(DeviceMesh(alone.world, {8, 8}, {"dp", "tp"}), topology);
   const DistTensor tensor = DistTensor::from_local(counting({8, 100}), mesh, {Partial{}, Shard{0}}, {64, 100});

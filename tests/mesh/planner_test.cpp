@@ -24,7 +24,7 @@ TEST_CASE("the planner is never dearer than the greedy plan, and is often cheape
   Dice dice(4);
   int cheaper = 0;
   for (int round = 0; round < 400; ++round) {
-    Topology topology(dice.roll(1, round % 20 == 0 ? 4 : 3));
+    MeshTopology topology(dice.roll(1, round % 20 == 0 ? 4 : 3));
     for (DimTopology& dim : topology) {
       dim = {.ranks = dice.roll(1, 5),
              .bandwidth_gib_per_s = 1.0 * dice.roll(1, 100),
@@ -52,7 +52,7 @@ TEST_CASE("the planner is never dearer than the greedy plan, and is often cheape
 TEST_CASE("a plan shrinks the tensor before it reduces it, and prints its steps") {
   const DistSpec from({4096, 4096}, DType::f32, {Partial{}, Replicate{}});
   const Placements to{Replicate{}, Shard{-1}};
-  const Topology topology = assumed_topology({2, 8}, 8);
+  const MeshTopology topology = assumed_topology({2, 8}, 8);
   CHECK(fmt::format("{}", RedistributePlan::cheapest(from, to, topology)) ==
         "f32 [4096, 4096] as [Partial(sum), Replicate] to [Replicate, Shard(1)] on a mesh of shape [2, 8]: 416.9 us\n"
         "  mesh dimension 1: Replicate to Shard(1) locally\n"
@@ -64,7 +64,7 @@ TEST_CASE("a plan shrinks the tensor before it reduces it, and prints its steps"
 TEST_CASE("a search that gives up leaves the greedy plan") {
   const DistSpec from({8, 8, 8, 8, 8, 8}, DType::f32, {Partial{}, Shard{0}, Shard{1}, Shard{2}, Shard{3}, Shard{4}});
   const Placements to(std::vector<Placement>(6));
-  const Topology topology = assumed_topology({2, 2, 2, 2, 2, 2});
+  const MeshTopology topology = assumed_topology({2, 2, 2, 2, 2, 2});
   const RedistributePlan plan = RedistributePlan::cheapest(from, to, topology);
   CHECK(destination_of(plan) == to);
   CHECK(plan.cost() == RedistributePlan::greedy(from, to, topology).cost());
@@ -76,14 +76,14 @@ TEST_CASE("an all-to-all costs the hops of one rank's part") {
         doctest::Approx(6.6 + (3 * 2) + 750'000).epsilon(1e-9));
 }
 
-TEST_CASE("a spec knows its size and each rank's block") {
+TEST_CASE("a spec knows its size and each rank's region") {
   const DistSpec spec({5, 3}, DType::f64, {Shard{0}, Shard{-2}});
   CHECK(spec.nbytes() == 120);
   CHECK(fmt::format("{}", spec) == "f64 [5, 3] as [Shard(0), Shard(0)]");
   const std::vector<std::int64_t> mesh_shape{2, 2};
-  CHECK(spec.block_at(mesh_shape, std::array{0, 1}) == Block{.offset = {2, 0}, .shape = {1, 3}});
-  CHECK(spec.block_at(mesh_shape, std::array{1, 0}) == Block{.offset = {3, 0}, .shape = {1, 3}});
-  CHECK_REJECTED("[0, 2] is outside a mesh of shape [2, 2]", spec.block_at(mesh_shape, std::array{0, 2}));
+  CHECK(spec.region_at(mesh_shape, std::array{0, 1}) == ShardRegion{.offset = {2, 0}, .shape = {1, 3}});
+  CHECK(spec.region_at(mesh_shape, std::array{1, 0}) == ShardRegion{.offset = {3, 0}, .shape = {1, 3}});
+  CHECK_REJECTED("[0, 2] is outside a mesh of shape [2, 2]", spec.region_at(mesh_shape, std::array{0, 2}));
 }
 
 TEST_CASE("shards are filled, padded and unpadded") {
