@@ -9,24 +9,28 @@ project_files() {
   done
 }
 
+# The file that clang-tidy should be given for a source: the unit that it is compiled in, if it has one.
+unit_of() {
+  grep -lsF "/../$1>" build/src/*.p/*-unity*.cpp || echo "$1"
+}
+
 # A header is checked through the sources that include it, or by itself when no source is given.
 lint_cpp() {
   need "${test_packages[@]}" clang-format-19 clang-tidy-19
   configure build "${test_options[@]}" || return
   ninja -C build --quiet build.ninja || return # Brings compile_commands.json up to date.
 
-  local status=0 file sources=() tidy=(clang-tidy-19 -p build --quiet --extra-arg=-fno-caret-diagnostics)
-  # A file of a unity unit borrows the flags of one with a similar path, which may be a test's.
+  local status=0 file sources=()
+  local tidy=(clang-tidy-19 -p build --quiet --config-file=.clang-tidy --extra-arg=-fno-caret-diagnostics)
+  # A file that this build leaves out borrows the flags of one with a similar path.
   tidy+=("--extra-arg=-I$PWD/"{include,src,tests,build/src})
-  local toolkit
-  toolkit=$(meson introspect build --targets | grep -oE '"-DTUTTI_CUDA_FOLDER=\\"[^"]*/lib64' | head -1 | cut -d'"' -f3) || true
-  tidy+=("--extra-arg=-isystem${toolkit%/lib64}/include" '--extra-arg=-DTUTTI_CUDA_FOLDER=""' --extra-arg=-Wno-macro-redefined)
   for file; do
-    if [[ -z $toolkit && $file =~ ^(src/cuda|src/backend/nccl|tests/gpu|bench/gpu|examples/gpu) ]]; then
+    if [[ $file =~ ^(src/cuda|src/backend/nccl|tests/gpu|bench/gpu|examples/gpu) ]] &&
+      ! grep -q TUTTI_CUDA_FOLDER build/compile_commands.json; then
       echo "dev: only the format of $file is checked, for want of the CUDA Toolkit"
-      continue
+    elif [[ $file == *.cpp ]]; then
+      sources+=("$(unit_of "$file")")
     fi
-    [[ $file == *.cpp ]] && sources+=("$file")
     if [[ $file == bench/mpi_peer.cpp ]]; then
       need libmpich-dev
       tidy+=("--extra-arg=-isystem$(pkg-config --variable=includedir mpich)")
@@ -34,7 +38,7 @@ lint_cpp() {
   done
   ((${#sources[@]} > 0)) || sources=("$@")
   clang-format-19 --dry-run --Werror "$@" || status=1
-  printf '%s\0' "${sources[@]}" | xargs -0 -n 1 -P "$(nproc)" "${tidy[@]}" || status=1
+  printf '%s\0' "${sources[@]}" | sort -zu | xargs -0 -n 1 -P "$(nproc)" "${tidy[@]}" || status=1
   return "$status"
 }
 

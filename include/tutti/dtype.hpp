@@ -50,10 +50,11 @@ namespace detail {
 template <class T>
 consteval std::optional<DType> find_dtype() {
   if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
-    if (sizeof(T) == 1) return std::is_signed_v<T> ? DType::i8 : DType::u8;
-    if (sizeof(T) == 2) return std::is_signed_v<T> ? DType::i16 : DType::u16;
-    if (sizeof(T) == 4) return std::is_signed_v<T> ? DType::i32 : DType::u32;
-    if (sizeof(T) == 8) return std::is_signed_v<T> ? DType::i64 : DType::u64;
+    const auto by_sign = [](DType with, DType without) { return std::is_signed_v<T> ? with : without; };
+    if (sizeof(T) == 1) return by_sign(DType::i8, DType::u8);
+    if (sizeof(T) == 2) return by_sign(DType::i16, DType::u16);
+    if (sizeof(T) == 4) return by_sign(DType::i32, DType::u32);
+    if (sizeof(T) == 8) return by_sign(DType::i64, DType::u64);
   }
   if (std::is_same_v<T, bool>) return DType::boolean;
   if (std::is_same_v<T, std::byte>) return DType::u8;

@@ -45,4 +45,5 @@ class Library {
 }  // namespace tutti::cuda
 
 /// Declares a member that has the name and the type of a function in NVIDIA's header, and finds it in `library`.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is the name that is declared.
 #define TUTTI_IMPORT(function) decltype(&::function) function = library.require<decltype(::function)>(#function)

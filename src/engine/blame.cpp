@@ -82,7 +82,7 @@ std::vector<Side> sides_of(const Answers& answers) {
     Side& side = same != sides.end() ? *same : sides.emplace_back(Side{answer->signature, answer->site, {}});
     side.ranks.push_back(rank);
   }
-  std::ranges::stable_sort(sides, std::greater(), [](const Side& side) { return side.ranks.size(); });
+  std::ranges::sort(sides, {}, [](const Side& side) { return std::pair(-std::ssize(side.ranks), side.ranks.front()); });
   return sides;
 }
 

@@ -182,14 +182,14 @@ void GpuCalls::follow(Operation& operation, Stream stream, Task& task) {
 
 void GpuCalls::serve_followers(GpuCall& call) {
   if (!call.end) return;
-  for (const auto& [stream, task] : std::exchange(call.followers, {})) {
+  for (const GpuCall::Follower& follower : std::exchange(call.followers, {})) {
     std::shared_ptr<Failure> failure;
     try {
-      call.end->hold_back({.device = device_, .stream = stream});
+      call.end->hold_back({.device = device_, .stream = follower.stream});
     } catch (const Error& error) {
       failure = std::make_shared<Failure>(error);
     }
-    group_.engine().finish(*task, failure);
+    group_.engine().finish(*follower.task, failure);
   }
 }
 

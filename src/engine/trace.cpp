@@ -85,7 +85,7 @@ std::string json_of(Trace trace) {
   // The calls come last, newest first and one to a line, so that a file that is cut short loses only the oldest.
   text.back() = ',';
   text += "\"calls\":[";
-  std::ranges::stable_sort(trace.calls, {}, &CallRecord::began);
+  std::ranges::sort(trace.calls, {}, [](const CallRecord& call) { return std::pair(call.began, call.number); });
   for (auto call = trace.calls.rbegin(); call != trace.calls.rend(); ++call) {
     text += (call == trace.calls.rbegin() ? "\n" : ",\n") + text_of(json_of_call(*call, trace));
   }

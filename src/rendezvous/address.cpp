@@ -121,7 +121,9 @@ std::vector<Interface> list_interfaces() {
 
 Address address_of_interface(std::string_view names, std::string_view setting, int family) {
   std::vector<Interface> interfaces = list_interfaces();
-  std::ranges::stable_partition(interfaces, [&](const Interface& one) { return one.address.family() == family; });
+  // They are listed family by family, so this puts the wanted one first.
+  const auto is_wanted = [&](const Interface& one) { return one.address.family() == family; };
+  std::ranges::rotate(interfaces, std::ranges::find_if(interfaces, is_wanted));
   for (std::string_view rest = names; !rest.empty();) {
     const std::string_view name = rest.substr(0, rest.find(','));
     rest.remove_prefix(std::min(rest.size(), name.size() + 1));

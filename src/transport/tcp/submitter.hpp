@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-struct io_uring;
+struct io_uring;  // NOLINT(readability-identifier-naming): liburing's name.
 
 namespace tutti::transport::tcp {
 
