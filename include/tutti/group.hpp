@@ -98,7 +98,7 @@ class Group : public AllocatingCalls {
   ///           of the timeout has passed, or all but 10 s of it.
   /// Quorum:   more than half of the members that are not proven dead or closed must call, or half with the lowest.
   /// Failure:  `timeout` without a quorum, and it may then be called again. `aborted` on a rank that was left out,
-  ///           unless that excluded itself, and then it gets no group.
+  ///           unless that chose to exclude itself, and then it gets no group.
   Async<Group> shrink(const ShrinkOptions& options = {}) const;
   /// How many collectives with key 0 have succeeded on this rank, before the first that has not.
   [[nodiscard]] std::int64_t calls_completed() const;

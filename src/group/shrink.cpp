@@ -19,6 +19,12 @@ std::vector<int> checked_exclusions(std::span<const int> given, int size) {
   return ranks;
 }
 
+/// Such a rank that passes on the error's list has not chosen to leave.
+bool is_blamed_for_a_timeout(const Group& group) {
+  const std::optional<Error> cause = group.error();
+  return cause && cause->code() == errc::timeout && std::ranges::count(cause->ranks(), group.rank()) > 0;
+}
+
 /// Under the engine's lock. Every `shrink` of a group gives the same one.
 Group open_successor(detail::GroupCore& old, const engine::Survivors& survivors) {
   if (old.successor) {
@@ -40,7 +46,7 @@ Async<Group> Group::shrink(const ShrinkOptions& options) const {
   const std::vector<int> excluded = checked_exclusions(options.exclude, size());
   const Duration limit = detail::checked_timeout(options.timeout.limit().value_or(timeout()));
   const auto result = std::make_shared<detail::Slot<Group>>();
-  const bool is_leaving = std::ranges::binary_search(excluded, rank());
+  const bool is_leaving = std::ranges::binary_search(excluded, rank()) && !is_blamed_for_a_timeout(*this);
   engine::Recovery::Conclude conclude = [core = core_, result, is_leaving](const engine::Survivors& survivors) {
     const int own = core->members().rank;
     if (std::ranges::binary_search(survivors.ranks, own)) {

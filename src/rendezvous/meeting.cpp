@@ -291,7 +291,10 @@ class Meeting {
 
   std::vector<int> share_hosts() {
     int lowest = 0;
-    while (lowest < job_.rank && !(job_.uses_shared_memory && shares_memory_[lowest] && !is_by_tcp(lowest))) ++lowest;
+    const auto is_near = [this](int rank) {
+      return job_.uses_shared_memory && shares_memory_[rank] && !is_by_tcp(rank);
+    };
+    while (lowest < job_.rank && !is_near(lowest)) ++lowest;
     std::vector<int> hosts;
     for (const std::string& theirs : share(ByteWriter().value(lowest).bytes())) {
       const int host = ByteReader(theirs).value<int>();

@@ -54,7 +54,12 @@ TEST_CASE("an excluded rank is not waited for, and is refused when it comes") {
       co_await try_out(rest);
     }
     co_await world.barrier();
-    if (world.rank() == 0) CHECK_SAYS(co_await ending_of(group.shrink().work()), "aborted {0}", "voted out");
+    if (world.rank() > 0) co_return;
+    const auto has_heard = [&] { return group.error().has_value(); };
+    co_await comes_true(has_heard);
+    CHECK_SAYS(co_await ending_of(group.shrink().work()), "aborted {0}", "voted out");
+    const std::array itself{0};
+    CHECK_SAYS(co_await ending_of(group.shrink({.exclude = itself}).work()), "aborted {0}", "voted out");
   });
 }
 

@@ -59,7 +59,7 @@ class Exchange final : private transport::tcp::Lander {
   bool receive_from(Peer& peer);
   void on_frame(Parcel& parcel);
   Link* addressee(const Header& header, const Peer& sender) noexcept;
-  bool on_data(Link& link, Parcel& parcel);
+  static bool on_data(Link& link, Parcel& parcel);
   void on_open(Link& link, Parcel& open);
 
   void wake(Transfer& transfer) noexcept;
