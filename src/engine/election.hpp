@@ -74,7 +74,7 @@ class Election {
   bool propose(Instant now);
 
   const native::Membership& group_;
-  std::vector<Vote> votes_;  // The latest of each member, dead or alive.
+  std::vector<Vote> votes_;    // The latest of each member, dead or alive.
   Instant last_call_ = never;  // The roll closes `patience_` after a step has seen this pass.
   Instant roll_closes_ = never;
   Duration patience_{};
