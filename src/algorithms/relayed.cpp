@@ -2,6 +2,8 @@
 // one of those agents is its owner. Costs are for H hosts and a tensor of S bytes.
 #include "algorithms/relayed.hpp"
 
+#include <optional>
+
 namespace tutti::algorithms {
 namespace {
 
@@ -46,13 +48,16 @@ class Relayed {
     const int source = topology_.host_of(root_);
     if (me_ == root_ && !build_.problem.is_in_place) build_.keep(build_.whole(), 0);
     for_pieces(source, [&](const Piece& piece) {
+      const int near = agent(piece, source);
       if (me_ == root_) {
         build_.send(piece.slice, owner(piece));
-        return to_mates();
+        near == root_ ? to_mates() : void(build_.to(near));
+      } else if (me_ == near || me_ == owner(piece)) {
+        build_.receive(piece.slice, root_);
+        me_ == near ? to_mates(root_) : share(piece, source);
+      } else {
+        host_ == source ? build_.receive(piece.slice, near) : take(piece);
       }
-      if (host_ != source && me_ != owner(piece)) return take(piece);
-      build_.receive(piece.slice, root_);
-      if (host_ != source) share(piece, source);
     });
   }
 
@@ -127,9 +132,9 @@ class Relayed {
     return true;
   }
 
-  void to_mates() {
+  void to_mates(std::optional<int> except = std::nullopt) {
     for (const int rank : topology_.members(host_)) {
-      if (rank != me_) build_.to(rank);
+      if (rank != me_ && rank != except) build_.to(rank);
     }
   }
 
