@@ -37,7 +37,8 @@ def time_tutti(setup: Setup, io_uring: str) -> list[float]:
 def time_gloo(setup: Setup) -> tuple[str, list[float]]:
     """Gloo has a second thread, so it gets the better of its times with ranks bound to cores and not."""
     runs = []
-    for binding in ([], ["--no-bind"]):
+    bindings: list[list[str]] = [[], ["--no-bind"]]
+    for binding in bindings:
         with tempfile.TemporaryDirectory() as folder:
             program = [str(setup.programs / "gloo_peer"), folder, *map(str, SIZES)]
             name, *times = output_of([setup.tutti, "run", "-n", str(setup.ranks), *binding, *program]).splitlines()
@@ -89,7 +90,7 @@ def measure_overlap(setup: Setup) -> None:
     for megabits, size in LINKS:
         for mode, name in OVERLAP_MODES.items():
             rounds = [time_overlap(setup, megabits, size, mode) for _ in range(setup.rounds)]
-            *times, hidden = map(statistics.median, zip(*rounds, strict=True))
+            *times, hidden = (float(statistics.median(column)) for column in zip(*rounds, strict=True))
             table.append([name, str(megabits), size_name(size), *(f"{1e3 * t:.0f}" for t in times), f"{hidden:.0%}"])
     print(f"{title}, in milliseconds: medians of {setup.rounds} rounds")
     print_table(table, text_columns=1)

@@ -236,17 +236,24 @@ void Exchange::on_frame(Parcel& parcel) {
       if (on_data(*link, parcel)) return;
     } else if (header.type() == FrameType::ack) {
       if (header.key < link->streams.size()) ++link->streams[header.key].acknowledged;
-    } else if (header.type() == FrameType::accept) {
-      link->remote = static_cast<std::uint32_t>(header.key);
-      link->is_open = true;
-      transfer.unopened = 0;
-    } else {
-      const std::string sent = describe(transfer.request.call->signature);
-      transfer.error = Error(errc::mismatch, fmt::format("the receive on rank {} cannot take {}", link->rank, sent),
-                             {transfer.group().rank, link->rank});
+    } else if (transfer.kind() == CallKind::send) {
+      on_answer(*link, header);
     }
   }
   parcel.sender->discard(parcel);
+}
+
+void Exchange::on_answer(Link& link, const Header& header) {
+  Transfer& send = *link.transfer;
+  if (header.type() == FrameType::accept) {
+    link.remote = static_cast<std::uint32_t>(header.key);
+    link.is_open = true;
+    send.unopened = 0;
+    return;
+  }
+  const std::string sent = describe(send.request.call->signature);
+  send.error = Error(errc::mismatch, fmt::format("the receive on rank {} cannot take {}", link.rank, sent),
+                     {send.group().rank, link.rank});
 }
 
 /// Null if the frame's group has failed since. In a sound group, no frame outlives the transfer that it is for.

@@ -60,6 +60,7 @@ class Exchange final : private transport::tcp::Lander {
   void on_frame(Parcel& parcel);
   Link* addressee(const Header& header, const Peer& sender) noexcept;
   static bool on_data(Link& link, Parcel& parcel);
+  static void on_answer(Link& link, const Header& header);
   void on_open(Link& link, Parcel& open);
 
   void wake(Transfer& transfer) noexcept;

@@ -130,7 +130,7 @@ std::string report_as_text(const Evidence& evidence, std::span<const Finding> fi
                                  evidence.world_size, missing.empty() ? "" : ", and none of " + name_ranks(missing));
   for (const std::string& note : evidence.notes) text += fmt::format("  {}\n", note);
   if (findings.empty()) text += "\nno divergence in these dumps\n";
-  for (const Finding& finding : first_few(findings)) text += "\n" + text_of(finding, evidence);
+  for (const Finding& finding : first_few(findings)) text += fmt::format("\n{}", text_of(finding, evidence));
   return text + and_more(findings.size(), "findings");
 }
 
