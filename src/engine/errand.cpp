@@ -29,13 +29,13 @@ void Errands::start(const Collective& collective, Then then) {
 
 void Errands::barrier(Then then) { start(Collective{}, std::move(then)); }
 
-void Errands::send(const Tensor& message, int rank) {
+void Errands::send(const Tensor& message, int rank, Then then) {
   start(Collective{.kind = CallKind::send,
                    .dtype = message.dtype(),
                    .root = rank,
                    .count = message.numel(),
                    .input = FlatTensors(message)},
-        nullptr);
+        std::move(then));
 }
 
 void Errands::receive(const Tensor& buffer, int rank, Then then) {

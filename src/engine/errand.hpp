@@ -14,12 +14,12 @@ class Errands {
   using Then = std::function<void(const Call&, std::int64_t received)>;
 
   /// The errands of different lanes never match.
-  enum class Lane : std::uint8_t { sequence, gpu, gpu_sequence };
+  enum class Lane : std::uint8_t { sequence, gpu, gpu_sequence, gpu_confirmation };
 
   Errands(Communicator& group, Lane lane) noexcept : group_(group), key_(2 * static_cast<std::uint64_t>(lane)) {}
 
   void barrier(Then then);
-  void send(const Tensor& message, int rank);
+  void send(const Tensor& message, int rank, Then then = nullptr);
   void receive(const Tensor& buffer, int rank, Then then);
   void maximum(std::uint64_t value, std::function<void(std::uint64_t)> then);
   /// It may come at any point among the others.

@@ -83,7 +83,8 @@ GpuCalls::GpuCalls(Communicator& group, int device)
     : group_(group),
       device_(device),
       backend_(nccl::create(group.members().rank, group.members().size(), device)),
-      errands_(group, Errands::Lane::gpu) {
+      errands_(group, Errands::Lane::gpu),
+      confirmations_(group, Errands::Lane::gpu_confirmation) {
   backend_->introduce(
       by_mail<std::string, std::optional<Error>>(group.engine(), std::bind_front(&GpuCalls::connect, this)));
 }
@@ -119,6 +120,9 @@ void GpuCalls::admit(Operation& operation, std::uint64_t batch) {
                        .owner = &operation,
                        .is_held = true});
   if (!is_agreed && !operation.is_waiting_for_input()) exchange.resume(*operation.transfer);
+  if (const Collective& own = operation.call.collective; own.kind == CallKind::recv) {
+    confirmations_.receive(Tensor::empty({0}, DType::u8), own.root, confirmer_of({&operation}));
+  }
 }
 
 bool GpuCalls::can_launch(const Operation& operation) const noexcept {
@@ -157,22 +161,44 @@ void GpuCalls::submit(const std::vector<Operation*>& operations, std::vector<Gpu
 }
 
 void GpuCalls::on_done(const std::vector<Operation*>& batch, const std::optional<Error>& error) {
+  std::vector<Operation*> collectives;
   // Each stays the backend's until its turn, lest another's failure finish it first.
   for (Operation* operation : batch) {
     operation->is_in_backend = false;
     operation->gpu->is_done = !error;
+    const Collective& call = operation->call.collective;
     if (group_.failure()) {
       group_.finish(*operation, group_.failure());
-    } else if (!error && operation->transfer->event == native::Transfer::Event::succeeded) {
-      group_.succeed(*operation);
+    } else if (!is_point_to_point(call.kind)) {
+      collectives.push_back(operation);
+    } else if (call.kind == CallKind::recv) {
+      succeed_if_complete(*operation);
+    } else if (!error) {
+      confirmations_.send(Tensor::empty({0}, DType::u8), call.root, confirmer_of({operation}));
     }
   }
-  if (error) group_.on_backend_error(*error);
+  if (error) return group_.on_backend_error(*error);
+  if (!group_.failure() && !collectives.empty()) confirmations_.barrier(confirmer_of(std::move(collectives)));
+}
+
+Errands::Then GpuCalls::confirmer_of(std::vector<Operation*> operations) {
+  return [this, confirmed = std::move(operations)](const Call&, std::int64_t) {
+    for (Operation* operation : confirmed) {
+      if (group_.failure()) return;
+      operation->gpu->is_confirmed = true;
+      succeed_if_complete(*operation);
+    }
+  };
+}
+
+void GpuCalls::succeed_if_complete(Operation& operation) {
+  const bool is_compared = operation.transfer->event == native::Transfer::Event::succeeded;
+  if (is_compared && operation.gpu->is_done && operation.gpu->is_confirmed) group_.succeed(operation);
 }
 
 void GpuCalls::on_agreed(Operation& operation) {
   if (operation.gpu->order == LaunchOrder::agreed) return sequencer_->on_agreed(operation);
-  if (operation.gpu->is_done) group_.succeed(operation);
+  succeed_if_complete(operation);
 }
 
 void GpuCalls::follow(Operation& operation, Stream stream, Task& task) {
@@ -212,6 +238,7 @@ std::vector<int> GpuCalls::unconnected() const { return is_connected_ ? std::vec
 void GpuCalls::stop(const Error& why) {
   on_connected_ = nullptr;
   errands_.cancel_all();
+  confirmations_.cancel_all();
   if (sequencer_) sequencer_->stop(why);
   backend_->abort();
 }
@@ -219,6 +246,7 @@ void GpuCalls::stop(const Error& why) {
 bool GpuCalls::release() {
   if (std::exchange(is_releasing_, true)) return is_released_;
   errands_.cancel_all();
+  confirmations_.cancel_all();
   if (sequencer_) sequencer_->stop(Error(errc::aborted, "the group is closed"));
   group_.engine().add_pending(never);
   backend_->release(by_mail<>(group_.engine(), [this] {

@@ -6,6 +6,9 @@ namespace tutti::engine {
 
 /// Feeds a `GpuBackend` the calls of one group. Their signatures are compared on the native backend beside the launch,
 /// and a call succeeds when both have.
+///
+/// A kernel that is stopped still tells its peers to go on, so theirs can end normally over garbage. A call therefore
+/// also waits to hear that they were not stopped: a collective by a barrier, and a receive by a word from its sender.
 class GpuCalls {
  public:
   /// Starts to connect, which takes a call on GPU tensors from every member.
@@ -38,12 +41,15 @@ class GpuCalls {
   void connect(const std::string& introduction, const std::optional<Error>& error);
   void submit(const std::vector<Operation*>& operations, std::vector<GpuLaunch::Call> calls, Backend::Done done);
   void on_done(const std::vector<Operation*>& batch, const std::optional<Error>& error);
+  Errands::Then confirmer_of(std::vector<Operation*> operations);
+  void succeed_if_complete(Operation& operation);
   void serve_followers(GpuCall& call);
 
   Communicator& group_;
   const int device_;
   std::unique_ptr<GpuBackend> backend_;
   Errands errands_;
+  Errands confirmations_;
   std::unique_ptr<Sequencer> sequencer_;  // Once a call's order is `agreed`.
   std::function<void()> on_connected_;
   std::int64_t launches_under_way_ = 0;

@@ -37,6 +37,7 @@ struct GpuCall : Hook<> {
   std::uint64_t batch = 0;    ///< Calls that were started together share it, and a launch.
   bool is_under_way = false;  ///< Its order is `agreed`, and it has been let through to find that.
   bool is_done = false;       ///< On the GPU.
+  bool is_confirmed = false;  ///< The kernels that its output came from ended without being stopped.
   std::optional<cuda::Event> end;
   std::vector<Follower> followers;
 };

@@ -94,6 +94,31 @@ TEST_SUITE("stand_in" * doctest::skip(!uses_gpu())) {
     }
   }
 
+  TEST_CASE("a call fails if the kernel that fed it is stopped, even though its own has ended") {
+    for (const bool is_message : {false, true}) {
+      in_world(2, [&](Group world) -> Task {
+        const Group group = co_await world.split(0);
+        const Tensor tensor = placed(sample(0, {3}), world);
+        co_await try_out(group);
+        co_await world.barrier();
+        const bool is_stopped = world.rank() == 1;
+        if (is_stopped) STAND_IN(inject)(1, Fault::peers_go_on);
+        Work work;
+        if (is_message) {
+          work = is_stopped ? group.send(tensor, 0) : group.recv(tensor, 1).work();
+        } else {
+          work = group.all_reduce(tensor);
+        }
+        co_await cuda::order_on(work, tensor.stream());
+        if (!is_stopped) co_await cuda::to_host(tensor);  // Its kernel has ended.
+        co_await pause_for(20ms);
+        co_await world.barrier();
+        if (is_stopped) group.abort("enough");
+        CHECK_SAYS(co_await ending_of(work), "aborted {1}", "enough");
+      });
+    }
+  }
+
   TEST_CASE("a call that is queued behind one which hangs survives it, unless NCCL can only be aborted") {
     for (const Fault fault : {Fault::kernel_hangs, Fault::network_fails}) {
       in_world(2, [&](Group world) -> Task {

@@ -15,6 +15,7 @@ namespace stand_in {
 enum class Fault {
   none,
   kernel_hangs,   ///< Until it is aborted or revoked.
+  peers_go_on,    ///< The kernel hangs, but the peers' end, as they may over garbage when it is stopped.
   launch_hangs,   ///< It stays `ncclInProgress`, as while a peer does not connect.
   network_fails,  ///< The kernel hangs, and the communicator has an asynchronous error.
   launch_fails,

@@ -86,7 +86,8 @@ ncclResult_t enqueue_kernel(ncclComm* comm, CUstream_st* stream, const std::vect
   stream->push([=, end = comm->last_kernel, before = std::exchange(own.last_kernel, comm->last_kernel)] {
     if (before) before->await();
     if (fault == Fault::network_fails) comm->fabric.has_lost_a_peer = true;
-    fault == Fault::none ? comm->fabric.run(tasks) : comm->fabric.hang();
+    if (fault == Fault::none || fault == Fault::peers_go_on) comm->fabric.run(tasks);
+    if (fault != Fault::none) comm->fabric.hang();
     end->pass();
   });
   return ncclSuccess;
