@@ -3,7 +3,7 @@
 namespace tutti::nccl {
 namespace {
 
-/// NCCL finalizes a communicator only when its other ranks do too.
+/// Finalizing may wait for the other ranks. So may destroying, which nothing can limit.
 constexpr Duration wait_for_other_ranks = std::chrono::seconds(2);
 
 }  // namespace
@@ -39,7 +39,7 @@ bool Comm::is_busy() {
   if (is_fault(state)) {
     fail(error_of(state, "go on"));
     is_revoked_ = false;
-    has_tried_revoking_ = true;  // NCCL would refuse.
+    has_tried_revoking_ = true;  // Its faults last, so the end of a revocation would not show.
   }
   return state == ncclInProgress;
 }
