@@ -8,6 +8,11 @@ fs = import('fs')
 cpp = meson.get_compiler('cpp')
 add_project_arguments('-Wshadow', '-Wconversion', '-Wno-sign-conversion', language: 'cpp')
 
+# Asio's headers take longer to compile and lint than most files that include them, so a target's files are made one.
+as_one_unit = ['unity=on', 'unity_size=100']
+# g++ takes those files for headers, in which a coroutine should hold no lambda.
+unit_arguments = cpp.get_supported_arguments('-Wno-subobject-linkage')
+
 threads = dependency('threads')
 fmt = dependency('fmt')
 highway = dependency('libhwy', include_type: 'system')

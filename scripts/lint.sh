@@ -11,7 +11,7 @@ project_files() {
 
 # The file that clang-tidy should be given for a source: the unit that it is compiled in, if it has one.
 unit_of() {
-  grep -lsF "/../$1>" build/src/*.p/*-unity*.cpp || echo "$1"
+  grep -rlF -m 1 --include='*-unity*.cpp' "/../$1>" build | head -n 1 | grep . || echo "$1"
 }
 
 # A header is checked through the sources that include it, or by itself when no source is given.

@@ -59,7 +59,7 @@ library_settings = {
 objects = []
 foreach name, unit_sources : units
   objects += static_library('tutti_' + name, unit_sources,
-    override_options: ['unity=on', 'unity_size=100'],
+    override_options: as_one_unit,
     kwargs: library_settings).extract_all_objects(recursive: false)
 endforeach
 

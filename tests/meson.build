@@ -7,6 +7,14 @@ test_headers = include_directories('.')
 doctest_main = static_library('doctest_main', 'support/doctest_main.cpp')
 # Test programs are large and only need to be right, so they are compiled for speed of compilation.
 quick_build = ['optimization=0']
+quick_unit = {'cpp_args': unit_arguments, 'override_options': quick_build + as_one_unit}
+test_process = static_library('test_process', 'cli/process.cpp',
+  include_directories: test_headers,
+  dependencies: fmt,
+  override_options: quick_build)
+test_reference = static_library('test_reference', 'unit/reference.cpp',
+  include_directories: test_headers,
+  dependencies: tutti_dep)
 test_ranks = static_library('test_ranks', 'support/ranks.cpp',
   include_directories: test_headers,
   dependencies: tutti_dep,
@@ -41,7 +49,7 @@ conformance = executable('conformance',
   include_directories: test_headers,
   dependencies: [tutti_dep, nlohmann_json],
   link_with: test_ranks,
-  override_options: quick_build)
+  kwargs: quick_unit)
 foreach backend : real_backends
   test('conformance-' + backend, conformance,
     args: files('conformance/data/collectives.jsonl'),

@@ -18,14 +18,16 @@ cli_parts = static_library('cli_parts',
     'launch/supervisor.cpp',
   ),
   include_directories: private_headers,
-  dependencies: [nlohmann_json, tutti_dep])
+  dependencies: [nlohmann_json, tutti_dep],
+  cpp_args: unit_arguments,
+  override_options: as_one_unit)
 
 # One translation unit, so that nlohmann-json's header is parsed once.
 cli_trace = static_library('cli_trace',
   files('trace/diagnosis.cpp', 'trace/dump.cpp', 'trace/report.cpp', 'trace/timeline.cpp', 'trace/trace.cpp'),
   include_directories: private_headers,
   dependencies: [nlohmann_json, tutti_dep],
-  override_options: ['unity=on', 'unity_size=100'])
+  override_options: as_one_unit)
 
 tutti_cli = executable('tutti', 'main.cpp',
   cpp_args: '-DTUTTI_CLI_VERSION="@0@"'.format(meson.project_version()),

@@ -4,5 +4,5 @@ asio_tests = executable('asio',
   include_directories: test_headers,
   dependencies: tutti_dep,
   link_with: [doctest_main, test_ranks],
-  override_options: quick_build)
+  kwargs: quick_unit)
 test('asio', asio_tests, suite: ['asio', 'threads'], timeout: 300)

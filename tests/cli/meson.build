@@ -1,6 +1,6 @@
 # The `tutti` program and the examples, run as a user runs them.
 cli_test_sources = files(
-  'bench_test.cpp', 'cores_test.cpp', 'doctor_test.cpp', 'process.cpp', 'run_test.cpp', 'stop_test.cpp')
+  'bench_test.cpp', 'cores_test.cpp', 'doctor_test.cpp', 'run_test.cpp', 'stop_test.cpp')
 programs = {'TUTTI': tutti_cli}
 
 if 'data_parallel' in examples
@@ -18,8 +18,8 @@ endforeach
 cli_tests = executable('cli', cli_test_sources,
   include_directories: [test_headers, private_headers],
   dependencies: [tutti_dep, nlohmann_json],
-  link_with: [doctest_main, cli_parts],
-  override_options: quick_build)
+  link_with: [doctest_main, test_process, cli_parts],
+  kwargs: quick_unit)
 test('cli', cli_tests, args: '--test-suite-exclude=slow', env: cli_environment, depends: cli_programs, timeout: 300)
 
 if 'data_parallel' in examples

@@ -1,9 +1,9 @@
 # Jobs of real processes on several hosts.
 deny = executable('deny', 'deny.cpp', include_directories: test_headers)
-hosts = executable('hosts', files('../cli/process.cpp', 'hosts_test.cpp'),
+hosts = executable('hosts', 'hosts_test.cpp',
   include_directories: test_headers,
   dependencies: [fmt, nlohmann_json],
-  link_with: doctest_main,
+  link_with: [doctest_main, test_process],
   override_options: quick_build)
 hosts_programs = {
   'TUTTI': tutti_cli.full_path(),

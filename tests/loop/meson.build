@@ -4,5 +4,5 @@ loop_tests = executable('loop',
   include_directories: test_headers,
   dependencies: tutti_dep,
   link_with: [doctest_main, test_ranks],
-  override_options: quick_build)
+  kwargs: quick_unit)
 test('loop', loop_tests, suite: 'threads', timeout: 300)

@@ -3,7 +3,7 @@ mesh_tests = executable('mesh', files('dist_tensor_test.cpp', 'layout_test.cpp',
   include_directories: test_headers,
   dependencies: tutti_dep,
   link_with: [doctest_main, test_ranks],
-  override_options: quick_build)
+  kwargs: quick_unit)
 foreach backend : real_backends
   test('mesh-' + backend, mesh_tests, args: '--test-suite-exclude=once', env: {'TUTTI_BACKEND': backend}, timeout: 600)
 endforeach

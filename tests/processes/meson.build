@@ -4,11 +4,9 @@ scenario = executable('scenario',
     '../hosts/scenarios.cpp'),
   include_directories: test_headers,
   dependencies: tutti_dep,
-  # g++ takes the files of a unity build for headers, in which a coroutine should hold no lambda.
-  cpp_args: cpp.get_supported_arguments('-Wno-subobject-linkage'),
-  override_options: quick_build + ['unity=on', 'unity_size=100'])
+  kwargs: quick_unit)
 
-job_sources = files('../cli/process.cpp', 'jobs_test.cpp', 'trace_test.cpp')
+job_sources = files('jobs_test.cpp', 'trace_test.cpp')
 job_programs = {'TUTTI': tutti_cli, 'SCENARIO': scenario}
 if 'tour' in examples
   job_sources += files('examples_test.cpp')
@@ -23,8 +21,8 @@ endforeach
 processes = executable('processes', job_sources,
   include_directories: test_headers,
   dependencies: [fmt, nlohmann_json],
-  link_with: doctest_main,
-  override_options: quick_build + ['unity=on', 'unity_size=100'])
+  link_with: [doctest_main, test_process],
+  kwargs: quick_unit)
 
 job_variants = {'tcp': {'TUTTI_BACKEND': 'native', 'TUTTI_TRANSPORT': 'tcp'}}
 foreach backend : real_backends

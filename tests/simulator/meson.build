@@ -17,7 +17,7 @@ simulator = executable('simulator',
     'scenario.cpp',
     'stage.cpp'),
   cpp_args: '-ffp-contract=off',
-  override_options: ['unity=on', 'unity_size=100'],
+  override_options: as_one_unit,
   kwargs: simulator_settings)
 test('simulator', simulator, args: ['--seeds', '2000'], timeout: 300)
 test('simulator-128-ranks', simulator, args: ['--ranks', '128', '--seeds', '4'], timeout: 300)

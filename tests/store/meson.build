@@ -1,8 +1,8 @@
-store_tests = executable('store', files('../cli/process.cpp', 'pytorch_test.cpp', 'server_test.cpp', 'store_test.cpp'),
+store_tests = executable('store', files('pytorch_test.cpp', 'server_test.cpp', 'store_test.cpp'),
   include_directories: [test_headers, private_headers],
   dependencies: tutti_dep,
-  link_with: [doctest_main, test_ranks],
-  override_options: quick_build)
+  link_with: [doctest_main, test_process, test_ranks],
+  kwargs: quick_unit)
 test('store', store_tests, args: '--test-suite-exclude=slow', suite: 'threads', timeout: 300)
 
 # `./dev test --full` sets PYTORCH to the prefix that it has installed. Status 77 means skipped.

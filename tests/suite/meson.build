@@ -1,8 +1,9 @@
 # The public API, with a thread for each rank. It runs on TUTTI_BACKEND, except for the cases in the doctest suite
 # `once`, which choose their own.
-suite_model = static_library('suite_model', files('../unit/reference.cpp', 'model.cpp'),
+suite_model = static_library('suite_model', 'model.cpp',
   include_directories: test_headers,
-  dependencies: tutti_dep)
+  dependencies: tutti_dep,
+  link_with: test_reference)
 suite = executable('suite',
   files(
     'blame_test.cpp',
@@ -20,7 +21,7 @@ suite = executable('suite',
   include_directories: test_headers,
   dependencies: tutti_dep,
   link_with: [doctest_main, suite_model, test_ranks],
-  override_options: quick_build)
+  kwargs: quick_unit)
 foreach backend : real_backends
   test('suite-' + backend, suite, args: '--test-suite-exclude=once', env: {'TUTTI_BACKEND': backend}, timeout: 900)
   test('suite-hosts-' + backend, on_hosts,

@@ -6,10 +6,11 @@ unit = executable('unit',
     'dtype_test.cpp',
     'flat_tensors_test.cpp',
     'kernels_test.cpp',
-    'reference.cpp',
     'tensor_test.cpp',
     'views_test.cpp'),
   include_directories: [test_headers, private_headers],
   dependencies: [tutti_dep, highway],
-  link_with: doctest_main)
+  link_with: [doctest_main, test_reference],
+  cpp_args: unit_arguments,
+  override_options: as_one_unit)
 test('unit', unit, timeout: 300)

@@ -12,7 +12,7 @@ namespace tutti::cli {
 namespace {
 
 /// Raised when a field changes its meaning or goes. A new field does not raise it.
-constexpr int json_format_version = 1;
+constexpr int diagnosis_format_version = 1;
 
 using Json = nlohmann::ordered_json;
 
@@ -84,7 +84,7 @@ std::string Diagnosis::text() const {
 }
 
 std::string Diagnosis::json() const {
-  Json json{{"format_version", json_format_version}, {"problems", problems()}, {"has_reduced", has_reduced}};
+  Json json{{"format_version", diagnosis_format_version}, {"problems", problems()}, {"has_reduced", has_reduced}};
   for (const RankDiagnosis& rank : ranks) json["ranks"].push_back(json_of(rank));
   // A setting may hold bytes that are not UTF-8.
   return json.dump(/*indent=*/-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + '\n';

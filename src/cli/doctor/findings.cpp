@@ -17,11 +17,10 @@
 namespace tutti::cli {
 namespace {
 
-using rendezvous::Job;
 using rendezvous::read_variable;
 
 /// Empty if a setting is bad.
-std::optional<Job> find_job_if_sound() {
+std::optional<rendezvous::Job> find_job_if_sound() {
   try {
     return rendezvous::find_job({}, /*is_fake=*/false);
   } catch (const Error&) {
@@ -72,17 +71,17 @@ Finding launcher() {
   return {"launcher", found.name(), fmt::format("{} is set", found.size_variable)};
 }
 
-Finding store(const Job& job) {
+Finding store(const rendezvous::Job& job) {
   if (job.size == 1) return {"store", "none", "a world of one has nobody to meet"};
   return {"store", job.venue.url, job.venue.reason};
 }
 
-Finding secret(const Job& job) {
+Finding secret(const rendezvous::Job& job) {
   if (!job.secret.empty()) return {"secret", "set", "ranks prove to each other that they know TUTTI_SECRET"};
   return {"secret", "none", "TUTTI_SECRET is not set, so whoever can read the store can join"};
 }
 
-Finding shared_memory(const Job& job, int rank, std::span<const Route> routes) {
+Finding shared_memory(const rendezvous::Job& job, int rank, std::span<const Route> routes) {
   std::vector<int> mates;
   for (int peer = 0; peer < std::ssize(routes); ++peer) {
     if (routes[peer].host == routes[rank].host) mates.push_back(peer);
@@ -94,7 +93,7 @@ Finding shared_memory(const Job& job, int rank, std::span<const Route> routes) {
 }
 
 /// It follows `choose_address` and `Meeting`.
-std::string reason_for_address(const Job& job, const Route& own) {
+std::string reason_for_address(const rendezvous::Job& job, const Route& own) {
   if (own.address.empty()) return "no rank needs TCP, so no port is open";
   if (!job.interface.empty()) return fmt::format("TUTTI_SOCKET_IFNAME={}", job.interface);
   if (rendezvous::resolve(own.address, 0).front().is_loopback()) return "every rank is on this host";
@@ -105,7 +104,7 @@ std::string reason_for_address(const Job& job, const Route& own) {
 }  // namespace
 
 std::vector<Finding> survey_process() {
-  const std::optional<Job> job = find_job_if_sound();
+  const std::optional<rendezvous::Job> job = find_job_if_sound();
   std::vector<Finding> findings{launcher()};
   if (job) findings.insert(findings.end(), {{"world_size", std::to_string(job->size)}, store(*job), secret(*job)});
   findings.insert(findings.end(), {host_name(),
@@ -122,7 +121,7 @@ std::vector<Finding> survey_world(int rank, std::span<const Route> routes, const
       {"backend", backend, read_variable("TUTTI_BACKEND") ? "TUTTI_BACKEND says so" : "the default"}};
   const Route& own = routes[rank];
   if (own.transport == Transport::none || routes.size() == 1) return findings;
-  const Job job = rendezvous::find_job({}, /*is_fake=*/false);
+  const rendezvous::Job job = rendezvous::find_job({}, /*is_fake=*/false);
   findings.push_back(shared_memory(job, rank, routes));
   findings.push_back({"address", own.address.empty() ? "none" : own.address, reason_for_address(job, own)});
   return findings;
