@@ -79,7 +79,7 @@ TEST_CASE("impossible tensors are refused") {
   CHECK_REJECTS("shape [2, -3] has a negative size", Tensor::zeros({2, -3}, DType::f32));
   CHECK_REJECTS("too large", Tensor::empty({huge}, DType::f64));
   CHECK_REJECTS("too large", Tensor::empty({0, huge, huge}, DType::u8));
-  CHECK_REJECTS("dtype 15", Tensor::zeros({1}, static_cast<DType>(15)));
+  CHECK_REJECTS("dtype 99", Tensor::zeros({1}, static_cast<DType>(99)));
   CHECK(checks::message_of(errc::exhausted, [&] { Tensor::empty({huge}, DType::u8); }) ==
         doctest::Contains("1152921504606846976 bytes"));
 
