@@ -14,7 +14,7 @@ namespace {
 
 Task check_sum(Group group) {
   const Tensor bytes = Tensor::empty({200'003}, DType::u8);
-  const std::vector<int> members = group.global_ranks();
+  const std::vector<int>& members = group.global_ranks();
   fill_pattern(bytes, members[group.rank()] + 1);
   co_await group.all_reduce(bytes);
   expect(has_pattern(bytes, std::reduce(members.begin(), members.end(), group.size())), "the members' sum");

@@ -58,7 +58,7 @@ Task sum_stripes(Group group, std::int64_t step) {
   const Shape shape{stripes * stripe_bytes};
   const Tensor tensor = step % 3 == 0 ? group.zeros(shape, DType::u8) : Tensor::empty(shape, DType::u8);
   std::uint8_t* const bytes = tensor.span<std::uint8_t>().data();
-  const std::vector<int> members = group.global_ranks();
+  const std::vector<int>& members = group.global_ranks();
   const auto value = [step](std::int64_t stripe, int factor) {
     return static_cast<std::uint8_t>((step + stripe) * factor);
   };

@@ -38,12 +38,14 @@ inline bool says(std::string_view text, std::string_view start, std::string_view
 
 }  // namespace tutti::test
 
+// NOLINTBEGIN(performance-unnecessary-copy-initialization): the outcome is usually a temporary.
 /// Checks an outcome against the arguments of `says`. It may hold a `co_await`.
 #define CHECK_SAYS(outcome, ...)                               \
   do {                                                         \
     const std::string said = (outcome);                        \
     CHECK_MESSAGE(tutti::test::says(said, __VA_ARGS__), said); \
   } while (false)
+// NOLINTEND(performance-unnecessary-copy-initialization)
 
 /// Checks that an expression throws an `Error` with this code, and with `text` in its message.
 #define CHECK_REFUSED(code, text, ...) \
