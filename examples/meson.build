@@ -17,7 +17,12 @@ foreach ranks : ['1', '4', '6']
 endforeach
 
 # The process tests run these two. The tour is the public contract, and is never edited.
-examples += {'tour': executable('tour', 'tour.cpp', dependencies: tutti_dep)}
+examples += {
+  'tour': executable('tour', 'tour.cpp',
+    dependencies: tutti_dep,
+    # Under a sanitizer, g++ 12 inlines only one half of Asio's allocator for coroutines, and takes it for a mismatch.
+    cpp_args: cpp.get_supported_arguments('-Wno-mismatched-new-delete')),
+}
 examples += {'elastic_training': executable('elastic_training', 'elastic_training.cpp', dependencies: tutti_dep)}
 
 cudart = has_nccl ? cpp.find_library('cudart', dirs: cuda_home / 'lib64', required: false) : cuda

@@ -16,6 +16,7 @@
 namespace stand_in {
 namespace {
 
+// NOLINTBEGIN(bugprone-branch-clone, bugprone-signed-char-misuse): the branches differ in type, and i8 is a number.
 template <class Visit>
 auto visit_type(ncclDataType_t type, Visit visit) {
   switch (type) {
@@ -48,6 +49,7 @@ T combine(ncclRedOp_t op, T a, T b) {
     return T(op == ncclProd ? left * right : left + right);
   }
 }
+// NOLINTEND(bugprone-branch-clone, bugprone-signed-char-misuse)
 
 /// Replaces each element of `data` with `change(element, index)`.
 template <class T>
