@@ -5,7 +5,9 @@ endif
 
 stand_in = shared_library('stand_in', files('stand_in/cuda.cpp', 'stand_in/fabric.cpp', 'stand_in/nccl.cpp'),
   include_directories: [test_headers, public_headers],
-  dependencies: [cuda_headers, threads])
+  dependencies: [cuda_headers, threads],
+  # ThreadSanitizer takes glibc's freeing of a loaded library's own thread storage for a race.
+  cpp_args: '-ftls-model=initial-exec')
 lost_rank = executable('lost_rank', 'lost_rank.cpp', dependencies: tutti_dep, override_options: quick_build)
 gpu_overlap = executable('gpu_overlap', files('../../examples/gpu_overlap.cpp'),
   dependencies: [cuda_headers, tutti_dep],
