@@ -20,7 +20,8 @@ class Listener {
     link_.rank = 1;
   }
 
-  bool accepts(const Signature& signature, const std::vector<std::int64_t>& note = {}) {
+  bool accepts(const Signature& signature, std::vector<std::int64_t> note = {}) {
+    note.reserve(1);  // A frame's payload has an address even when it is empty.
     Parcel open;
     open.header.signature = signature;
     open.payload = std::as_bytes(std::span(note));
