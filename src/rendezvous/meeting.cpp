@@ -28,7 +28,7 @@ std::string good_news(std::string_view text) { return std::string(1, '\0').appen
 
 void tell(const Descriptor& socket, const Error& error) noexcept {
   try {
-    ByteWriter writer = ByteWriter().value<char>(1);
+    ByteWriter writer = ByteWriter().flag(true);
     write_error(writer, error);
     if (socket) send_message(socket, writer.bytes(), {}, {.deadline = Clock::now(), .cancel_fd = -1});
   } catch (const std::exception&) {
@@ -81,7 +81,7 @@ class Meeting {
     std::optional<Message> message = receive_message(met_[rank].socket, patience_);
     if (!message) throw lost(rank);
     ByteReader reader(message->text);
-    if (reader.value<char>() != 0) throw read_error(reader);
+    if (reader.flag()) throw read_error(reader);
     message->text.erase(0, 1);
     return std::move(*message);
   }
@@ -165,7 +165,7 @@ class Meeting {
     try {
       ByteReader reader(greeting->text);
       check(visitor.rank, reader);
-      shares_memory_[visitor.rank] = reader.value<char>() != 0;
+      shares_memory_[visitor.rank] = reader.flag();
     } catch (const Error& error) {
       tell(visitor.socket, error);
       throw;
@@ -193,7 +193,7 @@ class Meeting {
     place_ = host.place;
     lobby_ = std::make_unique<Lobby>(host.credentials);
     ByteWriter greeting = ByteWriter().value(wire_version).value(job_.size).text(job_.terms);
-    send_message(met_[0].socket, greeting.value<char>(job_.uses_shared_memory ? 1 : 0).bytes(), {}, patience_);
+    send_message(met_[0].socket, greeting.flag(job_.uses_shared_memory).bytes(), {}, patience_);
     const auto chair = ByteReader(receive(0).text).value<Address>();
     // The address from which it reached rank 0 is one that the others can reach too.
     if (chair) lobby_->open_port(chosen_address_or(is_by_tcp(0) ? Address::local_of(met_[0].socket) : chair));
@@ -240,12 +240,12 @@ class Meeting {
 
   void share_whereabouts(const std::string& note) {
     ByteWriter mine = ByteWriter().value(lobby_->local_name()).value(lobby_->address());
-    const std::vector<std::string> all = share(mine.value<char>(job_.uses_shared_memory ? 1 : 0).text(note).bytes());
+    const std::vector<std::string> all = share(mine.flag(job_.uses_shared_memory).text(note).bytes());
     for (int rank = 0; rank < job_.size; ++rank) {
       ByteReader reader(all[rank]);
       local_names_[rank] = reader.value<std::uint64_t>();
       met_[rank].address = reader.value<Address>();
-      shares_memory_[rank] = reader.value<char>() != 0;
+      shares_memory_[rank] = reader.flag();
       met_[rank].note = reader.text();
     }
   }
