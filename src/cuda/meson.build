@@ -1,8 +1,12 @@
 # Only the headers are needed: both libraries are loaded at run time.
 cuda_home = get_option('toolkit')
 if cuda_home == ''
+  cuda_home = '/usr/local/cuda'
   nvcc = find_program('nvcc', required: false)
-  cuda_home = nvcc.found() ? fs.parent(fs.parent(nvcc.full_path())) : '/usr/local/cuda'
+  # The nvcc on the path may be a link or a script that lies outside its Toolkit.
+  if nvcc.found() and fs.exists(fs.parent(fs.parent(nvcc.full_path())) / 'include/cuda_runtime_api.h')
+    cuda_home = fs.parent(fs.parent(nvcc.full_path()))
+  endif
 endif
 cuda_headers = declare_dependency(
   compile_args: fs.is_dir(cuda_home / 'include') and cuda_home != '/usr' ? ['-isystem' + cuda_home / 'include'] : [])
