@@ -2,9 +2,18 @@ project('tutti', 'cpp',
   version: '0.1.0',
   license: 'Apache-2.0',
   meson_version: '>=1.0.1',
-  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=3', 'default_library=static'])
+  # Without `werror=false`, a subproject would take its parent's.
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=3', 'werror=false', 'default_library=both'])
 
 fs = import('fs')
+
+numbers = meson.project_version().split('.')
+abi_version = numbers[0] + '.' + numbers[1]
+foreach part, number : {'MAJOR': numbers[0], 'MINOR': numbers[1], 'PATCH': numbers[2]}
+  assert(fs.read('include/tutti/version.hpp').contains(f'#define TUTTI_VERSION_@part@ @number@\n'),
+    f'TUTTI_VERSION_@part@ in include/tutti/version.hpp is not @number@')
+endforeach
+
 cpp = meson.get_compiler('cpp')
 add_project_arguments('-Wshadow', '-Wconversion', '-Wno-sign-conversion', language: 'cpp')
 
@@ -20,18 +29,16 @@ liburing = dependency('liburing', include_type: 'system')
 libcrypto = dependency('libcrypto', include_type: 'system')
 nlohmann_json = dependency('nlohmann_json', include_type: 'system')
 # Debian's Asio has no pkg-config file.
-cpp.has_header('asio/version.hpp', required: true)
+asio = dependency('asio', include_type: 'system', required: not cpp.has_header('asio/version.hpp'))
 
 public_headers = include_directories('include')
 private_headers = include_directories('src')
 
 subdir('src')
 subdir('src/cli')
-subdir('examples')
-subdir('bench')
-subdir('tests')
-
-install_subdir('include/tutti', install_dir: get_option('includedir'))
-import('pkgconfig').generate(libtutti,
-  description: 'Collective communication for C++ programs on an Asio event loop',
-  libraries: [fmt, threads])
+subdir('packaging')
+if not meson.is_subproject()
+  subdir('examples')
+  subdir('bench')
+  subdir('tests')
+endif

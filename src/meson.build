@@ -49,19 +49,56 @@ subdir('kernels')
 # The one file that parses nlohmann-json's header.
 sources += files('engine/trace.cpp')
 
+# What the public headers include, and what only the library is linked with, by the linker's names.
+public_dependencies = [asio, fmt, threads]
+private_dependencies = {'hwy': highway, 'uring': liburing, 'crypto': libcrypto, 'gloo': gloo, 'dl': libdl}
+all_dependencies = public_dependencies + [nlohmann_json, cuda]
+foreach _, needed : private_dependencies
+  all_dependencies += needed
+endforeach
+
 library_settings = {
   'include_directories': [public_headers, private_headers],
-  'dependencies': [fmt, threads, highway, nlohmann_json, liburing, libcrypto, gloo, cuda],
+  'dependencies': all_dependencies,
   # A fused multiply-add would make results depend on the instruction set.
   'cpp_args': ['-ffp-contract=off', '-fno-semantic-interposition'] + (gloo.found() ? ['-DTUTTI_HAS_GLOO'] : []),
+  'gnu_symbol_visibility': 'inlineshidden',
+  'pic': true,
+  'build_by_default': false,
 }
 
-objects = []
+objects = [static_library('tutti_apart', sources, kwargs: library_settings).extract_all_objects(recursive: false)]
 foreach name, unit_sources : units
   objects += static_library('tutti_' + name, unit_sources,
     override_options: as_one_unit,
     kwargs: library_settings).extract_all_objects(recursive: false)
 endforeach
 
-libtutti = library('tutti', sources, objects: objects, install: true, kwargs: library_settings)
-tutti_dep = declare_dependency(link_with: libtutti, include_directories: public_headers, dependencies: [fmt, threads])
+# Both libraries are made of the same objects. The static one is always built: the `tutti` program and the tests use
+# symbols that the shared one hides.
+installs_static = get_option('default_library') != 'shared'
+installs_shared = get_option('default_library') != 'static'
+
+libtutti = static_library('tutti',
+  objects: objects,
+  dependencies: all_dependencies,
+  install: installs_static)
+tutti_dep = declare_dependency(
+  link_with: libtutti,
+  include_directories: public_headers,
+  dependencies: public_dependencies)
+
+if installs_shared
+  libtutti_shared = shared_library('tutti',
+    objects: objects,
+    dependencies: all_dependencies,
+    link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+    link_depends: 'exports.map',
+    version: meson.project_version(),
+    soversion: abi_version,
+    install: true)
+  tutti_shared_dep = declare_dependency(
+    link_with: libtutti_shared,
+    include_directories: public_headers,
+    dependencies: public_dependencies)
+endif

@@ -11,19 +11,19 @@ namespace tutti {
 /// The ranks' parts, end to end along dimension 0, and how long each is.
 struct Concatenation {
   Tensor tensor;
-  std::vector<std::int64_t> splits;
+  std::vector<std::int64_t> splits;  ///< One per rank.
 };
 
 /// What a receive got, when it made the room itself.
 template <class T>
 struct Message {
   T value{};
-  int source = 0;
+  int source = 0;  ///< The rank that sent it.
 };
 
 /// The calls that learn their sizes from their peers and make the room themselves, which `Group` and `Batch` share.
 /// The rules of `Calls` hold for them too.
-class AllocatingCalls : public Calls {
+class TUTTI_API AllocatingCalls : public Calls {
  public:
   /// Every rank's `input`, which may differ in dimension 0.
   Async<Concatenation> all_gather_uneven(const Input& input, const CallOptions& options = {}) const;
@@ -61,11 +61,13 @@ class AllocatingCalls : public Calls {
     return Async<T>(exchange(CallKind::scatter, root, values.size(), each, options).convert(&decode_only<T>));
   }
 
+  /// As `send`, to be received by `recv_object` of the same `T`.
   template <class T>
   Work send_object(const T& value, int destination, const MessageOptions& options = {}) const {
     return send_encoded(encoder(value), destination, options);
   }
 
+  /// The next object from `source`, or `any_source`. Bytes that do not decode as a `T` throw `errc::mismatch`.
   template <class T>
   Async<Message<T>> recv_object(int source, const MessageOptions& options = {}) const {
     return Async<Message<T>>(recv_encoded(source, options).convert([](const Message<Tensor>& message) {

@@ -62,7 +62,9 @@ class OneOrList {
     for (auto&& item : range) list_.emplace_back(std::forward<decltype(item)>(item));
   }
 
+  /// False if it was made from one item, and not from a range, even of one.
   [[nodiscard]] bool is_list() const noexcept { return is_list_; }
+  /// Valid while this object is.
   [[nodiscard]] std::span<const Item> items() const noexcept {
     return is_list_ ? std::span<const Item>(list_) : std::span<const Item>(&one_, 1);
   }
@@ -73,6 +75,7 @@ class OneOrList {
   bool is_list_ = false;
 };
 
+/// What a call takes where either one tensor or a list will do.
 using Inputs = OneOrList<Input>;
 using Outputs = OneOrList<Output>;
 

@@ -27,6 +27,7 @@ class Async : public asio::awaitable<detail::AwaitTag<T>, asio::any_io_executor>
     if constexpr (!std::is_void_v<T>) this->future_.source = std::make_shared<detail::Slot<T>>();
   }
 
+  /// For Tutti's own use.
   explicit Async(detail::Future<T> future) noexcept : Awaitable(std::move(future)) {}
 
   /// Whether it has finished, well or badly. Does a little of the work, so polling alone makes progress.
@@ -57,6 +58,7 @@ class Async : public asio::awaitable<detail::AwaitTag<T>, asio::any_io_executor>
   /// The same operation without its result.
   [[nodiscard]] Async<void> work() const { return Async<void>(detail::Future<void>{this->future_.handle}); }
 
+  /// For coroutines that are not Asio's. One that suspends is resumed on the group's executor.
   detail::ForeignAwaiter<T> operator co_await() const noexcept { return detail::ForeignAwaiter<T>(this->future_); }
 
   /// For Tutti's own use.

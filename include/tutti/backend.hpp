@@ -32,8 +32,8 @@ namespace tutti {
 struct Collective {
   CallKind kind = CallKind::barrier;
   DType dtype = DType::u8;
-  Reduction reduction{};
-  int root = 0;
+  Reduction reduction{};  ///< If `reduces(kind)`.
+  int root = 0;           ///< If `has_root(kind)`.
   std::int64_t count = 0;
   FlatTensors input{};
   FlatTensors output{};
@@ -60,7 +60,7 @@ struct BackendContext {
 /// a time, in the same order on every rank. Deadlines, keys, fusion and point-to-point calls are Tutti's too.
 ///
 /// The factory and these members must not block or call Tutti. The destructor runs when no launch is under way.
-class Backend {
+class TUTTI_API Backend {
  public:
   /// Ends a launch. Call it once, from any thread, when the call's memory will not be touched again.
   using Done = std::function<void(std::optional<Error>)>;
@@ -81,6 +81,7 @@ class Backend {
 struct BackendInfo {
   /// Lower-case letters, digits and underscores.
   std::string name{};
+  /// The kinds of memory whose tensors it takes.
   std::vector<DeviceType> devices{DeviceType::cpu};
   /// Whether it can run a collective. It is asked only about reductions that the dtype has, and is given `sum` for
   /// the kinds that do not reduce. Empty means that it can run all.
@@ -91,12 +92,12 @@ struct BackendInfo {
   std::string version{};
 
   /// Whether such a call would be accepted.
-  [[nodiscard]] bool supports(CallKind kind, DType dtype, ReduceOp op = ReduceOp::sum) const;
+  [[nodiscard]] TUTTI_API bool supports(CallKind kind, DType dtype, ReduceOp op = ReduceOp::sum) const;
 };
 
 /// The backends that a world can choose from by name. It starts with those that were built in; to use others, add
 /// them and pass the registry in `InitOptions`.
-class BackendRegistry {
+class TUTTI_API BackendRegistry {
  public:
   BackendRegistry();
 
@@ -106,6 +107,7 @@ class BackendRegistry {
   /// Null if there is none of that name, in any case of letters.
   [[nodiscard]] const BackendInfo* find(std::string_view name) const;
 
+  /// The built-in ones first, then the rest as they were added.
   [[nodiscard]] const std::vector<BackendInfo>& all() const noexcept { return backends_; }
 
  private:

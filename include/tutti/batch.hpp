@@ -10,8 +10,9 @@ namespace tutti {
 /// Each call returns its own handle, which may be dropped, and can be waited for once the batch is submitted. The
 /// calls take their place in the group's order at `submit`. Those of a batch that is destroyed first never start,
 /// and fail as `aborted`. One thread uses a batch at a time.
-class Batch : public AllocatingCalls {
+class TUTTI_API Batch : public AllocatingCalls {
  public:
+  /// Moving takes along the calls that have been collected.
   Batch(Batch&& other) noexcept;
   Batch& operator=(Batch&& other) noexcept;
   ~Batch();

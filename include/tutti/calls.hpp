@@ -15,7 +15,7 @@ inline constexpr int any_source = -1;
 
 /// What a receive got.
 struct Received {
-  int source = 0;
+  int source = 0;          ///< The rank that sent it.
   std::int64_t count = 0;  ///< Elements. A message may be shorter than its buffer.
 };
 
@@ -26,7 +26,7 @@ struct Received {
 /// Lifetime:  the tensors are the call's until it has finished; see `Async`.
 /// Refusal:   a bad argument throws from the call. The group stays usable if every rank's call was refused.
 /// Failure:   the output is then unspecified, and the group has failed on every rank.
-class Calls {
+class TUTTI_API Calls {
  public:
   /// Replaces `tensor` on every rank with the reduction of all ranks'.
   Work all_reduce(const Output& tensor, const ReduceOptions& options = {}) const;

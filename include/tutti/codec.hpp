@@ -24,13 +24,15 @@ template <class T>
 struct Codec;
 
 /// Collects an object's bytes.
-class ObjectWriter {
+class TUTTI_API ObjectWriter {
  public:
+  /// The object may grow to `max_bytes`.
   explicit ObjectWriter(std::int64_t max_bytes) noexcept : max_bytes_(max_bytes) {}
 
   /// Throws `errc::exhausted`, before it allocates, if the object would pass its limit.
   void write_bytes(std::span<const std::byte> bytes);
 
+  /// Appends `value` by its `Codec`.
   template <class T>
   void write(const T& value) {
     Codec<T>::encode(value, *this);
@@ -45,13 +47,15 @@ class ObjectWriter {
 };
 
 /// Hands out an object's bytes in the order in which they were written.
-class ObjectReader {
+class TUTTI_API ObjectReader {
  public:
+  /// `bytes` must outlive the reader, and the spans that it gives.
   explicit ObjectReader(std::span<const std::byte> bytes) noexcept : rest_(bytes) {}
 
   /// The bytes of `count` items. Throws `errc::mismatch` if fewer are left.
   std::span<const std::byte> read_bytes(std::uint64_t count, std::size_t bytes_each = 1);
 
+  /// The next value, by its `Codec`.
   template <class T>
   T read() {
     return Codec<T>::decode(*this);

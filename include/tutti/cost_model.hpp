@@ -17,9 +17,9 @@ using Microseconds = std::chrono::duration<double, std::micro>;
 /// GPUs of one host.
 struct DimTopology {
   int ranks = 1;
-  double bandwidth_gib_per_s = 87.7;
-  Microseconds hop_latency{0.6};   ///< From one rank to the next.
-  Microseconds call_latency{6.6};  ///< What any call takes besides.
+  double bandwidth_gib_per_s = 87.7;  ///< Of the link from one rank to the next.
+  Microseconds hop_latency{0.6};      ///< From one rank to the next.
+  Microseconds call_latency{6.6};     ///< What any call takes besides.
 
   friend bool operator==(const DimTopology&, const DimTopology&) = default;
 };
@@ -29,15 +29,16 @@ using MeshTopology = std::vector<DimTopology>;
 
 /// What PyTorch assumes: a dimension is slower if it and those after it have more ranks than a host does. By default
 /// all are on one host. `measure_topology` asks the running job instead.
-MeshTopology assumed_topology(const std::vector<std::int64_t>& mesh_shape, std::optional<int> ranks_per_host = {});
+TUTTI_API MeshTopology assumed_topology(const std::vector<std::int64_t>& mesh_shape,
+                                        std::optional<int> ranks_per_host = {});
 
 /// The time of one call, as a ring. `bytes` is the larger of its input and its output, on the rank that has most.
 /// For `all_gather`, `all_reduce` and `reduce_scatter` it is PyTorch's figure.
-Microseconds call_cost(CallKind kind, double bytes, const DimTopology& topology);
+TUTTI_API Microseconds call_cost(CallKind kind, double bytes, const DimTopology& topology);
 
 /// PyTorch's figure for its greedy plan. Unlike `RedistributePlan::cost`, it takes shards to be even, charges for
 /// mesh dimensions of size 1, and adds a microsecond to an all-to-all.
-Microseconds redistribute_cost(const DistSpec& from, const Placements& to, const MeshTopology& topology);
+TUTTI_API Microseconds redistribute_cost(const DistSpec& from, const Placements& to, const MeshTopology& topology);
 
 /// A change of placement on one dimension of a mesh: one collective, or from `Replicate`, none.
 struct RedistributeStep {
@@ -48,7 +49,7 @@ struct RedistributeStep {
 };
 
 /// The steps that take a tensor from some placements to others. Equal arguments give every rank the same plan.
-class RedistributePlan {
+class TUTTI_API RedistributePlan {
  public:
   /// The search gives up after this many placements, which a 4-D tensor on a 4-D mesh cannot reach.
   static constexpr int max_searched = 4096;
@@ -60,9 +61,11 @@ class RedistributePlan {
   /// The steps that PyTorch takes. Where `cheapest` throws, one of them has an infinite cost.
   static RedistributePlan greedy(const DistSpec& from, const Placements& to, const MeshTopology& topology);
 
+  /// What it was planned for. It serves no other spec or shape of mesh.
   [[nodiscard]] const DistSpec& from() const noexcept { return from_; }
   [[nodiscard]] const DistSpec& to() const noexcept { return to_; }
   [[nodiscard]] const std::vector<std::int64_t>& mesh_shape() const noexcept { return mesh_shape_; }
+  /// In the order in which they run. Empty if nothing changes.
   [[nodiscard]] const std::vector<RedistributeStep>& steps() const noexcept { return steps_; }
   /// The sum of the steps' costs.
   [[nodiscard]] Microseconds cost() const noexcept;
@@ -77,7 +80,7 @@ class RedistributePlan {
 };
 
 /// A line for the whole, and one for each step with its collective and its cost.
-std::string to_string(const RedistributePlan& plan);
+TUTTI_API std::string to_string(const RedistributePlan& plan);
 
 }  // namespace tutti
 

@@ -15,7 +15,7 @@ struct Counters {
   std::uint64_t fused_calls = 0;   ///< Operations that shared a launch with another.
 
   // In its whole world, over Tutti's own transports. These are 0 once every group has closed.
-  std::uint64_t frames_sent = 0;
+  std::uint64_t frames_sent = 0;  ///< A frame is a header, and perhaps a chunk of data.
   std::uint64_t bytes_sent = 0;
   std::uint64_t tcp_bytes_sent = 0;   ///< Those of them that went to other hosts.
   std::uint64_t tcp_connections = 0;  ///< Made for data. Each pair of ranks makes one when it first needs it.

@@ -8,23 +8,24 @@ namespace tutti::cuda {
 
 /// What this process can do with GPUs.
 struct Support {
-  int devices = 0;
+  int devices = 0;             ///< The GPUs that it can see.
   std::string cuda_version{};  ///< Of the runtime, as in "13.0". Empty if it was not found.
-  std::string nccl_version{};
-  std::string obstacle{};  ///< Why the `nccl` backend cannot be used. Empty if it can.
+  std::string nccl_version{};  ///< Likewise.
+  std::string obstacle{};      ///< Why the `nccl` backend cannot be used. Empty if it can.
 };
 
 /// Loads the libraries and the driver, and so may block for a while. It never throws for want of them.
-Support support();
+TUTTI_API Support support();
 
 // Copies between the host and a GPU. Each starts after its input's operation, and after the work already on the GPU
 // tensor's stream. Once it has finished, every stream sees the result. Lifetimes are as for `Async`.
 
 /// Overwrites `to` with `from`, which has the same shape and dtype. One is on the host, and the other on a GPU.
-Work copy(const Output& to, const Input& from);
+TUTTI_API Work copy(const Output& to, const Input& from);
 /// A contiguous copy that belongs to `stream`.
-AsyncTensor to_device(const Input& host, Device device, Stream stream = {});
-AsyncTensor to_host(const Input& tensor);
+TUTTI_API AsyncTensor to_device(const Input& host, Device device, Stream stream = {});
+/// A contiguous copy of a GPU tensor, in new storage on the host.
+TUTTI_API AsyncTensor to_host(const Input& tensor);
 
 /// Makes `stream` wait for `work`, without the host's waiting for the GPU. The result finishes once the calls have
 /// been enqueued: what is put on `stream` after that sees their output.
@@ -33,13 +34,13 @@ AsyncTensor to_host(const Input& tensor);
 ///           after `stream` has used the output.
 /// Lifetime: `work` is detached. Its borrowed memory may be reused or freed in the order of `stream`.
 /// For anything but a call on GPU tensors, it finishes when `work` does.
-Work order_on(const Work& work, Stream stream);
+TUTTI_API Work order_on(const Work& work, Stream stream);
 template <class T>
 Work order_on(const Async<T>& operation, Stream stream) {
   return order_on(operation.work(), stream);
 }
 
 /// Finishes once every rank has called it, and the work that was then on its `stream` is done.
-Work barrier(const Group& group, Stream stream = {}, const CallOptions& options = {});
+TUTTI_API Work barrier(const Group& group, Stream stream = {}, const CallOptions& options = {});
 
 }  // namespace tutti::cuda

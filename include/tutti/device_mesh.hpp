@@ -47,7 +47,7 @@ class MeshDim {
 /// may slice or concatenate at any time. The meshes of one root share the groups that have equal ranks and options,
 /// and `world` itself serves for a dimension that is all of it, in order and without options.
 /// A bad argument throws `errc::invalid_argument`.
-class DeviceMesh {
+class TUTTI_API DeviceMesh {
  public:
   /// No mesh. Its other members throw.
   DeviceMesh() = default;
@@ -68,6 +68,7 @@ class DeviceMesh {
 
   /// The number of dimensions.
   [[nodiscard]] int ndim() const;
+  /// The number of ranks along each dimension.
   [[nodiscard]] const std::vector<std::int64_t>& shape() const;
   /// Empty if the dimensions have none.
   [[nodiscard]] const DimNames& names() const;
@@ -121,13 +122,14 @@ class DeviceMesh {
 };
 
 /// "DeviceMesh(dp=2, tp=2; ranks 0, 1, 2, 3)". A long list of ranks is cut short.
-std::string to_string(const DeviceMesh& mesh);
+TUTTI_API std::string to_string(const DeviceMesh& mesh);
 
 }  // namespace tutti
 
+/// Agrees with `==`, so a mesh can be the key of a map.
 template <>
 struct std::hash<tutti::DeviceMesh> {
-  std::size_t operator()(const tutti::DeviceMesh& mesh) const noexcept;
+  TUTTI_API std::size_t operator()(const tutti::DeviceMesh& mesh) const noexcept;
 };
 
 template <>

@@ -13,7 +13,7 @@ class AsyncDistTensor;
 /// The part may still be on its way, and no member waits for it. A call that communicates starts all of its steps at
 /// once, and each is a collective in one dimension's group: matching, lifetime and failure are as for `Calls`.
 /// A rank outside the mesh takes no part, and has a tensor of shape {0}.
-class DistTensor {
+class TUTTI_API DistTensor {
  public:
   /// No tensor, on no mesh.
   DistTensor() = default;
@@ -33,6 +33,7 @@ class DistTensor {
   static AsyncDistTensor from_local(const Input& local, const DeviceMesh& mesh, const Placements& placements,
                                     const CallOptions& options = {});
 
+  /// Where it lies, and how.
   [[nodiscard]] const DeviceMesh& mesh() const noexcept { return mesh_; }
   [[nodiscard]] const DistSpec& spec() const noexcept { return spec_; }
   /// These three are the spec's.
@@ -71,7 +72,7 @@ class AsyncDistTensor : public Async<DistTensor>, public DistTensor {
 };
 
 /// "DistTensor(f32 [8, 4] as [Shard(0)] on DeviceMesh(dp=2; ranks 0, 1))". It does not wait.
-std::string to_string(const DistTensor& tensor);
+TUTTI_API std::string to_string(const DistTensor& tensor);
 
 }  // namespace tutti
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tutti/export.hpp>
 #include <tutti/half.hpp>
 
 #include <complex>
@@ -38,14 +39,14 @@ enum class Float8E4M3 : std::uint8_t {};
 enum class Float8E5M2 : std::uint8_t {};
 
 /// The enumerator's name, except that `boolean` is "bool".
-std::string_view name_of(DType dtype) noexcept;
+TUTTI_API std::string_view name_of(DType dtype) noexcept;
 
 /// The inverse of `name_of`.
-std::optional<DType> parse_dtype(std::string_view name) noexcept;
+TUTTI_API std::optional<DType> parse_dtype(std::string_view name) noexcept;
 
 namespace detail {
 
-[[noreturn]] void reject_dtype(DType dtype);
+[[noreturn]] TUTTI_API void reject_dtype(DType dtype);
 
 template <class T>
 consteval std::optional<DType> find_dtype() {

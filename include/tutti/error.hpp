@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tutti/export.hpp>
+
 #include <memory>
 #include <string>
 #include <system_error>
@@ -19,13 +21,15 @@ enum class errc {
 };
 
 /// The category of every `errc`.
-const std::error_category& error_category() noexcept;
+TUTTI_API const std::error_category& error_category() noexcept;
 
+/// Lets an `errc` convert to a `std::error_code`, and be compared with one.
 inline std::error_code make_error_code(errc code) noexcept { return {static_cast<int>(code), error_category()}; }
 
 /// Every fault that Tutti reports. `code()` compares equal to an `errc`.
-class Error : public std::system_error {
+class TUTTI_API Error : public std::system_error {
  public:
+  /// For a backend or a store of your own to throw. `ranks` may come in any order.
   Error(errc code, const std::string& message, std::vector<int> ranks = {});
 
   /// The ranks at fault, ascending, numbered as in the group of the failed call. Empty if the fault is local.

@@ -14,7 +14,7 @@ namespace tutti {
 /// sees a buffer, whatever its strides. It keeps the tensors' owners alive, and does not enforce read-only.
 ///
 /// A range is `count` elements from element `first`. It must lie within `count()`, which is not checked.
-class FlatTensors {
+class TUTTI_API FlatTensors {
  public:
   /// No elements.
   FlatTensors() noexcept = default;
@@ -93,7 +93,7 @@ class FlatTensors {
   [[nodiscard]] FlatTensors clone() const;
 
  private:
-  class Pieces;
+  class TUTTI_HIDDEN Pieces;
 
   void hold(const Tensor& tensor) {
     owner_ = tensor.owner();

@@ -14,15 +14,15 @@
 namespace tutti {
 
 /// "[2, 3]".
-std::string to_string(const Shape& shape);
+TUTTI_API std::string to_string(const Shape& shape);
 
 /// "cpu" or "cuda:1".
-std::string to_string(Device device);
+TUTTI_API std::string to_string(Device device);
 
 namespace detail {
 
-std::string apply_options(std::string_view options, std::string_view text);
-std::string apply_options(std::string_view options, float number);
+TUTTI_API std::string apply_options(std::string_view options, std::string_view text);
+TUTTI_API std::string apply_options(std::string_view options, float number);
 
 /// Keeps the options as text and applies them out of line. Deriving from fmt 9's own formatters would compile them
 /// again in every file, and draws a false -Wstringop-overflow from g++ 12.

@@ -4,6 +4,7 @@
 
 namespace tutti {
 
+/// For `GradientBucketer`. All but `bucket_bytes` are as in `ReduceOptions`, for the call of each bucket.
 struct BucketerOptions {
   Reduction op = ReduceOp::avg;
   /// A bucket is closed once it holds this much.
@@ -19,7 +20,7 @@ static_assert(detail::are_trivially_destructible<BucketerOptions>);
 /// Neighbouring gradients of one dtype share a bucket, which is one `all_reduce` and copies nothing. Buckets start in
 /// order, so ranks may mark their gradients in any. Data moves meanwhile if the world has `Progress::thread`.
 /// One thread uses a bucketer at a time.
-class GradientBucketer {
+class TUTTI_API GradientBucketer {
  public:
   /// `gradients` are the same on every rank, in the order in which they usually become ready: last layer first.
   GradientBucketer(Group group, const Outputs& gradients, const BucketerOptions& options = {});
@@ -30,6 +31,7 @@ class GradientBucketer {
   /// Ends the step. Gradients that were not marked are reduced as they are.
   Work finish();
 
+  /// How many calls a step makes.
   [[nodiscard]] std::size_t bucket_count() const noexcept { return bucket_ends_.size(); }
 
  private:

@@ -26,24 +26,28 @@ class [[nodiscard]] TimeoutExtension {
 ///
 /// Groups are independent: one's failure or closing leaves the others as they are, its parent and children too.
 /// When the last handle goes, pending calls finish and the group closes, but a failure goes unreported.
-class Group : public AllocatingCalls {
+class TUTTI_API Group : public AllocatingCalls {
  public:
   /// No group: what a rank gets for one that it is not in. Its other members throw `errc::invalid_argument`.
   Group() = default;
   explicit operator bool() const noexcept { return core_ != nullptr; }
+  /// Whether both are handles of one group. Two groups of the same ranks differ.
   bool operator==(const Group& other) const noexcept { return core_ == other.core_; }
 
   /// This rank's number, from 0.
   [[nodiscard]] int rank() const;
+  /// The number of members. It never changes: `shrink` gives a new group.
   [[nodiscard]] int size() const;
   /// This process's number among those of the world on its host.
   [[nodiscard]] int local_rank() const;
   /// Each member's rank in the world.
   [[nodiscard]] const std::vector<int>& global_ranks() const;
+  /// One of those. Throws `errc::invalid_argument` if there is no such member.
   [[nodiscard]] int global_rank(int group_rank) const;
   /// Empty if that rank of the world is not a member.
   [[nodiscard]] std::optional<int> group_rank(int global_rank) const;
 
+  /// These two are from `GroupOptions`. The name stands for the group in errors, logs and traces.
   [[nodiscard]] const std::string& name() const;
   [[nodiscard]] const std::string& description() const;
   /// The name of the backend for tensors on `device`. Empty if there is none.
@@ -52,7 +56,9 @@ class Group : public AllocatingCalls {
   [[nodiscard]] Device device() const;
   /// The backends that this world can use, and what each supports.
   [[nodiscard]] const BackendRegistry& registry() const;
+  /// The one that was given to `init`.
   [[nodiscard]] asio::any_io_executor executor() const;
+  /// A snapshot. It sends nothing.
   [[nodiscard]] Counters counters() const;
   /// How this rank reaches a member, which may be itself.
   [[nodiscard]] Route route(int rank) const;
@@ -60,12 +66,14 @@ class Group : public AllocatingCalls {
   /// How long a call may take, unless it has a timeout of its own. A change applies to later calls on this rank.
   [[nodiscard]] std::chrono::nanoseconds timeout() const;
   void set_timeout(Timeout timeout) const;
+  /// Adds `extra` to the deadline of each call that starts on this rank while the result lives.
   TimeoutExtension extend_timeout(Timeout extra) const;
 
   /// A local call for a tensor that peers on this host can map. An `all_reduce` of the whole of such a tensor,
   /// on every rank, copies nothing.
   [[nodiscard]] Tensor zeros(const Shape& shape, DType dtype) const;
 
+  /// A new, empty batch of calls in this group.
   [[nodiscard]] Batch batch() const;
 
   /// Finishes when fewer than half of `InitOptions::max_pending` calls are pending. Awaiting it before each call

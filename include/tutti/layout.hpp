@@ -14,7 +14,7 @@ namespace tutti {
 ///
 /// A layout is a list of *axes*, and an axis is a list of *modes*. The last of each varies fastest: `(2:4, 2:1)` is one
 /// axis that counts 0, 1, 4, 5. A bad argument, or a number past 63 bits, throws `errc::invalid_argument`.
-class Layout {
+class TUTTI_API Layout {
  public:
   /// `size` ranks, at least one, that lie `stride` apart, which is not negative.
   struct Mode {
@@ -23,6 +23,7 @@ class Layout {
 
     friend bool operator==(const Mode&, const Mode&) = default;
   };
+  /// Its length is the product of the sizes of its modes.
   using Axis = std::vector<Mode>;
 
   /// A call that would have to list more ranks than this throws `errc::exhausted`.
@@ -36,6 +37,7 @@ class Layout {
   static Layout row_major(const std::vector<std::int64_t>& sizes);
   static Layout strided(const std::vector<std::int64_t>& sizes, const std::vector<std::int64_t>& strides);
 
+  /// As they were given, not coalesced.
   [[nodiscard]] const std::vector<Axis>& axes() const noexcept { return axes_; }
   /// The number of axes.
   [[nodiscard]] int ndim() const noexcept { return static_cast<int>(axes_.size()); }
@@ -87,7 +89,7 @@ class Layout {
 };
 
 /// Each mode as size:stride, with brackets round an axis that has not just one: "[2:8, (2:4, 2:1)]".
-std::string to_string(const Layout& layout);
+TUTTI_API std::string to_string(const Layout& layout);
 
 }  // namespace tutti
 

@@ -11,12 +11,13 @@ namespace tutti {
 
 /// A call that has waited long, and may yet finish. See `Group::on_stall`.
 struct Stall {
-  std::string message;     ///< The call, whom it waits for, and what they are doing.
-  std::vector<int> ranks;  ///< As `Error::ranks` would be if it timed out now.
-  CallSite site;
-  std::chrono::nanoseconds waited{};
+  std::string message;                ///< The call, whom it waits for, and what they are doing.
+  std::vector<int> ranks;             ///< As `Error::ranks` would be if it timed out now.
+  CallSite site;                      ///< Where it was made.
+  std::chrono::nanoseconds waited{};  ///< Since it started.
 };
 
+/// How grave a `LogRecord` is, from least to most.
 enum class LogLevel : std::uint8_t {
   info,     ///< A group has shrunk, or a trace has been written.
   warning,  ///< A call has stalled, or a rank has been lost.

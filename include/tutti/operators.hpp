@@ -38,6 +38,7 @@ auto operator||(Left&& left, Right&& right) {
                                                              detail::as_coroutine(std::forward<Right>(right)));
 }
 
+/// The same for both results, or the first failure.
 template <class Left, class Right>
   requires detail::Combinable<Left, Right>
 auto operator&&(Left&& left, Right&& right) {

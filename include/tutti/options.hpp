@@ -31,6 +31,7 @@ class Timeout {
     }
   }
 
+  /// Rounded up to a nanosecond. Empty if it has none of its own.
   [[nodiscard]] constexpr std::optional<std::chrono::nanoseconds> limit() const noexcept { return limit_; }
 
  private:
@@ -43,12 +44,14 @@ using Splits = std::span<const std::int64_t>;
 // In each of the following, `timeout` replaces the group's for one call. Collectives match in call order within one
 // `key`; different keys may be reached in a different order on each rank. A call copies what its options point to.
 
+/// For any collective that has no options of its own.
 struct CallOptions {
   Timeout timeout{};
   std::uint64_t key = 0;
   CallSite site{};
 };
 
+/// For `all_reduce` and `reduce`. The default is a sum.
 struct ReduceOptions {
   Reduction op{};
   Timeout timeout{};
@@ -56,6 +59,7 @@ struct ReduceOptions {
   CallSite site{};
 };
 
+/// For `Calls::all_gather`.
 struct AllGatherOptions {
   Splits splits{};  ///< Of an output that is one tensor.
   Timeout timeout{};
@@ -63,6 +67,7 @@ struct AllGatherOptions {
   CallSite site{};
 };
 
+/// For `Calls::reduce_scatter`.
 struct ReduceScatterOptions {
   Reduction op{};
   Splits splits{};  ///< Of an input that is one tensor.
@@ -71,6 +76,7 @@ struct ReduceScatterOptions {
   CallSite site{};
 };
 
+/// For `all_to_all`, in place or functional. The splits are for a side that is one tensor.
 struct AllToAllOptions {
   Splits output_splits{};  ///< What comes from each rank.
   Splits input_splits{};   ///< What goes to each rank.
@@ -88,7 +94,7 @@ struct MessageOptions {
 
 /// For the functional `all_gather`.
 struct AllGatherDimOptions {
-  std::int64_t dim = 0;
+  std::int64_t dim = 0;  ///< Counts from the end if it is negative.
   Timeout timeout{};
   std::uint64_t key = 0;
   CallSite site{};
@@ -97,7 +103,7 @@ struct AllGatherDimOptions {
 /// For the functional `reduce_scatter`.
 struct ReduceScatterDimOptions {
   Reduction op{};
-  std::int64_t dim = 0;
+  std::int64_t dim = 0;  ///< Counts from the end if it is negative.
   Timeout timeout{};
   std::uint64_t key = 0;
   CallSite site{};
@@ -111,20 +117,22 @@ enum class LaunchOrder : std::uint8_t {
 
 /// For a new group. By default its name is made from its parent's, and the rest is its parent's.
 struct GroupOptions {
-  std::string_view name{};
-  std::string_view description{};
-  std::string_view backend{};  ///< As for `InitOptions`, and the same on every member.
+  std::string_view name{};         ///< For errors, logs and traces.
+  std::string_view description{};  ///< Any text, for people.
+  std::string_view backend{};      ///< As for `InitOptions`, and the same on every member.
   Timeout timeout{};
   std::optional<int> device{};                ///< As for `InitOptions`.
   std::optional<LaunchOrder> launch_order{};  ///< The same on every member.
   CallSite site{};
 };
 
+/// For `Group::monitored_barrier`.
 struct MonitoredBarrierOptions {
   Timeout timeout{};
   CallSite site{};
 };
 
+/// For `Group::shrink`.
 struct ShrinkOptions {
   /// Ranks not to wait for, such as those that a timeout has named. Any member's list is enough to leave one out.
   std::span<const int> exclude{};
@@ -145,7 +153,7 @@ struct InitOptions {
   std::string_view backend{};         ///< TUTTI_BACKEND: a name, or a map such as "cpu:gloo,cuda:nccl".
   const BackendRegistry* registry{};  ///< The backends to choose from, if not only the built-in ones. It is copied.
   Timeout timeout{};                  ///< For start-up and for every call. The default is 10 minutes.
-  Progress progress = Progress::executor;
+  Progress progress = Progress::executor;  ///< For the whole world, on this rank.
   /// A group fails when a call would make more than this many pending. At least 2. See `Group::room`.
   std::int64_t max_pending = 65'536;
   /// The largest encoded object that a rank will send or receive.
@@ -160,7 +168,7 @@ struct InitOptions {
   const Store* store{};
   const RendezvousRegistry* schemes{};  ///< Further schemes for `init_method`. It need only outlive the call.
   std::optional<int> device{};          ///< The GPU that this rank's GPU tensors are on. The default is its local rank.
-  LaunchOrder launch_order = LaunchOrder::as_called;
+  LaunchOrder launch_order = LaunchOrder::as_called;  ///< The same on every rank.
   std::int64_t trace_calls = 1024;  ///< How many finished calls the flight recorder keeps, from 0 to a million.
   std::string_view trace_folder{};  ///< TUTTI_TRACE_DIR: where to write the recorder when a group fails.
 };

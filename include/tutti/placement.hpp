@@ -31,6 +31,7 @@ class Placement {
   constexpr Placement(Shard shard) noexcept : kind_(Kind::shard), dim_(shard.dim) {}
   constexpr Placement(Partial partial) noexcept : kind_(Kind::partial), op_(partial.op) {}
 
+  /// Exactly one of these three holds.
   [[nodiscard]] constexpr bool is_replicate() const noexcept { return kind_ == Kind::replicate; }
   [[nodiscard]] constexpr bool is_shard() const noexcept { return kind_ == Kind::shard; }
   [[nodiscard]] constexpr bool is_partial() const noexcept { return kind_ == Kind::partial; }
@@ -63,14 +64,14 @@ class Placements : public std::vector<Placement> {
 
 /// Where one rank's part lies in the whole tensor.
 struct ShardRegion {
-  Shape offset{};
+  Shape offset{};  ///< The indices of its first element.
   Shape shape{};
 
   friend bool operator==(const ShardRegion&, const ShardRegion&) = default;
 };
 
 /// The shape and dtype of a whole tensor, and its placements.
-class DistSpec {
+class TUTTI_API DistSpec {
  public:
   /// No elements and no placements.
   DistSpec() = default;
@@ -79,6 +80,7 @@ class DistSpec {
   /// `Partial`s of different reductions or several integer averages.
   DistSpec(const Shape& shape, DType dtype, Placements placements);
 
+  /// These two are of the whole tensor, not of a part.
   [[nodiscard]] const Shape& shape() const noexcept { return shape_; }
   [[nodiscard]] DType dtype() const noexcept { return dtype_; }
   /// No `Shard` among them counts from the end.
@@ -98,23 +100,23 @@ class DistSpec {
 };
 
 /// Exactly `count` views: the parts that `Shard{dim}` gives to that many ranks.
-std::vector<Tensor> split_into_shards(const Tensor& tensor, int count, std::int64_t dim = 0);
+TUTTI_API std::vector<Tensor> split_into_shards(const Tensor& tensor, int count, std::int64_t dim = 0);
 
 /// `shards`, of which there is at least one, followed by `count` that are like the first but empty in `dim`.
-std::vector<Tensor> fill_empty_shards(std::vector<Tensor> shards, std::int64_t dim, int count);
+TUTTI_API std::vector<Tensor> fill_empty_shards(std::vector<Tensor> shards, std::int64_t dim, int count);
 
 /// A copy with `count` entries of zeros at the end of `dim`, or `tensor` itself if `count` is 0.
-Tensor pad_tensor(const Tensor& tensor, std::int64_t dim, std::int64_t count);
+TUTTI_API Tensor pad_tensor(const Tensor& tensor, std::int64_t dim, std::int64_t count);
 
 /// A view without the last `count` entries of `dim`.
-Tensor unpad_tensor(const Tensor& tensor, std::int64_t dim, std::int64_t count);
+TUTTI_API Tensor unpad_tensor(const Tensor& tensor, std::int64_t dim, std::int64_t count);
 
 /// "Shard(0)", "Replicate" or "Partial(sum)".
-std::string to_string(Placement placement);
+TUTTI_API std::string to_string(Placement placement);
 /// "[Shard(0), Replicate]".
-std::string to_string(const Placements& placements);
+TUTTI_API std::string to_string(const Placements& placements);
 /// "f32 [8, 4] as [Shard(0), Replicate]".
-std::string to_string(const DistSpec& spec);
+TUTTI_API std::string to_string(const DistSpec& spec);
 
 }  // namespace tutti
 

@@ -15,7 +15,7 @@ namespace tutti {
 enum class ReduceOp : std::uint8_t { sum, avg, product, min, max, band, bor, bxor, premul_sum, custom };
 
 /// The enumerator's name.
-std::string_view name_of(ReduceOp op) noexcept;
+TUTTI_API std::string_view name_of(ReduceOp op) noexcept;
 
 /// A `ReduceOp` with its argument, if it has one.
 class Reduction {
@@ -23,6 +23,7 @@ class Reduction {
   /// Computes `out[i] = f(left[i], right[i])` for `count` elements. `out` may be `left` or `right`.
   using Function = void (*)(void* out, const void* left, const void* right, std::int64_t count, const void* context);
 
+  /// One that needs no argument.
   constexpr Reduction(ReduceOp op = ReduceOp::sum) noexcept : op_(op) {}
 
   /// The sum of each rank's input times its own `factor`. For floating-point dtypes.
@@ -58,6 +59,7 @@ class Reduction {
     }
   }
 
+  /// `premul_sum` or `custom` if it was made by the function of that name.
   [[nodiscard]] constexpr ReduceOp op() const noexcept { return op_; }
   /// Set by `premul_sum`.
   [[nodiscard]] constexpr std::optional<double> factor() const noexcept { return factor_; }

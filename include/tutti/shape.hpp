@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tutti/export.hpp>
+
 #include <array>
 #include <concepts>
 #include <cstddef>
@@ -41,6 +43,7 @@ class Shape {
   constexpr std::int64_t& operator[](std::size_t dim) noexcept { return values_[dim]; }
   constexpr const std::int64_t& operator[](std::size_t dim) const noexcept { return values_[dim]; }
 
+  /// It is a contiguous range of its values.
   [[nodiscard]] constexpr std::int64_t* begin() noexcept { return values_.data(); }
   [[nodiscard]] constexpr std::int64_t* end() noexcept { return values_.data() + size_; }
   [[nodiscard]] constexpr const std::int64_t* begin() const noexcept { return values_.data(); }
@@ -55,7 +58,7 @@ class Shape {
   friend constexpr bool operator==(const Shape&, const Shape&) = default;
 
  private:
-  [[noreturn]] void reject_extra(std::int64_t value) const;
+  [[noreturn]] TUTTI_API void reject_extra(std::int64_t value) const;
 
   std::array<std::int64_t, max_dims> values_{};  // Zero past `size_`, which `==` relies on.
   std::size_t size_ = 0;

@@ -10,6 +10,7 @@ namespace detail {
 struct StoreCore;
 }
 
+/// For making a `Store`, or reaching one.
 struct StoreOptions {
   Timeout timeout{};  ///< For connecting and for every call. The default is 10 minutes.
   /// For `Store::connect`: count as one of the `world_size` workers that a PyTorch server waits for.
@@ -25,7 +26,7 @@ static_assert(detail::are_trivially_destructible<StoreOptions>);
 /// call, and a change that fails with `timeout` or `peer_lost` may or may not have been made.
 ///
 /// Handlers run on the executor that it was made with. Destroying that context aborts what is pending.
-class Store {
+class TUTTI_API Store {
  public:
   /// No store. Every call on it throws.
   Store() noexcept = default;
@@ -50,6 +51,7 @@ class Store {
   /// The same store, with another limit for each call.
   [[nodiscard]] Store with_timeout(Timeout timeout) const;
 
+  /// False for no store.
   explicit operator bool() const noexcept { return core_ != nullptr; }
   /// The server's port, or 0 if this is not a TCP store.
   [[nodiscard]] int port() const;

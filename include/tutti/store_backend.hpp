@@ -26,7 +26,7 @@ struct Patience {
 /// Its members may block, within their `Patience`, and are called on Tutti's threads, possibly several at once. Each
 /// change must be atomic, and visible to every process once the call returns. None waits for a key: Tutti asks again.
 /// Report a failure by throwing `Error`.
-class StoreBackend {
+class TUTTI_API StoreBackend {
  public:
   StoreBackend() = default;
   StoreBackend(const StoreBackend&) = delete;
@@ -62,11 +62,11 @@ struct RendezvousRequest {
   std::string url;  ///< All of `init_method` or TUTTI_INIT.
   int rank;
   int world_size;
-  Patience patience;
+  Patience patience;  ///< For opening the store.
 };
 
 /// The schemes that `init_method` and TUTTI_INIT may use besides env, file and tcp. Pass it in `InitOptions`.
-class RendezvousRegistry {
+class TUTTI_API RendezvousRegistry {
  public:
   /// Called once by each rank of a world of several, on a thread of Tutti's. It may block, and what it throws fails
   /// `init`. The store is let go before `init` finishes, and needs no `add` or `append`.

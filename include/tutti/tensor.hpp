@@ -22,7 +22,7 @@ namespace tutti {
 /// As with `std::span`, a `const Tensor` can still write its elements; one made from const memory is *read-only*.
 /// A negative `dim` counts from the end. A bad argument throws `errc::invalid_argument`, and a failed allocation
 /// `errc::exhausted`.
-class Tensor {
+class TUTTI_API Tensor {
  public:
   /// No elements: shape {0}, `f32`.
   Tensor() noexcept = default;
@@ -79,10 +79,12 @@ class Tensor {
   static Tensor adopt(std::shared_ptr<void> owner, void* data, const Shape& shape, DType dtype, const Strides& strides,
                       Device device, Stream stream = {});
 
+  /// Every view has the same dtype and device.
   [[nodiscard]] DType dtype() const noexcept { return dtype_; }
   [[nodiscard]] Device device() const noexcept { return device_; }
   /// Null on the CPU.
   [[nodiscard]] Stream stream() const noexcept { return stream_; }
+  /// These two have an entry per dimension, and are valid while this object is. Strides are in elements.
   [[nodiscard]] const Shape& shape() const noexcept { return shape_; }
   [[nodiscard]] const Strides& strides() const noexcept { return strides_; }
   /// The number of dimensions.
@@ -97,6 +99,7 @@ class Tensor {
   [[nodiscard]] bool is_contiguous() const noexcept { return contiguous_; }
   /// Whether the caller, and not this tensor, keeps the memory alive.
   [[nodiscard]] bool is_borrowed() const noexcept { return borrowed_; }
+  /// Whether it views const memory. Such a tensor can only be the input of a call.
   [[nodiscard]] bool is_read_only() const noexcept { return read_only_; }
   /// What keeps the memory alive. Null if it is borrowed.
   [[nodiscard]] const std::shared_ptr<void>& owner() const noexcept { return owner_; }
@@ -224,6 +227,6 @@ class Tensor {
 /// The elements in nested brackets, then the dtype: `tensor([[1, 2], [3, 4]], dtype=i32)`. Past 200 elements, only
 /// the ends of each long dimension appear. The shape is added when the brackets do not show it. A GPU tensor has its
 /// device in place of its elements.
-std::string to_string(const Tensor& tensor);
+TUTTI_API std::string to_string(const Tensor& tensor);
 
 }  // namespace tutti

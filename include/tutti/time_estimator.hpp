@@ -9,7 +9,7 @@ namespace tutti {
 
 /// Times all-gathers of a few bytes and of 4 MiB along each dimension. Every rank of the mesh must await it, and all
 /// get the same result: that of the slowest. Unlike a collective, it makes its calls only while it is awaited.
-asio::awaitable<MeshTopology> measure_topology(DeviceMesh mesh, CallOptions options = {});
+TUTTI_API asio::awaitable<MeshTopology> measure_topology(DeviceMesh mesh, CallOptions options = {});
 
 /// A call that a `TimeEstimator` has seen, with the arguments and the result of `call_cost`.
 struct EstimatedCall {
@@ -24,8 +24,9 @@ struct EstimatedCall {
 ///
 /// A shadow has the `fake` backend, so its calls send nothing and their results are not the real ones. One rank may
 /// make and use it alone, and the original may be fake too.
-class TimeEstimator {
+class TUTTI_API TimeEstimator {
  public:
+  /// With an empty record.
   TimeEstimator();
 
   /// A group of the same size and rank, whose calls are priced by `topology`, as are those of its sub-groups.
@@ -41,7 +42,7 @@ class TimeEstimator {
   void clear() const;
 
  private:
-  struct Record;
+  struct TUTTI_HIDDEN Record;
 
   std::shared_ptr<Record> record_;
 };

@@ -12,3 +12,4 @@
 #include <tutti/operators.hpp>
 #include <tutti/store.hpp>
 #include <tutti/time_estimator.hpp>
+#include <tutti/version.hpp>

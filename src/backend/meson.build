@@ -1,4 +1,3 @@
-configure_file(output: 'version.hpp', configuration: {'TUTTI_VERSION': '"@0@"'.format(meson.project_version())})
 sources += files(
   'call.cpp',
   'fake/fake.cpp',

@@ -1,11 +1,11 @@
 #include "backend/registry.hpp"
 
 #include <fmt/core.h>
+#include <tutti/version.hpp>
 
 #include <algorithm>
 
 #include "backend/nccl/nccl.hpp"
-#include "backend/version.hpp"
 #include "base/raise.hpp"
 #include "base/text.hpp"
 #include "kernels/reduce.hpp"
@@ -34,12 +34,12 @@ bool BackendInfo::supports(CallKind kind, DType dtype, ReduceOp op) const {
 }
 
 BackendRegistry::BackendRegistry() {
-  backends_.push_back({.name = std::string(native_backend), .version = TUTTI_VERSION});
+  backends_.push_back({.name = std::string(native_backend), .version = std::string(version())});
 #ifdef TUTTI_HAS_GLOO
   backends_.push_back(gloo_backend::info());
 #endif
   if (std::optional<BackendInfo> nccl = nccl::info()) backends_.push_back(std::move(*nccl));
-  backends_.push_back({.name = std::string(fake_backend), .version = TUTTI_VERSION});
+  backends_.push_back({.name = std::string(fake_backend), .version = std::string(version())});
 }
 
 void BackendRegistry::add(BackendInfo backend) {

@@ -1,1 +1,1 @@
-sources += files('descriptor.cpp', 'error.cpp', 'text.cpp', 'thread.cpp')
+sources += files('descriptor.cpp', 'error.cpp', 'text.cpp', 'thread.cpp', 'version.cpp')

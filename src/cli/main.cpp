@@ -1,5 +1,6 @@
 // The `tutti` command line. CLI11 is slow to compile, so no other file includes it.
 #include <fmt/core.h>
+#include <tutti/version.hpp>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
@@ -66,14 +67,21 @@ CLI::Option* in_bytes(CLI::Option* option) { return option->transform(to_bytes)-
 
 /// Declares `tutti run`, and returns the option that takes the program and its arguments.
 const CLI::Option* declare_run(CLI::App& run, LaunchOptions& options) {
-  run.add_option("-n,--ranks", options.ranks, "How many ranks to start")->required()->check(CLI::Range(1, max_ranks));
+  run.add_option("-n,--ranks", options.ranks, fmt::format("How many ranks to start, from 1 to {}", max_ranks))
+      ->required()
+      ->check(CLI::Range(1, max_ranks))
+      ->option_text("N REQUIRED");
   run.add_flag("--keep-going", options.keep_going, "Let the other ranks go on when one fails");
   run.add_flag("--label", options.label, "Pass output on in whole lines, each starting with its rank");
-  run.add_flag("!--no-bind", options.bind, "Do not give each rank its own cores");
+  run.add_flag_callback("--no-bind", [&options] { options.bind = false; }, "Do not give each rank its own cores");
   run.add_option("--kill-after", options.kill_after_seconds, "Seconds from asking the ranks to stop to killing them")
+      ->type_name("SECONDS")
       ->check(seconds_check)
       ->capture_default_str();
   run.positionals_at_end();
+  run.footer(
+      "Each rank gets RANK, WORLD_SIZE and TUTTI_INIT. The exit status is that of the first rank to fail, or 0.\n"
+      "Example: tutti run -n 4 ./train --epochs 3");
   return run.add_option("PROGRAM", options.command, "The program, then its arguments")->required();
 }
 
@@ -98,21 +106,28 @@ void declare_bench(CLI::App& bench, BenchOptions& options) {
 
 void declare_doctor(CLI::App& doctor, DoctorOptions& options) {
   doctor.add_option("--timeout", options.timeout_seconds, "Seconds to wait for the other ranks, and for each check")
+      ->type_name("SECONDS")
       ->check(seconds_check)
       ->check(positive_check)
       ->capture_default_str();
   doctor.add_flag("--json", options.json, "Print JSON instead of text");
+  doctor.footer(
+      "Start it as you would your program, once for each rank. The exit status is 1 if it finds a problem.\n"
+      "Example: tutti run -n 2 tutti doctor");
 }
 
 void declare_trace(CLI::App& trace, TraceOptions& options) {
   trace.add_option("PATH", options.paths, "Dumps, or folders of them")->required();
   trace.add_option("--timeline", options.timeline, "Also write a timeline that Perfetto opens")->type_name("FILE");
   trace.add_flag("--json", options.json, "Print JSON instead of text");
+  trace.footer(
+      "A job writes its dumps to TUTTI_TRACE_DIR when a group fails. The exit status is 1 if none can be read.\n"
+      "Example: tutti trace traces --timeline timeline.json");
 }
 
 int dispatch(std::span<char*> words) {
   CLI::App app("Collective communication for C++ programs on an Asio event loop", "tutti");
-  app.set_version_flag("--version", "tutti " TUTTI_CLI_VERSION);
+  app.set_version_flag("--version", fmt::format("tutti {}", version()));
   app.require_subcommand(0, 1);
 
   LaunchOptions launch_options;
@@ -135,6 +150,8 @@ int dispatch(std::span<char*> words) {
   CLI::App& trace = *app.add_subcommand("trace", "Say from a job's dumps which rank diverged at which call");
   declare_trace(trace, trace_options);
 
+  // Only now, since a subcommand takes the footer that its parent has when it is added.
+  app.footer("Each subcommand has its own --help. A bad command line exits with status 2.");
   try {
     app.parse(static_cast<int>(words.size()), words.data());
   } catch (const CLI::ParseError& error) {

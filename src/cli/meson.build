@@ -30,7 +30,6 @@ cli_trace = static_library('cli_trace',
   override_options: as_one_unit)
 
 tutti_cli = executable('tutti', 'main.cpp',
-  cpp_args: '-DTUTTI_CLI_VERSION="@0@"'.format(meson.project_version()),
   include_directories: private_headers,
   dependencies: [cli11, tutti_dep],
   link_with: [cli_parts, cli_trace],

@@ -16,9 +16,10 @@ has_nccl = has_nccl and cpp.has_header_symbol('nccl.h', 'ncclCommRevoke',
   required: get_option('nccl'))
 
 cuda = dependency('', required: false)
+libdl = has_nccl ? cpp.find_library('dl', required: false) : cuda
 if has_nccl
   cuda = declare_dependency(
     compile_args: '-DTUTTI_CUDA_FOLDER="@0@"'.format(cuda_home / 'lib64'),
-    dependencies: [cuda_headers, cpp.find_library('dl', required: false)])
+    dependencies: [cuda_headers, libdl])
 endif
 sources += files(has_nccl ? 'gpu.cpp' : 'absent.cpp')

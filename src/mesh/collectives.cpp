@@ -221,9 +221,9 @@ Work mesh_broadcast(const Output& tensor, const DeviceMesh& mesh, MeshDim dim, i
   return mesh.group(dim).broadcast(tensor, root, options);
 }
 
-AsyncTensor shard_dim_alltoall(const Input& input, std::int64_t gather_dim, std::int64_t shard_dim,
-                               const DeviceMesh& mesh, MeshDim dim, const CallOptions& options) {
-  mesh::Line line{.group = mesh.group(dim), .name = "shard_dim_alltoall", .options = options};
+AsyncTensor shard_dim_all_to_all(const Input& input, std::int64_t gather_dim, std::int64_t shard_dim,
+                                 const DeviceMesh& mesh, MeshDim dim, const CallOptions& options) {
+  mesh::Line line{.group = mesh.group(dim), .name = "shard_dim_all_to_all", .options = options};
   Shape whole = input.unfinished().shape();
   int from = 0;
   int to = 0;

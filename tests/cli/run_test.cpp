@@ -1,6 +1,7 @@
 // What `tutti run` gives its ranks, and what it does with their output.
 #include <doctest/doctest.h>
 #include <fmt/core.h>
+#include <tutti/version.hpp>
 
 #include "cli/process.hpp"
 
@@ -9,11 +10,25 @@ namespace {
 
 using Lines = std::vector<std::string>;
 
-TEST_CASE("help and version") {
-  const Outcome help = run("$TUTTI run --help");
-  CHECK(help.status == 0);
-  CHECK(contains(help.out, "--keep-going"));
-  CHECK(run("$TUTTI --version").out.starts_with("tutti "));
+TEST_CASE("every subcommand is listed, and has help of its own") {
+  const Outcome overview = run("$TUTTI --help");
+  CHECK(overview.status == 0);
+  for (const auto& [name, option] :
+       {std::pair{"run", "--keep-going"}, {"bench", "--json"}, {"doctor", "--json"}, {"trace", "--json"}}) {
+    const Outcome help = run(fmt::format("$TUTTI {} --help", name));
+    CAPTURE(help.out);
+    CHECK(contains(overview.out, fmt::format("\n  {} ", name)));
+    CHECK(help.status == 0);
+    CHECK(help.err.empty());
+    CHECK(contains(help.out, fmt::format("Usage: tutti {} ", name)));
+    CHECK(contains(help.out, option));
+  }
+}
+
+TEST_CASE("the version is that of the headers") {
+  const Outcome outcome = run("$TUTTI --version");
+  CHECK(outcome.status == 0);
+  CHECK(outcome.out == fmt::format("tutti {}.{}.{}\n", TUTTI_VERSION_MAJOR, TUTTI_VERSION_MINOR, TUTTI_VERSION_PATCH));
 }
 
 TEST_CASE("a bad command line is refused by name") {

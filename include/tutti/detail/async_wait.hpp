@@ -8,7 +8,7 @@
 namespace tutti::detail {
 
 /// The executor of the world that `handle` belongs to, or else the system's.
-asio::any_io_executor executor_of(const Handle& handle);
+TUTTI_API asio::any_io_executor executor_of(const Handle& handle);
 
 template <class T>
 struct WaitSignatureFor {

@@ -16,13 +16,13 @@ template <class T>
 struct AwaitTag {};
 
 /// An ordinary Asio coroutine that waits for `handle`, and throws if it fails.
-asio::awaitable<void> suspend_for(Handle handle);
+TUTTI_API asio::awaitable<void> suspend_for(Handle handle);
 
 /// Resumes a coroutine that is not Asio's, on the world's executor, unless it has been destroyed meanwhile.
 class Resumer;
 /// Sets `resumer` first, since another thread may resume the coroutine before this returns.
-void resume_after(const Handle& handle, std::coroutine_handle<> coroutine, std::shared_ptr<Resumer>& resumer);
-void cancel_resumption(const Handle& handle, Resumer& resumer) noexcept;
+TUTTI_API void resume_after(const Handle& handle, std::coroutine_handle<> coroutine, std::shared_ptr<Resumer>& resumer);
+TUTTI_API void cancel_resumption(const Handle& handle, Resumer& resumer) noexcept;
 
 /// The awaiter for every other kind of coroutine.
 template <class T>

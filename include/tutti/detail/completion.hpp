@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tutti/device.hpp>
+#include <tutti/export.hpp>
 
 #include <atomic>
 #include <cstdint>
@@ -33,7 +34,7 @@ class Waiter {
 };
 
 /// The state of something that finishes once. It lives until it has finished and its last `Handle` has gone.
-class Completion {
+class TUTTI_API Completion {
  public:
   Completion(const Completion&) = delete;
   Completion& operator=(const Completion&) = delete;
@@ -137,7 +138,7 @@ class Handle {
 };
 
 /// Done when every one of `members` is, with the failure of the first of them that failed.
-Handle join(std::vector<Handle> members);
+TUTTI_API Handle join(std::vector<Handle> members);
 
 /// Done when `stream`'s later work will come after `work`.
 Handle order_on(const Handle& work, Stream stream);
