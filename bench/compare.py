@@ -1,149 +1,144 @@
-"""Times Tutti's f32 all_reduce beside MPI's and Gloo's, in interleaved rounds, and prints the medians."""
+"""Times Tutti beside its peers in interleaved rounds. Prints Markdown tables, and writes JSON and SVG plots."""
 
 import argparse
-import json
-import statistics
+import datetime
+import re
 import sys
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable
 from pathlib import Path
 
-from hosts import Setup, compare_tcp, measure_overlap, measure_start
-from peers import CommandFailed, MpiCall, Peer, debian_peers, output_of, peer_in
-from table import KIB, MIB, print_table, size_name
+import hosts
+import machine
+import scaling
+import speed
+from commands import CommandFailed
+from race import Setup
+from report.plots import draw_plots
+from report.results import KIB, MIB, Results, Section
+from report.storage import BadResults, load, save
+from report.tables import head_text, section_text, summary_text
 
-PARTS = ("memory", "tcp", "overlap", "start", "recovery", "mesh")
-BURST = 256
-
-
-@dataclass(frozen=True)
-class Run:
-    """One start of `tutti bench`, and the field of its results that is wanted."""
-
-    sizes: tuple[int, ...]
-    options: str = ""
-    backend: str = "native"
-    field: str = "time_us"
-
-
-VECTORS = Run((8, KIB, 16 * KIB, 256 * KIB, 4 * MIB, 64 * MIB))
-ZEROS = Run((256 * KIB, 4 * MIB), "--memory zeros")
-NATIVE_BURST = Run((256,), f"--burst {BURST}")
-GLOO_FUSED = Run((256,), f"--burst {BURST}", backend="gloo")
-GLOO_UNFUSED = Run((256,), f"--burst {BURST} --fusion-bytes 0", backend="gloo")
-TIMER = Run((8, 64 * MIB), "--timer --seconds 0.5", field="timer_p99_late_us")
-RUNS = (VECTORS, ZEROS, NATIVE_BURST, GLOO_FUSED, GLOO_UNFUSED, TIMER)
-
-# Each row of the main table: its title, Tutti's run, and the MPI call of the same size that it is held against.
-ROWS = (
-    *(("vector", VECTORS, MpiCall(size, nonblocking=int(size <= KIB))) for size in VECTORS.sizes),
-    *(("Group::zeros", ZEROS, MpiCall(size)) for size in ZEROS.sizes),
-    (f"{BURST} together", NATIVE_BURST, MpiCall(256, nonblocking=BURST)),
-)
-
-
-class Samples:
-    """Each round's microseconds."""
-
-    def __init__(self) -> None:
-        self.tutti: dict[tuple[Run, int], list[float]] = defaultdict(list)
-        self.mpi: dict[str, dict[MpiCall, list[float]]] = defaultdict(lambda: defaultdict(list))
-        self.without_gloo: str | None = None  # Why, if that backend is not there.
-
-    def add_tutti(self, tutti: Path, ranks: int, run: Run) -> None:
-        if run.backend == "gloo" and self.without_gloo:
-            return
-        command = [str(tutti), "bench", "-n", str(ranks), "--json", "--sizes", ",".join(map(str, run.sizes))]
-        try:
-            report = json.loads(output_of(command + run.options.split(), {"TUTTI_BACKEND": run.backend}))
-        except CommandFailed as failure:
-            refusal = str(failure).splitlines()[1]
-            if run.backend != "gloo" or not ("unsupported" in refusal or "invalid_argument" in refusal):
-                raise
-            self.without_gloo = refusal
-            return
-        for result in report["results"]:
-            self.tutti[run, result["bytes"]].append(result[run.field])
-
-    def add_mpi(self, peer: Peer, ranks: int) -> None:
-        name, times = peer.time(ranks, list(dict.fromkeys(call for _, _, call in ROWS)))
-        for call, time in times.items():
-            self.mpi[name][call].append(time)
-
-    def median(self, run: Run, size: int) -> float:
-        return statistics.median(self.tutti[run, size])
-
-
-def print_report(samples: Samples) -> None:
-    table = [["Tutti's data", "MPI's call", "size", "Tutti", *samples.mpi, "best MPI / Tutti"]]
-    for title, run, call in ROWS:
-        ours = samples.median(run, call.size)
-        theirs = [statistics.median(times[call]) for times in samples.mpi.values()]
-        mpi_name = "MPI_Iallreduce" if call.nonblocking else "MPI_Allreduce"
-        figures = [f"{time:.2f}" for time in (ours, *theirs)]
-        table.append([title, mpi_name, size_name(call.size), *figures, f"{min(theirs) / ours:.2f}x"])
-    print_table(table, text_columns=2)
-
-    title = f"{BURST} of 256 B together on gloo"
-    if samples.without_gloo:
-        print(f"\n{title}: unavailable ({samples.without_gloo})")
-    else:
-        fused, unfused = (samples.median(run, 256) for run in (GLOO_FUSED, GLOO_UNFUSED))
-        row = [title, f"{fused:.2f}", f"{unfused:.2f}", f"{unfused / fused:.2f}x"]
-        print_table([["", "fused", "unfused", "unfused / fused"], row], text_columns=1)
-
-    lateness = [[f"during calls of {size_name(size)}", f"{samples.median(TIMER, size):.0f}"] for size in TIMER.sizes]
-    print_table([["A 1 ms timer on the same loop", "late at p99"], *lateness], text_columns=1)
-
-
-def compare_shared_memory(setup: Setup, peers: Sequence[Peer]) -> None:
-    samples = Samples()
-    for index in range(setup.rounds):
-        print(f"round {index + 1} of {setup.rounds}", file=sys.stderr)
-        for run in RUNS:
-            samples.add_tutti(setup.tutti, setup.ranks, run)
-        for peer in peers:
-            samples.add_mpi(peer, setup.ranks)
-
-    print(f"\nf32 all_reduce on {setup.ranks} ranks, in microseconds: medians of {setup.rounds} rounds")
-    print_report(samples)
+# In the order in which they run. To add one, write a function that measures it and list it here.
+SECTIONS: dict[str, Callable[[Setup], Section]] = {
+    "all_reduce": speed.all_reduce,
+    "zeros": speed.zeros,
+    "burst": speed.burst,
+    "collectives": speed.collectives,
+    "tcp": speed.tcp,
+    "oversubscribed": speed.oversubscribed,
+    "half": speed.half,
+    "gloo": speed.gloo,
+    "decode": speed.decode,
+    "sweep": scaling.sweep,
+    "growth": scaling.growth,
+    "timer": hosts.timer,
+    "overlap": hosts.overlap,
+    "start": hosts.start,
+    "recovery": hosts.recovery,
+    "mesh": hosts.mesh,
+}
+BUILD = Path(__file__).resolve().parent.parent / "build"
 
 
 def positive(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError(text)
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a positive integer")
     return int(text)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("--ranks", type=positive, default=2, help="default: %(default)s")
-    parser.add_argument("--rounds", type=positive, default=5, help="default: %(default)s")
-    parser.add_argument("--tutti", type=Path, default=Path("build/src/cli/tutti"), help="default: %(default)s")
-    parser.add_argument("--programs", type=Path, default=Path("build/bench"), help="default: %(default)s")
-    parser.add_argument("--only", choices=PARTS, action="append", help="run only this part; may be repeated")
-    parser.add_argument("--work", type=Path, default=Path("build/peers"), help="where to build the MPI programs")
-    parser.add_argument("--prefix", type=Path, action="append", default=[], help="another Open MPI or MPICH to time")
-    arguments = parser.parse_args()
+def sizes(text: str) -> list[int]:
+    found = []
+    for word in text.split(","):
+        parts = re.fullmatch(r"([1-9][0-9]*)([KM]?)", word.upper())
+        if parts is None:
+            raise argparse.ArgumentTypeError(f"'{word}' is not a size such as 8, 16K or 4M")
+        found.append(int(parts[1]) * {"": 1, "K": KIB, "M": MIB}[parts[2]])
+    return found
 
-    parts = arguments.only or PARTS
-    setup = Setup(arguments.tutti, arguments.programs, arguments.ranks, arguments.rounds)
-    peers = []
-    if "memory" in parts or "tcp" in parts:
-        peers = debian_peers(arguments.work) + [peer_in(prefix, arguments.work) for prefix in arguments.prefix]
-    if "memory" in parts:
-        compare_shared_memory(setup, peers)
-    if "tcp" in parts:
-        compare_tcp(setup, peers)
-    if "overlap" in parts:
-        measure_overlap(setup)
-    if "start" in parts:
-        measure_start(setup)
-    if "recovery" in parts:
-        print(output_of([setup.tutti, "run", "-n", "5", setup.programs / "recovery"]), end="")
-    if "mesh" in parts:
-        print(output_of([setup.tutti, "run", "-n", "4", setup.programs / "mesh"]), end="")
+
+def section_names(text: str) -> list[str]:
+    for name in text.split(","):
+        if name not in SECTIONS:
+            raise argparse.ArgumentTypeError(f"there is no section '{name}'; choose from {', '.join(SECTIONS)}")
+    return text.split(",")
+
+
+def prefix_with(program: str) -> Callable[[str], Path]:
+    def prefix(text: str) -> Path:
+        if not Path(text, program).exists():
+            raise argparse.ArgumentTypeError(f"'{text}' has no {program}")
+        return Path(text).resolve()
+
+    return prefix
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("--only", type=section_names, nargs="+", action="extend", metavar="SECTION", help=", ".join(SECTIONS))
+    add("--sizes", type=sizes, default=[], help="only the rows of these sizes, such as 8,16K,4M")
+    add("--quick", action="store_true", help="one round, of short timings")
+    add("--rounds", type=positive, help="default: 5")
+    add("--ranks", type=positive, default=2, help="default: 2")
+    add("--json", type=Path, metavar="FILE", help="where to write the results; default: build/results/bench.json")
+    add("--plots", type=Path, metavar="FOLDER", help="where to draw the plots; default: beside the results")
+    add("--show", type=Path, metavar="FILE", help="measure nothing: print stored results, and with --plots draw them")
+    add("--prefix", type=prefix_with("bin/mpiexec"), action="append", default=[], help="another Open MPI or MPICH")
+    add("--pytorch", type=prefix_with("bin/python"), metavar="PREFIX", help="an installation that has PyTorch")
+    add("--build", type=Path, default=BUILD, metavar="FOLDER", help="the Meson build to time; default: build")
+    arguments = parser.parse_args()
+    arguments.only = [name for names in arguments.only or [] for name in names]
+    if arguments.show and (arguments.json or arguments.sizes or arguments.rounds or arguments.quick):
+        parser.error("--show measures nothing, so it takes only --only and --plots")
+    return arguments
+
+
+def measure(arguments: argparse.Namespace, path: Path) -> Results:
+    """Prints and stores each section as soon as it has it."""
+    setup = Setup(
+        build=arguments.build.resolve(),
+        ranks=arguments.ranks,
+        rounds=arguments.rounds or (1 if arguments.quick else 5),
+        seconds=0.02 if arguments.quick else 0.05,
+        sizes=tuple(arguments.sizes),
+        prefixes=tuple(dict.fromkeys(arguments.prefix)),
+        pytorch=arguments.pytorch,
+    )
+    settings = {"ranks": str(setup.ranks), "rounds": str(setup.rounds), "seconds": str(setup.seconds)}
+    results = Results(datetime.date.today().isoformat(), machine.hardware(), machine.versions(setup), settings, {})
+    print(head_text(results), flush=True)
+    for name in (name for name in SECTIONS if name in (arguments.only or SECTIONS)):
+        started = time.monotonic()
+        section = results.sections[name] = SECTIONS[name](setup)
+        if not (section.rows or section.text or section.notes):
+            section.notes.append("It has no row of the chosen sizes.")
+        print(section_text(section), flush=True)
+        print(f"bench: {name} took {time.monotonic() - started:.0f} s\n", file=sys.stderr)
+        save(results, path)
+    print(f"bench: wrote {path}", file=sys.stderr)
+    return results
+
+
+def show(path: Path, only: list[str]) -> Results:
+    results = load(path)
+    if absent := [name for name in only if name not in results.sections]:
+        raise BadResults(f"{path} has no section '{absent[0]}'")
+    results.sections = {name: section for name, section in results.sections.items() if not only or name in only}
+    print(head_text(results), *map(section_text, results.sections.values()), sep="\n")
+    return results
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    if arguments.show:
+        results, plots = show(arguments.show, arguments.only), arguments.plots
+    else:
+        path = arguments.json or arguments.build / "results/bench.json"
+        results, plots = measure(arguments, path), arguments.plots or path.parent
+    for plot in draw_plots(results, plots) if plots else ():
+        print(f"bench: drew {plot}", file=sys.stderr)
+    print(summary_text(results), end="")
 
 
 if __name__ == "__main__":
@@ -151,3 +146,7 @@ if __name__ == "__main__":
         main()
     except CommandFailed as error:
         sys.exit(f"bench: this failed: {error}")
+    except (BadResults, OSError) as error:
+        sys.exit(f"bench: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,111 +1,90 @@
-"""The benchmarks of many hosts and many ranks: TCP beside its peers, overlap on a slow link, and start-up."""
+"""The sections about a job's life: its loop, overlap on a slow link, start-up, recovery and meshes."""
 
 import json
-import statistics
-import tempfile
+import math
 import time
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
-from peers import CommandFailed, MpiCall, Peer, output_of
-from table import KIB, MIB, print_table, size_name
+from commands import CommandFailed, output_of
+from ours import Tutti
+from race import Call, Setup
+from report.results import MIB, Row, Section, Series
 
-SIZES = (8, KIB, 16 * KIB, 256 * KIB, 4 * MIB, 64 * MIB)
 HOSTS = Path(__file__).parent.parent / "tests/hosts"
 # Megabits a second, and a tensor that is far larger than the kernel's socket buffers.
 LINKS = ((250, 16 * MIB), (1000, 64 * MIB))
-OVERLAP_MODES = {"thread": "Progress::thread", "yield": "the loop runs each 1 ms", "block": "neither"}
+OVERLAP_MODES = {"thread": "Progress::thread", "yield": "The loop runs each 1 ms", "block": "Neither"}
 CROWD = 64
 
 
-@dataclass(frozen=True)
-class Setup:
-    tutti: Path
-    programs: Path
-    ranks: int
-    rounds: int
+def few_rounds(setup: Setup) -> range:
+    """For figures that take seconds each, and vary little."""
+    return range(math.ceil(setup.rounds / 5))
 
 
-def time_tutti(setup: Setup, io_uring: str) -> list[float]:
-    command = [str(setup.tutti), "bench", "-n", str(setup.ranks), "--json", "--sizes", ",".join(map(str, SIZES))]
-    report = output_of(command, {"TUTTI_BACKEND": "native", "TUTTI_TRANSPORT": "tcp", "TUTTI_IO_URING": io_uring})
-    return [result["time_us"] for result in json.loads(report)["results"]]
+def columns(units: dict[str, str], rounds: Sequence[Sequence[float]]) -> list[Series]:
+    """A series for each name in `units`, from rounds that each have a figure for every name."""
+    return [
+        Series(name, [round(value, 3) for value in values], unit=unit)
+        for (name, unit), values in zip(units.items(), zip(*rounds, strict=True), strict=True)
+    ]
 
 
-def time_gloo(setup: Setup) -> tuple[str, list[float]]:
-    """Gloo has a second thread, so it gets the better of its times with ranks bound to cores and not."""
-    runs = []
-    bindings: list[list[str]] = [[], ["--no-bind"]]
-    for binding in bindings:
-        with tempfile.TemporaryDirectory() as folder:
-            program = [str(setup.programs / "gloo_peer"), folder, *map(str, SIZES)]
-            name, *times = output_of([setup.tutti, "run", "-n", str(setup.ranks), *binding, *program]).splitlines()
-        runs.append([float(text) for text in times])
-    return name, [min(pair) for pair in zip(*runs, strict=True)]
-
-
-def compare_tcp(setup: Setup, peers: Sequence[Peer]) -> None:
-    rounds: dict[str, list[list[float]]] = defaultdict(list)
-    for _ in range(setup.rounds):
-        rounds["Tutti"].append(time_tutti(setup, "auto"))
-        rounds["without io_uring"].append(time_tutti(setup, "off"))
-        for peer in peers:
-            if peer.tcp_launcher:
-                name, by_call = peer.time(setup.ranks, [MpiCall(size) for size in SIZES], over_tcp=True)
-                rounds[name].append(list(by_call.values()))
-        name, times = time_gloo(setup)
-        rounds[name].append(times)
-
-    table = [["size", *rounds, "best MPI / Tutti", "Gloo / Tutti"]]
-    for index, size in enumerate(SIZES):
-        medians = [statistics.median(times[index] for times in column) for column in rounds.values()]
-        ours, _, *mpi, gloo = medians
-        ratios = [f"{theirs / ours:.2f}x" for theirs in (min(mpi), gloo)]
-        table.append([size_name(size), *(f"{median:.1f}" for median in medians), *ratios])
-    print(
-        f"\nf32 all_reduce on {setup.ranks} ranks over loopback TCP, in microseconds: medians of {setup.rounds} rounds"
-    )
-    print_table(table, text_columns=0)
+def timer(setup: Setup) -> Section:
+    sizes = (8, 64 * MIB)
+    tutti, longer = Tutti(options=("--timer",)), replace(setup, seconds=5 * setup.seconds)
+    rounds = [tutti.results(longer, Call(0), sizes) for _ in range(setup.rounds)]
+    rows = [
+        Row("Back-to-back all_reduces", [Series("Late at p99", [each["timer_p99_late_us"] for each in results])], size)
+        for size, results in zip(sizes, zip(*rounds, strict=True), strict=True)
+    ]
+    return Section("A 1 ms timer on the same loop", rows=rows)
 
 
 def time_overlap(setup: Setup, megabits: int, size: int, mode: str) -> list[float]:
-    """The seconds of the call, of the computing and of both, and the share of the shorter that was hidden."""
+    """The milliseconds of the call, of the computing and of both, and the percentage of the shorter that was hidden."""
     limit = f'tc qdisc add dev eth0 root tbf rate {megabits}mbit burst 256kb latency 20ms && exec "$@"'
     job = [HOSTS / "on_hosts.sh", HOSTS / "spread.sh", "0 1", "sh", "-c", limit, "sh", setup.programs / "overlap"]
-    output = output_of([*map(str, job), mode, str(size)], {"TUTTI_INIT": "tcp://10.77.0.1:29500"})
-    call, computing, both = map(float, output.split())
-    return [call, computing, both, (call + computing - both) / min(call, computing)]
+    output = output_of([*map(str, job), mode, size], {"TUTTI_INIT": "tcp://10.77.0.1:29500"})
+    call, computing, both = (1e3 * float(word) for word in output.split())
+    return [call, computing, both, 100 * (call + computing - both) / min(call, computing)]
 
 
-def measure_overlap(setup: Setup) -> None:
-    title = "\nAn all_reduce beside computing, between two network namespaces"
+def overlap(setup: Setup) -> Section:
+    section = Section("An all_reduce beside computing, between two network namespaces")
     try:
         output_of([HOSTS / "on_hosts.sh", "true"])
     except CommandFailed:
-        print(f"{title}: skipped, for want of the right to make them")
-        return
-    table = [["progress", "Mb/s", "size", "call", "computing", "both", "hidden"]]
+        return replace(section, notes=["Skipped, for want of the right to make them."])
+    units = {"Call": "ms", "Computing": "ms", "Both": "ms", "Hidden": "%"}
     for megabits, size in LINKS:
         for mode, name in OVERLAP_MODES.items():
-            rounds = [time_overlap(setup, megabits, size, mode) for _ in range(setup.rounds)]
-            *times, hidden = (float(statistics.median(column)) for column in zip(*rounds, strict=True))
-            table.append([name, str(megabits), size_name(size), *(f"{1e3 * t:.0f}" for t in times), f"{hidden:.0%}"])
-    print(f"{title}, in milliseconds: medians of {setup.rounds} rounds")
-    print_table(table, text_columns=1)
+            rounds = [time_overlap(setup, megabits, size, mode) for _ in few_rounds(setup)]
+            section.rows.append(Row(f"{name}, at {megabits} Mb/s", columns(units, rounds), size))
+    return section
 
 
-def measure_start(setup: Setup) -> None:
-    table = [["transport", "seconds to start", "MiB then", "MiB after large calls"]]
+def start(setup: Setup) -> Section:
+    section = Section(f"Starting {CROWD} local ranks, and the resident memory of the largest")
+    units = {"Start": "s", "Memory then": "MiB", "After large calls": "MiB"}
     for transport in ("auto", "tcp"):
         rounds = []
-        for _ in range(setup.rounds):
+        for _ in few_rounds(setup):
             launched_at = time.clock_gettime(time.CLOCK_MONOTONIC)
-            command = [str(setup.tutti), "run", "-n", str(CROWD), str(setup.programs / "start")]
-            report = json.loads(output_of(command, {"TUTTI_TRANSPORT": transport}))
+            output = output_of(
+                [setup.tutti, "run", "-n", CROWD, setup.programs / "start"], {"TUTTI_TRANSPORT": transport}
+            )
+            report = json.loads(output)
             rounds.append((report["started_at"] - launched_at, report["started_mib"], report["used_mib"]))
-        seconds, started, used = map(statistics.median, zip(*rounds, strict=True))
-        table.append([transport, f"{seconds:.2f}", f"{started:.1f}", f"{used:.1f}"])
-    print(f"\n{CROWD} local ranks, and the resident memory of the largest: medians of {setup.rounds} rounds")
-    print_table(table, text_columns=1)
+        section.rows.append(Row(f"TUTTI_TRANSPORT={transport}", columns(units, rounds)))
+    return section
+
+
+def recovery(setup: Setup) -> Section:
+    return Section("Faults", text=output_of([setup.tutti, "run", "-n", 5, setup.programs / "recovery"]).strip("\n"))
+
+
+def mesh(setup: Setup) -> Section:
+    return Section("Meshes", text=output_of([setup.tutti, "run", "-n", 4, setup.programs / "mesh"]).strip("\n"))

@@ -1,10 +1,12 @@
 # `./dev bench` builds and runs them.
-benchmarks = []
-foreach name : ['mesh', 'overlap', 'recovery', 'start']
+layers = static_library('layers', 'layers.cpp', include_directories: private_headers, build_by_default: false)
+with_layers = {'include_directories': private_headers, 'link_with': layers, 'build_by_default': false}
+benchmarks = [executable('decode', 'decode.cpp', dependencies: tutti_dep, kwargs: with_layers)]
+foreach name : ['growth', 'mesh', 'overlap', 'recovery', 'start']
   benchmarks += executable(name, name + '.cpp', dependencies: tutti_dep, build_by_default: false)
 endforeach
 if gloo.found()
-  benchmarks += executable('gloo_peer', 'gloo_peer.cpp', dependencies: [gloo, threads], build_by_default: false)
+  benchmarks += executable('gloo_peer', 'gloo_peer.cpp', dependencies: [gloo, threads], kwargs: with_layers)
 endif
 if has_nccl
   # `./dev gpu-check` runs this one.

@@ -1,94 +1,92 @@
-// Times MPI's in-place float sum, and checks its results.
+// Times MPI. `peer.hpp` describes the arguments.
 //
-//   mpiexec -n 2 mpi_peer [CALLS BYTES]...
-//
-// CALLS is 0 for one MPI_Allreduce, or else how many MPI_Iallreduce to start together and then wait for. It prints
-// the library's name, and then the microseconds for each pair, one to a line.
+//   mpiexec -n 2 mpi_peer 0.1 all_reduce 1024 0 0
 #define MPICH_SKIP_MPICXX
 #define OMPI_SKIP_MPICXX
 #include <mpi.h>
 
-#include <algorithm>
-#include <cstdio>
-#include <string>
-#include <vector>
-
-#include "method.hpp"
+#include "peer.hpp"
 
 namespace {
 
-class Workload {
- public:
-  Workload(int calls, int bytes)
-      : count_(bytes / static_cast<int>(sizeof(float))),
-        requests_(calls),
-        data_(static_cast<std::size_t>(count_) * std::max(calls, 1)) {}
+using bench::Kind;
 
-  void run() {
-    if (requests_.empty()) {
-      MPI_Allreduce(MPI_IN_PLACE, data_.data(), count_, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
-      return;
-    }
-    float* buffer = data_.data();
-    for (MPI_Request& request : requests_) {
-      MPI_Iallreduce(MPI_IN_PLACE, buffer, count_, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD, &request);
-      buffer += count_;
-    }
-    if (requests_.size() == 1) {
-      MPI_Wait(requests_.data(), MPI_STATUS_IGNORE);
-    } else {
-      MPI_Waitall(static_cast<int>(requests_.size()), requests_.data(), MPI_STATUSES_IGNORE);
-    }
+class Mpi {
+ public:
+  Mpi() {
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks_);
   }
 
-  /// Runs once on known values, and ends the job if the sum is wrong.
-  void check(int rank, int ranks) {
-    if (bench::sums_rightly(data_, rank, ranks, [this] { run(); })) return;
-    std::fprintf(stderr, "mpi_peer: the sum is wrong on rank %d\n", rank);
-    MPI_Abort(MPI_COMM_WORLD, 1);
+  static std::string name() {
+#if defined(OPEN_MPI)
+    return "Open MPI " + std::to_string(OMPI_MAJOR_VERSION) + "." + std::to_string(OMPI_MINOR_VERSION) + "." +
+           std::to_string(OMPI_RELEASE_VERSION);
+#elif defined(MPICH_VERSION)
+    return "MPICH " MPICH_VERSION;
+#else
+#error "only Open MPI and MPICH can be launched"
+#endif
+  }
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int ranks() const { return ranks_; }
+  static void barrier() { MPI_Barrier(MPI_COMM_WORLD); }
+
+  static double largest(double value) {
+    MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    return value;
+  }
+
+  void run(const bench::Call& call, std::span<float> output, std::span<float> input) {
+    if (call.nonblocking > 0) return start_and_wait(call, output.data());
+    float* out = output.data();
+    const auto count = static_cast<int>(output.size());
+    switch (call.kind) {
+      case Kind::broadcast: MPI_Bcast(out, count, MPI_FLOAT, 0, MPI_COMM_WORLD); break;
+      case Kind::all_gather:
+        MPI_Allgather(input.data(), count / ranks_, MPI_FLOAT, out, count / ranks_, MPI_FLOAT, MPI_COMM_WORLD);
+        break;
+      case Kind::all_to_all:
+        MPI_Alltoall(input.data(), count / ranks_, MPI_FLOAT, out, count / ranks_, MPI_FLOAT, MPI_COMM_WORLD);
+        break;
+      case Kind::reduce_scatter:
+        MPI_Reduce_scatter_block(input.data(), out, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+        break;
+      default: MPI_Allreduce(MPI_IN_PLACE, out, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+    }
   }
 
  private:
-  int count_;
+  void start_and_wait(const bench::Call& call, float* buffer) {
+    const auto count = static_cast<int>(call.bytes / sizeof(float));
+    requests_.resize(call.nonblocking);
+    for (MPI_Request& request : requests_) {
+      MPI_Iallreduce(MPI_IN_PLACE, buffer, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD, &request);
+      buffer += count;
+    }
+    if (call.nonblocking == 1) {
+      MPI_Wait(requests_.data(), MPI_STATUS_IGNORE);
+    } else {
+      MPI_Waitall(call.nonblocking, requests_.data(), MPI_STATUSES_IGNORE);
+    }
+  }
+
+  int rank_ = 0;
+  int ranks_ = 0;
   std::vector<MPI_Request> requests_;
-  std::vector<float> data_;
 };
-
-/// The slowest rank's seconds for `runs` runs.
-double time_batch(Workload& workload, long runs) {
-  MPI_Barrier(MPI_COMM_WORLD);
-  const double start = MPI_Wtime();
-  for (long i = 0; i < runs; ++i) workload.run();
-  const double mine = MPI_Wtime() - start;
-  double slowest = 0;
-  MPI_Allreduce(&mine, &slowest, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
-  return slowest;
-}
-
-void print_library_name() {
-#if defined(OPEN_MPI)
-  std::printf("Open MPI %d.%d.%d\n", OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION, OMPI_RELEASE_VERSION);
-#elif defined(MPICH_VERSION)
-  std::printf("MPICH %s\n", MPICH_VERSION);
-#else
-#error "compare.py can launch only Open MPI and MPICH"
-#endif
-}
 
 }  // namespace
 
 int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
-  int rank = 0;
-  int ranks = 0;
-  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-  if (rank == 0) print_library_name();
-  for (int i = 1; i + 1 < argc; i += 2) {
-    Workload workload(std::stoi(argv[i]), std::stoi(argv[i + 1]));
-    workload.check(rank, ranks);
-    const double seconds = bench::time_one_run([&](long runs) { return time_batch(workload, runs); });
-    if (rank == 0) std::printf("%.4f\n", seconds * 1e6);
+  try {
+    Mpi library;
+    bench::time_calls(library, {argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "mpi_peer: %s\n", error.what());
+    MPI_Abort(MPI_COMM_WORLD, 1);
   }
   MPI_Finalize();
 }

@@ -1,94 +1,100 @@
-"""Builds mpi_peer.cpp against each MPI library, and runs it on this host's shared memory or loopback."""
+"""The other libraries as contenders: each MPI, Gloo and PyTorch. peer.hpp describes their programs."""
 
-import os
-import shlex
-import subprocess
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-SOURCE = Path(__file__).with_name("mpi_peer.cpp")
-TIMEOUT_SECONDS = 300
+from commands import Words, on_cpus, output_of
+from race import Call, Setup
 
-# Any data that uses a network stays on loopback. Open MPI runs as root, as in a container, only when told twice.
-ENVIRONMENT = {
-    "FI_TCP_IFACE": "lo",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "UCX_NET_DEVICES": "lo",
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-}
+HERE = Path(__file__).parent
+MPI_SOURCES = [HERE / name for name in ("mpi_peer.cpp", "peer.hpp", "layers.hpp", "../src/cli/bench/batches.hpp")]
+
 OPEN_MPI_OPTIONS = "--oversubscribe --mca pml ob1".split()
 OPEN_MPI_SHARED_MEMORY = "--mca btl self,vader".split()
 OPEN_MPI_TCP = "--mca btl self,tcp --mca btl_tcp_if_include lo".split()
+# What it chooses itself when ranks outnumber the host's cores. It does not notice `taskset`.
+OPEN_MPI_CROWDED = "--bind-to none --mca mpi_yield_when_idle 1".split()
 # Open MPI 5's launcher refuses to start with this, so only Debian's gets it.
 OPEN_MPI_4_OPTIONS = "--mca oob_tcp_if_include lo".split()
 MPICH_OPTIONS = "-hosts 127.0.0.1 -iface lo -bind-to core".split()
 
 
-class CommandFailed(Exception):
-    """Its text is the command on one line, and then what the command said."""
-
-
-def output_of(command: Sequence[str | Path], variables: Mapping[str, str] | None = None) -> str:
-    words = [str(word) for word in command]
-    environment = {**os.environ, **ENVIRONMENT, **(variables or {})}
-    try:
-        done = subprocess.run(
-            words, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=TIMEOUT_SECONDS
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise CommandFailed(f"{shlex.join(words)}\n{error}") from error
-    if done.returncode != 0:
-        raise CommandFailed(f"{shlex.join(words)}\n{done.stderr.strip() or f'status {done.returncode}'}")
-    return done.stdout
+def time_peer(command: Words, setup: Setup, calls: Sequence[Call]) -> tuple[str, list[float]]:
+    words = [str(word) for call in calls for word in (call.name, call.size, call.nonblocking, int(call.refills))]
+    name, *times = output_of([*command, setup.seconds, *words]).splitlines()
+    return name, list(map(float, times))
 
 
 @dataclass(frozen=True)
-class MpiCall:
-    """An all-reduce of `size` bytes: blocking, or `nonblocking` of them started together and then waited for."""
-
-    size: int
-    nonblocking: int = 0
-
-
-@dataclass(frozen=True)
-class Peer:
+class Mpi:
     program: Path
     launcher: tuple[str | Path, ...]
-    tcp_launcher: tuple[str | Path, ...] = ()  # Only Open MPI has one.
+    is_open_mpi: bool
+    # Only Open MPI takes the rest.
+    over_tcp: bool = False
+    ranks: int | None = None  # If not the set-up's.
+    cpus: int | None = None  # Fewer than `ranks`, if not all.
 
-    def time(self, ranks: int, calls: Sequence[MpiCall], over_tcp: bool = False) -> tuple[str, dict[MpiCall, float]]:
-        """The library's name, and the microseconds of each call."""
-        launcher = self.tcp_launcher if over_tcp else self.launcher
-        pairs = [str(number) for call in calls for number in (call.nonblocking, call.size)]
-        name, *times = output_of([*launcher, "-n", str(ranks), self.program, *pairs]).splitlines()
-        return name, dict(zip(calls, map(float, times), strict=True))
+    def time(self, setup: Setup, calls: Sequence[Call]) -> tuple[str, list[float]]:
+        options = MPICH_OPTIONS
+        if self.is_open_mpi:
+            options = OPEN_MPI_OPTIONS + (OPEN_MPI_TCP if self.over_tcp else OPEN_MPI_SHARED_MEMORY)
+            options += OPEN_MPI_CROWDED if self.cpus else []
+        command = [*on_cpus(self.cpus), *self.launcher, *options, "-n", self.ranks or setup.ranks, self.program]
+        return time_peer(command, setup, calls)
 
 
-def build(program: Path, compiler: Sequence[str], libraries: Sequence[str] = ()) -> Path:
-    program.parent.mkdir(parents=True, exist_ok=True)
-    output_of([*compiler, "-std=c++20", "-O3", SOURCE, "-o", program, *libraries])
+def build(setup: Setup, name: str, compiler: Words, libraries: Words = ()) -> Path:
+    """mpi_peer.cpp, unless it is up to date."""
+    program, layers = setup.build / "peers" / name, setup.programs / "liblayers.a"
+    if not program.exists() or any(path.stat().st_mtime > program.stat().st_mtime for path in [*MPI_SOURCES, layers]):
+        program.parent.mkdir(parents=True, exist_ok=True)
+        output_of(
+            [*compiler, "-std=c++20", "-O3", f"-I{HERE}/../src", MPI_SOURCES[0], layers, "-o", program, *libraries]
+        )
     return program
 
 
-def open_mpi(program: Path, *launcher: str | Path) -> Peer:
-    common = (*launcher, *OPEN_MPI_OPTIONS)
-    return Peer(program, (*common, *OPEN_MPI_SHARED_MEMORY), (*common, *OPEN_MPI_TCP))
-
-
-def debian_peers(work: Path) -> list[Peer]:
-    return [
-        open_mpi(build(work / "openmpi", ["mpicxx.openmpi"]), "mpiexec.openmpi", *OPEN_MPI_4_OPTIONS),
-        Peer(build(work / "mpich", ["mpicxx.mpich"]), ("mpiexec.mpich", *MPICH_OPTIONS)),
-    ]
-
-
-def peer_in(prefix: Path, work: Path) -> Peer:
+def mpi_in(setup: Setup, prefix: Path) -> Mpi:
     """The Open MPI or MPICH installed under `prefix`. conda's own mpicxx wants conda's compiler, so it is not used."""
-    prefix = prefix.resolve()
     libraries = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
-    program = build(work / f"prefix-{prefix.name}", ["g++", f"-I{prefix}/include"], libraries)
-    launcher = prefix / "bin/mpiexec"
-    is_open_mpi = (prefix / "bin/ompi_info").exists()
-    return open_mpi(program, launcher) if is_open_mpi else Peer(program, (launcher, *MPICH_OPTIONS))
+    program = build(setup, "-".join(prefix.parts[1:]), ["g++", f"-I{prefix}/include"], libraries)
+    return Mpi(program, (prefix / "bin/mpiexec",), is_open_mpi=(prefix / "bin/ompi_info").exists())
+
+
+def every_mpi(setup: Setup) -> list[Mpi]:
+    debian = [
+        Mpi(build(setup, "openmpi", ["mpicxx.openmpi"]), ("mpiexec.openmpi", *OPEN_MPI_4_OPTIONS), is_open_mpi=True),
+        Mpi(build(setup, "mpich", ["mpicxx.mpich"]), ("mpiexec.mpich",), is_open_mpi=False),
+    ]
+    return sorted(debian + [mpi_in(setup, prefix) for prefix in setup.prefixes], key=lambda mpi: not mpi.is_open_mpi)
+
+
+def every_open_mpi(
+    setup: Setup, over_tcp: bool = False, ranks: int | None = None, cpus: int | None = None
+) -> list[Mpi]:
+    return [replace(mpi, over_tcp=over_tcp, ranks=ranks, cpus=cpus) for mpi in every_mpi(setup) if mpi.is_open_mpi]
+
+
+@dataclass(frozen=True)
+class Gloo:
+    is_bound: bool
+
+    def time(self, setup: Setup, calls: Sequence[Call]) -> tuple[str, list[float]]:
+        launcher: Words = [setup.tutti, "run", "-n", setup.ranks, *([] if self.is_bound else ["--no-bind"])]
+        with tempfile.TemporaryDirectory() as folder:
+            return time_peer([*launcher, setup.programs / "gloo_peer", folder], setup, calls)
+
+
+@dataclass(frozen=True)
+class PyTorch:
+    prefix: Path
+
+    def time(self, setup: Setup, calls: Sequence[Call]) -> tuple[str, list[float]]:
+        launcher: Words = [setup.tutti, "run", "-n", setup.ranks, "--no-bind", self.prefix / "bin/python"]
+        with tempfile.TemporaryDirectory() as folder:
+            command = [*launcher, HERE / "torch_peer.py", folder, *(call.size for call in calls)]
+            name, *times = output_of(command, {"OMP_NUM_THREADS": "1"}).splitlines()
+        return name, list(map(float, times))

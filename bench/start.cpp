@@ -3,17 +3,11 @@
 #include <fmt/core.h>
 #include <tutti/tutti.hpp>
 
-#include <fstream>
+#include "resident.hpp"
 
 namespace {
 
-double peak_mebibytes() {
-  std::ifstream status("/proc/self/status");
-  for (std::string word; status >> word;) {
-    if (double kibibytes = 0; word == "VmHWM:" && status >> kibibytes) return kibibytes / 1024;
-  }
-  throw std::runtime_error("there is no VmHWM in /proc/self/status");
-}
+using bench::peak_mebibytes;
 
 asio::awaitable<void> measure(tutti::Group world) {
   co_await world.barrier();

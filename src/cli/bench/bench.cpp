@@ -1,25 +1,23 @@
 // A time is the median of several batches of back-to-back calls, and a batch counts its slowest rank.
-// bench/mpi_peer.cpp times MPI in the same way.
+// bench/peer.hpp times other libraries in the same way.
 #include "cli/bench/bench.hpp"
 
 #include <fmt/core.h>
 #include <tutti/tutti.hpp>
 
 #include <algorithm>
-#include <array>
 #include <cstdio>
 #include <optional>
 #include <stdexcept>
 
 #include "base/clock.hpp"
+#include "cli/bench/batches.hpp"
 #include "cli/bench/report.hpp"
 #include "cli/bench/timer_probe.hpp"
 #include "cli/bench/workload.hpp"
 
 namespace tutti::cli {
 namespace {
-
-constexpr std::size_t batches = 9;
 
 template <class T>
 asio::awaitable<T> combine(Group world, T value, ReduceOp op) {
@@ -43,20 +41,9 @@ asio::awaitable<double> time_batch(Group world, Workload& workload, Memory memor
 }
 
 asio::awaitable<double> time_one_call(Group world, Workload& workload, const BenchOptions& options) {
-  // Finding the length of a batch also warms up.
-  const double batch_seconds = options.seconds / batches;
-  std::int64_t calls = 1;
-  double seconds = co_await time_batch(world, workload, options.memory, calls);
-  while (seconds < batch_seconds / 4) {
-    calls *= 4;
-    seconds = co_await time_batch(world, workload, options.memory, calls);
-  }
-  calls = 1 + static_cast<std::int64_t>(static_cast<double>(calls) * batch_seconds / seconds);
-
-  std::array<double, batches> times{};
-  for (double& time : times) time = co_await time_batch(world, workload, options.memory, calls);
-  std::ranges::sort(times);
-  co_return times[batches / 2] / static_cast<double>(calls);
+  Batches batches(options.seconds);
+  while (!batches.is_done()) batches.record(co_await time_batch(world, workload, options.memory, batches.calls()));
+  co_return batches.median_seconds();
 }
 
 asio::awaitable<std::int64_t> check(Group world, Workload& workload) {

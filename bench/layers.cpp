@@ -1,0 +1,76 @@
+// Every library's decode step links this one object, so they all compute with the same machine code.
+#include "layers.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <utility>
+
+#include "base/hash.hpp"
+
+namespace bench {
+namespace {
+
+/// Even between -1 and 1, so its variance is a third.
+float noise(std::uint64_t stream, std::uint64_t index) {
+  return static_cast<float>(static_cast<int>(tutti::mix(stream, index) >> 48) - 32'768) / 32'768;
+}
+
+/// Keeps a vector's length about the same from layer to layer, clear of overflow and of slow subnormals.
+float weight_scale(std::size_t width) { return std::sqrt(3 / static_cast<float>(width)); }
+
+#if defined(__x86_64__)
+[[gnu::target_clones("avx2", "default")]]
+#endif
+void add_columns(float* __restrict output, const float* weights, std::span<const float> input, std::size_t width) {
+  for (const float factor : input) {
+    for (std::size_t row = 0; row < width; ++row) output[row] += factor * weights[row];
+    weights += width;
+  }
+}
+
+}  // namespace
+
+Layers::Layers(std::size_t width, int rank, int ranks)
+    : width_(width),
+      first_column_(width * rank / ranks),
+      columns_(width * (rank + 1) / ranks - first_column_),
+      weights_(count * columns_ * width),
+      first_input_(width),
+      input_(width),
+      output_(width) {
+  const float scale = weight_scale(width);
+  for (std::size_t row = 0; row < width; ++row) first_input_[row] = noise(count, row);
+  const std::size_t share = columns_ * width;
+  for (int layer = 0; layer < count; ++layer) {
+    for (std::size_t i = 0; i < share; ++i)
+      weights_[layer * share + i] = scale * noise(layer, first_column_ * width + i);
+  }
+}
+
+void Layers::restart() { output_ = first_input_; }
+
+std::span<float> Layers::multiply(int layer) {
+  std::swap(input_, output_);
+  std::ranges::fill(output_, 0.0F);
+  add_columns(output_.data(), &weights_[layer * columns_ * width_], {&input_[first_column_], columns_}, width_);
+  return output_;
+}
+
+bool Layers::is_right() const {
+  const float scale = weight_scale(width_);
+  std::vector<double> expected(first_input_.begin(), first_input_.end());
+  for (int layer = 0; layer < count; ++layer) {
+    const std::vector<double> input = std::exchange(expected, std::vector<double>(width_));
+    for (std::size_t column = 0; column < width_; ++column) {
+      for (std::size_t row = 0; row < width_; ++row) {
+        expected[row] += input[column] * (scale * noise(layer, column * width_ + row));
+      }
+    }
+  }
+  const double tolerance = 1e-4 * std::ranges::max(expected);
+  return std::ranges::equal(output_, expected,
+                            [&](double got, double want) { return std::abs(got - want) < tolerance; });
+}
+
+}  // namespace bench

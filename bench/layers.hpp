@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+namespace bench {
+
+/// One rank's share of a tensor-parallel stack of square matrices, each split by columns. A decode step is `restart`,
+/// and then for each layer `multiply` and a sum of its result over the ranks, in place.
+class Layers {
+ public:
+  static constexpr int count = 64;
+
+  Layers(std::size_t width, int rank, int ranks);
+
+  void restart();
+  /// This rank's columns of the layer, times its part of the last result.
+  std::span<float> multiply(int layer);
+  /// Whether a step gave what one process computes in double precision.
+  [[nodiscard]] bool is_right() const;
+
+ private:
+  std::size_t width_;
+  std::size_t first_column_;
+  std::size_t columns_;
+  std::vector<float> weights_;
+  std::vector<float> first_input_;
+  std::vector<float> input_;
+  std::vector<float> output_;
+};
+
+}  // namespace bench

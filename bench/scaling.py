@@ -1,0 +1,54 @@
+"""The sections that hold Tutti against itself: from one size to the next, and at ten times the work."""
+
+from dataclasses import replace
+
+from commands import output_of
+from ours import NATIVE, Tutti
+from race import Call, Entry, Heat, Setup, race
+from report.results import KIB, MIB, Row, Section, Series
+
+# Ten times the work should cost ten times as much. It also outgrows a cache, which the must allows for.
+GROWTH_MUST = 20
+GROWTH_AIM = 12
+# Resident memory is counted in batches of pages, so less than this is noise.
+LEAST_MEBIBYTES = 0.25
+
+
+def sweep_sizes(largest: int) -> list[int]:
+    """Each power of two, one element more, where a threshold is likely to lie, and an odd count between."""
+    powers = [64 << shift for shift in range((largest // 64).bit_length())]
+    return [size for power in powers for size in (power, power + 4, power * 3 // 2 + 4) if size <= largest]
+
+
+def sweep(setup: Setup) -> Section:
+    heats = [
+        Heat(work, [Entry(Tutti(), Call(size, refills=refills), "ours")])
+        for work, refills, largest in (("std::vector", False, 64 * MIB), ("Group::zeros", True, 16 * MIB))
+        for size in setup.sizes or sweep_sizes(largest)
+        if size >= KIB or not refills or setup.sizes
+    ]
+    return Section("Bandwidth of all_reduce by size", "sweep", race(replace(setup, seconds=setup.seconds / 5), heats))
+
+
+def cost(setup: Setup, calls: int, size: int, keys: str) -> tuple[float, float]:
+    """The microseconds of a backlog, and the MiB that it adds."""
+    output = output_of([setup.tutti, "run", "-n", setup.ranks, setup.programs / "growth", calls, size, keys], NATIVE)
+    time, memory = map(float, output.split())
+    return round(time, 1), max(memory, LEAST_MEBIBYTES)
+
+
+def growth(setup: Setup) -> Section:
+    cases = [("One call of 64 MiB", (1, 64 * MIB, "one-key"), (1, 640 * MIB, "one-key"))]
+    for what, keys in (("pending calls", "one-key"), ("keys", "own-keys")):
+        cases += [(f"{calls:,} {what}", (calls, 256, keys), (10 * calls, 256, keys)) for calls in (256, 2560)]
+    rows = []
+    for work, usual, tenfold in cases:
+        rounds = [(cost(setup, *usual), cost(setup, *tenfold)) for _ in range(setup.rounds)]
+        for index, (what, unit) in enumerate((("time", "µs"), ("memory added", "MiB"))):
+            series = [
+                Series("Ten times that", [large[index] for _, large in rounds], "ours", unit),
+                Series("As stated", [small[index] for small, _ in rounds], "peer", unit),
+            ]
+            rows.append(Row(f"{work}: {what}", series, must=GROWTH_MUST, aim=GROWTH_AIM))
+    note = f"The targets are upper limits. Memory is beyond the tensors, and counts as at least {LEAST_MEBIBYTES} MiB."
+    return Section("Growth at ten times the work", "growth", rows, [note])
