@@ -18,7 +18,10 @@ endforeach
 
 # With pkg-config.
 pkgconfig = import('pkgconfig')
-package = {'description': 'Collective communication for C++20 programs on an Asio event loop'}
+package = {
+  'description': 'Collective communication for C++20 programs on an Asio event loop',
+  'requires': 'fmt',  # Even if the library was built with the wrap's.
+}
 static_flags = ['${libdir}/libtutti.a', public_dependencies, static_needs]
 if installs_static
   pkgconfig.generate(name: 'tutti-static', libraries: static_flags, kwargs: package)

@@ -6,7 +6,7 @@ build_packages=(g++ meson ninja-build pkg-config ccache libasio-dev libfmt-dev l
 test_packages=("${build_packages[@]}" doctest-dev zlib1g-dev iproute2 nftables)
 
 build_options=(-Dwerror=true -Dgloo=enabled)
-test_options=(-Dtests=enabled -Dexamples=enabled)
+test_options=(-Dtests=enabled -Dexamples=enabled -Ddefault_library=both)
 
 # configure FOLDER [OPTION...]: sets the folder up, unless it already has these Meson options and build_options.
 configure() {

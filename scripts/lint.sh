@@ -79,7 +79,7 @@ lint() {
     case $file in
       *.cpp | *.hpp) cpp+=("$file") ;;
       *.py) python+=("$file") ;;
-      *.sh | dev | .ci/run | scripts/gpu-check) shell+=("$file") ;;
+      *.sh | dev | .ci/run | scripts/gpu-check | scripts/fresh-debian) shell+=("$file") ;;
     esac
   done
   echo "dev: linting ${#shell[@]} shell, ${#python[@]} Python and ${#cpp[@]} C++ files"

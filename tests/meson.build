@@ -1,10 +1,16 @@
 # Debian's doctest has no pkg-config file.
-if not cpp.has_header('doctest/doctest.h', required: get_option('tests'))
+if get_option('tests').disabled()
   subdir_done()
 endif
+test_headers = [include_directories('.')]
+if not cpp.has_header('doctest/doctest.h')
+  if get_option('tests').auto()
+    subdir_done()
+  endif
+  test_headers += subproject('doctest').get_variable('doctest_headers')
+endif
 
-test_headers = include_directories('.')
-doctest_main = static_library('doctest_main', 'support/doctest_main.cpp')
+doctest_main = static_library('doctest_main', 'support/doctest_main.cpp', include_directories: test_headers)
 # Test programs are large and only need to be right, so they are compiled for speed of compilation.
 quick_build = ['optimization=0']
 quick_unit = {'cpp_args': unit_arguments, 'override_options': quick_build + as_one_unit}
@@ -70,11 +76,4 @@ endforeach
 test('conformance-runner', find_program('conformance/runner_test.sh'),
   args: [conformance, meson.current_source_dir() / 'conformance/data'])
 subdir('gpu')
-
-# A sanitized library would need its flags in the user's command too.
-if get_option('b_sanitize') == 'none'
-  test('install', find_program('install/install_test.sh'),
-    args: [meson.project_source_root(), meson.project_build_root()],
-    depends: [libtutti, tutti_cli],
-    timeout: 300)
-endif
+subdir('install')
