@@ -7,6 +7,7 @@
 
 #include "base/hash.hpp"
 #include "base/raise.hpp"
+#include "base/reword.hpp"
 #include "group/describe.hpp"
 #include "group/door.hpp"
 #include "mesh/shards.hpp"
@@ -184,7 +185,7 @@ void refuse_in(std::span<const Group> groups, const char* name, const CallOption
       } catch (const Error&) {  // It has taken its place.
       }
     }
-    raise(static_cast<errc>(error.code().value()), "{}: {}", name, error.message());
+    throw in_context(name, error);
   }
 }
 

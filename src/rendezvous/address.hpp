@@ -42,6 +42,9 @@ class Address {
   sockaddr_in6 storage_{};  // An IPv4 address has its family and port at the same places.
 };
 
+/// What this host calls itself, which need not resolve.
+std::string host_name();
+
 /// What a name or a literal address stands for, in the resolver's order. Blocks. Throws if that is nothing.
 std::vector<Address> resolve(const std::string& host, std::uint16_t port);
 

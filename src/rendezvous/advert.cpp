@@ -1,12 +1,11 @@
 #include "rendezvous/advert.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "base/bytes.hpp"
 #include "rendezvous/local_socket.hpp"
 #include "rendezvous/message.hpp"
+#include "rendezvous/stores/patience.hpp"
 
 namespace tutti::rendezvous {
 namespace {
@@ -40,11 +39,9 @@ bool is_public(const Address& address) noexcept { return address && !address.is_
 
 /// This host's likeliest address, when nothing says who must reach it: its name's, or that of its default route.
 Address guess_address() {
-  std::array<char, 256> name{};
-  ::gethostname(name.data(), name.size() - 1);
   const std::vector<Interface> interfaces = list_interfaces();
   try {
-    for (const Address& address : resolve(name.data(), 0)) {
+    for (const Address& address : resolve(host_name(), 0)) {
       const auto has_it = [&](const Interface& interface) { return interface.address.host() == address.host(); };
       if (is_public(address) && std::ranges::any_of(interfaces, has_it)) return address;
     }
@@ -136,13 +133,12 @@ class Seeker {
       : job_(job), patience_(patience), board_(open_board(job, patience)) {}
 
   Host find() {
-    constexpr Duration longest_pause = std::chrono::milliseconds(50);
     try {
-      for (Duration pause = std::chrono::microseconds(200);; pause = std::min(pause * 3 / 2, longest_pause)) {
+      for (stores::Backoff backoff;;) {
         if (const std::optional<Posting> advert = parse_posting(board_->read(advert_key))) {
           if (Host host = try_to_call(*advert); host.socket) return host;
         }
-        await_readable({}, patience_, Clock::now() + pause);
+        await_readable({}, patience_, Clock::now() + backoff.next());
       }
     } catch (const Error& error) {
       if (error.code() != errc::timeout) throw;

@@ -68,7 +68,7 @@ InitUrl::InitUrl(Setting given) : setting(std::move(given)) {
   if (scheme.empty()) {
     reject("{} is not a rendezvous address: use env://, tcp://HOST:PORT or file:///PATH", setting.text());
   }
-  if (scheme != "env" && scheme != "file" && scheme != "tcp") return;
+  if (!is_built_in_scheme(scheme)) return;
 
   // A file's name may have a question mark of its own.
   const std::size_t mark = rest.rfind('?');

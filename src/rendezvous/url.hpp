@@ -22,6 +22,11 @@ struct HostAndPort {
 HostAndPort parse_host(std::string_view text, std::string_view source);
 std::uint16_t parse_port(std::string_view text, std::string_view source);
 
+/// `scheme` is in lower case.
+constexpr bool is_built_in_scheme(std::string_view scheme) noexcept {
+  return scheme == "env" || scheme == "file" || scheme == "tcp";
+}
+
 /// `init_method` or TUTTI_INIT, taken apart. Of a scheme that is not built in, only the name is read.
 struct InitUrl {
   explicit InitUrl(Setting given);

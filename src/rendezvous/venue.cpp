@@ -97,7 +97,7 @@ Venue venue_from_launcher(const InitUrl& url, const Job& job) {
 
 void check_scheme(const InitUrl& url, const RendezvousRegistry* schemes) {
   const std::string& scheme = url.scheme;
-  if (scheme.empty() || scheme == "env" || scheme == "file" || scheme == "tcp") return;
+  if (scheme.empty() || is_built_in_scheme(scheme)) return;
   if (schemes != nullptr && schemes->find(scheme) != nullptr) return;
   reject("{} has the unknown scheme '{}': use env://, tcp://HOST:PORT or file:///PATH", url.setting.text(), scheme);
 }

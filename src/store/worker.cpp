@@ -4,6 +4,7 @@
 
 #include <asio/execution_context.hpp>
 
+#include "base/reword.hpp"
 #include "base/thread.hpp"
 #include "engine/failure.hpp"
 #include "engine/loop.hpp"
@@ -73,8 +74,7 @@ class Worker::Call final : public detail::Completion {
       }
     } catch (const Error& cause) {
       const bool is_late = cause.code() == errc::timeout && Clock::now() >= deadline_;
-      error = is_late ? timeout_error(cancel_fd)
-                      : Error(static_cast<errc>(cause.code().value()), chore_.name + ": " + cause.message());
+      error = is_late ? timeout_error(cancel_fd) : in_context(chore_.name, cause);
     } catch (const std::exception& cause) {
       error = Error(errc::aborted, chore_.name + ": " + cause.what());
     } catch (...) {

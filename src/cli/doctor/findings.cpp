@@ -1,11 +1,9 @@
 #include "cli/doctor/findings.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 #include <tutti/cuda.hpp>
 
 #include <algorithm>
-#include <array>
 
 #include "base/text.hpp"
 #include "kernels/reduce.hpp"
@@ -26,12 +24,6 @@ std::optional<rendezvous::Job> find_job_if_sound() {
   } catch (const Error&) {
     return std::nullopt;
   }
-}
-
-Finding host_name() {
-  std::array<char, 256> name{};
-  ::gethostname(name.data(), name.size() - 1);
-  return {"host_name", name.data()};
 }
 
 Finding interfaces() {
@@ -107,7 +99,7 @@ std::vector<Finding> survey_process() {
   const std::optional<rendezvous::Job> job = find_job_if_sound();
   std::vector<Finding> findings{launcher()};
   if (job) findings.insert(findings.end(), {{"world_size", std::to_string(job->size)}, store(*job), secret(*job)});
-  findings.insert(findings.end(), {host_name(),
+  findings.insert(findings.end(), {{"host_name", rendezvous::host_name()},
                                    interfaces(),
                                    {"simd", kernels::target_name(), "the best of this build that the processor has"},
                                    io_uring(!job || job->may_use_io_uring),

@@ -4,6 +4,7 @@
 
 #include "base/raise.hpp"
 #include "base/text.hpp"
+#include "rendezvous/url.hpp"
 
 namespace tutti {
 
@@ -35,7 +36,7 @@ void RendezvousRegistry::add(std::string_view scheme, Open open) {
   if (!starts_well || scheme.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789+-.") != std::string_view::npos) {
     reject("the rendezvous scheme '{}' must be a lower-case letter, then those, digits or any of \"+-.\"", scheme);
   }
-  if (scheme == "env" || scheme == "file" || scheme == "tcp" || find(scheme) != nullptr) {
+  if (rendezvous::is_built_in_scheme(scheme) || find(scheme) != nullptr) {
     reject("there is already a rendezvous scheme '{}'", scheme);
   }
   if (!open) reject("the rendezvous scheme '{}' has no function to open its store", scheme);
