@@ -34,6 +34,10 @@ subdir('mesh')
 units += {'mesh': sources}
 
 sources = []
+subdir('testing')
+units += {'testing': sources}
+
+sources = []
 subdir('backend/nccl')
 units += {'nccl': sources}
 

@@ -77,3 +77,4 @@ test('conformance-runner', find_program('conformance/runner_test.sh'),
   args: [conformance, meson.current_source_dir() / 'conformance/data'])
 subdir('gpu')
 subdir('install')
+subdir('kit')

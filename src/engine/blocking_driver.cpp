@@ -65,9 +65,11 @@ void BlockingDriver::notify(const std::shared_ptr<Failure>& /*failure*/) noexcep
 
 void BlockingDriver::run_until_done(detail::Completion& awaited) {
   if (!awaited.subscribe(*this)) return;
+  for (const Seat& seat : seats_) ++seat.engine->blocked_waits;
   while (!awaited.is_done()) {
     if (drive() && !awaited.is_done()) sleep();
   }
+  for (const Seat& seat : seats_) --seat.engine->blocked_waits;
   while (!is_notified_.load(std::memory_order_acquire)) std::this_thread::yield();
 }
 

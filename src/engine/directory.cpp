@@ -18,6 +18,7 @@ void Directory::open(const std::shared_ptr<Communicator>& group) {
 }
 
 void Directory::announce_failure(const Communicator& group, const Error& error) {
+  if (is_silent_) return;
   const native::Membership& members = group.members();
   ByteWriter notice = begin_notice(Notice::failed, members.context);
   write_error(notice, error);
@@ -28,6 +29,7 @@ void Directory::announce_failure(const Communicator& group, const Error& error) 
 }
 
 void Directory::announce_departure(const Communicator& group, Notice kind) {
+  if (is_silent_) return;
   const native::Membership& members = group.members();
   engine_.exchange()->flush();
   for (const int peer : members.world_ranks) {

@@ -25,6 +25,8 @@ class Directory {
   void announce_failure(const Communicator& group, const Error& error);
   void announce_departure(const Communicator& group, Notice kind);
   void close(Communicator& group);
+  /// Nothing is announced from now on, so peers take this rank's end for a death. It is for the test kit.
+  void fall_silent() noexcept { is_silent_ = true; }
 
   void on_notice(int peer, const std::string& notice);
   void on_gone(int peer, transport::Fate fate);
@@ -75,6 +77,7 @@ class Directory {
   std::vector<Departure> gone_;
   std::list<Departure> held_;
   std::size_t open_count_ = 0;
+  bool is_silent_ = false;
 };
 
 }  // namespace tutti::engine

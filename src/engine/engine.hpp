@@ -102,6 +102,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
   /// Destroys `garbage` when the lock is released, before any task is published.
   void dispose(std::shared_ptr<void> garbage) { garbage_.push_back(std::move(garbage)); }
 
+  /// How many threads are in `wait()`, which the test kit must tell from threads that are busy. It needs no lock.
+  std::atomic<int> blocked_waits = 0;
+
  private:
   transport::ControlHandlers control_handlers();
   void attend(int peer, const std::string& notice);

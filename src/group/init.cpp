@@ -9,6 +9,7 @@
 #include "base/thread.hpp"
 #include "engine/loop.hpp"
 #include "group/door.hpp"
+#include "group/start.hpp"
 #include "store/core.hpp"
 #include "transport/world_network.hpp"
 
@@ -146,11 +147,12 @@ asio::awaitable<void> run_in_world(const std::function<asio::awaitable<void>(Gro
 
 }  // namespace
 
-Async<Group> init(const asio::any_io_executor& executor, const InitOptions& options) {
+Async<Group> detail::start_world(const asio::any_io_executor& executor, const InitOptions& options,
+                                 rendezvous::Placer placer) {
   if (!executor) reject("init: the executor is null");
   detail::GroupSettings settings = settings_in(options);
   const bool is_fake = settings.backends[DeviceType::cpu] == fake_backend;
-  rendezvous::Job job = rendezvous::find_job(options, is_fake);
+  rendezvous::Job job = rendezvous::find_job(options, is_fake, placer);
   if (options.store != nullptr) detail::StoreCore::of(*options.store).lend_to(job.venue);
   job.terms = fmt::format("the backend {}", settings.backends[DeviceType::cpu]);
 
@@ -162,6 +164,10 @@ Async<Group> init(const asio::any_io_executor& executor, const InitOptions& opti
   const Engine::Lock lock(*engine);
   start_up->begin(std::move(driver), is_fake);
   return joining;
+}
+
+Async<Group> init(const asio::any_io_executor& executor, const InitOptions& options) {
+  return detail::start_world(executor, options, rendezvous::Placer::launcher);
 }
 
 int run(const std::function<asio::awaitable<void>(Group)>& program, const InitOptions& options) noexcept {

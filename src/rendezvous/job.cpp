@@ -24,6 +24,16 @@ bool is_automatic(const Setting& setting, std::string_view other) {
   return value != other;
 }
 
+Job place_in_process(int rank, int size) {
+  Job job;
+  job.rank = rank;
+  job.size = size;
+  job.local_rank = rank;
+  job.launcher = "none";
+  job.is_local = true;
+  return job;
+}
+
 }  // namespace
 
 Job find_place(std::optional<int> given_rank, std::optional<int> given_size) {
@@ -52,15 +62,16 @@ Job find_place(std::optional<int> given_rank, std::optional<int> given_size) {
   return job;
 }
 
-Job find_job(const InitOptions& options, bool is_fake) {
+Job find_job(const InitOptions& options, bool is_fake, Placer placer) {
   const bool has_store = options.store != nullptr;
   if (has_store && !trimmed(options.init_method).empty()) reject("give init_method or store, but not both");
   // A store overrides TUTTI_INIT, whatever that holds.
   const InitUrl url(Setting("init_method", has_store ? "env://" : options.init_method, "TUTTI_INIT"));
   check_scheme(url, options.schemes);
 
-  Job job =
-      find_place(options.rank ? options.rank : url.rank, options.world_size ? options.world_size : url.world_size);
+  const std::optional<int> rank = options.rank ? options.rank : url.rank;
+  const std::optional<int> size = options.world_size ? options.world_size : url.world_size;
+  Job job = placer == Placer::launcher ? find_place(rank, size) : place_in_process(rank.value(), size.value());
   job.uses_shared_memory = is_automatic(Setting("transport", options.transport, "TUTTI_TRANSPORT"), "tcp");
   job.may_use_io_uring = is_automatic(Setting("", "", "TUTTI_IO_URING"), "off");
   job.secret = Setting("secret", options.secret, "TUTTI_SECRET").value;

@@ -34,8 +34,11 @@ using tutti::Patience;
 /// Takes rank and size from the arguments, or else from a launcher's variables. With neither, the job is of one rank.
 Job find_place(std::optional<int> rank, std::optional<int> size);
 
+/// Who gives a rank its place. The test kit gives it in the options, and no launcher's variable then counts.
+enum class Placer : std::uint8_t { launcher, test_kit };
+
 /// Reads and checks every setting but the backend, and leaves `terms` empty. It does not touch the network. A fake
 /// world, like one of one rank, gets no venue. For `options.store`, the caller supplies `venue.open`.
-Job find_job(const InitOptions& options, bool is_fake);
+Job find_job(const InitOptions& options, bool is_fake, Placer placer = Placer::launcher);
 
 }  // namespace tutti::rendezvous

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "engine/engine.hpp"
+
+namespace tutti::testing {
+
+/// A rank's calls with their files and lines, for people. Each is empty if there is no such call.
+struct LastCalls {
+  std::string pending;   ///< The newest few, newest first.
+  std::string finished;  ///< The one that ended last.
+};
+
+/// Under the engine's lock.
+LastCalls last_calls_of(engine::Engine& engine);
+
+}  // namespace tutti::testing

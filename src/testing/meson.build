@@ -1,0 +1,1 @@
+sources += files('cast.cpp', 'faults.cpp', 'last_calls.cpp', 'rank.cpp', 'stillness.cpp')
