@@ -4,6 +4,7 @@
 build_packages=(g++ meson ninja-build pkg-config ccache libasio-dev libfmt-dev libhwy-dev libcli11-dev libgloo-dev
   liburing-dev libssl-dev nlohmann-json3-dev)
 test_packages=("${build_packages[@]}" doctest-dev zlib1g-dev iproute2 nftables)
+test_packages+=(libdlpack-dev libeigen3-dev)
 
 build_options=(-Dwerror=true -Dgloo=enabled)
 test_options=(-Dtests=enabled -Dexamples=enabled -Ddefault_library=both)

@@ -78,3 +78,4 @@ test('conformance-runner', find_program('conformance/runner_test.sh'),
 subdir('gpu')
 subdir('install')
 subdir('kit')
+subdir('interop')

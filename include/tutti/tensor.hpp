@@ -171,6 +171,13 @@ class TUTTI_API Tensor {
   /// Consecutive views of `sizes` entries, which must add up to `size(dim)`.
   [[nodiscard]] std::vector<Tensor> split(std::span<const std::int64_t> sizes, std::int64_t dim = 0) const;
 
+  /// A view through which the elements cannot be written.
+  [[nodiscard]] Tensor as_read_only() const noexcept {
+    Tensor tensor = *this;
+    tensor.read_only_ = true;
+    return tensor;
+  }
+
   /// A view of a GPU tensor that belongs to another stream. It orders nothing, and is still freed on the first.
   [[nodiscard]] Tensor on_stream(Stream stream) const;
 

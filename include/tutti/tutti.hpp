@@ -1,6 +1,6 @@
 #pragma once
 
-// All of Tutti.
+// All of Tutti, but for dlpack.hpp and testing.hpp.
 
 #include <tutti/cuda.hpp>
 #include <tutti/dist_tensor.hpp>
@@ -8,6 +8,7 @@
 #include <tutti/functional.hpp>
 #include <tutti/gradient_bucketer.hpp>
 #include <tutti/init.hpp>
+#include <tutti/matrix.hpp>
 #include <tutti/mesh_collectives.hpp>
 #include <tutti/operators.hpp>
 #include <tutti/store.hpp>
