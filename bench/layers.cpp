@@ -11,6 +11,8 @@
 namespace bench {
 namespace {
 
+constexpr std::size_t page_floats = 4096 / sizeof(float);
+
 /// Even between -1 and 1, so its variance is a third.
 float noise(std::uint64_t stream, std::uint64_t index) {
   return static_cast<float>(static_cast<int>(tutti::mix(stream, index) >> 48) - 32'768) / 32'768;
@@ -35,10 +37,15 @@ Layers::Layers(std::size_t width, int rank, int ranks)
     : width_(width),
       first_column_(width * rank / ranks),
       columns_(width * (rank + 1) / ranks - first_column_),
-      weights_(count * columns_ * width),
-      first_input_(width),
-      input_(width),
-      output_(width) {
+      storage_(page_floats + (3 + count * columns_) * width) {
+  // Alignment changes the product's speed by more than any library does, so it is not left to each program's heap.
+  const std::size_t past_page = reinterpret_cast<std::uintptr_t>(storage_.data()) / sizeof(float) % page_floats;
+  const std::span<float> aligned = std::span(storage_).subspan(page_floats - past_page);
+  first_input_ = aligned.first(width);
+  input_ = aligned.subspan(width, width);
+  output_ = aligned.subspan(2 * width, width);
+  weights_ = aligned.subspan(3 * width);
+
   const float scale = weight_scale(width);
   for (std::size_t row = 0; row < width; ++row) first_input_[row] = noise(count, row);
   const std::size_t share = columns_ * width;
@@ -48,12 +55,12 @@ Layers::Layers(std::size_t width, int rank, int ranks)
   }
 }
 
-void Layers::restart() { output_ = first_input_; }
+void Layers::restart() { std::ranges::copy(first_input_, output_.begin()); }
 
 std::span<float> Layers::multiply(int layer) {
   std::swap(input_, output_);
   std::ranges::fill(output_, 0.0F);
-  add_columns(output_.data(), &weights_[layer * columns_ * width_], {&input_[first_column_], columns_}, width_);
+  add_columns(output_.data(), &weights_[layer * columns_ * width_], input_.subspan(first_column_, columns_), width_);
   return output_;
 }
 

@@ -13,6 +13,8 @@ class Layers {
   static constexpr int count = 64;
 
   Layers(std::size_t width, int rank, int ranks);
+  Layers(const Layers&) = delete;
+  Layers& operator=(const Layers&) = delete;
 
   void restart();
   /// This rank's columns of the layer, times its part of the last result.
@@ -24,10 +26,11 @@ class Layers {
   std::size_t width_;
   std::size_t first_column_;
   std::size_t columns_;
-  std::vector<float> weights_;
-  std::vector<float> first_input_;
-  std::vector<float> input_;
-  std::vector<float> output_;
+  std::vector<float> storage_;
+  std::span<float> weights_;
+  std::span<float> first_input_;
+  std::span<float> input_;
+  std::span<float> output_;
 };
 
 }  // namespace bench

@@ -1,5 +1,8 @@
 # `./dev bench` builds and runs them.
-layers = static_library('layers', 'layers.cpp', include_directories: private_headers, build_by_default: false)
+layers = static_library('layers', 'layers.cpp',
+  include_directories: private_headers,
+  cpp_args: '-falign-functions=64',  # So that its loops lie alike in every program.
+  build_by_default: false)
 with_layers = {'include_directories': private_headers, 'link_with': layers, 'build_by_default': false}
 benchmarks = [executable('decode', 'decode.cpp', dependencies: tutti_dep, kwargs: with_layers)]
 foreach name : ['growth', 'mesh', 'overlap', 'recovery', 'start']

@@ -27,7 +27,9 @@ def sweep(setup: Setup) -> Section:
         for size in setup.sizes or sweep_sizes(largest)
         if size >= KIB or not refills or setup.sizes
     ]
-    return Section("Bandwidth of all_reduce by size", "sweep", race(replace(setup, seconds=setup.seconds / 5), heats))
+    rows = race(replace(setup, seconds=setup.seconds / 5), heats)
+    note = "Bandwidth also falls where the ranks' tensors outgrow a cache, and that is listed as a dip too."
+    return Section("Bandwidth of all_reduce by size", "sweep", rows, [note])
 
 
 def cost(setup: Setup, calls: int, size: int, keys: str) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 """The sections that hold Tutti against its peers, with the speed-up that each row must reach and aims for."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -82,11 +83,13 @@ def tcp(setup: Setup) -> Section:
 
 
 def oversubscribed(setup: Setup) -> Section:
-    heats = []
+    rows = []
     for ranks in (4, 8):
         ours, peers = Tutti(ranks=ranks, cpus=CROWDED_CPUS), every_open_mpi(setup, ranks=ranks, cpus=CROWDED_CPUS)
-        heats += [Heat(f"{ranks} ranks", versus(ours, Call(size), peers), "Open MPI", must=1, aim=2) for size in SIZES]
-    return Section(f"all_reduce with more ranks than the {CROWDED_CPUS} CPUs", "speed-up", race(setup, heats))
+        heats = [Heat(f"{ranks} ranks", versus(ours, Call(size), peers), "Open MPI", must=1, aim=2) for size in SIZES]
+        # The largest size takes as long as all the others, several times over.
+        rows += race(setup, heats[:-1]) + race(replace(setup, rounds=math.ceil(setup.rounds * 3 / 5)), heats[-1:])
+    return Section(f"all_reduce with more ranks than the {CROWDED_CPUS} CPUs", "speed-up", rows)
 
 
 def half(setup: Setup) -> Section:

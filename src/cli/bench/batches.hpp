@@ -40,8 +40,8 @@ class Batches {
 
  private:
   static constexpr std::size_t usual_batches = 9;
-  // A call this long spans many of the scheduler's slices, and so averages out their noise by itself.
-  static constexpr double long_call_seconds = 0.05;
+  // A call this long spans several of the scheduler's slices, and so averages out their noise by itself.
+  static constexpr double long_call_seconds = 0.025;
   static constexpr std::size_t long_batches = 3;
 
   double batch_seconds_;
