@@ -42,6 +42,7 @@ subdir('processes')
 subdir('hosts')
 subdir('mesh')
 subdir('start')
+subdir('bench')
 
 # It is defined here because its path is fixed: build/tests/conformance.
 conformance = executable('conformance',

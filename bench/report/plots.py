@@ -18,7 +18,8 @@ def rated_rows(sections: Sequence[Section]) -> list[tuple[Section, Row, float]]:
 
 def setting(results: Results) -> str:
     machine = f"{results.hardware.get('processor', 'an unknown processor')}, {results.hardware.get('cpus', '?')} CPUs"
-    return f"{machine}; medians of {results.settings.get('rounds', '?')} rounds"
+    rounds = results.settings.get("rounds", "?")
+    return f"{machine}; one round" if rounds == "1" else f"{machine}; medians of {rounds} rounds"
 
 
 def headline(results: Results) -> Picture | None:
@@ -40,9 +41,9 @@ def headline(results: Results) -> Picture | None:
         y = TOP + PITCH * (index + 0.5)
         colour = BLUE if ratio >= 1 else ORANGE
         picture.text((8, y + 4), row.label, bold=True)
-        picture.text((x(0) - 10, y + 4), row.against, "end", size=12)
+        picture.text((x(0) - 10, y + 4), f"vs {row.against}", "end", size=12)
         picture.bar(x(0), x(ratio), y, colour)
-        picture.text((x(max(ratio, 1)) + 6, y + 4), f"{ratio:.{1 if ratio >= 2 else 2}f}x", colour=colour, bold=True)
+        picture.text((x(max(ratio, 1)) + 6, y + 4), f"{ratio:.2f}x", colour=colour, bold=True)
     return picture
 
 
@@ -63,7 +64,7 @@ def targets(results: Results) -> Picture | None:
     picture.line([(x(1), TOP), (x(1), bottom)])
     for index, (section, row, ratio) in enumerate(rows):
         y = TOP + PITCH * (index + 0.5)
-        colour = BLUE if row.must is None or section.reaches(row, row.must) else ORANGE
+        colour = BLUE if section.reaches(row, row.must or row.aim) else ORANGE if row.must else INK
         if index and rows[index - 1][0] is not section:
             picture.grid_line((8, y - PITCH / 2), (x.end, y - PITCH / 2))
         picture.text((8, y + 4), row.label, bold=True)
@@ -132,7 +133,7 @@ def decode(results: Results) -> Picture | None:
         picture.text((8, y + 4), row.work, bold=True)
         # Gloo can take a hundred times as long, and would leave the other bars too short to compare.
         longest = 2 * max(each.median for each in row.series if each.role == "ours")
-        x = Scale(0, longest, 150, picture.width - 150)
+        x = Scale(0, longest, 150, picture.width - 170)
         for series in sorted(best.values(), key=lambda each: each.median):
             y += PITCH
             colour = {"ours": BLUE, "peer": ORANGE, "other": INK}[series.role]
