@@ -34,7 +34,8 @@ class Series:
 
 
 def least(series: Iterable[Series]) -> Series | None:
-    return next(iter(sorted(series, key=lambda each: each.median)), None)
+    ranked = sorted(series, key=lambda each: each.median)
+    return ranked[0] if ranked else None
 
 
 @dataclass
