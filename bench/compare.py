@@ -11,6 +11,7 @@ from pathlib import Path
 import hosts
 import machine
 import scaling
+import service
 import speed
 from commands import CommandFailed
 from race import Setup
@@ -37,6 +38,7 @@ SECTIONS: dict[str, Callable[[Setup], Section]] = {
     "start": hosts.start,
     "recovery": hosts.recovery,
     "mesh": hosts.mesh,
+    "service": service.service,
 }
 BUILD = Path(__file__).resolve().parent.parent / "build"
 

@@ -18,4 +18,7 @@ if has_nccl
     dependencies: [cuda, tutti_dep],
     build_by_default: false)
 endif
+if 'inference_service' in examples
+  benchmarks += [examples['inference_service'], examples['inference_client']]
+endif
 alias_target('benchmarks', benchmarks)

@@ -4,6 +4,9 @@ if get_option('examples').disabled()
   subdir_done()
 endif
 
+# Under a sanitizer, g++ 12 inlines only one half of Asio's allocator for coroutines, and takes it for a mismatch.
+asio_allocator_arguments = cpp.get_supported_arguments('-Wno-mismatched-new-delete')
+
 examples += {'quickstart': executable('quickstart', 'quickstart.cpp', dependencies: tutti_dep)}
 
 # It checks its own results.
@@ -16,13 +19,19 @@ foreach ranks : ['1', '4', '6']
   test('mesh_2d-' + ranks, tutti_cli, args: ['run', '-n', ranks, examples['mesh_2d']])
 endforeach
 
+# And these. With 3 ranks the pipeline has a first, a middle and a last stage.
+foreach name, rank_counts : {'expert_routing': ['1', '2', '5'], 'pipeline': ['1', '2', '3']}
+  examples += {name: executable(name, name + '.cpp', dependencies: tutti_dep, cpp_args: asio_allocator_arguments)}
+  foreach ranks : rank_counts
+    test(name + '-' + ranks, tutti_cli, args: ['run', '-n', ranks, examples[name]], timeout: 300)
+  endforeach
+endforeach
+
+# tests/examples drives it.
+subdir('inference_service')
+
 # The process tests run these two. The tour is the public contract, and is never edited.
-examples += {
-  'tour': executable('tour', 'tour.cpp',
-    dependencies: tutti_dep,
-    # Under a sanitizer, g++ 12 inlines only one half of Asio's allocator for coroutines, and takes it for a mismatch.
-    cpp_args: cpp.get_supported_arguments('-Wno-mismatched-new-delete')),
-}
+examples += {'tour': executable('tour', 'tour.cpp', dependencies: tutti_dep, cpp_args: asio_allocator_arguments)}
 examples += {'elastic_training': executable('elastic_training', 'elastic_training.cpp', dependencies: tutti_dep)}
 
 cudart = has_nccl ? cpp.find_library('cudart', dirs: cuda_home / 'lib64', required: false) : cuda

@@ -28,6 +28,7 @@ test_ranks = static_library('test_ranks', 'support/ranks.cpp',
 
 subdir('unit')
 subdir('cli')
+subdir('examples')
 subdir('asio')
 subdir('loop')
 subdir('gloo')

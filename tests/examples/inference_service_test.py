@@ -1,0 +1,228 @@
+"""Drives examples/inference_service through its socket, and kills its ranks. Meson names the programs."""
+
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import time
+import unittest
+from collections.abc import Callable
+from pathlib import Path
+
+TUTTI, SERVICE, CLIENT = (os.environ[name] for name in ("TUTTI", "INFERENCE_SERVICE", "INFERENCE_CLIENT"))
+PATIENCE_SECONDS = 120
+WIDTH = 64
+MAX_CONNECTIONS = 512
+KILLED = 128 + signal.SIGKILL
+
+
+def request_of(seed: int) -> bytes:
+    return b"infer " + b" ".join(b"%d" % value for value in random.Random(seed).choices(range(-127, 128), k=WIDTH))
+
+
+def wait_until(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError("the condition never came to hold")
+        time.sleep(0.002)
+
+
+def run(*command: str | int) -> subprocess.CompletedProcess[str]:
+    return subprocess.run([str(word) for word in command], capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+
+
+class Connection:
+    def __init__(self, port: int) -> None:
+        self.socket = socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS)
+        self.replies = self.socket.makefile("rb")
+
+    def send(self, request: bytes) -> None:
+        self.socket.sendall(request + b"\n")
+
+    def reply(self) -> str:
+        return self.replies.readline().decode("ascii").removesuffix("\n")
+
+    def ask(self, request: bytes) -> str:
+        self.send(request)
+        return self.reply()
+
+    def close(self) -> None:
+        self.replies.close()
+        self.socket.close()
+
+
+class Service:
+    """A running job, which ends with the test. Its calls never time out, so a slow host loses no rank."""
+
+    def __init__(self, test: unittest.TestCase, ranks: int) -> None:
+        self.test = test
+        command = [TUTTI, "run", "-n", str(ranks), "--keep-going", SERVICE, "0", "3600"]
+        self.launcher = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        test.enterContext(self.launcher)
+        test.addCleanup(self.launcher.kill)
+        self.processes = [int(self.line().removeprefix(f"rank {rank} is process ")) for rank in range(ranks)]
+        self.port = int(self.line().removeprefix("listening on 127.0.0.1:"))
+        self.control = self.connect()
+
+    def line(self) -> str:
+        assert self.launcher.stdout
+        return self.launcher.stdout.readline()
+
+    def connect(self) -> Connection:
+        connection = Connection(self.port)
+        self.test.addCleanup(connection.close)
+        return connection
+
+    def status(self) -> dict[str, int]:
+        fields = (field.split("=") for field in self.control.ask(b"status").removeprefix("ok ").split())
+        return {name: int(value) for name, value in fields}
+
+    def hold_up(self, rank: int, requests: list[bytes]) -> list[Connection]:
+        """Freezes a worker, so that the requests stay in flight."""
+        os.kill(self.processes[rank], signal.SIGSTOP)
+        wait_until(lambda: "(stopped)" in Path(f"/proc/{self.processes[rank]}/status").read_text())
+        connections = [self.connect() for _ in requests]
+        for connection, request in zip(connections, requests, strict=True):
+            connection.send(request)
+        wait_until(lambda: self.status()["in_flight"] == len(requests))
+        return connections
+
+    def check_load(self) -> None:
+        """The client compares each answer with that of the whole model."""
+        done = run(CLIENT, "--json", self.port, 32, 200)
+        self.test.assertEqual(done.returncode, 0, done.stderr)
+        report = json.loads(done.stdout)
+        self.test.assertEqual(report["requests"], 200)
+        self.test.assertTrue(0 < report["p50_us"] <= report["p99_us"] and report["requests_per_second"] > 0, report)
+
+    def check_end(self, status: int) -> None:
+        """No rank may fail, apart from those that were killed."""
+        _, errors = self.launcher.communicate(timeout=PATIENCE_SECONDS)
+        self.test.assertEqual(self.launcher.returncode, status, errors)
+        self.test.assertNotIn("exited with status", errors)
+
+    def stop(self, status: int = 0) -> None:
+        os.kill(self.processes[0], signal.SIGTERM)
+        self.check_end(status)
+
+
+class InferenceServiceTest(unittest.TestCase):
+    requests = [request_of(seed) for seed in range(16)]
+
+    def answers_of(self, service: Service) -> list[str]:
+        answers = [service.control.ask(request) for request in self.requests]
+        self.assertTrue(all(answer.startswith("ok ") for answer in answers), answers)
+        self.assertEqual(len(set(answers)), len(answers))
+        return answers
+
+    def test_answers_equal_a_single_ranks(self) -> None:
+        answers = []
+        for ranks in (1, 2, 3):
+            service = Service(self, ranks)
+            answers.append(self.answers_of(service))
+            service.check_load()
+            self.assertEqual(service.status(), {"ranks": ranks, "in_flight": 0, "retries": 0})
+            service.stop()
+        self.assertEqual(answers[1:], [answers[0]] * 2)
+
+    def test_requests_in_flight_outlive_every_worker(self) -> None:
+        service = Service(self, 4)
+        expected = self.answers_of(service)
+        for deaths, rank in enumerate((2, 1, 3), start=1):
+            connections = service.hold_up(rank, self.requests)
+            os.kill(service.processes[rank], signal.SIGKILL)
+            self.assertEqual([connection.reply() for connection in connections], expected)
+            self.assertEqual(service.status(), {"ranks": 4 - deaths, "in_flight": 0, "retries": deaths * len(expected)})
+            service.check_load()
+        service.stop(KILLED)
+
+    def test_two_workers_die_under_load(self) -> None:
+        service = Service(self, 4)
+        expected = self.answers_of(service)
+        connections = [service.connect() for _ in self.requests]
+        for connection, request in zip(connections, self.requests, strict=True):
+            connection.send(b"\n".join([request] * 10))
+        for turn in range(10):
+            self.assertEqual([connection.reply() for connection in connections], expected)
+            if turn == 0:
+                os.kill(service.processes[1], signal.SIGKILL)
+                os.kill(service.processes[3], signal.SIGKILL)
+        wait_until(lambda: service.status()["ranks"] == 2)
+        service.stop(KILLED)
+
+    def test_an_idle_service_shrinks_by_itself(self) -> None:
+        service = Service(self, 3)
+        os.kill(service.processes[1], signal.SIGKILL)
+        self.assertRegex(service.line(), "^going on with 2 ranks .*rank 1")
+        service.check_load()
+        service.stop(KILLED)
+
+    def test_workers_end_when_rank_0_dies(self) -> None:
+        service = Service(self, 3)
+        service.check_load()
+        os.kill(service.processes[0], signal.SIGKILL)
+        service.check_end(KILLED)
+
+    def test_bad_requests_harm_nobody(self) -> None:
+        service = Service(self, 2)
+        good = self.requests[0]
+        expected = service.control.ask(good)
+        unknown = "a request is 'status', or 'infer' and 64 values"
+        too_long = "the request is longer than 4096 bytes"
+        connection = service.connect()
+        for request, message in (
+            (b"", unknown),
+            (b"GET / HTTP/1.1\r", unknown),
+            (b"status please", unknown),
+            (b"infer", "the input has 0 values, not 64"),
+            (good + b" 1", "the input has 65 values, not 64"),
+            (b"infer 1 128", "a value is '128', not an integer from -127 to 127"),
+            (b"infer 1.5", "a value is '1.5', not an integer from -127 to 127"),
+            (b"infer 99999999999", "a value is '99999999999', not an integer from -127 to 127"),
+            (b"infer \x00\xff", "a value is '??', not an integer from -127 to 127"),
+            (good.ljust(4096), too_long),
+            (b"x" * 1_000_000 + good, too_long),
+        ):
+            self.assertEqual(connection.ask(request), f"error {message}")
+            self.assertEqual(connection.ask(good), expected)
+        self.assertEqual(connection.ask(good.ljust(4094) + b"\r"), expected)
+
+        service.connect().socket.sendall(good[:20])  # This client stalls, and the next ones hang up.
+        for impatient in service.hold_up(1, self.requests):
+            impatient.close()
+        os.kill(service.processes[1], signal.SIGCONT)
+        service.check_load()
+        wait_until(lambda: service.status() == {"ranks": 2, "in_flight": 0, "retries": 0})
+        service.stop()
+
+    def test_connections_have_a_limit(self) -> None:
+        service = Service(self, 1)
+        connections = [service.connect() for _ in range(MAX_CONNECTIONS)]  # `control` is one more.
+        self.assertEqual(connections[-1].reply(), "error the server has its limit of 512 connections")
+        self.assertRegex(connections[-2].ask(b"status"), "^ok ")
+        service.stop()
+
+    def test_bad_command_lines(self) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as taken:
+            port = taken.getsockname()[1]
+            refusals = [(run(TUTTI, "run", "-n", 2, SERVICE, port), f"cannot listen on port {port}")]
+        refusals += [(run(SERVICE, 65536), "PORT is '65536'"), (run(CLIENT), "usage: inference_client")]
+        for done, message in refusals:
+            self.assertNotEqual(done.returncode, 0)
+            self.assertIn(message, done.stderr)
+
+    def test_the_client_refuses_a_wrong_answer(self) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as impostor:
+            impostor.settimeout(PATIENCE_SECONDS)
+            command = [CLIENT, str(impostor.getsockname()[1]), "1", "1"]
+            with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as client, impostor.accept()[0] as peer:
+                peer.sendall(b"ok" + b" 0" * WIDTH + b"\n")
+                self.assertIn("not the model's answer", client.communicate(timeout=PATIENCE_SECONDS)[1])
+                self.assertEqual(client.returncode, 1)
+
+
+if __name__ == "__main__":
+    unittest.main()
