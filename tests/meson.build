@@ -44,6 +44,7 @@ subdir('hosts')
 subdir('mesh')
 subdir('start')
 subdir('bench')
+subdir('tree')
 
 # It is defined here because its path is fixed: build/tests/conformance.
 conformance = executable('conformance',
