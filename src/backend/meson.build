@@ -5,6 +5,7 @@ sources += files(
   'native/exchange.cpp',
   'native/matcher.cpp',
   'native/peer.cpp',
+  'native/shortcut.cpp',
   'native/stepper.cpp',
   'registry.cpp',
 )

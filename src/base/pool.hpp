@@ -20,6 +20,8 @@ class Pool {
 
   void give_back(T& item) { idle_.push_back(&item); }
 
+  [[nodiscard]] bool is_all_idle() const noexcept { return idle_.size() == all_.size(); }
+
   /// Every object, lent or not, in the order in which they were made. An `id` member is set to that index.
   [[nodiscard]] const std::vector<std::unique_ptr<T>>& all() const noexcept { return all_; }
 

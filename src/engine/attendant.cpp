@@ -10,7 +10,7 @@ constexpr Duration wait_for_lock = std::chrono::milliseconds(100);
 
 }  // namespace
 
-/// The rank at fault is often one that is not driving its engine. So what concerns it is done here, by reading alone.
+/// The rank at fault is often one that is not driving its engine. So what concerns it is done here, with no turn.
 void Engine::attend(int peer, const std::string& notice) {
   ByteReader reader(notice);
   const auto kind = reader.value<Notice>();
@@ -19,6 +19,7 @@ void Engine::attend(int peer, const std::string& notice) {
   std::shared_ptr<void> trace;  // Written once the lock is released.
   const std::unique_lock lock(mutex_, wait_for_lock);
   if (!lock || is_stopped()) return;
+  quick_calls_.promote();
   if (kind == Notice::failed) {
     trace = monitor_.trace_failure(context, read_error(reader));
     return;

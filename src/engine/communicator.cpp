@@ -78,7 +78,7 @@ void Communicator::start(std::span<Operation* const> operations) {
 }
 
 inline void Communicator::admit(Operation& operation, bool& is_alone) {
-  if (std::cmp_greater_equal(counters.pending, engine_.limits().max_pending) && !is_closing_) [[unlikely]] {
+  if (is_full() && !is_closing_) [[unlikely]] {
     fail(Error(errc::exhausted,
                fmt::format("rank {} has {} operations pending, which is its max_pending: await them or room() first",
                            members_.rank, counters.pending),
@@ -89,14 +89,10 @@ inline void Communicator::admit(Operation& operation, bool& is_alone) {
     if (failure_) remember(failure_);
     return engine_.finish(operation, refusal());
   }
-  const Duration limit = operation.timeout.value_or(timeout);
-  const Instant first_look = watchdog.watch(operation, limit + std::min(extension, Duration::max() - limit));
+  const Duration limit = limit_for(operation.timeout);
   operation.began = engine_.time().tick();
-  if (operation.call.key == 0 && !is_point_to_point(operation.call.signature.kind)) operation.number = calls_made_++;
-  pending_.push_back(operation);
-  ++counters.calls;
-  ++counters.pending;
-  is_alone |= engine_.add_pending(first_look);
+  operation.number = count_call(operation.call.signature.kind, operation.call.key);
+  is_alone |= adopt(operation, limit, watchdog.start_of(limit));
   try {
     if (operation.gpu) [[unlikely]] {
       return admit_to_gpu(operation);
@@ -114,6 +110,11 @@ inline void Communicator::admit(Operation& operation, bool& is_alone) {
   } catch (...) {
     fail(current_error(members_.rank));
   }
+}
+
+bool Communicator::adopt(Operation& operation, Duration limit, Instant start) noexcept {
+  pending_.push_back(operation);
+  return engine_.add_pending(watchdog.watch(operation, limit, start));
 }
 
 void Communicator::admit_to_gpu(Operation& operation) {
@@ -266,11 +267,7 @@ std::int64_t Communicator::calls_completed() const noexcept {
 }
 
 void Communicator::describe(const Operation& operation, CallRecord& record) const noexcept {
-  if (record.group != label_) record.group = label_;  // Seldom, and that spares an atomic count.
-  record.signature = operation.call.signature;
-  record.key = operation.call.key;
-  record.number = operation.number;
-  record.site = operation.site;
+  record.describe(label_, operation.call.signature, operation.call.key, operation.number, operation.site);
   record.began = operation.began;
   record.peer = operation.call.collective.root;
 }

@@ -59,6 +59,25 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   /// Fills in all of `record` but how the call ended.
   void describe(const Operation& operation, CallRecord& record) const noexcept;
 
+  // For `QuickCalls`, which does without `start`.
+
+  [[nodiscard]] bool takes_quick_calls() const noexcept {
+    return !sequencer_ && !is_fake_ && !failure_ && !is_closing_ && !is_full();
+  }
+  /// Counts a call that starts, and returns its number.
+  std::int64_t count_call(CallKind kind, std::uint64_t key) noexcept {
+    ++counters.calls;
+    ++counters.pending;
+    return key == 0 && !is_point_to_point(kind) ? calls_made_++ : unnumbered;
+  }
+  /// How long a call that starts now may take.
+  [[nodiscard]] Duration limit_for(std::optional<Duration> own_timeout) const noexcept {
+    const Duration limit = own_timeout.value_or(timeout);
+    return limit + std::min(extension, Duration::max() - limit);
+  }
+  /// Makes a call that has been counted pending. Returns whether it is the engine's only work.
+  bool adopt(Operation& operation, Duration limit, Instant start) noexcept;
+
   Duration timeout;
   Duration extension{};  ///< Added to the timeout of each call that starts.
   Counters counters;
@@ -89,6 +108,9 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
  private:
   friend class Room;
 
+  [[nodiscard]] bool is_full() const noexcept {
+    return std::cmp_greater_equal(counters.pending, engine_.limits().max_pending);
+  }
   void admit(Operation& operation, bool& is_alone);
   void admit_to_gpu(Operation& operation);
   void run_fake(Operation& operation);

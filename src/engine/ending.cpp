@@ -140,10 +140,11 @@ void Communicator::close(Task* waiter) {
   if (waiter != nullptr) {
     if (is_closed_) return engine_.finish(*waiter, nullptr);
     closers_.push_back(waiter);
-    const Instant latest = engine_.time().deadline_in(timeout);
+    const Instant start = watchdog.start_of(timeout);
+    const Instant latest = after(start, timeout);
     close_due_ = std::min(close_due_, latest);
     for (Operation& operation : pending_) {
-      if (operation.deadline > latest) engine_.watch_deadline(watchdog.watch(operation, timeout));
+      if (operation.deadline > latest) engine_.watch_deadline(watchdog.watch(operation, timeout, start));
     }
   }
   is_closing_ = true;

@@ -33,8 +33,7 @@ Engine::~Engine() {
   network_.reset();
 }
 
-Engine::Lock::~Lock() {
-  engine_.tick_of_turn_ = 0;
+void Engine::Lock::release_with_chores() noexcept {
   engine_.wake_sleepers();
   Task* finished = std::exchange(engine_.finished_, nullptr);
   engine_.last_finished_ = &engine_.finished_;
@@ -73,6 +72,7 @@ bool Engine::exchange_frames() {
 }
 
 void Engine::read_mail() {
+  quick_calls_.promote();
   const std::vector<Inbox::Letter> letters = inbox_->take();
   if (exchange_) exchange_->look_afar();
   for (int turns = 0; turns < turns_before_mail; ++turns) {
@@ -87,7 +87,7 @@ bool Engine::turn() {
   tick_of_turn_ = 0;
   const bool has_mail = inbox_->has_mail();
   if (has_mail) read_mail();
-  if (!exchange_frames() && !has_mail) return false;
+  if (!(quick_calls_.empty() ? exchange_frames() : quick_calls_.run()) && !has_mail) return false;
   quiet_rounds_ = 0;
   disturb();
   stop_if_unused();
@@ -112,6 +112,7 @@ bool Engine::watch_for_work() {
 
 void Engine::expire(Instant now) {
   if (now < next_deadline_) return;
+  if (quick_calls_.promote()) exchange_frames();
   next_deadline_ = never;
   for (const std::shared_ptr<Communicator>& group : directory_.open_groups()) group->expire(now);
   if (!deferred_.empty()) exchange_frames();
@@ -120,8 +121,8 @@ void Engine::expire(Instant now) {
 }
 
 bool Engine::poll() {
-  const Lock lock(*this);
-  const bool has_moved = turn();
+  const Lock lock(*this, keep_quick_calls);
+  const bool has_moved = turn() || (quick_calls_.promote() && turn());
   const Instant now = time_.now();
   const bool is_due = now >= next_deadline_;
   expire(now);
@@ -131,7 +132,7 @@ bool Engine::poll() {
 bool Engine::spin(const detail::Completion& awaited) {
   while (true) {
     {
-      const Lock lock(*this);
+      const Lock lock(*this, keep_quick_calls);
       // The count is the engine's, so of many coroutines that await late peers only the first spins.
       if (quiet_rounds_ >= rounds_before_suspending) return false;
       watch_for_work();
@@ -142,6 +143,7 @@ bool Engine::spin(const detail::Completion& awaited) {
 }
 
 bool Engine::may_sleep() {
+  quick_calls_.promote();
   // Whoever else sleeps on the doorbell may now never see that it rang.
   if (inbox_->doorbell().silence()) disturb();
   if (network_) {
@@ -152,7 +154,7 @@ bool Engine::may_sleep() {
 }
 
 bool Engine::drive(Sleeper& sleeper) {
-  const Lock lock(*this);
+  const Lock lock(*this, keep_quick_calls);
   sleeper.unlink();
   const Instant start = Clock::now();
   while (pending_ > 0 && watch_for_work()) {

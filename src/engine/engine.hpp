@@ -7,6 +7,7 @@
 #include "engine/driver.hpp"
 #include "engine/gpu_order.hpp"
 #include "engine/monitor.hpp"
+#include "engine/quick_calls.hpp"
 #include "engine/task.hpp"
 #include "engine/time_slice.hpp"
 #include "engine/turn_lock.hpp"
@@ -25,16 +26,27 @@ struct Limits {
 /// Drives one rank of one world. Any thread may drive it, one at a time, and it has no thread of its own.
 class Engine : public std::enable_shared_from_this<Engine> {
  public:
+  static constexpr struct KeepQuickCalls {
+  } keep_quick_calls{};
+
   /// Guards the engine and all its groups. Tasks are published, and the user's objects destroyed, only after it is
   /// released, so nothing that they do can find it held.
   class Lock {
    public:
-    explicit Lock(Engine& engine) noexcept : engine_(engine) { engine.mutex_.lock(); }
+    explicit Lock(Engine& engine) noexcept : Lock(engine, keep_quick_calls) { engine.quick_calls_.promote(); }
+    Lock(Engine& engine, KeepQuickCalls /*tag*/) noexcept : engine_(engine) { engine.mutex_.lock(); }
     Lock(const Lock&) = delete;
     Lock& operator=(const Lock&) = delete;
-    ~Lock();
+    ~Lock() {
+      engine_.tick_of_turn_ = 0;
+      const bool has_chores =
+          engine_.is_disturbed_ || engine_.should_yield_ || engine_.finished_ != nullptr || !engine_.garbage_.empty();
+      has_chores ? release_with_chores() : engine_.mutex_.unlock();
+    }
 
    private:
+    void release_with_chores() noexcept;
+
     Engine& engine_;
   };
 
@@ -50,6 +62,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   [[nodiscard]] const Limits& limits() const noexcept { return limits_; }
   [[nodiscard]] const TimeSource& time() const noexcept { return time_; }
   [[nodiscard]] Driver* driver() const noexcept { return driver_.get(); }
+  [[nodiscard]] QuickCalls& quick_calls() noexcept { return quick_calls_; }
 
   // These take the lock.
 
@@ -71,6 +84,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void abort_everything(const Error& why);
   /// Gives back every descriptor and thread, if no group is open.
   void stop_if_unused();
+  [[nodiscard]] bool is_idle() const noexcept { return pending_ == 0 && deferred_.empty(); }
   [[nodiscard]] bool is_stopped() const noexcept { return inbox_ == nullptr; }
 
   [[nodiscard]] const std::shared_ptr<Inbox>& inbox() const noexcept { return inbox_; }
@@ -134,6 +148,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Instant next_deadline_ = never;
   TimeSource::Tick tick_of_turn_ = 0;
   List<Deferred> deferred_;
+  QuickCalls quick_calls_{*this};
   GpuOrder gpu_order_{*this};
 
   int polls_per_round_ = 1;

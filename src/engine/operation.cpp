@@ -9,48 +9,6 @@
 #include "engine/unnest.hpp"
 
 namespace tutti::engine {
-namespace {
-
-/// A thread's spare memory for operations.
-class Spares {
- public:
-  static void* take() noexcept {
-    if (state.first == nullptr) return nullptr;
-    ++state.room;
-    return std::exchange(state.first, *static_cast<void**>(state.first));
-  }
-
-  static bool keep(void* memory) noexcept {
-    if (state.room == 0) return false;
-    if (state.first == nullptr) thread_local const Spares freed_with_the_thread;
-    --state.room;
-    *static_cast<void**>(memory) = std::exchange(state.first, memory);
-    return true;
-  }
-
-  Spares() = default;
-  Spares(const Spares&) = delete;
-  Spares& operator=(const Spares&) = delete;
-  ~Spares() {
-    while (void* memory = take()) ::operator delete(memory);
-    state.room = 0;
-  }
-
- private:
-  /// Trivially destructible, since a handle may outlive the thread's other variables.
-  struct State {
-    void* first;
-    int room;
-  };
-#ifdef __SANITIZE_ADDRESS__
-  static constexpr int capacity = 0;  // Recycling would hide a use after free.
-#else
-  static constexpr int capacity = 1024;
-#endif
-  static inline thread_local State state{.first = nullptr, .room = capacity};
-};
-
-}  // namespace
 
 /// Tells an operation that one of its inputs has finished, unless the operation finished first.
 class Operation::Gate final : public detail::Waiter {
@@ -75,15 +33,6 @@ class Operation::Gate final : public detail::Waiter {
   std::shared_ptr<Engine> engine_;
   std::shared_ptr<Failure> failure_;
 };
-
-void* Operation::operator new(std::size_t bytes) {
-  void* memory = Spares::take();
-  return memory != nullptr ? memory : ::operator new(bytes);
-}
-
-void Operation::operator delete(void* memory) noexcept {
-  if (!Spares::keep(memory)) ::operator delete(memory);
-}
 
 Operation::~Operation() {
   if (!inputs_.empty()) release_unnested(take_producers());

@@ -3,6 +3,7 @@
 #include "backend/native/transfer.hpp"
 #include "engine/gpu_order.hpp"
 #include "engine/recorder.hpp"
+#include "engine/recycled.hpp"
 #include "engine/task.hpp"
 
 namespace tutti::engine {
@@ -28,14 +29,10 @@ class Sequel {
 };
 
 /// One of the user's calls.
-class Operation final : public Task, public Hook<>, public native::Owner {
+class Operation final : public Task, public Hook<>, public native::Owner, public Recycled<Operation> {
  public:
   Operation(std::shared_ptr<Engine> engine, Communicator& group) noexcept : Task(std::move(engine)), group_(&group) {}
   ~Operation() override;
-
-  /// Recycled, so that a steady stream of calls does not allocate.
-  static void* operator new(std::size_t bytes);
-  static void operator delete(void* memory) noexcept;
 
   // Before it starts.
 

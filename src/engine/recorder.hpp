@@ -19,6 +19,15 @@ struct GroupLabel {
 inline constexpr std::int64_t unnumbered = -1;
 
 struct CallRecord {
+  void describe(const std::shared_ptr<const GroupLabel>& label, const Signature& call, std::uint64_t call_key,
+                std::int64_t call_number, CallSite call_site) noexcept {
+    if (group != label) group = label;  // Seldom, and that spares an atomic count.
+    signature = call;
+    key = call_key;
+    number = call_number;
+    site = call_site;
+  }
+
   std::shared_ptr<const GroupLabel> group;
   Signature signature;
   std::uint64_t key = 0;

@@ -4,7 +4,7 @@
 namespace tutti::engine {
 
 detail::Handle Communicator::await_room() {
-  auto* room = new Room(*this, engine_.time().deadline_in(timeout));
+  auto* room = new Room(*this, after(engine_.time().start_of(timeout), timeout));
   if (const std::shared_ptr<Failure> refused = refusal()) {
     engine_.finish(*room, refused);
   } else {

@@ -6,7 +6,7 @@
 namespace tutti::engine::time_slice {
 
 /// The longest that Tutti keeps a loop from its other handlers, give or take one bounded turn.
-inline constexpr Duration length = std::chrono::microseconds(150);
+inline constexpr Duration length = std::chrono::microseconds(250);
 
 /// True once per slice, and the next slice then begins.
 inline bool is_over() noexcept {

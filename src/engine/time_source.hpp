@@ -17,8 +17,8 @@ class TimeSource {
       : simulated_(simulated), first_instant_(now()), first_tick_(tick()) {}
 
   [[nodiscard]] Instant now() const noexcept { return simulated_ == nullptr ? Clock::now() : *simulated_; }
-  [[nodiscard]] Instant deadline_in(Duration wait) const noexcept {
-    return simulated_ == nullptr ? tutti::deadline_in(wait) : after(*simulated_, wait);
+  [[nodiscard]] Instant start_of(Duration wait) const noexcept {
+    return simulated_ == nullptr ? tutti::start_of(wait) : *simulated_;
   }
 
   [[nodiscard]] Tick tick() const noexcept {

@@ -23,12 +23,16 @@ void Watchdog::set_stall_hook(StallHook hook, std::optional<Duration> patience) 
   patience_ = patience;
 }
 
-Instant Watchdog::watch(Operation& operation, Duration timeout) const noexcept {
+Instant Watchdog::start_of(Duration timeout) const noexcept {
   const TimeSource& time = group_.engine().time();
+  return stall_hook_ ? time.now() : time.start_of(timeout);
+}
+
+Instant Watchdog::watch(Operation& operation, Duration timeout, Instant start) const noexcept {
   operation.timeout = timeout;
-  operation.deadline = time.deadline_in(timeout);
+  operation.deadline = after(start, timeout);
   if (stall_hook_ && operation.stalls_at == never) {
-    operation.stalls_at = after(time.now(), patience_ && *patience_ < timeout ? *patience_ : timeout / 2);
+    operation.stalls_at = after(start, patience_ && *patience_ < timeout ? *patience_ : timeout / 2);
   }
   return std::min(operation.stalls_at, when_to_ask(operation));
 }

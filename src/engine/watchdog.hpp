@@ -18,8 +18,10 @@ class Watchdog {
   /// Calls that start from now on are reported after `patience`, or else halfway to their deadlines.
   void set_stall_hook(StallHook hook, std::optional<Duration> patience);
 
+  /// Now, as precisely as a call with this timeout needs it.
+  [[nodiscard]] Instant start_of(Duration timeout) const noexcept;
   /// Starts the clock of a call, and returns when `expire` should first see it.
-  Instant watch(Operation& operation, Duration timeout) const noexcept;
+  Instant watch(Operation& operation, Duration timeout, Instant start) const noexcept;
   /// The call has finished.
   void forget(const Operation& operation) noexcept {
     if (stall_.subject == &operation || last_.subject == &operation) [[unlikely]] {

@@ -19,6 +19,7 @@ void check_pairs(const Outputs& outputs, const Inputs& inputs) {
 }  // namespace
 
 Work Calls::all_reduce(const Output& tensor, const ReduceOptions& options) const {
+  if (detail::Handle quick = Door::try_quickly(*this, tensor, options)) return Work({std::move(quick)});
   return Door(*this, "all_reduce", CallKind::all_reduce, options).start([&](Draft& draft) {
     draft.update(tensor);
     describe_call::reduction(draft, options.op);

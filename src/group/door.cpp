@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/raise.hpp"
+#include "kernels/reduce.hpp"
 
 namespace tutti {
 
@@ -40,6 +41,27 @@ void Door::refuse() const {
   } catch (const Error& error) {
     raise(static_cast<errc>(error.code().value()), "{}: {}", name_, error.message());
   }
+}
+
+detail::Handle Door::try_quickly(const Calls& calls, const Output& tensor, const ReduceOptions& options) {
+  const detail::GroupCore& group = core_of(calls);
+  const Tensor& data = tensor.unfinished();
+  const ReduceOp op = options.op.op();
+  const std::optional<Duration> timeout = options.timeout.limit();
+  if (calls.staging_ != nullptr || group.settings.observer || (timeout && *timeout <= Duration::zero())) return {};
+  if (tensor.producer() || data.device().type != DeviceType::cpu || !data.is_contiguous()) return {};
+  if (data.is_read_only() || op >= ReduceOp::premul_sum || !kernels::is_defined(op, data.dtype())) return {};
+  const Signature signature{.kind = CallKind::all_reduce,
+                            .dtype = data.dtype(),
+                            .op = op,
+                            .count = data.numel(),
+                            .digest = group.backend_digest};
+  return group.engine->quick_calls().try_start(*group.communicator, {.engine = group.engine,
+                                                                     .tensor = data,
+                                                                     .signature = signature,
+                                                                     .key = options.key,
+                                                                     .timeout = timeout,
+                                                                     .site = options.site});
 }
 
 Work Door::launch(std::unique_ptr<engine::Operation> described) const {

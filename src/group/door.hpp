@@ -41,6 +41,10 @@ class Door {
   }
   static Group group_of(std::shared_ptr<detail::GroupCore> core) { return Group(std::move(core)); }
 
+  /// Starts an `all_reduce` as one of the engine's `QuickCalls`. Null, having done nothing, if it must be drafted, as
+  /// one with a bad argument must.
+  static detail::Handle try_quickly(const Calls& calls, const Output& tensor, const ReduceOptions& options);
+
   /// Starts the call that `describe(Draft&)` fills in.
   template <class Describe>
   Work start(const Describe& describe) const {

@@ -21,7 +21,7 @@ struct Room {
 inline constexpr int no_loan = -1;
 
 struct Frame {
-  const std::byte* header;  ///< Valid until the next call on the channel.
+  const std::byte* header;  ///< Valid until it is released, or on a stream until the next call on the channel.
   std::uint32_t bytes;
   const std::byte* payload;  ///< In the channel's memory, aligned to 8 bytes, until it is released.
   /// Unless this is `no_loan`, the payload outlasts `release`, until it is given to `Channel::repay`.

@@ -5,13 +5,11 @@
 #include <algorithm>
 
 #include "backend/native/agreement.hpp"
-#include "backend/native/short_reduction.hpp"
 
 namespace tutti::native {
 namespace {
 
-/// The bounds on one call of `progress`, which keep it to some tens of microseconds.
-constexpr std::int64_t progress_bytes = 256 << 10;
+/// With `progress_bytes`, this bounds one call of `progress`.
 constexpr int progress_frames_per_peer = 512;
 
 /// A look at other hosts is a system call, which calls within a host should seldom have to wait for.
@@ -38,11 +36,10 @@ inline Peer& Exchange::peer_for(int world_rank) {
   return *peer;
 }
 
-inline Transfer& Exchange::prepare(const Request& request) {
-  Transfer& transfer = transfers_.take();
+inline void Exchange::prepare(Transfer& transfer) {
+  const Request& request = transfer.request;
   const Membership& group = *request.group;
   const Counts counts = request.call->signature.counts;
-  transfer.request = request;
   transfer.event = Transfer::Event::none;
   transfer.is_sized = counts != Counts::learned;
   transfer.is_planned = transfer.is_short = transfer.is_advertised = false;
@@ -72,14 +69,21 @@ inline Transfer& Exchange::prepare(const Request& request) {
     for (Link::Stream& stream : link.streams) stream.arrived = stream.acknowledged = 0;
   }
   if (transfer.is_sparse) Stepper::wire(transfer);
-  return transfer;
 }
 
 Transfer& Exchange::start(const Request& request) {
-  Transfer& transfer = prepare(request);
+  Transfer& transfer = transfers_.take();
+  transfer.request = request;
+  enlist(transfer, /*is_sent=*/false);
+  return transfer;
+}
+
+/// Gives a transfer its links and its place. If `is_sent`, it is a short reduction whose open frames have gone.
+void Exchange::enlist(Transfer& transfer, bool is_sent) {
+  prepare(transfer);
   const Membership& group = transfer.group();
   if (transfer.kind() != CallKind::send) {
-    if (transfer.kind() != CallKind::recv) announce(transfer);
+    if (transfer.kind() != CallKind::recv) is_sent ? mark_sent(transfer) : announce(transfer);
     for (Link& link : transfer.links) {
       if (Parcel* open = matcher_.post(link)) on_open(link, *open);
     }
@@ -91,14 +95,13 @@ Transfer& Exchange::start(const Request& request) {
     }
   }
   if (transfer.unopened == 0 || !group.departed.empty()) wake(transfer);
-  return transfer;
 }
 
 void Exchange::announce(Transfer& transfer) {
   write_note(transfer);
   if (!transfer.request.is_held && transfer.is_sized && !advertise(transfer)) {
     if (!transfer.is_sparse) {
-      if (short_reduction::start(transfer, stepper_.small_bytes(transfer.group()))) return;
+      if (send_short(transfer)) return mark_sent(transfer);
       stepper_.plan(transfer, /*is_mapped=*/false);
       Stepper::wire(transfer);
     }
@@ -110,6 +113,40 @@ void Exchange::announce(Transfer& transfer) {
                     std::span(transfer.note.data).first(transfer.note.bytes), transfer);
     link.mark = link.peer->mark();
   }
+}
+
+void Exchange::measure(Membership& group) {
+  group.peers.clear();
+  for (int index = 0; !group.topology && index < group.size() - 1; ++index) {
+    group.peers.push_back(&peer_for(group.world_ranks[algorithms::peer_at(index, group.rank)]));
+  }
+  group.short_bytes = group.topology ? 0 : std::min(stepper_.small_bytes(group), max_short_bytes);
+}
+
+inline bool Exchange::send_short(Transfer& transfer) {
+  const Collective& moved = *transfer.request.moved;
+  if (moved.kind != CallKind::all_reduce || moved.reduction.op() >= ReduceOp::premul_sum) return false;
+  const ShortReduction call = ShortReduction::of(transfer);
+  return call.input != nullptr && call.output != nullptr && is_short(*call.group, call.bytes) && call.send();
+}
+
+inline void Exchange::mark_sent(Transfer& transfer) noexcept {
+  for (Link& link : transfer.links) link.mark = link.peer->mark();
+  transfer.unfinished = 1;
+  transfer.is_short = true;
+}
+
+/// Reduces, if every peer's input has come.
+inline void Exchange::try_finish_short(Transfer& transfer) {
+  const ShortReduction call = ShortReduction::of(transfer);
+  sources_.resize(transfer.links.size() + 1);
+  for (const Link& link : transfer.links) {
+    const List<Parcel>& parcels = link.streams.front().parcels;
+    if (parcels.empty()) return;
+    sources_[link.rank] = link.checked_data(parcels.front(), call.bytes);
+  }
+  call.reduce(sources_);
+  transfer.unfinished = 0;  // Releasing the transfer gives the parcels back.
 }
 
 /// Offers peers the tensor itself, if it is one that they can map. The schedule then depends on their offers.
@@ -175,11 +212,6 @@ bool Exchange::progress() {
   budget = progress_bytes;  // Their own, or transfers that fill a channel could starve them.
   while (!runnable_.empty() && budget > 0) advance(runnable_.pop_front(), budget);
   return has_moved;
-}
-
-void Exchange::flush() {
-  while (!unflushed_.empty()) unflushed_.pop_front().flush();
-  if (has_other_hosts_) network_.flush();
 }
 
 bool Exchange::poll_other_hosts() {
@@ -342,7 +374,7 @@ void Exchange::advance(Transfer& transfer, std::int64_t& budget) {
       const std::string message = fmt::format("the custom reduction threw on rank {}", group.rank);
       return fail(transfer, Error(errc::aborted, message, {group.rank}));
     }
-    if (transfer.unfinished == 0 && transfer.unsent == 0 && (!group.spans_hosts || has_left(transfer))) {
+    if (transfer.unfinished == 0 && transfer.unsent == 0 && (!group.spans_hosts || has_sent_all(transfer))) {
       return report(transfer, Transfer::Event::succeeded);
     }
   }
@@ -354,7 +386,7 @@ void Exchange::advance(Transfer& transfer, std::int64_t& budget) {
 }
 
 /// If not, it waits for the frames that have yet to.
-bool Exchange::has_left(Transfer& transfer) noexcept {
+bool Exchange::has_sent_all(Transfer& transfer) noexcept {
   const auto slow =
       std::ranges::find_if(transfer.links, [](const Link& link) { return !link.peer->has_sent(link.mark); });
   if (slow != transfer.links.end()) slow->peer->leaving.push_back(transfer);
@@ -365,7 +397,7 @@ inline void Exchange::move_data(Transfer& transfer, std::int64_t& budget) {
   if (transfer.is_short) {
     if (transfer.unfinished == 0) return;
     budget -= static_cast<std::int64_t>(transfer.request.moved->count * size_of(transfer.request.moved->dtype));
-    return short_reduction::try_finish(transfer, sources_);
+    return try_finish_short(transfer);
   }
   if (!transfer.is_planned) {
     stepper_.plan(transfer, transfer.is_advertised && map_peers(transfer));

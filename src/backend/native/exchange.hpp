@@ -3,12 +3,17 @@
 #include <unordered_set>
 
 #include "backend/native/matcher.hpp"
+#include "backend/native/shortcut.hpp"
 #include "backend/native/stepper.hpp"
 
 namespace tutti::native {
 
 /// Below this, reducing where the tensors lie does not pay for its extra round.
 inline constexpr std::size_t min_mapped_bytes = 8 << 10;
+/// No `ShortReduction` is longer, in any group.
+inline constexpr std::size_t max_short_bytes = transport::tcp::StreamChannel::max_short_bytes;
+/// About the most data that a turn moves, which keeps it to some tens of microseconds.
+inline constexpr std::size_t progress_bytes = 256 << 10;
 
 /// Every transfer of one rank, in all its groups. It calls nobody back: its driver asks for `next_event`.
 class Exchange final : private transport::tcp::Lander {
@@ -30,7 +35,10 @@ class Exchange final : private transport::tcp::Lander {
   /// Makes the next `progress` look at other hosts, even if no transfer has to do with one.
   void look_afar() noexcept { local_turns_ = 0; }
   [[nodiscard]] bool awaits_other_hosts() const noexcept { return far_transfers_ > 0; }
-  void flush();
+  void flush() {
+    while (!unflushed_.empty()) unflushed_.pop_front().flush();
+    if (has_other_hosts_) network_.flush();
+  }
   /// The next transfer with an event for its owner, or null.
   Transfer* next_event() noexcept { return events_.empty() ? nullptr : &events_.pop_front(); }
 
@@ -47,11 +55,25 @@ class Exchange final : private transport::tcp::Lander {
   static constexpr std::uint64_t end_of_frames = ~std::uint64_t{0};
 
   [[nodiscard]] const Matcher& matcher() const noexcept { return matcher_; }
+  [[nodiscard]] Shortcut& shortcut() noexcept { return shortcut_; }
 
  private:
+  friend class Shortcut;
+
   Peer& peer_for(int world_rank);
-  Transfer& prepare(const Request& request);
+  void prepare(Transfer& transfer);
+  void enlist(Transfer& transfer, bool is_sent);
   void announce(Transfer& transfer);
+  bool is_short(Membership& group, std::size_t bytes) {
+    if (!group.short_bytes) [[unlikely]] {
+      measure(group);
+    }
+    return bytes > 0 && bytes <= *group.short_bytes;
+  }
+  void measure(Membership& group);
+  bool send_short(Transfer& transfer);
+  static void mark_sent(Transfer& transfer) noexcept;
+  void try_finish_short(Transfer& transfer);
   bool advertise(Transfer& transfer);
 
   bool poll_other_hosts();
@@ -66,7 +88,7 @@ class Exchange final : private transport::tcp::Lander {
   void wake(Transfer& transfer) noexcept;
   bool unblock(Peer& peer, std::int64_t& budget);
   void advance(Transfer& transfer, std::int64_t& budget);
-  static bool has_left(Transfer& transfer) noexcept;
+  static bool has_sent_all(Transfer& transfer) noexcept;
   void move_data(Transfer& transfer, std::int64_t& budget);
   bool map_peers(Transfer& transfer);
   static void answer(Transfer& transfer, FrameType type);
@@ -84,6 +106,7 @@ class Exchange final : private transport::tcp::Lander {
   bool has_other_hosts_ = false;
   std::int64_t far_transfers_ = 0;
   int local_turns_ = 0;  // Left before other hosts are polled anyway.
+  Shortcut shortcut_{*this};
   Matcher matcher_;
   Stepper stepper_;
   std::vector<const std::byte*> sources_;

@@ -51,6 +51,7 @@ void Matcher::tidy(Lane& lane) {
 
 Parcel* Matcher::take_early(Lane& lane) {
   Parcel& open = lane.early.pop_front();
+  --early_frames_;
   early_bytes_ -= open.data().size();
   return &open;
 }
@@ -109,6 +110,7 @@ Link* Matcher::match(const Parcel& open) {
 
 void Matcher::keep(Parcel& open) {
   open.order = ++clock_;
+  ++early_frames_;
   early_bytes_ += open.data().size();
   lane_for(*open.sender, key_of(open)).early.push_back(open);
 }

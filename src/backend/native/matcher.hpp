@@ -43,6 +43,7 @@ class Matcher {
   void forget(std::uint64_t context);
 
   [[nodiscard]] std::size_t lanes() const noexcept { return lanes_.size(); }
+  [[nodiscard]] bool has_early_frames() const noexcept { return early_frames_ > 0; }
   [[nodiscard]] std::size_t early_bytes() const noexcept { return early_bytes_; }
 
  private:
@@ -60,6 +61,7 @@ class Matcher {
   std::unordered_map<LaneKey, Lane, Hash> lanes_;
   std::uint64_t clock_ = 0;
   std::size_t wildcards_ = 0;
+  std::size_t early_frames_ = 0;
   std::size_t early_bytes_ = 0;
 };
 

@@ -60,23 +60,20 @@ void Peer::forget(const Transfer& transfer) {
 
 Parcel& Peer::hold(const transport::Frame& frame) {
   Parcel& parcel = parcels_.take();
-  parcel.header = *reinterpret_cast<const Header*>(frame.header);
+  parcel.header = header_of(frame);
   parcel.payload = {frame.payload, frame.bytes};
   parcel.sender = this;
   parcel.index = frame.index;
   parcel.loan = frame.loan;
   if (frame.loan == transport::no_loan) in_channel_.push_back(parcel);
-  received_ = frame.index + 1;
-  credit_regained_ = parcel.header.credit;
-  touch();
+  count_in(frame);
   return parcel;
 }
 
 void Peer::discard(Parcel& parcel) {
-  if (parcel.header.type() == FrameType::open_with_data) credit_returned_ += credit_for(parcel.payload.size());
+  give_back(parcel.header.type(), parcel.payload.size(), parcel.loan);
   parcel.Hook<>::unlink();
   parcel.Hook<InChannel>::unlink();
-  if (parcel.loan != transport::no_loan) channel_.repay(parcel.loan);
   if (!parcel.spill.empty()) parcel.spill = std::vector<std::byte>();
   parcels_.give_back(parcel);
   touch();

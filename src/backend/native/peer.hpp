@@ -47,6 +47,9 @@ class Peer : public Hook<> {
   /// Null if the channel is full, or if earlier frames are waiting for it.
   std::byte* reserve(std::size_t bytes) noexcept { return backlog_.empty() ? reserve_in_channel(bytes) : nullptr; }
 
+  /// What the last `reserve` returned.
+  [[nodiscard]] std::byte* reserved_payload() const noexcept { return reserved_payload_; }
+
   /// Whether `reserve` would succeed for a frame of any size.
   [[nodiscard]] bool has_room() noexcept { return backlog_.empty() && channel_.has_room(); }
 
@@ -96,9 +99,18 @@ class Peer : public Hook<> {
   /// The next frame, or null. Each goes back through `discard`.
   Parcel* receive() {
     transport::Frame frame;
-    return channel_.receive(frame) ? &hold(frame) : nullptr;
+    return take(frame) ? &hold(frame) : nullptr;
   }
   void discard(Parcel& parcel);
+
+  /// The same without a parcel. Before the next is taken, the frame must be held, or consumed if it is an open one with
+  /// data.
+  bool take(transport::Frame& frame) noexcept { return channel_.receive(frame); }
+  Parcel& hold(const transport::Frame& frame);
+  void consume(const transport::Frame& frame) noexcept {
+    count_in(frame);
+    give_back(FrameType::open_with_data, frame.bytes, frame.loan);
+  }
 
   /// Lets the peer see what was sent, and have back the room of what was consumed.
   void flush();
@@ -119,7 +131,7 @@ class Peer : public Hook<> {
   std::byte* reserve_in_channel(std::size_t bytes) noexcept {
     const transport::Room room = channel_.reserve(bytes);
     reserved_header_ = reinterpret_cast<Header*>(room.header);
-    return room.payload;
+    return reserved_payload_ = room.payload;
   }
   void settle_credit(std::size_t bytes) noexcept {
     reserved_header_->credit = credit_returned_;
@@ -129,7 +141,15 @@ class Peer : public Hook<> {
   void touch() noexcept {
     if (!is_linked()) unflushed_.push_back(*this);
   }
-  Parcel& hold(const transport::Frame& frame);
+  void count_in(const transport::Frame& frame) noexcept {
+    received_ = frame.index + 1;
+    credit_regained_ = header_of(frame).credit;
+    touch();
+  }
+  void give_back(FrameType type, std::size_t bytes, int loan) noexcept {
+    if (type == FrameType::open_with_data) credit_returned_ += credit_for(bytes);
+    if (loan != transport::no_loan) channel_.repay(loan);
+  }
   void release_consumed();
 
   transport::Channel& channel_;
@@ -137,6 +157,7 @@ class Peer : public Hook<> {
   Pool<Parcel>& parcels_;
   List<Peer>& unflushed_;
   Header* reserved_header_ = nullptr;
+  std::byte* reserved_payload_ = nullptr;
   int world_rank_;
   int window_chunks_;
   int credit_limit_;

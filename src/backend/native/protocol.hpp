@@ -22,8 +22,14 @@ enum class Space : std::uint8_t { collective, message, own_collective, own_messa
 struct Header {
   [[nodiscard]] FrameType type() const noexcept { return static_cast<FrameType>(type_and_space & 0xFU); }
   [[nodiscard]] Space space() const noexcept { return static_cast<Space>(type_and_space >> 4U); }
-  void set_type(FrameType type, Space space) noexcept {
+
+  /// Fills in all but the credit and the signature.
+  void address(FrameType type, Space space, std::uint32_t about, std::uint64_t group, std::uint64_t call_key) noexcept {
     type_and_space = static_cast<std::uint8_t>(static_cast<unsigned>(type) | static_cast<unsigned>(space) << 4U);
+    note_bytes = 0;
+    transfer = about;
+    context = group;
+    key = call_key;
   }
 
   std::uint8_t type_and_space;  ///< Not bit-fields: writing one would first read the shared line.
@@ -37,6 +43,10 @@ struct Header {
   Signature signature;  ///< In an open frame. A send's `root` is its number of dimensions.
 };
 static_assert(sizeof(Header) == transport::header_bytes);
+
+inline const Header& header_of(const transport::Frame& frame) noexcept {
+  return *reinterpret_cast<const Header*>(frame.header);
+}
 
 struct Note {
   std::size_t bytes = 0;  ///< A multiple of 8.

@@ -26,6 +26,9 @@ struct Membership {
   std::vector<int> world_ranks;
   bool spans_hosts = false;
   std::unique_ptr<algorithms::Topology> topology;  ///< Null if it is flat.
+  /// Set at its first call that may be short: the most bytes that one has, and if that is not 0, the other members.
+  std::optional<std::size_t> short_bytes;
+  std::vector<Peer*> peers;
 
   std::vector<Standing> standings;  ///< By rank. Empty in a fake world.
   std::vector<int> departed;        ///< The members that have left, in that order.
@@ -76,7 +79,6 @@ struct Link : Hook<> {
   std::uint32_t remote = 0;   ///< The peer's transfer.
   std::int64_t count = 0;     ///< What the peer announced.
   std::uint64_t order = 0;    ///< Among posted receives.
-  std::byte* room = nullptr;  ///< Reserved in the channel, for a moment.
   std::uint64_t mark = 0;     ///< Where this transfer's last frame ends, as `Peer::mark` says.
   int window_out = 0;         ///< In chunks, for each stream.
   int window_in = 0;
@@ -127,18 +129,9 @@ struct Transfer : Hook<Queued> {
     return link == links.end() ? nullptr : &*link;
   }
 
-  /// Fills in all of `header` but its credit and its signature.
-  void address(Header& header, FrameType type, std::uint32_t about, std::uint64_t key) const noexcept {
-    header.set_type(type, space());
-    header.note_bytes = 0;
-    header.transfer = about;
-    header.context = group().context;
-    header.key = key;
-  }
-
   [[nodiscard]] Header header(FrameType type, std::uint32_t about, std::uint64_t key) const noexcept {
     Header header{};
-    address(header, type, about, key);
+    header.address(type, space(), about, group().context, key);
     return header;
   }
 
@@ -153,7 +146,7 @@ struct Transfer : Hook<Queued> {
   bool is_planned = false;
   bool is_sparse = false;      ///< It has links only to the ranks in its schedule.
   bool is_late = false;        ///< It is sparse, and began after a member had left.
-  bool is_short = false;       ///< It runs as a `short_reduction`, with no schedule.
+  bool is_short = false;       ///< It runs as a `ShortReduction`, with no schedule.
   bool is_advertised = false;  ///< Peers were told where its tensor lies.
   int unopened = 0;            ///< Links.
   int unsent = 0;              ///< Frames in a backlog.

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "backend/native/short_reduction.hpp"
+
+namespace tutti::native {
+
+class Exchange;
+
+/// Runs the short reductions of a rank that has nothing else under way, in order, past the matcher.
+///
+/// If the peers are making the same calls, the next frame from each is its input for the oldest call here. Checking
+/// that guess takes no link, lane or parcel. From the first `start` until every call has finished or been enlisted, the
+/// exchange may only be flushed.
+class Shortcut {
+ public:
+  enum class Outcome : std::uint8_t { finished, waiting, strayed };
+
+  explicit Shortcut(Exchange& exchange) noexcept : exchange_(exchange) {}
+
+  /// Whether the exchange has no transfer, and no frame that is waiting for one.
+  [[nodiscard]] bool is_open() const noexcept;
+
+  /// Sends the call's input and sets its `transfer`. Returns false, having done nothing, if it must be matched.
+  bool start(ShortReduction& call);
+
+  /// Takes in the frames for the oldest call, and reduces if all have come. After `strayed`, it must be left.
+  Outcome try_finish(const ShortReduction& call);
+
+  /// To leave: enlist every unfinished call in order, as `Exchange::start` would, and then hand back the frames.
+  Transfer& enlist(const ShortReduction& call, const Request& request);
+  void hand_back_frames();
+
+ private:
+  struct Taken {
+    Peer* sender;
+    transport::Frame frame;
+  };
+
+  Exchange& exchange_;
+  std::vector<Taken> taken_;  // The first `heard_` are for the oldest call, one from each peer in turn.
+  std::size_t heard_ = 0;
+  std::vector<const std::byte*> sources_;
+};
+
+}  // namespace tutti::native

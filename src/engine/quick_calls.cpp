@@ -1,0 +1,156 @@
+#include "engine/quick_calls.hpp"
+
+#include "engine/communicator.hpp"
+
+namespace tutti::engine {
+namespace {
+
+/// What a call costs against a turn's budget, beyond its bytes, for each rank.
+constexpr std::size_t quick_overhead_bytes = 128;
+
+}  // namespace
+
+class QuickCalls::QuickCall final : public Task, public Hook<>, public Recycled<QuickCall>, private detail::Waiter {
+ public:
+  QuickCall(Communicator& caller, const native::ShortReduction& sent, const PlainReduction& asked) noexcept
+      : Task(asked.engine),
+        group(caller),
+        reduction(sent),
+        site(asked.site),
+        timeout(caller.limit_for(asked.timeout)),
+        number(caller.count_call(CallKind::all_reduce, sent.key)),
+        started(caller.watchdog.start_of(timeout)),
+        began(caller.engine().time().tick()),
+        owner_(asked.tensor.owner()) {
+    borrows_ = asked.tensor.is_borrowed();
+  }
+
+  /// The same call as an operation, which this now only follows.
+  Operation& hand_over() {
+    auto* operation = new Operation(engine(), group);
+    successor_ = detail::Handle(operation);
+    const Signature& signature = reduction.signature;
+    const FlatTensors data(Tensor::adopt(std::move(owner_), reduction.output, {signature.count}, signature.dtype));
+    operation->call.collective = {.kind = signature.kind,
+                                  .dtype = signature.dtype,
+                                  .reduction = signature.op,
+                                  .count = signature.count,
+                                  .input = data,
+                                  .output = data,
+                                  .is_in_place = true};
+    operation->call.signature = signature;
+    operation->call.key = reduction.key;
+    operation->site = site;
+    operation->number = number;
+    operation->began = began;
+    operation->seal(/*is_staged=*/false);
+    operation->subscribe(*this);
+    return *operation;
+  }
+
+  Communicator& group;
+  const native::ShortReduction reduction;
+  const CallSite site;
+  const Duration timeout;
+  const std::int64_t number;
+  const Instant started;
+  const TimeSource::Tick began;
+
+ private:
+  void notify(const std::shared_ptr<Failure>& failure) noexcept override { publish(failure); }
+  void let_go() noexcept override { owner_.reset(); }
+
+  /// The lock gives it a successor unless it has finished, and dropping that waits until the memory is safe.
+  void abandon() noexcept override {
+    detail::Handle successor;
+    const Engine::Lock lock(*engine());
+    successor = std::move(successor_);
+  }
+
+  std::shared_ptr<void> owner_;
+  detail::Handle successor_;
+};
+
+inline bool QuickCalls::may_start(const Communicator& group) const noexcept {
+  if (!group.takes_quick_calls() || engine_.inbox()->has_mail()) return false;
+  return !empty() || (engine_.is_idle() && engine_.exchange()->shortcut().is_open());
+}
+
+detail::Handle QuickCalls::try_start(Communicator& group, const PlainReduction& reduction) {
+  const Tensor& tensor = reduction.tensor;
+  auto* data = static_cast<std::byte*>(tensor.mutable_data());
+  native::ShortReduction sent{.group = &group.members(),
+                              .signature = reduction.signature,
+                              .key = reduction.key,
+                              .input = data,
+                              .output = data,
+                              .bytes = static_cast<std::size_t>(tensor.nbytes()),
+                              .transfer = nullptr};
+  if (sent.bytes >= (tensor.is_borrowed() ? native::max_short_bytes + 1 : native::min_mapped_bytes)) return {};
+  if ((reinterpret_cast<std::uintptr_t>(data) & (size_of(tensor.dtype()) - 1) & (alignof(double) - 1)) != 0) return {};
+  // Nothing may fail once the frames have gone.
+  const auto free = [](void* unused) { QuickCall::operator delete(unused); };
+  std::unique_ptr<void, decltype(free)> memory(QuickCall::operator new(sizeof(QuickCall)));
+
+  const Engine::Lock lock(engine_, Engine::keep_quick_calls);
+  if (!may_start(group) || !engine_.exchange()->shortcut().start(sent)) return {};
+  // A lone call goes at once, and the rest of this is done while it travels. Later ones share the next turn's write.
+  const bool is_alone = empty();
+  if (is_alone) std::ranges::for_each(sent.group->peers, &native::Peer::publish);
+  auto* call = ::new (memory.release()) QuickCall(group, sent, reduction);
+  calls_.push_back(*call);
+  if (is_alone) {
+    engine_.add_pending(never);  // One for them all.
+    engine_.exchange()->flush();
+  }
+  return detail::Handle(call);
+}
+
+inline void QuickCalls::finish(QuickCall& call) noexcept {
+  call.unlink();
+  --call.group.counters.pending;
+  if (CallRecord* record = engine_.monitor().recorder.next()) {
+    record->describe(call.group.label(), call.reduction.signature, call.reduction.key, call.number, call.site);
+    record->began = call.began;
+    record->ended = std::max(engine_.tick_of_turn(), call.began);
+    record->peer = 0;
+    record->error = errc();
+  }
+  engine_.finish(call, nullptr);
+}
+
+bool QuickCalls::run() {
+  using Outcome = native::Shortcut::Outcome;
+  native::Exchange& exchange = *engine_.exchange();
+  exchange.flush();
+  for (std::size_t spent = 0; spent < native::progress_bytes;) {
+    QuickCall& call = calls_.front();
+    const Outcome outcome = exchange.shortcut().try_finish(call.reduction);
+    if (outcome == Outcome::waiting) return spent > 0;
+    if (outcome == Outcome::strayed) return promote();
+    spent += (call.reduction.bytes + quick_overhead_bytes) * call.reduction.group->world_ranks.size();
+    finish(call);
+    if (empty()) {
+      engine_.remove_pending();
+      break;
+    }
+  }
+  return true;
+}
+
+void QuickCalls::promote_all() noexcept {
+  native::Shortcut& shortcut = engine_.exchange()->shortcut();
+  while (!empty()) {
+    QuickCall& call = calls_.pop_front();
+    Operation& operation = call.hand_over();
+    call.group.adopt(operation, call.timeout, call.started);
+    operation.transfer = &shortcut.enlist(call.reduction, {.group = call.reduction.group,
+                                                           .call = &operation.call,
+                                                           .moved = &operation.call.collective,
+                                                           .owner = &operation});
+  }
+  engine_.remove_pending();
+  shortcut.hand_back_frames();
+}
+
+}  // namespace tutti::engine
