@@ -86,7 +86,6 @@ detail::Handle QuickCalls::try_start(Communicator& group, const PlainReduction& 
                               .output = data,
                               .bytes = static_cast<std::size_t>(tensor.nbytes()),
                               .transfer = nullptr};
-  if (sent.bytes >= (tensor.is_borrowed() ? native::max_short_bytes + 1 : native::min_mapped_bytes)) return {};
   if ((reinterpret_cast<std::uintptr_t>(data) & (size_of(tensor.dtype()) - 1) & (alignof(double) - 1)) != 0) return {};
   // Nothing may fail once the frames have gone.
   const auto free = [](void* unused) { QuickCall::operator delete(unused); };

@@ -58,6 +58,32 @@ void run(const std::byte* left, const std::byte* right, std::byte* sink, std::by
   run_vectors<step, In, Out>(hn::CappedTag<Lane, 1>(), a, b, out, second, done, count, scalar);
 }
 
+template <class D>
+HWY_INLINE void copy_four_vectors(D d, const std::uint8_t* from, std::uint8_t* to) {
+  const std::size_t step = hn::Lanes(d);
+  const auto first = hn::LoadU(d, from);
+  const auto second = hn::LoadU(d, from + step);
+  const auto third = hn::LoadU(d, from + (2 * step));
+  const auto fourth = hn::LoadU(d, from + (3 * step));
+  hn::StoreU(first, d, to);
+  hn::StoreU(second, d, to + step);
+  hn::StoreU(third, d, to + (2 * step));
+  hn::StoreU(fourth, d, to + (3 * step));
+}
+
+/// A `CopyKernel`. The first and last block overlap their neighbours, so that the stores of the rest are aligned.
+void copy(const std::byte* source, std::byte* sink, std::size_t bytes) noexcept {
+  const hn::CappedTag<std::uint8_t, 64> d;
+  const std::size_t block = 4 * hn::Lanes(d);
+  const auto* from = reinterpret_cast<const std::uint8_t*>(source);
+  auto* to = reinterpret_cast<std::uint8_t*>(sink);
+  copy_four_vectors(d, from, to);
+  for (std::size_t at = block - (reinterpret_cast<std::uintptr_t>(to) % block); at + block < bytes; at += block) {
+    copy_four_vectors(d, from + at, to + at);
+  }
+  copy_four_vectors(d, from + bytes - block, to + bytes - block);
+}
+
 template <class In, class Out>
 constexpr void add_floats(KernelTable& table, DType source, DType sink) {
   table.add(Step::sum, source, sink, &run<Step::sum, In, Out>);
@@ -104,7 +130,7 @@ constexpr void add_booleans(KernelTable& table) {
 }
 
 constexpr KernelTable make_table() {
-  KernelTable table(HWY_TARGET);
+  KernelTable table(HWY_TARGET, &copy);
   add_booleans(table);
   add_integers<std::int8_t>(table);
   add_integers<std::uint8_t>(table);

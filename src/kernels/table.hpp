@@ -14,6 +14,10 @@ namespace tutti::kernels {
 using Kernel = void (*)(const std::byte* left, const std::byte* right, std::byte* sink, std::byte* second_sink,
                         std::size_t source_bytes, double operand) noexcept;
 
+/// Copies at least `least_copy_bytes` between arrays that do not overlap.
+using CopyKernel = void (*)(const std::byte* source, std::byte* sink, std::size_t bytes) noexcept;
+inline constexpr std::size_t least_copy_bytes = 2048;
+
 /// What a kernel computes.
 enum class Step : std::uint8_t {
   sum,
@@ -32,7 +36,7 @@ enum class Step : std::uint8_t {
 /// Every kernel of one instruction set.
 class KernelTable {
  public:
-  explicit constexpr KernelTable(std::int64_t target) noexcept : target_(target) {}
+  constexpr KernelTable(std::int64_t target, CopyKernel copy_kernel) noexcept : copy(copy_kernel), target_(target) {}
 
   /// Highway's number for the instruction set.
   [[nodiscard]] constexpr std::int64_t target() const noexcept { return target_; }
@@ -45,6 +49,8 @@ class KernelTable {
   constexpr void add(Step step, DType source, DType sink, Kernel kernel) noexcept {
     kernels_[row_of(source, sink)][static_cast<std::size_t>(step)] = kernel;
   }
+
+  CopyKernel copy;
 
  private:
   static constexpr std::size_t dtype_count = static_cast<std::size_t>(DType::complex128) + 1;

@@ -12,6 +12,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "kernels/copy.hpp"
 #include "kernels/reduce.hpp"
 #include "kernels/table.hpp"
 #include "unit/reference.hpp"
@@ -288,6 +289,22 @@ TEST_CASE("premultiply scales in the accumulator's dtype") {
       });
     }
   }
+}
+
+TEST_CASE("a copy of any length and alignment writes its bytes and no others") {
+  Bytes source(3 * least_copy_bytes);
+  std::ranges::generate(source, [random = std::minstd_rand()]() mutable { return static_cast<std::byte>(random()); });
+  on_every_target([&] {
+    for (std::size_t offset = 0; offset < 300; offset += 13) {
+      for (std::size_t bytes = least_copy_bytes - 1; bytes < least_copy_bytes + 300; bytes += 11) {
+        Bytes sink(source.size());
+        Bytes wanted = sink;
+        std::memcpy(&wanted[offset], &source[offset % 7], bytes);
+        copy(&source[offset % 7], &sink[offset], bytes);
+        REQUIRE((sink == wanted));
+      }
+    }
+  });
 }
 
 TEST_CASE("a custom reduction follows the same tree") {

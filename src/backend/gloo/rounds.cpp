@@ -1,9 +1,9 @@
 #include "backend/gloo/rounds.hpp"
 
 #include <array>
-#include <cstring>
 
 #include "base/raise.hpp"
+#include "kernels/copy.hpp"
 #include "kernels/reduce.hpp"
 
 namespace tutti::gloo_backend {
@@ -24,7 +24,7 @@ Ranges parts_of(Ranges ranges, std::int64_t skipped, std::int64_t limit) {
 }
 
 void copy_bytes(const std::byte* from, std::byte* to, std::size_t bytes) noexcept {
-  if (from != to) std::memcpy(to, from, bytes);
+  if (from != to) kernels::copy(from, to, bytes);
 }
 
 DType operand_dtype(const Collective& call) noexcept {

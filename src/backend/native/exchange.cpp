@@ -120,7 +120,9 @@ void Exchange::measure(Membership& group) {
   for (int index = 0; !group.topology && index < group.size() - 1; ++index) {
     group.peers.push_back(&peer_for(group.world_ranks[algorithms::peer_at(index, group.rank)]));
   }
-  group.short_bytes = group.topology ? 0 : std::min(stepper_.small_bytes(group), max_short_bytes);
+  const std::size_t frame_bytes =
+      group.spans_hosts ? transport::tcp::StreamChannel::max_short_bytes : geometry_.chunk_bytes;
+  group.short_bytes = group.topology ? 0 : std::min(stepper_.small_bytes(group), frame_bytes);
 }
 
 inline bool Exchange::send_short(Transfer& transfer) {
@@ -154,9 +156,10 @@ bool Exchange::advertise(Transfer& transfer) {
   const Collective& moved = *transfer.request.moved;
   const std::size_t bytes = moved.count * size_of(moved.dtype);
   if (bytes < min_mapped_bytes || moved.kind != CallKind::all_reduce || moved.output.is_borrowed()) return false;
+  if (transfer.group().spans_hosts || is_short(transfer.group(), bytes)) return false;
   const std::byte* data = moved.output.dense(0, moved.count);
   if (transfer.links.empty() || data == nullptr || !moved.is_in_place) return false;
-  if (moved.reduction.op() == ReduceOp::premul_sum || transfer.group().spans_hosts) return false;
+  if (moved.reduction.op() == ReduceOp::premul_sum) return false;
   const std::optional<transport::shm::Segment> location = network_.arena().locate(data, bytes);
   if (!location) return false;
   std::memcpy(transfer.note.data.data(), &*location, transfer.note.bytes = sizeof *location);

@@ -8,10 +8,8 @@
 
 namespace tutti::native {
 
-/// Below this, reducing where the tensors lie does not pay for its extra round.
+/// Below this, reducing where the tensors lie does not pay for its extra round in a group of any size.
 inline constexpr std::size_t min_mapped_bytes = 8 << 10;
-/// No `ShortReduction` is longer, in any group.
-inline constexpr std::size_t max_short_bytes = transport::tcp::StreamChannel::max_short_bytes;
 /// About the most data that a turn moves, which keeps it to some tens of microseconds.
 inline constexpr std::size_t progress_bytes = 256 << 10;
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/native/transfer.hpp"
+#include "kernels/copy.hpp"
 #include "kernels/reduce.hpp"
 
 namespace tutti::native {
@@ -15,7 +16,7 @@ struct ShortReduction {
       if (!peer->has_credit(bytes) || peer->reserve(bytes) == nullptr) return false;
     }
     for (Peer* peer : group->peers) {
-      std::memcpy(peer->reserved_payload(), input, bytes);
+      kernels::copy(input, peer->reserved_payload(), bytes);
       peer->commit(bytes, [this](Header& open) {
         open.address(FrameType::open_with_data, Space::collective, transfer->id, group->context, key);
         open.signature = signature;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "kernels/copy.hpp"
 #include "kernels/reduce.hpp"
 
 namespace tutti::native {
@@ -12,8 +13,9 @@ using algorithms::Action;
 using algorithms::Place;
 using algorithms::Step;
 
-/// Above this many bytes from all peers together, a second round that halves the work pays for itself.
-constexpr std::size_t one_round_total_bytes = 16 << 10;
+/// Above this many bytes from all peers together, a second round that divides the work pays for itself. In shared
+/// memory that is where they outgrow the first-level cache.
+constexpr std::size_t one_round_total_bytes = 32 << 10;
 constexpr std::size_t tcp_one_round_total_bytes = 64 << 10;
 /// The tree of hosts also serves any tensor that would give each host less than this to reduce.
 constexpr std::size_t min_bytes_per_host = 2 << 10;
@@ -218,7 +220,7 @@ inline const std::byte* Stepper::read(const Chunk& chunk, const Place& source) {
 inline const std::byte* Stepper::copy(const Chunk& chunk) {
   const std::byte* data = read(chunk, chunk.sources.front());
   for (std::byte* sink : sinks_) {
-    if (sink != data) std::memcpy(sink, data, chunk.bytes_out());
+    if (sink != data) kernels::copy(data, sink, chunk.bytes_out());
   }
   return data;
 }
