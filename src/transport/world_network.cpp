@@ -23,7 +23,9 @@ struct OwnMemory {
   explicit OwnMemory(const shm::InboundLayout& given)
       : layout(given),
         arena(std::make_shared<shm::Arena>(layout.total_bytes())),
-        inbound(arena->fd(), 0, layout.total_bytes()) {}
+        inbound(arena->fd(), 0, layout.total_bytes()) {
+    inbound.prefer_own_node();
+  }
 
   shm::InboundLayout layout;
   std::shared_ptr<shm::Arena> arena;
