@@ -20,6 +20,9 @@ constexpr std::size_t round_up(std::size_t bytes, std::size_t unit) noexcept {
   return (bytes + unit - 1) / unit * unit;
 }
 
+/// Takes the page faults of a range at once, which costs a fraction of taking them one by one. Old kernels ignore it.
+inline void populate(std::byte* pages, std::size_t bytes) noexcept { ::madvise(pages, bytes, MADV_POPULATE_WRITE); }
+
 /// Owns a shared, writable mapping of part of a file.
 class Mapping {
  public:

@@ -82,6 +82,9 @@ class RingWriter {
   RingWriter(std::byte* ring, RingLayout layout) noexcept : ring_(ring), layout_(layout) {}
 
   Room reserve(std::size_t bytes) noexcept {
+    if (next_ == 0) [[unlikely]] {
+      populate(ring_ + layout_.bytes(), layout_.slots() * sizeof(Slot));
+    }
     if (next_ - freed_frames_ == layout_.slots()) {
       freed_frames_ = layout_.released(ring_).frames.load(std::memory_order_acquire);
       if (next_ - freed_frames_ == layout_.slots()) return {};
@@ -107,6 +110,9 @@ class RingWriter {
     // that miss off the next call. The very next slot is left alone, as the reader may be watching it.
     claim(&layout_.slot(ring_, next_ + 2));
     if (RingLayout::is_inline(bytes) || loan != no_loan) return;
+    if (end_ == 0) [[unlikely]] {
+      populate(ring_, layout_.bytes());
+    }
     end_ = round_up(layout_.place(end_, bytes) + bytes, cache_line);
     if (bytes > max_claimed_bytes) return;
     for (std::size_t at = 0; at < bytes; at += cache_line) claim(layout_.payload(ring_, end_ + bytes + at));

@@ -39,7 +39,7 @@ class ShmChannel final : public Channel {
 
  private:
   [[nodiscard]] bool goes_by_shuttle(std::size_t bytes) const noexcept {
-    return bytes > RingWriter::max_claimed_bytes && shuttles_.can_carry(bytes);
+    return !RingLayout::is_inline(bytes) && shuttles_.can_carry(bytes);
   }
   void publish() noexcept;
 
