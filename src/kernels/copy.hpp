@@ -12,4 +12,9 @@ inline void copy(const std::byte* source, std::byte* sink, std::size_t bytes) no
   bytes < least_copy_bytes ? void(std::memcpy(sink, source, bytes)) : kernel_table().copy(source, sink, bytes);
 }
 
+/// The same, straight to memory, so that no core has to give up its copy of the sink first. Later stores follow it.
+inline void copy_past_caches(const std::byte* source, std::byte* sink, std::size_t bytes) noexcept {
+  bytes < least_copy_bytes ? copy(source, sink, bytes) : kernel_table().copy_past_caches(source, sink, bytes);
+}
+
 }  // namespace tutti::kernels

@@ -6,13 +6,12 @@
 #include <bit>
 #include <cstring>
 
+#include "base/cache.hpp"
 #include "kernels/table.hpp"
 #include "kernels/tree.hpp"
 
 namespace tutti::kernels {
 namespace {
-
-constexpr std::size_t cache_line_bytes = 64;
 
 // Below this, the single elements before the first cache line cost more than they save.
 constexpr std::int64_t worth_aligning_from_count = 2048;
@@ -104,7 +103,7 @@ class Pass {
     pass(sources.front() + (first * source_bytes), sources.back() + (first * source_bytes),
          sinks[0] + (first * sink_bytes), length, sinks.size() == 2 ? sinks[1] + (first * sink_bytes) : nullptr);
   };
-  const std::size_t gap_bytes = -reinterpret_cast<std::uintptr_t>(sinks[0]) % cache_line_bytes;
+  const std::size_t gap_bytes = -reinterpret_cast<std::uintptr_t>(sinks[0]) % cache_line;
   const std::size_t head = gap_bytes >> std::countr_zero(sink_bytes);
   if (head != 0) run(0, head);
   run(head, count - head);

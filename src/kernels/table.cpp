@@ -3,14 +3,17 @@
 #include "kernels/table.hpp"
 
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
+#include "base/cache.hpp"
 #include "kernels/integer_division.hpp"
 
 // Processors with SSSE3 but not SSE4 are too rare to pay for in compile time. They get the baseline.
 #define HWY_DISABLED_TARGETS HWY_SSSE3
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/table.cpp"
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -58,30 +61,25 @@ void run(const std::byte* left, const std::byte* right, std::byte* sink, std::by
   run_vectors<step, In, Out>(hn::CappedTag<Lane, 1>(), a, b, out, second, done, count, scalar);
 }
 
-template <class D>
-HWY_INLINE void copy_four_vectors(D d, const std::uint8_t* from, std::uint8_t* to) {
-  const std::size_t step = hn::Lanes(d);
-  const auto first = hn::LoadU(d, from);
-  const auto second = hn::LoadU(d, from + step);
-  const auto third = hn::LoadU(d, from + (2 * step));
-  const auto fourth = hn::LoadU(d, from + (3 * step));
-  hn::StoreU(first, d, to);
-  hn::StoreU(second, d, to + step);
-  hn::StoreU(third, d, to + (2 * step));
-  hn::StoreU(fourth, d, to + (3 * step));
-}
-
-/// A `CopyKernel`. The first and last block overlap their neighbours, so that the stores of the rest are aligned.
+/// A `CopyKernel`. Whole lines of the sink go by vectors, and its ends by `memcpy`.
+template <bool is_past_caches>
 void copy(const std::byte* source, std::byte* sink, std::size_t bytes) noexcept {
-  const hn::CappedTag<std::uint8_t, 64> d;
-  const std::size_t block = 4 * hn::Lanes(d);
-  const auto* from = reinterpret_cast<const std::uint8_t*>(source);
-  auto* to = reinterpret_cast<std::uint8_t*>(sink);
-  copy_four_vectors(d, from, to);
-  for (std::size_t at = block - (reinterpret_cast<std::uintptr_t>(to) % block); at + block < bytes; at += block) {
-    copy_four_vectors(d, from + at, to + at);
+  const hn::CappedTag<std::uint8_t, cache_line> d;
+  std::size_t at = -reinterpret_cast<std::uintptr_t>(sink) % cache_line;
+  std::memcpy(sink, source, cache_line);
+  for (; at + cache_line <= bytes; at += cache_line) {
+    if (at + prefetch_bytes < bytes) {
+      fetch(source + at + prefetch_bytes);
+      if constexpr (!is_past_caches) claim(sink + at + prefetch_bytes);
+    }
+    for (std::size_t part = at; part < at + cache_line; part += hn::Lanes(d)) {
+      const auto vector = hn::LoadU(d, reinterpret_cast<const std::uint8_t*>(source + part));
+      auto* to = reinterpret_cast<std::uint8_t*>(sink + part);
+      is_past_caches ? hn::Stream(vector, d, to) : hn::Store(vector, d, to);
+    }
   }
-  copy_four_vectors(d, from + bytes - block, to + bytes - block);
+  std::memcpy(sink + at, source + at, bytes - at);
+  if constexpr (is_past_caches) hwy::FlushStream();
 }
 
 template <class In, class Out>
@@ -130,7 +128,7 @@ constexpr void add_booleans(KernelTable& table) {
 }
 
 constexpr KernelTable make_table() {
-  KernelTable table(HWY_TARGET, &copy);
+  KernelTable table(HWY_TARGET, &copy<false>, &copy<true>);
   add_booleans(table);
   add_integers<std::int8_t>(table);
   add_integers<std::uint8_t>(table);

@@ -18,6 +18,9 @@ using Kernel = void (*)(const std::byte* left, const std::byte* right, std::byte
 using CopyKernel = void (*)(const std::byte* source, std::byte* sink, std::size_t bytes) noexcept;
 inline constexpr std::size_t least_copy_bytes = 2048;
 
+/// How far ahead to ask for lines that another core may hold. A processor's own prefetcher keeps too few on their way.
+inline constexpr std::size_t prefetch_bytes = 1024;
+
 /// What a kernel computes.
 enum class Step : std::uint8_t {
   sum,
@@ -36,7 +39,7 @@ enum class Step : std::uint8_t {
 /// Every kernel of one instruction set.
 class KernelTable {
  public:
-  constexpr KernelTable(std::int64_t target, CopyKernel copy_kernel) noexcept : copy(copy_kernel), target_(target) {}
+  constexpr KernelTable(std::int64_t target, CopyKernel cached, CopyKernel uncached) noexcept : copy(cached), copy_past_caches(uncached), target_(target) {}
 
   /// Highway's number for the instruction set.
   [[nodiscard]] constexpr std::int64_t target() const noexcept { return target_; }
@@ -51,6 +54,7 @@ class KernelTable {
   }
 
   CopyKernel copy;
+  CopyKernel copy_past_caches;
 
  private:
   static constexpr std::size_t dtype_count = static_cast<std::size_t>(DType::complex128) + 1;

@@ -64,6 +64,9 @@ class Channel {
   /// Whether so much is unreleased that the peer may be unable to send.
   [[nodiscard]] virtual bool is_crowded() const noexcept = 0;
 
+  /// Whether the room that was last reserved is in lines that the reader still holds, as when data flows only one way.
+  [[nodiscard]] virtual bool is_one_way() const noexcept { return false; }
+
   /// Itself, if it leads to another host.
   virtual tcp::StreamChannel* stream() noexcept { return nullptr; }
 };

@@ -50,6 +50,8 @@ class Peer : public Hook<> {
   /// What the last `reserve` returned.
   [[nodiscard]] std::byte* reserved_payload() const noexcept { return reserved_payload_; }
 
+  [[nodiscard]] bool is_one_way() const noexcept { return channel_.is_one_way(); }
+
   /// Whether `reserve` would succeed for a frame of any size.
   [[nodiscard]] bool has_room() noexcept { return backlog_.empty() && channel_.has_room(); }
 

@@ -20,6 +20,10 @@ constexpr std::size_t tcp_one_round_total_bytes = 64 << 10;
 /// The tree of hosts also serves any tensor that would give each host less than this to reduce.
 constexpr std::size_t min_bytes_per_host = 2 << 10;
 
+/// Taking a ring's lines back from a distant core makes a one-way stream four times slower than going through memory,
+/// which costs a near core a third. So a stream goes that way after its first lap of the ring.
+constexpr std::int64_t cached_chunks = 16;
+
 /// Streams on one link share this many full windows.
 constexpr int windows_per_link = 4;
 
@@ -82,6 +86,7 @@ struct Stepper::Chunk {
   std::int64_t count;
   bool is_eager = false;
   bool is_gathered = false;        ///< Some peer takes it from wherever it lies.
+  bool is_one_way = false;  ///< It is far into a stream to a peer that sends nothing back.
   std::byte* output = nullptr;     ///< Its place in the output, if that is dense.
   const Place* strided = nullptr;  ///< Or else.
 };
@@ -192,6 +197,7 @@ inline bool Stepper::find_room(Chunk& chunk, Peer*& full) {
         full = link.peer;
         return false;
       }
+      chunk.is_one_way |= chunk.progress.done >= cached_chunks && link.peer->is_one_way();
       if (chunk.is_gathered_by(*link.peer)) {
         chunk.is_gathered = true;
       } else {
@@ -220,7 +226,8 @@ inline const std::byte* Stepper::read(const Chunk& chunk, const Place& source) {
 inline const std::byte* Stepper::copy(const Chunk& chunk) {
   const std::byte* data = read(chunk, chunk.sources.front());
   for (std::byte* sink : sinks_) {
-    if (sink != data) kernels::copy(data, sink, chunk.bytes_out());
+    if (sink == data) continue;
+    (chunk.is_one_way && sink != chunk.output ? kernels::copy_past_caches : kernels::copy)(data, sink, chunk.bytes_out());
   }
   return data;
 }

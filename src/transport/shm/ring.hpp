@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstring>
 
+#include "base/cache.hpp"
 #include "transport/channel.hpp"
 #include "transport/shm/mapping.hpp"
 
@@ -13,8 +14,6 @@
 /// Headers go in fixed slots, each with a stamp that says which frame it holds, so a short frame reaches its reader
 /// in one cache miss. Longer payloads go in a byte ring beside them, where both sides compute the same positions.
 namespace tutti::transport::shm {
-
-inline constexpr std::size_t cache_line = 64;
 
 struct alignas(2 * cache_line) Slot {
   [[nodiscard]] std::size_t bytes() const noexcept { return payload_info >> 8U; }
@@ -66,19 +65,8 @@ class RingLayout {
   std::size_t bytes_;
 };
 
-/// Asks for a cache line in order to write it.
-inline void claim(const void* line) noexcept {
-#ifdef __x86_64__
-  asm("prefetchw %0" : : "m"(*static_cast<const char*>(line)));  // The builtin would need a -march that has it.
-#else
-  __builtin_prefetch(line, 1);
-#endif
-}
-
 class RingWriter {
  public:
-  static constexpr std::size_t max_claimed_bytes = 2048;
-
   RingWriter(std::byte* ring, RingLayout layout) noexcept : ring_(ring), layout_(layout) {}
 
   Room reserve(std::size_t bytes) noexcept {
@@ -127,6 +115,8 @@ class RingWriter {
   }
 
  private:
+  static constexpr std::size_t max_claimed_bytes = 2048;
+
   std::byte* ring_;
   RingLayout layout_;
   std::uint64_t next_ = 0;

@@ -33,6 +33,7 @@ class ShmChannel final : public Channel {
   void release(std::uint64_t index) noexcept override { has_news_ |= reader_.release(index); }
   void repay(int loan) noexcept override { shuttles_.give_back(loan); }
   [[nodiscard]] bool is_crowded() const noexcept override { return reader_.is_crowded(); }
+  [[nodiscard]] bool is_one_way() const noexcept override { return !shuttles_.can_carry(0); }
 
   /// Maps one of the peer's allocations, or finds it still mapped.
   std::shared_ptr<PeerSegment> map(const Segment& segment);
