@@ -9,6 +9,7 @@ namespace tutti {
 inline constexpr std::string_view native_backend = "native";
 inline constexpr std::string_view nccl_backend = "nccl";
 inline constexpr std::string_view fake_backend = "fake";
+inline constexpr std::string_view default_backends = "cpu:native,cuda:nccl";
 
 /// The name of the backend for each type of device.
 class BackendMap {

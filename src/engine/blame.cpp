@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "backend/native/agreement.hpp"
+#include "base/reword.hpp"
 #include "base/text.hpp"
 #include "engine/gpu_calls.hpp"
 
@@ -92,7 +93,7 @@ Error current_error(int rank) {
   try {
     throw;
   } catch (const Error& error) {
-    return {static_cast<errc>(error.code().value()), fmt::format("on rank {}: {}", rank, error.message()), {rank}};
+    return in_context(fmt::format("on rank {}", rank), error, {rank});
   } catch (const std::exception& error) {
     return {errc::exhausted, fmt::format("on rank {}: {}", rank, error.what()), {rank}};
   } catch (...) {

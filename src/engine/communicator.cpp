@@ -7,6 +7,7 @@
 #include "backend/fake/fake.hpp"
 #include "backend/registry.hpp"
 #include "base/hash.hpp"
+#include "base/reword.hpp"
 #include "engine/blame.hpp"
 #include "engine/gpu_calls.hpp"
 #include "engine/room.hpp"
@@ -159,7 +160,7 @@ void Communicator::on_event(Operation& operation, native::Transfer& transfer) {
   if (transfer.error) {
     const Error error = *transfer.error;
     if (transfer.event == Event::disagreed) return watchdog.on_mismatch(operation, error);
-    const Error placed(static_cast<errc>(error.code().value()),
+    const Error placed(code_of(error),
                        fmt::format("{}; rank {} called at {}", error.message(), members_.rank, text_of(operation.site)),
                        error.ranks());
     if (operation.gpu && transfer.event == Event::failed) return fail(placed);  // Its kernel cannot end alone.
@@ -215,7 +216,7 @@ void Communicator::finish(Operation& operation, std::shared_ptr<Failure> failure
   if (CallRecord* record = engine_.monitor().recorder.next()) {
     describe(operation, *record);
     record->ended = std::max(engine_.tick_of_turn(), operation.began);
-    record->error = failure ? static_cast<errc>(failure->error.code().value()) : errc();
+    record->error = failure ? code_of(failure->error) : errc();
   }
   if (failure) [[unlikely]] {
     ++counters.failed_calls;
@@ -232,9 +233,8 @@ void Communicator::finish(Operation& operation, std::shared_ptr<Failure> failure
 void Communicator::on_failed_input(Failure& cause) {
   if (&cause != failure_.get()) cause.is_reported = true;  // It lives on in this group's failure.
   // The cause's ranks are another group's, so only its text can name them.
-  fail(Error(static_cast<errc>(cause.error.code().value()),
-             fmt::format("an input on rank {} came from a call that failed: {}", members_.rank, cause.error.message()),
-             {members_.rank}));
+  fail(in_context(fmt::format("an input on rank {} came from a call that failed", members_.rank), cause.error,
+                  {members_.rank}));
 }
 
 bool Communicator::abandon(Operation& operation) {

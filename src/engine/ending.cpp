@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "backend/native/agreement.hpp"
+#include "base/reword.hpp"
 #include "engine/gpu_calls.hpp"
 
 namespace tutti::engine {
@@ -48,9 +49,8 @@ void Communicator::stop(const Error& error, bool is_reported) {
 
 void Communicator::on_backend_error(const Error& error) {
   const bool is_doubtful = error.code() == errc::peer_lost;
-  const Error named(static_cast<errc>(error.code().value()),
-                    fmt::format("on rank {}: {}", members_.rank, error.message()),
-                    error.ranks().empty() && !is_doubtful ? std::vector{members_.rank} : error.ranks());
+  const Error named = in_context(fmt::format("on rank {}", members_.rank), error,
+                                 error.ranks().empty() && !is_doubtful ? std::vector{members_.rank} : error.ranks());
   if (!is_doubtful) return fail(named);
   if (doubtful_error_) return;
   doubtful_error_ = named;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/raise.hpp"
+#include "base/reword.hpp"
 #include "kernels/reduce.hpp"
 
 namespace tutti {
@@ -30,6 +31,15 @@ detail::Staging::~Staging() {
 
 void Door::reject_empty() { reject("this Group is empty: it was never set, or this rank is not one of its members"); }
 
+detail::Handle Door::finished(const Calls& calls) {
+  const std::shared_ptr<engine::Engine>& engine = core_of(calls).engine;
+  auto* task = new engine::Task(engine);
+  detail::Handle handle(task);
+  const engine::Engine::Lock lock(*engine);
+  engine->finish(*task, nullptr);
+  return handle;
+}
+
 void Door::refuse() const {
   if (!is_point_to_point(kind_)) {
     CallOptions sound = options_;
@@ -39,7 +49,7 @@ void Door::refuse() const {
   try {
     throw;
   } catch (const Error& error) {
-    raise(static_cast<errc>(error.code().value()), "{}: {}", name_, error.message());
+    throw in_context(name_, error);
   }
 }
 
@@ -118,13 +128,9 @@ Batch& Batch::operator=(Batch&& other) noexcept {
 }
 
 Work Batch::submit() {
-  const detail::GroupCore& group = Door::core_of(*this);
-  if (detail::Handle calls = staged_->submit()) return Work({std::move(calls)});
-  // Even with nothing to wait for, handlers must run on the group's executor.
-  auto* nothing = new engine::Task(group.engine);
-  const engine::Engine::Lock lock(*group.engine);
-  group.engine->finish(*nothing, nullptr);
-  return Work({detail::Handle(nothing)});
+  Door::core_of(*this);
+  detail::Handle calls = staged_->submit();
+  return Work({calls ? std::move(calls) : Door::finished(*this)});
 }
 
 }  // namespace tutti

@@ -39,6 +39,8 @@ class Door {
     if (!calls.core_) reject_empty();
     return *calls.core_;
   }
+  /// Something that has succeeded, but whose handlers run on the world's executor.
+  static detail::Handle finished(const Calls& calls);
   static Group group_of(std::shared_ptr<detail::GroupCore> core) { return Group(std::move(core)); }
 
   /// Starts an `all_reduce` as one of the engine's `QuickCalls`. Null, having done nothing, if it must be drafted, as

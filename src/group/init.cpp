@@ -40,7 +40,7 @@ detail::GroupSettings settings_in(const InitOptions& options) {
       std::make_shared<BackendRegistry>(options.registry != nullptr ? *options.registry : BackendRegistry());
   const char* setting = options.backend.empty() ? "TUTTI_BACKEND" : "backend";
   const std::string backends = options.backend.empty()
-                                   ? rendezvous::read_variable(setting).value_or("cpu:native,cuda:nccl")
+                                   ? rendezvous::read_variable(setting).value_or(std::string(default_backends))
                                    : std::string(options.backend);
   return {.registry = registry,
           .backends = detail::choose_backends(backends, setting, *registry),

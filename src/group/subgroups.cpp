@@ -33,18 +33,8 @@ detail::GroupSettings settings_for(const Group& parent, const GroupOptions& opti
   return settings;
 }
 
-/// Something that has succeeded, but has the world's executor.
-detail::Handle finished(const Group& parent) {
-  const std::shared_ptr<Engine>& engine = Door::core_of(parent).engine;
-  auto* task = new engine::Task(engine);
-  detail::Handle handle(task);
-  const Engine::Lock lock(*engine);
-  engine->finish(*task, nullptr);
-  return handle;
-}
-
 Async<Group> no_group(const Group& parent) {
-  return Async<Group>({finished(parent), std::make_shared<detail::Slot<Group>>()});
+  return Async<Group>({Door::finished(parent), std::make_shared<detail::Slot<Group>>()});
 }
 
 void check_members(std::vector<int> ranks, int size, std::string_view call) {
@@ -105,7 +95,7 @@ Async<Group> Group::new_group(const Ranks& ranks, const GroupOptions& options) c
   if (std::ranges::count(ranks, rank()) == 0) return no_group(*this);
   const auto result = std::make_shared<detail::Slot<Group>>();
   const std::uint64_t lineage = mix_all(mix(core_->members().context, static_cast<int>(Origin::list)), ranks);
-  const detail::Handle handle = finished(*this);
+  const detail::Handle handle = Door::finished(*this);
   const Engine::Lock lock(*core_->engine);
   if (core_->communicator->is_closing()) reject("the group is closed");
   result->value = Door::group_of(

@@ -169,7 +169,7 @@ AsyncTensor Line::own_term(const AsyncTensor& input, ReduceOp op) const {
 
 // In a group of its own, which a failed input can take down without harm.
 AsyncTensor Line::copy(const AsyncTensor& input) const {
-  const std::string_view backend = group.backend() == fake_backend ? fake_backend : "cpu:native,cuda:nccl";
+  const std::string_view backend = group.backend() == fake_backend ? fake_backend : default_backends;
   return tutti::broadcast(input, 0, group.new_group({group.rank()}, {.backend = backend}).wait(), options);
 }
 
