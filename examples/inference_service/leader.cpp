@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <limits>
 #include <stdexcept>
 
 #include "spawn.hpp"
@@ -12,17 +11,12 @@ namespace inference {
 namespace {
 
 constexpr int max_attempts = 3;
-constexpr std::uint64_t watch_key = std::numeric_limits<std::uint64_t>::max();
 
-/// The workers shrink as soon as one of them dies, and would leave out a rank 0 that did not join in. An idle rank
-/// hears of no fault, so this keeps a call pending that no worker ever makes.
+/// The workers shrink as soon as one of them dies, and would leave out an idle rank 0 that did not join in.
 asio::awaitable<void> watch(std::shared_ptr<Team> team) {
   while (team && team->group().size() > 1) {
-    try {
-      co_await team->group().barrier({.timeout = forever, .key = watch_key});
-    } catch (const tutti::Error&) {
-      if (!team->group().error()) throw;
-    }
+    co_await team->group().ended();
+    if (!team->group().error()) break;
     team = co_await Team::healthy(team);
   }
 }

@@ -11,9 +11,6 @@
 
 namespace inference {
 
-/// For a call that waits for something that may never happen, such as the next request.
-inline constexpr tutti::Timeout forever = std::chrono::hours::max();
-
 /// What rank 0 broadcasts, with key 0, for each request.
 struct Job {
   std::uint64_t key = 0;  ///< Of the request's own collectives.

@@ -21,7 +21,7 @@ asio::awaitable<void> work(tutti::Group world) {
   while (team) {
     try {
       Job job;
-      co_await team->group().broadcast(job.bytes(), /*root=*/0, {.timeout = forever});
+      co_await team->group().broadcast(job.bytes(), /*root=*/0, {.timeout = tutti::forever});
       spawn(world.executor(), take_part(team, job));
     } catch (const tutti::Error&) {
       if (!team->group().error()) throw;

@@ -128,6 +128,9 @@ class TUTTI_API Group : public AllocatingCalls {
 
   /// The cause, if the group has failed or a member has died. Every later call then fails with it.
   [[nodiscard]] std::optional<Error> error() const;
+  /// Succeeds once this rank has an `error`, has begun to close, or has heard that a member is shrinking the group. It
+  /// lets a rank with no call pending join a `shrink` in time. It has no deadline, and is pending work until then.
+  [[nodiscard]] Work ended() const;
   /// Fails the group on every rank, as `errc::aborted` with `reason`. Pending calls end.
   void abort(std::string_view reason = {}) const;
   /// Refuses new calls, and finishes once pending ones have, within the group's timeout. It fails only with the

@@ -38,6 +38,9 @@ class Timeout {
   std::optional<std::chrono::nanoseconds> limit_;
 };
 
+/// For a call that waits for something that may never happen, such as the next request.
+inline constexpr Timeout forever = std::chrono::hours::max();
+
 /// Sizes along dimension 0, one per rank. Empty means equal sizes.
 using Splits = std::span<const std::int64_t>;
 

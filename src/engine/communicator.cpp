@@ -227,6 +227,7 @@ void Communicator::finish(Operation& operation, std::shared_ptr<Failure> failure
   --counters.pending;
   if (!waiting_for_room_.empty()) grant_room();
   engine_.remove_pending();
+  if (!members_.dead.empty()) tell_if_ended();
   if (is_closing_) close_if_drained();
 }
 

@@ -33,6 +33,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void start(std::span<Operation* const> operations);
   /// Finishes when there is room for another call.
   detail::Handle await_room();
+  /// See `Group::ended`.
+  detail::Handle await_end();
   /// Refuses new calls, and closes when the pending ones have finished. `waiter`, if any, finishes then.
   void close(Task* waiter);
   /// Fails every call, here and on the other ranks, unless the group has failed already. `is_reported` says
@@ -124,6 +126,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   [[nodiscard]] std::optional<int> rank_of(int world_rank) const noexcept;
   Recovery& recovery();
   void expire_agreement(Instant now);
+  void tell_if_ended();
   bool must_linger();
 
   Engine& engine_;
@@ -153,6 +156,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   bool is_closing_ = false;
   bool is_closed_ = false;
   std::vector<Task*> closers_;
+  std::vector<Task*> waiting_for_end_;
 };
 
 }  // namespace tutti::engine

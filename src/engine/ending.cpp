@@ -45,6 +45,31 @@ void Communicator::stop(const Error& error, bool is_reported) {
     if (!operation.is_in_backend) doomed.push_back(&operation);
   }
   for (Operation* operation : doomed) finish(*operation, failure_);
+  tell_if_ended();
+}
+
+detail::Handle Communicator::await_end() {
+  engine_.catch_up();
+  auto* waiter = new Task(engine_.shared_from_this());
+  if (is_closing_) {
+    engine_.finish(*waiter, nullptr);
+  } else {
+    waiting_for_end_.push_back(waiter);
+    engine_.add_pending(never);
+    tell_if_ended();
+  }
+  return detail::Handle(waiter);
+}
+
+void Communicator::tell_if_ended() {
+  if (waiting_for_end_.empty()) return;
+  if (!is_closing_) heed_deaths();
+  const auto is_shrinking = [this](int rank) { return members_.standings[rank] == native::Standing::shrinking; };
+  if (!failure_ && !is_closing_ && std::ranges::none_of(members_.departed, is_shrinking)) return;
+  for (Task* waiter : std::exchange(waiting_for_end_, {})) {
+    engine_.finish(*waiter, nullptr);
+    engine_.remove_pending();
+  }
 }
 
 void Communicator::on_backend_error(const Error& error) {
@@ -85,6 +110,7 @@ void Communicator::on_departure(int world_rank, native::Standing standing) {
   if (is_needed && !members_.is_broken) {
     fail(native::lost_peers(members_, members_.dead.empty() ? std::vector{*rank} : members_.dead));
   }
+  tell_if_ended();
   if (!is_lost || !members_.topology) return;
   agreement_due_ = std::min(agreement_due_, now + wait_for_agreement);
   engine_.watch_deadline(agreement_due_);
@@ -148,6 +174,7 @@ void Communicator::close(Task* waiter) {
     }
   }
   is_closing_ = true;
+  tell_if_ended();
   grant_room();
   close_if_drained();
 }

@@ -234,8 +234,9 @@ void Engine::add_counters(Counters& counters) const {
 
 bool Engine::add_pending(Instant deadline) noexcept {
   watch_deadline(deadline);
+  // A call that wakes the engine is worth spinning for, even if a receive has been pending all along.
+  if (pending_ == 0 || quiet_rounds_ >= rounds_before_sleeping) quiet_rounds_ = 0;
   if (pending_++ > 0) return false;
-  quiet_rounds_ = 0;
   driver_->set_busy(true);
   return true;
 }

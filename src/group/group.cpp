@@ -124,6 +124,8 @@ std::optional<Error> Group::error() const {
   return group->failure()->error;
 }
 
+Work Group::ended() const { return Work({Locked(*this)->await_end()}); }
+
 void Group::abort(std::string_view reason) const {
   const Locked group(*this);
   const std::string message = fmt::format("rank {} aborted the group{}{}", rank(), reason.empty() ? "" : ": ", reason);

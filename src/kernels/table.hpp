@@ -39,7 +39,8 @@ enum class Step : std::uint8_t {
 /// Every kernel of one instruction set.
 class KernelTable {
  public:
-  constexpr KernelTable(std::int64_t target, CopyKernel cached, CopyKernel uncached) noexcept : copy(cached), copy_past_caches(uncached), target_(target) {}
+  constexpr KernelTable(std::int64_t target, CopyKernel cached, CopyKernel uncached) noexcept
+      : copy(cached), copy_past_caches(uncached), target_(target) {}
 
   /// Highway's number for the instruction set.
   [[nodiscard]] constexpr std::int64_t target() const noexcept { return target_; }

@@ -32,6 +32,33 @@ TEST_CASE("one call past max_pending fails the group on every rank") {
   });
 }
 
+TEST_CASE("ended() waits for a failure, a shrink or a close, and for nothing else") {
+  on_each_setup([](InitOptions options) {
+    const Pair pair(options);
+    const auto [aborted, peer_aborted] = pair.new_group();
+    const auto [shrunk, peer_shrunk] = pair.new_group();
+    const std::array ends{pair.world.ended(), aborted.ended(), shrunk.ended()};
+    pair.peer.barrier();
+    pair.world.barrier().wait();
+    CHECK(std::ranges::none_of(ends, &Work::ready));
+
+    peer_aborted.abort();
+    CHECK(!code_of(ends[1]));
+    CHECK(aborted.error().value().code() == errc::aborted);
+    CHECK(aborted.ended().ready());
+
+    const Async<Group> theirs = peer_shrunk.shrink();
+    CHECK(!code_of(ends[2]));
+    CHECK(shrunk.shrink().wait().size() == 2);
+    CHECK(theirs.wait().size() == 2);
+
+    CHECK(!ends[0].ready());
+    CHECK(!code_of(pair.world.close()));
+    CHECK(ends[0].ready());
+    CHECK(pair.world.ended().ready());
+  });
+}
+
 TEST_CASE("room() waits for calls to finish, and ends with a timeout or the group's failure") {
   on_each_setup([](InitOptions options) {
     options.max_pending = max_pending;

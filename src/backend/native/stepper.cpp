@@ -86,7 +86,7 @@ struct Stepper::Chunk {
   std::int64_t count;
   bool is_eager = false;
   bool is_gathered = false;        ///< Some peer takes it from wherever it lies.
-  bool is_one_way = false;  ///< It is far into a stream to a peer that sends nothing back.
+  bool is_one_way = false;         ///< It is far into a stream to a peer that sends nothing back.
   std::byte* output = nullptr;     ///< Its place in the output, if that is dense.
   const Place* strided = nullptr;  ///< Or else.
 };
@@ -227,7 +227,8 @@ inline const std::byte* Stepper::copy(const Chunk& chunk) {
   const std::byte* data = read(chunk, chunk.sources.front());
   for (std::byte* sink : sinks_) {
     if (sink == data) continue;
-    (chunk.is_one_way && sink != chunk.output ? kernels::copy_past_caches : kernels::copy)(data, sink, chunk.bytes_out());
+    (chunk.is_one_way && sink != chunk.output ? kernels::copy_past_caches : kernels::copy)(data, sink,
+                                                                                           chunk.bytes_out());
   }
   return data;
 }
