@@ -16,7 +16,7 @@ constexpr int max_attempts = 3;
 asio::awaitable<void> watch(std::shared_ptr<Team> team) {
   while (team && team->group().size() > 1) {
     co_await team->group().ended();
-    if (!team->group().error()) break;
+    if (!team->group().error()) break;  // It has closed. Workers shrink only after a failure, which they pass on.
     team = co_await Team::healthy(team);
   }
 }

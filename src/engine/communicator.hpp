@@ -153,10 +153,11 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   Instant close_due_ = never;
   std::optional<Instant> linger_ends_;
   bool is_shrinking_ = false;
+  bool has_shrinking_peer_ = false;
   bool is_closing_ = false;
   bool is_closed_ = false;
   std::vector<Task*> closers_;
-  std::vector<Task*> waiting_for_end_;
+  detail::Handle end_;  // A `Task` that is pending, which all who await the end share.
 };
 
 }  // namespace tutti::engine

@@ -50,26 +50,26 @@ void Communicator::stop(const Error& error, bool is_reported) {
 
 detail::Handle Communicator::await_end() {
   engine_.catch_up();
-  auto* waiter = new Task(engine_.shared_from_this());
+  if (end_) return end_;
+  auto* task = new Task(engine_.shared_from_this());
+  detail::Handle handle(task);
   if (is_closing_) {
-    engine_.finish(*waiter, nullptr);
-  } else {
-    waiting_for_end_.push_back(waiter);
-    engine_.add_pending(never);
-    tell_if_ended();
+    engine_.finish(*task, nullptr);
+    return handle;
   }
-  return detail::Handle(waiter);
+  end_ = handle;
+  engine_.add_pending(never);
+  ++engine_.onlookers;
+  tell_if_ended();
+  return handle;
 }
 
 void Communicator::tell_if_ended() {
-  if (waiting_for_end_.empty()) return;
-  if (!is_closing_) heed_deaths();
-  const auto is_shrinking = [this](int rank) { return members_.standings[rank] == native::Standing::shrinking; };
-  if (!failure_ && !is_closing_ && std::ranges::none_of(members_.departed, is_shrinking)) return;
-  for (Task* waiter : std::exchange(waiting_for_end_, {})) {
-    engine_.finish(*waiter, nullptr);
-    engine_.remove_pending();
-  }
+  if (end_ && !is_closing_) heed_deaths();
+  if (!end_ || !(failure_ || is_closing_ || has_shrinking_peer_)) return;
+  engine_.finish(static_cast<Task&>(*std::exchange(end_, {})), nullptr);
+  --engine_.onlookers;
+  engine_.remove_pending();
 }
 
 void Communicator::on_backend_error(const Error& error) {
@@ -110,6 +110,7 @@ void Communicator::on_departure(int world_rank, native::Standing standing) {
   if (is_needed && !members_.is_broken) {
     fail(native::lost_peers(members_, members_.dead.empty() ? std::vector{*rank} : members_.dead));
   }
+  has_shrinking_peer_ |= standing == native::Standing::shrinking;
   tell_if_ended();
   if (!is_lost || !members_.topology) return;
   agreement_due_ = std::min(agreement_due_, now + wait_for_agreement);

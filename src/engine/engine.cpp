@@ -160,6 +160,8 @@ bool Engine::drive(Sleeper& sleeper) {
   while (pending_ > 0 && watch_for_work()) {
     if (finished_ != nullptr || should_yield_ || Clock::now() - start > time_slice::length) break;
   }
+  // On a busy loop the rounds before sleeping may take long, and quick calls have no deadline until they are promoted.
+  if (quick_calls_.is_stuck(start) && quick_calls_.promote()) turn();
   expire(start);
   if (pending_ > 0 && (quiet_rounds_ < rounds_before_sleeping || finished_ != nullptr || !may_sleep())) return true;
   should_yield_ = false;

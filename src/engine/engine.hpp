@@ -84,7 +84,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void abort_everything(const Error& why);
   /// Gives back every descriptor and thread, if no group is open.
   void stop_if_unused();
-  [[nodiscard]] bool is_idle() const noexcept { return pending_ == 0 && deferred_.empty(); }
+  [[nodiscard]] bool is_idle() const noexcept { return pending_ == onlookers && deferred_.empty(); }
   [[nodiscard]] bool is_stopped() const noexcept { return inbox_ == nullptr; }
 
   [[nodiscard]] const std::shared_ptr<Inbox>& inbox() const noexcept { return inbox_; }
@@ -107,6 +107,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   /// Counts one more piece of pending work, and returns whether it is the only one.
   bool add_pending(Instant deadline) noexcept;
   void remove_pending() noexcept;
+  /// The pending work that waits only for mail, and so leaves the engine idle.
+  std::int64_t onlookers = 0;
   void watch_deadline(Instant deadline) noexcept;
   /// Makes sleepers look again.
   void disturb() noexcept { is_disturbed_ = true; }

@@ -55,6 +55,7 @@ class QuickCalls::QuickCall final : public Task, public Hook<>, public Recycled<
   const std::int64_t number;
   const Instant started;
   const TimeSource::Tick began;
+  Instant first_seen = never;  ///< By `is_stuck`.
 
  private:
   void notify(const std::shared_ptr<Failure>& failure) noexcept override { publish(failure); }
@@ -122,7 +123,7 @@ bool QuickCalls::run() {
   using Outcome = native::Shortcut::Outcome;
   native::Exchange& exchange = *engine_.exchange();
   exchange.flush();
-  for (std::size_t spent = 0; spent < native::progress_bytes;) {
+  for (std::size_t spent = 0, finished = 0; spent < native::progress_bytes; ++finished) {
     QuickCall& call = calls_.front();
     const Outcome outcome = exchange.shortcut().try_finish(call.reduction);
     if (outcome == Outcome::waiting) return spent > 0;
@@ -131,10 +132,19 @@ bool QuickCalls::run() {
     finish(call);
     if (empty()) {
       engine_.remove_pending();
+      // There may be no next turn, and peers may need the room. That of a lone call can wait for the next call.
+      if (finished > 0) exchange.flush();
       break;
     }
   }
   return true;
+}
+
+bool QuickCalls::is_stuck(Instant now) noexcept {
+  if (empty()) return false;
+  Instant& since = calls_.front().first_seen;
+  since = std::min(since, now);
+  return now - since > time_slice::length;
 }
 
 void QuickCalls::promote_all() noexcept {

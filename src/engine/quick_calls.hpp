@@ -37,6 +37,8 @@ class QuickCalls {
   [[nodiscard]] bool empty() const noexcept { return calls_.empty(); }
   /// Finishes a bounded number of calls. Returns whether it has finished any, or has had to `promote` them.
   bool run();
+  /// Whether the oldest call was already the oldest when this was asked a time slice ago.
+  bool is_stuck(Instant now) noexcept;
   /// Makes each an operation, whose outcome it will share. Returns whether there were any.
   bool promote() noexcept {
     if (empty()) return false;

@@ -120,6 +120,23 @@ TEST_CASE("the timeout of a short reduction names only the absent") {
   CHECK(code_of(undriven) == errc::timeout);
 }
 
+TEST_CASE("on a busy loop, a short reduction that waits does not hold up another group's for long") {
+  Puppets world(3);
+  const Group stalled = world.ranks[0].new_group({0, 1}).wait();
+  const Group sound = world.ranks[0].new_group({0, 2}).wait();
+  const Group peer = world.ranks[2].new_group({0, 2}).wait();
+  const Work theirs = peer.all_reduce(filled(1));
+  const Work stuck = stalled.all_reduce(filled(1));
+  const Work behind = sound.all_reduce(filled(1));
+  int passes = 0;
+  // Each rank has a handler on the loop, and an engine sleeps only after 48 passes.
+  for (; !behind.future().handle->is_done(); ++passes) {
+    world.loop.run_one();
+    std::this_thread::sleep_for(1ms);
+  }
+  CHECK(passes < 30);
+}
+
 TEST_CASE("dropping a short reduction aborts it if its memory is borrowed, and otherwise lets it finish") {
   const Puppets world(2);
   const Tensor owned = filled(1);

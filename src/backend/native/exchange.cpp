@@ -128,6 +128,7 @@ void Exchange::measure(Membership& group) {
 inline bool Exchange::send_short(Transfer& transfer) {
   const Collective& moved = *transfer.request.moved;
   if (moved.kind != CallKind::all_reduce || moved.reduction.op() >= ReduceOp::premul_sum) return false;
+  if (transfer.space() != Space::collective) return false;
   const ShortReduction call = ShortReduction::of(transfer);
   return call.input != nullptr && call.output != nullptr && is_short(*call.group, call.bytes) && call.send();
 }

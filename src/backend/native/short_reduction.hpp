@@ -6,8 +6,8 @@
 
 namespace tutti::native {
 
-/// The one-round `all_reduce` of dense memory in a flat group, written out by hand. It sends the same frames as its
-/// schedule would, so each rank may choose either.
+/// The user's one-round `all_reduce` of dense memory in a flat group, written out by hand. It sends the same frames as
+/// its schedule would, so each rank may choose either.
 struct ShortReduction {
   /// Sends the input to every peer in its open frame. Returns false, having done nothing, if one of them lacks the
   /// credit or the room.
