@@ -155,6 +155,7 @@ class InferenceServiceTest(unittest.TestCase):
 
     def test_an_idle_service_shrinks_by_itself(self) -> None:
         service = Service(self, 3)
+        service.check_load()  # Every worker has then finished starting.
         os.kill(service.processes[1], signal.SIGKILL)
         self.assertRegex(service.line(), "^going on with 2 ranks .*rank 1")
         service.check_load()
