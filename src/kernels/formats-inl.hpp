@@ -27,11 +27,17 @@ HWY_INLINE hn::Vec<D> canonical_nan(D d, hn::Vec<D> lanes) {
   return hn::IfThenElse(hn::Eq(lanes, lanes), lanes, hn::Set(d, std::numeric_limits<hn::TFromD<D>>::quiet_NaN()));
 }
 
+/// Rounds to the nearest even multiple of `2^shift`, but leaves garbage in the bits below that.
+template <int shift, class D>
+HWY_INLINE hn::Vec<D> round_at(D d, hn::Vec<D> value) {
+  const auto odd = hn::And(hn::ShiftRight<shift>(value), hn::Set(d, 1));
+  return hn::Add(hn::Add(value, hn::Set(d, (1 << (shift - 1)) - 1)), odd);
+}
+
 /// `value / 2^shift`, rounded to nearest even.
 template <int shift, class D>
 HWY_INLINE hn::Vec<D> shift_right_rounded(D d, hn::Vec<D> value) {
-  const auto odd = hn::And(hn::ShiftRight<shift>(value), hn::Set(d, 1));
-  return hn::ShiftRight<shift>(hn::Add(hn::Add(value, hn::Set(d, (1 << (shift - 1)) - 1)), odd));
+  return hn::ShiftRight<shift>(round_at<shift>(d, value));
 }
 
 template <class T>

@@ -43,6 +43,30 @@ HWY_INLINE std::size_t run_vectors(D d, const typename In::Stored* left, const t
   return i;
 }
 
+/// The same for bf16, with two elements in each lane. Neither then moves to another lane, which is what costs the most.
+template <Step step, class D>
+HWY_INLINE std::size_t run_brain_pairs(D d, const std::uint16_t* left, const std::uint16_t* right, std::uint16_t* sink,
+                                       std::uint16_t* second_sink, std::size_t count, float operand) {
+  const hn::RebindToUnsigned<D> d_pairs;
+  const hn::Repartition<std::uint16_t, D> d_stored;
+  const auto operands = hn::Set(d, operand);
+  const auto upper = hn::Set(d_pairs, 0xFFFF0000);
+  std::size_t i = 0;
+  for (; i + hn::Lanes(d_stored) <= count; i += hn::Lanes(d_stored)) {
+    const auto a = hn::BitCast(d_pairs, hn::LoadU(d_stored, left + i));
+    const auto b = hn::BitCast(d_pairs, hn::LoadU(d_stored, right + i));
+    const auto low =
+        apply<step>(d, hn::BitCast(d, hn::ShiftLeft<16>(a)), hn::BitCast(d, hn::ShiftLeft<16>(b)), operands);
+    const auto high = apply<step>(d, hn::BitCast(d, hn::And(a, upper)), hn::BitCast(d, hn::And(b, upper)), operands);
+    const auto rounded_low = shift_right_rounded<16>(d_pairs, hn::BitCast(d_pairs, canonical_nan(d, low)));
+    const auto rounded_high = round_at<16>(d_pairs, hn::BitCast(d_pairs, canonical_nan(d, high)));
+    const auto result = hn::BitCast(d_stored, hn::OrAnd(rounded_low, rounded_high, upper));
+    hn::StoreU(result, d_stored, sink + i);
+    if (second_sink != nullptr) hn::StoreU(result, d_stored, second_sink + i);
+  }
+  return i;
+}
+
 /// A `Kernel`. The tail runs the same code on vectors of one lane, so it gives the same bits.
 template <Step step, class In, class Out = In>
 void run(const std::byte* left, const std::byte* right, std::byte* sink, std::byte* second_sink,
@@ -56,30 +80,36 @@ void run(const std::byte* left, const std::byte* right, std::byte* sink, std::by
   const auto scalar = std::is_floating_point_v<Lane> ? static_cast<Lane>(operand) : Lane{};
   std::size_t done = 0;
   if constexpr (hn::MaxLanes(hn::ScalableTag<Lane>()) > 1) {
-    done = run_vectors<step, In, Out>(hn::ScalableTag<Lane>(), a, b, out, second, 0, count, scalar);
+    if constexpr (std::is_same_v<In, Brain> && std::is_same_v<Out, Brain>) {
+      done = run_brain_pairs<step>(hn::ScalableTag<Lane>(), a, b, out, second, count, scalar);
+    } else {
+      done = run_vectors<step, In, Out>(hn::ScalableTag<Lane>(), a, b, out, second, 0, count, scalar);
+    }
   }
   run_vectors<step, In, Out>(hn::CappedTag<Lane, 1>(), a, b, out, second, done, count, scalar);
 }
 
 /// A `CopyKernel`. Whole lines of the sink go by vectors, and its ends by `memcpy`.
-template <bool is_past_caches>
+template <Lines lines>
 void copy(const std::byte* source, std::byte* sink, std::size_t bytes) noexcept {
+  // A processor's own prefetcher keeps too few lines on their way from another core.
+  constexpr std::size_t prefetch_bytes = 1024;
   const hn::CappedTag<std::uint8_t, cache_line> d;
   std::size_t at = -reinterpret_cast<std::uintptr_t>(sink) % cache_line;
   std::memcpy(sink, source, cache_line);
   for (; at + cache_line <= bytes; at += cache_line) {
-    if (at + prefetch_bytes < bytes) {
+    if (lines != Lines::near && at + prefetch_bytes < bytes) {
       fetch(source + at + prefetch_bytes);
-      if constexpr (!is_past_caches) claim(sink + at + prefetch_bytes);
+      if constexpr (lines == Lines::far) claim(sink + at + prefetch_bytes);
     }
     for (std::size_t part = at; part < at + cache_line; part += hn::Lanes(d)) {
       const auto vector = hn::LoadU(d, reinterpret_cast<const std::uint8_t*>(source + part));
       auto* to = reinterpret_cast<std::uint8_t*>(sink + part);
-      is_past_caches ? hn::Stream(vector, d, to) : hn::Store(vector, d, to);
+      lines == Lines::past_caches ? hn::Stream(vector, d, to) : hn::Store(vector, d, to);
     }
   }
   std::memcpy(sink + at, source + at, bytes - at);
-  if constexpr (is_past_caches) hwy::FlushStream();
+  if constexpr (lines == Lines::past_caches) hwy::FlushStream();
 }
 
 template <class In, class Out>
@@ -128,7 +158,7 @@ constexpr void add_booleans(KernelTable& table) {
 }
 
 constexpr KernelTable make_table() {
-  KernelTable table(HWY_TARGET, &copy<false>, &copy<true>);
+  KernelTable table(HWY_TARGET, {&copy<Lines::near>, &copy<Lines::far>, &copy<Lines::past_caches>});
   add_booleans(table);
   add_integers<std::int8_t>(table);
   add_integers<std::uint8_t>(table);

@@ -14,12 +14,17 @@ namespace tutti::kernels {
 using Kernel = void (*)(const std::byte* left, const std::byte* right, std::byte* sink, std::byte* second_sink,
                         std::size_t source_bytes, double operand) noexcept;
 
+/// Where a copy's lines are, or should go.
+enum class Lines : std::uint8_t {
+  near,         ///< Both sides are probably in this core's caches.
+  far,          ///< Either may be in another core's, or in memory.
+  past_caches,  ///< The sink goes straight to memory, so no core has to give up its copy first. Later stores follow it.
+};
+
 /// Copies at least `least_copy_bytes` between arrays that do not overlap.
 using CopyKernel = void (*)(const std::byte* source, std::byte* sink, std::size_t bytes) noexcept;
+using CopyKernels = std::array<CopyKernel, 3>;  ///< By `Lines`.
 inline constexpr std::size_t least_copy_bytes = 2048;
-
-/// How far ahead to ask for lines that another core may hold. A processor's own prefetcher keeps too few on their way.
-inline constexpr std::size_t prefetch_bytes = 1024;
 
 /// What a kernel computes.
 enum class Step : std::uint8_t {
@@ -39,8 +44,7 @@ enum class Step : std::uint8_t {
 /// Every kernel of one instruction set.
 class KernelTable {
  public:
-  constexpr KernelTable(std::int64_t target, CopyKernel cached, CopyKernel uncached) noexcept
-      : copy(cached), copy_past_caches(uncached), target_(target) {}
+  constexpr KernelTable(std::int64_t target, CopyKernels copies) noexcept : target_(target), copies_(copies) {}
 
   /// Highway's number for the instruction set.
   [[nodiscard]] constexpr std::int64_t target() const noexcept { return target_; }
@@ -54,8 +58,9 @@ class KernelTable {
     kernels_[row_of(source, sink)][static_cast<std::size_t>(step)] = kernel;
   }
 
-  CopyKernel copy;
-  CopyKernel copy_past_caches;
+  [[nodiscard]] constexpr CopyKernel find(Lines lines) const noexcept {
+    return copies_[static_cast<std::size_t>(lines)];
+  }
 
  private:
   static constexpr std::size_t dtype_count = static_cast<std::size_t>(DType::complex128) + 1;
@@ -68,6 +73,7 @@ class KernelTable {
   }
 
   std::int64_t target_;
+  CopyKernels copies_;
   std::array<std::array<Kernel, step_count>, dtype_count + 4> kernels_{};
 };
 

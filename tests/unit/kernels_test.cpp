@@ -300,7 +300,7 @@ TEST_CASE("a copy of any length and alignment writes its bytes and no others") {
         Bytes sink(source.size());
         Bytes wanted = sink;
         std::memcpy(&wanted[offset], &source[offset % 7], bytes);
-        (bytes % 2 == 0 ? copy : copy_past_caches)(&source[offset % 7], &sink[offset], bytes);
+        copy(&source[offset % 7], &sink[offset], bytes, static_cast<Lines>(bytes % 3));
         REQUIRE((sink == wanted));
       }
     }

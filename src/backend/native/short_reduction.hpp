@@ -16,7 +16,7 @@ struct ShortReduction {
       if (!peer->has_credit(bytes) || peer->reserve(bytes) == nullptr) return false;
     }
     for (Peer* peer : group->peers) {
-      kernels::copy(input, peer->reserved_payload(), bytes);
+      kernels::copy(input, peer->reserved_payload(), bytes, kernels::Lines::near);
       peer->commit(bytes, [this](Header& open) {
         open.address(FrameType::open_with_data, Space::collective, transfer->id, group->context, key);
         open.signature = signature;

@@ -227,8 +227,8 @@ inline const std::byte* Stepper::copy(const Chunk& chunk) {
   const std::byte* data = read(chunk, chunk.sources.front());
   for (std::byte* sink : sinks_) {
     if (sink == data) continue;
-    (chunk.is_one_way && sink != chunk.output ? kernels::copy_past_caches : kernels::copy)(data, sink,
-                                                                                           chunk.bytes_out());
+    const bool is_past_caches = chunk.is_one_way && sink != chunk.output;
+    kernels::copy(data, sink, chunk.bytes_out(), is_past_caches ? kernels::Lines::past_caches : kernels::Lines::far);
   }
   return data;
 }
