@@ -72,6 +72,7 @@ Task killed_bystander(Group world) {
   if (is_victim) std::raise(SIGKILL);
   co_await expect_blame(barrier, errc::peer_lost);
   co_await expect_blame(message, errc::peer_lost);
+  co_await unused.ended();  // Another survivor's word on those two may have come before this rank's own link closed.
   const std::optional<Error> error = unused.error();
   expect(error && error->code() == errc::peer_lost && error->ranks() == std::vector{victim}, "an idle group to know");
   report("done");

@@ -113,7 +113,7 @@ TEST_CASE("S5: a 64 MiB /dev/shm is enough, and killed ranks leave nothing in it
   CHECK_MESSAGE(outcome.out == fmt::format("{}\n", killed), outcome.err);
 }
 
-TEST_CASE("S8: a rank that waits uses under 1% of a core") { check_job(job(3, "wait_idly"), 3); }
+TEST_CASE("S8: a rank that waits uses next to none of a core") { check_job(job(3, "wait_idly"), 3); }
 
 TEST_CASE("S8: 8 ranks on 2 cores finish") {
   cpu_set_t allowed;

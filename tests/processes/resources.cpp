@@ -43,7 +43,8 @@ Task wait_idly(Group world) {
   co_await world.barrier();
   const double percent = 100 * (cpu_seconds() - cpu_before) / seconds_since(start);
   report(fmt::format("# rank {} used {:.3f}% of a core over {:.2f} s", world.rank(), percent, seconds_since(start)));
-  expect(percent < 1, "under 1% of a core");
+  // Gloo's own thread wakes every 10 ms, at a cost that is the host's. There this only shows that nothing spins.
+  expect(percent < (world.backend() == "gloo" ? 10 : 1), "next to none of a core");
   report("done");
 }
 
