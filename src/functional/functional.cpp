@@ -1,9 +1,6 @@
 #include <tutti/functional.hpp>
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <numeric>
 
 #include "base/hash.hpp"
 #include "base/raise.hpp"
@@ -75,7 +72,9 @@ Tensor exchanged(Draft& draft, const Input& input, Splits output_splits, Splits 
       reject("output_splits ({}) are not sizes", joined(output_splits));
     }
   }
-  Tensor output = resized(tensor, 0, rows);
+  Shape shape = tensor.shape();
+  shape[0] = rows;
+  Tensor output = draft.room_for(input, shape);
   describe_call::all_to_all(draft, output, input, output_splits, input_splits);
   return output;
 }
@@ -89,7 +88,7 @@ Tensor permuted(Draft& draft, const Input& input, const Ranks& destinations, boo
   int to = destinations[draft.rank()];
   int from = static_cast<int>(std::ranges::find(destinations, draft.rank()) - destinations.begin());
   if (is_inverse) std::swap(to, from);
-  Tensor output = like(input);
+  Tensor output = draft.room_for(input, input.unfinished().shape());
   draft.read(input);
   draft.write(output);
   Collective& collective = draft.collective();
@@ -137,10 +136,7 @@ std::vector<AsyncTensor> start_each(GroupRef group, const char* name, CallKind k
 
 AsyncTensor broadcast(const Input& input, int root, GroupRef group, const CallOptions& options) {
   return start(group, "broadcast", CallKind::broadcast, options, [&](Draft& draft) {
-    // The fake backend writes nothing off the root.
-    Tensor output = group.get().backend() == fake_backend
-                        ? Tensor::zeros(input.unfinished().shape(), input.unfinished().dtype())
-                        : like(input);
+    Tensor output = draft.room_for(input, input.unfinished().shape());
     describe_call::broadcast(draft, output, input, root);
     return output;
   });

@@ -18,6 +18,12 @@ class Draft {
   [[nodiscard]] engine::Operation& operation() noexcept { return *operation_; }
   [[nodiscard]] Collective& collective() noexcept { return operation_->call.collective; }
 
+  /// Room for a result of which a peer may give a part. The fake backend would leave that part as it was.
+  [[nodiscard]] Tensor room_for(const Input& like, const Shape& shape) const {
+    const Tensor& model = like.unfinished();
+    return group_.communicator->is_fake() ? model.new_zeros(shape) : model.new_empty(shape);
+  }
+
   /// The first dtype is the call's, and the rest must equal it.
   void use_dtype(DType dtype);
   /// These add a tensor to the end of the input or the output, or of both.

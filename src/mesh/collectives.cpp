@@ -24,16 +24,10 @@ std::vector<AsyncTensor> pending_shards(const AsyncTensor& tensor, int count, in
   return shards;
 }
 
-/// Room for a result. The fake backend writes nothing where only a peer has the values.
-Tensor room_for(const Shape& shape, const AsyncTensor& like, const Group& group) {
-  const Tensor model = Input(like).unfinished();
-  return group.backend() == fake_backend ? model.new_zeros(shape) : model.new_empty(shape);
-}
-
-/// The same for this rank's shard of `whole`.
-Tensor room_for_shard(Shape whole, int dim, const AsyncTensor& like, const Group& group) {
-  whole[dim] = shard_interval(whole[dim], group.size(), group.rank()).length;
-  return room_for(whole, like, group);
+/// Room for this rank's shard of `whole`.
+Tensor room_for_shard(const Draft& draft, const AsyncTensor& like, Shape whole, int dim) {
+  whole[dim] = shard_interval(whole[dim], draft.size(), draft.rank()).length;
+  return draft.room_for(like, whole);
 }
 
 /// Gathers the ranks' dtypes and shapes along one dimension, and fails the call unless they are equal.
@@ -90,7 +84,7 @@ Work Line::start(CallKind kind, const std::function<void(Draft&)>& describe) con
 AsyncTensor Line::broadcast(const AsyncTensor& input, int root) const {
   Tensor output;
   const Work work = start(CallKind::broadcast, [&](Draft& draft) {
-    output = room_for(input.shape(), input, group);
+    output = draft.room_for(input, input.shape());
     describe_call::broadcast(draft, output, input, root);
   });
   return {work, output};
@@ -100,7 +94,7 @@ AsyncTensor Line::broadcast(const AsyncTensor& input, int root) const {
 AsyncTensor Line::scatter(const AsyncTensor& input, int dim, int root) const {
   Tensor output;
   const Work work = start(CallKind::all_to_all, [&](Draft& draft) {
-    output = room_for_shard(input.shape(), dim, input, group);
+    output = room_for_shard(draft, input, input.shape(), dim);
     std::vector<Tensor> received(group.size(), output.new_empty({0}));
     const Inputs sent = group.rank() == root ? Inputs(pending_shards(input, group.size(), dim)) : Inputs(received);
     received[root] = output;
@@ -112,7 +106,7 @@ AsyncTensor Line::scatter(const AsyncTensor& input, int dim, int root) const {
 AsyncTensor Line::all_gather(const AsyncTensor& input, const Shape& whole, int dim) const {
   Tensor output;
   const Work work = start(CallKind::all_gather, [&](Draft& draft) {
-    output = room_for(whole, input, group);
+    output = draft.room_for(input, whole);
     describe_call::all_gather(draft, split_into_shards(output, group.size(), dim), input, {});
   });
   return {work, output};
@@ -121,7 +115,7 @@ AsyncTensor Line::all_gather(const AsyncTensor& input, const Shape& whole, int d
 AsyncTensor Line::all_reduce(const AsyncTensor& input, ReduceOp op) const {
   Tensor output;
   const Work work = start(CallKind::all_reduce, [&](Draft& draft) {
-    output = room_for(input.shape(), input, group);
+    output = draft.room_for(input, input.shape());
     draft.read(input);
     draft.write(output);
     describe_call::reduction(draft, op);
@@ -132,7 +126,7 @@ AsyncTensor Line::all_reduce(const AsyncTensor& input, ReduceOp op) const {
 AsyncTensor Line::reduce_scatter(const AsyncTensor& input, ReduceOp op, int dim) const {
   Tensor output;
   const Work work = start(CallKind::reduce_scatter, [&](Draft& draft) {
-    output = room_for_shard(input.shape(), dim, input, group);
+    output = room_for_shard(draft, input, input.shape(), dim);
     describe_call::reduce_scatter(draft, output, pending_shards(input, group.size(), dim), op, {});
   });
   return {work, output};
@@ -141,7 +135,7 @@ AsyncTensor Line::reduce_scatter(const AsyncTensor& input, ReduceOp op, int dim)
 AsyncTensor Line::all_to_all(const AsyncTensor& input, const Shape& whole, int from_dim, int to_dim) const {
   Tensor output;
   const Work work = start(CallKind::all_to_all, [&](Draft& draft) {
-    output = room_for_shard(whole, to_dim, input, group);
+    output = room_for_shard(draft, input, whole, to_dim);
     describe_call::all_to_all(draft, split_into_shards(output, group.size(), from_dim),
                               pending_shards(input, group.size(), to_dim), {}, {});
   });
@@ -154,6 +148,7 @@ AsyncTensor Line::own_shard(const AsyncTensor& input, int dim) const {
 }
 
 // Dividing a sum among the ranks would round. So one keeps the values, and the others have what changes nothing.
+// For `avg` all keep them, and their sum may round or wrap.
 AsyncTensor Line::own_term(const AsyncTensor& input, ReduceOp op) const {
   if (group.rank() == 0) return input;
   if (op == ReduceOp::sum || op == ReduceOp::bxor)

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <numeric>
 #include <sstream>
 #include <thread>
 
@@ -126,7 +127,11 @@ TEST_CASE("fake: one rank of 65,536 gets the right shapes with no traffic") {
   CHECK(all_gather(all_reduce(x, world), world, {.dim = 1}).wait().shape() == Shape{2, 3 * size});
   CHECK_SAME(reduce_scatter(rows, world), rows.narrow(0, rank, 1));
   CHECK_SAME(all_to_all(rows, world), rows);
-  CHECK(broadcast(x, 0, world).wait().shape() == x.shape());
+  CHECK_SAME(broadcast(x, 0, world), x.new_zeros(x.shape()));
+  std::vector<int> next(size);
+  std::iota(next.begin(), next.end() - 1, 1);
+  static_cast<void>(x.clone());  // Leaves values in the memory that the result is likely to get.
+  CHECK_SAME(permute(x, next, world), x.new_zeros(x.shape()));
   CHECK(world.all_gather_uneven(x).wait().splits == Sizes(size, 2));
   CHECK(world.all_gather_object(7).wait() == std::vector(size, 7));
   CHECK(world.gather_object(7, rank).wait().size() == size);
