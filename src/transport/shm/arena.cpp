@@ -47,11 +47,11 @@ std::shared_ptr<void> Arena::allocate(std::size_t bytes) {
     const std::lock_guard lock(mutex_);
     segment.offset = std::exchange(end_, end_ + segment.bytes);
   }
+  const std::shared_ptr<Allocation> allocation(new Allocation(fd(), segment, bytes),
+                                               [arena = shared_from_this()](Allocation* last) { arena->free(last); });
   while (::fallocate(fd(), 0, static_cast<off_t>(segment.offset), static_cast<off_t>(segment.bytes)) != 0) {
     if (errno != EINTR) raise_errno(fmt::format("allocate {} bytes of shared memory", bytes));
   }
-  const std::shared_ptr<Allocation> allocation(new Allocation(fd(), segment, bytes),
-                                               [arena = shared_from_this()](Allocation* last) { arena->free(last); });
   alive_flag(allocation->mapping).store(1);
   const std::lock_guard lock(mutex_);
   shared_.emplace(allocation->data(), allocation.get());
