@@ -1,4 +1,4 @@
-# The layers, lowest first. Each adds its files to `sources`, and neighbours are compiled as one translation unit:
+# Each layer adds its files to `sources`, and neighbours are compiled as one translation unit:
 # Asio is then parsed twice and not twenty times, and the path of a short call is inlined across files.
 units = {}
 

@@ -5,7 +5,7 @@
 namespace tutti {
 
 /// For `GradientBucketer`. All but `bucket_bytes` are as in `ReduceOptions`, for the call of each bucket.
-struct BucketerOptions {
+struct GradientBucketerOptions {
   Reduction op = ReduceOp::avg;
   /// A bucket is closed once it holds this much.
   std::int64_t bucket_bytes = std::int64_t{1} << 20;
@@ -13,7 +13,7 @@ struct BucketerOptions {
   std::uint64_t key = 0;
   CallSite site{};
 };
-static_assert(detail::are_trivially_destructible<BucketerOptions>);
+static_assert(detail::are_trivially_destructible<GradientBucketerOptions>);
 
 /// Reduces the gradients of data-parallel training in place, while the backward pass is still making the rest.
 ///
@@ -23,7 +23,7 @@ static_assert(detail::are_trivially_destructible<BucketerOptions>);
 class TUTTI_API GradientBucketer {
  public:
   /// `gradients` are the same on every rank, in the order in which they usually become ready: last layer first.
-  GradientBucketer(Group group, const Outputs& gradients, const BucketerOptions& options = {});
+  GradientBucketer(Group group, const Outputs& gradients, const GradientBucketerOptions& options = {});
 
   /// Gradient `index` is final for this step. It is then the bucketer's until `finish` has finished.
   void mark_ready(std::size_t index);
@@ -38,7 +38,7 @@ class TUTTI_API GradientBucketer {
   void start_full_buckets();
 
   Group group_;
-  BucketerOptions options_;
+  GradientBucketerOptions options_;
   std::vector<Output> gradients_;
   std::vector<std::size_t> bucket_ends_;
   std::vector<bool> is_ready_;

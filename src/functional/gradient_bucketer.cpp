@@ -6,7 +6,7 @@
 
 namespace tutti {
 
-GradientBucketer::GradientBucketer(Group group, const Outputs& gradients, const BucketerOptions& options)
+GradientBucketer::GradientBucketer(Group group, const Outputs& gradients, const GradientBucketerOptions& options)
     : group_(std::move(group)),
       options_(options),
       gradients_(gradients.items().begin(), gradients.items().end()),

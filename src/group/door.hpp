@@ -22,7 +22,8 @@ class detail::Staging {
   std::vector<Handle> handles_;
 };
 
-/// The one way from a public call to the engine. A collective that is refused here still takes its place.
+/// The one way from a collective, a send or a receive to the engine. A collective that is refused here still takes its
+/// place.
 class Door {
  public:
   /// `name` starts the message of a refusal.

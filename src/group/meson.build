@@ -1,4 +1,5 @@
 sources += files(
+  'batch.cpp',
   'calls.cpp',
   'codec.cpp',
   'core.cpp',

@@ -1,7 +1,6 @@
 #include <tutti/device_mesh.hpp>
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/hash.hpp"
 #include "base/raise.hpp"

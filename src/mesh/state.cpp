@@ -1,7 +1,6 @@
 #include "mesh/state.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/raise.hpp"
 #include "base/text.hpp"

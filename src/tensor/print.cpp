@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "base/text.hpp"
+
 namespace tutti {
 namespace {
 
@@ -53,14 +55,7 @@ std::string detail::apply_options(std::string_view options, float number) {
   return fmt::vformat(fmt::format("{{:{}}}", options), fmt::make_format_args(number));
 }
 
-std::string to_string(const Shape& shape) {
-  std::string text = "[";
-  for (const std::int64_t size : shape) {
-    if (text.size() > 1) text += ", ";
-    text += std::to_string(size);
-  }
-  return text + ']';
-}
+std::string to_string(const Shape& shape) { return fmt::format("[{}]", joined(shape)); }
 
 std::string to_string(Device device) {
   return device.type == DeviceType::cpu ? "cpu" : fmt::format("cuda:{}", device.index);

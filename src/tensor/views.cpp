@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/raise.hpp"
+#include "base/text.hpp"
 #include "tensor/geometry.hpp"
 
 namespace tutti {
@@ -196,10 +197,8 @@ std::vector<Tensor> Tensor::split(std::span<const std::int64_t> sizes, std::int6
     start += length;
   }
   if (parts.size() != sizes.size() || start != total) {
-    std::string list;
-    for (const std::int64_t length : sizes) list += fmt::format("{}{}", list.empty() ? "" : ", ", length);
-    reject("split: sizes [{}] must not be negative, and must add up to {}, the size of dim {} of shape {}", list, total,
-           dim, shape_);
+    reject("split: sizes [{}] must not be negative, and must add up to {}, the size of dim {} of shape {}",
+           joined(sizes), total, dim, shape_);
   }
   return parts;
 }
