@@ -6,6 +6,9 @@ build_packages=(g++ meson ninja-build pkg-config ccache libasio-dev libfmt-dev l
 test_packages=("${build_packages[@]}" doctest-dev zlib1g-dev iproute2 nftables)
 test_packages+=(libdlpack-dev libeigen3-dev)
 
+# So that clones in different folders share what ccache has kept.
+export CCACHE_BASEDIR=${CCACHE_BASEDIR-$PWD} CCACHE_NOHASHDIR=1
+
 build_options=(-Dwerror=true -Dgloo=enabled)
 test_options=(-Dtests=enabled -Dexamples=enabled -Ddefault_library=both)
 
