@@ -21,7 +21,7 @@ struct PlainReduction {
 };
 
 /// The calls that are on the native backend's `Shortcut`. Such a call is no `Operation`, and its group has only counted
-/// it, which saves two thirds of its instructions.
+/// it, which about halves its time.
 ///
 /// Nothing else need know of them: taking `Engine::Lock` for any purpose but to start or drive one turns them all into
 /// operations. So does an unexpected frame, mail, or a wait that is long enough to sleep in.
