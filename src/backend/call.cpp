@@ -5,8 +5,9 @@
 namespace tutti {
 
 std::string_view first_difference(const Signature& a, const Signature& b) noexcept {
-  if (is_point_to_point(a.kind))
+  if (is_point_to_point(a.kind)) {
     return a.digest != b.digest ? "device or backend" : (a.dtype != b.dtype ? "dtype" : "count");
+  }
   if (a.kind != b.kind || a.counts != b.counts) return "kind of call";
   if (a.dtype != b.dtype) return "dtype";
   if (a.op != b.op) return "reduction";

@@ -103,8 +103,9 @@ void require_sum(const Reduction& op) {
 }
 
 void check_dims(const Inputs& inputs, std::span<const std::int64_t> dims) {
-  if (dims.size() != inputs.items().size())
+  if (dims.size() != inputs.items().size()) {
     reject("there are {} dims for {} inputs", dims.size(), inputs.items().size());
+  }
 }
 
 template <class Options>

@@ -65,8 +65,9 @@ void set_shares(Draft& draft, Shares shares, std::vector<std::int64_t>& counts, 
            name == "input" ? "output" : "input", shares.of(draft.rank()));
   }
   if (!shares.counts.empty()) {
-    if (has_root(draft.collective().kind))
+    if (has_root(draft.collective().kind)) {
       reject("the parts must be equal, but have {} elements", joined(shares.counts));
+    }
     draft.agree_on(mix_all(0, shares.counts));
   }
   draft.collective().count = shares.count;
@@ -172,8 +173,9 @@ void send(Draft& draft, const Input& tensor, int destination) {
   draft.set_root(destination, "destination");
   draft.read(tensor);
   draft.collective().count = tensor.unfinished().numel();
-  if (tensor.unfinished().ndim() != 1)
+  if (tensor.unfinished().ndim() != 1) {
     draft.operation().call.shape = std::make_unique<Shape>(tensor.unfinished().shape());
+  }
 }
 
 void receive_from(Draft& draft, int source) {

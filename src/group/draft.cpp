@@ -27,8 +27,9 @@ Draft::Draft(const detail::GroupCore& group, CallKind kind, const CallOptions& o
   operation_->call.key = options.key;
   operation_->site = options.site;
   operation_->is_native = is_point_to_point(kind);
-  if (const std::optional<Duration> limit = options.timeout.limit())
+  if (const std::optional<Duration> limit = options.timeout.limit()) {
     operation_->timeout = detail::checked_timeout(*limit);
+  }
 }
 
 void Draft::use_dtype(DType dtype) {
@@ -85,8 +86,9 @@ void Draft::set_reduction(const Reduction& reduction) {
   if (op >= ReduceOp::premul_sum) {
     if (op > ReduceOp::custom) reject("op={} is not a ReduceOp", static_cast<int>(op));
     if (op == ReduceOp::premul_sum && !reduction.factor()) reject("op=premul_sum needs Reduction::premul_sum(factor)");
-    if (op == ReduceOp::custom && reduction.function() == nullptr)
+    if (op == ReduceOp::custom && reduction.function() == nullptr) {
       reject("op=custom needs Reduction::custom(function)");
+    }
     if (op == ReduceOp::custom && reduction.dtype() != dtype) {
       reject("op is a function of {}, but the tensor is {}", reduction.dtype(), dtype);
     }

@@ -16,8 +16,9 @@ void check_object_size(std::int64_t bytes, std::int64_t max_bytes) {
 }
 
 void refuse_if_fake(const Draft& draft) {
-  if (draft.group().communicator->is_fake())
+  if (draft.group().communicator->is_fake()) {
     raise(errc::unsupported, "the fake backend cannot invent what would arrive");
+  }
 }
 
 /// The sizes are entries of dimension 0.
@@ -71,8 +72,9 @@ class Recipient final : public detail::Slot<Message<Tensor>>, public engine::Seq
   void make_room(const engine::Arrival& arrival, Collective& collective) override {
     const native::Envelope& envelope = arrival.envelope;
     if (max_object_bytes_) {
-      if (envelope.dtype != DType::u8)
+      if (envelope.dtype != DType::u8) {
         raise(errc::mismatch, "expected an object, but got a tensor of {}", envelope.dtype);
+      }
       check_object_size(envelope.count, *max_object_bytes_);
     }
     value = {.value = Tensor::empty(envelope.shape, envelope.dtype), .source = envelope.source};

@@ -23,8 +23,9 @@ detail::GroupSettings settings_for(const Group& parent, const GroupOptions& opti
   settings.launch_order = options.launch_order.value_or(settings.launch_order);
   settings.description = options.description;
   settings.timeout = detail::checked_timeout(options.timeout.limit().value_or(parent.timeout()));
-  if (!options.backend.empty())
+  if (!options.backend.empty()) {
     settings.backends = detail::choose_backends(options.backend, "backend", *settings.registry);
+  }
   const Engine::Lock lock(*core.engine);
   if (core.communicator->is_closing()) reject("the group is closed");
   if (core.engine->network() == nullptr && settings.backends[DeviceType::cpu] != fake_backend) {

@@ -151,8 +151,9 @@ AsyncTensor Line::own_shard(const AsyncTensor& input, int dim) const {
 // For `avg` all keep them, and their sum may round or wrap.
 AsyncTensor Line::own_term(const AsyncTensor& input, ReduceOp op) const {
   if (group.rank() == 0) return input;
-  if (op == ReduceOp::sum || op == ReduceOp::bxor)
+  if (op == ReduceOp::sum || op == ReduceOp::bxor) {
     return {input.work(), Input(input).unfinished().new_zeros(input.shape())};
+  }
   if (op != ReduceOp::product) return input;
   const Tensor ones = Tensor::empty(input.shape(), input.dtype());
   visit_dtype(input.dtype(), [&]<class T>(std::type_identity<T>) {

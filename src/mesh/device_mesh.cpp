@@ -45,8 +45,9 @@ SharedMesh derive(const SharedMesh& parent, std::vector<mesh::Dimension> dimensi
 }
 
 const DimNames& required_names(const DeviceMesh& mesh, std::string_view call) {
-  if (mesh.names().empty())
+  if (mesh.names().empty()) {
     reject("{}: the dimensions of {} have no names: give them some when it is made", call, mesh);
+  }
   return mesh.names();
 }
 

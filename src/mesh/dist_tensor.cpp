@@ -209,8 +209,9 @@ AsyncDistTensor DistTensor::redistribute(const RedistributePlan& plan, const Cal
   Placements now = placements();
   for (const RedistributeStep& step : plan.steps()) {
     now[step.mesh_dim] = Replicate{};
-    if (mesh_.size(step.mesh_dim) > 1)
+    if (mesh_.size(step.mesh_dim) > 1) {
       chain.take(step, mesh::region_of(shape(), now, mesh_.shape(), *mesh_.coordinate()).shape);
+    }
     now[step.mesh_dim] = step.to;
   }
   return DistTensor(mesh_, target, chain.finish(placements(), target.placements()));

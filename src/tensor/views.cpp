@@ -120,8 +120,9 @@ Tensor Tensor::transpose(std::int64_t a, std::int64_t b) const {
 }
 
 Tensor Tensor::permute(const Shape& order) const {
-  if (order.size() != shape_.size())
+  if (order.size() != shape_.size()) {
     reject("permute: order {} needs one entry for each size of shape {}", order, shape_);
+  }
   Shape shape;
   Strides strides;
   unsigned taken = 0;

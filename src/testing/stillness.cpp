@@ -38,8 +38,9 @@ std::optional<std::string> Stillness::judge(const Activity& ranks, bool is_proce
   if (deadlocked_for_ > deadlock_after_) {
     return fmt::format("deadlock: no rank has been able to go on for {} ms (deadlock_after)", deadlock_after_.count());
   }
-  if (hung_for_ > hang_after_)
+  if (hung_for_ > hang_after_) {
     return fmt::format("hang: no call has moved for {} ms (hang_after)", hang_after_.count());
+  }
   return std::nullopt;
 }
 

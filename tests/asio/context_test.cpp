@@ -65,8 +65,9 @@ TEST_CASE("several threads can wait at once, for one operation and for their own
       if (index < waiters) {
         CHECK(holds(shared.wait(), 3));
         const ReduceOptions own{.key = static_cast<std::uint64_t>(index) + 1};
-        for (int round = 0; round < rounds; ++round)
+        for (int round = 0; round < rounds; ++round) {
           CHECK(holds(all_reduce(filled(round), pair.world, own), round + index));
+        }
         return;
       }
       std::this_thread::sleep_for(2ms);

@@ -67,8 +67,9 @@ void serve_clients(Input input) {
   while (!input.is_spent()) {
     const int id = static_cast<int>(input.byte() % clients.size());
     std::unique_ptr<Hub::Client>& client = clients[id];
-    if (std::string_view greeting = hello; !client)
+    if (std::string_view greeting = hello; !client) {
       hub.receive(*(client = std::make_unique<Hub::Client>(id)), greeting);
+    }
     const std::string sent = with_lengths(input.take(input.byte() % 16));
     try {
       for (std::string_view piece = sent; !piece.empty(); client->output.clear()) {

@@ -163,8 +163,9 @@ class Trial {
     }
     if (op_ != ReduceOp::premul_sum) return reference::reduce(op_, dtype_, dtype_, size_, parts);
     const DType wide = kernels::accumulator_of(dtype_);
-    for (int from = 0; from < size_; ++from)
+    for (int from = 0; from < size_; ++from) {
       parts[from] = reference::premultiply(dtype_, wide, from + 0.5, parts[from]);
+    }
     return reference::reduce(ReduceOp::sum, wide, dtype_, 1, parts);
   }
 

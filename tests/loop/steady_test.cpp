@@ -56,7 +56,8 @@ int main() {  // NOLINT(bugprone-exception-escape): that fails the test.
   allocations = 0;
   if (!tutti::test::allow_only_leaving()) return skipped;
   const bool is_right = has_warmed_up && sums_are_right(ranks[0], ranks[1], 20'000);
-  if (!is_right || allocations > 0)
+  if (!is_right || allocations > 0) {
     std::fprintf(stderr, "right: %d, allocations: %ld\n", is_right ? 1 : 0, allocations);
+  }
   ::_exit(is_right && allocations == 0 ? 0 : 1);
 }

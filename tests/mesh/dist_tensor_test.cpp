@@ -49,8 +49,9 @@ void try_random_redistributions(const DeviceMesh& mesh, int rounds) {
   Dice dice(mesh.size() + mesh.ndim());
   for (int round = 0; round < rounds; ++round) {
     Shape shape;
-    for (int dim = dice.roll(round % 10 == 0 ? 0 : 1, 3); dim > 0; --dim)
+    for (int dim = dice.roll(round % 10 == 0 ? 0 : 1, 3); dim > 0; --dim) {
       shape.push_back(dice.roll(round % 4 == 0 ? 0 : 1, 9));
+    }
     const auto dims = static_cast<int>(shape.size());
     const ReduceOp op = round % 3 == 0 ? ReduceOp::max : ReduceOp::sum;
     const Tensor whole = counting(shape, 1);

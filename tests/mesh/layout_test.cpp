@@ -17,8 +17,9 @@ Layout random_layout(Dice& dice, int most_axes) {
   std::vector<Layout::Axis> axes(dice.roll(1, most_axes));
   for (Layout::Axis& axis : axes) {
     axis.resize(dice.roll(0, 2));
-    for (Layout::Mode& mode : axis)
+    for (Layout::Mode& mode : axis) {
       mode = {.size = dice.roll(1, 4), .stride = strides[dice.roll(0, strides.size() - 1)]};
+    }
   }
   return Layout(std::move(axes));
 }

@@ -34,8 +34,9 @@ TEST_CASE("F2: a monitored barrier names exactly the absent and the dead") {
 }
 
 TEST_CASE("F3: a rank that is killed while connecting is named as lost") {
-  for (const int victim : {0, 1})
+  for (const int victim : {0, 1}) {
     check_job(fmt::format("env VICTIM={} {}", victim, job(4, "killed_starting")), 2, killed);
+  }
   check_job(job(3, "killed_connecting"), 2, killed);
 }
 

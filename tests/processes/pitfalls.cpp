@@ -45,8 +45,9 @@ Task call_the_roll(Group world) {
   const Group second = co_await world.split(0);
   // Rank 2 waits in both at once. Ranks 1 and 3 of `reversed` are ranks 2 and 0 of the world.
   const Work without_0 = world.rank() == 0 ? Work() : first.monitored_barrier({.timeout = 1s});
-  if (world.rank() % 2 == 1)
+  if (world.rank() % 2 == 1) {
     co_await expect_failure(reversed.monitored_barrier({.timeout = 1s}), errc::timeout, {1, 3});
+  }
   if (world.rank() != 0) co_await expect_failure(without_0, errc::timeout, {0});
   co_await meet(world, "absent");
 

@@ -92,8 +92,9 @@ void on_threads(int size, const std::function<void(const InitOptions&)>& rank, I
           rank(own);
         } catch (const std::exception& error) {
           const std::lock_guard lock(mutex);
-          if (first_error.empty())
+          if (first_error.empty()) {
             first_error = fmt::format("rank {} of {} on {}: {}", index, size, own.backend, error.what());
+          }
         }
       });
     }

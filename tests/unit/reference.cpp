@@ -70,8 +70,9 @@ Bytes reduce_reals(ReduceOp op, DType source, DType sink, int divisor, const std
     return a;
   });
   Bytes result;
-  for (const Real total : totals)
+  for (const Real total : totals) {
     append_real(result, sink, op == ReduceOp::avg ? total / static_cast<Real>(divisor) : total);
+  }
   return result;
 }
 
@@ -114,8 +115,9 @@ Bytes reduce_booleans(ReduceOp op, const std::vector<Bytes>& sources) {
 template <class Real>
 Bytes premultiply_reals(DType source, DType sink, double factor, const Bytes& values) {
   Bytes result;
-  for (const Real value : load_reals<Real>(source, values))
+  for (const Real value : load_reals<Real>(source, values)) {
     append_real(result, sink, value * static_cast<Real>(factor));
+  }
   return result;
 }
 

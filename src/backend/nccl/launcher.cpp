@@ -176,8 +176,9 @@ void Launcher::enqueue(const Job& job, Staging::Scratch& scratch) {
     }
     const Staging& side = sides.emplace_back(call, comm.rank, *queue_, scratch, copy);
     const std::size_t bytes = call.collective->output.count() * size_of(call.collective->dtype);
-    if (is_local && bytes > 0 && side.input != side.output)
+    if (is_local && bytes > 0 && side.input != side.output) {
       copy({.to = side.output, .from = side.input, .width = bytes});
+    }
   }
   if (!is_local) {
     make_room(comm);

@@ -82,8 +82,9 @@ Translation::Arithmetic Translation::arithmetic_of(const Collective& call) {
 }
 
 void Translation::destroy_operators() {
-  for (const ncclRedOp_t op : std::exchange(operators_, {}))
+  for (const ncclRedOp_t op : std::exchange(operators_, {})) {
     check(api().ncclRedOpDestroy(op, comm_), "drop an operator");
+  }
 }
 
 void Translation::add_reduction(const Collective& call, const std::byte* input, std::byte* output) {

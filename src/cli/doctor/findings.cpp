@@ -78,8 +78,9 @@ Finding shared_memory(const rendezvous::Job& job, int rank, std::span<const Rout
   for (int peer = 0; peer < std::ssize(routes); ++peer) {
     if (routes[peer].host == routes[rank].host) mates.push_back(peer);
   }
-  if (mates.size() > 1)
+  if (mates.size() > 1) {
     return {"shared_memory", "among " + name_ranks(mates), "they reach each other's Unix sockets, as one user"};
+  }
   if (!job.uses_shared_memory) return {"shared_memory", "none", "TUTTI_TRANSPORT=tcp"};
   return {"shared_memory", "none", "no other rank that wants it has the same network namespace and user"};
 }

@@ -70,8 +70,9 @@ class GroupInquest {
     Lane lane;
     if (const auto own = calls.find(dump.rank); own != calls.end()) {
       for (const Call* call : own->second) {
-        if (call->number || are_whole_ || !call->is_done())
+        if (call->number || are_whole_ || !call->is_done()) {
           lane.calls[call->number.value_or(std::ssize(lane.calls))] = call;
+        }
       }
     }
     if (!lane.calls.empty()) {

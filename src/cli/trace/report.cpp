@@ -85,8 +85,9 @@ std::string text_of(const Finding& finding, const Evidence& evidence) {
     text += fmt::format("  rank {} had not called: {}\n", rank, activity_of(evidence.dumps.at(rank), finding));
   }
   text += and_more(finding.absent.size(), "ranks that had not called");
-  if (!finding.without_dump.empty())
+  if (!finding.without_dump.empty()) {
     text += fmt::format("  there is no dump of {}\n", name_ranks(finding.without_dump));
+  }
   if (finding.error != nullptr) {
     const std::vector<int>& members = finding.group->ranks;
     const bool has_own_numbers = !std::ranges::is_sorted(members) || members.back() >= std::ssize(members);
