@@ -30,48 +30,6 @@ Tensor room_for_shard(const Draft& draft, const AsyncTensor& like, Shape whole, 
   return draft.room_for(like, whole);
 }
 
-/// Gathers the ranks' dtypes and shapes along one dimension, and fails the call unless they are equal.
-class MetaComparison final : public engine::Sequel {
- public:
-  /// The dtype, the number of dimensions or else -1, and the sizes.
-  using Record = std::array<std::int64_t, 2 + Shape::max_dims>;
-
-  MetaComparison(int ranks, std::string preface, std::string_view advice)
-      : records(Tensor::empty({ranks, Record().size()}, DType::i64)), preface_(std::move(preface)), advice_(advice) {}
-
-  static Tensor record_of(const Tensor& tensor, TensorMeta meta) {
-    Record record{static_cast<int>(tensor.dtype()), -1};
-    if (meta == TensorMeta::dtype_and_shape) {
-      record[1] = tensor.ndim();
-      std::ranges::copy(tensor.shape(), record.begin() + 2);
-    }
-    return Tensor::copy_of(record);
-  }
-
-  const Tensor records;
-
- private:
-  [[nodiscard]] std::span<std::int64_t> of(int rank) const { return records.select(0, rank).span<std::int64_t>(); }
-
-  [[nodiscard]] std::string describe(int rank) const {
-    const std::span<std::int64_t> record = of(rank);
-    std::string text = fmt::format("rank {} has {}", rank, static_cast<DType>(record[0]));
-    if (record[1] < 0 || std::cmp_greater(record[1], Shape::max_dims)) return text;
-    return fmt::format("{} {}", text, Shape(record.subspan(2, record[1])));
-  }
-
-  void conclude(const engine::Arrival& /*arrival*/) override {
-    for (int rank = 1; rank < records.size(0); ++rank) {
-      if (std::ranges::equal(of(rank), of(0))) continue;
-      throw Error(errc::mismatch, fmt::format("{}, {} but {}{}", preface_, describe(0), describe(rank), advice_),
-                  {0, rank});
-    }
-  }
-
-  std::string preface_;
-  std::string advice_;
-};
-
 }  // namespace
 
 Work Line::start(CallKind kind, const std::function<void(Draft&)>& describe) const {
@@ -185,26 +143,6 @@ void refuse_in(std::span<const Group> groups, const char* name, const CallOption
   }
 }
 
-// One dimension after another, so that a difference anywhere reaches every rank as a failed input.
-Work compare_meta(const Tensor& tensor, const DeviceMesh& mesh, TensorMeta meta, const char* name,
-                  std::string_view advice, const CallOptions& options) {
-  const Tensor record = MetaComparison::record_of(tensor, meta);
-  Work work;
-  for (int dim = 0; dim < mesh.ndim() && mesh.coordinate(); ++dim) {
-    if (mesh.size(dim) == 1) continue;
-    const std::string label = mesh.names().empty() ? std::to_string(dim) : mesh.names()[dim];
-    const auto comparison = std::make_shared<MetaComparison>(
-        mesh.size(dim), fmt::format("{}: along mesh dimension {}", name, label), advice);
-    work =
-        Line{.group = mesh.group(dim), .name = name, .options = options}.start(CallKind::all_gather, [&](Draft& draft) {
-          describe_call::all_gather(draft, comparison->records, AsyncTensor(work, record), {});
-          draft.operation().is_native = true;
-          draft.operation().sequel = comparison;
-        });
-  }
-  return work;
-}
-
 }  // namespace tutti::mesh
 
 namespace tutti {
@@ -234,10 +172,6 @@ AsyncTensor shard_dim_all_to_all(const Input& input, std::int64_t gather_dim, st
   }
   line.digest = mix_all(mix(from, to), whole);
   return line.all_to_all(mesh::as_async(input), whole, from, to);
-}
-
-Work check_tensor_meta(const Input& tensor, const DeviceMesh& mesh, TensorMeta meta, const CallOptions& options) {
-  return mesh::compare_meta(tensor.unfinished(), mesh, meta, "check_tensor_meta", "", options);
 }
 
 }  // namespace tutti

@@ -40,10 +40,6 @@ struct Line {
 /// each of `groups`, so that ranks whose call was sound get a mismatch and do not wait.
 [[noreturn]] void refuse_in(std::span<const Group> groups, const char* name, const CallOptions& options);
 
-/// `check_tensor_meta`, under another name and with `advice` at the end of its error.
-Work compare_meta(const Tensor& tensor, const DeviceMesh& mesh, TensorMeta meta, const char* name,
-                  std::string_view advice, const CallOptions& options);
-
 inline AsyncTensor as_async(const Input& input) { return {Work({input.producer()}), input.unfinished()}; }
 
 }  // namespace tutti::mesh

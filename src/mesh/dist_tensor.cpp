@@ -8,6 +8,7 @@
 #include "mesh/shards.hpp"
 #include "mesh/state.hpp"
 #include "mesh/steps.hpp"
+#include "mesh/tensor_meta.hpp"
 
 namespace tutti {
 namespace {

@@ -9,4 +9,5 @@ sources += files(
   'placement.cpp',
   'planner.cpp',
   'state.cpp',
+  'tensor_meta.cpp',
   'time_estimator.cpp')
