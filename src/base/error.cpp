@@ -1,6 +1,10 @@
 #include <tutti/error.hpp>
 
 #include <algorithm>
+#include <new>
+#include <stdexcept>
+
+#include "base/reword.hpp"
 
 namespace tutti {
 namespace {
@@ -35,6 +39,22 @@ Error::Error(errc code, const std::string& message, std::vector<int> ranks)
   std::ranges::sort(ranks);
   ranks.erase(std::ranges::unique(ranks).begin(), ranks.end());
   details_ = std::make_shared<const Details>(Details{.message = message, .ranks = std::move(ranks)});
+}
+
+Error caught_error() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::bad_alloc& error) {
+    return {errc::exhausted, error.what()};
+  } catch (const std::length_error& error) {
+    return {errc::exhausted, error.what()};
+  } catch (const std::exception& error) {
+    return {errc::aborted, error.what()};
+  } catch (...) {
+    return {errc::aborted, "an exception that is not a std::exception"};
+  }
 }
 
 }  // namespace tutti

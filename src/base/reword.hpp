@@ -16,4 +16,8 @@ inline Error in_context(std::string_view context, const Error& cause, std::vecto
   return {code_of(cause), std::string(context) + ": " + cause.message(), std::move(ranks)};
 }
 
+/// The exception that is being handled. An `Error` stays as it is, a want of memory is `exhausted`, and anything else
+/// is `aborted`.
+Error caught_error();
+
 }  // namespace tutti

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/raise.hpp"
+#include "base/reword.hpp"
 #include "base/thread.hpp"
 #include "engine/failure.hpp"
 #include "tensor/geometry.hpp"
@@ -39,8 +40,8 @@ class Copy final : public detail::Completion {
       if (producers_) failure = producers_->failure();
       if (!failure && !ready_.has_passed()) return false;
       if (!failure) run(*queue);
-    } catch (const Error& error) {
-      failure = std::make_shared<engine::Failure>(error);
+    } catch (...) {
+      failure = std::make_shared<engine::Failure>(caught_error());
     }
     to_ = from_ = Tensor();
     producers_ = {};

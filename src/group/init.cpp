@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/raise.hpp"
+#include "base/reword.hpp"
 #include "base/thread.hpp"
 #include "engine/loop.hpp"
 #include "group/door.hpp"
@@ -73,8 +74,8 @@ class StartUp final : public engine::Task {
         meet(inbox->doorbell());
         inbox->post([this] { conclude(); });
       });
-    } catch (const Error& error) {
-      error_here_ = error;
+    } catch (...) {
+      error_here_ = caught_error();
       conclude();
     }
   }
@@ -85,10 +86,8 @@ class StartUp final : public engine::Task {
       const rendezvous::Patience patience{.deadline = after(Clock::now(), settings_.timeout),
                                           .cancel_fd = cancel_ ? cancel_->fd() : -1};
       network_ = transport::connect_world(job_, doorbell, patience);
-    } catch (const Error& error) {
-      error_in_thread_ = error;
-    } catch (const std::exception& error) {
-      error_in_thread_ = Error(errc::exhausted, error.what());
+    } catch (...) {
+      error_in_thread_ = caught_error();
     }
   }
 
@@ -99,10 +98,8 @@ class StartUp final : public engine::Task {
     std::optional<Error> error = error_here_ ? error_here_ : error_in_thread_;
     try {
       if (!error) open_world();
-    } catch (const Error& refusal) {
-      error = refusal;
-    } catch (const std::exception& other) {
-      error = Error(errc::aborted, other.what());
+    } catch (...) {
+      error = caught_error();
     }
     network_.reset();
     engine()->end_start_up();

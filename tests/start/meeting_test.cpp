@@ -99,6 +99,21 @@ TEST_CASE("fifty worlds in a row meet in one store, with a slow rank") {
   run_cycles(3, {.init_method = "MAP://anything?at all", .schemes = &schemes});
 }
 
+TEST_CASE("whatever a scheme throws fails init, and only a want of memory is exhausted") {
+  const auto outcome_with = [](const auto& exception) {
+    RendezvousRegistry schemes;
+    schemes.add("broken", [&](const RendezvousRequest& /*request*/) -> std::shared_ptr<StoreBackend> {
+      std::rethrow_exception(std::make_exception_ptr(exception));
+    });
+    return take_part(as_rank(0, 2, {.init_method = "broken://", .schemes = &schemes}));
+  };
+  CHECK_SAYS(outcome_with(Error(errc::unsupported, "no such table")), "unsupported", "no such table");
+  CHECK_SAYS(outcome_with(std::runtime_error("wrong password")), "aborted", "wrong password");
+  CHECK_SAYS(outcome_with(std::bad_alloc()), "exhausted");
+  CHECK_SAYS(outcome_with(std::length_error("too long")), "exhausted", "too long");
+  CHECK_SAYS(outcome_with(7), "aborted", "not a std::exception");
+}
+
 TEST_CASE("what a crashed attempt left in the store is never used") {
   asio::io_context loop;
   // It stands in for torchrun's agent, whose store outlives the ranks.

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "backend/nccl/translation.hpp"
+#include "base/reword.hpp"
 #include "base/thread.hpp"
 
 namespace tutti::nccl {
@@ -206,10 +207,8 @@ void Launcher::start(Job job) {
   Staging::Scratch scratch;  // Freed on the stream, and so only when no launch is in progress there.
   try {
     enqueue(job, scratch);
-  } catch (const Error& error) {
-    comm.fail(error);
-  } catch (const std::exception& error) {
-    comm.fail(Error(errc::exhausted, error.what()));
+  } catch (...) {
+    comm.fail(caught_error());
   }
   // NCCL's own thread may yet put a kernel on the stream, which the event must follow.
   while (comm.is_busy() && comm.is_stuck()) {
@@ -220,8 +219,8 @@ void Launcher::start(Job job) {
   try {
     job.end.emplace(*queue_);
     if (!comm.error()) job.launch.on_enqueued(*job.end);
-  } catch (const Error& error) {
-    comm.fail(error);
+  } catch (...) {
+    comm.fail(caught_error());
   }
   flight_.add(std::move(job));
   last_news_ = Clock::now();
