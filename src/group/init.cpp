@@ -83,8 +83,8 @@ class StartUp final : public engine::Task {
  private:
   void meet(const Doorbell& doorbell) noexcept {
     try {
-      const rendezvous::Patience patience{.deadline = after(Clock::now(), settings_.timeout),
-                                          .cancel_fd = cancel_ ? cancel_->fd() : -1};
+      const Patience patience{.deadline = after(Clock::now(), settings_.timeout),
+                              .cancel_fd = cancel_ ? cancel_->fd() : -1};
       network_ = transport::connect_world(job_, doorbell, patience);
     } catch (...) {
       error_in_thread_ = caught_error();

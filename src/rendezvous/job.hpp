@@ -29,8 +29,6 @@ struct Job {
   std::string secret;     ///< Or empty.
 };
 
-using tutti::Patience;
-
 /// Takes rank and size from the arguments, or else from a launcher's variables. With neither, the job is of one rank.
 Job find_place(std::optional<int> rank, std::optional<int> size);
 

@@ -34,7 +34,7 @@ struct OwnMemory {
 
 class WorldNetwork final : public Network {
  public:
-  WorldNetwork(const rendezvous::Job& job, const Doorbell& doorbell, const rendezvous::Patience& patience)
+  WorldNetwork(const rendezvous::Job& job, const Doorbell& doorbell, const Patience& patience)
       : rank_(job.rank), neighbours_(job.size) {
     const auto handout = [&](const std::vector<int>& hosts) {
       memory_ = std::make_unique<OwnMemory>(layout_for(hosts, rank_));
@@ -148,8 +148,7 @@ class WorldNetwork final : public Network {
 
 }  // namespace
 
-std::unique_ptr<Network> connect_world(const rendezvous::Job& job, const Doorbell& doorbell,
-                                       const rendezvous::Patience& patience) {
+std::unique_ptr<Network> connect_world(const rendezvous::Job& job, const Doorbell& doorbell, const Patience& patience) {
   return std::make_unique<WorldNetwork>(job, doorbell, patience);
 }
 
