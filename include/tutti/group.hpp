@@ -121,7 +121,7 @@ class TUTTI_API Group : public AllocatingCalls {
   void on_log(std::function<void(const LogRecord&)> hook) const;
   /// This rank's flight recorder, for its whole world, as JSON that `tutti trace` reads.
   [[nodiscard]] std::string trace() const;
-  /// Writes that to a file in `folder`, or else in `InitOptions::trace_folder`, and returns the file's path.
+  /// Writes that to a file in `folder`, or else in `InitOptions::trace_dir`, and returns the file's path.
   std::string dump_trace(std::string_view folder = {}) const;
 
   // The end.

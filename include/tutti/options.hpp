@@ -173,7 +173,7 @@ struct InitOptions {
   std::optional<int> device{};          ///< The GPU that this rank's GPU tensors are on. The default is its local rank.
   LaunchOrder launch_order = LaunchOrder::as_called;  ///< The same on every rank.
   std::int64_t trace_calls = 1024;  ///< How many finished calls the flight recorder keeps, from 0 to a million.
-  std::string_view trace_folder{};  ///< TUTTI_TRACE_DIR: where to write the recorder when a group fails.
+  std::string_view trace_dir{};     ///< TUTTI_TRACE_DIR: where to write the recorder when a group fails.
 };
 
 namespace detail {

@@ -15,7 +15,7 @@ void Engine::attend(int peer, const std::string& notice) {
   ByteReader reader(notice);
   const auto kind = reader.value<Notice>();
   const auto context = reader.value<std::uint64_t>();
-  if (kind != Notice::question && (kind != Notice::failed || monitor_.trace_folder().empty())) return;
+  if (kind != Notice::question && (kind != Notice::failed || monitor_.trace_dir().empty())) return;
   std::shared_ptr<void> trace;  // Written once the lock is released.
   const std::unique_lock lock(mutex_, wait_for_lock);
   if (!lock || is_stopped()) return;

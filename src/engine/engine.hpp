@@ -20,7 +20,7 @@ struct Limits {
   std::int64_t max_object_bytes;
   std::int64_t fusion_bytes;
   std::int64_t trace_calls;
-  std::string trace_folder;
+  std::string trace_dir;
 };
 
 /// Drives one rank of one world. Any thread may drive it, one at a time, and it has no thread of its own.
@@ -53,7 +53,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   explicit Engine(Limits limits, const TimeSource& time = TimeSource())
       : limits_(std::move(limits)),
         time_(time),
-        monitor_(*this, limits_.trace_calls, limits_.trace_folder),
+        monitor_(*this, limits_.trace_calls, limits_.trace_dir),
         directory_(*this) {}
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;

@@ -43,7 +43,7 @@ Trace Monitor::trace(std::string reason) const {
 }
 
 std::shared_ptr<void> Monitor::trace_failure(std::uint64_t context, const Error& error) {
-  if (trace_folder_.empty() || engine_.is_stopped() || std::ranges::count(traced_, context) > 0) return nullptr;
+  if (trace_dir_.empty() || engine_.is_stopped() || std::ranges::count(traced_, context) > 0) return nullptr;
   constexpr std::size_t most_remembered = 64;
   if (traced_.size() == most_remembered) traced_.erase(traced_.begin());
   traced_.push_back(context);
@@ -59,7 +59,7 @@ std::shared_ptr<void> Monitor::trace_failure(std::uint64_t context, const Error&
     LogLevel level = LogLevel::info;
     std::string message;
     try {
-      message = "wrote the trace " + write_trace(std::move(*trace), trace_folder_);
+      message = "wrote the trace " + write_trace(std::move(*trace), trace_dir_);
     } catch (const std::exception& failure) {
       level = LogLevel::error;
       message = failure.what();

@@ -16,9 +16,9 @@ class Monitor {
  public:
   using LogHook = std::function<void(const LogRecord&)>;
 
-  /// With no `trace_folder`, a failure writes nothing.
-  Monitor(Engine& engine, std::size_t trace_calls, std::string trace_folder)
-      : recorder(trace_calls), engine_(engine), trace_folder_(std::move(trace_folder)) {}
+  /// With no `trace_dir`, a failure writes nothing.
+  Monitor(Engine& engine, std::size_t trace_calls, std::string trace_dir)
+      : recorder(trace_calls), engine_(engine), trace_dir_(std::move(trace_dir)) {}
 
   void set_log_hook(LogHook hook);
   void log(LogLevel level, const std::string& group, std::string message);
@@ -26,7 +26,7 @@ class Monitor {
   /// Names the world and this rank in its traces.
   void identify(std::uint64_t world, int rank, int world_size) noexcept;
   [[nodiscard]] Trace trace(std::string reason) const;
-  [[nodiscard]] const std::string& trace_folder() const noexcept { return trace_folder_; }
+  [[nodiscard]] const std::string& trace_dir() const noexcept { return trace_dir_; }
 
   /// Takes a trace for a group's failure, unless one has been taken or none is wanted. It is written when the result
   /// is destroyed, which should be without the lock. It only reads the engine.
@@ -36,7 +36,7 @@ class Monitor {
 
  private:
   Engine& engine_;
-  const std::string trace_folder_;
+  const std::string trace_dir_;
   std::shared_ptr<LogHook> log_hook_;
   std::uint64_t world_ = 0;
   int rank_ = 0;

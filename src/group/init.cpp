@@ -33,7 +33,7 @@ engine::Limits limits_in(const InitOptions& options) {
           .max_object_bytes = options.max_object_bytes,
           .fusion_bytes = options.fusion_bytes,
           .trace_calls = options.trace_calls,
-          .trace_folder = rendezvous::Setting("trace_folder", options.trace_folder, "TUTTI_TRACE_DIR").value};
+          .trace_dir = rendezvous::Setting("trace_dir", options.trace_dir, "TUTTI_TRACE_DIR").value};
 }
 
 detail::GroupSettings settings_in(const InitOptions& options) {

@@ -27,7 +27,7 @@ std::string Group::trace() const { return engine::json_of(trace_of(Door::core_of
 
 std::string Group::dump_trace(std::string_view folder) const {
   const detail::GroupCore& core = Door::core_of(*this);
-  const std::string chosen = folder.empty() ? core.engine->monitor().trace_folder() : std::string(folder);
+  const std::string chosen = folder.empty() ? core.engine->monitor().trace_dir() : std::string(folder);
   if (chosen.empty()) reject("dump_trace: give a folder, or set TUTTI_TRACE_DIR");
   return engine::write_trace(trace_of(core), chosen);
 }

@@ -30,7 +30,7 @@ Group Process::open_world() {
                                                               .max_object_bytes = defaults.max_object_bytes,
                                                               .fusion_bytes = defaults.fusion_bytes,
                                                               .trace_calls = 8,
-                                                              .trace_folder = {}},
+                                                              .trace_dir = {}},
                                                engine::TimeSource(&timeline_.now()));
   engine_ = engine;
   const detail::GroupSettings settings{.registry = registry,

@@ -169,7 +169,7 @@ TEST_CASE("a failure is logged, counted, and written as a trace by a rank that i
     CHECK_SAYS(log[1].message, "barrier at ", "rank 1 never made");
     world.on_log(nullptr);
   };
-  in_world(2, program, {.trace_folder = folder.path()});
+  in_world(2, program, {.trace_dir = folder.path()});
 }
 
 TEST_CASE("the flight recorder keeps the latest calls and every pending one" * doctest::test_suite("once")) {
