@@ -16,7 +16,7 @@ using Microseconds = std::chrono::duration<double, std::micro>;
 /// How the ranks of a group, or of one dimension of a mesh, are connected. The defaults are PyTorch's figures for the
 /// GPUs of one host.
 struct DimTopology {
-  int ranks = 1;
+  int size = 1;                       ///< The number of ranks.
   double bandwidth_gib_per_s = 87.7;  ///< Of the link from one rank to the next.
   Microseconds hop_latency{0.6};      ///< From one rank to the next.
   Microseconds call_latency{6.6};     ///< What any call takes besides.

@@ -12,7 +12,7 @@ namespace tutti {
 
 void mesh::check_topology(const DimTopology& topology) {
   const auto is_amount = [](double value) { return std::isfinite(value) && value >= 0; };
-  if (topology.ranks < 1) reject("a topology's ranks={} must be at least 1", topology.ranks);
+  if (topology.size < 1) reject("a topology's size={} must be at least 1", topology.size);
   if (!(topology.bandwidth_gib_per_s > 0)) {
     reject("a topology's bandwidth_gib_per_s={} must be positive", topology.bandwidth_gib_per_s);
   }
@@ -33,7 +33,7 @@ MeshTopology assumed_topology(const std::vector<std::int64_t>& mesh_shape, std::
       reject("the mesh shape [{}] must have sizes of at least 1, and at most {} ranks", joined(mesh_shape), most);
     }
     spanned *= mesh_shape[dim];
-    topology[dim].ranks = static_cast<int>(mesh_shape[dim]);
+    topology[dim].size = static_cast<int>(mesh_shape[dim]);
     if (spanned <= ranks_per_host.value_or(most)) continue;
     topology[dim].bandwidth_gib_per_s *= share_between_hosts;
     topology[dim].hop_latency = hop_between_hosts;
@@ -48,24 +48,24 @@ Microseconds call_cost(CallKind kind, double bytes, const DimTopology& topology)
   if (is_point_to_point(kind)) return topology.call_latency + topology.hop_latency + whole;
   // Each hop carries one rank's part. These three go round twice: once to split or reduce, and once to collect.
   const bool goes_twice = kind == CallKind::all_reduce || kind == CallKind::reduce || kind == CallKind::broadcast;
-  const double hops = (topology.ranks - 1) * (goes_twice ? 2.0 : 1.0);
-  return topology.call_latency + hops * (topology.hop_latency + whole / topology.ranks);
+  const double hops = (topology.size - 1) * (goes_twice ? 2.0 : 1.0);
+  return topology.call_latency + hops * (topology.hop_latency + whole / topology.size);
 }
 
 Microseconds redistribute_cost(const DistSpec& from, const Placements& to, const MeshTopology& topology) {
   const RedistributePlan plan = RedistributePlan::greedy(from, to, topology);
   auto bytes = static_cast<double>(from.nbytes());
   for (std::size_t dim = 0; dim < topology.size(); ++dim) {
-    if (from.placements()[dim].is_shard()) bytes /= topology[dim].ranks;
+    if (from.placements()[dim].is_shard()) bytes /= topology[dim].size;
   }
   Microseconds cost{};
   for (const RedistributeStep& step : plan.steps()) {
     if (!mesh::is_possible(step.from, step.to)) return step.cost;
     const DimTopology& line = topology[step.mesh_dim];
     const std::optional<CallKind> kind = mesh::collective_for(step.from, step.to);
-    if (kind == CallKind::all_gather) bytes *= line.ranks;
+    if (kind == CallKind::all_gather) bytes *= line.size;
     if (kind) cost += call_cost(*kind, bytes, line) + Microseconds(kind == CallKind::all_to_all ? 1 : 0);
-    if (step.to.is_shard() && !step.from.is_shard()) bytes /= line.ranks;
+    if (step.to.is_shard() && !step.from.is_shard()) bytes /= line.size;
   }
   return cost;
 }

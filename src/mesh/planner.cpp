@@ -27,7 +27,7 @@ struct Pricer {
     const std::optional<CallKind> kind = mesh::collective_for(step.from, to);
     if (!mesh::is_possible(step.from, to)) {
       step.cost = Microseconds(std::numeric_limits<double>::infinity());
-    } else if (kind && topology[mesh_dim].ranks > 1) {
+    } else if (kind && topology[mesh_dim].size > 1) {
       step.cost = call_cost(*kind, std::max(before, largest_bytes(now)), topology[mesh_dim]);
     }
     return step;
@@ -61,7 +61,7 @@ class PlanSearch {
     // and so can wait until the end.
     const Placements& start = pricer.plan.from().placements();
     for (int dim = 0; dim < std::ssize(start); ++dim) {
-      if (pricer.topology[dim].ranks == 1 || (start[dim].is_partial() && start[dim] == goal_[dim])) {
+      if (pricer.topology[dim].size == 1 || (start[dim].is_partial() && start[dim] == goal_[dim])) {
         goal_[dim] = start[dim];
         continue;
       }
@@ -150,7 +150,7 @@ RedistributePlan::RedistributePlan(const DistSpec& from, const Placements& to, c
     : from_(from), to_(from.shape(), from.dtype(), to) {
   for (const DimTopology& dim : topology) {
     mesh::check_topology(dim);
-    mesh_shape_.push_back(dim.ranks);
+    mesh_shape_.push_back(dim.size);
   }
   mesh::check_placement_count(from.placements(), mesh_shape_);
   mesh::check_placement_count(to, mesh_shape_);
@@ -175,7 +175,7 @@ RedistributePlan RedistributePlan::greedy(const DistSpec& from, const Placements
   const Placements& target = plan.to_.placements();
   Placements now = from.placements();
   bool is_split = false;
-  for (std::size_t dim = 0; dim < now.size(); ++dim) is_split |= now[dim].is_shard() && topology[dim].ranks > 1;
+  for (std::size_t dim = 0; dim < now.size(); ++dim) is_split |= now[dim].is_shard() && topology[dim].size > 1;
   // Last to first, each dimension goes straight to its target, unless that is a shard of something that an earlier
   // one has yet to split or to join. It then waits as a replica.
   for (int dim = is_split ? static_cast<int>(now.size()) : 0; dim-- > 0;) {

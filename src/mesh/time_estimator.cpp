@@ -23,19 +23,19 @@ class Wiring {
 
   /// The worst figures of the dimensions along which `ranks` differ. There are at least two.
   [[nodiscard]] DimTopology among(const std::vector<int>& ranks) const {
-    DimTopology worst{.ranks = static_cast<int>(ranks.size()),
+    DimTopology worst{.size = static_cast<int>(ranks.size()),
                       .bandwidth_gib_per_s = std::numeric_limits<double>::infinity(),
                       .hop_latency = {},
                       .call_latency = {}};
     int stride = 1;
     for (const DimTopology& dim : topology_ | std::views::reverse) {
-      const auto index_of = [&](int rank) { return places_[rank] / stride % dim.ranks; };
+      const auto index_of = [&](int rank) { return places_[rank] / stride % dim.size; };
       if (std::ranges::any_of(ranks, [&](int rank) { return index_of(rank) != index_of(ranks.front()); })) {
         worst.bandwidth_gib_per_s = std::min(worst.bandwidth_gib_per_s, dim.bandwidth_gib_per_s);
         worst.hop_latency = std::max(worst.hop_latency, dim.hop_latency);
         worst.call_latency = std::max(worst.call_latency, dim.call_latency);
       }
-      stride *= dim.ranks;
+      stride *= dim.size;
     }
     return worst;
   }
@@ -73,8 +73,8 @@ DeviceMesh TimeEstimator::shadow(const DeviceMesh& mesh, const MeshTopology& top
   }
   for (int dim = 0; dim < mesh.ndim(); ++dim) {
     mesh::check_topology(topology[dim]);
-    if (topology[dim].ranks == mesh.size(dim)) continue;
-    reject("shadow: the topology has ranks={} in dimension {}, which must be {}", topology[dim].ranks, dim,
+    if (topology[dim].size == mesh.size(dim)) continue;
+    reject("shadow: the topology has size={} in dimension {}, which must be {}", topology[dim].size, dim,
            mesh.size(dim));
   }
   const Group& real = mesh.state_->family->world();

@@ -63,7 +63,7 @@ MeshTopology topology_in(const Json& test) {
   const Json& topo = test.at("topo");
   MeshTopology topology;
   for (const int ranks : integers_in<int>(topo.at("devices"))) {
-    topology.push_back({.ranks = ranks,
+    topology.push_back({.size = ranks,
                         .bandwidth_gib_per_s = topo.at("bandwidth").at(topology.size()),
                         .hop_latency = Microseconds(topo.at("latency").at(topology.size()).get<double>())});
   }
@@ -71,7 +71,7 @@ MeshTopology topology_in(const Json& test) {
   const MeshTopology assumed =
       assumed_topology(integers_in(test.at("mesh_shape")), integer_in<int>(test["devices_per_host"]));
   const auto is_alike = [](const DimTopology& a, const DimTopology& b) {
-    return a.ranks == b.ranks && is_close(a.bandwidth_gib_per_s, b.bandwidth_gib_per_s) &&
+    return a.size == b.size && is_close(a.bandwidth_gib_per_s, b.bandwidth_gib_per_s) &&
            is_close(a.hop_latency.count(), b.hop_latency.count());
   };
   require(std::ranges::equal(assumed, topology, is_alike), "the assumed topology is not " + topo.dump());

@@ -60,7 +60,7 @@ void try_random_redistributions(const DeviceMesh& mesh, int rounds) {
     INFO(to_string(from), " to ", to_string(to));
 
     MeshTopology uneven = assumed_topology(mesh.shape());
-    for (DimTopology& dim : uneven) dim = {dim.ranks, 1.0 * dice.roll(1, 100), {}, {}};
+    for (DimTopology& dim : uneven) dim = {dim.size, 1.0 * dice.roll(1, 100), {}, {}};
     const int source = dice.roll(0, mesh.size() - 1);
     const bool is_source = mesh.ranks()[source] == mesh.group(0).global_rank(mesh.local_rank(0));
     // All are started before any is waited for.

@@ -125,7 +125,7 @@ TEST_CASE("a measured topology is the same on every rank, and can be planned wit
 TEST_CASE("one rank can estimate calls alone, and nothing is sent") {
   on_backend(2, [](Group world) -> Task {
     if (world.rank() == 1) {
-      const DimTopology line{.ranks = 2};
+      const DimTopology line{.size = 2};
       const TimeEstimator estimator;
       const Group shadow = estimator.shadow(world, line);
       const Tensor data = counting({1000});
@@ -157,11 +157,11 @@ TEST_CASE("the estimator prices a redistribution as its plan does, and a flatten
   CHECK_REJECTED("root=64", mesh.flatten().group().broadcast(counting({1}), 64));
   mesh.flatten().group().gather({}, counting({1}), 3).wait();
   DimTopology slowest = topology[0];
-  slowest.ranks = 64;
+  slowest.size = 64;
   REQUIRE(estimator.calls().size() == 1);
   CHECK(estimator.calls()[0].bytes == 256);
   CHECK(estimator.calls()[0].topology == slowest);
-  CHECK_REJECTED("ranks=1 in dimension 0, which must be 64", estimator.shadow(alone.world, DimTopology()));
+  CHECK_REJECTED("size=1 in dimension 0, which must be 64", estimator.shadow(alone.world, DimTopology()));
 }
 
 TEST_CASE("a mesh of 65,536 ranks is sliced without a call or a new group") {

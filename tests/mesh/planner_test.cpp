@@ -26,7 +26,7 @@ TEST_CASE("the planner is never dearer than the greedy plan, and is often cheape
   for (int round = 0; round < 400; ++round) {
     MeshTopology topology(dice.roll(1, round % 20 == 0 ? 4 : 3));
     for (DimTopology& dim : topology) {
-      dim = {.ranks = dice.roll(1, 5),
+      dim = {.size = dice.roll(1, 5),
              .bandwidth_gib_per_s = 1.0 * dice.roll(1, 100),
              .hop_latency = Microseconds(dice.roll(0, 20))};
     }
@@ -71,7 +71,7 @@ TEST_CASE("a search that gives up leaves the greedy plan") {
 }
 
 TEST_CASE("an all-to-all costs the hops of one rank's part") {
-  const DimTopology line{.ranks = 4, .bandwidth_gib_per_s = 1, .hop_latency = Microseconds(2)};
+  const DimTopology line{.size = 4, .bandwidth_gib_per_s = 1, .hop_latency = Microseconds(2)};
   CHECK(call_cost(CallKind::all_to_all, 1 << 30, line).count() ==
         doctest::Approx(6.6 + (3 * 2) + 750'000).epsilon(1e-9));
 }
