@@ -33,7 +33,7 @@ asio::awaitable<Tensor> redistribute(tutti::DistTensor rows) {
 
 asio::awaitable<Tensor> gather_then_chunk(tutti::DistTensor rows) {
   const Tensor whole = co_await rows.full_tensor();
-  co_return tutti::split_into_shards(whole, rows.mesh().size(), 1)[rows.mesh().local_rank()].contiguous();
+  co_return tutti::split_into_shards(whole, 1, rows.mesh().size())[rows.mesh().local_rank()].contiguous();
 }
 
 /// One way's figures for each round.
@@ -59,7 +59,7 @@ asio::awaitable<Tensor> time_round(Way& way, tutti::DistTensor rows) {
 asio::awaitable<void> compare_resharding(tutti::Group world) {
   const Tensor whole = Tensor::empty({side, side}, tutti::DType::i32);
   std::iota(whole.span<int>().begin(), whole.span<int>().end(), 0);
-  const Tensor expected = tutti::split_into_shards(whole, world.size(), 1)[world.rank()].contiguous();
+  const Tensor expected = tutti::split_into_shards(whole, 1, world.size())[world.rank()].contiguous();
   const tutti::DeviceMesh mesh(world, {world.size()});
   const tutti::DistTensor rows = co_await tutti::DistTensor::distribute(whole, mesh, {tutti::Shard{0}}, std::nullopt);
 

@@ -100,7 +100,7 @@ class TUTTI_API DistSpec {
 };
 
 /// Exactly `count` views: the parts that `Shard{dim}` gives to that many ranks.
-TUTTI_API std::vector<Tensor> split_into_shards(const Tensor& tensor, int count, std::int64_t dim = 0);
+TUTTI_API std::vector<Tensor> split_into_shards(const Tensor& tensor, std::int64_t dim, int count);
 
 /// `shards`, of which there is at least one, followed by `count` that are like the first but empty in `dim`.
 TUTTI_API std::vector<Tensor> fill_empty_shards(std::vector<Tensor> shards, std::int64_t dim, int count);

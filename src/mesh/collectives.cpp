@@ -16,9 +16,9 @@
 namespace tutti::mesh {
 namespace {
 
-std::vector<AsyncTensor> pending_shards(const AsyncTensor& tensor, int count, int dim) {
+std::vector<AsyncTensor> pending_shards(const AsyncTensor& tensor, int dim, int count) {
   std::vector<AsyncTensor> shards;
-  for (const Tensor& shard : split_into_shards(Input(tensor).unfinished(), count, dim)) {
+  for (const Tensor& shard : split_into_shards(Input(tensor).unfinished(), dim, count)) {
     shards.emplace_back(tensor.work(), shard);
   }
   return shards;
@@ -54,7 +54,7 @@ AsyncTensor Line::scatter(const AsyncTensor& input, int dim, int root) const {
   const Work work = start(CallKind::all_to_all, [&](Draft& draft) {
     output = room_for_shard(draft, input, input.shape(), dim);
     std::vector<Tensor> received(group.size(), output.new_empty({0}));
-    const Inputs sent = group.rank() == root ? Inputs(pending_shards(input, group.size(), dim)) : Inputs(received);
+    const Inputs sent = group.rank() == root ? Inputs(pending_shards(input, dim, group.size())) : Inputs(received);
     received[root] = output;
     describe_call::all_to_all(draft, received, sent, {}, {});
   });
@@ -65,7 +65,7 @@ AsyncTensor Line::all_gather(const AsyncTensor& input, const Shape& whole, int d
   Tensor output;
   const Work work = start(CallKind::all_gather, [&](Draft& draft) {
     output = draft.room_for(input, whole);
-    describe_call::all_gather(draft, split_into_shards(output, group.size(), dim), input, {});
+    describe_call::all_gather(draft, split_into_shards(output, dim, group.size()), input, {});
   });
   return {work, output};
 }
@@ -85,7 +85,7 @@ AsyncTensor Line::reduce_scatter(const AsyncTensor& input, ReduceOp op, int dim)
   Tensor output;
   const Work work = start(CallKind::reduce_scatter, [&](Draft& draft) {
     output = room_for_shard(draft, input, input.shape(), dim);
-    describe_call::reduce_scatter(draft, output, pending_shards(input, group.size(), dim), op, {});
+    describe_call::reduce_scatter(draft, output, pending_shards(input, dim, group.size()), op, {});
   });
   return {work, output};
 }
@@ -94,8 +94,8 @@ AsyncTensor Line::all_to_all(const AsyncTensor& input, const Shape& whole, int f
   Tensor output;
   const Work work = start(CallKind::all_to_all, [&](Draft& draft) {
     output = room_for_shard(draft, input, whole, to_dim);
-    describe_call::all_to_all(draft, split_into_shards(output, group.size(), from_dim),
-                              pending_shards(input, group.size(), to_dim), {}, {});
+    describe_call::all_to_all(draft, split_into_shards(output, from_dim, group.size()),
+                              pending_shards(input, to_dim, group.size()), {}, {});
   });
   return {work, output};
 }

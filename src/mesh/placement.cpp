@@ -86,7 +86,7 @@ ShardRegion DistSpec::region_at(std::span<const std::int64_t> mesh_shape, std::s
   return mesh::region_of(shape_, placements_, mesh_shape, coordinate);
 }
 
-std::vector<Tensor> split_into_shards(const Tensor& tensor, int count, std::int64_t dim) {
+std::vector<Tensor> split_into_shards(const Tensor& tensor, std::int64_t dim, int count) {
   std::vector<Tensor> shards = tensor.chunk(count, dim);
   const int missing = count - static_cast<int>(shards.size());
   return fill_empty_shards(std::move(shards), dim, missing);

@@ -91,7 +91,7 @@ TEST_CASE("the mesh collectives work along one dimension") {
     const std::uint64_t calls = mesh.group("tp").counters().calls;
     const Tensor columns = co_await shard_dim_all_to_all(whole.narrow(0, 2 * tp, 2), 0, -1, mesh, "tp");
     CHECK(columns.shape() == Shape{6, tp == 2 ? 0 : 2});
-    CHECK(columns.to_vector<int>() == split_into_shards(whole, 3, 1)[tp].to_vector<int>());
+    CHECK(columns.to_vector<int>() == split_into_shards(whole, 1, 3)[tp].to_vector<int>());
     CHECK(mesh.group("tp").counters().calls == calls + 1);
     CHECK_REJECTED("must be different dimensions", shard_dim_all_to_all(whole, 1, -1, mesh, "tp"));
 

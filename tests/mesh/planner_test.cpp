@@ -88,7 +88,7 @@ TEST_CASE("a spec knows its size and each rank's region") {
 
 TEST_CASE("shards are filled, padded and unpadded") {
   const Tensor five = Tensor::copy_of(std::array{1, 2, 3, 4, 5}).reshape({1, 5});
-  const std::vector<Tensor> shards = split_into_shards(five, 4, 1);
+  const std::vector<Tensor> shards = split_into_shards(five, 1, 4);
   const std::vector<std::vector<int>> padded{{1, 2}, {3, 4}, {5, 0}, {0, 0}};
   REQUIRE(shards.size() == 4);
   for (std::size_t i = 0; i < shards.size(); ++i) {
