@@ -5,17 +5,21 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 
 #include "base/raise.hpp"
 
 namespace tutti {
 
+bool is_shortage(int error_number) noexcept {
+  constexpr std::array shortages{ENOMEM, EMFILE, ENFILE, ENOSPC, ENOBUFS, EFBIG, ETOOMANYREFS};
+  return std::ranges::count(shortages, error_number) > 0;
+}
+
 void raise_errno(std::string_view action) {
   const int number = errno;
-  const bool ran_out = number == ENOMEM || number == EMFILE || number == ENFILE || number == ENOSPC ||
-                       number == ENOBUFS || number == EFBIG || number == ETOOMANYREFS;
-  raise(ran_out ? errc::exhausted : errc::invalid_argument, "cannot {}: {}", action,
+  raise(is_shortage(number) ? errc::exhausted : errc::invalid_argument, "cannot {}: {}", action,
         std::generic_category().message(number));
 }
 

@@ -10,7 +10,10 @@
 
 namespace tutti {
 
-/// Throws the `Error` for `errno`: `exhausted` if the system ran out of something, else `invalid_argument`.
+/// Whether this value of `errno` says that the system ran out of something, such as descriptors or memory.
+bool is_shortage(int error_number) noexcept;
+
+/// Throws the `Error` for `errno`: `exhausted` for a shortage, else `invalid_argument`.
 [[noreturn]] void raise_errno(std::string_view action);
 
 /// Owns a file descriptor.

@@ -62,7 +62,7 @@ void Lobby::serve(std::span<const pollfd> events) {
 void Lobby::admit(const Descriptor& listener, Instant now) {
   if (!has_room()) return;
   Descriptor socket(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-  if (!socket && (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS)) {
+  if (!socket && is_shortage(errno)) {
     rests_until_ = now + std::chrono::milliseconds(100);
     raise_errno("accept another rank");
   }

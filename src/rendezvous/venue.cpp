@@ -103,7 +103,6 @@ void check_scheme(const InitUrl& url, const RendezvousRegistry* schemes) {
 }
 
 Venue find_venue(const InitUrl& url, const RendezvousRegistry* schemes, const Job& job) {
-  check_scheme(url, schemes);
   const std::string reason = fmt::format("{} says so", url.setting.name);
   if (url.scheme == "file") return file_venue(Venue::Kind::file, url.path, reason);
   if (url.scheme == "tcp") return tcp_venue(url.server, reason);

@@ -28,7 +28,8 @@ struct Venue {
   std::string prefix{};  ///< Of this job's keys.
 };
 
-/// Where the ranks of `job`, which has several, meet. Throws advice if the settings do not say.
+/// Where the ranks of `job`, which has several, meet. `url` has passed `check_scheme`. Throws advice if the settings
+/// do not say.
 Venue find_venue(const InitUrl& url, const RendezvousRegistry* schemes, const Job& job);
 
 /// Throws unless the scheme is absent, built in or one of `schemes`.

@@ -5,7 +5,7 @@
 /// The `nccl` backend. In a build without it, only `info` can be called and not throw.
 namespace tutti::nccl {
 
-/// Null in such a build.
+/// Empty in such a build.
 std::optional<BackendInfo> info();
 
 /// As in "2.28.9". Throws `errc::unsupported` if the library cannot be loaded.

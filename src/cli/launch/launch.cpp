@@ -7,7 +7,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
@@ -18,6 +17,7 @@
 #include "cli/launch/posix.hpp"
 #include "cli/launch/relay.hpp"
 #include "cli/launch/supervisor.hpp"
+#include "rendezvous/handshake.hpp"
 
 namespace tutti::cli {
 namespace {
@@ -43,10 +43,8 @@ class PrivateFolder {
 
 /// 256 random bits, in hexadecimal.
 std::string new_secret() {
-  std::array<std::uint64_t, 4> words{};
-  if (::getentropy(words.data(), sizeof words) != 0) throw_errno("cannot make a secret for the job");
   std::string secret;
-  for (const std::uint64_t word : words) secret += fmt::format("{:016x}", word);
+  for (int word = 0; word < 4; ++word) secret += fmt::format("{:016x}", rendezvous::random_bits());
   return secret;
 }
 

@@ -84,7 +84,7 @@ class ServerLoop {
   void admit(int listener) {
     Descriptor socket(::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (!socket) {
-      if (errno != EMFILE && errno != ENFILE && errno != ENOBUFS && errno != ENOMEM) return;
+      if (!is_shortage(errno)) return;
       return strangers_.empty() ? set_full(true) : drop(strangers_.front().fd);
     }
     const bool is_crowded = strangers_.size() >= limits_.strangers || connections_.size() >= limits_.connections;
