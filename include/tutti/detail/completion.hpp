@@ -70,8 +70,6 @@ class TUTTI_API Completion {
   /// For `order_on`. Null if nothing short of its end will do.
   virtual Handle follow(Stream stream);
 
-  /// Whether it may touch borrowed memory until it is done, itself or through what it waits for.
-  [[nodiscard]] bool borrows() const noexcept { return borrows_; }
   /// What drives it. May be null.
   [[nodiscard]] const std::shared_ptr<engine::Engine>& engine() const noexcept { return engine_; }
 
@@ -91,6 +89,7 @@ class TUTTI_API Completion {
   /// Before any other thread can see this: it cannot finish unless `other` does.
   void depend_on(const Completion& other);
 
+  /// Whether it may touch borrowed memory until it is done, itself or through what it waits for.
   bool borrows_ = false;
   std::atomic<bool> is_staged_ = false;
 
