@@ -6,7 +6,8 @@
 #include <asio/steady_timer.hpp>
 #include <asio/strand.hpp>
 #include <atomic>
-#include <filesystem>
+
+#include "support/entries.hpp"
 
 namespace tutti::test {
 namespace {
@@ -245,10 +246,6 @@ TEST_CASE("the context may be destroyed during init") {
       }
     }
   });
-}
-
-std::ptrdiff_t entries_in(const char* folder) {
-  return std::distance(std::filesystem::directory_iterator(folder), std::filesystem::directory_iterator());
 }
 
 TEST_CASE("close() gives back every descriptor and thread, though handles and the context remain") {

@@ -1,16 +1,17 @@
 #include <doctest/doctest.h>
 
 #include <cstdlib>
-#include <filesystem>
 #include <random>
 #include <thread>
 
 #include "gloo/ranks.hpp"
+#include "support/entries.hpp"
 
 namespace tutti::gloo_test {
 namespace {
 
 using namespace std::chrono_literals;
+using test::entries_in;
 
 const Collective barrier{};
 
@@ -30,8 +31,6 @@ doctest::String failure_of(std::future<Outcome> launched, errc code) {
   CHECK_MESSAGE(error->code() == code, error->message());
   return error->message().c_str();
 }
-
-std::ptrdiff_t entries_in(const char* folder) { return std::distance(std::filesystem::directory_iterator(folder), {}); }
 
 TEST_CASE("abort ends a launch that is connecting") {
   SUBCASE("to a rank that has not come") {

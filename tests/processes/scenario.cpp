@@ -9,6 +9,8 @@
 #include <fstream>
 #include <random>
 
+#include "support/entries.hpp"
+
 namespace tutti::scenario {
 namespace {
 
@@ -82,10 +84,7 @@ char state_of(const std::filesystem::path& task) {
 }
 
 Holdings Holdings::now() {
-  const auto entries = [](const char* folder) {
-    return std::distance(std::filesystem::directory_iterator(folder), {});
-  };
-  return {.descriptors = entries("/proc/self/fd"), .threads = entries("/proc/self/task")};
+  return {.descriptors = test::entries_in("/proc/self/fd"), .threads = test::entries_in("/proc/self/task")};
 }
 
 void fill_pattern(const Tensor& bytes, int factor) {

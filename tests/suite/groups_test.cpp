@@ -2,10 +2,9 @@
 #include <malloc.h>
 
 #include <algorithm>
-#include <filesystem>
-#include <mutex>
 
 #include "suite/suite.hpp"
+#include "support/entries.hpp"
 
 namespace tutti::test {
 namespace {
@@ -147,12 +146,6 @@ TEST_CASE("close reports a failure that nobody has been told of") {
 
 /// What this process holds.
 struct Holdings {
-  static std::ptrdiff_t entries_in(const char* folder) {
-    static std::mutex mutex;  // Or one rank could count the descriptor that another is counting with.
-    const std::lock_guard lock(mutex);
-    return std::distance(std::filesystem::directory_iterator(folder), {});
-  }
-
   std::ptrdiff_t descriptors = entries_in("/proc/self/fd");
   std::ptrdiff_t threads = entries_in("/proc/self/task");
   /// Always 0 under AddressSanitizer, which looks for leaks itself.
