@@ -17,6 +17,10 @@ namespace {
 /// For finding out why a chore has timed out.
 constexpr Duration inquiry_limit = std::chrono::seconds(1);
 
+Error loop_destroyed(const Chore& chore) {
+  return {errc::aborted, chore.name + ": the store's event loop was destroyed"};
+}
+
 /// A completion finds its executor through its engine. This one has stopped, and serves for nothing else.
 std::shared_ptr<engine::Engine> stopped_engine(const asio::any_io_executor& executor) {
   auto stopped = std::make_shared<engine::Engine>(engine::Limits{});
@@ -63,10 +67,10 @@ class Worker::Call final : public detail::Completion {
   [[nodiscard]] int signal_fd() const noexcept { return signal_.get(); }
 
   /// Returns true if the call has finished, and may be gone.
-  bool advance(int cancel_fd, bool is_closing) noexcept {
+  bool advance(const Worker& worker, int cancel_fd) noexcept {
     std::optional<Error> error;
     try {
-      if (is_closing) raise(errc::aborted, "the store's event loop was destroyed");
+      if (worker.is_closed()) throw loop_destroyed(chore_);
       if (is_withdrawn_) raise(errc::aborted, "it was withdrawn");
       if (!try_once(cancel_fd)) {
         if (Clock::now() < deadline_) return false;
@@ -80,6 +84,8 @@ class Worker::Call final : public detail::Completion {
     } catch (...) {
       error = Error(errc::aborted, chore_.name + ": an exception that is not a std::exception");
     }
+    // Closing interrupts a try at any point, and then that is the cause whatever the try says.
+    if (error && worker.is_closed()) error = loop_destroyed(chore_);
     chore_ = {};
     signal_ = Descriptor();
     publish(error ? std::make_shared<engine::Failure>(*error) : nullptr);
@@ -135,7 +141,7 @@ Worker::Worker(const asio::any_io_executor& executor) : engine_(stopped_engine(e
 
 detail::Handle Worker::start(Chore chore) {
   const std::lock_guard lock(mutex_);
-  if (is_closed_) raise(errc::aborted, "{}: the store's event loop was destroyed", chore.name);
+  if (is_closed_) throw loop_destroyed(chore);
   if (!bells_) {
     if (thread_.joinable()) thread_.join();
     auto bells = std::make_shared<const Bells>();
@@ -150,6 +156,11 @@ detail::Handle Worker::start(Chore chore) {
 bool Worker::is_idle() const {
   const std::lock_guard lock(mutex_);
   return bells_ == nullptr;
+}
+
+bool Worker::is_closed() const {
+  const std::lock_guard lock(mutex_);
+  return is_closed_;
 }
 
 void Worker::close() noexcept {
@@ -169,12 +180,7 @@ bool Worker::take_calls(Calls& calls) {
 }
 
 void Worker::run(const Bells& bells) noexcept {
-  const auto advance = [&](Call* call) {
-    std::unique_lock lock(mutex_);
-    const bool is_closing = is_closed_;
-    lock.unlock();
-    return call->advance(bells.closing.fd(), is_closing);
-  };
+  const auto advance = [&](Call* call) { return call->advance(*this, bells.closing.fd()); };
   Backoff backoff;
   for (Calls calls; take_calls(calls);) {
     // An earlier call may be waiting for what a later one has just done.

@@ -55,6 +55,7 @@ class Worker {
   };
   using Calls = std::list<Call*>;
 
+  [[nodiscard]] bool is_closed() const;
   void run(const Bells& bells) noexcept;
   /// Returns false, and marks the thread as ended, if nothing is left to do.
   bool take_calls(Calls& calls);

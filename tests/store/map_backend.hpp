@@ -7,7 +7,7 @@
 namespace tutti::test {
 
 /// A stand-in for a user's database, with only the calls that every backend must have.
-class MapBackend final : public StoreBackend {
+class MapBackend : public StoreBackend {
  public:
   [[nodiscard]] std::string describe() const override { return "a map"; }
 

@@ -1,4 +1,5 @@
 // The public `Store`, in each of its forms.
+#include <poll.h>
 #include <tutti/tutti.hpp>
 
 #include <algorithm>
@@ -22,6 +23,20 @@ using namespace std::string_literals;
 using Texts = std::vector<std::string>;
 
 constexpr StoreOptions patient{.timeout = 1min};
+
+/// A stand-in for a database that never answers a `set`.
+class StuckBackend final : public MapBackend {
+ public:
+  void set(const std::string& /*key*/, const std::string& /*value*/, const Patience& patience) override {
+    is_stuck = true;
+    is_stuck.notify_all();
+    pollfd cancelled{.fd = patience.cancel_fd, .events = POLLIN, .revents = 0};
+    ::poll(&cancelled, 1, -1);
+    throw Error(errc::aborted, "the database gave up");
+  }
+
+  std::atomic<bool> is_stuck = false;
+};
 
 /// Calls `body` with two handles of an empty store, which share no more than those of two processes would.
 void with_each_form(const std::function<void(const Store& ours, const Store& theirs)>& body) {
@@ -198,6 +213,15 @@ TEST_CASE("destroying the loop aborts what is pending") {
   CHECK(witness.use_count() == 1);
   CHECK_REFUSED(aborted, "loop was destroyed", pending.wait());
   CHECK_REFUSED(aborted, "loop was destroyed", store.set("k", "v"));
+}
+
+TEST_CASE("destroying the loop is the cause given for a call that it interrupts") {
+  const auto backend = std::make_shared<StuckBackend>();
+  std::optional<asio::io_context> loop(std::in_place);
+  const Work pending = Store(loop->get_executor(), backend, patient).set("k", "v");
+  backend->is_stuck.wait(false);
+  loop.reset();
+  CHECK_REFUSED(aborted, "loop was destroyed", pending.wait());
 }
 
 TEST_CASE("a client waits for its server, and hears at once when that goes") {
