@@ -82,8 +82,9 @@ asio::awaitable<void> compare(Group everyone, std::int64_t most_bytes) {
     const double ours = times[1][rounds / 2];
     const bool is_met =
         bytes < large_bytes ? ours <= theirs + most_added_us : theirs / ours >= least_share_of_bandwidth;
-    if (world.rank() == 0)
+    if (world.rank() == 0) {
       fmt::print("{:>10} {:>12.1f} {:>12.1f}  {}\n", bytes, theirs, ours, is_met ? "met" : "missed");
+    }
   }
   settle(raw, api().ncclCommFinalize(raw));
   nccl::check(api().ncclCommDestroy(raw), "end");

@@ -50,8 +50,9 @@ Layers::Layers(std::size_t width, int rank, int ranks)
   for (std::size_t row = 0; row < width; ++row) first_input_[row] = noise(count, row);
   const std::size_t share = columns_ * width;
   for (int layer = 0; layer < count; ++layer) {
-    for (std::size_t i = 0; i < share; ++i)
+    for (std::size_t i = 0; i < share; ++i) {
       weights_[layer * share + i] = scale * noise(layer, first_column_ * width + i);
+    }
   }
 }
 

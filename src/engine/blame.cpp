@@ -89,17 +89,7 @@ std::vector<Side> sides_of(const Answers& answers) {
 
 }  // namespace
 
-Error current_error(int rank) {
-  try {
-    throw;
-  } catch (const Error& error) {
-    return in_context(fmt::format("on rank {}", rank), error, {rank});
-  } catch (const std::exception& error) {
-    return {errc::exhausted, fmt::format("on rank {}: {}", rank, error.what()), {rank}};
-  } catch (...) {
-    return {errc::aborted, fmt::format("on rank {}: an exception that is not a std::exception", rank), {rank}};
-  }
-}
+Error current_error(int rank) { return in_context(fmt::format("on rank {}", rank), caught_error(), {rank}); }
 
 Holdup find_holdup(const Operation& operation, const native::Membership& group, const Answers& answers) {
   Holdup holdup = holdup_of(operation, group, answers);

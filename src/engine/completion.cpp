@@ -66,8 +66,9 @@ void Completion::depend_on(const Completion& other) {
   borrows_ |= other.borrows_;
   if (other.engine_ == engine_ && other.other_engines_.empty()) return;
   const auto add = [this](const std::shared_ptr<engine::Engine>& engine) {
-    if (engine && engine != engine_ && std::ranges::count(other_engines_, engine) == 0)
+    if (engine && engine != engine_ && std::ranges::count(other_engines_, engine) == 0) {
       other_engines_.push_back(engine);
+    }
   };
   add(other.engine_);
   std::ranges::for_each(other.other_engines_, add);

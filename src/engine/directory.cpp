@@ -129,8 +129,9 @@ void Directory::on_left_group(const Departure& departure, std::uint64_t context)
 
 void Directory::on_left_world(const Departure& departure) {
   gone_.push_back(departure);
-  for (const std::shared_ptr<Communicator>& group : open_groups())
+  for (const std::shared_ptr<Communicator>& group : open_groups()) {
     group->on_departure(departure.peer, departure.standing);
+  }
   for (auto next = records_.begin(); next != records_.end();) stop_awaiting((next++)->first, departure.peer);
 }
 

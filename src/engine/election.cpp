@@ -149,8 +149,9 @@ bool Election::propose(Instant now) {
   const auto [round, proposer] = vote().promised;
   const bool has_proposer = round > 0 && counts(proposer) && votes_[proposer].is_waiting;
   const std::ptrdiff_t place = std::ranges::find(line, group_.rank) - line.begin();
-  if (takes_over_ == never)
+  if (takes_over_ == never) {
     takes_over_ = after(now, patience_ * (std::min(place, longest_line) + 1) * std::max(round, 1));
+  }
   if ((has_proposer || place > 0) && now < takes_over_) return false;
   own().promised = {.round = round + 1, .proposer = group_.rank};
   takes_over_ = never;

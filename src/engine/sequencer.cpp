@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <condition_variable>
 
+#include "base/reword.hpp"
+
 namespace tutti::engine {
 namespace {
 
@@ -78,8 +80,9 @@ Sequencer::Sequencer(Communicator& group, const BackendInfo& backend)
                                .size = group.members().size(),
                                .address = address_within(group),
                                .all_gather = std::bind_front(&Bootstrap::all_gather, bootstrap_)})) {
-  if (!backend_)
+  if (!backend_) {
     throw Error(errc::invalid_argument, fmt::format("`create` of the backend '{}' returned null", backend.name));
+  }
 }
 
 Sequencer::Sequencer(Communicator& group, std::unique_ptr<Backend> backend, Errands::Lane lane)
@@ -173,12 +176,8 @@ void Sequencer::launch() {
   };
   try {
     backend_->launch(fused_, done);
-  } catch (const Error& error) {
-    done(error);
-  } catch (const std::exception& error) {
-    done(Error(errc::aborted, error.what()));
   } catch (...) {
-    done(Error(errc::aborted, "the backend's launch threw"));
+    done(caught_error());
   }
 }
 

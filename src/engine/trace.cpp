@@ -41,8 +41,9 @@ Json json_of_groups(const Trace& trace) {
   for (const auto& [label, calls_made, error] : trace.open_groups) {
     Json& group = add(*label);
     group["calls_made"] = calls_made;
-    if (error)
+    if (error) {
       group["error"] = {{"code", error->code().message()}, {"ranks", error->ranks()}, {"message", error->message()}};
+    }
   }
   Json list = Json::array();
   for (auto& [context, group] : groups) list.push_back(std::move(group));

@@ -76,13 +76,10 @@ class Worker::Call final : public detail::Completion {
         if (Clock::now() < deadline_) return false;
         raise(errc::timeout, "");
       }
-    } catch (const Error& cause) {
+    } catch (...) {
+      const Error cause = caught_error();
       const bool is_late = cause.code() == errc::timeout && Clock::now() >= deadline_;
       error = is_late ? timeout_error(cancel_fd) : in_context(chore_.name, cause);
-    } catch (const std::exception& cause) {
-      error = Error(errc::aborted, chore_.name + ": " + cause.what());
-    } catch (...) {
-      error = Error(errc::aborted, chore_.name + ": an exception that is not a std::exception");
     }
     // Closing interrupts a try at any point, and then that is the cause whatever the try says.
     if (error && worker.is_closed()) error = loop_destroyed(chore_);

@@ -144,8 +144,9 @@ void Control::on_dialled(Dial& ended) {
 /// A second connection from one rank, or one for anything but data, is dropped.
 void Control::welcome(rendezvous::Visitor visitor) {
   if (visitor.purpose != Purpose::data || visitor.rank <= rank_ || visitor.rank >= std::ssize(peers_)) return;
-  if (!std::exchange(peers_[visitor.rank].has_data_link, true))
+  if (!std::exchange(peers_[visitor.rank].has_data_link, true)) {
     sockets_->adopt(visitor.rank, std::move(visitor.socket));
+  }
 }
 
 /// Adds the doorbell, the links and the dials. Returns whether anything is unsent.

@@ -113,8 +113,9 @@ class WorldNetwork final : public Network {
 
   [[nodiscard]] Route route(int peer) const override {
     Route route{.transport = Transport::shared_memory, .host = roster_.hosts[peer]};
-    if (!neighbours_[peer])
+    if (!neighbours_[peer]) {
       route.transport = sockets_->uses_io_uring() ? Transport::tcp_io_uring : Transport::tcp_sockets;
+    }
     if (const rendezvous::Address& address = roster_.ranks[peer].address) {
       route.address = address.host();
       route.port = address.port();
