@@ -114,7 +114,7 @@ def gloo(setup: Setup) -> Section:
 
 def decode(setup: Setup) -> Section:
     heats = []
-    for width in (256, 1024):
+    for width in (128, 256, 1024):
         call = Call(4 * width, "decode")
         entries = [*versus(TuttiDecode(), call, every_mpi(setup)), *raw_gloo(call)]
         heats.append(Heat(f"64 layers of {width} x {width}", [*entries, Entry(TuttiDecode(sums=False), call, "other")]))
