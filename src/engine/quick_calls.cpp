@@ -8,6 +8,11 @@ namespace {
 /// What a call costs against a turn's budget, beyond its bytes, for each rank.
 constexpr std::size_t quick_overhead_bytes = 128;
 
+/// Whether `Tensor::adopt` takes this address, as promoting the call needs it to.
+bool can_be_adopted(const std::byte* data, DType dtype) noexcept {
+  return (reinterpret_cast<std::uintptr_t>(data) & (size_of(dtype) - 1) & (alignof(double) - 1)) == 0;
+}
+
 }  // namespace
 
 class QuickCalls::QuickCall final : public Task, public Hook<>, public Recycled<QuickCall>, private detail::Waiter {
@@ -87,7 +92,7 @@ detail::Handle QuickCalls::try_start(Communicator& group, const PlainReduction& 
                               .output = data,
                               .bytes = static_cast<std::size_t>(tensor.nbytes()),
                               .transfer = nullptr};
-  if ((reinterpret_cast<std::uintptr_t>(data) & (size_of(tensor.dtype()) - 1) & (alignof(double) - 1)) != 0) return {};
+  if (!can_be_adopted(data, tensor.dtype())) return {};
   // Nothing may fail once the frames have gone.
   const auto free = [](void* unused) { QuickCall::operator delete(unused); };
   std::unique_ptr<void, decltype(free)> memory(QuickCall::operator new(sizeof(QuickCall)));

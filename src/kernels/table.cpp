@@ -3,20 +3,18 @@
 #include "kernels/table.hpp"
 
 #include <cstdint>
-#include <cstring>
 #include <type_traits>
 
-#include "base/cache.hpp"
 #include "kernels/integer_division.hpp"
 
 // Processors with SSSE3 but not SSE4 are too rare to pay for in compile time. They get the baseline.
 #define HWY_DISABLED_TARGETS HWY_SSSE3
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/table.cpp"
-#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/copy-inl.hpp"
 #include "kernels/formats-inl.hpp"
 #include "kernels/operations-inl.hpp"
 
@@ -89,29 +87,6 @@ void run(const std::byte* left, const std::byte* right, std::byte* sink, std::by
   run_vectors<step, In, Out>(hn::CappedTag<Lane, 1>(), a, b, out, second, done, count, scalar);
 }
 
-/// A `CopyKernel`. Whole lines of the sink go by vectors, and its ends by `memcpy`.
-template <Lines lines>
-void copy(const std::byte* source, std::byte* sink, std::size_t bytes) noexcept {
-  // A processor's own prefetcher keeps too few lines on their way from another core.
-  constexpr std::size_t prefetch_bytes = 1024;
-  const hn::CappedTag<std::uint8_t, cache_line> d;
-  std::size_t at = -reinterpret_cast<std::uintptr_t>(sink) % cache_line;
-  std::memcpy(sink, source, cache_line);
-  for (; at + cache_line <= bytes; at += cache_line) {
-    if (lines != Lines::near && at + prefetch_bytes < bytes) {
-      fetch(source + at + prefetch_bytes);
-      if constexpr (lines == Lines::far) claim(sink + at + prefetch_bytes);
-    }
-    for (std::size_t part = at; part < at + cache_line; part += hn::Lanes(d)) {
-      const auto vector = hn::LoadU(d, reinterpret_cast<const std::uint8_t*>(source + part));
-      auto* to = reinterpret_cast<std::uint8_t*>(sink + part);
-      lines == Lines::past_caches ? hn::Stream(vector, d, to) : hn::Store(vector, d, to);
-    }
-  }
-  std::memcpy(sink + at, source + at, bytes - at);
-  if constexpr (lines == Lines::past_caches) hwy::FlushStream();
-}
-
 template <class In, class Out>
 constexpr void add_floats(KernelTable& table, DType source, DType sink) {
   table.add(Step::sum, source, sink, &run<Step::sum, In, Out>);
@@ -158,7 +133,7 @@ constexpr void add_booleans(KernelTable& table) {
 }
 
 constexpr KernelTable make_table() {
-  KernelTable table(HWY_TARGET, {&copy<Lines::near>, &copy<Lines::far>, &copy<Lines::past_caches>});
+  KernelTable table(HWY_TARGET, {&copy<Lines::near>, &copy<Lines::far>, &copy<Lines::past_caches>}, &weave);
   add_booleans(table);
   add_integers<std::int8_t>(table);
   add_integers<std::uint8_t>(table);

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 namespace tutti::kernels {
 
@@ -26,6 +27,15 @@ using CopyKernel = void (*)(const std::byte* source, std::byte* sink, std::size_
 using CopyKernels = std::array<CopyKernel, 3>;  ///< By `Lines`.
 inline constexpr std::size_t least_copy_bytes = 2048;
 
+struct Copy {
+  const std::byte* source;
+  std::byte* sink;
+  std::size_t bytes;  ///< At least `least_copy_bytes`.
+};
+
+/// Makes several copies by turns, a few lines of each, and uses them up. No sink may overlap any other array.
+using WeaveKernel = void (*)(std::span<Copy> copies) noexcept;
+
 /// What a kernel computes.
 enum class Step : std::uint8_t {
   sum,
@@ -44,7 +54,8 @@ enum class Step : std::uint8_t {
 /// Every kernel of one instruction set.
 class KernelTable {
  public:
-  constexpr KernelTable(std::int64_t target, CopyKernels copies) noexcept : target_(target), copies_(copies) {}
+  constexpr KernelTable(std::int64_t target, CopyKernels copies, WeaveKernel weave) noexcept
+      : target_(target), copies_(copies), weave_(weave) {}
 
   /// Highway's number for the instruction set.
   [[nodiscard]] constexpr std::int64_t target() const noexcept { return target_; }
@@ -62,6 +73,8 @@ class KernelTable {
     return copies_[static_cast<std::size_t>(lines)];
   }
 
+  [[nodiscard]] constexpr WeaveKernel find_weave() const noexcept { return weave_; }
+
  private:
   static constexpr std::size_t dtype_count = static_cast<std::size_t>(DType::complex128) + 1;
   static constexpr std::size_t step_count = static_cast<std::size_t>(Step::scale) + 1;
@@ -74,6 +87,7 @@ class KernelTable {
 
   std::int64_t target_;
   CopyKernels copies_;
+  WeaveKernel weave_;
   std::array<std::array<Kernel, step_count>, dtype_count + 4> kernels_{};
 };
 

@@ -5,6 +5,9 @@
 
 namespace tutti::transport {
 
+namespace shm {
+class OneWayWriter;
+}
 namespace tcp {
 class StreamChannel;
 }
@@ -54,6 +57,8 @@ class Channel {
   virtual bool has_room() noexcept = 0;
   /// Sends what was last reserved. The peer may not see it before `flush`.
   virtual void commit(std::size_t bytes) noexcept = 0;
+  /// Shows a peer that is watching all that was committed. `flush` must still follow.
+  virtual void publish() noexcept { flush(); }
   /// Shows the peer all that was committed and released, and wakes it if it needs that.
   virtual void flush() noexcept = 0;
 
@@ -64,8 +69,9 @@ class Channel {
   /// Whether so much is unreleased that the peer may be unable to send.
   [[nodiscard]] virtual bool is_crowded() const noexcept = 0;
 
-  /// Whether the room that was last reserved is in lines that the reader still holds, as when data flows only one way.
-  [[nodiscard]] virtual bool is_one_way() const noexcept { return false; }
+  /// Not null if the room just reserved for a long payload is in lines that the reader still holds, as when data flows
+  /// only one way. It is then best filled by this.
+  virtual shm::OneWayWriter* one_way_writer(std::size_t /*bytes*/) noexcept { return nullptr; }
 
   /// Itself, if it leads to another host.
   virtual tcp::StreamChannel* stream() noexcept { return nullptr; }

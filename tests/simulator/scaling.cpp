@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "backend/native/stepper.hpp"
+#include "backend/native/planning.hpp"
 #include "base/text.hpp"
 #include "transport/shm/inbound.hpp"
 
@@ -62,7 +62,7 @@ class Census {
                 .size = size_,
                 .count = workload.bytes / element_bytes / (is_whole ? 1 : size_),
                 .small_count =
-                    static_cast<std::int64_t>(native::Stepper(layout.geometry()).small_bytes(group_)) / element_bytes,
+                    static_cast<std::int64_t>(native::small_bytes(group_, layout.geometry())) / element_bytes,
                 .is_in_place = is_whole,
                 .is_sparse = group_.topology && workload.kind != CallKind::all_to_all,
                 .topology = group_.topology.get()};

@@ -307,6 +307,29 @@ TEST_CASE("a copy of any length and alignment writes its bytes and no others") {
   });
 }
 
+TEST_CASE("so do copies of different lengths that are made together") {
+  constexpr std::size_t room = 3 * least_copy_bytes;
+  std::minstd_rand random(31);
+  Bytes source(4 * room);
+  std::ranges::generate(source, [&] { return static_cast<std::byte>(random()); });
+  on_every_target([&] {
+    for (std::size_t trial = 0; trial < 400; ++trial) {
+      Bytes sink(source.size());
+      Bytes wanted = sink;
+      std::vector<Copy> copies;
+      for (std::size_t index = 0; index <= trial % 4; ++index) {
+        const std::size_t at = (index * room) + (random() % 200);
+        const Copy& added = copies.emplace_back(Copy{.source = &source[random() % room],
+                                                     .sink = &sink[at],
+                                                     .bytes = least_copy_bytes + (random() % least_copy_bytes)});
+        std::memcpy(&wanted[at], added.source, added.bytes);
+      }
+      copy_together(copies);
+      REQUIRE((sink == wanted));
+    }
+  });
+}
+
 TEST_CASE("a custom reduction follows the same tree") {
   // Neither associative nor commutative, so any other order shows.
   const auto mix = [](std::uint64_t a, std::uint64_t b) { return std::rotl(a * 3, 7) + (b * 5); };

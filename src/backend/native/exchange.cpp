@@ -5,20 +5,16 @@
 #include <algorithm>
 
 #include "backend/native/agreement.hpp"
+#include "backend/native/planning.hpp"
 
 namespace tutti::native {
-namespace {
-
-/// With `progress_bytes`, this bounds one call of `progress`.
-constexpr int progress_frames_per_peer = 512;
-
-/// A look at other hosts is a system call, which calls within a host should seldom have to wait for.
-constexpr int local_turns_per_poll = 256;
-
-}  // namespace
 
 Exchange::Exchange(transport::Network& network)
-    : network_(network), geometry_(network.geometry()), peers_(network.size()), matcher_(peers_), stepper_(geometry_) {
+    : network_(network),
+      geometry_(network.geometry()),
+      peers_(network.size()),
+      matcher_(peers_),
+      stepper_(geometry_.chunk_bytes) {
   const std::span<const int> hosts = network.hosts();
   for (int rank = 0; rank < network.size(); ++rank) {
     if (hosts[rank] == hosts[network.rank()]) peer_for(rank);
@@ -26,7 +22,7 @@ Exchange::Exchange(transport::Network& network)
   has_other_hosts_ = std::ssize(known_peers_) < network.size();
 }
 
-inline Peer& Exchange::peer_for(int world_rank) {
+Peer& Exchange::peer_for(int world_rank) {
   std::unique_ptr<Peer>& peer = peers_[world_rank];
   if (!peer) [[unlikely]] {
     peer = std::make_unique<Peer>(world_rank, network_, parcels_, unflushed_);
@@ -42,7 +38,8 @@ inline void Exchange::prepare(Transfer& transfer) {
   const Counts counts = request.call->signature.counts;
   transfer.event = Transfer::Event::none;
   transfer.is_sized = counts != Counts::learned;
-  transfer.is_planned = transfer.is_short = transfer.is_advertised = false;
+  transfer.is_planned = transfer.is_advertised = false;
+  transfer.short_stage = ShortStage::none;
   transfer.unsent = 0;
   transfer.balance = 0;
   far_transfers_ += group.spans_hosts ? 1 : 0;
@@ -53,7 +50,7 @@ inline void Exchange::prepare(Transfer& transfer) {
   transfer.is_late = transfer.is_sparse && !group.departed.empty();
   transfer.unopened = is_message ? 1 : group.size() - 1;
   if (transfer.is_sparse) {
-    stepper_.plan(transfer, /*is_mapped=*/false);
+    plan(transfer, geometry_, /*is_mapped=*/false);
     transfer.unopened = static_cast<int>(transfer.schedule.links().size());
   }
   transfer.links.resize(transfer.unopened);
@@ -68,7 +65,7 @@ inline void Exchange::prepare(Transfer& transfer) {
     link.location.reset();
     for (Link::Stream& stream : link.streams) stream.arrived = stream.acknowledged = 0;
   }
-  if (transfer.is_sparse) Stepper::wire(transfer);
+  if (transfer.is_sparse) wire(transfer);
 }
 
 Transfer& Exchange::start(const Request& request) {
@@ -100,12 +97,17 @@ void Exchange::enlist(Transfer& transfer, bool is_sent) {
 void Exchange::announce(Transfer& transfer) {
   write_note(transfer);
   if (!transfer.request.is_held && transfer.is_sized && !advertise(transfer)) {
-    if (!transfer.is_sparse) {
-      if (send_short(transfer)) return mark_sent(transfer);
-      stepper_.plan(transfer, /*is_mapped=*/false);
-      Stepper::wire(transfer);
+    if (const std::optional<ShortReduction> call = as_short(transfer)) {
+      if (call->send()) return mark_sent(transfer);
+      transfer.short_stage = ShortStage::unsent;
+      transfer.unfinished = 1;
+    } else {
+      if (!transfer.is_sparse) {
+        plan(transfer, geometry_, /*is_mapped=*/false);
+        wire(transfer);
+      }
+      stepper_.send_eagerly(transfer);
     }
-    stepper_.send_eagerly(transfer);
   }
   for (Link& link : transfer.links) {
     if (std::exchange(link.is_announced, true)) continue;
@@ -122,26 +124,33 @@ void Exchange::measure(Membership& group) {
   }
   const std::size_t frame_bytes =
       group.spans_hosts ? transport::tcp::StreamChannel::max_short_bytes : geometry_.chunk_bytes;
-  group.short_bytes = group.topology ? 0 : std::min(stepper_.small_bytes(group), frame_bytes);
+  group.short_bytes = group.topology ? 0 : std::min(small_bytes(group, geometry_), frame_bytes);
 }
 
-inline bool Exchange::send_short(Transfer& transfer) {
+inline std::optional<ShortReduction> Exchange::as_short(Transfer& transfer) {
   const Collective& moved = *transfer.request.moved;
-  if (moved.kind != CallKind::all_reduce || moved.reduction.op() >= ReduceOp::premul_sum) return false;
-  if (transfer.space() != Space::collective) return false;
+  if (moved.kind != CallKind::all_reduce || moved.reduction.op() >= ReduceOp::premul_sum) return std::nullopt;
+  if (transfer.space() != Space::collective || transfer.is_sparse) return std::nullopt;
   const ShortReduction call = ShortReduction::of(transfer);
-  return call.input != nullptr && call.output != nullptr && is_short(*call.group, call.bytes) && call.send();
+  if (call.input == nullptr || call.output == nullptr || !is_short(*call.group, call.bytes)) return std::nullopt;
+  return call;
 }
 
 inline void Exchange::mark_sent(Transfer& transfer) noexcept {
   for (Link& link : transfer.links) link.mark = link.peer->mark();
   transfer.unfinished = 1;
-  transfer.is_short = true;
+  transfer.short_stage = ShortStage::sent;
 }
 
-/// Reduces, if every peer's input has come.
-inline void Exchange::try_finish_short(Transfer& transfer) {
+/// Sends the input if it has yet to, and reduces if every peer's has come.
+inline void Exchange::advance_short(Transfer& transfer, std::int64_t& budget) {
+  if (transfer.unfinished == 0) return;
   const ShortReduction call = ShortReduction::of(transfer);
+  budget -= static_cast<std::int64_t>(call.bytes);
+  if (transfer.short_stage == ShortStage::unsent) {
+    if (Peer* full = call.send_late()) return full->blocked.push_back(transfer);
+    mark_sent(transfer);
+  }
   sources_.resize(transfer.links.size() + 1);
   for (const Link& link : transfer.links) {
     const List<Parcel>& parcels = link.streams.front().parcels;
@@ -218,129 +227,6 @@ bool Exchange::progress() {
   return has_moved;
 }
 
-bool Exchange::poll_other_hosts() {
-  if (far_transfers_ == 0 && --local_turns_ > 0) return false;
-  const bool has_moved = network_.poll(callers_);
-  local_turns_ = has_moved ? 0 : local_turns_per_poll;
-  for (const int caller : callers_) peer_for(caller);
-  callers_.clear();
-  return has_moved;
-}
-
-std::byte* Exchange::landing_for(int peer, const std::byte* header, std::size_t bytes) noexcept {
-  const auto& arriving = *reinterpret_cast<const Header*>(header);
-  if (arriving.type() != FrameType::data || arriving.note_bytes != 0) return nullptr;
-  const Link* link = addressee(arriving, *peers_[peer]);
-  if (link == nullptr || arriving.key >= link->streams.size()) return nullptr;
-  return Stepper::landing_for(*link, arriving.key, bytes);
-}
-
-std::uint64_t Exchange::sent_to(int world_rank) const noexcept {
-  const Peer* peer = peers_[world_rank].get();
-  return peer == nullptr || peer->stream() == nullptr ? 0 : peer->stream()->departed();
-}
-
-bool Exchange::has_heard(int world_rank, std::uint64_t position) const noexcept {
-  const Peer* peer = peers_[world_rank].get();
-  if (peer != nullptr && peer->stream() == nullptr) return true;
-  if (peer == nullptr || !peer->stream()->is_connected()) return position == 0 || position == end_of_frames;
-  return peer->stream()->has_delivered(position);
-}
-
-inline bool Exchange::receive_from(Peer& peer) {
-  int frames = 0;
-  for (; frames < progress_frames_per_peer; ++frames) {
-    Parcel* parcel = peer.receive();
-    if (parcel == nullptr) break;
-    on_frame(*parcel);
-  }
-  return frames > 0;
-}
-
-void Exchange::on_frame(Parcel& parcel) {
-  const Header& header = parcel.header;
-  if (header.note_bytes > std::min(parcel.payload.size(), transport::max_note_bytes)) {
-    return parcel.sender->discard(parcel);
-  }
-  if (header.type() == FrameType::open || header.type() == FrameType::open_with_data) {
-    if (Link* link = matcher_.match(parcel)) return on_open(*link, parcel);
-    if (!retired_.contains(header.context)) return matcher_.keep(parcel);
-  } else if (Link* link = addressee(header, *parcel.sender)) {
-    Transfer& transfer = *link->transfer;
-    wake(transfer);
-    if (header.type() == FrameType::data) {
-      if (on_data(*link, parcel)) return;
-    } else if (header.type() == FrameType::ack) {
-      if (header.key < link->streams.size()) ++link->streams[header.key].acknowledged;
-    } else if (transfer.kind() == CallKind::send) {
-      on_answer(*link, header);
-    }
-  }
-  parcel.sender->discard(parcel);
-}
-
-void Exchange::on_answer(Link& link, const Header& header) {
-  Transfer& send = *link.transfer;
-  if (header.type() == FrameType::accept) {
-    link.remote = static_cast<std::uint32_t>(header.key);
-    link.is_open = true;
-    send.unopened = 0;
-    return;
-  }
-  const std::string sent = describe(send.request.call->signature);
-  send.error = Error(errc::mismatch, fmt::format("the receive on rank {} cannot take {}", link.rank, sent),
-                     {send.group().rank, link.rank});
-}
-
-/// Null if the frame's group has failed since. In a sound group, no frame outlives the transfer that it is for.
-Link* Exchange::addressee(const Header& header, const Peer& sender) noexcept {
-  if (header.transfer >= transfers_.all().size()) return nullptr;
-  Transfer& transfer = *transfers_.all()[header.transfer];
-  if (transfer.request.group == nullptr || transfer.group().context != header.context) return nullptr;
-  return transfer.link_with(sender);
-}
-
-/// Returns whether it has kept the parcel. A peer that has its schedule first may use streams not yet known here.
-inline bool Exchange::on_data(Link& link, Parcel& parcel) {
-  const std::uint64_t number = parcel.header.key;
-  if (number >= link.streams.size()) [[unlikely]] {
-    if (std::cmp_greater(number, link.transfer->group().size())) return false;
-    link.streams.resize(number + 1);
-  }
-  ++link.streams[number].arrived;
-  link.streams[number].parcels.push_back(parcel);
-  return true;
-}
-
-void Exchange::on_open(Link& link, Parcel& open) {
-  Transfer& transfer = *link.transfer;
-  link.is_open = true;
-  link.remote = open.header.transfer;
-  --transfer.unopened;
-  if (transfer.kind() == CallKind::recv) {
-    const std::vector<int>& members = transfer.group().world_ranks;
-    link.peer = open.sender;
-    if (link.rank < 0)
-      link.rank = static_cast<int>(std::ranges::find(members, link.peer->world_rank()) - members.begin());
-    transfer.error = compare_message(link, open, geometry_.chunk_bytes);
-    if (transfer.error) answer(transfer, FrameType::decline);
-  } else if (const std::optional<Error> error = compare_collective(link, open)) {
-    fail(transfer, *error, Transfer::Event::disagreed);
-  }
-  if (open.header.type() == FrameType::open_with_data) {
-    link.streams.front().parcels.push_back(open);
-    ++link.streams.front().arrived;
-  } else {
-    link.peer->discard(open);
-  }
-  // A roll call may now be waiting only for ranks that have left.
-  if (transfer.unopened == 0 || !transfer.group().departed.empty()) wake(transfer);
-}
-
-inline void Exchange::wake(Transfer& transfer) noexcept {
-  if (transfer.event == Transfer::Event::none) runnable_.push_back(transfer);
-}
-
 bool Exchange::unblock(Peer& peer, std::int64_t& budget) {
   bool has_moved = false;
   while (Transfer* transfer = peer.send_kept()) {
@@ -398,14 +284,10 @@ bool Exchange::has_sent_all(Transfer& transfer) noexcept {
 }
 
 inline void Exchange::move_data(Transfer& transfer, std::int64_t& budget) {
-  if (transfer.is_short) {
-    if (transfer.unfinished == 0) return;
-    budget -= static_cast<std::int64_t>(transfer.request.moved->count * size_of(transfer.request.moved->dtype));
-    return try_finish_short(transfer);
-  }
+  if (transfer.is_short()) return advance_short(transfer, budget);
   if (!transfer.is_planned) {
-    stepper_.plan(transfer, transfer.is_advertised && map_peers(transfer));
-    Stepper::wire(transfer);
+    plan(transfer, geometry_, transfer.is_advertised && map_peers(transfer));
+    wire(transfer);
     if (transfer.kind() == CallKind::recv) answer(transfer, FrameType::accept);
   }
   const Stepper::Stop stop = stepper_.run(transfer, budget);
@@ -443,6 +325,18 @@ void Exchange::fail(Transfer& transfer, const Error& error, Transfer::Event even
   transfer.error = error;
   transfer.group().is_broken |= event >= Transfer::Event::broke;
   report(transfer, event);
+}
+
+std::uint64_t Exchange::sent_to(int world_rank) const noexcept {
+  const Peer* peer = peers_[world_rank].get();
+  return peer == nullptr || peer->stream() == nullptr ? 0 : peer->stream()->departed();
+}
+
+bool Exchange::has_heard(int world_rank, std::uint64_t position) const noexcept {
+  const Peer* peer = peers_[world_rank].get();
+  if (peer != nullptr && peer->stream() == nullptr) return true;
+  if (peer == nullptr || !peer->stream()->is_connected()) return position == 0 || position == end_of_frames;
+  return peer->stream()->has_delivered(position);
 }
 
 bool Exchange::note_departure(Membership& group, int rank, Standing standing) {

@@ -69,9 +69,9 @@ class Exchange final : private transport::tcp::Lander {
     return bytes > 0 && bytes <= *group.short_bytes;
   }
   void measure(Membership& group);
-  bool send_short(Transfer& transfer);
+  std::optional<ShortReduction> as_short(Transfer& transfer);
   static void mark_sent(Transfer& transfer) noexcept;
-  void try_finish_short(Transfer& transfer);
+  void advance_short(Transfer& transfer, std::int64_t& budget);
   bool advertise(Transfer& transfer);
 
   bool poll_other_hosts();
@@ -83,7 +83,9 @@ class Exchange final : private transport::tcp::Lander {
   static void on_answer(Link& link, const Header& header);
   void on_open(Link& link, Parcel& open);
 
-  void wake(Transfer& transfer) noexcept;
+  void wake(Transfer& transfer) noexcept {
+    if (transfer.event == Transfer::Event::none) runnable_.push_back(transfer);
+  }
   bool unblock(Peer& peer, std::int64_t& budget);
   void advance(Transfer& transfer, std::int64_t& budget);
   static bool has_sent_all(Transfer& transfer) noexcept;

@@ -50,7 +50,7 @@ class Peer : public Hook<> {
   /// What the last `reserve` returned.
   [[nodiscard]] std::byte* reserved_payload() const noexcept { return reserved_payload_; }
 
-  [[nodiscard]] bool is_one_way() const noexcept { return channel_.is_one_way(); }
+  transport::shm::OneWayWriter* one_way_writer(std::size_t bytes) noexcept { return channel_.one_way_writer(bytes); }
 
   /// Whether `reserve` would succeed for a frame of any size.
   [[nodiscard]] bool has_room() noexcept { return backlog_.empty() && channel_.has_room(); }
@@ -116,8 +116,8 @@ class Peer : public Hook<> {
 
   /// Lets the peer see what was sent, and have back the room of what was consumed.
   void flush();
-  /// Only the first of those.
-  void publish() noexcept { channel_.flush(); }
+  /// Only the first of those, and only if it is awake.
+  void publish() noexcept { channel_.publish(); }
 
   List<Transfer, Queued> blocked;  ///< Transfers that wait for room in this channel.
   List<Transfer, Queued> leaving;  ///< Transfers that wait only for their frames to leave by it.

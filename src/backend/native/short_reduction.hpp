@@ -25,6 +25,19 @@ struct ShortReduction {
     return true;
   }
 
+  /// Sends it once every peer has made the call, which takes no credit. Returns a peer without room, having done
+  /// nothing, or else null.
+  [[nodiscard]] Peer* send_late() const noexcept {
+    for (Peer* peer : group->peers) {
+      if (peer->reserve(bytes) == nullptr) return peer;
+    }
+    for (const Link& link : transfer->links) {
+      kernels::copy(input, link.peer->reserved_payload(), bytes, kernels::Lines::near);
+      link.peer->commit(transfer->header(FrameType::data, link.remote, 0), bytes);
+    }
+    return nullptr;
+  }
+
   /// Whether a frame is what `send` gives for the same call.
   [[nodiscard]] bool is_like(const Header& header, std::size_t payload_bytes) const noexcept {
     return header.type() == FrameType::open_with_data && header.space() == Space::collective &&

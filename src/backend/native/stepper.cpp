@@ -1,10 +1,11 @@
 #include "backend/native/stepper.hpp"
 
 #include <algorithm>
-#include <bit>
 
+#include "backend/native/planning.hpp"
 #include "kernels/copy.hpp"
 #include "kernels/reduce.hpp"
+#include "transport/shm/one_way_writer.hpp"
 
 namespace tutti::native {
 namespace {
@@ -13,27 +14,8 @@ using algorithms::Action;
 using algorithms::Place;
 using algorithms::Step;
 
-/// Above this many bytes from all peers together, a second round that divides the work pays for itself. In shared
-/// memory that is where they outgrow the first-level cache.
-constexpr std::size_t one_round_total_bytes = 32 << 10;
-constexpr std::size_t tcp_one_round_total_bytes = 64 << 10;
-/// The tree of hosts also serves any tensor that would give each host less than this to reduce.
-constexpr std::size_t min_bytes_per_host = 2 << 10;
-
-/// Taking a ring's lines back from a distant core makes a one-way stream four times slower than going through memory,
-/// which costs a near core a third. So a stream goes that way after its first lap of the ring.
-constexpr std::int64_t cached_chunks = 16;
-
-/// Streams on one link share this many full windows.
-constexpr int windows_per_link = 4;
-
 /// What a step costs against a budget beyond the bytes that it moves.
 constexpr std::int64_t chunk_overhead_bytes = 256;
-
-/// The dtype in which contributions travel. Products are not rounded before they are summed.
-DType contributed_dtype(const Collective& moved) noexcept {
-  return moved.reduction.op() == ReduceOp::premul_sum ? kernels::accumulator_of(moved.dtype) : moved.dtype;
-}
 
 bool takes_partials(Action action) noexcept {
   return action == Action::continue_reduction || action == Action::end_reduction;
@@ -41,11 +23,6 @@ bool takes_partials(Action action) noexcept {
 
 bool gives_partials(Action action) noexcept {
   return action == Action::begin_reduction || action == Action::continue_reduction;
-}
-
-/// That of partial results. A custom function has no wider one to work in.
-DType partial_dtype(const Collective& moved) noexcept {
-  return moved.reduction.op() == ReduceOp::custom ? moved.dtype : kernels::accumulator_of(moved.dtype);
 }
 
 bool is_stream(const Place& place) noexcept { return place.kind == Place::Kind::stream; }
@@ -86,74 +63,11 @@ struct Stepper::Chunk {
   std::int64_t count;
   bool is_eager = false;
   bool is_gathered = false;        ///< Some peer takes it from wherever it lies.
-  bool is_one_way = false;         ///< It is far into a stream to a peer that sends nothing back.
   std::byte* output = nullptr;     ///< Its place in the output, if that is dense.
   const Place* strided = nullptr;  ///< Or else.
 };
 
-Stepper::Stepper(const transport::Geometry& geometry)
-    : geometry_(geometry),
-      packed_(geometry.chunk_bytes),
-      multiplied_(geometry.chunk_bytes),
-      unpacked_(geometry.chunk_bytes) {}
-
-std::size_t Stepper::small_bytes(const Membership& group) const noexcept {
-  const int parties = group.topology ? group.topology->hosts() : group.size();
-  const int peers_shift = std::bit_width(static_cast<unsigned>(std::max(parties - 2, 0)));
-  if (group.topology) return std::max(tcp_one_round_total_bytes >> peers_shift, min_bytes_per_host * parties);
-  // Two ranks send each other the same bytes either way.
-  if (group.spans_hosts && parties == 2) return geometry_.chunk_bytes;
-  const std::size_t total_bytes = group.spans_hosts ? tcp_one_round_total_bytes : one_round_total_bytes;
-  return std::min(total_bytes >> peers_shift, geometry_.chunk_bytes);
-}
-
-void Stepper::plan(Transfer& transfer, bool is_mapped) const {
-  const Collective& moved = *transfer.request.moved;
-  const Membership& group = transfer.group();
-  const bool has_partials = group.topology && reduces(moved.kind);
-  const int element_shift = std::countr_zero(size_of(has_partials ? partial_dtype(moved) : contributed_dtype(moved)));
-  const algorithms::Problem problem{
-      .kind = moved.kind,
-      .rank = group.rank,
-      .size = group.size(),
-      .root = moved.root,
-      .count = moved.kind == CallKind::recv && !transfer.is_token() ? transfer.envelope.count : moved.count,
-      .small_count = static_cast<std::int64_t>(small_bytes(group) >> element_shift),
-      .is_in_place = moved.is_in_place,
-      .is_mapped = is_mapped,
-      .is_sparse = transfer.is_sparse,
-      .topology = group.topology.get(),
-      .topology_id = group.topology ? group.context : 0};
-  const bool is_even = moved.input_counts.empty() && moved.output_counts.empty();
-  if (!is_even || transfer.problem != problem) {
-    algorithms::plan(problem, {.input = moved.input_counts, .output = moved.output_counts}, transfer.schedule);
-    transfer.problem = is_even ? std::optional(problem) : std::nullopt;
-  }
-  transfer.chunk_shift = std::countr_zero(geometry_.chunk_bytes) - element_shift;
-  const std::span<const Step> steps = transfer.schedule.steps();
-  transfer.progress.resize(steps.size());
-  for (std::size_t i = 0; i < steps.size(); ++i) {
-    transfer.progress[i] = {.done = 0,
-                            .total = (std::max<std::int64_t>(steps[i].count - 1, 0) >> transfer.chunk_shift) + 1};
-  }
-  transfer.unfinished = static_cast<int>(steps.size());
-  transfer.next_step = 0;
-  transfer.is_planned = true;
-}
-
-void Stepper::wire(Transfer& transfer) {
-  const algorithms::Wiring* wiring = transfer.schedule.links().data();
-  for (Link& link : transfer.links) {
-    const auto window = [full = link.peer->window_chunks()](std::uint32_t streams) {
-      return streams <= windows_per_link ? full : std::max(1, full * windows_per_link / static_cast<int>(streams));
-    };
-    link.window_out = window(wiring->streams_out);
-    link.window_in = window(wiring->streams_in);
-    const std::size_t streams = std::max(wiring->streams_out, wiring->streams_in);
-    if (link.streams.size() < streams) link.streams.resize(streams);
-    ++wiring;
-  }
-}
+Stepper::Stepper(std::size_t chunk_bytes) : packed_(chunk_bytes), multiplied_(chunk_bytes), unpacked_(chunk_bytes) {}
 
 inline Stepper::Chunk Stepper::chunk_of(Transfer& transfer, std::size_t index, std::int64_t number) noexcept {
   const Step& step = transfer.schedule.steps()[index];
@@ -182,6 +96,7 @@ inline bool Stepper::has_input(const Chunk& chunk) noexcept {
 inline bool Stepper::find_room(Chunk& chunk, Peer*& full) {
   const std::size_t bytes = chunk.note_bytes() + chunk.bytes_out();
   sinks_.clear();
+  one_way_sinks_.clear();
   for (const Place& sink : chunk.sinks) {
     if (sink.kind == Place::Kind::output) {
       chunk.output = chunk.moved.output.dense(sink.offset + chunk.first, chunk.count);
@@ -197,11 +112,13 @@ inline bool Stepper::find_room(Chunk& chunk, Peer*& full) {
         full = link.peer;
         return false;
       }
-      chunk.is_one_way |= chunk.progress.done >= cached_chunks && link.peer->is_one_way();
+      payload = std::copy_n(chunk.transfer.note.data.begin(), chunk.note_bytes(), payload);
       if (chunk.is_gathered_by(*link.peer)) {
         chunk.is_gathered = true;
+      } else if (auto* writer = is_reduction(chunk.step.action) ? nullptr : link.peer->one_way_writer(bytes)) {
+        one_way_sinks_.emplace_back(writer, payload);
       } else {
-        sinks_.push_back(std::copy_n(chunk.transfer.note.data.begin(), chunk.note_bytes(), payload));
+        sinks_.push_back(payload);
       }
     }
   }
@@ -225,10 +142,15 @@ inline const std::byte* Stepper::read(const Chunk& chunk, const Place& source) {
 /// This and `reduce` fill `sinks_`, and return the result if it has other places to go.
 inline const std::byte* Stepper::copy(const Chunk& chunk) {
   const std::byte* data = read(chunk, chunk.sources.front());
+  const std::size_t bytes = chunk.bytes_out();
+  for (const auto& [writer, sink] : one_way_sinks_) writer->write(data, sink, bytes);
   for (std::byte* sink : sinks_) {
     if (sink == data) continue;
-    const bool is_past_caches = chunk.is_one_way && sink != chunk.output;
-    kernels::copy(data, sink, chunk.bytes_out(), is_past_caches ? kernels::Lines::past_caches : kernels::Lines::far);
+    if (bundle_.is_waiting() && bytes >= kernels::least_copy_bytes) {
+      bundle_.make_with({.source = data, .sink = sink, .bytes = bytes});
+    } else {
+      kernels::copy(data, sink, bytes);
+    }
   }
   return data;
 }
@@ -277,8 +199,8 @@ inline bool Stepper::deliver(const Chunk& chunk, const std::byte* result) {
   return true;
 }
 
-/// Gives back what the chunk consumed.
-inline void Stepper::acknowledge(const Chunk& chunk) {
+/// Gives back what the chunk consumed, and counts it as done.
+inline void Stepper::retire(const Chunk& chunk) {
   for (const Place& source : chunk.sources) {
     if (!is_stream(source)) continue;
     const Link& link = chunk.link(source);
@@ -288,6 +210,7 @@ inline void Stepper::acknowledge(const Chunk& chunk) {
     link.peer->send(chunk.transfer.header(FrameType::ack, link.remote, source.stream), {}, chunk.transfer);
     link.peer->publish();
   }
+  if (++chunk.progress.done == chunk.progress.total) --chunk.transfer.unfinished;
 }
 
 inline void Stepper::execute(const Chunk& chunk) {
@@ -300,11 +223,30 @@ inline void Stepper::execute(const Chunk& chunk) {
     chunk.transfer.request.is_held = true;
     return;
   }
-  acknowledge(chunk);
-  if (++chunk.progress.done == chunk.progress.total) --chunk.transfer.unfinished;
+  retire(chunk);
+}
+
+/// Puts the chunk in the bundle, if all that it does is copy dense memory into the output.
+inline bool Stepper::postpone(const Chunk& chunk, std::size_t index) {
+  if (chunk.step.action != Action::copy || chunk.sinks.size() != 1 || chunk.output == nullptr) return false;
+  if (chunk.bytes_out() < kernels::least_copy_bytes || !bundle_.has_room()) return false;
+  const Place& source = chunk.sources.front();
+  const std::byte* data =
+      is_stream(source) ? read(chunk, source) : chunk.moved.input.dense(source.offset + chunk.first, chunk.count);
+  if (data == nullptr || data == chunk.output) return false;
+  bundle_.add(index, {.source = data, .sink = chunk.output, .bytes = chunk.bytes_out()});
+  return true;
+}
+
+/// Finishes the chunks in the bundle.
+inline void Stepper::settle(Transfer& transfer) {
+  if (bundle_.is_waiting()) bundle_.make();
+  for (const std::size_t index : bundle_.steps()) retire(chunk_of(transfer, index, transfer.progress[index].done));
+  bundle_.clear();
 }
 
 void Stepper::send_eagerly(Transfer& transfer) {
+  bundle_.clear();
   const auto is_first_stream = [](const Place& sink) { return is_stream(sink) && sink.stream == 0; };
   for (std::size_t index = 0; index < transfer.progress.size(); ++index) {
     Chunk chunk = chunk_of(transfer, index, 0);
@@ -318,18 +260,27 @@ void Stepper::send_eagerly(Transfer& transfer) {
 
 Stepper::Stop Stepper::run(Transfer& transfer, std::int64_t& budget) {
   Stop stop;
+  bundle_.clear();
   const std::size_t steps = transfer.progress.size();
   for (std::size_t untried = steps; untried > 0 && transfer.unfinished > 0;) {
-    if (budget <= 0) return {.is_out_of_budget = true};
+    if (budget <= 0) {
+      settle(transfer);
+      return {.is_out_of_budget = transfer.unfinished > 0};
+    }
     --untried;
     const std::size_t index = transfer.next_step;
     transfer.next_step = index + 1 == steps ? 0 : index + 1;
+    if (bundle_.has(index)) {  // No copy to a peer has come in a whole round.
+      settle(transfer);
+      untried = steps - 1;
+    }
     const auto [done, total] = transfer.progress[index];
     if (done == total) continue;
     Chunk chunk = chunk_of(transfer, index, done);
     if (!has_input(chunk) || !find_room(chunk, stop.full)) continue;
-    execute(chunk);
+    if (!postpone(chunk, index)) execute(chunk);
     if (transfer.request.is_held) return {};
+    if (bundle_.is_made()) settle(transfer);
     const std::size_t places = std::max(chunk.sources.size(), chunk.sinks.size());
     budget -= static_cast<std::int64_t>(chunk.bytes_out() * places) + chunk_overhead_bytes;
     stop.full = nullptr;
@@ -358,7 +309,7 @@ std::byte* Stepper::landing_for(const Link& link, std::size_t stream, std::size_
 bool Stepper::needs(const Transfer& transfer, const Link& link) noexcept {
   if (!link.is_open || !link.peer->has_sent(link.mark)) return true;
   if (transfer.unsent > 0 && link.peer->has_kept(transfer)) return true;
-  if (transfer.is_short) return link.streams.front().arrived == 0;
+  if (transfer.is_short()) return transfer.short_stage == ShortStage::unsent || link.streams.front().arrived == 0;
   if (!transfer.is_planned) return false;
   const auto is_on_link = [&](const Place& place) { return is_stream(place) && &transfer.links[place.link] == &link; };
   for (std::size_t index = 0; index < transfer.progress.size(); ++index) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/native/bundle.hpp"
 #include "backend/native/transfer.hpp"
 
 namespace tutti::native {
@@ -13,15 +14,7 @@ class Stepper {
     Peer* full = nullptr;  ///< A channel without room.
   };
 
-  explicit Stepper(const transport::Geometry& geometry);
-
-  /// The largest tensor that `group` reduces or broadcasts in the fewest messages, and not the fewest bytes.
-  [[nodiscard]] std::size_t small_bytes(const Membership& group) const noexcept;
-
-  /// Gives `transfer` its schedule.
-  void plan(Transfer& transfer, bool is_mapped) const;
-  /// Fits its links to that.
-  static void wire(Transfer& transfer);
+  explicit Stepper(std::size_t chunk_bytes);
 
   /// Sends what first chunks it can as open frames, before any peer has been heard from.
   void send_eagerly(Transfer& transfer);
@@ -46,11 +39,14 @@ class Stepper {
   const std::byte* reduce(const Chunk& chunk);
   void execute(const Chunk& chunk);
   static bool deliver(const Chunk& chunk, const std::byte* result);
-  static void acknowledge(const Chunk& chunk);
+  static void retire(const Chunk& chunk);
+  bool postpone(const Chunk& chunk, std::size_t index);
+  void settle(Transfer& transfer);
 
-  transport::Geometry geometry_;
+  Bundle bundle_;  // A transfer that fails may leave copies in it.
   std::vector<const std::byte*> sources_;
   std::vector<std::byte*> sinks_;
+  std::vector<std::pair<transport::shm::OneWayWriter*, std::byte*>> one_way_sinks_;
   // A chunk each, for memory that is strided or must be multiplied first.
   std::vector<std::byte> packed_;
   std::vector<std::byte> multiplied_;

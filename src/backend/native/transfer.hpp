@@ -96,6 +96,13 @@ struct Envelope {
   bool is_complete = false;  ///< All of it came with its open frame, so the sender expects no answer.
 };
 
+/// How far a `ShortReduction` has got.
+enum class ShortStage : std::uint8_t {
+  none,    ///< The transfer is not one.
+  unsent,  ///< Its open frames have gone without the input, for want of credit or room.
+  sent,
+};
+
 /// This rank's part in one call, from its start until its owner releases it.
 struct Transfer : Hook<Queued> {
   enum class Event : std::uint8_t {
@@ -119,6 +126,9 @@ struct Transfer : Hook<Queued> {
     if (is_point_to_point(kind())) return request.is_own ? Space::own_message : Space::message;
     return request.is_own ? Space::own_collective : Space::collective;
   }
+
+  /// Whether it runs as a `ShortReduction`, with no schedule.
+  [[nodiscard]] bool is_short() const noexcept { return short_stage != ShortStage::none; }
 
   /// Whether another backend moves the call's own data.
   [[nodiscard]] bool is_token() const noexcept { return request.moved != &request.call->collective; }
@@ -146,12 +156,12 @@ struct Transfer : Hook<Queued> {
   bool is_planned = false;
   bool is_sparse = false;      ///< It has links only to the ranks in its schedule.
   bool is_late = false;        ///< It is sparse, and began after a member had left.
-  bool is_short = false;       ///< It runs as a `ShortReduction`, with no schedule.
   bool is_advertised = false;  ///< Peers were told where its tensor lies.
-  int unopened = 0;            ///< Links.
-  int unsent = 0;              ///< Frames in a backlog.
-  int unfinished = 0;          ///< Steps.
-  std::uint64_t balance = 0;   ///< With `Counts::pairwise`: sums to zero over the ranks if every pair agrees.
+  ShortStage short_stage = ShortStage::none;
+  int unopened = 0;           ///< Links.
+  int unsent = 0;             ///< Frames in a backlog.
+  int unfinished = 0;         ///< Steps.
+  std::uint64_t balance = 0;  ///< With `Counts::pairwise`: sums to zero over the ranks if every pair agrees.
   Note note;
   Envelope envelope;
   std::vector<Link> links;

@@ -34,12 +34,13 @@ class InboundLayout {
   }
 
  private:
-  /// Rings shrink as ranks are added, so that a rank's memory grows slowly. With one rank on each of several hosts,
-  /// a ring serves only a rank's sends to itself, and is sized for the long chunks that suit TCP.
+  /// At its largest, a ring's chunks in flight each way fill half of a 512 KiB second-level cache. Rings shrink as
+  /// ranks are added, so that a rank's memory grows slowly. With one rank on each of several hosts, a ring serves only
+  /// a rank's sends to itself, and is sized for the long chunks that suit TCP.
   static RingLayout ring_for(int ranks, bool is_whole_world) noexcept {
     constexpr std::size_t all_rings = 4 << 20;
     if (ranks == 1 && !is_whole_world) return {1024, all_rings};
-    const std::size_t bytes = std::clamp<std::size_t>(std::bit_floor(all_rings / ranks), 64 << 10, 512 << 10);
+    const std::size_t bytes = std::clamp<std::size_t>(std::bit_floor(all_rings / ranks), 64 << 10, 1 << 20);
     return {std::max<std::size_t>(bytes / 512, 256), bytes};
   }
 

@@ -24,18 +24,20 @@ ShmChannel::ShmChannel(const InboundLayout& layout, const Mapping& inbound, int 
 Room ShmChannel::reserve(std::size_t bytes) noexcept {
   if (!goes_by_shuttle(bytes)) return writer_.reserve(bytes);
   Room room = writer_.reserve(0);
-  if (room.payload != nullptr) room.payload = shuttles_.data(shuttles_.next());
+  if (room.payload != nullptr) room.payload = shuttles_.data(shuttles_.next(bytes));
   return room;
 }
 
 bool ShmChannel::receive(Frame& frame) noexcept {
   if (!reader_.receive(frame)) return false;
-  if (frame.loan != no_loan) frame.payload = shuttles_.data(frame.loan);
+  if (frame.loan == no_loan) return true;
+  frame.payload = shuttles_.data(frame.loan);
+  shuttles_.note_arrival(frame.loan, frame.bytes);
   return true;
 }
 
 void ShmChannel::commit(std::size_t bytes) noexcept {
-  writer_.commit(bytes, goes_by_shuttle(bytes) ? shuttles_.take() : no_loan);
+  writer_.commit(bytes, goes_by_shuttle(bytes) ? shuttles_.take(bytes) : no_loan);
   ++traffic_.frames;
   traffic_.bytes += bytes;
   // The peer can work on one chunk while the next is written.

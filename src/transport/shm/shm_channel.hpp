@@ -4,6 +4,7 @@
 
 #include "transport/shm/arena.hpp"
 #include "transport/shm/inbound.hpp"
+#include "transport/shm/one_way_writer.hpp"
 
 namespace tutti::transport::shm {
 
@@ -28,12 +29,15 @@ class ShmChannel final : public Channel {
   Room reserve(std::size_t bytes) noexcept override;
   bool has_room() noexcept override { return writer_.reserve(largest_frame_).payload != nullptr; }
   void commit(std::size_t bytes) noexcept override;
+  void publish() noexcept override;
   void flush() noexcept override;
   bool receive(Frame& frame) noexcept override;
   void release(std::uint64_t index) noexcept override { has_news_ |= reader_.release(index); }
   void repay(int loan) noexcept override { shuttles_.give_back(loan); }
   [[nodiscard]] bool is_crowded() const noexcept override { return reader_.is_crowded(); }
-  [[nodiscard]] bool is_one_way() const noexcept override { return !shuttles_.can_carry(0); }
+  OneWayWriter* one_way_writer(std::size_t bytes) noexcept override {
+    return bytes >= largest_frame_ / 4 && !shuttles_.can_carry(bytes) ? &one_way_writer_ : nullptr;
+  }
 
   /// Maps one of the peer's allocations, or finds it still mapped.
   std::shared_ptr<PeerSegment> map(const Segment& segment);
@@ -42,7 +46,6 @@ class ShmChannel final : public Channel {
   [[nodiscard]] bool goes_by_shuttle(std::size_t bytes) const noexcept {
     return !RingLayout::is_inline(bytes) && shuttles_.can_carry(bytes);
   }
-  void publish() noexcept;
 
   Descriptor memory_;
   Doorbell doorbell_;
@@ -51,6 +54,7 @@ class ShmChannel final : public Channel {
   RingWriter writer_;
   RingReader reader_;
   Shuttles shuttles_;
+  OneWayWriter one_way_writer_;
   std::size_t largest_frame_;
   std::size_t unpublished_bytes_ = 0;
   bool has_news_ = false;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -23,9 +24,18 @@ class Shuttles {
 
   [[nodiscard]] bool can_carry(std::size_t bytes) const noexcept { return owned_count_ > 0 && bytes <= bytes_each_; }
 
-  /// The one that was consumed last, and so is warmest.
-  [[nodiscard]] int next() const noexcept { return owned_[owned_count_ - 1]; }
-  int take() noexcept { return owned_[--owned_count_]; }
+  /// The one to send `bytes` in.
+  [[nodiscard]] int next(std::size_t bytes) const noexcept { return owned_[best_for(bytes)]; }
+  int take(std::size_t bytes) noexcept {
+    const std::size_t best = best_for(bytes);
+    const int shuttle = owned_[best];
+    for (std::size_t at = best + 1; at < owned_count_; ++at) owned_[at - 1] = owned_[at];
+    --owned_count_;
+    return shuttle;
+  }
+  void note_arrival(int shuttle, std::size_t bytes) noexcept {
+    last_bytes_[shuttle] = static_cast<std::uint32_t>(bytes);
+  }
   void give_back(int shuttle) noexcept { owned_[owned_count_++] = static_cast<std::uint8_t>(shuttle); }
 
   [[nodiscard]] std::byte* data(int shuttle) const noexcept {
@@ -33,9 +43,21 @@ class Shuttles {
   }
 
  private:
+  /// Only the lines that came last are here, so a short payload would leave most of a full shuttle with the wrong core.
+  /// This is the latest that came with about as many bytes, or else the one that has waited longest.
+  [[nodiscard]] std::size_t best_for(std::size_t bytes) const noexcept {
+    std::size_t at = owned_count_ - 1;
+    for (; at > 0; --at) {
+      const std::size_t warm = last_bytes_[owned_[at]];
+      if (std::max(warm, bytes) - std::min(warm, bytes) <= bytes / 8) break;
+    }
+    return at;
+  }
+
   std::array<std::byte*, 2> halves_;
   std::size_t bytes_each_;
   std::array<std::uint8_t, std::size_t{2} * per_rank> owned_{};
+  std::array<std::uint32_t, std::size_t{2} * per_rank> last_bytes_{};
   std::size_t owned_count_ = 0;
 };
 

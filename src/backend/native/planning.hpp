@@ -1,0 +1,27 @@
+#pragma once
+
+#include "backend/native/transfer.hpp"
+#include "kernels/reduce.hpp"
+
+/// Which schedule a transfer gets, and how that is cut into chunks.
+namespace tutti::native {
+
+/// The dtype in which contributions travel. Products are not rounded before they are summed.
+inline DType contributed_dtype(const Collective& moved) noexcept {
+  return moved.reduction.op() == ReduceOp::premul_sum ? kernels::accumulator_of(moved.dtype) : moved.dtype;
+}
+
+/// That of partial results. A custom function has no wider one to work in.
+inline DType partial_dtype(const Collective& moved) noexcept {
+  return moved.reduction.op() == ReduceOp::custom ? moved.dtype : kernels::accumulator_of(moved.dtype);
+}
+
+/// The largest tensor that `group` reduces or broadcasts in the fewest messages, and not the fewest bytes.
+std::size_t small_bytes(const Membership& group, const transport::Geometry& geometry) noexcept;
+
+/// Gives `transfer` its schedule.
+void plan(Transfer& transfer, const transport::Geometry& geometry, bool is_mapped);
+/// Fits its links to that.
+void wire(Transfer& transfer);
+
+}  // namespace tutti::native
