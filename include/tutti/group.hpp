@@ -70,7 +70,7 @@ class TUTTI_API Group : public AllocatingCalls {
   TimeoutExtension extend_timeout(Timeout extra) const;
 
   /// A local call for a tensor that peers on this host can map. An `all_reduce` of the whole of such a tensor,
-  /// on every rank, copies nothing.
+  /// on every rank, copies nothing unless it is short enough to be faster that way.
   [[nodiscard]] Tensor zeros(const Shape& shape, DType dtype) const;
 
   /// A new, empty batch of calls in this group.

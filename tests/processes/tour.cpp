@@ -13,7 +13,7 @@ Task reduce_in_place(Group world) {
   co_await world.all_reduce(ramp);
   for (std::size_t i = 0; i < ramp.size(); ++i) expect(ramp[i] == static_cast<float>(i * total), "a sum");
 
-  const Tensor shared = world.zeros({6'000}, DType::f64);
+  const Tensor shared = world.zeros({9'000}, DType::f64);
   std::iota(shared.span<double>().begin(), shared.span<double>().end(), 2 * world.rank());
   co_await world.all_reduce(shared, {.op = ReduceOp::avg});
   for (int i = 0; i < shared.numel(); ++i) expect(shared.at<double>(i) == i + world.size() - 1, "an average");

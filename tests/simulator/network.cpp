@@ -33,7 +33,11 @@ class RingStandIn final : public transport::Channel {
   void commit(std::size_t bytes) noexcept override {
     out_.slots[committed_++ % frames_].resize(transport::header_bytes + bytes);
     has_news_ = true;
-    if (cluster_.random.one_in(8)) flush();
+    if (cluster_.random.one_in(8)) publish();
+  }
+
+  void publish() noexcept override {
+    cluster_.act(rank_, [&out = out_, sent = committed_] { out.published = sent; });
   }
 
   void flush() noexcept override {

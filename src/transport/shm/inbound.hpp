@@ -9,7 +9,7 @@
 namespace tutti::transport::shm {
 
 /// The start of a rank's memory file: a page for its sleep flag, then a ring and some shuttles for each rank of its
-/// host.
+/// host. Each rank computes it for itself, so a change needs a new `wire_version`.
 class InboundLayout {
  public:
   /// For a host of `ranks`, in a world whose fullest host has `most_ranks`.
