@@ -6,6 +6,7 @@
 
 #include "backend/native/agreement.hpp"
 #include "backend/native/planning.hpp"
+#include "base/reword.hpp"
 
 namespace tutti::native {
 
@@ -257,12 +258,9 @@ void Exchange::advance(Transfer& transfer, std::int64_t& budget) {
       move_data(transfer, budget);
     } catch (const Error& error) {
       return fail(transfer, error);
-    } catch (const std::exception& error) {
-      const std::string message = fmt::format("the call threw on rank {}: {}", group.rank, error.what());
-      return fail(transfer, Error(errc::aborted, message, {group.rank}));
     } catch (...) {
-      const std::string message = fmt::format("the custom reduction threw on rank {}", group.rank);
-      return fail(transfer, Error(errc::aborted, message, {group.rank}));
+      const std::string context = fmt::format("the call threw on rank {}", group.rank);
+      return fail(transfer, in_context(context, caught_error(), {group.rank}));
     }
     if (transfer.unfinished == 0 && transfer.unsent == 0 && (!group.spans_hosts || has_sent_all(transfer))) {
       return report(transfer, Transfer::Event::succeeded);
