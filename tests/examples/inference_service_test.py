@@ -55,11 +55,11 @@ class Connection:
 
 
 class Service:
-    """A running job, which ends with the test. Its calls never time out, so a slow host loses no rank."""
+    """A running job, which ends with the test. By default its calls never time out, so a slow host loses no rank."""
 
-    def __init__(self, test: unittest.TestCase, ranks: int) -> None:
+    def __init__(self, test: unittest.TestCase, ranks: int, timeout_seconds: int = 3600) -> None:
         self.test = test
-        command = [TUTTI, "run", "-n", str(ranks), "--keep-going", SERVICE, "0", "3600"]
+        command = [TUTTI, "run", "-n", str(ranks), "--keep-going", SERVICE, "0", str(timeout_seconds)]
         self.launcher = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
         test.enterContext(self.launcher)
         test.addCleanup(self.launcher.kill)
@@ -151,6 +151,15 @@ class InferenceServiceTest(unittest.TestCase):
                 os.kill(service.processes[1], signal.SIGKILL)
                 os.kill(service.processes[3], signal.SIGKILL)
         wait_until(lambda: service.status()["ranks"] == 2)
+        service.stop(KILLED)
+
+    def test_requests_outlive_a_frozen_worker(self) -> None:
+        service = Service(self, 3, timeout_seconds=5)
+        expected = self.answers_of(service)
+        connections = service.hold_up(1, self.requests)
+        self.assertEqual([connection.reply() for connection in connections], expected)
+        self.assertEqual(service.status(), {"ranks": 2, "in_flight": 0, "retries": len(expected)})
+        os.kill(service.processes[1], signal.SIGKILL)
         service.stop(KILLED)
 
     def test_an_idle_service_shrinks_by_itself(self) -> None:
