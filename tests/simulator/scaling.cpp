@@ -58,14 +58,14 @@ class Census {
     if (!topology->is_flat()) group_.topology = std::move(topology);
     const transport::shm::InboundLayout layout(job.ranks_per_host, job.ranks_per_host, job.hosts == 1);
     const bool is_whole = workload.kind == CallKind::all_reduce || workload.kind == CallKind::broadcast;
-    problem_ = {.kind = workload.kind,
-                .size = size_,
-                .count = workload.bytes / element_bytes / (is_whole ? 1 : size_),
-                .small_count =
-                    static_cast<std::int64_t>(native::small_bytes(group_, layout.geometry())) / element_bytes,
-                .is_in_place = is_whole,
-                .is_sparse = group_.topology && workload.kind != CallKind::all_to_all,
-                .topology = group_.topology.get()};
+    problem_ = {
+        .kind = workload.kind,
+        .size = size_,
+        .count = workload.bytes / element_bytes / (is_whole ? 1 : size_),
+        .small_count = static_cast<std::int64_t>(native::small_bytes(group_, layout.geometry())) / element_bytes,
+        .is_in_place = is_whole,
+        .is_sparse = group_.topology && workload.kind != CallKind::all_to_all,
+        .topology = group_.topology.get()};
   }
 
   std::string take() {
