@@ -20,6 +20,7 @@ constexpr std::size_t max_read_bytes = 32 << 10;
 constexpr std::size_t max_read_ahead_bytes = 512;
 constexpr std::size_t inbox_bytes = 3 * max_read_bytes;
 
+constexpr std::array<std::byte, 7> padding{};
 constexpr std::size_t padded(std::size_t bytes) noexcept { return (bytes + 7) / 8 * 8; }
 
 }  // namespace
@@ -68,12 +69,12 @@ void StreamChannel::commit(std::size_t bytes) noexcept {
 
 void StreamChannel::commit_from(std::span<const std::byte> payload) noexcept {
   seal(payload.size());
-  lent_ = payload;
+  lent_ = {payload, std::span(padding).first(padded(payload.size()) - payload.size())};
   wire_.write_now(*this);
-  const std::span<const std::byte> rest = std::exchange(lent_, {});
   if (unsent_start_ == unsent_end_) unsent_start_ = unsent_end_ = departed_ % 8;
-  std::byte* end = std::ranges::copy(rest, outbox_.data() + unsent_end_).out;
-  unsent_end_ = std::fill_n(end, padded(payload.size()) - payload.size(), std::byte{}) - outbox_.data();
+  for (const std::span<const std::byte> rest : std::exchange(lent_, {})) {
+    unsent_end_ = std::ranges::copy(rest, outbox_.data() + unsent_end_).out - outbox_.data();
+  }
 }
 
 void StreamChannel::flush() noexcept {
@@ -83,8 +84,10 @@ void StreamChannel::flush() noexcept {
 std::span<iovec> StreamChannel::outgoing() noexcept {
   std::size_t count = 0;
   if (unsent_start_ != unsent_end_) outgoing_[count++] = {outbox_.data() + unsent_start_, unsent_end_ - unsent_start_};
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): iovec has no form for memory that is only read.
-  if (!lent_.empty()) outgoing_[count++] = {const_cast<std::byte*>(lent_.data()), lent_.size()};
+  for (const std::span<const std::byte> part : lent_) {
+    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): iovec has no form for memory that is only read.
+    if (!part.empty()) outgoing_[count++] = {const_cast<std::byte*>(part.data()), part.size()};
+  }
   return std::span(outgoing_).first(count);
 }
 
@@ -93,8 +96,13 @@ void StreamChannel::on_sent(std::size_t bytes) noexcept {
   traffic_.writes += bytes > 0 ? 1 : 0;
   const std::size_t buffered = std::min(bytes, unsent_end_ - unsent_start_);
   unsent_start_ += buffered;
-  lent_ = lent_.subspan(bytes - buffered);
-  is_backed_up_ = unsent_start_ != unsent_end_ || !lent_.empty();
+  bytes -= buffered;
+  for (std::span<const std::byte>& part : lent_) {
+    const std::size_t taken = std::min(bytes, part.size());
+    part = part.subspan(taken);
+    bytes -= taken;
+  }
+  is_backed_up_ = departed_ != committed_;
   if (unsent_start_ == unsent_end_) unsent_start_ = unsent_end_ = departed_ % 8;
 }
 

@@ -124,12 +124,12 @@ class StreamChannel final : public Channel {
   Block outbox_;
   std::size_t unsent_start_ = 0;
   std::size_t unsent_end_ = 0;
-  std::span<const std::byte> lent_;
-  bool is_backed_up_ = false;  // The wire took less than it was offered.
+  std::array<std::span<const std::byte>, 2> lent_;  // A long payload and its padding, which share one write.
+  bool is_backed_up_ = false;                       // The wire took less than it was offered.
   std::uint32_t next_number_ = 0;
   std::uint64_t committed_ = 0;
   std::uint64_t departed_ = 0;
-  std::array<iovec, 2> outgoing_{};
+  std::array<iovec, 3> outgoing_{};
 
   Block inbox_;
   std::size_t parsed_ = 0;
