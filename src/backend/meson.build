@@ -9,5 +9,6 @@ sources += files(
   'native/planning.cpp',
   'native/shortcut.cpp',
   'native/stepper.cpp',
+  'native/thresholds.cpp',
   'registry.cpp',
 )

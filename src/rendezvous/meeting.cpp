@@ -48,7 +48,7 @@ class Meeting {
       for (int rank = 1; rank < job_.rank; ++rank) call(rank);
       for (int callers = job_.rank == 0 ? 0 : job_.size - job_.rank - 1; callers > 0;) callers -= answer() ? 1 : 0;
       std::vector<int> hosts = share_hosts();
-      swap_descriptors(hosts, handout(hosts));
+      swap_descriptors(hosts, handout(met_, hosts));
       share("");
       lobby_->close_local_socket();
       if (!lobby_->address()) lobby_.reset();
@@ -338,7 +338,7 @@ Roster meet(const Job& job, const std::string& note, const Handout& handout, con
   if (job.size > 1) return Meeting(job, patience).run(note, handout);
   Roster alone{.ranks = std::vector<Acquaintance>(1), .hosts = {0}, .lobby = nullptr};
   alone.ranks[0].note = note;
-  handout(alone.hosts);
+  handout(alone.ranks, alone.hosts);
   return alone;
 }
 

@@ -24,8 +24,8 @@ struct Roster {
   std::unique_ptr<Lobby> lobby;  ///< Null unless the job uses TCP.
 };
 
-/// Gives the descriptors to hand to each rank of this host, once the hosts are known.
-using Handout = std::function<std::vector<int>(const std::vector<int>& hosts)>;
+/// Gives the descriptors to hand to each rank of this host, once the notes and the hosts are known.
+using Handout = std::function<std::vector<int>(const std::vector<Acquaintance>& ranks, const std::vector<int>& hosts)>;
 
 /// Introduces every rank of a job to every other, in whatever order they start. Blocks.
 /// A failure that rank 0 sees reaches all who came.

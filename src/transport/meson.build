@@ -1,5 +1,6 @@
 sources += files(
   'control.cpp',
+  'core_cache.cpp',
   'seat.cpp',
   'shm/arena.cpp',
   'shm/shm_channel.cpp',

@@ -8,17 +8,20 @@
 #include <vector>
 
 #include "transport/channel.hpp"
+#include "transport/core_cache.hpp"
 #include "transport/shm/arena.hpp"
 
 namespace tutti::transport {
 
-/// Sizes that are the same on every rank of a world.
+/// What sizes its schedules, and so is the same on every rank of a world.
 struct Geometry {
   std::size_t chunk_bytes;  ///< The most data that a frame carries; `max_note_bytes` may come on top.
   int window_chunks;        ///< How far a stream may run ahead of its reader, within a host.
   std::size_t eager_bytes;  ///< How much a rank may send to one peer before that peer has asked for it.
   /// How far a stream may run ahead of a reader on another host: enough for 100 Gb/s with a round trip of 160 µs.
   std::size_t tcp_window_bytes = 2 << 20;
+  std::size_t cache_bytes = usual_core_cache_bytes;  ///< The least second-level cache that a rank has.
+  bool has_shared_cores = false;                     ///< Somewhere in the world, ranks outnumber their cores.
 };
 
 inline constexpr std::size_t max_note_bytes = 64;

@@ -11,6 +11,7 @@ namespace tutti::transport {
 struct Seat {
   std::array<char, 40> machine;  ///< The kernel's boot id.
   cpu_set_t cores;
+  std::size_t cache_bytes;  ///< The second-level cache of the first of them.
 };
 
 Seat own_seat();

@@ -11,11 +11,20 @@
 namespace tutti::transport {
 namespace {
 
-shm::InboundLayout layout_for(const std::vector<int>& hosts, int rank) {
+std::vector<Seat> seats_of(const std::vector<rendezvous::Acquaintance>& ranks) {
+  std::vector<Seat> seats;
+  seats.reserve(ranks.size());
+  for (const rendezvous::Acquaintance& other : ranks) seats.push_back(ByteReader(other.note).value<Seat>());
+  return seats;
+}
+
+/// Chunks must be of one size throughout a world, so its smallest cache and its fullest host decide.
+shm::InboundLayout layout_for(const std::vector<Seat>& seats, const std::vector<int>& hosts, int rank) {
   std::vector<int> ranks_by_host(hosts.size());
   for (const int host : hosts) ++ranks_by_host[host];
   const int here = ranks_by_host[hosts[rank]];
-  return {here, std::ranges::max(ranks_by_host), here == std::ssize(hosts)};
+  return {here, std::ranges::max(ranks_by_host), here == std::ssize(hosts),
+          std::ranges::min(seats, {}, &Seat::cache_bytes).cache_bytes};
 }
 
 /// A rank's memory file, which it can size only when the hosts are known.
@@ -36,13 +45,17 @@ class WorldNetwork final : public Network {
  public:
   WorldNetwork(const rendezvous::Job& job, const Doorbell& doorbell, const Patience& patience)
       : rank_(job.rank), neighbours_(job.size) {
-    const auto handout = [&](const std::vector<int>& hosts) {
-      memory_ = std::make_unique<OwnMemory>(layout_for(hosts, rank_));
+    const auto handout = [&](const std::vector<rendezvous::Acquaintance>& ranks, const std::vector<int>& hosts) {
+      const std::vector<Seat> seats = seats_of(ranks);
+      const auto shares_cores = [&](const Seat& seat) { return outnumber_their_cores(seat, seats); };
+      is_oversubscribed_ = shares_cores(seats[rank_]);
+      memory_ = std::make_unique<OwnMemory>(layout_for(seats, hosts, rank_));
+      geometry_ = memory_->layout.geometry();
+      geometry_.has_shared_cores = std::ranges::any_of(seats, shares_cores);
       return std::vector{memory_->arena->fd(), doorbell.fd()};
     };
-    const Seat seat = own_seat();
-    roster_ =
-        rendezvous::meet(job, ByteWriter().value(seat).value(rendezvous::random_bits()).bytes(), handout, patience);
+    const std::string note = ByteWriter().value(own_seat()).value(rendezvous::random_bits()).bytes();
+    roster_ = rendezvous::meet(job, note, handout, patience);
     roster_.ranks[rank_].fds.push_back(Descriptor::duplicate(memory_->arena->fd()));
     roster_.ranks[rank_].fds.push_back(Descriptor::duplicate(doorbell.fd()));
     share_memory();
@@ -50,19 +63,15 @@ class WorldNetwork final : public Network {
       sockets_ = std::make_unique<tcp::Sockets>(job.size, geometry().chunk_bytes + max_note_bytes, job.may_use_io_uring,
                                                 Doorbell(Descriptor::duplicate(doorbell.fd())), traffic_);
     }
-    std::vector<Seat> seats;
-    seats.reserve(job.size);
-    for (const rendezvous::Acquaintance& other : roster_.ranks) seats.push_back(ByteReader(other.note).value<Seat>());
     ByteReader first_note(roster_.ranks.front().note);
     first_note.value<Seat>();
     world_id_ = first_note.value<std::uint64_t>();
-    is_oversubscribed_ = outnumber_their_cores(seat, seats);
   }
 
   [[nodiscard]] std::uint64_t world_id() const noexcept override { return world_id_; }
   [[nodiscard]] int rank() const noexcept override { return rank_; }
   [[nodiscard]] int size() const noexcept override { return static_cast<int>(neighbours_.size()); }
-  [[nodiscard]] Geometry geometry() const noexcept override { return memory_->layout.geometry(); }
+  [[nodiscard]] Geometry geometry() const noexcept override { return geometry_; }
   [[nodiscard]] std::span<const int> hosts() const noexcept override { return roster_.hosts; }
 
   Channel& channel(int peer) override {
@@ -139,6 +148,7 @@ class WorldNetwork final : public Network {
   std::uint64_t world_id_ = 0;
   int rank_;
   std::unique_ptr<OwnMemory> memory_;
+  Geometry geometry_{};
   rendezvous::Roster roster_;
   Traffic traffic_;
   std::vector<std::unique_ptr<shm::ShmChannel>> neighbours_;  // By rank, and null for another host's.

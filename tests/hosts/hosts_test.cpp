@@ -146,6 +146,39 @@ TEST_CASE("large calls send as few bytes between hosts as they can") {
   for (const char* hosts : {"0 1 1 2 2 2", "0 1 2 0 1 0 0", "0 1 2"}) check_scenario({.hosts = hosts}, "count_bytes");
 }
 
+TEST_CASE("a chunk is an eighth of the least second-level cache that any rank's core has") {
+  struct Case {
+    const char* hosts;
+    const char* sizes;  // By rank.
+    const char* first_level_users;
+    const char* second_level_users;
+    int chunk_kib;
+  };
+  const std::array cases{Case{"0 0", "1024K 1024K", "1", "1", 128},
+                         Case{"0 0", "1280K 512K", "1", "1", 64},
+                         Case{"0 0 1", "1024K 1024K 256K", "1", "1", 32},
+                         Case{"0 0", "1024K 1024K", "00000001,00000001", "00000001,00000001", 128},  // Two threads.
+                         Case{"0 0", "2048K 2048K", "1", "f", 64},                                   // Four cores.
+                         Case{"0 0", "65536K 65536K", "1", "1", 128},
+                         Case{"0 0", "1K 1K", "1", "1", 32},
+                         Case{"0 0", "0K large", "", "", 64}};
+  for (const Case& each : cases) {
+    const Job job{.hosts = each.hosts,
+                  .on_each = fmt::format(R"sh(for cpu in $(cd /sys/devices/system/cpu; echo cpu[0-9]*); do
+                      cache=cpus$RANK/$cpu/cache; mkdir -p $cache/index0 $cache/index1
+                      echo 1 > $cache/index0/level; echo {} > $cache/index0/shared_cpu_map
+                      echo 2 > $cache/index1/level; echo {} > $cache/index1/shared_cpu_map
+                      echo {} | cut -d' ' -f$((RANK + 1)) > $cache/index1/size
+                    done
+                    mount --bind cpus$RANK /sys/devices/system/cpu)sh",
+                                         each.first_level_users, each.second_level_users, each.sizes)};
+    const Outcome outcome = job.run(R"("$SCENARIO" measure_chunks)");
+    INFO(job.on_each, "\n", outcome.out, outcome.err);
+    CHECK(outcome.status == 0);
+    CHECK(contains(outcome.out, fmt::format("chunks of {} KiB", each.chunk_kib)));
+  }
+}
+
 TEST_CASE("reductions follow one tree over uneven and interleaved hosts") {
   for (const char* hosts : {"0 1 1 2 2 2", "0 2 1 0 2 0 0 1 0", "0 1 1 0 1"}) {
     check_scenario({.hosts = hosts}, "reduce_along_tree");

@@ -126,6 +126,28 @@ Task count_bytes(Group world) {
   report("done");
 }
 
+// Caches.
+
+/// Rank 0 counts the frames of a long message to rank 1. Then all sum tensors on both sides of any chunk's size.
+Task measure_chunks(Group world) {
+  const Tensor message = Tensor::zeros({4 << 20}, DType::u8);
+  const std::uint64_t before = world.counters().frames_sent;
+  if (world.rank() == 1) co_await world.recv(message, 0);
+  if (world.rank() == 0) {
+    co_await world.send(message, 1);
+    report(fmt::format("chunks of {} KiB", (message.nbytes() >> 10) / (world.counters().frames_sent - before)));
+  }
+  for (std::int64_t bytes = 16 << 10; bytes <= 512 << 10; bytes *= 2) {
+    for (const int excess : {0, 1}) {
+      const Tensor tensor = Tensor::empty({bytes + excess}, DType::u8);
+      fill_pattern(tensor, world.rank() + 1);
+      co_await world.all_reduce(tensor);
+      expect(has_pattern(tensor, total_factor(world)), "the sum of the patterns");
+    }
+  }
+  report("done");
+}
+
 // The order of reductions.
 
 constexpr int period = 1'009;
@@ -236,6 +258,7 @@ Scenarios across_hosts() {
   return {{"connect_one_pair", connect_one_pair},
           {"connect_along_tree", connect_along_tree},
           {"count_bytes", count_bytes},
+          {"measure_chunks", measure_chunks},
           {"reduce_along_tree", reduce_along_tree},
           {"lose_io_uring", lose_io_uring}};
 }

@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "backend/native/planning.hpp"
+#include "backend/native/thresholds.hpp"
 #include "base/text.hpp"
 #include "transport/shm/inbound.hpp"
 
@@ -56,7 +56,8 @@ class Census {
     auto topology = std::make_unique<algorithms::Topology>(group_.world_ranks);
     group_.spans_hosts = job.hosts > 1;
     if (!topology->is_flat()) group_.topology = std::move(topology);
-    const transport::shm::InboundLayout layout(job.ranks_per_host, job.ranks_per_host, job.hosts == 1);
+    const transport::shm::InboundLayout layout(job.ranks_per_host, job.ranks_per_host, job.hosts == 1,
+                                               transport::usual_core_cache_bytes);
     const bool is_whole = workload.kind == CallKind::all_reduce || workload.kind == CallKind::broadcast;
     problem_ = {
         .kind = workload.kind,

@@ -74,9 +74,9 @@ TEST_CASE("N2: empty tensors, all-zero splits, and fewer elements than ranks" * 
   });
 }
 
-TEST_CASE("sizes on both sides of the inline, one-round and chunk limits" * doctest::test_suite("any_device")) {
+TEST_CASE("sizes on both sides of the inline and chunk limits" * doctest::test_suite("any_device")) {
   in_each_world([](Group world) -> Task {
-    const std::array limits{72, 8 << 10, 16 << 10, 32 << 10, 64 << 10};
+    const std::array limits{72, 16 << 10, 32 << 10, 64 << 10, 128 << 10};
     Trial trial{.dtype = DType::u8, .root = world.size() / 2};
     for (const CallKind kind : collective_kinds) {
       for (std::size_t variant = 0; variant < 3 * limits.size(); ++variant) {
@@ -111,7 +111,7 @@ TEST_CASE("Group::zeros memory on all ranks, on some, and through views") {
     const std::array memories{Memory::shared, Memory::shared_offset, Memory::shared_column,
                               rank % 2 == 0 ? Memory::shared : Memory::shared_offset,
                               rank == world.size() / 2 ? Memory::dense : Memory::shared};
-    const std::array lengths{1, 2'047, 2'048, 4'097, 70'001};
+    const std::array lengths{1, 2'047, 2'048, 4'097, 16'001, 70'001};
     Trial trial{.dtype = DType::f32, .op = ReduceOp::avg};
     for (const Memory memory : memories) {
       for (const int rows : lengths) {

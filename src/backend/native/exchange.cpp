@@ -162,16 +162,22 @@ inline void Exchange::advance_short(Transfer& transfer, std::int64_t& budget) {
   transfer.unfinished = 0;  // Releasing the transfer gives the parcels back.
 }
 
+/// Where peers can map a tensor, if they can and it is worth their while.
+std::optional<transport::shm::Segment> Exchange::locate(const Membership& group, const std::byte* data,
+                                                        std::size_t bytes) {
+  if (group.spans_hosts || bytes < mapped_bytes(group, geometry_)) return std::nullopt;
+  return network_.arena().locate(data, bytes);
+}
+
 /// Offers peers the tensor itself, if it is one that they can map. The schedule then depends on their offers.
 bool Exchange::advertise(Transfer& transfer) {
   const Collective& moved = *transfer.request.moved;
   const std::size_t bytes = moved.count * size_of(moved.dtype);
   if (bytes < min_mapped_bytes || moved.kind != CallKind::all_reduce || moved.output.is_borrowed()) return false;
-  if (transfer.group().spans_hosts || is_short(transfer.group(), bytes)) return false;
   const std::byte* data = moved.output.dense(0, moved.count);
   if (transfer.links.empty() || data == nullptr || !moved.is_in_place) return false;
   if (moved.reduction.op() == ReduceOp::premul_sum) return false;
-  const std::optional<transport::shm::Segment> location = network_.arena().locate(data, bytes);
+  const std::optional<transport::shm::Segment> location = locate(transfer.group(), data, bytes);
   if (!location) return false;
   std::memcpy(transfer.note.data.data(), &*location, transfer.note.bytes = sizeof *location);
   return transfer.is_advertised = true;

@@ -5,11 +5,10 @@
 #include "backend/native/matcher.hpp"
 #include "backend/native/shortcut.hpp"
 #include "backend/native/stepper.hpp"
+#include "backend/native/thresholds.hpp"
 
 namespace tutti::native {
 
-/// Below this, reducing where the tensors lie does not pay for its extra round in a group of any size.
-inline constexpr std::size_t min_mapped_bytes = 8 << 10;
 /// About the most data that a turn moves, which keeps it to some tens of microseconds.
 inline constexpr std::size_t progress_bytes = 256 << 10;
 
@@ -72,6 +71,7 @@ class Exchange final : private transport::tcp::Lander {
   std::optional<ShortReduction> as_short(Transfer& transfer);
   static void mark_sent(Transfer& transfer) noexcept;
   void advance_short(Transfer& transfer, std::int64_t& budget);
+  std::optional<transport::shm::Segment> locate(const Membership& group, const std::byte* data, std::size_t bytes);
   bool advertise(Transfer& transfer);
 
   bool poll_other_hosts();

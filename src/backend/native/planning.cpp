@@ -3,30 +3,15 @@
 #include <algorithm>
 #include <bit>
 
+#include "backend/native/thresholds.hpp"
+
 namespace tutti::native {
 namespace {
-
-/// Above this many bytes from all peers together, a second round that divides the work pays for itself. In shared
-/// memory that is where they outgrow the first-level cache.
-constexpr std::size_t one_round_total_bytes = 32 << 10;
-constexpr std::size_t tcp_one_round_total_bytes = 64 << 10;
-/// The tree of hosts also serves any tensor that would give each host less than this to reduce.
-constexpr std::size_t min_bytes_per_host = 2 << 10;
 
 /// Streams on one link share this many full windows.
 constexpr int windows_per_link = 4;
 
 }  // namespace
-
-std::size_t small_bytes(const Membership& group, const transport::Geometry& geometry) noexcept {
-  const int parties = group.topology ? group.topology->hosts() : group.size();
-  const int peers_shift = std::bit_width(static_cast<unsigned>(std::max(parties - 2, 0)));
-  if (group.topology) return std::max(tcp_one_round_total_bytes >> peers_shift, min_bytes_per_host * parties);
-  // Two ranks send each other the same bytes either way.
-  if (parties == 2) return geometry.chunk_bytes;
-  const std::size_t total_bytes = group.spans_hosts ? tcp_one_round_total_bytes : one_round_total_bytes;
-  return std::min(total_bytes >> peers_shift, geometry.chunk_bytes);
-}
 
 void plan(Transfer& transfer, const transport::Geometry& geometry, bool is_mapped) {
   const Collective& moved = *transfer.request.moved;

@@ -16,9 +16,6 @@ inline DType partial_dtype(const Collective& moved) noexcept {
   return moved.reduction.op() == ReduceOp::custom ? moved.dtype : kernels::accumulator_of(moved.dtype);
 }
 
-/// The largest tensor that `group` reduces or broadcasts in the fewest messages, and not the fewest bytes.
-std::size_t small_bytes(const Membership& group, const transport::Geometry& geometry) noexcept;
-
 /// Gives `transfer` its schedule.
 void plan(Transfer& transfer, const transport::Geometry& geometry, bool is_mapped);
 /// Fits its links to that.

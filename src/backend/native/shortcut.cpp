@@ -11,6 +11,7 @@ bool Shortcut::is_open() const noexcept {
 bool Shortcut::start(ShortReduction& call) {
   Membership& group = *call.group;
   if (group.spans_hosts || !group.departed.empty() || !exchange_.is_short(group, call.bytes)) return false;
+  if (call.bytes >= min_mapped_bytes && exchange_.locate(group, call.input, call.bytes)) return false;
   call.transfer = &exchange_.transfers_.take();
   if (call.send()) return true;
   exchange_.transfers_.give_back(*call.transfer);

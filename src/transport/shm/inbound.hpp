@@ -12,9 +12,9 @@ namespace tutti::transport::shm {
 /// host. Each rank computes it for itself, so a change needs a new `wire_version`.
 class InboundLayout {
  public:
-  /// For a host of `ranks`, in a world whose fullest host has `most_ranks`.
-  InboundLayout(int ranks, int most_ranks, bool is_whole_world) noexcept
-      : ranks_(ranks), ring_(ring_for(most_ranks, is_whole_world)) {}
+  /// For a host of `ranks`, in a world whose fullest host has `most_ranks` and whose least core has `cache_bytes`.
+  InboundLayout(int ranks, int most_ranks, bool is_whole_world, std::size_t cache_bytes) noexcept
+      : ranks_(ranks), cache_bytes_(cache_bytes), ring_(ring_for(most_ranks, is_whole_world, cache_bytes)) {}
 
   [[nodiscard]] RingLayout ring() const noexcept { return ring_; }
   [[nodiscard]] std::size_t ring_bytes() const noexcept {
@@ -30,21 +30,24 @@ class InboundLayout {
   [[nodiscard]] Geometry geometry() const noexcept {
     return {.chunk_bytes = ring_.bytes() / 16,
             .window_chunks = 4,
-            .eager_bytes = std::min<std::size_t>(ring_.bytes() / 2, 1 << 20)};
+            .eager_bytes = std::min<std::size_t>(ring_.bytes() / 2, 1 << 20),
+            .cache_bytes = cache_bytes_};
   }
 
  private:
-  /// At its largest, a ring's chunks in flight each way fill half of a 512 KiB second-level cache. Rings shrink as
+  /// At its largest, a ring's chunks in flight each way fill half of a core's second-level cache. Rings shrink as
   /// ranks are added, so that a rank's memory grows slowly. With one rank on each of several hosts, a ring serves only
   /// a rank's sends to itself, and is sized for the long chunks that suit TCP.
-  static RingLayout ring_for(int ranks, bool is_whole_world) noexcept {
+  static RingLayout ring_for(int ranks, bool is_whole_world, std::size_t cache_bytes) noexcept {
     constexpr std::size_t all_rings = 4 << 20;
     if (ranks == 1 && !is_whole_world) return {1024, all_rings};
-    const std::size_t bytes = std::clamp<std::size_t>(std::bit_floor(all_rings / ranks), 64 << 10, 1 << 20);
+    const std::size_t largest = std::bit_floor(std::clamp<std::size_t>(2 * cache_bytes, 512 << 10, all_rings / 2));
+    const std::size_t bytes = std::clamp<std::size_t>(std::bit_floor(all_rings / ranks), 64 << 10, largest);
     return {std::max<std::size_t>(bytes / 512, 256), bytes};
   }
 
   int ranks_;
+  std::size_t cache_bytes_;
   RingLayout ring_;
 };
 

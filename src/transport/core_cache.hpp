@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstddef>
+
+namespace tutti::transport {
+
+/// What is assumed of a core about which the kernel says nothing.
+inline constexpr std::size_t usual_core_cache_bytes = 512 << 10;
+
+/// The share of its second-level cache that the core of `cpu` has to itself. Threads of one core count as one.
+std::size_t core_cache_bytes(int cpu);
+
+}  // namespace tutti::transport
