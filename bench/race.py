@@ -9,6 +9,7 @@ from typing import Protocol
 from report.results import KIB, MIB, Role, Row, Series
 
 SIZES = (8, KIB, 16 * KIB, 256 * KIB, 4 * MIB, 64 * MIB)
+CROWDED_CPUS = 2  # For the rows with more ranks than cores.
 
 
 @dataclass(frozen=True)

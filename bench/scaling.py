@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from commands import output_of
 from ours import NATIVE, Tutti
-from race import Call, Entry, Heat, Setup, race
+from race import CROWDED_CPUS, Call, Entry, Heat, Setup, race
 from report.results import KIB, MIB, Row, Section, Series
 
 # Ten times the work should cost ten times as much. It also outgrows a cache, which the must allows for.
@@ -14,18 +14,24 @@ GROWTH_AIM = 12
 LEAST_MEBIBYTES = 0.25
 
 
-def sweep_sizes(largest: int) -> list[int]:
+def sweep_sizes(least: int, largest: int) -> list[int]:
     """Each power of two, one element more, where a threshold is likely to lie, and an odd count between."""
     powers = [64 << shift for shift in range((largest // 64).bit_length())]
-    return [size for power in powers for size in (power, power + 4, power * 3 // 2 + 4) if size <= largest]
+    return [size for power in powers for size in (power, power + 4, power * 3 // 2 + 4) if least <= size <= largest]
 
 
 def sweep(setup: Setup) -> Section:
+    """One curve for each way in which the thresholds are set."""
+    curves = (
+        ("std::vector", Tutti(), False, 0, 64 * MIB),
+        ("Group::zeros", Tutti(), True, KIB, 16 * MIB),
+        ("4 ranks", Tutti(ranks=4, cpus=CROWDED_CPUS), False, KIB, MIB),
+        ("TCP", Tutti(transport="tcp"), False, KIB, MIB),
+    )
     heats = [
-        Heat(work, [Entry(Tutti(), Call(size, refills=refills), "ours")])
-        for work, refills, largest in (("std::vector", False, 64 * MIB), ("Group::zeros", True, 16 * MIB))
-        for size in setup.sizes or sweep_sizes(largest)
-        if size >= KIB or not refills or setup.sizes
+        Heat(work, [Entry(ours, Call(size, refills=refills), "ours")])
+        for work, ours, refills, least, largest in curves
+        for size in setup.sizes or sweep_sizes(least, largest)
     ]
     rows = race(replace(setup, seconds=setup.seconds / 5), heats)
     note = "Bandwidth also falls where the ranks' tensors outgrow a cache, and that is listed as a dip too."

@@ -6,11 +6,10 @@ from dataclasses import replace
 
 from ours import Tutti, TuttiDecode
 from peers import Gloo, PyTorch, every_mpi, every_open_mpi
-from race import SIZES, Call, Contender, Entry, Heat, Setup, race
+from race import CROWDED_CPUS, SIZES, Call, Contender, Entry, Heat, Setup, race
 from report.results import KIB, MIB, Section
 
 BURST = Call(256, nonblocking=256)
-CROWDED_CPUS = 2
 
 
 def versus(ours: Contender, call: Call, peers: Sequence[Contender]) -> list[Entry]:

@@ -106,13 +106,15 @@ def bandwidth(results: Results) -> Picture | None:
     for size in (4**power for power in range(32) if min(sizes) <= 4**power <= max(sizes)):
         picture.grid_line((x(size), y.start), (x(size), y.end))
         picture.text((x(size), y.start + 18), size_name(size), "middle")
+    left = x.start
     for index, (name, points) in enumerate(pair for pair in curves.items() if pair[1]):
-        colour = (BLUE, GREEN, PURPLE)[index % 3] if name.startswith("Tutti") else ORANGE
+        colour = (BLUE, GREEN, PURPLE, INK)[index % 4] if name.startswith("Tutti") else ORANGE
         picture.line([(x(size), y(speed)) for size, speed in points], colour, width=2)
         for size, speed in points:
             picture.dot((x(size), y(speed)), colour, radius=2.5)
-        picture.bar(x.start + 200 * index, x.start + 200 * index + 18, TOP + 4, colour, height=4)
-        picture.text((x.start + 200 * index + 24, TOP + 8), name, colour=colour, bold=True)
+        picture.bar(left, left + 12, TOP + 4, colour, height=4)
+        picture.text((left + 16, TOP + 8), name, colour=colour, bold=True)
+        left += 24 + 7.2 * len(name)
     for size, speed in (point for dip in find_dips(sweep) for point in curve([dip.row])):
         picture.dot((x(size), y(speed)), INK, radius=6, is_hollow=True)
     return picture
