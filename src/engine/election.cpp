@@ -44,6 +44,7 @@ void Election::join(const std::vector<int>& excluded, std::int64_t calls_complet
   last_call_ = roll_closes - patience;
   roll_closes_ = never;
   patience_ = patience;
+  rounds_seen_ = 0;
   takes_over_ = never;
 }
 
@@ -106,6 +107,12 @@ Survivors Election::choose() const {
   return survivors;
 }
 
+void Election::promise(Ballot ballot) noexcept {
+  if (ballot.round > vote().promised.round) ++rounds_seen_;
+  own().promised = ballot;
+  takes_over_ = never;
+}
+
 bool Election::note_unreachable() {
   const std::size_t before = vote().unwanted.size();
   for (const int rank : group_.dead) {
@@ -122,8 +129,7 @@ bool Election::follow() {
   }
   if (const Ballot highest = std::ranges::max_element(votes_, {}, &Vote::promised)->promised;
       highest > vote().promised) {
-    own().promised = highest;
-    takes_over_ = never;
+    promise(highest);
     return true;
   }
   const Vote& latest = *std::ranges::max_element(votes_, {}, &Vote::accepted);
@@ -150,11 +156,10 @@ bool Election::propose(Instant now) {
   const bool has_proposer = round > 0 && counts(proposer) && votes_[proposer].is_waiting;
   const std::ptrdiff_t place = std::ranges::find(line, group_.rank) - line.begin();
   if (takes_over_ == never) {
-    takes_over_ = after(now, patience_ * (std::min(place, longest_line) + 1) * std::max(round, 1));
+    takes_over_ = after(now, patience_ * (std::min(place, longest_line) + 1) * std::max(rounds_seen_, 1));
   }
   if ((has_proposer || place > 0) && now < takes_over_) return false;
-  own().promised = {.round = round + 1, .proposer = group_.rank};
-  takes_over_ = never;
+  promise({.round = round + 1, .proposer = group_.rank});
   return true;
 }
 

@@ -68,6 +68,7 @@ class Election {
   [[nodiscard]] bool is_roll_closed(Instant now) const;
   [[nodiscard]] Survivors choose() const;
 
+  void promise(Ballot ballot) noexcept;
   bool note_unreachable();
   bool follow();
   bool lead(Instant now);
@@ -79,6 +80,7 @@ class Election {
   Instant roll_closes_ = never;
   Duration patience_{};
   Instant takes_over_ = never;
+  int rounds_seen_ = 0;  // Since it last joined. Each makes it more patient.
 };
 
 }  // namespace tutti::engine
