@@ -15,9 +15,10 @@ LEAST_MEBIBYTES = 0.25
 
 
 def sweep_sizes(least: int, largest: int) -> list[int]:
-    """Each power of two, one element more, where a threshold is likely to lie, and an odd count between."""
+    """Each power of two, and one element more than it and than each quarter of the way to the next."""
     powers = [64 << shift for shift in range((largest // 64).bit_length())]
-    return [size for power in powers for size in (power, power + 4, power * 3 // 2 + 4) if least <= size <= largest]
+    odd = [power * quarters // 4 + 4 for power in powers for quarters in range(4, 8)]
+    return [size for size in sorted(powers + odd) if least <= size <= largest]
 
 
 def sweep(setup: Setup) -> Section:

@@ -98,7 +98,7 @@ detail::Handle QuickCalls::try_start(Communicator& group, const PlainReduction& 
   std::unique_ptr<void, decltype(free)> memory(QuickCall::operator new(sizeof(QuickCall)));
 
   const Engine::Lock lock(engine_, Engine::keep_quick_calls);
-  if (!may_start(group) || !engine_.exchange()->shortcut().start(sent)) return {};
+  if (!may_start(group) || !engine_.exchange()->shortcut().start(sent, tensor.is_borrowed())) return {};
   // A lone call goes at once, and the rest of this is done while it travels. Later ones share the next turn's write.
   const bool is_alone = empty();
   if (is_alone) std::ranges::for_each(sent.group->peers, &native::Peer::publish);

@@ -9,6 +9,8 @@
 namespace tutti::transport {
 namespace {
 
+constexpr std::size_t least_core_cache_bytes = 256 << 10;
+
 /// The kernel's account of one cache. Whatever it leaves out reads as nothing.
 class CacheEntry {
  public:
@@ -54,7 +56,7 @@ std::size_t core_cache_bytes(int cpu) {
     if (level == 1) threads = std::max(threads, cache.users());
     if (level != 2 || !cache.holds_data()) continue;
     const std::size_t share = cache.bytes() / std::max(cache.users() / threads, 1);
-    return share > 0 ? share : usual_core_cache_bytes;
+    return share > 0 ? std::max(share, least_core_cache_bytes) : usual_core_cache_bytes;
   }
 }
 

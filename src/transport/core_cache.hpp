@@ -8,6 +8,7 @@ namespace tutti::transport {
 inline constexpr std::size_t usual_core_cache_bytes = 512 << 10;
 
 /// The share of its second-level cache that the core of `cpu` has to itself. Threads of one core count as one.
+/// It is at least 256 KiB, since a virtual machine may claim that all its cores share one cache.
 std::size_t core_cache_bytes(int cpu);
 
 }  // namespace tutti::transport

@@ -20,7 +20,7 @@ struct Geometry {
   std::size_t eager_bytes;  ///< How much a rank may send to one peer before that peer has asked for it.
   /// How far a stream may run ahead of a reader on another host: enough for 100 Gb/s with a round trip of 160 µs.
   std::size_t tcp_window_bytes = 2 << 20;
-  std::size_t cache_bytes = usual_core_cache_bytes;  ///< The least second-level cache that a rank has.
+  std::size_t cache_bytes = usual_core_cache_bytes;  ///< The least `Seat::cache_bytes` in the world.
   bool has_shared_cores = false;                     ///< Somewhere in the world, ranks outnumber their cores.
 };
 

@@ -1,6 +1,7 @@
 // Jobs of 1 + 2 + 3 ranks in network namespaces. The suite `loopback` needs none: TUTTI_TRANSPORT=tcp makes each of
 // its ranks a host.
 #include <linux/io_uring.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -20,6 +21,19 @@ const std::string with_eth1 = R"(ip link add bridge1 up type bridge
     ip -n host$n address add fd88::$((n + 1))/64 dev eth1 nodad
     ip -n host$n link set eth1 up
   done)";
+
+/// Shell that gives each rank a stand-in for the kernel's account of its caches. The users are masks of CPUs.
+std::string with_caches(const char* second_level_sizes, const char* first_level_users = "1",
+                        const char* second_level_users = "1") {
+  return fmt::format(R"sh(for cpu in $(cd /sys/devices/system/cpu; echo cpu[0-9]*); do
+      cache=cpus$RANK/$cpu/cache; mkdir -p $cache/index0 $cache/index1
+      echo 1 > $cache/index0/level; echo {} > $cache/index0/shared_cpu_map
+      echo 2 > $cache/index1/level; echo {} > $cache/index1/shared_cpu_map
+      echo {} | cut -d' ' -f$((RANK + 1)) > $cache/index1/size
+    done
+    mount --bind cpus$RANK /sys/devices/system/cpu)sh",
+                     first_level_users, second_level_users, second_level_sizes);
+}
 
 std::string addresses_in(const Job& job) { return found_by_each(job.diagnose(), "address"); }
 
@@ -156,6 +170,7 @@ TEST_CASE("a chunk is an eighth of the least second-level cache that any rank's 
   };
   const std::array cases{Case{"0 0", "1024K 1024K", "1", "1", 128},
                          Case{"0 0", "1280K 512K", "1", "1", 64},
+                         Case{"0 0", "768K 768K", "1", "1", 64},
                          Case{"0 0 1", "1024K 1024K 256K", "1", "1", 32},
                          Case{"0 0", "1024K 1024K", "00000001,00000001", "00000001,00000001", 128},  // Two threads.
                          Case{"0 0", "2048K 2048K", "1", "f", 64},                                   // Four cores.
@@ -164,19 +179,22 @@ TEST_CASE("a chunk is an eighth of the least second-level cache that any rank's 
                          Case{"0 0", "0K large", "", "", 64}};
   for (const Case& each : cases) {
     const Job job{.hosts = each.hosts,
-                  .on_each = fmt::format(R"sh(for cpu in $(cd /sys/devices/system/cpu; echo cpu[0-9]*); do
-                      cache=cpus$RANK/$cpu/cache; mkdir -p $cache/index0 $cache/index1
-                      echo 1 > $cache/index0/level; echo {} > $cache/index0/shared_cpu_map
-                      echo 2 > $cache/index1/level; echo {} > $cache/index1/shared_cpu_map
-                      echo {} | cut -d' ' -f$((RANK + 1)) > $cache/index1/size
-                    done
-                    mount --bind cpus$RANK /sys/devices/system/cpu)sh",
-                                         each.first_level_users, each.second_level_users, each.sizes)};
+                  .on_each = with_caches(each.sizes, each.first_level_users, each.second_level_users)};
     const Outcome outcome = job.run(R"("$SCENARIO" measure_chunks)");
     INFO(job.on_each, "\n", outcome.out, outcome.err);
     CHECK(outcome.status == 0);
     CHECK(contains(outcome.out, fmt::format("chunks of {} KiB", each.chunk_kib)));
   }
+}
+
+TEST_CASE("two ranks reduce Group::zeros memory where it lies sooner than they leave one round") {
+  cpu_set_t cores;
+  REQUIRE(::sched_getaffinity(0, sizeof cores, &cores) == 0);
+  const Job job{.hosts = "0 0", .on_each = with_caches("1024K 1024K")};
+  const Outcome outcome = job.run(R"("$SCENARIO" map_early)");
+  check_done(outcome, 2);
+  CHECK_MESSAGE(contains(outcome.out, CPU_COUNT(&cores) > 1 ? "mapped from 48 KiB" : "mapped from 144 KiB"),
+                outcome.out);
 }
 
 TEST_CASE("reductions follow one tree over uneven and interleaved hosts") {

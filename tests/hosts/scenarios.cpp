@@ -148,6 +148,25 @@ Task measure_chunks(Group world) {
   report("done");
 }
 
+/// Finds the least multiple of 16 KiB that is reduced where it lies. At each size, ranks also differ in their memory.
+Task map_early(Group world) {
+  for (std::int64_t bytes = 16 << 10; bytes <= 256 << 10; bytes += 16 << 10) {
+    const Tensor shared = world.zeros({bytes}, DType::u8);
+    const Tensor mixed = world.rank() == 0 ? shared : Tensor::empty({bytes}, DType::u8);
+    std::uint64_t before = 0;
+    for (const Tensor* tensor : {&mixed, &mixed, &shared}) {
+      fill_pattern(*tensor, world.rank() + 1);
+      before = world.counters().bytes_sent;
+      co_await world.all_reduce(*tensor);
+      expect(has_pattern(*tensor, total_factor(world)), "the sum of the patterns");
+    }
+    if (world.counters().bytes_sent - before > 1 << 10) continue;
+    report(fmt::format("mapped from {} KiB", bytes >> 10));
+    break;
+  }
+  report("done");
+}
+
 // The order of reductions.
 
 constexpr int period = 1'009;
@@ -259,6 +278,7 @@ Scenarios across_hosts() {
           {"connect_along_tree", connect_along_tree},
           {"count_bytes", count_bytes},
           {"measure_chunks", measure_chunks},
+          {"map_early", map_early},
           {"reduce_along_tree", reduce_along_tree},
           {"lose_io_uring", lose_io_uring}};
 }

@@ -12,8 +12,8 @@ namespace {
 using namespace std::chrono_literals;
 using Values = std::vector<std::int64_t>;
 
-/// In elements: inline, in the ring, at its edge, in a shuttle, a whole chunk, and past a window.
-constexpr std::array<std::size_t, 8> sizes{1, 10, 128, 256, 257, 3'000, 8'192, 80'000};
+/// In elements: inline, in the ring, at its edge, in a shuttle, a whole chunk of either usual size, and past a window.
+constexpr std::array<std::size_t, 9> sizes{1, 10, 128, 256, 257, 3'000, 8'192, 16'384, 80'000};
 
 Values values_of(int rank, int call, std::size_t count) {
   Values values(count);

@@ -89,6 +89,18 @@ TEST_CASE("sizes on both sides of the inline and chunk limits" * doctest::test_s
   });
 }
 
+TEST_CASE("sizes through the range in which any host switches schedule") {
+  in_each_world([](Group world) -> Task {
+    const std::array trials{Trial{.kind = CallKind::reduce, .dtype = DType::f32},
+                            Trial{.kind = CallKind::broadcast, .dtype = DType::f32},
+                            Trial{.kind = CallKind::all_reduce, .dtype = DType::bf16},
+                            Trial{.kind = CallKind::all_reduce, .dtype = DType::f16, .op = ReduceOp::premul_sum}};
+    for (Trial trial : trials) {
+      for (trial.rows = 701; trial.rows < 80'000; trial.rows *= 2) co_await try_out(world, trial);
+    }
+  });
+}
+
 TEST_CASE("sizes that fill the windows and wrap the rings") {
   in_each_world([](Group world) -> Task {
     Trial trial{.dtype = DType::i64, .root = world.size() - 1};

@@ -35,7 +35,7 @@ int previous_of(const Group& group) { return (group.rank() + group.size() - 1) %
 
 TEST_CASE("messages of every size go round a ring, between views") {
   in_each_world([](Group world) -> Task {
-    const std::array limits{1, 72, 32 << 10, 64 << 10, 256 << 10, 1 << 20, 2 << 20};
+    const std::array limits{1, 72, 32 << 10, 64 << 10, 128 << 10, 256 << 10, 1 << 20, 2 << 20};
     for (std::size_t variant = 0; variant < 3 * (world.size() > 3 ? 4 : limits.size()); ++variant) {
       const Shape shape{limits[variant / 3] + static_cast<int>(variant % 3) - 1, 1};
       const auto shared = [&](const Shape& length, DType dtype) { return world.zeros(length, dtype); };

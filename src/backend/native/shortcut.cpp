@@ -8,10 +8,10 @@ bool Shortcut::is_open() const noexcept {
   return exchange_.transfers_.is_all_idle() && !exchange_.matcher_.has_early_frames();
 }
 
-bool Shortcut::start(ShortReduction& call) {
+bool Shortcut::start(ShortReduction& call, bool is_borrowed) {
   Membership& group = *call.group;
   if (group.spans_hosts || !group.departed.empty() || !exchange_.is_short(group, call.bytes)) return false;
-  if (call.bytes >= min_mapped_bytes && exchange_.locate(group, call.input, call.bytes)) return false;
+  if (!is_borrowed && call.bytes >= min_mapped_bytes && exchange_.locate(group, call.input, call.bytes)) return false;
   call.transfer = &exchange_.transfers_.take();
   if (call.send()) return true;
   exchange_.transfers_.give_back(*call.transfer);

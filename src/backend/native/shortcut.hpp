@@ -20,8 +20,9 @@ class Shortcut {
   /// Whether the exchange has no transfer, and no frame that is waiting for one.
   [[nodiscard]] bool is_open() const noexcept;
 
-  /// Sends the call's input and sets its `transfer`. Returns false, having done nothing, if it must be matched.
-  bool start(ShortReduction& call);
+  /// Sends the call's input and sets its `transfer`. Returns false, having done nothing, if it must be matched,
+  /// as it must if peers are to be offered its memory. They are never offered memory that `is_borrowed`.
+  bool start(ShortReduction& call, bool is_borrowed);
 
   /// Takes in the frames for the oldest call, and reduces if all have come. After `strayed`, it must be left.
   Outcome try_finish(const ShortReduction& call);

@@ -1,5 +1,5 @@
-// Costs are counted in bytes that a rank could have moved to a peer instead. docs/performance.md shows how they were
-// measured.
+// Costs are counted in bytes that a rank could have moved to a peer instead. docs/performance.md has the
+// measurements, and says which are extrapolated.
 #include "backend/native/thresholds.hpp"
 
 #include <algorithm>

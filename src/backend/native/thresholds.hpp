@@ -2,8 +2,8 @@
 
 #include "backend/native/transfer.hpp"
 
-/// The sizes at which a group changes schedule. Each lies where the two cost the same, so that bandwidth does not dip
-/// there, and is the same on every member.
+/// The sizes at which a group changes schedule. Each is the same on every member, and lies as near as it can to where
+/// the two schedules cost the same, so that bandwidth does not dip there.
 namespace tutti::native {
 
 /// A smaller tensor is never worth a mapping in every peer.

@@ -84,8 +84,9 @@ void Arena::cut_off(const std::byte* data) noexcept {
 
 void Arena::free(Allocation* allocation) noexcept {
   const std::unique_ptr<Allocation> owner(allocation);
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   shared_.erase(allocation->data());
+  lock.unlock();  // Freeing pages is slow, and a call may be waiting to look up its tensor.
   discard(allocation->segment);
 }
 

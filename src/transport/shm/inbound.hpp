@@ -41,7 +41,7 @@ class InboundLayout {
   static RingLayout ring_for(int ranks, bool is_whole_world, std::size_t cache_bytes) noexcept {
     constexpr std::size_t all_rings = 4 << 20;
     if (ranks == 1 && !is_whole_world) return {1024, all_rings};
-    const std::size_t largest = std::bit_floor(std::clamp<std::size_t>(2 * cache_bytes, 512 << 10, all_rings / 2));
+    const std::size_t largest = std::bit_floor(std::clamp<std::size_t>(2 * cache_bytes, 64 << 10, all_rings / 2));
     const std::size_t bytes = std::clamp<std::size_t>(std::bit_floor(all_rings / ranks), 64 << 10, largest);
     return {std::max<std::size_t>(bytes / 512, 256), bytes};
   }
