@@ -33,31 +33,24 @@ std::int64_t one_round_limit(const Group& world, Memory memory) {
   return within;
 }
 
-void on_each_rank(int size, const char* transport, const std::function<void(const Group&)>& program) {
-  const auto run = [&](const InitOptions& options) {
-    asio::io_context loop;
-    const Group world = init(loop.get_executor(), options).wait();
-    program(world);
-    world.close().wait();
-  };
-  on_threads(size, run, {.backend = "native", .transport = transport});
-}
-
 TEST_CASE("sums are right on both sides of the one-round limit, which falls as ranks are added") {
+  const auto program = [](Group world) -> asio::awaitable<void> {
+    const Group half = co_await world.new_subgroups(4);
+    CHECK(one_round_limit(world, Memory::ordinary) < one_round_limit(half, Memory::ordinary));
+  };
   for (const char* transport : {"auto", "tcp"}) {
     CAPTURE(transport);
-    on_each_rank(8, transport, [](const Group& world) {
-      const Group half = world.new_subgroups(4).wait();
-      CHECK(one_round_limit(world, Memory::ordinary) < one_round_limit(half, Memory::ordinary));
-    });
+    on_ranks(8, program, {.backend = "native", .transport = transport});
   }
 }
 
 TEST_CASE("larger Group::zeros memory is reduced where it lies, but only if every rank has it") {
-  on_each_rank(2, "auto", [](const Group& world) {
+  const auto program = [](Group world) -> asio::awaitable<void> {
     const std::int64_t limit = one_round_limit(world, Memory::zeros);
     for (const std::int64_t count : {limit, limit + 1}) CHECK(sends_everything(world, count, Memory::zeros_on_rank_0));
-  });
+    co_return;
+  };
+  on_ranks(2, program, {.backend = "native", .transport = "auto"});
 }
 
 TEST_CASE("over TCP, a long message takes one write whatever its length") {

@@ -76,7 +76,7 @@ TEST_CASE("N2: empty tensors, all-zero splits, and fewer elements than ranks" * 
 
 TEST_CASE("sizes on both sides of the inline and chunk limits" * doctest::test_suite("any_device")) {
   in_each_world([](Group world) -> Task {
-    const std::array limits{72, 16 << 10, 32 << 10, 64 << 10, 128 << 10};
+    const std::array limits{72, 8 << 10, 16 << 10, 32 << 10, 64 << 10, 128 << 10};
     Trial trial{.dtype = DType::u8, .root = world.size() / 2};
     for (const CallKind kind : collective_kinds) {
       for (std::size_t variant = 0; variant < 3 * limits.size(); ++variant) {
