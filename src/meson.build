@@ -61,11 +61,19 @@ foreach _, needed : private_dependencies
   all_dependencies += needed
 endforeach
 
+# A fused multiply-add would make results depend on the instruction set.
+library_arguments = ['-ffp-contract=off', '-fno-semantic-interposition']
+if gloo.found()
+  library_arguments += '-DTUTTI_HAS_GLOO'
+endif
+if get_option('b_sanitize') != 'none'
+  library_arguments += '-DTUTTI_ASSERTIONS'
+endif
+
 library_settings = {
   'include_directories': [public_headers, private_headers],
   'dependencies': all_dependencies,
-  # A fused multiply-add would make results depend on the instruction set.
-  'cpp_args': ['-ffp-contract=off', '-fno-semantic-interposition'] + (gloo.found() ? ['-DTUTTI_HAS_GLOO'] : []),
+  'cpp_args': library_arguments,
   'gnu_symbol_visibility': 'inlineshidden',
   'pic': true,
   'build_by_default': false,
