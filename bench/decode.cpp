@@ -3,7 +3,7 @@
 //   tutti run -n 2 decode sum|compute SECONDS BYTES...
 //
 // BYTES is the size of a layer's result. `compute` leaves out the sums. Rank 0 prints the microseconds for each size.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <tutti/tutti.hpp>
 
 #include <cstdio>

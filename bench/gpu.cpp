@@ -1,6 +1,6 @@
 // Under a launcher: times an f32 all_reduce that is ordered on a stream, beside the same through NCCL's own calls on a
 // communicator that does not block. Each figure is the median of rounds that alternate between the two.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <tutti/tutti.hpp>
 
 #include <algorithm>

@@ -4,7 +4,7 @@
 //
 // With `own-keys` each call has a key, and the other ranks make the calls in reverse. Rank 0 prints the microseconds
 // for them all, and the MiB that they added to the peak of resident memory, each on the worst rank.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <tutti/tutti.hpp>
 
 #include <algorithm>

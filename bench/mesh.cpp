@@ -1,7 +1,7 @@
 // Times what meshes add: a change of shard dimension beside gather-then-chunk, and the making of a very large mesh.
 //
 //   tutti run -n 4 build/bench/mesh
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <tutti/tutti.hpp>
 
 #include <algorithm>

@@ -5,7 +5,7 @@
 // The loop's thread computes without a break under `Progress::thread` (thread) or the default (block), or lets the
 // loop run after each slice of about 1 ms (yield). Rank 0 prints the seconds of the call, of the computing, and of
 // both.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <tutti/tutti.hpp>
 
 #include <algorithm>

@@ -3,7 +3,7 @@
 //   tutti run -n 5 build/bench/recovery
 //
 // Each round is a new world. The first process forks that world's rank 0, which is killed.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <tutti/tutti.hpp>

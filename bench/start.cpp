@@ -1,6 +1,6 @@
 // What it costs to be a rank. Rank 0 prints, as JSON, when the last rank came out of a first barrier on the system's
 // monotonic clock, and the largest peak of resident memory then and after some large calls.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <tutti/tutti.hpp>
 
 #include "resident.hpp"

@@ -3,7 +3,7 @@
 // fmt formatters for Tutti's values. The two 16-bit floats take the options of `float`, the rest those of a string.
 // A width or precision must be written out: `{:>8}`, not `{:>{}}`.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <tutti/reduction.hpp>
 #include <tutti/tensor.hpp>
 

@@ -1,6 +1,6 @@
 #include "backend/call.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace tutti {
 

@@ -1,6 +1,6 @@
 #include "backend/registry.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <tutti/version.hpp>
 
 #include <algorithm>

@@ -1,5 +1,5 @@
 // The `tutti` command line. CLI11 is slow to compile, so no other file includes it.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <tutti/version.hpp>
 
 #include <CLI/CLI.hpp>

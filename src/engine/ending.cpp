@@ -1,5 +1,5 @@
 // How a group ends: the part of `Communicator` that fails, loses members, shrinks and closes.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

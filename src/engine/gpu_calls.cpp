@@ -1,6 +1,6 @@
 #include "engine/gpu_calls.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "backend/nccl/nccl.hpp"
 

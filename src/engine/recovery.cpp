@@ -1,6 +1,6 @@
 #include "engine/recovery.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/text.hpp"
 #include "engine/communicator.hpp"

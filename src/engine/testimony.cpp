@@ -1,6 +1,6 @@
 #include "engine/testimony.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "backend/native/agreement.hpp"
 #include "engine/communicator.hpp"

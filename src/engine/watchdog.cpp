@@ -1,6 +1,6 @@
 #include "engine/watchdog.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "engine/communicator.hpp"
 #include "engine/notice.hpp"

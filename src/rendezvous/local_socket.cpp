@@ -1,6 +1,6 @@
 #include "rendezvous/local_socket.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>

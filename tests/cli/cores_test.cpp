@@ -1,7 +1,7 @@
 #include "cli/launch/cores.hpp"
 
 #include <doctest/doctest.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "cli/process.hpp"
 

@@ -1,6 +1,6 @@
 // What `tutti run` gives its ranks, and what it does with their output.
 #include <doctest/doctest.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <tutti/version.hpp>
 
 #include "cli/process.hpp"

@@ -1,7 +1,7 @@
 // How a job of `tutti run` ends: failures, signals and what is left behind.
 #include <doctest/doctest.h>
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <chrono>

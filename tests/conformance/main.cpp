@@ -1,5 +1,5 @@
 // Runs a file of recorded cases on TUTTI_BACKEND.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdlib>
 #include <filesystem>

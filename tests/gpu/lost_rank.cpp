@@ -1,5 +1,5 @@
 // Under a launcher: the last rank vanishes while the others' kernels wait for it. They name it, shrink and go on.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 #include <tutti/tutti.hpp>
 

@@ -3,7 +3,7 @@
 // Runs the scenarios as jobs. The ranks check their own results, and each that gets to the end says "done".
 
 #include <doctest/doctest.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <csignal>
 

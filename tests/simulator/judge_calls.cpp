@@ -1,5 +1,5 @@
 // What is promised of collectives, messages and closing.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/text.hpp"
 #include "simulator/judge.hpp"

@@ -1,5 +1,5 @@
 // What is promised of `Group::shrink`. Ranks are those of the group that shrinks.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/text.hpp"
 #include "simulator/judge.hpp"

@@ -1,5 +1,5 @@
 // Runs the production engine for all ranks on one thread, under faults that a seed decides.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <malloc.h>
 #include <unistd.h>
 

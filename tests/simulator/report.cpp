@@ -1,6 +1,6 @@
 #include "simulator/report.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <map>

@@ -1,5 +1,5 @@
 // Prints the table of docs/scaling.md, which it counts from every rank's real schedule.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 

@@ -2,7 +2,7 @@
 
 // The names that the manual's fragments use without declaring them. Fragments are never linked, so none is defined.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <tutti/tutti.hpp>
 
 #include <chrono>

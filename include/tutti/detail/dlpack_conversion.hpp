@@ -3,7 +3,7 @@
 // Between `DLTensor` and `Tensor`. It is inline so that the library is built without DLPack, and suits any version.
 
 #include <dlpack/dlpack.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <tutti/tensor.hpp>
 
 #include <array>

@@ -1,6 +1,6 @@
 #include "backend/native/agreement.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <limits>

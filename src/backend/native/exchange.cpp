@@ -1,6 +1,6 @@
 #include "backend/native/exchange.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

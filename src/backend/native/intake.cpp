@@ -1,5 +1,5 @@
 // The half of `Exchange` that takes in frames, and gives each to its transfer.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

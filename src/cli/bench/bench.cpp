@@ -2,7 +2,7 @@
 // bench/peer.hpp times other libraries in the same way.
 #include "cli/bench/bench.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <tutti/tutti.hpp>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "cli/bench/report.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace tutti::cli {
 namespace {

@@ -2,7 +2,7 @@
 // if they do not get that far.
 #include "cli/doctor/doctor.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <tutti/tutti.hpp>
 
 #include <algorithm>

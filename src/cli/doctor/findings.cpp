@@ -1,6 +1,6 @@
 #include "cli/doctor/findings.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <tutti/cuda.hpp>
 
 #include <algorithm>

@@ -2,7 +2,7 @@
 // started relays signals and output. Its child, the supervisor, starts and stops the ranks.
 #include "cli/launch/launch.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>

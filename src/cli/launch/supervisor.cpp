@@ -1,6 +1,6 @@
 #include "cli/launch/supervisor.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>

@@ -1,6 +1,6 @@
 #include "cli/trace/trace.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "cli/trace/report.hpp"
 #include "cli/trace/timeline.hpp"
