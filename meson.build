@@ -8,7 +8,8 @@ project('tutti', 'cpp',
 fs = import('fs')
 
 numbers = meson.project_version().split('.')
-abi_version = numbers[0] + '.' + numbers[1]
+# The soname's number. It rises when a program must be compiled again, whatever the version.
+abi_version = '1'
 foreach part, number : {'MAJOR': numbers[0], 'MINOR': numbers[1], 'PATCH': numbers[2]}
   assert(fs.read('include/tutti/version.hpp').contains(f'#define TUTTI_VERSION_@part@ @number@\n'),
     f'TUTTI_VERSION_@part@ in include/tutti/version.hpp is not @number@')

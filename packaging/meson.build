@@ -41,6 +41,7 @@ endif
 cmake_values = {
   'VERSION': meson.project_version(),
   'ABI_VERSION': abi_version,
+  'SERIES': numbers[0] + '.' + numbers[1],
   'BINDIR': get_option('prefix') / get_option('bindir'),
   'INCLUDEDIR': get_option('prefix') / get_option('includedir'),
   'LIBDIR': get_option('prefix') / get_option('libdir'),

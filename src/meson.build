@@ -106,7 +106,6 @@ if installs_shared
     dependencies: all_dependencies,
     link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
     link_depends: 'exports.map',
-    version: meson.project_version(),
     soversion: abi_version,
     install: true)
   tutti_shared_dep = declare_dependency(

@@ -26,6 +26,7 @@ class [[nodiscard]] TimeoutExtension {
 ///
 /// Groups are independent: one's failure or closing leaves the others as they are, its parent and children too.
 /// When the last handle goes, pending calls finish and the group closes, but a failure goes unreported.
+/// A forked child cannot use its parent's groups, and closing, aborting or destroying one there does nothing.
 class TUTTI_API Group : public AllocatingCalls {
  public:
   /// No group: what a rank gets for one that it is not in. Its other members throw `errc::invalid_argument`.
@@ -134,8 +135,9 @@ class TUTTI_API Group : public AllocatingCalls {
   /// Fails the group on every rank, as `errc::aborted` with `reason`. Pending calls end.
   void abort(std::string_view reason = {}) const;
   /// Refuses new calls, and finishes once pending ones have, within the group's timeout. It fails only with the
-  /// failure of a call that nobody has been told of. It may be called again. It does not wait for other ranks,
-  /// but for 2 s at most if it has used NCCL.
+  /// failure of a call that nobody has been told of. It may be called again. It waits for other ranks in two cases.
+  /// A world's last group waits up to 10 s for a rank on another host to read the messages that the system still holds
+  /// for it, since they could otherwise be lost. A group that has used NCCL waits up to 2 s.
   Work close() const;
 
  private:

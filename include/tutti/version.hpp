@@ -6,7 +6,7 @@
 
 // NOLINTBEGIN(modernize-macro-to-enum): they are for `#if`.
 
-/// The version of these headers. The shared library is compatible while the first two numbers stay the same.
+/// The version of these headers. The shared library is compatible while its soname stays the same.
 #define TUTTI_VERSION_MAJOR 0
 #define TUTTI_VERSION_MINOR 1
 #define TUTTI_VERSION_PATCH 0

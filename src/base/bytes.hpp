@@ -9,8 +9,12 @@
 #include <vector>
 
 #include "base/raise.hpp"
+#include "base/text.hpp"
 
 namespace tutti {
+
+/// The most of a message, a name or a reason that is sent to another rank.
+inline constexpr std::size_t max_prose_bytes = 64 << 10;
 
 /// Builds a message for `ByteReader`. Values are in the host's byte order.
 class ByteWriter {
@@ -29,6 +33,9 @@ class ByteWriter {
     bytes_.append(item);
     return *this;
   }
+
+  /// Text for people to read, which may be of any length and so is shortened.
+  ByteWriter& prose(std::string_view item) { return text(shortened(item, max_prose_bytes)); }
 
   template <std::ranges::contiguous_range Values>
   ByteWriter& values(const Values& items) {
@@ -78,7 +85,7 @@ class ByteReader {
 
 /// An `Error` as a peer's message carries it.
 inline void write_error(ByteWriter& writer, const Error& error) {
-  writer.value(error.code().value()).text(error.message()).values(error.ranks());
+  writer.value(error.code().value()).prose(error.message()).values(error.ranks());
 }
 
 inline Error read_error(ByteReader& reader) {

@@ -6,11 +6,32 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <bit>
 #include <cerrno>
 
 #include "base/raise.hpp"
 
 namespace tutti {
+namespace {
+
+/// A bit for each number that a `Descriptor` owns, up to the system's usual greatest. Unused pages cost nothing.
+constexpr int word_bits = 64;
+std::array<std::atomic<std::uint64_t>, (1 << 20) / word_bits> owned_descriptors;
+
+void mark_owned(int fd, bool is_owned) noexcept {
+  if (fd < 0 || fd / word_bits >= std::ssize(owned_descriptors)) return;
+  const std::uint64_t bit = std::uint64_t{1} << fd % word_bits;
+  std::atomic<std::uint64_t>& word = owned_descriptors[fd / word_bits];
+  is_owned ? word.fetch_or(bit) : word.fetch_and(~bit);
+}
+
+/// A child may close every number and use it again, so its own children must not find these bits.
+std::uint64_t take_owned(int word) noexcept {
+  return owned_descriptors[word] == 0 ? 0 : owned_descriptors[word].exchange(0);
+}
+
+}  // namespace
 
 bool is_shortage(int error_number) noexcept {
   constexpr std::array shortages{ENOMEM, EMFILE, ENFILE, ENOSPC, ENOBUFS, EFBIG, ETOOMANYREFS};
@@ -23,8 +44,31 @@ void raise_errno(std::string_view action) {
         std::generic_category().message(number));
 }
 
+Descriptor::Descriptor(int fd) noexcept : fd_(fd) { mark_owned(fd, true); }
+
 Descriptor::~Descriptor() {
+  mark_owned(fd_, false);
   if (fd_ >= 0) ::close(fd_);
+}
+
+void Descriptor::release() noexcept { mark_owned(std::exchange(fd_, -1), false); }
+
+void Descriptor::disconnect_all() noexcept {
+  int null = -1;
+  for (int index = 0; index < std::ssize(owned_descriptors); ++index) {
+    for (std::uint64_t bits = take_owned(index); bits != 0; bits &= bits - 1) {
+      const int fd = index * word_bits + std::countr_zero(bits);
+      if (null < 0) {
+        ::close(fd);  // The process may have no other number free.
+        null = ::open("/dev/null", O_RDWR | O_CLOEXEC);
+        if (null == fd) continue;
+        const int lower = std::exchange(null, ::dup3(null, fd, O_CLOEXEC));
+        ::close(lower);
+      } else {
+        ::dup3(null, fd, O_CLOEXEC);
+      }
+    }
+  }
 }
 
 Descriptor Descriptor::duplicate(int fd) { return {::fcntl(fd, F_DUPFD_CLOEXEC, 0), "duplicate a descriptor"}; }

@@ -16,13 +16,13 @@ bool is_shortage(int error_number) noexcept;
 /// Throws the `Error` for `errno`: `exhausted` for a shortage, else `invalid_argument`.
 [[noreturn]] void raise_errno(std::string_view action);
 
-/// Owns a file descriptor.
+/// Owns a file descriptor, which a forked child does not keep: see `ForkHandler`.
 class Descriptor {
  public:
   Descriptor() noexcept = default;
-  explicit Descriptor(int fd) noexcept : fd_(fd) {}
+  explicit Descriptor(int fd) noexcept;
   /// Takes the result of a system call, and throws if that failed.
-  Descriptor(int fd, std::string_view action) : fd_(fd) {
+  Descriptor(int fd, std::string_view action) : Descriptor(fd) {
     if (fd < 0) raise_errno(action);
   }
   Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
@@ -38,7 +38,10 @@ class Descriptor {
   [[nodiscard]] int get() const noexcept { return fd_; }
   explicit operator bool() const noexcept { return fd_ >= 0; }
   /// Someone else has taken it over.
-  void release() noexcept { fd_ = -1; }
+  void release() noexcept;
+
+  /// In a forked child: makes every owned descriptor name /dev/null, so that closing it later is still right.
+  static void disconnect_all() noexcept;
 
  private:
   int fd_ = -1;

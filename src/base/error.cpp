@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "base/reword.hpp"
+#include "base/shortage.hpp"
 
 namespace tutti {
 namespace {
@@ -41,13 +42,13 @@ Error::Error(errc code, const std::string& message, std::vector<int> ranks)
   details_ = std::make_shared<const Details>(Details{.message = message, .ranks = std::move(ranks)});
 }
 
-Error caught_error() {
+Error caught_error() noexcept try {
   try {
     throw;
   } catch (const Error& error) {
     return error;
-  } catch (const std::bad_alloc& error) {
-    return {errc::exhausted, error.what()};
+  } catch (const std::bad_alloc&) {
+    return out_of_memory();
   } catch (const std::length_error& error) {
     return {errc::exhausted, error.what()};
   } catch (const std::exception& error) {
@@ -55,6 +56,8 @@ Error caught_error() {
   } catch (...) {
     return {errc::aborted, "an exception that is not a std::exception"};
   }
+} catch (const std::bad_alloc&) {
+  return out_of_memory();
 }
 
 }  // namespace tutti

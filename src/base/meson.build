@@ -1,1 +1,1 @@
-sources += files('assert.cpp', 'descriptor.cpp', 'error.cpp', 'text.cpp', 'thread.cpp', 'version.cpp')
+sources += files('assert.cpp', 'descriptor.cpp', 'error.cpp', 'fork.cpp', 'shortage.cpp', 'text.cpp', 'thread.cpp', 'version.cpp')

@@ -18,7 +18,7 @@ class Pool {
     return *item;
   }
 
-  void give_back(T& item) { idle_.push_back(&item); }
+  void give_back(T& item) noexcept { idle_.push_back(&item); }
 
   [[nodiscard]] bool is_all_idle() const noexcept { return idle_.size() == all_.size(); }
 
@@ -27,6 +27,7 @@ class Pool {
 
  private:
   [[gnu::noinline]] T& make() {
+    if (idle_.capacity() == all_.size()) idle_.reserve(2 * all_.size() + 1);  // For `give_back`.
     T& item = *all_.emplace_back(std::make_unique<T>());
     if constexpr (requires { item.id; }) item.id = static_cast<decltype(item.id)>(all_.size() - 1);
     return item;

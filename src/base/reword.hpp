@@ -18,6 +18,6 @@ inline Error in_context(std::string_view context, const Error& cause, std::vecto
 
 /// The exception that is being handled. An `Error` stays as it is, a want of memory is `exhausted`, and anything else
 /// is `aborted`.
-Error caught_error();
+Error caught_error() noexcept;
 
 }  // namespace tutti

@@ -19,6 +19,14 @@ std::string lower_case(std::string_view text) {
   return lowered;
 }
 
+std::string shortened(std::string_view text, std::size_t most_bytes) {
+  if (text.size() <= most_bytes) return std::string(text);
+  constexpr std::string_view dots = "...";
+  std::size_t kept = most_bytes - dots.size();
+  while (kept > 0 && (text[kept] & 0xC0) == 0x80) --kept;  // No character of UTF-8 is cut in two.
+  return std::string(text.substr(0, kept)).append(dots);
+}
+
 std::string name_ranks(std::span<const int> ranks) {
   const std::size_t shown = std::min<std::size_t>(ranks.size(), 32);
   std::string text = fmt::format("rank{} {}", ranks.size() == 1 ? "" : "s", joined(ranks.first(shown)));

@@ -15,6 +15,9 @@ std::string_view trimmed(std::string_view text) noexcept;
 
 std::string lower_case(std::string_view text);
 
+/// `text` if it has at most `most_bytes`, and otherwise as much of its start as fits before "...".
+std::string shortened(std::string_view text, std::size_t most_bytes);
+
 /// The number that all of `text` spells in decimal, if `Integer` can hold it.
 template <class Integer>
 std::optional<Integer> parse_integer(std::string_view text) noexcept {

@@ -76,8 +76,8 @@ Answer Answer::to(const Question& question, std::uint64_t context, Engine& engin
 }
 
 void Answer::write(ByteWriter& writer) const {
-  writer.value(id).flag(has_made_it).text(activity);
-  writer.flag(is_pending).flag(lacks_input).value(signature).text(site).values(heard_from);
+  writer.value(id).flag(has_made_it).prose(activity);
+  writer.flag(is_pending).flag(lacks_input).value(signature).prose(site).values(heard_from);
 }
 
 Answer Answer::read(ByteReader& reader) {

@@ -2,8 +2,10 @@
 
 #include <tutti/detail/asio.hpp>
 #include <tutti/detail/future.hpp>
+#include <tutti/detail/retry.hpp>
 
 #include <optional>
+#include <tuple>
 
 namespace tutti::detail {
 
@@ -24,37 +26,54 @@ struct WaitSignatureFor<void> {
 template <class T, class Handler>
 class PendingWait final : public Waiter {
  public:
+  using Executor =
+      std::decay_t<decltype(asio::prefer(std::declval<asio::associated_executor_t<Handler, asio::any_io_executor>>(),
+                                         asio::execution::outstanding_work.tracked))>;
+
   static void start(Future<T> future, Handler handler) {
-    Allocator allocator(asio::get_associated_allocator(handler));
-    PendingWait* wait = std::construct_at(Traits::allocate(allocator, 1), std::move(future), std::move(handler));
+    Executor work = retry_while_out_of_memory([&] {
+      return asio::prefer(asio::get_associated_executor(handler, executor_of(future.handle)),
+                          asio::execution::outstanding_work.tracked);
+    });
+    PendingWait* wait = std::construct_at(allocate(handler), std::move(future), std::move(handler), std::move(work));
     const Handle& handle = wait->future_.handle;
     if (!handle) return wait->notify(nullptr);
     if (auto slot = asio::get_associated_cancellation_slot(wait->handler_); slot.is_connected()) {
-      slot.assign([wait](asio::cancellation_type type) {
+      const auto on_cancel = [wait](asio::cancellation_type type) {
         if (type != asio::cancellation_type::none) wait->cancel();
-      });
+      };
+      retry_while_out_of_memory([&] { slot.assign(on_cancel); });
     }
     if (!handle->subscribe(*wait)) wait->notify(nullptr);
   }
 
-  PendingWait(Future<T> future, Handler handler)
-      : future_(std::move(future)),
-        handler_(std::move(handler)),
-        work_(asio::prefer(asio::get_associated_executor(handler_, executor_of(future_.handle)),
-                           asio::execution::outstanding_work.tracked)) {}
+  PendingWait(Future<T> future, Handler handler, Executor work)
+      : future_(std::move(future)), handler_(std::move(handler)), work_(std::move(work)) {}
 
   void notify(const std::shared_ptr<engine::Failure>& /*failure*/) noexcept override {
     const Executor work = std::move(work_);  // Another thread may free this object before `post` returns.
-    asio::post(work, Delivery{Owner(this)});
+    retry_while_out_of_memory([&] {
+      const PostAttempt attempt(this);
+      asio::post(work, Delivery(this));
+    });
   }
 
  private:
   using HandlerAllocator = asio::associated_allocator_t<Handler>;
   using Allocator = typename std::allocator_traits<HandlerAllocator>::template rebind_alloc<PendingWait>;
   using Traits = std::allocator_traits<Allocator>;
-  using Executor =
-      std::decay_t<decltype(asio::prefer(std::declval<asio::associated_executor_t<Handler, asio::any_io_executor>>(),
-                                         asio::execution::outstanding_work.tracked))>;
+
+  /// The failure of an allocator of the handler's own is thrown. Asio's coroutines use the default one, and would end
+  /// the process.
+  static PendingWait* allocate(const Handler& handler) {
+    Allocator allocator(asio::get_associated_allocator(handler));
+    const auto allocate_once = [&] { return Traits::allocate(allocator, 1); };
+    if constexpr (std::is_same_v<HandlerAllocator, std::allocator<void>>) {
+      return retry_while_out_of_memory(allocate_once);
+    } else {
+      return allocate_once();
+    }
+  }
 
   /// Frees a wait, and hands over its handler, which may own the memory.
   struct Free {
@@ -69,6 +88,13 @@ class PendingWait final : public Waiter {
   using Owner = std::unique_ptr<PendingWait, Free>;
 
   struct Delivery {
+    explicit Delivery(PendingWait* owned) noexcept : wait(owned) {}
+    Delivery(Delivery&&) noexcept = default;
+    Delivery& operator=(Delivery&&) = delete;
+    ~Delivery() {
+      if (wait && PostAttempt::is_failing(wait.get())) std::ignore = wait.release();
+    }
+
     using allocator_type = HandlerAllocator;
     [[nodiscard]] allocator_type get_allocator() const noexcept {
       return asio::get_associated_allocator(wait->handler_);

@@ -31,6 +31,7 @@ class Waiter {
  private:
   friend class Completion;
   Waiter* next_ = nullptr;
+  Waiter** link_ = nullptr;  // What points to it, while it is subscribed.
 };
 
 /// The state of something that finishes once. It lives until it has finished and its last `Handle` has gone.
@@ -64,7 +65,7 @@ class TUTTI_API Completion {
   [[nodiscard]] bool is_staged() const noexcept {
     return is_staged_.load(std::memory_order_relaxed) && is_still_staged();
   }
-  /// Throws if it is staged, since waiting for it could never end.
+  /// Throws if waiting for it could never end: it is staged, or was pending in the process that forked this one.
   void require_started() const;
 
   /// For `order_on`. Null if nothing short of its end will do.
