@@ -15,13 +15,12 @@ void Engine::attend(int peer, const std::string& notice) {
   ByteReader reader(notice);
   const auto kind = reader.value<Notice>();
   const auto context = reader.value<std::uint64_t>();
-  if (kind != Notice::question && (kind != Notice::failed || monitor_.trace_dir().empty())) return;
+  if (kind != Notice::question && (kind != Notice::failed || tracer_.folder().empty())) return;
   std::shared_ptr<void> trace;  // Written once the lock is released.
-  const std::unique_lock lock(mutex_, wait_for_lock);
-  if (!lock || is_stopped()) return;
-  quick_calls_.promote();
+  const std::unique_lock lock = borrow_lock(wait_for_lock);
+  if (!lock || is_stopped() || has_left_world_) return;
   if (kind == Notice::failed) {
-    trace = monitor_.trace_failure(context, read_error(reader));
+    trace = tracer_.on_failure(context, read_error(reader));
     return;
   }
   ByteWriter answer = begin_notice(Notice::answer, context);
@@ -41,7 +40,15 @@ transport::ControlHandlers Engine::control_handlers() {
   const auto on_gone = [this, inbox = inbox_](int peer, transport::Fate fate) {
     inbox->post([this, peer, fate] { directory_.on_gone(peer, fate); });
   };
-  return {.on_notice = on_notice, .on_gone = on_gone};
+  const auto on_cannot_connect = [this, inbox = inbox_](const Error& cause) {
+    inbox->post([this, cause] {
+      if (!has_left_world_) exchange_->fail_unconnected(cause);
+    });
+  };
+  return {.on_notice = on_notice,
+          .on_gone = on_gone,
+          .on_cannot_connect = on_cannot_connect,
+          .on_out_of_memory = [inbox = inbox_] { inbox->post_out_of_memory(); }};
 }
 
 }  // namespace tutti::engine

@@ -40,10 +40,11 @@ void sign_gpu_batch(std::span<Operation* const> operations) noexcept {
   }
 }
 
-void separate_input(Operation& operation) {
-  if (!operation.copies_input) return;
-  FlatTensors& input = operation.call.collective.input;
-  operation.engine()->dispose(std::make_shared<FlatTensors>(std::exchange(input, input.clone())));
+Error too_many_pending(int rank, std::uint64_t pending) {
+  return {errc::exhausted,
+          fmt::format("rank {} has {} operations pending, which is its max_pending: await them or room() first", rank,
+                      pending),
+          {rank}};
 }
 
 }  // namespace
@@ -51,40 +52,48 @@ void separate_input(Operation& operation) {
 Communicator::Communicator(Engine& engine, std::uint64_t context, int rank, std::vector<int> world_ranks,
                            std::string name, const BackendInfo& backend, Duration initial_timeout)
     : timeout(initial_timeout), engine_(engine), is_fake_(backend.name == fake_backend) {
+  unreported_.reserve(1);  // For `remember`.
   members_.context = context;
   members_.rank = rank;
   members_.world_ranks = std::move(world_ranks);
   label_ = std::make_shared<GroupLabel>(
       GroupLabel{context, std::move(name), backend.name, is_fake_ ? std::vector<int>() : members_.world_ranks});
   if (!is_fake_) locate(members_, engine.network()->hosts());
-  if (backend.create) sequencer_ = std::make_unique<Sequencer>(*this, backend);
+  if (backend.create) sequencer_ = std::make_shared<Sequencer>(*this, backend);
 }
 
 Communicator::~Communicator() = default;
 
 /// Why a new call cannot start, or null.
-std::shared_ptr<Failure> Communicator::refusal() const {
+std::shared_ptr<Failure> Communicator::refusal() const noexcept {
   if (failure_ || !is_closing_) return failure_;
-  return std::make_shared<Failure>(Error(errc::invalid_argument, "the group is closed"));
+  return engine_.make_failure(errc::invalid_argument, "the group is closed");
 }
 
 void Communicator::start(std::span<Operation* const> operations) {
   engine_.catch_up();
-  bool is_alone = false;
   if (operations.size() > 1) sign_gpu_batch(operations);
-  for (Operation* operation : operations) admit(*operation, is_alone);
-  if (std::exchange(gpu_batch_, 0) != 0) engine_.gpu_order().run_deferred();
-  // A lone call goes at once. Calls made while others are pending wait for the next turn, and share its write.
-  if (!is_fake_ && !is_closed_ && (is_alone || operations.size() > 1)) engine_.exchange()->flush();
+  // A receive sends nothing, so the call after it may still go at once.
+  const bool is_receive = operations.front()->call.signature.kind == CallKind::recv;
+  const bool goes_at_once = operations.size() > 1 || (is_receive ? engine_.is_idle() : engine_.take_first_write());
+  for (Operation* operation : operations) {
+    if (is_full() && !is_closing_) [[unlikely]] {
+      engine_.contain([this] { fail(too_many_pending(members_.rank, counters.pending)); });
+    }
+    engine_.contain([&] { admit(*operation); });
+  }
+  engine_.contain([&] {
+    if (std::exchange(gpu_batch_, 0) != 0) engine_.gpu_order().run_deferred();
+    if (goes_at_once && !is_fake_ && !is_closed_ && !engine_.has_left_world()) engine_.exchange()->flush();
+  });
 }
 
-inline void Communicator::admit(Operation& operation, bool& is_alone) {
-  if (is_full() && !is_closing_) [[unlikely]] {
-    fail(Error(errc::exhausted,
-               fmt::format("rank {} has {} operations pending, which is its max_pending: await them or room() first",
-                           members_.rank, counters.pending),
-               {members_.rank}));
-  }
+inline bool Communicator::separate_input(Operation& operation) {
+  return !operation.copies_input || engine_.copier().separate_input(operation);
+}
+
+/// The operation is pending or finished before anything can throw.
+inline void Communicator::admit(Operation& operation) {
   if (failure_ || is_closing_) [[unlikely]] {
     operation.leave_group();
     if (failure_) remember(failure_);
@@ -93,14 +102,13 @@ inline void Communicator::admit(Operation& operation, bool& is_alone) {
   const Duration limit = limit_for(operation.timeout);
   operation.began = engine_.time().tick();
   operation.number = count_call(operation.call.signature.kind, operation.call.key);
-  is_alone |= adopt(operation, limit, watchdog.start_of(limit));
+  adopt(operation, limit, watchdog.start_of(limit));
   try {
     if (operation.gpu) [[unlikely]] {
       return admit_to_gpu(operation);
     }
-    const bool is_held = operation.is_waiting_for_input();
-    if (is_fake_) return is_held ? void() : run_fake(operation);
-    if (!is_held) separate_input(operation);
+    if (is_fake_) return operation.is_waiting_for_input() ? void() : run_fake(operation);
+    const bool is_held = operation.is_waiting_for_input() || !separate_input(operation);
     const bool is_sequenced = sequencer_ && !operation.is_native;
     operation.transfer =
         &engine_.exchange()->start({.group = &members_,
@@ -113,13 +121,15 @@ inline void Communicator::admit(Operation& operation, bool& is_alone) {
   }
 }
 
-bool Communicator::adopt(Operation& operation, Duration limit, Instant start) noexcept {
+void Communicator::adopt(Operation& operation, Duration limit, Instant start) noexcept {
+  TUTTI_ASSERT(!failure_ && !is_closed_);
   pending_.push_back(operation);
-  return engine_.add_pending(watchdog.watch(operation, limit, start));
+  keep_time();
+  engine_.add_pending(watchdog.watch(operation, limit, start));
 }
 
 void Communicator::admit_to_gpu(Operation& operation) {
-  if (!gpu_calls_) gpu_calls_ = std::make_unique<GpuCalls>(*this, operation.gpu->queues.front().device);
+  if (!gpu_calls_) gpu_calls_ = std::make_shared<GpuCalls>(*this, operation.gpu->queues.front().device);
   if (gpu_batch_ == 0) gpu_batch_ = engine_.gpu_order().next_batch();
   gpu_calls_->admit(operation, gpu_batch_);
 }
@@ -133,7 +143,8 @@ void Communicator::run_fake(Operation& operation) {
                                      .shape = {},
                                      .is_complete = true},
                         .sizes = call.sizes};
-  separate_input(operation);
+  if (operation.copies_input)
+    operation.copy.other = std::exchange(call.collective.input, call.collective.input.clone());
   if (call.signature.counts == Counts::learned) operation.sequel->make_room(arrival, call.collective);
   fake::run(call.collective, members_.rank, members_.size());
   if (operation.sequel) operation.sequel->conclude(arrival);
@@ -148,11 +159,16 @@ void Communicator::on_inputs_ready(Operation& operation) {
       engine_.defer(engine_.gpu_order());
       if (operation.gpu->order == LaunchOrder::agreed && !operation.gpu->is_under_way) return;
     }
-    separate_input(operation);
-    engine_.exchange()->resume(*operation.transfer);
+    if (separate_input(operation)) engine_.exchange()->resume(*operation.transfer);
   } catch (...) {
     fail(current_error(members_.rank));
   }
+}
+
+void Communicator::on_copied(Operation& operation) {
+  if (!failure_) return engine_.exchange()->resume(*operation.transfer);
+  operation.is_in_backend = false;
+  finish(operation, failure_);
 }
 
 void Communicator::on_event(Operation& operation, native::Transfer& transfer) {
@@ -194,6 +210,8 @@ void Communicator::succeed(Operation& operation) {
       operation.sequel->conclude(
           {.envelope = operation.transfer != nullptr ? operation.transfer->envelope : native::Envelope(), .sizes = {}});
     }
+  } catch (const std::bad_alloc&) {
+    throw;  // Peers may be using a group that this rank has failed to open.
   } catch (...) {
     return fail(current_error(members_.rank));
   }
@@ -201,14 +219,24 @@ void Communicator::succeed(Operation& operation) {
 }
 
 /// So that `close` can throw it, if nobody has been told by then.
-void Communicator::remember(const std::shared_ptr<Failure>& failure) {
+void Communicator::remember(const std::shared_ptr<Failure>& failure) noexcept {
   if (!unreported_.empty() && unreported_.back() == failure) return;
   std::erase_if(unreported_, [](const std::shared_ptr<Failure>& old) { return old->is_reported.load(); });
   constexpr std::size_t most_remembered = 64;
-  if (unreported_.size() < most_remembered || failure == failure_) unreported_.push_back(failure);
+  try {
+    if (unreported_.size() < most_remembered || failure == failure_) unreported_.push_back(failure);
+  } catch (const std::bad_alloc&) {  // There is always room for one, so `close` still has something to throw.
+  }
+}
+
+void Communicator::count_failure(std::int64_t number, const std::shared_ptr<Failure>& failure) noexcept {
+  ++counters.failed_calls;
+  if (number != unnumbered) first_failed_call_ = std::min(first_failed_call_, number);
+  remember(failure);
 }
 
 void Communicator::finish(Operation& operation, std::shared_ptr<Failure> failure) {
+  TUTTI_ASSERT(operation.is_linked() && !operation.is_in_backend && counters.pending > 0);
   if (operation.transfer != nullptr) engine_.exchange()->release(*std::exchange(operation.transfer, nullptr));
   operation.leave_group();
   watchdog.forget(operation);
@@ -219,14 +247,13 @@ void Communicator::finish(Operation& operation, std::shared_ptr<Failure> failure
     record->error = failure ? code_of(failure->error) : errc();
   }
   if (failure) [[unlikely]] {
-    ++counters.failed_calls;
-    if (operation.number != unnumbered) first_failed_call_ = std::min(first_failed_call_, operation.number);
-    remember(failure);
+    count_failure(operation.number, failure);
   }
   engine_.finish(operation, std::move(failure));
   --counters.pending;
   if (!waiting_for_room_.empty()) grant_room();
   engine_.remove_pending();
+  rest();
   if (!members_.dead.empty()) tell_if_ended();
   if (is_closing_) close_if_drained();
 }

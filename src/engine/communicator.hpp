@@ -14,7 +14,7 @@ class Room;
 
 /// One group's calls, from when they take their place until they finish, and the group's failure and closing.
 /// Every member needs the engine's lock, but for those that read what never changes.
-class Communicator : public std::enable_shared_from_this<Communicator> {
+class Communicator : public std::enable_shared_from_this<Communicator>, public Hook<Open>, public Hook<Timed> {
  public:
   Communicator(Engine& engine, std::uint64_t context, int rank, std::vector<int> world_ranks, std::string name,
                const BackendInfo& backend, Duration timeout);
@@ -37,12 +37,14 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   detail::Handle await_end();
   /// Refuses new calls, and closes when the pending ones have finished. `waiter`, if any, finishes then.
   void close(Task* waiter);
+  /// For a group that nobody holds, since opening it ran out of memory. It closes when the rank leaves the world.
+  void close_unused() noexcept { is_closing_ = true; }
   /// Fails every call, here and on the other ranks, unless the group has failed already. `is_reported` says
   /// that the user knows of it.
   void fail(const Error& error, bool is_reported = false);
   /// The same, and it ends a `shrink` too.
   void abort(const Error& error, bool is_reported = false);
-  /// Ends the group's calls, and joins the vote on who goes on.
+  /// Ends the group's calls, and joins the vote on who goes on. If it throws, it has not taken `task`.
   void shrink(const std::vector<int>& excluded, Duration limit, Task& task, Recovery::Conclude conclude);
   /// The last handle of a call on borrowed memory has gone. Returns whether it may touch that until it finishes.
   bool abandon(Operation& operation);
@@ -77,8 +79,10 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
     const Duration limit = own_timeout.value_or(timeout);
     return limit + std::min(extension, Duration::max() - limit);
   }
-  /// Makes a call that has been counted pending. Returns whether it is the engine's only work.
-  bool adopt(Operation& operation, Duration limit, Instant start) noexcept;
+  /// Counts a call that has failed.
+  void count_failure(std::int64_t number, const std::shared_ptr<Failure>& failure) noexcept;
+  /// Makes a call that has been counted pending.
+  void adopt(Operation& operation, Duration limit, Instant start) noexcept;
 
   Duration timeout;
   Duration extension{};  ///< Added to the timeout of each call that starts.
@@ -89,13 +93,18 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
   void on_event(Operation& operation, native::Transfer& transfer);
   void on_inputs_ready(Operation& operation);
+  void on_copied(Operation& operation);
   void on_failed_input(Failure& cause);
   /// Fails the group, but first waits a little for the cause if that may be a peer's failure.
   void on_backend_error(const Error& error);
   [[nodiscard]] bool is_in_doubt() const noexcept { return doubtful_error_.has_value(); }
   /// It has had a call on GPU tensors.
   [[nodiscard]] GpuCalls& gpu_calls() const noexcept { return *gpu_calls_; }
-  /// In these two, `world_rank` need not be a member, and may have left already.
+  /// This rank has left the world. It may be called again, and on a group that an exception has left half changed.
+  void on_out_of_memory();
+  void on_violation(const native::Violation& violation);
+  /// In these three, `world_rank` need not be a member, and may have left already.
+  void on_peer_out_of_memory(int world_rank);
   void on_departure(int world_rank, native::Standing standing);
   void on_notice(int world_rank, Notice kind, ByteReader& body);
   void expire(Instant now);
@@ -113,17 +122,29 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   [[nodiscard]] bool is_full() const noexcept {
     return std::cmp_greater_equal(counters.pending, engine_.limits().max_pending);
   }
-  void admit(Operation& operation, bool& is_alone);
+  void admit(Operation& operation);
+  /// Returns false if the operation must wait for `on_copied`.
+  bool separate_input(Operation& operation);
   void admit_to_gpu(Operation& operation);
   void run_fake(Operation& operation);
   void make_room(Operation& operation, native::Transfer& transfer);
-  void remember(const std::shared_ptr<Failure>& failure);
-  void grant_room();
+  void remember(const std::shared_ptr<Failure>& failure) noexcept;
+  void grant_room() noexcept;
   void expire_rooms(Instant now);
-  [[nodiscard]] std::shared_ptr<Failure> refusal() const;
+  [[nodiscard]] std::shared_ptr<Failure> refusal() const noexcept;
+  /// Has the engine call `expire`, until `rest` finds that nothing is left to expire.
+  void keep_time() noexcept {
+    if (!Hook<Timed>::is_linked()) engine_.directory().timed().push_back(*this);
+  }
+  void rest() noexcept {
+    if (!is_busy() && waiting_for_room_.empty() && !linger_ends_) Hook<Timed>::unlink();
+  }
 
   void stop(const Error& error, bool is_reported);
+  void stop_calls();
+  void retire();
   [[nodiscard]] std::optional<int> rank_of(int world_rank) const noexcept;
+  void begin_shrinking();
   Recovery& recovery();
   void expire_agreement(Instant now);
   void tell_if_ended();
@@ -133,8 +154,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   native::Membership members_;
   const bool is_fake_;
   std::shared_ptr<const GroupLabel> label_;
-  std::unique_ptr<Sequencer> sequencer_;  // For a backend that is neither native nor fake.
-  std::unique_ptr<GpuCalls> gpu_calls_;
+  std::shared_ptr<Sequencer> sequencer_;  // For a backend that is neither native nor fake.
+  std::shared_ptr<GpuCalls> gpu_calls_;
   std::uint64_t gpu_batch_ = 0;         // While a batch with such calls starts.
   std::unique_ptr<Recovery> recovery_;  // Once any member has begun to shrink.
 
@@ -156,7 +177,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   bool has_shrinking_peer_ = false;
   bool is_closing_ = false;
   bool is_closed_ = false;
-  std::vector<Task*> closers_;
+  TaskQueue closers_;
   detail::Handle end_;  // A `Task` that is pending, which all who await the end share.
 };
 

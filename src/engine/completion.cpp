@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/assert.hpp"
 #include "base/raise.hpp"
 #include "engine/blocking_driver.hpp"
 #include "engine/engine.hpp"
@@ -23,21 +24,25 @@ bool Completion::lock() noexcept {
 bool Completion::subscribe(Waiter& waiter) noexcept {
   if (!lock()) return false;
   waiter.next_ = std::exchange(waiters_, &waiter);
+  waiter.link_ = &waiters_;
+  if (waiter.next_ != nullptr) waiter.next_->link_ = &waiter.next_;
   unlock();
   return true;
 }
 
 bool Completion::unsubscribe(Waiter& waiter) noexcept {
   if (!lock()) return false;
-  Waiter** at = &waiters_;
-  while (*at != nullptr && *at != &waiter) at = &(*at)->next_;
-  const bool was_waiting = *at != nullptr;
-  if (was_waiting) *at = waiter.next_;
+  const bool was_waiting = waiter.link_ != nullptr;
+  if (was_waiting) {
+    if (waiter.next_ != nullptr) waiter.next_->link_ = waiter.link_;
+    *std::exchange(waiter.link_, nullptr) = waiter.next_;
+  }
   unlock();
   return was_waiting;
 }
 
 void Completion::publish(const std::shared_ptr<engine::Failure>& failure) noexcept {
+  TUTTI_ASSERT(!is_done());
   if (failure) failure_ = failure;
   lock();
   Waiter* oldest = nullptr;
@@ -52,6 +57,7 @@ void Completion::release() noexcept {
   // The only holder cannot race with a copy, and so needs no atomic update.
   if (handles_.load(std::memory_order_acquire) != 1 && handles_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
   if (!is_done()) {
+    if (engine_ && engine_->is_inherited()) return;
     if (borrows_ && !is_detached_.load(std::memory_order_relaxed)) abandon();
     if (lock()) {
       is_orphaned_ = true;
@@ -89,10 +95,12 @@ Handle order_on(const Handle& work, Stream stream) {
 
 void Completion::require_started() const {
   if (is_staged()) reject("this call is in a batch that has not been submitted");
+  if (engine_ && engine_->is_inherited() && !is_done()) engine::Engine::reject_inherited();
 }
 
 bool Completion::poll() {
   if (is_done()) return true;
+  if (engine_ && engine_->is_inherited()) engine::Engine::reject_inherited();
   for (const std::shared_ptr<engine::Engine>& engine : other_engines_) engine->poll();
   if (engine_) engine_->poll();
   return is_done();
@@ -108,9 +116,15 @@ void Completion::wait() {
   if (is_done()) return;
   require_started();
   if (engine_ && engine_->spin(*this)) return;
-  std::vector<std::shared_ptr<engine::Engine>> engines = other_engines_;
-  if (engine_) engines.push_back(engine_);
-  engine::BlockingDriver(std::move(engines)).run_until_done(*this);
+  do {
+    try {
+      std::vector<std::shared_ptr<engine::Engine>> engines = other_engines_;
+      if (engine_) engines.push_back(engine_);
+      return engine::BlockingDriver(std::move(engines)).run_until_done(*this);
+    } catch (const std::bad_alloc&) {
+      std::this_thread::yield();  // Sleeping needs memory, and polling does not.
+    }
+  } while (!poll());
 }
 
 }  // namespace tutti::detail

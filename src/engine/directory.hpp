@@ -1,16 +1,21 @@
 #pragma once
 
-#include <list>
+#include <deque>
+#include <map>
 #include <optional>
 #include <unordered_map>
 
-#include "backend/native/transfer.hpp"
+#include "backend/native/exchange.hpp"
 #include "engine/notice.hpp"
 
 namespace tutti::engine {
 
 class Communicator;
 class Engine;
+
+// The lists that a group may be in.
+struct Open;
+struct Timed;
 
 /// A world's groups, and the way to them for the notices that ranks send each other.
 ///
@@ -24,12 +29,15 @@ class Directory {
   void open(const std::shared_ptr<Communicator>& group);
   void announce_failure(const Communicator& group, const Error& error);
   void announce_departure(const Communicator& group, Notice kind);
+  /// The last that this rank announces.
+  void announce_out_of_memory() noexcept;
   void close(Communicator& group);
   /// Nothing is announced from now on, so peers take this rank's end for a death. It is for the test kit.
   void fall_silent() noexcept { is_silent_ = true; }
 
   void on_notice(int peer, const std::string& notice);
   void on_gone(int peer, transport::Fate fate);
+  void on_violation(const native::Violation& violation);
 
   /// Between hosts, word that a rank has left can overtake its last frames, and is then held until they have come.
   [[nodiscard]] bool has_held_departures() const noexcept { return !held_.empty(); }
@@ -37,14 +45,11 @@ class Directory {
   bool release_departures();
 
   [[nodiscard]] std::size_t open_count() const noexcept { return open_count_; }
-  /// They may close meanwhile.
-  [[nodiscard]] std::vector<std::shared_ptr<Communicator>> open_groups() const;
-  /// They may not.
-  void for_each_open(const auto& visit) const {
-    for (const auto& [context, record] : records_) {
-      if (record.group) visit(*record.group);
-    }
-  }
+  /// Calls `visit` on each open group. It may close that group, but no other.
+  void for_each_open(const auto& visit) const { visit_each(open_, visit); }
+  /// The same for the groups that have a call pending or something else that can expire.
+  void for_each_timed(const auto& visit) const { visit_each(timed_, visit); }
+  [[nodiscard]] List<Communicator, Timed>& timed() noexcept { return timed_; }
   /// Null if it is not open here.
   [[nodiscard]] const Communicator* find_open(std::uint64_t context) const noexcept;
   [[nodiscard]] std::size_t size() const noexcept { return records_.size(); }
@@ -57,6 +62,7 @@ class Directory {
     native::Standing standing;
     std::uint64_t position;                // In its frames.
     std::optional<std::uint64_t> context;  // If it has left only one group.
+    bool is_out_of_memory = false;
   };
 
   struct Record {
@@ -64,9 +70,20 @@ class Directory {
     // Heard before it opened.
     std::vector<std::pair<int, std::string>> notices;
     std::vector<Departure> departures;
+    std::optional<native::Violation> violation;
     std::optional<std::vector<int>> awaited;  // Once it has closed here: whose goodbye is still to come.
   };
 
+  static void visit_each(const auto& groups, const auto& visit) {
+    for (auto next = groups.begin(); next != groups.end();) {
+      auto& group = *next;
+      ++next;
+      visit(group);
+    }
+  }
+
+  void hold(const Departure& departure);
+  static void tell(Communicator& group, const Departure& departure);
   void route(int peer, const std::string& notice);
   void on_left_group(const Departure& departure, std::uint64_t context);
   void on_left_world(const Departure& departure);
@@ -75,7 +92,9 @@ class Directory {
   Engine& engine_;
   std::unordered_map<std::uint64_t, Record> records_;
   std::vector<Departure> gone_;
-  std::list<Departure> held_;
+  std::map<int, std::deque<Departure>> held_;  // By peer.
+  List<Communicator, Open> open_;
+  List<Communicator, Timed> timed_;
   std::size_t open_count_ = 0;
   bool is_silent_ = false;
 };

@@ -26,7 +26,7 @@ void Communicator::fail(const Error& error, bool is_reported) {
   if (failure_ || is_closed_) return;
   // First, so that peers hear the cause before they feel its effects. For that, one heard from a peer is passed on too.
   if (!is_fake_) engine_.directory().announce_failure(*this, error);
-  engine_.dispose(engine_.monitor().trace_failure(members_.context, error));
+  engine_.dispose(engine_.tracer().on_failure(members_.context, error));
   log(LogLevel::error, error.what());
   stop(error, is_reported);
 }
@@ -35,17 +35,57 @@ void Communicator::fail(const Error& error, bool is_reported) {
 void Communicator::stop(const Error& error, bool is_reported) {
   failure_ = std::make_shared<Failure>(error);
   failure_->is_reported = is_reported;
-  if (!is_fake_) engine_.exchange()->retire(members_);
+  stop_calls();
+}
+
+void Communicator::retire() {
+  members_.is_broken = true;
+  if (!is_fake_ && !engine_.has_left_world()) engine_.exchange()->retire(members_);
+}
+
+/// Fails what is pending, each call as soon as its memory is safe.
+void Communicator::stop_calls() {
+  retire();
   if (sequencer_) sequencer_->stop(failure_->error);
   if (gpu_calls_) gpu_calls_->stop(failure_->error);
   grant_room();
-  std::vector<Operation*> doomed;
-  for (Operation& operation : pending_) {
-    if (operation.transfer != nullptr) engine_.exchange()->release(*std::exchange(operation.transfer, nullptr));
-    if (!operation.is_in_backend) doomed.push_back(&operation);
+  for (auto next = pending_.begin(); next != pending_.end();) {
+    Operation& operation = *next;
+    ++next;
+    if (native::Transfer* transfer = std::exchange(operation.transfer, nullptr)) {
+      if (transfer->is_advertised && transfer->event != native::Transfer::Event::succeeded) {
+        operation.is_in_backend = true;
+        engine_.copier().cut_off_output(operation);
+      }
+      engine_.exchange()->release(*transfer);
+    }
+    if (!operation.is_in_backend) finish(operation, failure_);
   }
-  for (Operation* operation : doomed) finish(*operation, failure_);
   tell_if_ended();
+}
+
+void Communicator::on_out_of_memory() {
+  if (!failure_) failure_ = engine_.shortage();
+  stop_calls();
+  if (recovery_) recovery_->abandon(engine_.shortage());
+  close_if_drained();
+}
+
+void Communicator::on_peer_out_of_memory(int world_rank) {
+  const std::optional<int> rank = rank_of(world_rank);
+  if (!rank || members_.has_left(*rank)) return;
+  fail(Error(errc::exhausted, fmt::format("rank {} has run out of memory", *rank), {*rank}));
+}
+
+/// Frames that were on their way when a group broke, or when their sender left, may have lost their calls.
+void Communicator::on_violation(const native::Violation& violation) {
+  const std::optional<int> rank = rank_of(violation.world_rank);
+  if (members_.is_broken || (violation.is_stray && rank && members_.has_left(*rank))) return;
+  const std::string sender =
+      rank ? fmt::format("rank {}", *rank) : fmt::format("rank {} of the world", violation.world_rank);
+  fail(Error(errc::mismatch,
+             fmt::format("{} sent rank {} a frame that makes no sense: {}", sender, members_.rank, violation.what),
+             rank ? std::vector{*rank} : std::vector<int>()));
 }
 
 detail::Handle Communicator::await_end() {
@@ -60,7 +100,7 @@ detail::Handle Communicator::await_end() {
   end_ = handle;
   engine_.add_pending(never);
   ++engine_.onlookers;
-  tell_if_ended();
+  engine_.contain([this] { tell_if_ended(); });
   return handle;
 }
 
@@ -80,6 +120,7 @@ void Communicator::on_backend_error(const Error& error) {
   if (doubtful_error_) return;
   doubtful_error_ = named;
   doubt_ends_ = engine_.time().now() + wait_for_a_cause;
+  keep_time();
   engine_.watch_deadline(doubt_ends_);
 }
 
@@ -141,6 +182,7 @@ void Communicator::expire(Instant now) {
   if (!failure_) watchdog.expire(now);
   if (recovery_) recovery_->reconsider();
   if (linger_ends_) close_if_drained();
+  if (!doubtful_error_ || failure_) rest();
 }
 
 Recovery& Communicator::recovery() {
@@ -150,23 +192,29 @@ Recovery& Communicator::recovery() {
 
 void Communicator::shrink(const std::vector<int>& excluded, Duration limit, Task& task, Recovery::Conclude conclude) {
   engine_.catch_up();
-  if (!std::exchange(is_shrinking_, true)) {
-    const Error cause =
-        native::lost_peers(members_, members_.dead.empty() ? std::vector{members_.rank} : members_.dead);
-    // If all is well, peers that are still in a call which this rank has finished must be let finish it too.
-    if (!pending_.empty() || !members_.dead.empty()) fail(cause);
-    if (!failure_) stop(cause, /*is_reported=*/true);
-    failure_->is_reported = true;
-    engine_.directory().announce_departure(*this, Notice::shrinking);
-  }
-  recovery().shrink(excluded, limit, task, std::move(conclude));
+  if (engine_.has_left_world()) return engine_.finish(task, engine_.shortage());
+  recovery().add_waiter(task, std::move(conclude));
+  keep_time();
+  engine_.contain([&] {
+    if (!std::exchange(is_shrinking_, true)) begin_shrinking();
+    recovery_->start(excluded, limit);
+  });
+}
+
+void Communicator::begin_shrinking() {
+  const Error cause = native::lost_peers(members_, members_.dead.empty() ? std::vector{members_.rank} : members_.dead);
+  // If all is well, peers that are still in a call which this rank has finished must be let finish it too.
+  if (!pending_.empty() || !members_.dead.empty()) fail(cause);
+  if (!failure_) stop(cause, /*is_reported=*/true);
+  failure_->is_reported = true;
+  engine_.directory().announce_departure(*this, Notice::shrinking);
 }
 
 void Communicator::close(Task* waiter) {
   if (!is_closing_) engine_.catch_up();
   if (waiter != nullptr) {
     if (is_closed_) return engine_.finish(*waiter, nullptr);
-    closers_.push_back(waiter);
+    closers_.push(*waiter);
     const Instant start = watchdog.start_of(timeout);
     const Instant latest = after(start, timeout);
     close_due_ = std::min(close_due_, latest);
@@ -192,6 +240,7 @@ bool Communicator::must_linger() {
   if (is_delivering && !linger_ends_) {
     linger_ends_ = now + std::min(timeout, longest_linger);
     engine_.add_pending(never);
+    keep_time();
   } else if (!is_delivering && linger_ends_) {
     linger_ends_.reset();
     engine_.remove_pending();
@@ -202,19 +251,19 @@ bool Communicator::must_linger() {
 
 void Communicator::close_if_drained() {
   if (!is_closing_ || is_closed_ || is_busy() || (gpu_calls_ && !gpu_calls_->release()) || must_linger()) return;
+  retire();
   if (gpu_calls_) engine_.dispose(std::move(gpu_calls_));
-  is_closed_ = true;
   if (sequencer_) {
-    sequencer_->stop(Error(errc::aborted, "the group is closed"));
+    sequencer_->stop(failure_ ? failure_->error : Error(errc::aborted, "the group is closed"));
     engine_.dispose(std::move(sequencer_));
   }
+  is_closed_ = true;
   if (recovery_) recovery_->unlink();
   watchdog.set_stall_hook(nullptr, std::nullopt);
-  if (!is_fake_) engine_.exchange()->retire(members_);
-  engine_.directory().close(*this);
   std::erase_if(unreported_, [](const std::shared_ptr<Failure>& failure) { return failure->is_reported.load(); });
-  for (Task* closer : closers_) engine_.finish(*closer, unreported_.empty() ? nullptr : unreported_.front());
-  closers_.clear();
+  while (!closers_.empty())
+    engine_.finish_after_traces(closers_.pop(), unreported_.empty() ? nullptr : unreported_.front());
+  engine_.directory().close(*this);
 }
 
 }  // namespace tutti::engine

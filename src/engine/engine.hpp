@@ -3,8 +3,12 @@
 #include <tutti/counters.hpp>
 
 #include "backend/native/exchange.hpp"
+#include "base/fork.hpp"
+#include "engine/copier.hpp"
 #include "engine/directory.hpp"
 #include "engine/driver.hpp"
+#include "engine/failure.hpp"
+#include "engine/failure_tracer.hpp"
 #include "engine/gpu_order.hpp"
 #include "engine/monitor.hpp"
 #include "engine/quick_calls.hpp"
@@ -40,7 +44,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
     ~Lock() {
       engine_.tick_of_turn_ = 0;
       const bool has_chores =
-          engine_.is_disturbed_ || engine_.should_yield_ || engine_.finished_ != nullptr || !engine_.garbage_.empty();
+          engine_.is_disturbed_ || engine_.should_yield_ || !engine_.finished_.empty() || !engine_.garbage_.empty();
       has_chores ? release_with_chores() : engine_.mutex_.unlock();
     }
 
@@ -50,11 +54,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
     Engine& engine_;
   };
 
-  explicit Engine(Limits limits, const TimeSource& time = TimeSource())
-      : limits_(std::move(limits)),
-        time_(time),
-        monitor_(*this, limits_.trace_calls, limits_.trace_dir),
-        directory_(*this) {}
+  explicit Engine(Limits limits, const TimeSource& time = TimeSource());
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   ~Engine();
@@ -64,8 +64,14 @@ class Engine : public std::enable_shared_from_this<Engine> {
   [[nodiscard]] Driver* driver() const noexcept { return driver_.get(); }
   [[nodiscard]] QuickCalls& quick_calls() noexcept { return quick_calls_; }
 
+  /// Whether the process that forked this one made it. It must then not be locked, and it is never destroyed.
+  [[nodiscard]] bool is_inherited() const noexcept { return is_inherited_; }
+  [[noreturn]] static void reject_inherited();
+
   // These take the lock.
 
+  /// For a background thread, which takes no turn and publishes nothing. It does not own the lock if it gave up.
+  [[nodiscard]] std::unique_lock<TurnLock> borrow_lock(Duration patience) noexcept;
   /// One turn. Returns false if it found nothing to do.
   bool poll();
   /// Takes turns until `awaited` is done, which it returns true for, or until the caller should suspend.
@@ -87,12 +93,32 @@ class Engine : public std::enable_shared_from_this<Engine> {
   [[nodiscard]] bool is_idle() const noexcept { return pending_ == onlookers && deferred_.empty(); }
   [[nodiscard]] bool is_stopped() const noexcept { return inbox_ == nullptr; }
 
+  /// Runs `work`, and leaves the world if that runs out of memory. It must not be used inside other work on the engine.
+  template <class Work>
+  void contain(const Work& work) {
+    try {
+      work();
+    } catch (...) {
+      on_exception();
+    }
+  }
+  /// What a rank does when it may have lost a frame or a notice for want of memory. Every group fails, now and later,
+  /// and peers are told why. It needs no memory, and trusts nothing but the lists of what is pending.
+  void leave_world() noexcept;
+  [[nodiscard]] bool has_left_world() const noexcept { return has_left_world_; }
+  /// The failure of everything from then on.
+  [[nodiscard]] const std::shared_ptr<Failure>& shortage() const noexcept { return shortage_; }
+  /// A new failure, or that one if there is no memory for it.
+  [[nodiscard]] std::shared_ptr<Failure> make_failure(errc code, const char* message) const noexcept;
+
   [[nodiscard]] const std::shared_ptr<Inbox>& inbox() const noexcept { return inbox_; }
   [[nodiscard]] transport::Network* network() const noexcept { return network_.get(); }
   [[nodiscard]] native::Exchange* exchange() const noexcept { return exchange_.get(); }
   [[nodiscard]] Directory& directory() noexcept { return directory_; }
   [[nodiscard]] GpuOrder& gpu_order() noexcept { return gpu_order_; }
   [[nodiscard]] Monitor& monitor() noexcept { return monitor_; }
+  [[nodiscard]] FailureTracer& tracer() noexcept { return tracer_; }
+  [[nodiscard]] Copier& copier() noexcept { return copier_; }
   /// No deadline is earlier, though that one may have gone.
   [[nodiscard]] Instant next_deadline() const noexcept { return next_deadline_; }
   /// One reading serves all the calls that finish in a turn.
@@ -101,11 +127,15 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   /// Reads any notices that have come, so that a call sees what is already known.
   void catch_up() {
-    if (inbox_ && inbox_->has_mail()) turn();
+    if (inbox_ && (inbox_->has_mail() || directory_.has_held_departures())) read_news();
   }
 
-  /// Counts one more piece of pending work, and returns whether it is the only one.
-  bool add_pending(Instant deadline) noexcept;
+  /// True for the first call since the last turn, which goes at once. Later ones wait for the next, and share its
+  /// write.
+  bool take_first_write() noexcept { return !std::exchange(has_written_call_, true); }
+
+  /// Counts one more piece of pending work.
+  void add_pending(Instant deadline) noexcept;
   void remove_pending() noexcept;
   /// The pending work that waits only for mail, and so leaves the engine idle.
   std::int64_t onlookers = 0;
@@ -114,9 +144,13 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void disturb() noexcept { is_disturbed_ = true; }
   void defer(Deferred& work) noexcept;
 
+  /// A failure is not published until its trace is on disk, so that the program may then exit.
   void finish(Task& task, std::shared_ptr<Failure> failure) noexcept;
+  /// The same, but a success waits for that too.
+  void finish_after_traces(Task& task, std::shared_ptr<Failure> failure) noexcept;
+  void on_traces_written() noexcept;
   /// Destroys `garbage` when the lock is released, before any task is published.
-  void dispose(std::shared_ptr<void> garbage) { garbage_.push_back(std::move(garbage)); }
+  void dispose(std::shared_ptr<void> garbage) noexcept;
 
   /// How many threads are in `wait()`, which the test kit must tell from threads that are busy. It needs no lock.
   std::atomic<int> blocked_waits = 0;
@@ -125,7 +159,10 @@ class Engine : public std::enable_shared_from_this<Engine> {
   transport::ControlHandlers control_handlers();
   void attend(int peer, const std::string& notice);
 
+  void on_exception();
+  void read_news();
   bool turn();
+  bool make_progress();
   bool exchange_frames();
   void read_mail();
   bool watch_for_work();
@@ -136,13 +173,15 @@ class Engine : public std::enable_shared_from_this<Engine> {
   const Limits limits_;
   const TimeSource time_;
   Monitor monitor_;
+  FailureTracer tracer_;
   std::unique_ptr<Driver> driver_;
 
   TurnLock mutex_;
 
   std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
-  std::unique_ptr<transport::Network> network_;
-  std::unique_ptr<native::Exchange> exchange_;
+  // Shared only so that disposing of them needs no memory.
+  std::shared_ptr<transport::Network> network_;
+  std::shared_ptr<native::Exchange> exchange_;
   Directory directory_;
   std::function<void()> cancel_start_;
 
@@ -152,6 +191,10 @@ class Engine : public std::enable_shared_from_this<Engine> {
   List<Deferred> deferred_;
   QuickCalls quick_calls_{*this};
   GpuOrder gpu_order_{*this};
+  Copier copier_;
+  bool has_written_call_ = false;
+  bool has_left_world_ = false;
+  const std::shared_ptr<Failure> shortage_ = std::make_shared<Failure>(out_of_memory());
 
   int polls_per_round_ = 1;
   int quiet_rounds_ = 0;
@@ -161,9 +204,13 @@ class Engine : public std::enable_shared_from_this<Engine> {
   List<Sleeper> sleepers_;
   List<Sleeper> idlers_;
 
-  Task* finished_ = nullptr;
-  Task** last_finished_ = &finished_;
+  TaskQueue finished_;
+  TaskQueue awaiting_traces_;
   std::vector<std::shared_ptr<void>> garbage_;
+
+  bool is_inherited_ = false;
+  std::shared_ptr<Engine> self_;  // Set once it is inherited.
+  ForkHandler on_fork_;
 };
 
 }  // namespace tutti::engine

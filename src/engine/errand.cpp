@@ -7,9 +7,10 @@
 namespace tutti::engine {
 
 void Errands::start(Call call, Then then) {
-  Errand& errand = errands_.emplace_back();
+  std::list<Errand> fresh(1);  // It joins the others only once it has a transfer.
+  Errand& errand = fresh.front();
   errand.owner = this;
-  errand.self = std::prev(errands_.end());
+  errand.self = fresh.begin();
   errand.call = std::move(call);
   errand.then = std::move(then);
   errand.transfer = &group_.engine().exchange()->start({.group = &group_.members(),
@@ -17,6 +18,7 @@ void Errands::start(Call call, Then then) {
                                                         .moved = &errand.call.collective,
                                                         .owner = &errand,
                                                         .is_own = true});
+  errands_.splice(errands_.end(), fresh);
 }
 
 void Errands::start(const Collective& collective, Then then) {

@@ -20,7 +20,7 @@ const Collective& token_for(CallKind kind) noexcept {
 template <class... Args>
 std::function<void(Args...)> by_mail(Engine& engine, auto handle) {
   return [inbox = engine.inbox(), handle = std::move(handle)](Args... arguments) {
-    std::shared_ptr<Inbox>(inbox)->post([=] { handle(arguments...); });
+    retry_while_out_of_memory([&] { std::shared_ptr<Inbox>(inbox)->post([=] { handle(arguments...); }); });
   };
 }
 
@@ -133,12 +133,12 @@ bool GpuCalls::can_launch(const Operation& operation) const noexcept {
 void GpuCalls::launch(std::vector<Operation*> batch) {
   std::vector<GpuLaunch::Call> calls;
   for (Operation* operation : batch) {
-    operation->is_in_backend = true;
     calls.push_back({.collective = &operation->call.collective, .operands = &operation->gpu->operands});
   }
   ++group_.counters.launches;
   if (batch.size() > 1) group_.counters.fused_calls += batch.size();
   submit(batch, std::move(calls), std::bind_front(&GpuCalls::on_done, this, batch));
+  for (Operation* operation : batch) operation->is_in_backend = true;
 }
 
 /// `done` runs under the engine's lock.
@@ -154,13 +154,13 @@ void GpuCalls::submit(const std::vector<Operation*>& operations, std::vector<Gpu
     --launches_under_way_;
     then(error);
   };
-  ++launches_under_way_;
   backend_->launch({.calls = std::move(calls),
                     .on_enqueued = by_mail<const cuda::Event&>(group_.engine(), on_enqueued),
                     .done = by_mail<std::optional<Error>>(group_.engine(), on_end)});
+  ++launches_under_way_;
 }
 
-void GpuCalls::on_done(const std::vector<Operation*>& batch, const std::optional<Error>& error) {
+void GpuCalls::on_done(const std::vector<Operation*>& batch, const std::optional<Error>& error) try {
   std::vector<Operation*> collectives;
   // Each stays the backend's until its turn, lest another's failure finish it first.
   for (Operation* operation : batch) {
@@ -179,6 +179,9 @@ void GpuCalls::on_done(const std::vector<Operation*>& batch, const std::optional
   }
   if (error) return group_.on_backend_error(*error);
   if (!group_.failure() && !collectives.empty()) confirmations_.barrier(confirmer_of(std::move(collectives)));
+} catch (...) {
+  for (Operation* operation : batch) operation->is_in_backend = false;  // So that leaving the world finishes them.
+  throw;
 }
 
 Errands::Then GpuCalls::confirmer_of(std::vector<Operation*> operations) {
@@ -244,16 +247,17 @@ void GpuCalls::stop(const Error& why) {
 }
 
 bool GpuCalls::release() {
-  if (std::exchange(is_releasing_, true)) return is_released_;
+  if (is_releasing_) return is_released_;
   errands_.cancel_all();
   confirmations_.cancel_all();
   if (sequencer_) sequencer_->stop(Error(errc::aborted, "the group is closed"));
-  group_.engine().add_pending(never);
   backend_->release(by_mail<>(group_.engine(), [this] {
     is_released_ = true;
     group_.engine().remove_pending();
     group_.close_if_drained();
   }));
+  is_releasing_ = true;
+  group_.engine().add_pending(never);
   return false;
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/descriptor.hpp"
+#include "base/shortage.hpp"
 
 namespace tutti::engine {
 
@@ -14,13 +15,23 @@ class Inbox {
  public:
   using Letter = std::function<void()>;
 
-  /// `letter` runs at the engine's next turn, under its lock.
-  void post(Letter letter) {
-    const std::lock_guard lock(mutex_);
-    letters_.push_back(std::move(letter));
-    has_mail_.store(true, std::memory_order_relaxed);
-    doorbell_.ring();
+  /// A copy of `letter` runs at the engine's next turn, under its lock.
+  template <class Function>
+  void post(const Function& letter) noexcept {
+    retry_while_out_of_memory([&] {
+      const std::lock_guard lock(mutex_);
+      letters_.emplace_back(letter);
+      announce();
+    });
   }
+
+  /// Says, with no need of memory, that a background thread has lost something for want of it.
+  void post_out_of_memory() noexcept {
+    const std::lock_guard lock(mutex_);
+    is_out_of_memory_ = true;
+    announce();
+  }
+  [[nodiscard]] bool is_out_of_memory() const noexcept { return is_out_of_memory_; }
 
   [[nodiscard]] bool has_mail() const noexcept { return has_mail_.load(std::memory_order_relaxed); }
 
@@ -41,11 +52,17 @@ class Inbox {
   void widen(Descriptor wider) noexcept { wider_ = std::move(wider); }
 
  private:
+  void announce() noexcept {
+    has_mail_.store(true, std::memory_order_relaxed);
+    doorbell_.ring();
+  }
+
   Doorbell doorbell_;
   Descriptor wider_;
   std::mutex mutex_;
   std::vector<Letter> letters_;
   std::atomic<bool> has_mail_ = false;
+  std::atomic<bool> is_out_of_memory_ = false;
 };
 
 }  // namespace tutti::engine

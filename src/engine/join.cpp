@@ -1,8 +1,9 @@
-#include <tutti/detail/completion.hpp>
+#include "engine/join.hpp"
 
 #include <algorithm>
 #include <mutex>
 
+#include "base/shortage.hpp"
 #include "engine/unnest.hpp"
 
 namespace tutti::detail {
@@ -11,9 +12,10 @@ namespace {
 /// It waits for one member at a time, last first: when that one is done, the earlier ones usually are.
 class Join final : public Completion, private Waiter {
  public:
-  Join(std::shared_ptr<engine::Engine> engine, std::vector<Handle> members)
-      : Completion(std::move(engine)), members_(std::move(members)), unchecked_(members_.size()) {
-    for (const Handle& member : members_) depend_on(*member);
+  Join(std::shared_ptr<engine::Engine> engine, std::vector<Handle>& members)
+      : Completion(std::move(engine)), unchecked_(members.size()) {
+    for (const Handle& member : members) depend_on(*member);
+    members_ = std::exchange(members, {});
     is_staged_.store(has_staged_member(), std::memory_order_relaxed);
   }
   Join(const Join&) = delete;
@@ -67,14 +69,23 @@ class Join final : public Completion, private Waiter {
 }  // namespace
 
 Handle join(std::vector<Handle> members) {
+  return reporting_shortage([&] { return engine::join_from(members); });
+}
+
+}  // namespace tutti::detail
+
+namespace tutti::engine {
+
+detail::Handle join_from(std::vector<detail::Handle>& members) {
+  using detail::Handle;
   std::erase_if(members, [](const Handle& member) { return !member; });
   if (members.empty()) return {};
-  std::shared_ptr<engine::Engine> engine = members.front()->engine();
+  std::shared_ptr<Engine> engine = members.front()->engine();
   std::erase_if(members, [](const Handle& member) { return member->is_done() && !member->failure(); });
-  auto* joined = new Join(std::move(engine), std::move(members));
+  auto* joined = new detail::Join(std::move(engine), members);
   Handle handle(joined);
   joined->watch();
   return handle;
 }
 
-}  // namespace tutti::detail
+}  // namespace tutti::engine

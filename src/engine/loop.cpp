@@ -140,7 +140,7 @@ class Engines final : public asio::execution_context::service {
   void shutdown() override {
     for (const std::weak_ptr<Engine>& known : engines_) {
       const std::shared_ptr<Engine> engine = known.lock();
-      if (!engine || engine->driver() == nullptr) continue;
+      if (!engine || engine->driver() == nullptr || engine->is_inherited()) continue;
       {
         const Engine::Lock lock(*engine);
         engine->abort_everything(Error(errc::aborted, "a rank's event loop was destroyed while it had calls pending"));

@@ -1,7 +1,5 @@
 #include "engine/monitor.hpp"
 
-#include <algorithm>
-
 #include "engine/communicator.hpp"
 
 namespace tutti::engine {
@@ -40,33 +38,6 @@ Trace Monitor::trace(std::string reason) const {
     for (const Operation& operation : group.pending()) group.describe(operation, trace.calls.emplace_back());
   });
   return trace;
-}
-
-std::shared_ptr<void> Monitor::trace_failure(std::uint64_t context, const Error& error) {
-  if (trace_dir_.empty() || engine_.is_stopped() || std::ranges::count(traced_, context) > 0) return nullptr;
-  constexpr std::size_t most_remembered = 64;
-  if (traced_.size() == most_remembered) traced_.erase(traced_.begin());
-  traced_.push_back(context);
-  Trace taken = trace(error.what());
-  std::string name;
-  for (Trace::Group& group : taken.open_groups) {
-    if (group.label->context != context) continue;
-    group.error = error;
-    name = group.label->name;
-  }
-  const auto write = [this, name, inbox = engine_.inbox()](Trace* owned) {
-    const std::unique_ptr<Trace> trace(owned);
-    LogLevel level = LogLevel::info;
-    std::string message;
-    try {
-      message = "wrote the trace " + write_trace(std::move(*trace), trace_dir_);
-    } catch (const std::exception& failure) {
-      level = LogLevel::error;
-      message = failure.what();
-    }
-    inbox->post([this, level, name, message] { log(level, name, message); });
-  };
-  return std::shared_ptr<Trace>(new Trace(std::move(taken)), write);
 }
 
 }  // namespace tutti::engine

@@ -12,6 +12,7 @@ enum class Notice : std::uint8_t {
   question,   ///< Answered by the control thread, so even while the rank computes.
   answer,
   vote,
+  out_of_memory,  ///< Of no one group: the sender has left the world, and sends no more notices.
 };
 
 /// How every notice starts.

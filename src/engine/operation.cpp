@@ -13,7 +13,8 @@ namespace tutti::engine {
 /// Tells an operation that one of its inputs has finished, unless the operation finished first.
 class Operation::Gate final : public detail::Waiter {
  public:
-  explicit Gate(Operation& waiting) noexcept : operation(&waiting), engine_(waiting.engine()) {}
+  Gate(Operation& waiting, detail::Handle input) noexcept
+      : operation(&waiting), index(waiting.gates_.size()), producer(std::move(input)), engine_(waiting.engine()) {}
 
   void notify(const std::shared_ptr<Failure>& failure) noexcept override {
     failure_ = failure;
@@ -21,12 +22,16 @@ class Operation::Gate final : public detail::Waiter {
   }
 
   Operation* operation;  // Under the engine's lock.
+  std::size_t index;
+  // Until it subscribes.
+  detail::Handle producer;
+  Gate* next = nullptr;
 
  private:
   void open() noexcept {
     const std::unique_ptr<Gate> self(this);
     const Engine::Lock lock(*engine_);
-    if (operation != nullptr) operation->on_input(*this, failure_);
+    if (operation != nullptr) engine_->contain([this] { operation->on_input(*this, failure_); });
     engine_->stop_if_unused();
   }
 
@@ -35,22 +40,18 @@ class Operation::Gate final : public detail::Waiter {
 };
 
 Operation::~Operation() {
-  if (!inputs_.empty()) release_unnested(take_producers());
-}
-
-std::vector<detail::Handle> Operation::take_producers() {
-  std::vector<detail::Handle> producers;
-  for (PendingInput& input : inputs_) {
-    if (input.producer) producers.push_back(std::move(input.producer));
-  }
-  return producers;
+  for (const Gate* unused : gates_) delete unused;
+  release_unnested(std::move(producers_));
 }
 
 void Operation::await_input(const detail::Handle& producer) {
   if (producer->is_done() && !producer->failure()) return;
-  if (!inputs_.empty() && &*inputs_.back().producer == &*producer) return;
+  if (!producers_.empty() && &*producers_.back() == &*producer) return;
   depend_on(*producer);
-  inputs_.push_back({.producer = producer, .gate = nullptr});
+  producers_.push_back(producer);
+  auto gate = std::make_unique<Gate>(*this, producer);  // Made now, so that starting needs no memory.
+  gates_.push_back(gate.get());
+  std::ignore = gate.release();
   ++awaited_inputs_;
 }
 
@@ -64,36 +65,37 @@ void Operation::seal(bool is_staged) noexcept {
   is_staged_.store(is_staged, std::memory_order_relaxed);
 }
 
-void Operation::discard(const Error& why) {
+void Operation::discard(const char* why) noexcept {
   is_staged_.store(false, std::memory_order_relaxed);
+  for (const Gate* unused : std::exchange(gates_, {})) delete unused;
   const Engine::Lock lock(*engine());
   leave_group();
-  engine()->finish(*this, std::make_shared<Failure>(why));
+  engine()->finish(*this, engine()->make_failure(errc::aborted, why));
 }
 
 void Operation::start(std::span<Operation* const> operations) {
-  std::vector<PendingInput> gates;
+  Gate* first = nullptr;
+  Gate** end = &first;
   for (Operation* operation : operations) {
     operation->is_staged_.store(false, std::memory_order_relaxed);
-    for (PendingInput& input : operation->inputs_) {
-      input.gate = new Gate(*operation);
-      gates.push_back(input);
-    }
+    for (Gate* gate : operation->gates_) *std::exchange(end, &gate->next) = gate;
   }
   {
     Engine& engine = *operations.front()->engine();
     const Engine::Lock lock(engine);
     operations.front()->group_->start(operations);
   }
-  for (const auto& [producer, gate] : gates) {
-    if (!producer->subscribe(*gate)) gate->notify(producer->failure());
+  while (first != nullptr) {
+    Gate& gate = *std::exchange(first, first->next);
+    const detail::Handle producer = std::move(gate.producer);
+    if (!producer->subscribe(gate)) gate.notify(producer->failure());
   }
 }
 
 void Operation::on_event(native::Transfer& changed) { group_->on_event(*this, changed); }
 
 void Operation::on_input(const Gate& gate, const std::shared_ptr<Failure>& failure) {
-  std::ranges::find(inputs_, &gate, &PendingInput::gate)->gate = nullptr;
+  gates_[gate.index] = nullptr;
   if (failure) return group_->on_failed_input(*failure);
   if (--awaited_inputs_ == 0) group_->on_inputs_ready(*this);
 }
@@ -104,26 +106,29 @@ bool Operation::is_agreed() const noexcept { return transfer == nullptr || nativ
 void Operation::leave_group() noexcept {
   group_ = nullptr;
   unlink();
-  for (PendingInput& input : inputs_) {
-    if (input.gate != nullptr) std::exchange(input.gate, nullptr)->operation = nullptr;
+  copy.unlink();
+  for (Gate*& gate : gates_) {
+    if (gate != nullptr) std::exchange(gate, nullptr)->operation = nullptr;
   }
 }
 
 void Operation::let_go() noexcept {
   call.collective.input.clear();
   call.collective.output.clear();
+  copy.other.clear();
   sequel.reset();
   gpu.reset();
   // An input that is still pending may borrow memory, and must then be stopped by whoever drops the last handle.
-  if (!is_waiting_for_input() && !inputs_.empty()) release_unnested(take_producers());
+  if (!is_waiting_for_input() && !producers_.empty()) release_unnested(std::exchange(producers_, {}));
 }
 
 detail::Handle Operation::follow(Stream stream) {
   const Engine::Lock lock(*engine());
   if (group_ == nullptr || !gpu) return {};
   detach();
+  gpu->followers.reserve(gpu->followers.size() + 1);
   auto* task = new Task(engine());
-  group_->gpu_calls().follow(*this, stream, *task);
+  engine()->contain([&] { group_->gpu_calls().follow(*this, stream, *task); });
   return detail::Handle(task);
 }
 
@@ -133,9 +138,11 @@ void Operation::abandon() noexcept {
   {
     const Engine::Lock lock(*engine());
     // Its gates stay. If a producer on borrowed memory has no other handle, that aborts, and this fails in turn.
-    if (is_waiting_for_input()) producers = take_producers();
+    if (is_waiting_for_input()) producers.swap(producers_);
     if (group_ != nullptr && borrows_itself()) {
-      must_wait = group_->abandon(*this) && group_ != nullptr;
+      bool may_touch_memory = true;
+      engine()->contain([&] { may_touch_memory = group_->abandon(*this); });
+      must_wait = may_touch_memory && group_ != nullptr;
       engine()->stop_if_unused();
     }
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/native/transfer.hpp"
+#include "engine/copier.hpp"
 #include "engine/gpu_order.hpp"
 #include "engine/recorder.hpp"
 #include "engine/recycled.hpp"
@@ -41,7 +42,7 @@ class Operation final : public Task, public Hook<>, public native::Owner, public
   /// Its description is complete. If `is_staged`, it belongs to a batch that is yet to be submitted.
   void seal(bool is_staged) noexcept;
   /// Fails an operation that will never start. No lock is held.
-  void discard(const Error& why);
+  void discard(const char* why) noexcept;
 
   /// Starts `operations`, which are of one group, in order and so that they share a write.
   static void start(std::span<Operation* const> operations);
@@ -53,6 +54,8 @@ class Operation final : public Task, public Hook<>, public native::Owner, public
   }
   /// Under the engine's lock. Whether every rank that takes part is known to have made the call.
   [[nodiscard]] bool is_agreed() const noexcept;
+  /// Under the engine's lock, while it is pending.
+  [[nodiscard]] Communicator& group() const noexcept { return *group_; }
   /// Under the engine's lock: the group is done with it.
   void leave_group() noexcept;
 
@@ -70,26 +73,24 @@ class Operation final : public Task, public Hook<>, public native::Owner, public
   Instant stalls_at = never;
   Instant deadline = never;
   native::Transfer* transfer = nullptr;
-  std::uint64_t ticket = 0;    ///< Its number with the sequencer, if it has one.
-  bool is_in_backend = false;  ///< Another thread may be using its memory.
+  std::uint64_t ticket = 0;                    ///< Its number with the sequencer, if it has one.
+  bool is_in_backend = false;                  ///< Another thread or process may be using its memory.
+  std::optional<std::uint64_t> seen_progress;  ///< A digest of how far a receive that is due had got, when last seen.
+  Copier::Job copy;
 
  private:
   class Gate;
-  struct PendingInput {
-    detail::Handle producer;
-    Gate* gate;
-  };
 
   void on_event(native::Transfer& changed) override;
   void on_input(const Gate& gate, const std::shared_ptr<Failure>& failure);
   detail::Handle follow(Stream stream) override;
   void abandon() noexcept override;
   void let_go() noexcept override;
-  std::vector<detail::Handle> take_producers();
   [[nodiscard]] bool borrows_itself() const noexcept;
 
   Communicator* group_;  // Null once finished.
-  std::vector<PendingInput> inputs_;
+  std::vector<detail::Handle> producers_;
+  std::vector<Gate*> gates_;  // One for each producer, until that has finished. They own themselves once it starts.
   int awaited_inputs_ = 0;
 };
 

@@ -82,7 +82,7 @@ inline bool QuickCalls::may_start(const Communicator& group) const noexcept {
   return !empty() || (engine_.is_idle() && engine_.exchange()->shortcut().is_open());
 }
 
-detail::Handle QuickCalls::try_start(Communicator& group, const PlainReduction& reduction) {
+detail::Handle QuickCalls::try_start(Communicator& group, const PlainReduction& reduction) try {
   const Tensor& tensor = reduction.tensor;
   auto* data = static_cast<std::byte*>(tensor.mutable_data());
   native::ShortReduction sent{.group = &group.members(),
@@ -106,9 +106,11 @@ detail::Handle QuickCalls::try_start(Communicator& group, const PlainReduction& 
   calls_.push_back(*call);
   if (is_alone) {
     engine_.add_pending(never);  // One for them all.
-    engine_.exchange()->flush();
+    engine_.contain([this] { engine_.exchange()->flush(); });
   }
   return detail::Handle(call);
+} catch (const std::bad_alloc&) {
+  return {};
 }
 
 inline void QuickCalls::finish(QuickCall& call) noexcept {
@@ -154,17 +156,32 @@ bool QuickCalls::is_stuck(Instant now) noexcept {
 
 void QuickCalls::promote_all() noexcept {
   native::Shortcut& shortcut = engine_.exchange()->shortcut();
+  engine_.contain([&] {
+    while (!empty()) {
+      QuickCall& call = calls_.front();
+      Operation& operation = call.hand_over();
+      call.unlink();
+      call.group.adopt(operation, call.timeout, call.started);
+      if (empty()) engine_.remove_pending();
+      operation.transfer = call.reduction.transfer;
+      shortcut.enlist(call.reduction, {.group = call.reduction.group,
+                                       .call = &operation.call,
+                                       .moved = &operation.call.collective,
+                                       .owner = &operation});
+    }
+    shortcut.hand_back_frames();
+  });
+}
+
+void QuickCalls::fail_all() noexcept {
+  if (empty()) return;
   while (!empty()) {
     QuickCall& call = calls_.pop_front();
-    Operation& operation = call.hand_over();
-    call.group.adopt(operation, call.timeout, call.started);
-    operation.transfer = &shortcut.enlist(call.reduction, {.group = call.reduction.group,
-                                                           .call = &operation.call,
-                                                           .moved = &operation.call.collective,
-                                                           .owner = &operation});
+    --call.group.counters.pending;
+    call.group.count_failure(call.number, engine_.shortage());
+    engine_.finish(call, engine_.shortage());
   }
   engine_.remove_pending();
-  shortcut.hand_back_frames();
 }
 
 }  // namespace tutti::engine

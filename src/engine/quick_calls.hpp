@@ -45,6 +45,8 @@ class QuickCalls {
     promote_all();
     return true;
   }
+  /// The rank has left the world.
+  void fail_all() noexcept;
 
  private:
   class QuickCall;

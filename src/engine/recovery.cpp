@@ -18,14 +18,16 @@ constexpr int turns_in_a_vote = 16;
 
 Recovery::Recovery(Communicator& group) : group_(group), election_(group.members()) {}
 
-void Recovery::shrink(const std::vector<int>& excluded, Duration timeout, Task& task, Conclude conclude) {
-  Engine& engine = group_.engine();
-  waiters_.push_back({.task = &task, .conclude = std::move(conclude)});
-  engine.add_pending(never);
+void Recovery::add_waiter(Task& task, Conclude conclude) {
+  waiters_.push_back(std::make_shared<Waiter>(Waiter{.task = &task, .conclude = std::move(conclude)}));
+  group_.engine().add_pending(never);
+}
+
+void Recovery::start(const std::vector<int>& excluded, Duration timeout) {
   if (waiters_.size() == 1 && !election_.vote().is_final) {
     const Duration voting = std::min(timeout / 2, longest_vote);
     timeout_ = timeout;
-    deadline_ = after(engine.time().now(), timeout);
+    deadline_ = after(group_.engine().time().now(), timeout);
     election_.join(excluded, group_.calls_completed(), deadline_ - voting, voting / turns_in_a_vote);
     publish_vote();
   }
@@ -81,24 +83,34 @@ void Recovery::give_up(const Error& why) {
   finish_waiters(why);
 }
 
-void Recovery::finish_waiters(const std::optional<Error>& error) {
+void Recovery::abandon(const std::shared_ptr<Failure>& failure) noexcept {
+  while (is_waiting()) finish_oldest(failure);
+}
+
+void Recovery::finish_oldest(std::shared_ptr<Failure> failure) noexcept {
   Engine& engine = group_.engine();
-  const auto finished = std::make_shared<std::vector<Waiter>>(std::exchange(waiters_, {}));
-  engine.dispose(finished);
+  engine.finish(*waiters_.front()->task, std::move(failure));
+  engine.dispose(std::move(waiters_.front()));
+  waiters_.pop_front();
+  engine.remove_pending();
+}
+
+void Recovery::finish_waiters(const std::optional<Error>& error) {
   const Survivors& survivors = election_.vote().survivors;
   group_.log(error ? LogLevel::error : LogLevel::info,
              error ? error->what() : "the group has shrunk to " + name_ranks(survivors.ranks));
-  for (const auto& [task, conclude] : *finished) {
+  while (is_waiting()) {
     std::optional<Error> outcome = error;
     try {
-      if (!outcome) conclude(survivors);
+      if (!outcome) waiters_.front()->conclude(survivors);
+    } catch (const std::bad_alloc&) {
+      throw;  // Peers are using a group that this rank has failed to open.
     } catch (const Error& refusal) {
       outcome = refusal;
     } catch (...) {
       outcome = current_error(group_.members().rank);
     }
-    engine.finish(*task, outcome ? std::make_shared<Failure>(*outcome) : nullptr);
-    engine.remove_pending();
+    finish_oldest(outcome ? std::make_shared<Failure>(*outcome) : nullptr);
   }
   group_.close_if_drained();
 }

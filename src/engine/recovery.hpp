@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 
 #include "engine/election.hpp"
@@ -15,11 +16,15 @@ class Recovery final : public Deferred {
 
   explicit Recovery(Communicator& group);
 
-  /// A call made while another is waiting shares its result, and its arguments are not used.
-  void shrink(const std::vector<int>& excluded, Duration timeout, Task& task, Conclude conclude);
+  /// A call of `shrink` does these two. One made while another is waiting shares its result, and its arguments are not
+  /// used.
+  void add_waiter(Task& task, Conclude conclude);
+  void start(const std::vector<int>& excluded, Duration timeout);
   [[nodiscard]] bool is_waiting() const noexcept { return !waiters_.empty(); }
   /// Fails those that are.
   void give_up(const Error& why);
+  /// The same with no word to peers, and no need of memory.
+  void abandon(const std::shared_ptr<Failure>& failure) noexcept;
 
   void on_vote(int rank, Vote vote);
   /// A member has left, or time has passed.
@@ -34,11 +39,12 @@ class Recovery final : public Deferred {
   void run_deferred() override;
   void publish_vote();
   void time_out();
+  void finish_oldest(std::shared_ptr<Failure> failure) noexcept;
   void finish_waiters(const std::optional<Error>& error);
 
   Communicator& group_;
   Election election_;
-  std::vector<Waiter> waiters_;
+  std::deque<std::shared_ptr<Waiter>> waiters_;  // Shared so that disposing of one needs no memory.
   Duration timeout_{};
   Instant deadline_ = never;
 };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <cstddef>
 #include <utility>
 
@@ -12,8 +14,7 @@ class Recycled {
   static void* operator new(std::size_t bytes) { return spares.first != nullptr ? take() : ::operator new(bytes); }
 
   static void operator delete(void* memory) noexcept {
-    if (spares.room == 0) return ::operator delete(memory);
-    if (spares.first == nullptr) thread_local const Sweeper freed_with_the_thread;
+    if (spares.room == 0 || !(spares.is_swept || sweep_with_thread())) return ::operator delete(memory);
     --spares.room;
     *static_cast<void**>(memory) = std::exchange(spares.first, memory);
   }
@@ -22,20 +23,23 @@ class Recycled {
   friend T;
   Recycled() = default;
 
-  struct Sweeper {
-    Sweeper() = default;
-    Sweeper(const Sweeper&) = delete;
-    Sweeper& operator=(const Sweeper&) = delete;
-    ~Sweeper() {
-      while (spares.first != nullptr) ::operator delete(take());
-      spares.room = 0;
-    }
-  };
+  /// A `thread_local` with a destructor would end the process if there were no memory to register that.
+  static bool sweep_with_thread() noexcept {
+    static pthread_key_t key;
+    static const bool has_key = ::pthread_key_create(&key, sweep) == 0;
+    return spares.is_swept = has_key && ::pthread_setspecific(key, &spares) == 0;
+  }
+
+  static void sweep(void* /*spares*/) noexcept {
+    while (spares.first != nullptr) ::operator delete(take());
+    spares.room = 0;
+  }
 
   /// Trivially destructible, since a handle may outlive the thread's other variables.
   struct Spares {
     void* first;
     int room;
+    bool is_swept;  // They will be freed when the thread ends.
   };
 
   static void* take() noexcept {
@@ -48,7 +52,7 @@ class Recycled {
 #else
   static constexpr int capacity = 1024;
 #endif
-  static inline thread_local Spares spares{.first = nullptr, .room = capacity};
+  static inline thread_local Spares spares{.first = nullptr, .room = capacity, .is_swept = false};
 };
 
 }  // namespace tutti::engine

@@ -10,13 +10,14 @@ detail::Handle Communicator::await_room() {
   } else {
     waiting_for_room_.push_back(*room);
     engine_.add_pending(room->deadline);
+    keep_time();
     grant_room();
   }
   return detail::Handle(room);
 }
 
 /// Half of the limit is kept back for callers who have let go of their room but not yet made their call.
-void Communicator::grant_room() {
+void Communicator::grant_room() noexcept {
   const std::shared_ptr<Failure> refused = waiting_for_room_.empty() ? nullptr : refusal();
   while (!waiting_for_room_.empty()) {
     if (!refused && std::cmp_greater_equal(counters.pending + promised_room_, engine_.limits().max_pending / 2)) return;
@@ -37,7 +38,7 @@ void Communicator::expire_rooms(Instant now) {
       continue;
     }
     room.unlink();
-    engine_.finish(room, std::make_shared<Failure>(Error(errc::timeout, "timed out waiting for room in the group")));
+    engine_.finish(room, engine_.make_failure(errc::timeout, "timed out waiting for room in the group"));
     engine_.remove_pending();
   }
 }

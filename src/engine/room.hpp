@@ -15,7 +15,7 @@ class Room final : public Task, public Hook<> {
   Room& operator=(const Room&) = delete;
 
   ~Room() override {
-    if (!is_granted) return;
+    if (!is_granted || engine()->is_inherited()) return;
     unnest([world = engine(), group = group_] {
       const Engine::Lock lock(*world);
       --group->promised_room_;

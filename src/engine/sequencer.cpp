@@ -152,28 +152,34 @@ void Sequencer::listen_for_next() {
   errands_.receive(tickets, 0, [this, tickets](const Call&, std::int64_t count) {
     is_listening_ = false;
     next_ = tickets.narrow(0, 0, count).to_vector<std::uint64_t>();
+    if (!std::ranges::all_of(next_, [this](std::uint64_t ticket) { return entries_.contains(ticket); })) {
+      return group_.fail(Error(errc::mismatch, "rank 0 chose a call that this rank has not made", {0}));
+    }
     group_.engine().defer(*this);
   });
 }
 
+/// No call is marked as the backend's until nothing can throw, since only the backend could then finish it.
 void Sequencer::launch() {
-  for (const std::uint64_t ticket : std::exchange(next_, {})) launched_.push_back(entries_.at(ticket).operation);
-  ++group_.counters.launches;
-  if (launched_.size() > 1) group_.counters.fused_calls += launched_.size();
-  fused_ = launched_.front()->call.collective;
-  for (Operation* operation : launched_) {
-    operation->is_in_backend = true;
-    if (operation == launched_.front()) continue;
+  std::vector<Operation*> chosen;
+  for (const std::uint64_t ticket : std::exchange(next_, {})) chosen.push_back(entries_.at(ticket).operation);
+  Collective fused = chosen.front()->call.collective;
+  for (const Operation* operation : std::span(chosen).subspan(1)) {
     const Collective& call = operation->call.collective;
-    fused_.count += call.count;
-    fused_.input.append(call.input);
-    fused_.output.append(call.output);
-    fused_.is_in_place &= call.is_in_place;
+    fused.count += call.count;
+    fused.input.append(call.input);
+    fused.output.append(call.output);
+    fused.is_in_place &= call.is_in_place;
   }
   const Backend::Done done = [this, inbox = group_.engine().inbox()](std::optional<Error> error) {
     // The backend, which owns this function, may be destroyed as soon as the letter is posted.
     std::shared_ptr<Inbox>(inbox)->post([this, outcome = std::move(error)] { on_launch_done(outcome); });
   };
+  fused_ = std::move(fused);
+  launched_ = std::move(chosen);
+  for (Operation* operation : launched_) operation->is_in_backend = true;
+  ++group_.counters.launches;
+  if (launched_.size() > 1) group_.counters.fused_calls += launched_.size();
   try {
     backend_->launch(fused_, done);
   } catch (...) {

@@ -15,6 +15,7 @@ class Task : public detail::Completion {
 
  private:
   friend class Engine;
+  friend class TaskQueue;
 
   void conclude() noexcept {
     const std::shared_ptr<Failure> outcome = std::move(outcome_);
@@ -24,6 +25,23 @@ class Task : public detail::Completion {
 
   std::shared_ptr<Failure> outcome_;
   Task* next_ = nullptr;
+};
+
+/// Tasks in the order in which they were added. It allocates nothing, and a task is in at most one.
+class TaskQueue {
+ public:
+  [[nodiscard]] bool empty() const noexcept { return first_ == nullptr; }
+
+  void push(Task& task) noexcept {
+    task.next_ = nullptr;
+    (first_ == nullptr ? first_ : last_->next_) = &task;
+    last_ = &task;
+  }
+  Task& pop() noexcept { return *std::exchange(first_, first_->next_); }
+
+ private:
+  Task* first_ = nullptr;
+  Task* last_ = nullptr;
 };
 
 }  // namespace tutti::engine

@@ -8,6 +8,9 @@
 namespace tutti::engine {
 namespace {
 
+/// Every group may be asking at once, so an answer cannot look at them all.
+constexpr int most_groups_searched = 64;
+
 bool awaits_agreement(const Operation& operation, std::uint64_t key) noexcept {
   return operation.call.key == key && !is_point_to_point(operation.call.signature.kind) && !operation.is_agreed();
 }
@@ -26,10 +29,12 @@ const Operation* find_call(const Communicator& group, const Question& question) 
 /// The call that it began last of those that are pending, or else the one that ended last.
 std::string activity_of(Engine& engine) {
   CallRecord call;
-  engine.directory().for_each_open([&](const Communicator& group) {
-    if (group.pending().empty() || group.pending().back().began < call.began) return;
+  int groups_left = most_groups_searched;
+  for (const Communicator& group : engine.directory().timed()) {
+    if (--groups_left < 0) break;
+    if (group.pending().empty() || group.pending().back().began < call.began) continue;
     group.describe(group.pending().back(), call);
-  });
+  }
   const bool is_pending = call.group != nullptr;
   if (const CallRecord* latest = engine.monitor().recorder.latest(); !is_pending && latest != nullptr) call = *latest;
   if (call.group == nullptr) return "has no call on record";

@@ -9,7 +9,9 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "base/descriptor.hpp"
 #include "base/raise.hpp"
+#include "base/shortage.hpp"
 
 namespace tutti::engine {
 namespace {
@@ -99,16 +101,19 @@ std::string write_trace(Trace trace, const std::string& folder) {
   const std::string draft = fmt::format("{}.{}.tmp", path.string(), ::gettid());
   std::error_code error;
   std::filesystem::create_directories(folder, error);
+  const std::string json = json_of(std::move(trace));
+  if (!error && json.size() > file_size_limit()) error = std::make_error_code(std::errc::file_too_large);
   if (!error) {
     std::ofstream file(draft, std::ios::binary);
-    file << json_of(std::move(trace));
+    file << json;
     file.close();
     if (file.fail()) error = {errno, std::generic_category()};
   }
   if (!error) std::filesystem::rename(draft, path, error);
   if (!error) return path;
   ::unlink(draft.c_str());
-  reject("cannot write the trace '{}': {}", path.string(), error.message());
+  raise(is_shortage(error.value()) ? errc::exhausted : errc::invalid_argument, "cannot write the trace '{}': {}",
+        path.string(), error.message());
 }
 
 }  // namespace tutti::engine

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/hash.hpp"
 #include "engine/communicator.hpp"
 #include "engine/notice.hpp"
 
@@ -11,7 +12,23 @@ namespace {
 /// How long a rank has to answer. The question goes out this long before a deadline, unless the timeout is short.
 constexpr Duration time_to_answer = std::chrono::milliseconds(250);
 
+/// A receive whose message has begun to come cannot fail alone, and would lose it. So one that is due gets more time
+/// for as long as it moves. Returns whether it got any.
+bool extend_if_moving(Operation& operation, Instant now) noexcept {
+  const native::Transfer* transfer = operation.transfer;
+  const bool is_matched =
+      operation.call.signature.kind == CallKind::recv && transfer != nullptr && transfer->unopened == 0;
+  if (!is_matched || operation.gpu || operation.group().is_closing()) return false;
+  const native::Link& link = transfer->links.front();
+  const std::size_t missing = link.peer->stream() == nullptr ? 0 : link.peer->stream()->missing_bytes();
+  const std::uint64_t progress = mix(link.streams.front().arrived, missing);  // On a slow link a chunk takes seconds.
+  if (std::exchange(operation.seen_progress, progress) == progress) return false;
+  operation.deadline = std::max(operation.deadline, now + time_to_answer);
+  return true;
+}
+
 Instant when_to_ask(const Operation& operation) noexcept {
+  if (operation.seen_progress) return operation.deadline - time_to_answer;
   return operation.deadline - std::min(time_to_answer, operation.timeout.value_or(Duration()) / 2);
 }
 
@@ -72,6 +89,7 @@ void Watchdog::expire(Instant now) {
     } else if (stalled == nullptr) {
       stalled = &operation;
     }
+    if (when_to_ask(operation) <= now && extend_if_moving(operation, now) && last_.subject == &operation) last_ = {};
     // A receive that times out unmatched fails alone, and may be a routine poll. So it asks nobody.
     const Instant due = operation.is_unmatched_receive() ? operation.deadline : when_to_ask(operation);
     if (due > now) {
@@ -121,9 +139,10 @@ void Watchdog::review(Instant now) {
   if (is_over(stall_, now)) report_stall(now);
   if (mismatch_ && last_.subject == nullptr) return group_.fail(*mismatch_);
   if (!is_over(last_, now)) return;
-  const Operation& subject = *last_.subject;
+  Operation& subject = *last_.subject;
   if (mismatch_) return group_.fail(mismatch_error(subject, group_.members(), last_.answers, *mismatch_));
   if (now < subject.deadline) return group_.engine().watch_deadline(subject.deadline);
+  if (extend_if_moving(subject, now)) return dismiss(subject);
   group_.fail(timeout_error(subject, group_.members(), last_.answers));
 }
 

@@ -1,26 +1,40 @@
 #include <tutti/batch.hpp>
 
+#include <bit>
+
+#include "engine/join.hpp"
 #include "group/door.hpp"
 
 namespace tutti {
 
-void detail::Staging::add(engine::Operation& operation, Handle handle) {
+void detail::Staging::reserve() {
+  const std::size_t room = std::bit_ceil(handles_.size() + 1);
+  handles_.reserve(room);
+  operations_.reserve(room);
+}
+
+void detail::Staging::add(engine::Operation& operation, Handle handle) noexcept {
   handles_.push_back(std::move(handle));
   operations_.push_back(&operation);
 }
 
-detail::Handle detail::Staging::submit() {
+void detail::Staging::start() {
   if (!operations_.empty()) engine::Operation::start(std::exchange(operations_, {}));
-  return join(std::exchange(handles_, {}));
+}
+
+detail::Handle detail::Staging::submit() {
+  start();
+  return engine::join_from(handles_);
 }
 
 /// If a refusal is what ended the batch, peers whose batches were sound must still hear of it.
 detail::Staging::~Staging() {
   for (engine::Operation* operation : operations_) {
+    if (operation->engine()->is_inherited()) return;
     if (operation->call.signature.counts == Counts::refused) {
       engine::Operation::start(std::span(&operation, 1));
     } else {
-      operation->discard(Error(errc::aborted, "the batch was destroyed before it was submitted"));
+      operation->discard("the batch was destroyed before it was submitted");
     }
   }
 }
@@ -40,9 +54,10 @@ Batch& Batch::operator=(Batch&& other) noexcept {
 }
 
 Work Batch::submit() {
-  Door::core_of(*this);
-  detail::Handle calls = staged_->submit();
-  return Work({calls ? std::move(calls) : Door::finished(*this)});
+  return Door::or_leave(Door::core_of(*this), [this] {
+    detail::Handle calls = staged_->submit();
+    return Work({calls ? std::move(calls) : Door::finished(*this)});
+  });
 }
 
 }  // namespace tutti

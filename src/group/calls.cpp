@@ -76,17 +76,17 @@ Work Calls::barrier(const CallOptions& options) const {
 
 Work Calls::all_reduce_coalesced(const Outputs& tensors, const ReduceOptions& options) const {
   const Door door(*this, "all_reduce_coalesced", CallKind::all_reduce, options);
-  return when_all(door.start_each(tensors.items().size(), [&](Draft& draft, std::size_t index) {
+  return door.start_all(tensors.items().size(), [&](Draft& draft, std::size_t index) {
     draft.update(tensors.items()[index]);
     describe_call::reduction(draft, options.op);
-  }));
+  });
 }
 
 Work Calls::broadcast_coalesced(const Outputs& tensors, int root, const CallOptions& options) const {
   const Door door(*this, "broadcast_coalesced", CallKind::broadcast, options);
-  return when_all(door.start_each(tensors.items().size(), [&](Draft& draft, std::size_t index) {
+  return door.start_all(tensors.items().size(), [&](Draft& draft, std::size_t index) {
     describe_call::broadcast(draft, tensors.items()[index], tensors.items()[index], root);
-  }));
+  });
 }
 
 Work Calls::all_gather_coalesced(const Outputs& outputs, const Inputs& inputs, const CallOptions& options) const {
@@ -94,7 +94,7 @@ Work Calls::all_gather_coalesced(const Outputs& outputs, const Inputs& inputs, c
   const auto describe = [&](Draft& draft, std::size_t index) {
     describe_call::all_gather(draft, outputs.items()[index], inputs.items()[index], {});
   };
-  return when_all(door.start_each(inputs.items().size(), describe, [&] { check_pairs(outputs, inputs); }));
+  return door.start_all(inputs.items().size(), describe, [&] { check_pairs(outputs, inputs); });
 }
 
 Work Calls::reduce_scatter_coalesced(const Outputs& outputs, const Inputs& inputs, const ReduceOptions& options) const {
@@ -102,7 +102,7 @@ Work Calls::reduce_scatter_coalesced(const Outputs& outputs, const Inputs& input
   const auto describe = [&](Draft& draft, std::size_t index) {
     describe_call::reduce_scatter(draft, outputs.items()[index], inputs.items()[index], options.op, {});
   };
-  return when_all(door.start_each(inputs.items().size(), describe, [&] { check_pairs(outputs, inputs); }));
+  return door.start_all(inputs.items().size(), describe, [&] { check_pairs(outputs, inputs); });
 }
 
 Work Calls::send(const Input& tensor, int destination, const MessageOptions& options) const {
@@ -112,12 +112,12 @@ Work Calls::send(const Input& tensor, int destination, const MessageOptions& opt
 }
 
 Async<Received> Calls::recv(const Output& tensor, int source, const MessageOptions& options) const {
-  const auto receipt = std::make_shared<Receipt>();
+  std::shared_ptr<Receipt> receipt;
   const Work work = Door(*this, "recv", CallKind::recv, options).start([&](Draft& draft) {
     describe_call::receive_from(draft, source);
     draft.write(tensor);
     draft.collective().count = tensor.unfinished().numel();
-    draft.operation().sequel = receipt;
+    draft.operation().sequel = receipt = std::make_shared<Receipt>();
   });
   return Async<Received>({work.future().handle, receipt});
 }

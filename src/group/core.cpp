@@ -17,8 +17,9 @@ GroupCore::GroupCore(std::shared_ptr<engine::Engine> world, GroupSettings given,
 }
 
 GroupCore::~GroupCore() {
+  if (engine->is_inherited()) return;
   const engine::Engine::Lock lock(*engine);
-  communicator->close(nullptr);
+  engine->contain([this] { communicator->close(nullptr); });
   engine->stop_if_unused();
 }
 

@@ -119,7 +119,7 @@ void broadcast(Draft& draft, const Input& output, const Input& input, int root) 
     draft.read(input);
     draft.keep_input();
   } else {
-    if (root == draft.rank()) draft.read(input);
+    root == draft.rank() ? draft.read(input) : draft.await(input);
     draft.write(output);
   }
   draft.collective().count = output.unfinished().numel();
@@ -139,6 +139,7 @@ void reduce_scatter(Draft& draft, const Output& output, const Inputs& input, con
 void gather(Draft& draft, const Outputs& output, const Input& input, int root) {
   draft.set_root(root);
   if (root == draft.rank()) return all_gather(draft, output, input, {});
+  for (const Output& unused : output.items()) draft.await(unused);
   draft.read(input);
   draft.collective().count = input.unfinished().numel();
 }
@@ -147,7 +148,10 @@ void scatter(Draft& draft, const Output& output, const Inputs& input, int root) 
   draft.set_root(root);
   draft.write(output);
   draft.collective().count = output.unfinished().numel();
-  if (root != draft.rank()) return;
+  if (root != draft.rank()) {
+    for (const Input& unused : input.items()) draft.await(unused);
+    return;
+  }
   set_shares(draft, add_parts(draft, input, {}), draft.collective().input_counts, output, "output");
 }
 

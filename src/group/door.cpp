@@ -4,6 +4,7 @@
 
 #include "base/raise.hpp"
 #include "base/reword.hpp"
+#include "engine/join.hpp"
 #include "kernels/reduce.hpp"
 
 namespace tutti {
@@ -19,17 +20,28 @@ detail::Handle Door::finished(const Calls& calls) {
   return handle;
 }
 
+void Door::leave_world(const detail::GroupCore& group) {
+  const engine::Engine::Lock lock(*group.engine);
+  group.engine->leave_world();
+  group.engine->shortage()->is_reported = true;
+  throw Error(out_of_memory());
+}
+
 void Door::refuse() const {
+  const Error cause = caught_error();
   if (!is_point_to_point(kind_)) {
     CallOptions sound = options_;
     if (sound.timeout.limit() <= Duration::zero()) sound.timeout = {};
-    std::ignore = launch(Draft(group_, kind_, sound).finish_refused());
+    std::ignore = launch(or_leave(group_, [&] { return Draft(group_, kind_, sound).finish_refused(code_of(cause)); }));
   }
-  try {
-    throw;
-  } catch (const Error& error) {
-    throw in_context(name_, error);
-  }
+  reporting_shortage([&] {
+    try {
+      throw;
+    } catch (const Error& error) {
+      throw in_context(name_, error);
+    }
+  });
+  __builtin_unreachable();
 }
 
 detail::Handle Door::try_quickly(const Calls& calls, const Output& tensor, const ReduceOptions& options) {
@@ -54,7 +66,10 @@ detail::Handle Door::try_quickly(const Calls& calls, const Output& tensor, const
 }
 
 Work Door::launch(std::unique_ptr<engine::Operation> described) const {
-  if (group_.settings.observer) group_.settings.observer(described->call, group_.members());
+  or_leave(group_, [&] {
+    if (group_.settings.observer) group_.settings.observer(described->call, group_.members());
+    if (staging_ != nullptr) staging_->reserve();
+  });
   engine::Operation* operation = described.release();
   detail::Handle handle(operation);
   operation->seal(staging_ != nullptr);
@@ -66,11 +81,12 @@ Work Door::launch(std::unique_ptr<engine::Operation> described) const {
   return Work({std::move(handle)});
 }
 
-std::vector<Work> Door::start_each(std::size_t count, const std::function<void(Draft&, std::size_t)>& describe,
-                                   const std::function<void()>& check) const {
+std::vector<Work> Door::launch_each(std::size_t count, const std::function<void(Draft&, std::size_t)>& describe,
+                                    const std::function<void()>& check) const {
   std::vector<std::unique_ptr<engine::Operation>> operations;
+  std::vector<Work> started;
   try {
-    if (check) check();
+    check();
     // An empty list still takes a place, or it would not be found to differ from another rank's.
     for (std::size_t index = 0; index < std::max<std::size_t>(count, 1); ++index) {
       Draft draft(group_, count == 0 ? CallKind::barrier : kind_, options_);
@@ -79,17 +95,25 @@ std::vector<Work> Door::start_each(std::size_t count, const std::function<void(D
       draft.agree_on(count);
       operations.push_back(draft.finish());
     }
+    started.reserve(operations.size());
   } catch (...) {
     refuse();
   }
   detail::Staging together;
   Door door = *this;
   if (staging_ == nullptr) door.staging_ = &together;
-  std::vector<Work> started;
-  started.reserve(operations.size());
   for (std::unique_ptr<engine::Operation>& operation : operations) started.push_back(door.launch(std::move(operation)));
-  together.submit();
+  together.start();
   return started;
+}
+
+Work Door::join_all(const std::vector<Work>& started) const {
+  return or_leave(group_, [&] {
+    std::vector<detail::Handle> handles;
+    handles.reserve(started.size());
+    for (const Work& work : started) handles.push_back(work.future().handle);
+    return Work({engine::join_from(handles)});
+  });
 }
 
 }  // namespace tutti

@@ -14,7 +14,11 @@ class detail::Staging {
   Staging& operator=(const Staging&) = delete;
   ~Staging();
 
-  void add(engine::Operation& operation, Handle handle);
+  /// Makes room for `add`.
+  void reserve();
+  void add(engine::Operation& operation, Handle handle) noexcept;
+  void start();
+  /// Starts the calls, and joins them.
   Handle submit();
 
  private:
@@ -35,10 +39,25 @@ class Door {
         kind_(kind),
         options_{.timeout = options.timeout, .key = key_in(options), .site = options.site} {}
 
-  /// Throws if `calls` is no group.
-  static detail::GroupCore& core_of(const Calls& calls) {
+  /// What never changes of a group. Throws if `calls` is no group.
+  static const detail::GroupCore& peek(const Calls& calls) {
     if (!calls.core_) reject_empty();
     return *calls.core_;
+  }
+  /// The same for use, which also throws in a forked child.
+  static detail::GroupCore& core_of(const Calls& calls) {
+    if (peek(calls).engine->is_inherited()) engine::Engine::reject_inherited();
+    return *calls.core_;
+  }
+  /// Runs `body`, which peers count on this rank to finish. If it runs out of memory, the rank could be out of step, so
+  /// it leaves the world. No lock is held.
+  template <class Body>
+  static auto or_leave(const detail::GroupCore& group, const Body& body) {
+    try {
+      return body();
+    } catch (const std::bad_alloc&) {
+      leave_world(group);
+    }
   }
   /// Something that has succeeded, but whose handlers run on the world's executor.
   static detail::Handle finished(const Calls& calls);
@@ -63,17 +82,29 @@ class Door {
   }
 
   /// Starts `count` calls that `describe(Draft&, index)` fills in, or else none. `check` runs first.
-  std::vector<Work> start_each(std::size_t count, const std::function<void(Draft&, std::size_t)>& describe,
-                               const std::function<void()>& check = {}) const;
+  template <class Describe, class Check = void (*)()>
+  std::vector<Work> start_each(std::size_t count, const Describe& describe, const Check& check = [] {}) const {
+    return launch_each(count, std::cref(describe), std::cref(check));  // A function holds a reference with no heap.
+  }
+  /// The same, as one.
+  template <class... Callbacks>
+  Work start_all(std::size_t count, const Callbacks&... callbacks) const {
+    const std::vector<Work> started = start_each(count, callbacks...);
+    return join_all(started);
+  }
 
  private:
   static std::uint64_t key_in(const auto& options) noexcept { return options.key; }
   static std::uint64_t key_in(const MessageOptions& options) noexcept { return options.tag; }
 
   [[noreturn]] static void reject_empty();
+  [[noreturn]] static void leave_world(const detail::GroupCore& group);
   /// Call it in a `catch` block.
   [[noreturn]] void refuse() const;
   [[nodiscard]] Work launch(std::unique_ptr<engine::Operation> described) const;
+  std::vector<Work> launch_each(std::size_t count, const std::function<void(Draft&, std::size_t)>& describe,
+                                const std::function<void()>& check) const;
+  [[nodiscard]] Work join_all(const std::vector<Work>& started) const;
 
   const detail::GroupCore& group_;
   detail::Staging* staging_;

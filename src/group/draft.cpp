@@ -39,13 +39,17 @@ void Draft::use_dtype(DType dtype) {
   collective().dtype = dtype;
 }
 
+void Draft::await(const Input& tensor) {
+  if (tensor.producer()) operation_->await_input(tensor.producer());
+}
+
 inline void Draft::use_tensor(const Input& tensor, std::vector<Tensor> GpuOperands::* side) {
   use_dtype(tensor.unfinished().dtype());
   if (tensor.unfinished().device().type != DeviceType::cpu || operation_->gpu) [[unlikely]] {
     use_gpu(tensor, side);
   }
   has_tensor_ = true;
-  if (tensor.producer()) operation_->await_input(tensor.producer());
+  await(tensor);
 }
 
 void Draft::read(const Input& tensor) {
@@ -147,9 +151,10 @@ std::unique_ptr<engine::Operation> Draft::finish() {
   return std::move(operation_);
 }
 
-std::unique_ptr<engine::Operation> Draft::finish_refused() {
+std::unique_ptr<engine::Operation> Draft::finish_refused(errc cause) {
   collective().kind = CallKind::barrier;
-  operation_->call.signature = {.kind = kind_, .counts = Counts::refused};
+  operation_->call.signature = {
+      .kind = kind_, .counts = Counts::refused, .digest = cause == errc::exhausted ? native::refused_as_exhausted : 0};
   operation_->is_native = true;
   return std::move(operation_);
 }

@@ -30,6 +30,8 @@ class Draft {
   void read(const Input& tensor);
   void write(const Input& tensor);
   void update(const Input& tensor);
+  /// Makes the call wait for the tensor's producer, and count as a handle of that, even if only other ranks use it.
+  void await(const Input& tensor);
   /// Makes the output the input as it stands.
   void keep_input();
 
@@ -47,7 +49,7 @@ class Draft {
   /// Completes the signature.
   std::unique_ptr<engine::Operation> finish();
   /// In place of that: a call that only says that it was refused.
-  std::unique_ptr<engine::Operation> finish_refused();
+  std::unique_ptr<engine::Operation> finish_refused(errc cause);
 
  private:
   void use_tensor(const Input& tensor, std::vector<Tensor> GpuOperands::* side);

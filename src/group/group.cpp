@@ -20,6 +20,11 @@ class Locked {
 
   engine::Communicator* operator->() const noexcept { return core_.communicator.get(); }
 
+  /// Runs `work(communicator)`. If that runs out of memory, the group has failed by the time this returns.
+  void change(const auto& work) const {
+    core_.engine->contain([&] { work(*core_.communicator); });
+  }
+
  private:
   const detail::GroupCore& core_;
   Engine::Lock lock_;
@@ -31,10 +36,10 @@ Duration required(Timeout timeout, std::string_view argument) {
 
 }  // namespace
 
-int Group::rank() const { return Door::core_of(*this).members().rank; }
-int Group::size() const { return Door::core_of(*this).members().size(); }
-int Group::local_rank() const { return Door::core_of(*this).settings.local_rank; }
-const std::vector<int>& Group::global_ranks() const { return Door::core_of(*this).members().world_ranks; }
+int Group::rank() const { return Door::peek(*this).members().rank; }
+int Group::size() const { return Door::peek(*this).members().size(); }
+int Group::local_rank() const { return Door::peek(*this).settings.local_rank; }
+const std::vector<int>& Group::global_ranks() const { return Door::peek(*this).members().world_ranks; }
 
 int Group::global_rank(int group_rank) const {
   if (group_rank < 0 || group_rank >= size()) reject("group_rank={} must be from 0 to {}", group_rank, size() - 1);
@@ -47,12 +52,12 @@ std::optional<int> Group::group_rank(int global_rank) const {
   return found == ranks.end() ? std::nullopt : std::optional(static_cast<int>(found - ranks.begin()));
 }
 
-const std::string& Group::name() const { return Door::core_of(*this).settings.name; }
-const std::string& Group::description() const { return Door::core_of(*this).settings.description; }
-const std::string& Group::backend(DeviceType device) const { return Door::core_of(*this).settings.backends[device]; }
-Device Group::device() const { return Door::core_of(*this).device(); }
-const BackendRegistry& Group::registry() const { return *Door::core_of(*this).settings.registry; }
-asio::any_io_executor Group::executor() const { return engine::executor_of(*Door::core_of(*this).engine); }
+const std::string& Group::name() const { return Door::peek(*this).settings.name; }
+const std::string& Group::description() const { return Door::peek(*this).settings.description; }
+const std::string& Group::backend(DeviceType device) const { return Door::peek(*this).settings.backends[device]; }
+Device Group::device() const { return Door::peek(*this).device(); }
+const BackendRegistry& Group::registry() const { return *Door::peek(*this).settings.registry; }
+asio::any_io_executor Group::executor() const { return engine::executor_of(*Door::peek(*this).engine); }
 
 Counters Group::counters() const {
   const Locked group(*this);
@@ -76,7 +81,7 @@ void Group::set_timeout(Timeout timeout) const {
   Locked(*this)->timeout = limit;
 }
 
-TimeoutExtension Group::extend_timeout(Timeout extra) const {
+TimeoutExtension Group::extend_timeout(Timeout extra) const try {
   Duration added = required(extra, "extra");
   {
     const Locked group(*this);
@@ -84,10 +89,13 @@ TimeoutExtension Group::extend_timeout(Timeout extra) const {
     group->extension += added;
   }
   const auto undo = [engine = core_->engine, group = core_->communicator, added](void*) {
+    if (engine->is_inherited()) return;
     const Engine::Lock lock(*engine);
     group->extension -= added;
   };
   return TimeoutExtension(std::shared_ptr<void>(nullptr, undo));
+} catch (const std::bad_alloc&) {
+  throw Error(out_of_memory());
 }
 
 Tensor Group::zeros(const Shape& shape, DType dtype) const {
@@ -98,14 +106,14 @@ Tensor Group::zeros(const Shape& shape, DType dtype) const {
     if (transport::Network* network = group->engine().network()) arena = network->arena().shared_from_this();
   }
   // What is too small to be reduced where it lies would only waste two pages and a mapping.
-  if (!arena || bytes < native::min_mapped_bytes) return Tensor::zeros(shape, dtype);
-  const std::shared_ptr<void> memory = arena->allocate(bytes);
-  return Tensor::adopt(memory, memory.get(), shape, dtype);
+  const bool is_shared = arena && bytes >= native::min_mapped_bytes;
+  const std::shared_ptr<void> memory = is_shared ? reporting_shortage([&] { return arena->allocate(bytes); }) : nullptr;
+  return memory ? Tensor::adopt(memory, memory.get(), shape, dtype) : Tensor::zeros(shape, dtype);
 }
 
 Batch Group::batch() const {
   Door::core_of(*this);
-  return Batch(core_);
+  return reporting_shortage([this] { return Batch(core_); });
 }
 
 Work Group::monitored_barrier(const MonitoredBarrierOptions& options) const {
@@ -113,29 +121,37 @@ Work Group::monitored_barrier(const MonitoredBarrierOptions& options) const {
   return Door(*this, "monitored_barrier", CallKind::barrier, call).start([](Draft& draft) { draft.call_the_roll(); });
 }
 
-Work Group::room() const { return Work({Locked(*this)->await_room()}); }
+Work Group::room() const {
+  return reporting_shortage([this] { return Work({Locked(*this)->await_room()}); });
+}
 
 std::optional<Error> Group::error() const {
   const Locked group(*this);
   group->engine().catch_up();
-  group->heed_deaths();
+  group.change([](engine::Communicator& own) { own.heed_deaths(); });
   if (!group->failure()) return std::nullopt;
   group->failure()->is_reported = true;
   return group->failure()->error;
 }
 
-Work Group::ended() const { return Work({Locked(*this)->await_end()}); }
+Work Group::ended() const {
+  return reporting_shortage([this] { return Work({Locked(*this)->await_end()}); });
+}
 
 void Group::abort(std::string_view reason) const {
-  const Locked group(*this);
-  const std::string message = fmt::format("rank {} aborted the group{}{}", rank(), reason.empty() ? "" : ": ", reason);
-  group->abort(Error(errc::aborted, message, {rank()}), /*is_reported=*/true);
+  if (Door::peek(*this).engine->is_inherited()) return;
+  Locked(*this).change([&](engine::Communicator& group) {
+    const std::string message =
+        fmt::format("rank {} aborted the group{}{}", rank(), reason.empty() ? "" : ": ", reason);
+    group.abort(Error(errc::aborted, shortened(message, max_prose_bytes), {rank()}), /*is_reported=*/true);
+  });
 }
 
 Work Group::close() const {
-  auto* task = new engine::Task(Door::core_of(*this).engine);
+  if (Door::peek(*this).engine->is_inherited()) return {};
+  auto* task = reporting_shortage([this] { return new engine::Task(core_->engine); });
   detail::Handle handle(task);
-  Locked(*this)->close(task);
+  Locked(*this).change([&](engine::Communicator& group) { group.close(task); });
   return Work({std::move(handle)});
 }
 

@@ -15,21 +15,24 @@ engine::Trace trace_of(const detail::GroupCore& group) {
 void Group::on_stall(std::function<void(const Stall&)> hook, Timeout after) const {
   if (after.limit()) detail::checked_timeout(after.limit().value_or(Duration()), "after");
   const engine::Engine::Lock lock(*Door::core_of(*this).engine);
-  if (!core_->communicator->is_closing()) core_->communicator->watchdog.set_stall_hook(std::move(hook), after.limit());
+  if (core_->communicator->is_closing()) return;
+  reporting_shortage([&] { core_->communicator->watchdog.set_stall_hook(std::move(hook), after.limit()); });
 }
 
 void Group::on_log(std::function<void(const LogRecord&)> hook) const {
   const engine::Engine::Lock lock(*Door::core_of(*this).engine);
-  if (!core_->engine->is_stopped()) core_->engine->monitor().set_log_hook(std::move(hook));
+  if (!core_->engine->is_stopped()) reporting_shortage([&] { core_->engine->monitor().set_log_hook(std::move(hook)); });
 }
 
-std::string Group::trace() const { return engine::json_of(trace_of(Door::core_of(*this))); }
+std::string Group::trace() const {
+  return reporting_shortage([this] { return engine::json_of(trace_of(Door::core_of(*this))); });
+}
 
 std::string Group::dump_trace(std::string_view folder) const {
   const detail::GroupCore& core = Door::core_of(*this);
-  const std::string chosen = folder.empty() ? core.engine->monitor().trace_dir() : std::string(folder);
+  const std::string_view chosen = folder.empty() ? core.engine->tracer().folder() : folder;
   if (chosen.empty()) reject("dump_trace: give a folder, or set TUTTI_TRACE_DIR");
-  return engine::write_trace(trace_of(core), chosen);
+  return reporting_shortage([&] { return engine::write_trace(trace_of(core), std::string(chosen)); });
 }
 
 }  // namespace tutti

@@ -43,27 +43,29 @@ Group open_successor(detail::GroupCore& old, const engine::Survivors& survivors)
 }  // namespace
 
 Async<Group> Group::shrink(const ShrinkOptions& options) const {
-  const std::vector<int> excluded = checked_exclusions(options.exclude, size());
-  const Duration limit = detail::checked_timeout(options.timeout.limit().value_or(timeout()));
-  const auto result = std::make_shared<detail::Slot<Group>>();
-  const bool is_leaving = std::ranges::binary_search(excluded, rank()) && !is_blamed_for_a_timeout(*this);
-  engine::Recovery::Conclude conclude = [core = core_, result, is_leaving](const engine::Survivors& survivors) {
-    const int own = core->members().rank;
-    if (std::ranges::binary_search(survivors.ranks, own)) {
-      result->value = open_successor(*core, survivors);
-    } else if (!is_leaving) {
-      const std::string rest = survivors.ranks.empty() ? "no rank" : name_ranks(survivors.ranks);
-      throw Error(errc::aborted, fmt::format("rank {} has been voted out, and {} went on without it", own, rest),
-                  {own});
-    }
-  };
-  engine::Communicator& group = *core_->communicator;
-  if (group.is_fake()) raise(errc::unsupported, "shrink: the fake backend has no other ranks to agree with");
-  const engine::Engine::Lock lock(*core_->engine);
-  if (group.is_closing()) reject("shrink: the group is closed");
-  auto* task = new engine::Task(core_->engine);
-  group.shrink(excluded, limit, *task, std::move(conclude));
-  return Async<Group>({detail::Handle(task), result});
+  return Door::or_leave(Door::core_of(*this), [&] {
+    const std::vector<int> excluded = checked_exclusions(options.exclude, size());
+    const Duration limit = detail::checked_timeout(options.timeout.limit().value_or(timeout()));
+    const auto result = std::make_shared<detail::Slot<Group>>();
+    const bool is_leaving = std::ranges::binary_search(excluded, rank()) && !is_blamed_for_a_timeout(*this);
+    engine::Recovery::Conclude conclude = [core = core_, result, is_leaving](const engine::Survivors& survivors) {
+      const int own = core->members().rank;
+      if (std::ranges::binary_search(survivors.ranks, own)) {
+        result->value = open_successor(*core, survivors);
+      } else if (!is_leaving) {
+        const std::string rest = survivors.ranks.empty() ? "no rank" : name_ranks(survivors.ranks);
+        throw Error(errc::aborted, fmt::format("rank {} has been voted out, and {} went on without it", own, rest),
+                    {own});
+      }
+    };
+    engine::Communicator& group = *core_->communicator;
+    if (group.is_fake()) raise(errc::unsupported, "shrink: the fake backend has no other ranks to agree with");
+    auto task = std::make_unique<engine::Task>(core_->engine);
+    const engine::Engine::Lock lock(*core_->engine);
+    if (group.is_closing()) reject("shrink: the group is closed");
+    group.shrink(excluded, limit, *task, std::move(conclude));
+    return Async<Group>({detail::Handle(task.release()), result});
+  });
 }
 
 std::int64_t Group::calls_completed() const {
@@ -71,6 +73,6 @@ std::int64_t Group::calls_completed() const {
   return core_->communicator->calls_completed();
 }
 
-std::int64_t Group::resume_point() const { return Door::core_of(*this).settings.resume_point; }
+std::int64_t Group::resume_point() const { return Door::peek(*this).settings.resume_point; }
 
 }  // namespace tutti

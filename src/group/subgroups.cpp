@@ -91,36 +91,42 @@ std::shared_ptr<detail::GroupCore> open_child(const detail::GroupCore& parent, d
 }
 
 Async<Group> Group::new_group(const Ranks& ranks, const GroupOptions& options) const {
-  check_members(ranks, size(), "new_group");
-  detail::GroupSettings settings = settings_for(*this, options);
-  if (std::ranges::count(ranks, rank()) == 0) return no_group(*this);
-  const auto result = std::make_shared<detail::Slot<Group>>();
-  const std::uint64_t lineage = mix_all(mix(core_->members().context, static_cast<int>(Origin::list)), ranks);
-  const detail::Handle handle = Door::finished(*this);
-  const Engine::Lock lock(*core_->engine);
-  if (core_->communicator->is_closing()) reject("the group is closed");
-  result->value = Door::group_of(
-      open_child(*core_, std::move(settings), mix(lineage, core_->children_by_members[lineage]++), ranks));
-  return Async<Group>({handle, result});
+  return Door::or_leave(Door::core_of(*this), [&] {
+    check_members(ranks, size(), "new_group");
+    detail::GroupSettings settings = settings_for(*this, options);
+    if (std::ranges::count(ranks, rank()) == 0) return no_group(*this);
+    const auto result = std::make_shared<detail::Slot<Group>>();
+    const std::uint64_t lineage = mix_all(mix(core_->members().context, static_cast<int>(Origin::list)), ranks);
+    const detail::Handle handle = Door::finished(*this);
+    const Engine::Lock lock(*core_->engine);
+    if (core_->communicator->is_closing()) reject("the group is closed");
+    result->value = Door::group_of(
+        open_child(*core_, std::move(settings), mix(lineage, core_->children_by_members[lineage]++), ranks));
+    return Async<Group>({handle, result});
+  });
 }
 
 Async<Group> Group::new_subgroups(int group_size, const GroupOptions& options) const {
-  if (group_size < 1 || size() % group_size != 0) {
-    reject("new_subgroups: group_size={} must divide the {} ranks", group_size, size());
-  }
-  std::vector<int> ranks(group_size);
-  std::iota(ranks.begin(), ranks.end(), rank() - rank() % group_size);
-  return new_group(ranks, options);
+  return Door::or_leave(Door::core_of(*this), [&] {
+    if (group_size < 1 || size() % group_size != 0) {
+      reject("new_subgroups: group_size={} must divide the {} ranks", group_size, size());
+    }
+    std::vector<int> ranks(group_size);
+    std::iota(ranks.begin(), ranks.end(), rank() - rank() % group_size);
+    return new_group(ranks, options);
+  });
 }
 
 Async<Group> Group::new_subgroups_by_enumeration(const std::vector<std::vector<int>>& groups,
                                                  const GroupOptions& options) const {
-  std::vector<int> all;
-  for (const std::vector<int>& ranks : groups) all.insert(all.end(), ranks.begin(), ranks.end());
-  check_members(all, size(), "new_subgroups_by_enumeration");
-  const auto own =
-      std::ranges::find_if(groups, [&](const auto& ranks) { return std::ranges::count(ranks, rank()) > 0; });
-  return own == groups.end() ? no_group(*this) : new_group(*own, options);
+  return Door::or_leave(Door::core_of(*this), [&] {
+    std::vector<int> all;
+    for (const std::vector<int>& ranks : groups) all.insert(all.end(), ranks.begin(), ranks.end());
+    check_members(all, size(), "new_subgroups_by_enumeration");
+    const auto own =
+        std::ranges::find_if(groups, [&](const auto& ranks) { return std::ranges::count(ranks, rank()) > 0; });
+    return own == groups.end() ? no_group(*this) : new_group(*own, options);
+  });
 }
 
 Async<Group> Group::split(int color, int key, const GroupOptions& options) const {

@@ -65,9 +65,8 @@ void Rank::interrupt() {
   const std::lock_guard lock(mutex_);
   if (is_leaving_) return;
   const Engine::Lock engine_lock(*engine_);
-  for (const std::shared_ptr<engine::Communicator>& group : engine_->directory().open_groups()) {
-    group->abort(Error(errc::aborted, "the test has failed"));
-  }
+  engine_->directory().for_each_open(
+      [](engine::Communicator& group) { group.abort(Error(errc::aborted, "the test has failed")); });
   engine_->stop_if_unused();
 }
 

@@ -22,6 +22,8 @@ struct Room {
 };
 
 inline constexpr int no_loan = -1;
+/// As a loan: there was no memory to receive the payload in, so it is garbage.
+inline constexpr int lost_payload = -2;
 
 struct Frame {
   const std::byte* header;  ///< Valid until it is released, or on a stream until the next call on the channel.

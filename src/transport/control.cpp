@@ -4,7 +4,9 @@
 
 #include <cerrno>
 
+#include "base/assert.hpp"
 #include "base/bytes.hpp"
+#include "base/reword.hpp"
 #include "base/thread.hpp"
 
 namespace tutti::transport {
@@ -15,6 +17,12 @@ using rendezvous::Purpose;
 
 /// A lobby that strangers are flooding may drop a call.
 constexpr int max_tries = 4;
+
+constexpr Duration wait_for_descriptors = std::chrono::milliseconds(100);
+
+/// A message is its kind, the length of its text, and that text.
+constexpr std::size_t prefix_bytes = 1 + sizeof(std::uint64_t);
+constexpr std::size_t reserved_unsent_bytes = 64;
 
 }  // namespace
 
@@ -27,10 +35,12 @@ Control::Control(int rank, rendezvous::Roster& roster, tcp::Sockets* sockets, Co
   for (std::size_t index = 0; index < peers_.size(); ++index) {
     Peer& peer = peers_[index];
     peer.socket = std::move(roster.ranks[index].socket);
+    peer.unsent.reserve(reserved_unsent_bytes);
     peer.address = roster.ranks[index].address;
     peer.is_tcp = static_cast<bool>(rendezvous::Address::local_of(peer.socket));
     peer.has_data_link = roster.hosts[index] == roster.hosts[rank];
   }
+  watched_.reserve(1 + peers_.size());
   thread_ = start_thread("tutti-control", [this] { run(); });
 }
 
@@ -43,8 +53,13 @@ Control::~Control() {
 void Control::send(int peer, Kind kind, std::string_view text) {
   const std::lock_guard lock(mutex_);
   Peer& to = peers_[peer];
-  if (kind == Kind::severed && std::exchange(to.is_told_severed, true)) return;
-  to.unsent += ByteWriter().value(kind).text(text).bytes();
+  if (kind == Kind::severed && to.is_told_severed) return;
+  TUTTI_ASSERT(text.size() <= max_notice_bytes);
+  const bool is_backed_up = !to.unsent.empty();
+  to.unsent.reserve(to.unsent.size() + prefix_bytes + text.size());  // Half a message would break the link.
+  to.unsent.append(ByteWriter().value(kind).value<std::uint64_t>(text.size()).bytes()).append(text);
+  to.is_told_severed |= kind == Kind::severed;
+  if (is_backed_up) return;
   write(to);
   if (!to.unsent.empty()) doorbell_.ring();
 }
@@ -76,8 +91,7 @@ void Control::read(int peer) {
   if (received <= 0) return on_link_ended(peer, /*is_orderly=*/received == 0);
   from.unread.append(buffer.data(), received);
   std::string_view rest = from.unread;
-  constexpr std::size_t prefix = sizeof(Kind) + sizeof(std::uint64_t);
-  while (rest.size() >= prefix) {
+  while (rest.size() >= prefix_bytes) {
     ByteReader reader(rest);
     const auto kind = reader.value<Kind>();
     const auto bytes = reader.value<std::uint64_t>();
@@ -85,9 +99,9 @@ void Control::read(int peer) {
       from.is_gone = true;
       return report_unreachable(peer);
     }
-    if (bytes > rest.size() - prefix) break;
-    on_message(peer, kind, rest.substr(prefix, bytes));
-    rest.remove_prefix(prefix + bytes);
+    if (bytes > rest.size() - prefix_bytes) break;
+    on_message(peer, kind, rest.substr(prefix_bytes, bytes));
+    rest.remove_prefix(prefix_bytes + bytes);
   }
   from.unread.erase(0, from.unread.size() - rest.size());
 }
@@ -121,8 +135,17 @@ void Control::call_for_data(int peer) {
 }
 
 void Control::dial(int peer, Purpose purpose, int tries) {
+  Descriptor socket = start_connecting(peers_[peer].address);
+  // EADDRNOTAVAIL says that this host has no port left.
+  if (const int cause = errno; !socket && (is_shortage(cause) || cause == EADDRNOTAVAIL)) {
+    postponed_.push_back({.peer = peer, .purpose = purpose});
+    dials_again_at_ = std::min(dials_again_at_, Clock::now() + wait_for_descriptors);
+    if (purpose != Purpose::data) return;
+    return handlers_.on_cannot_connect(
+        Error(errc::exhausted, "cannot connect to another rank: " + std::generic_category().message(cause)));
+  }
   Dial call{.peer = peer,
-            .handshake = Handshake::call(start_connecting(peers_[peer].address), lobby_->credentials(), rank_, purpose),
+            .handshake = Handshake::call(std::move(socket), lobby_->credentials(), rank_, purpose),
             .tries_left = tries - 1};
   if (call.handshake.advance() != Handshake::Status::pending) return on_dialled(call);
   dials_.push_back(std::move(call));
@@ -149,26 +172,32 @@ void Control::welcome(rendezvous::Visitor visitor) {
   }
 }
 
-/// Adds the doorbell, the links and the dials. Returns whether anything is unsent.
-bool Control::watch(std::vector<pollfd>& watched) {
-  watched.push_back({.fd = doorbell_.fd(), .events = POLLIN, .revents = 0});
+/// Starts `watched_` with the doorbell and the links, which needs no memory. Returns whether anything is unsent.
+bool Control::watch_links() {
+  watched_.assign(1, {.fd = doorbell_.fd(), .events = POLLIN, .revents = 0});
   const std::lock_guard lock(mutex_);
   bool has_unsent = false;
   for (const Peer& peer : peers_) {
     const bool writes = !peer.is_gone && !peer.unsent.empty();
+    const bool reads = !peer.is_gone && !is_out_of_memory_;
     has_unsent |= writes;
-    watched.push_back({.fd = peer.is_gone ? -1 : peer.socket.get(),
-                       .events = static_cast<short>(writes ? POLLIN | POLLOUT : POLLIN),
-                       .revents = 0});
+    watched_.push_back({.fd = reads || writes ? peer.socket.get() : -1,
+                        .events = static_cast<short>((reads ? POLLIN : 0) | (writes ? POLLOUT : 0)),
+                        .revents = 0});
   }
-  for (const Dial& call : dials_) watched.push_back(call.handshake.watch());
   return has_unsent;
 }
 
-/// Connections come first, so that one is known before the end of the peer that sent on it.
-void Control::serve(std::span<const pollfd> events) {
-  const std::span<const pollfd> links = events.subspan(1, peers_.size());
-  const std::span<const pollfd> calls = events.subspan(1 + links.size(), dials_.size());
+/// Adds the dials and the lobby. Returns when they should be served even without an event.
+Instant Control::watch_connections() {
+  if (!lobby_ || is_out_of_memory_) return never;
+  for (const Dial& call : dials_) watched_.push_back(call.handshake.watch());
+  return std::min(dials_again_at_, lobby_->watch(watched_));
+}
+
+void Control::serve_connections(std::span<const pollfd> events) {
+  if (!lobby_ || is_out_of_memory_) return;
+  const std::span<const pollfd> calls = events.first(dials_.size());
   auto next = dials_.begin();
   for (const pollfd& event : calls) {
     const auto call = next++;
@@ -176,18 +205,33 @@ void Control::serve(std::span<const pollfd> events) {
     on_dialled(*call);
     dials_.erase(call);
   }
-  if (lobby_) lobby_->serve(events.subspan(1 + links.size() + calls.size()));
-  while (lobby_ && lobby_->has_visitor()) welcome(lobby_->take_visitor());
+  try {
+    lobby_->serve(events.subspan(calls.size()));
+  } catch (const Error& error) {
+    if (code_of(error) != errc::exhausted) throw;
+    handlers_.on_cannot_connect(error);
+  }
+  while (lobby_->has_visitor()) welcome(lobby_->take_visitor());
 
+  if (Clock::now() < dials_again_at_) return;
+  dials_again_at_ = never;
+  for (const auto& [peer, purpose] : std::exchange(postponed_, {})) {
+    if (purpose == Purpose::probe || !peers_[peer].is_gone) dial(peer, purpose, max_tries);
+  }
+}
+
+void Control::serve_links(std::span<const pollfd> events) {
   for (int peer = 0; peer < std::ssize(peers_); ++peer) {
-    if ((links[peer].revents & ~POLLOUT) != 0) read(peer);
-    if ((links[peer].revents & POLLOUT) != 0) {
+    const short happened = events[1 + peer].revents;
+    if ((happened & ~POLLOUT) != 0 && !is_out_of_memory_) read(peer);
+    if ((happened & ~POLLIN) != 0) {
       const std::lock_guard lock(mutex_);
-      write(peers_[peer]);
+      if (!peers_[peer].unsent.empty()) write(peers_[peer]);
     }
   }
   if (events.front().revents == 0) return;
   std::ignore = doorbell_.silence();
+  if (is_out_of_memory_) return;
   std::unique_lock lock(mutex_);
   const std::vector<int> wanted = std::exchange(wanted_, {});
   lock.unlock();
@@ -195,18 +239,21 @@ void Control::serve(std::span<const pollfd> events) {
 }
 
 void Control::run() {
-  std::vector<pollfd> watched;
   Instant deadline = never;
   while (true) {
     const bool stopping = stopping_;
     if (stopping && deadline == never) deadline = Clock::now() + std::chrono::seconds(1);
-    watched.clear();
-    const bool has_unsent = watch(watched);
+    const bool has_unsent = watch_links();
     if (stopping && (!has_unsent || Clock::now() >= deadline)) return;
-    poll_until(watched, lobby_ ? std::min(deadline, lobby_->watch(watched)) : deadline);
     try {
-      serve(watched);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): out of descriptors, so the lobby rests and tries again.
+      const Instant until = std::min(deadline, watch_connections());
+      poll_until(watched_, until);
+      // Connections come first, so that one is known before the end of the peer that sent on it.
+      serve_connections(std::span(watched_).subspan(1 + peers_.size()));
+      serve_links(watched_);
+    } catch (const std::exception&) {  // Only a want of memory throws here, be it OpenSSL's.
+      is_out_of_memory_ = true;
+      handlers_.on_out_of_memory();
     }
   }
 }

@@ -57,12 +57,20 @@ class Control final : public tcp::Switchboard {
     int tries_left;
   };
 
+  /// A dial that had no socket.
+  struct Postponed {
+    int peer;
+    rendezvous::Purpose purpose;
+  };
+
   void send(int peer, Kind kind, std::string_view text = {});
   static void write(Peer& peer);
 
   void run();
-  bool watch(std::vector<pollfd>& watched);
-  void serve(std::span<const pollfd> events);
+  bool watch_links();
+  Instant watch_connections();
+  void serve_connections(std::span<const pollfd> events);
+  void serve_links(std::span<const pollfd> events);
   void read(int peer);
   void on_message(int peer, Kind kind, std::string_view text);
   void on_link_ended(int peer, bool is_orderly);
@@ -77,6 +85,10 @@ class Control final : public tcp::Switchboard {
   std::unique_ptr<rendezvous::Lobby> lobby_;
   tcp::Sockets* sockets_;
   std::list<Dial> dials_;
+  std::vector<Postponed> postponed_;
+  Instant dials_again_at_ = never;
+  bool is_out_of_memory_ = false;  // The thread then only writes.
+  std::vector<pollfd> watched_;
   ControlHandlers handlers_;
   std::mutex mutex_;
   std::vector<int> wanted_;  // Guarded by `mutex_`.

@@ -3,6 +3,8 @@ sources += files(
   'core_cache.cpp',
   'seat.cpp',
   'shm/arena.cpp',
+  'shm/mapping.cpp',
+  'shm/memory_limit.cpp',
   'shm/shm_channel.cpp',
   'tcp/sockets.cpp',
   'tcp/stream_channel.cpp',

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <tutti/error.hpp>
 #include <tutti/route.hpp>
 #include <vector>
 
@@ -36,6 +37,10 @@ enum class Fate : std::uint8_t {
 struct ControlHandlers {
   std::function<void(int peer, std::string notice)> on_notice;
   std::function<void(int peer, Fate fate)> on_gone;
+  /// A data connection cannot be made now, as for want of a descriptor. It is tried again, and this repeats meanwhile.
+  std::function<void(const Error& cause)> on_cannot_connect;
+  /// A notice or a connection may have been lost, so no handler is called again. It must not allocate.
+  std::function<void()> on_out_of_memory;
 };
 
 /// One rank's connections to every rank of its world, itself included. One thread uses it at a time.
@@ -77,7 +82,8 @@ class Network {
 
   /// Starts to deliver notices. They travel beside the channels, even while either rank computes.
   virtual void listen(ControlHandlers handlers) = 0;
-  /// When a notice arrives from this host, so have all frames that were flushed before it.
+  /// When a notice arrives from this host, so have all frames that were flushed before it. One of a few bytes needs
+  /// no memory, unless earlier ones are still waiting to leave.
   virtual void notify(int peer, const std::string& notice) = 0;
 
   /// This rank's memory that peers can map.

@@ -16,6 +16,7 @@ Exchange::Exchange(transport::Network& network)
       peers_(network.size()),
       matcher_(peers_),
       stepper_(geometry_.chunk_bytes) {
+  known_peers_.reserve(network.size());
   const std::span<const int> hosts = network.hosts();
   for (int rank = 0; rank < network.size(); ++rank) {
     if (hosts[rank] == hosts[network.rank()]) peer_for(rank);
@@ -26,7 +27,7 @@ Exchange::Exchange(transport::Network& network)
 Peer& Exchange::peer_for(int world_rank) {
   std::unique_ptr<Peer>& peer = peers_[world_rank];
   if (!peer) [[unlikely]] {
-    peer = std::make_unique<Peer>(world_rank, network_, parcels_, unflushed_);
+    peer = std::make_unique<Peer>(world_rank, network_, pools_);
     known_peers_.push_back(peer.get());
     if (peer->stream() != nullptr) peer->stream()->set_lander(*this);
   }
@@ -35,13 +36,14 @@ Peer& Exchange::peer_for(int world_rank) {
 
 inline void Exchange::prepare(Transfer& transfer) {
   const Request& request = transfer.request;
-  const Membership& group = *request.group;
+  Membership& group = *request.group;
+  TUTTI_ASSERT(transfer.unsent.empty() && !transfer.error);
+  group.transfers.push_back(transfer);
   const Counts counts = request.call->signature.counts;
   transfer.event = Transfer::Event::none;
   transfer.is_sized = counts != Counts::learned;
   transfer.is_planned = transfer.is_advertised = false;
   transfer.short_stage = ShortStage::none;
-  transfer.unsent = 0;
   transfer.balance = 0;
   far_transfers_ += group.spans_hosts ? 1 : 0;
 
@@ -72,7 +74,12 @@ inline void Exchange::prepare(Transfer& transfer) {
 Transfer& Exchange::start(const Request& request) {
   Transfer& transfer = transfers_.take();
   transfer.request = request;
-  enlist(transfer, /*is_sent=*/false);
+  try {
+    enlist(transfer, /*is_sent=*/false);
+  } catch (...) {
+    release(transfer);
+    throw;
+  }
   return transfer;
 }
 
@@ -199,15 +206,13 @@ void Exchange::refuse(Transfer& transfer, const Error& error) {
   resume(transfer);
 }
 
-void Exchange::release(Transfer& transfer) {
-  if (transfer.is_advertised && transfer.event != Transfer::Event::succeeded) {
-    network_.arena().cut_off(transfer.request.moved->output.dense(0, 1));
-  }
+void Exchange::release(Transfer& transfer) noexcept {
+  TUTTI_ASSERT(transfer.request.group != nullptr);
+  while (!transfer.unsent.empty()) transfer.unsent.front().peer->forget(transfer.unsent.front());
   for (Link& link : transfer.links) {
     if (link.is_linked()) matcher_.withdraw(link);
-    if (transfer.unsent > 0) link.peer->forget(transfer);
     for (const Link::Stream& stream : link.streams) {
-      while (!stream.parcels.empty()) link.peer->discard(stream.parcels.front());
+      while (!stream.parcels.empty()) stream.parcels.front().sender->discard(stream.parcels.front());
     }
     if (link.mapped) link.mapped.reset();
     transport::tcp::StreamChannel* stream = link.peer == nullptr ? nullptr : link.peer->stream();
@@ -215,7 +220,8 @@ void Exchange::release(Transfer& transfer) {
     if (landing != nullptr && landing->transfer == transfer.id) stream->abandon_landing();
   }
   far_transfers_ -= transfer.group().spans_hosts ? 1 : 0;
-  transfer.unlink();
+  transfer.Hook<Queued>::unlink();
+  transfer.Hook<InGroup>::unlink();
   transfer.request.group = nullptr;
   transfer.error.reset();
   transfers_.give_back(transfer);
@@ -238,7 +244,7 @@ bool Exchange::unblock(Peer& peer, std::int64_t& budget) {
   bool has_moved = false;
   while (Transfer* transfer = peer.send_kept()) {
     has_moved = true;
-    if (transfer->unsent == 0) wake(*transfer);
+    if (transfer->unsent.empty()) wake(*transfer);
   }
   while (!peer.leaving.empty() && peer.has_sent(peer.leaving.front().link_with(peer)->mark)) {
     wake(peer.leaving.pop_front());
@@ -256,7 +262,7 @@ void Exchange::advance(Transfer& transfer, std::int64_t& budget) {
   const Membership& group = transfer.group();
   if (group.is_broken) return;
   if (transfer.error) {
-    if (transfer.unsent == 0) return report(transfer, Transfer::Event::failed);
+    if (transfer.unsent.empty()) return report(transfer, Transfer::Event::failed);
   } else if (transfer.unopened == 0 && !transfer.request.is_held && transfer.balance == 0) {
     // A balance that is not zero means that two other ranks disagree. They know it, and will say how.
     if (!transfer.is_sized) return report(transfer, Transfer::Event::counted);
@@ -268,8 +274,8 @@ void Exchange::advance(Transfer& transfer, std::int64_t& budget) {
       const std::string context = fmt::format("the call threw on rank {}", group.rank);
       return fail(transfer, in_context(context, caught_error(), {group.rank}));
     }
-    if (transfer.unfinished == 0 && transfer.unsent == 0 && (!group.spans_hosts || has_sent_all(transfer))) {
-      return report(transfer, Transfer::Event::succeeded);
+    if (transfer.unfinished == 0 && transfer.unsent.empty() && (!group.spans_hosts || has_sent_all(transfer))) {
+      return succeed(transfer);
     }
   }
   if (group.departed.empty()) return;
@@ -277,6 +283,19 @@ void Exchange::advance(Transfer& transfer, std::int64_t& budget) {
     const bool is_alone = group.dead.empty() && transfer.space() == Space::message;
     fail(transfer, *lost, is_alone ? Transfer::Event::failed : Transfer::Event::broke);
   }
+}
+
+/// A chunk that no step has taken shows that its sender ran another schedule.
+inline void Exchange::succeed(Transfer& transfer) {
+  for (const Link& link : transfer.links) {
+    for (const Link::Stream& stream : link.streams) {
+      const bool is_reduced = transfer.is_short() && &stream == link.streams.data() && stream.arrived == 1;
+      if (stream.parcels.empty() || is_reduced) continue;
+      const std::string message = fmt::format("rank {} sent a chunk that the call has no place for", link.rank);
+      return fail(transfer, Error(errc::mismatch, message, {link.rank}));
+    }
+  }
+  report(transfer, Transfer::Event::succeeded);
 }
 
 /// If not, it waits for the frames that have yet to.
@@ -304,8 +323,12 @@ inline void Exchange::move_data(Transfer& transfer, std::int64_t& budget) {
 
 bool Exchange::map_peers(Transfer& transfer) {
   if (!std::ranges::all_of(transfer.links, [](const Link& link) { return link.location.has_value(); })) return false;
+  const Collective& moved = *transfer.request.moved;
   for (Link& link : transfer.links) {
-    if (link.location) link.mapped = network_.map(link.peer->world_rank(), *link.location);
+    if (link.location->bytes < transport::shm::page_bytes() + moved.count * size_of(moved.dtype)) {
+      throw Error(errc::mismatch, fmt::format("rank {} offered a tensor that is too short", link.rank), {link.rank});
+    }
+    link.mapped = network_.map(link.peer->world_rank(), *link.location);
     if (link.mapped) continue;
     const int rank = transfer.group().rank;
     throw Error(errc::exhausted, fmt::format("rank {} cannot map the tensor of rank {}", rank, link.rank), {rank});
@@ -333,14 +356,32 @@ void Exchange::fail(Transfer& transfer, const Error& error, Transfer::Event even
 
 std::uint64_t Exchange::sent_to(int world_rank) const noexcept {
   const Peer* peer = peers_[world_rank].get();
-  return peer == nullptr || peer->stream() == nullptr ? 0 : peer->stream()->departed();
+  if (peer == nullptr) return 0;
+  return peer->stream() == nullptr ? peer->frames_sent() : peer->stream()->departed();
 }
 
 bool Exchange::has_heard(int world_rank, std::uint64_t position) const noexcept {
   const Peer* peer = peers_[world_rank].get();
-  if (peer != nullptr && peer->stream() == nullptr) return true;
+  if (peer != nullptr && peer->stream() == nullptr) return !peer->is_behind || peer->frames_received() >= position;
   if (peer == nullptr || !peer->stream()->is_connected()) return position == 0 || position == end_of_frames;
   return peer->stream()->has_delivered(position);
+}
+
+void Exchange::fail_unconnected(const Error& cause) {
+  const auto is_unconnected = [this](int world_rank) {
+    const Peer* peer = peers_[world_rank].get();
+    return peer == nullptr || (peer->stream() != nullptr && !peer->stream()->is_connected());
+  };
+  for (const std::unique_ptr<Transfer>& transfer : transfers_.all()) {
+    const Membership* group = transfer->request.group;
+    if (group == nullptr || !group->spans_hosts) continue;
+    const auto waits = [&](const Link& link) {
+      if (link.peer == nullptr) return std::ranges::any_of(group->world_ranks, is_unconnected);  // From any source.
+      return is_unconnected(link.peer->world_rank());
+    };
+    if (std::ranges::none_of(transfer->links, waits)) continue;
+    fail(*transfer, in_context(fmt::format("on rank {}", group->rank), cause, {group->rank}));
+  }
 }
 
 bool Exchange::note_departure(Membership& group, int rank, Standing standing) {
@@ -351,17 +392,19 @@ bool Exchange::note_departure(Membership& group, int rank, Standing standing) {
   if (before != Standing::unreachable && standing != Standing::shrinking && standing != Standing::closed) {
     group.dead.push_back(rank);
   }
-  for (const std::unique_ptr<Transfer>& transfer : transfers_.all()) {
-    if (transfer->request.group == &group) wake(*transfer);
-  }
+  for (Transfer& transfer : group.transfers) wake(transfer);
   return true;
 }
 
 void Exchange::retire(Membership& group) {
   group.is_broken = true;
-  if (!retired_.insert(group.context).second) return;
-  for (Peer* peer : known_peers_) peer->forget(group.context);
+  retired_.insert(group.context);
   matcher_.forget(group.context);
+}
+
+void Exchange::forget(std::uint64_t context) noexcept {
+  retired_.erase(context);
+  matcher_.forget(context);
 }
 
 }  // namespace tutti::native

@@ -12,20 +12,29 @@ namespace tutti::native {
 /// About the most data that a turn moves, which keeps it to some tens of microseconds.
 inline constexpr std::size_t progress_bytes = 256 << 10;
 
+/// A frame that no peer should have sent.
+struct Violation {
+  std::uint64_t context;
+  int world_rank;
+  const char* what;
+  bool is_stray;  ///< It is only for a transfer that is not here, as the last frames of a group that has gone may be.
+};
+
 /// Every transfer of one rank, in all its groups. It calls nobody back: its driver asks for `next_event`.
 class Exchange final : private transport::tcp::Lander {
  public:
   explicit Exchange(transport::Network& network);
 
   /// Gives the call its place. Peers may not see it before `flush`. All in `request` must outlive the transfer.
+  /// If it throws, some peers may have seen the call, so the group must fail.
   Transfer& start(const Request& request);
   /// Lets a held or counted transfer go on.
   void resume(Transfer& transfer);
   /// Fails a counted transfer, in place of resuming it.
   void refuse(Transfer& transfer, const Error& error);
-  /// Ends a transfer, after which nothing touches its memory. Unless it has had its last event or is an unmatched
-  /// receive, its group must have been retired.
-  void release(Transfer& transfer);
+  /// Ends a transfer, after which nothing touches its memory but for peers that it `is_advertised` to. Unless it has
+  /// had its last event or is an unmatched receive, its group must have been retired.
+  void release(Transfer& transfer) noexcept;
 
   /// Takes in frames and moves a bounded amount of data. Returns whether it did anything.
   bool progress();
@@ -33,17 +42,22 @@ class Exchange final : private transport::tcp::Lander {
   void look_afar() noexcept { local_turns_ = 0; }
   [[nodiscard]] bool awaits_other_hosts() const noexcept { return far_transfers_ > 0; }
   void flush() {
-    while (!unflushed_.empty()) unflushed_.pop_front().flush();
+    while (!pools_.unflushed.empty()) pools_.unflushed.pop_front().flush();
     if (has_other_hosts_) network_.flush();
   }
   /// The next transfer with an event for its owner, or null.
   Transfer* next_event() noexcept { return events_.empty() ? nullptr : &events_.pop_front(); }
+  /// Each must fail its group.
+  [[nodiscard]] bool has_violations() const noexcept { return !violations_.empty(); }
+  std::vector<Violation> take_violations() noexcept { return std::exchange(violations_, {}); }
 
+  /// Fails the transfers that wait for a connection which this rank cannot make.
+  void fail_unconnected(const Error& cause);
   /// A member will send no more frames. Transfers that still need it fail. Returns whether this is news.
   bool note_departure(Membership& group, int rank, Standing standing);
-  /// Stops a group's frames in both directions. Those that are still to come are dropped until `forget`.
+  /// Drops a group's early frames, and those that are still to come, until `forget`. Release its transfers next.
   void retire(Membership& group);
-  void forget(std::uint64_t context) { retired_.erase(context); }
+  void forget(std::uint64_t context) noexcept;
 
   /// A position in the frames to a rank of the world, before which all have left.
   [[nodiscard]] std::uint64_t sent_to(int world_rank) const noexcept;
@@ -79,15 +93,20 @@ class Exchange final : private transport::tcp::Lander {
   bool receive_from(Peer& peer);
   void on_frame(Parcel& parcel);
   Link* addressee(const Header& header, const Peer& sender) noexcept;
-  static bool on_data(Link& link, Parcel& parcel);
+  void refuse_frame(Parcel& parcel, const char* what, bool is_stray = false);
+  void on_data(Link& link, Parcel& parcel);
   static void on_answer(Link& link, const Header& header);
   void on_open(Link& link, Parcel& open);
+  void on_message(Link& link, const Parcel& open);
+  void on_collective(Link& link, const Parcel& open);
+  void fail_for_lost_payload(Transfer& transfer);
 
   void wake(Transfer& transfer) noexcept {
     if (transfer.event == Transfer::Event::none) runnable_.push_back(transfer);
   }
   bool unblock(Peer& peer, std::int64_t& budget);
   void advance(Transfer& transfer, std::int64_t& budget);
+  void succeed(Transfer& transfer);
   static bool has_sent_all(Transfer& transfer) noexcept;
   void move_data(Transfer& transfer, std::int64_t& budget);
   bool map_peers(Transfer& transfer);
@@ -97,9 +116,8 @@ class Exchange final : private transport::tcp::Lander {
 
   transport::Network& network_;
   transport::Geometry geometry_;
-  Pool<Parcel> parcels_;
+  PeerPools pools_;
   Pool<Transfer> transfers_;
-  List<Peer> unflushed_;
   std::vector<std::unique_ptr<Peer>> peers_;  // By rank. One on another host is null until either side needs it.
   std::vector<Peer*> known_peers_;
   std::vector<int> callers_;
@@ -113,6 +131,7 @@ class Exchange final : private transport::tcp::Lander {
   List<Transfer, Queued> runnable_;
   List<Transfer, Queued> events_;
   std::unordered_set<std::uint64_t> retired_;
+  std::vector<Violation> violations_;
 };
 
 }  // namespace tutti::native

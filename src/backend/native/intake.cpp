@@ -41,29 +41,46 @@ bool Exchange::receive_from(Peer& peer) {
     if (parcel == nullptr) break;
     on_frame(*parcel);
   }
+  peer.is_behind = frames == progress_frames_per_peer;
   return frames > 0;
 }
 
+/// Every frame is kept for a call, used, or reported as a violation. Only those of a retired group are dropped.
 void Exchange::on_frame(Parcel& parcel) {
   const Header& header = parcel.header;
-  if (header.note_bytes > std::min(parcel.payload.size(), transport::max_note_bytes)) {
-    return parcel.sender->discard(parcel);
+  if (header.type() > FrameType::ack || header.space() > Space::own_message) [[unlikely]] {
+    return refuse_frame(parcel, "its type is unknown");
+  }
+  if (header.note_bytes > std::min(parcel.payload.size(), transport::max_note_bytes)) [[unlikely]] {
+    return refuse_frame(parcel, "its note is too long");
+  }
+  const bool has_data = header.type() == FrameType::open_with_data || header.type() == FrameType::data;
+  if (!has_data && !parcel.data().empty()) [[unlikely]] {
+    return refuse_frame(parcel, "it should have no data");
   }
   if (header.type() == FrameType::open || header.type() == FrameType::open_with_data) {
     if (Link* link = matcher_.match(parcel)) return on_open(*link, parcel);
-    if (!retired_.contains(header.context)) return matcher_.keep(parcel);
-  } else if (Link* link = addressee(header, *parcel.sender)) {
-    Transfer& transfer = *link->transfer;
-    wake(transfer);
-    if (header.type() == FrameType::data) {
-      if (on_data(*link, parcel)) return;
-    } else if (header.type() == FrameType::ack) {
-      if (header.key < link->streams.size()) ++link->streams[header.key].acknowledged;
-    } else if (transfer.kind() == CallKind::send) {
-      on_answer(*link, header);
-    }
+    return retired_.contains(header.context) ? parcel.sender->discard(parcel) : matcher_.keep(parcel);
+  }
+  Link* link = addressee(header, *parcel.sender);
+  if (link == nullptr) return refuse_frame(parcel, "it is for a call that is not under way", /*is_stray=*/true);
+  wake(*link->transfer);
+  if (has_data) return on_data(*link, parcel);
+  if (header.type() == FrameType::ack) {
+    if (header.key >= link->streams.size()) return refuse_frame(parcel, "it acknowledges an unknown stream");
+    ++link->streams[header.key].acknowledged;
+  } else {
+    if (link->transfer->kind() != CallKind::send) return refuse_frame(parcel, "it answers a call that is no send");
+    on_answer(*link, header);
   }
   parcel.sender->discard(parcel);
+}
+
+void Exchange::refuse_frame(Parcel& parcel, const char* what, bool is_stray) {
+  const Violation violation{
+      .context = parcel.header.context, .world_rank = parcel.sender->world_rank(), .what = what, .is_stray = is_stray};
+  parcel.sender->discard(parcel);
+  if (!retired_.contains(violation.context)) violations_.push_back(violation);
 }
 
 void Exchange::on_answer(Link& link, const Header& header) {
@@ -87,42 +104,73 @@ Link* Exchange::addressee(const Header& header, const Peer& sender) noexcept {
   return transfer.link_with(sender);
 }
 
-/// Returns whether it has kept the parcel. A peer that has its schedule first may use streams not yet known here.
-inline bool Exchange::on_data(Link& link, Parcel& parcel) {
+/// A peer that has its schedule first may use streams that are not yet known here.
+inline void Exchange::on_data(Link& link, Parcel& parcel) {
+  Transfer& transfer = *link.transfer;
   const std::uint64_t number = parcel.header.key;
-  if (number >= link.streams.size()) [[unlikely]] {
-    if (std::cmp_greater(number, link.transfer->group().size())) return false;
-    link.streams.resize(number + 1);
+  const std::uint64_t streams = transfer.is_planned
+                                    ? transfer.schedule.links()[&link - transfer.links.data()].streams_in
+                                    : max_streams(transfer.group().size());
+  if (number >= streams) [[unlikely]] {
+    return refuse_frame(parcel, "it belongs to an unknown stream");
   }
+  if (number >= link.streams.size()) link.streams.resize(number + 1);
   ++link.streams[number].arrived;
   link.streams[number].parcels.push_back(parcel);
-  return true;
+  if (parcel.loan == transport::lost_payload) fail_for_lost_payload(transfer);
+}
+
+void Exchange::fail_for_lost_payload(Transfer& transfer) {
+  const int rank = transfer.group().rank;
+  fail(transfer, Error(errc::exhausted, fmt::format("rank {} had no memory to receive data in", rank), {rank}));
 }
 
 void Exchange::on_open(Link& link, Parcel& open) {
   Transfer& transfer = *link.transfer;
+  TUTTI_ASSERT(!link.is_open && transfer.unopened > 0);
   link.is_open = true;
   link.remote = open.header.transfer;
   --transfer.unopened;
-  if (transfer.kind() == CallKind::recv) {
-    const std::vector<int>& members = transfer.group().world_ranks;
-    link.peer = open.sender;
-    if (link.rank < 0) {
-      link.rank = static_cast<int>(std::ranges::find(members, link.peer->world_rank()) - members.begin());
-    }
-    transfer.error = compare_message(link, open, geometry_.chunk_bytes);
-    if (transfer.error) answer(transfer, FrameType::decline);
-  } else if (const std::optional<Error> error = compare_collective(link, open)) {
-    fail(transfer, *error, Transfer::Event::disagreed);
-  }
-  if (open.header.type() == FrameType::open_with_data) {
-    link.streams.front().parcels.push_back(open);
-    ++link.streams.front().arrived;
-  } else {
-    link.peer->discard(open);
-  }
+  Link::Stream& first = link.streams.front();
+  first.parcels.push_back(open);  // If what follows throws, releasing the transfer gives it back.
+  transfer.kind() == CallKind::recv ? on_message(link, open) : on_collective(link, open);
+  open.header.type() == FrameType::open_with_data ? void(++first.arrived) : open.sender->discard(open);
   // A roll call may now be waiting only for ranks that have left.
   if (transfer.unopened == 0 || !transfer.group().departed.empty()) wake(transfer);
+}
+
+inline void Exchange::on_message(Link& link, const Parcel& open) {
+  Transfer& transfer = *link.transfer;
+  if (link.rank < 0) {
+    const std::vector<int>& members = transfer.group().world_ranks;
+    const auto sender = std::ranges::find(members, open.sender->world_rank());
+    if (sender == members.end()) {
+      return fail(transfer, Error(errc::mismatch, fmt::format("rank {} of the world sent a message, but is no member",
+                                                              open.sender->world_rank())));
+    }
+    link.rank = static_cast<int>(sender - members.begin());
+  }
+  link.peer = open.sender;
+  if (open.loan == transport::lost_payload) return fail_for_lost_payload(transfer);
+  transfer.error = compare_message(link, open, geometry_.chunk_bytes);
+  if (transfer.error) answer(transfer, FrameType::decline);
+}
+
+inline void Exchange::on_collective(Link& link, const Parcel& open) {
+  Transfer& transfer = *link.transfer;
+  if (open.loan == transport::lost_payload) return fail_for_lost_payload(transfer);
+  const std::optional<Error> mismatch = compare_collective(link, open);
+  if (!mismatch) return;
+  const auto ran_short = [](const Signature& call) {
+    return call.counts == Counts::refused && call.digest == refused_as_exhausted;
+  };
+  const bool is_own = ran_short(transfer.request.call->signature);
+  if (!is_own && !ran_short(open.header.signature)) return fail(transfer, *mismatch, Transfer::Event::disagreed);
+  const int rank = is_own ? transfer.group().rank : link.rank;
+  fail(transfer, Error(errc::exhausted,
+                       fmt::format("rank {} could not make its {}, for want of memory or past a limit", rank,
+                                   name_of(transfer.kind())),
+                       {rank}));
 }
 
 }  // namespace tutti::native

@@ -29,12 +29,20 @@ std::size_t Matcher::Hash::operator()(const LaneKey& lane) const noexcept {
              lane.key);
 }
 
+Lane& Matcher::find_or_make(const LaneKey& key) {
+  Lane& lane = lanes_[key];
+  if (!lane.is_linked()) {
+    lane.key = key;
+    lanes_by_group_[key.context].push_back(lane);
+  }
+  return lane;
+}
+
 /// Each peer's last lane stays even when it is empty, so a run of calls on one key never touches the map.
 Lane& Matcher::lane_for(Peer& peer, const LaneKey& key) {
   Lane* before = peer.recent_lane;
   if (before != nullptr && before->key == key) return *before;
-  peer.recent_lane = &lanes_[key];
-  peer.recent_lane->key = key;
+  peer.recent_lane = &find_or_make(key);
   if (before != nullptr) tidy(*before);
   return *peer.recent_lane;
 }
@@ -61,6 +69,7 @@ Parcel* Matcher::post(Link& link) {
   if (link.peer == nullptr) return post_wildcard(link);
   Lane& lane = lane_for(*link.peer, key_of(link));
   if (!lane.early.empty()) return take_early(lane);
+  TUTTI_ASSERT(!link.is_linked());
   lane.posted.push_back(link);
   return nullptr;
 }
@@ -80,14 +89,12 @@ Parcel* Matcher::post_wildcard(Link& link) {
     tidy(*oldest);
     return open;
   }
-  Lane& lane = lanes_[wildcard];
-  lane.key = wildcard;
-  lane.posted.push_back(link);
+  find_or_make(wildcard).posted.push_back(link);
   ++wildcards_;
   return nullptr;
 }
 
-void Matcher::withdraw(Link& link) {
+void Matcher::withdraw(Link& link) noexcept {
   link.unlink();
   if (link.peer == nullptr) --wildcards_;
   tidy(lanes_.at(key_of(link)));
@@ -112,13 +119,15 @@ void Matcher::keep(Parcel& open) {
   open.order = ++clock_;
   ++early_frames_;
   early_bytes_ += open.data().size();
-  lane_for(*open.sender, key_of(open)).early.push_back(open);
+  Lane& lane = lane_for(*open.sender, key_of(open));
+  TUTTI_ASSERT(lane.posted.empty());
+  lane.early.push_back(open);
 }
 
-void Matcher::forget(std::uint64_t context) {
-  for (auto next = lanes_.begin(); next != lanes_.end();) {
-    Lane& lane = (next++)->second;
-    if (lane.key.context != context) continue;
+void Matcher::forget(std::uint64_t context) noexcept {
+  const auto group = lanes_by_group_.extract(context);
+  while (group && !group.mapped().empty()) {
+    Lane& lane = group.mapped().pop_front();
     while (!lane.early.empty()) {
       Parcel& open = *take_early(lane);
       open.sender->discard(open);

@@ -6,11 +6,10 @@
 
 namespace tutti::native {
 
-Peer::Peer(int world_rank, transport::Network& network, Pool<Parcel>& parcels, List<Peer>& unflushed)
+Peer::Peer(int world_rank, transport::Network& network, PeerPools& pools)
     : channel_(network.channel(world_rank)),
       stream_(channel_.stream()),
-      parcels_(parcels),
-      unflushed_(unflushed),
+      pools_(pools),
       world_rank_(world_rank),
       window_chunks_(stream_ == nullptr
                          ? network.geometry().window_chunks
@@ -23,43 +22,44 @@ void Peer::send(const Header& header, std::span<const std::byte> note, Transfer&
     commit(header, note.size());
     return;
   }
-  Kept& kept = backlog_.emplace_back(Kept{.header = header, .note = {}, .transfer = &transfer});
+  Kept& kept = pools_.kept.take();
+  kept.header = header;
   kept.note.bytes = note.size();
   std::ranges::copy(note, kept.note.data.begin());
-  ++transfer.unsent;
+  kept.peer = this;
+  kept.transfer = &transfer;
+  backlog_.push_back(kept);
+  transfer.unsent.push_back(kept);
 }
 
 Transfer* Peer::send_kept() noexcept {
   if (backlog_.empty()) return nullptr;
-  const Kept& kept = backlog_.front();
+  Kept& kept = backlog_.front();
   std::byte* payload = reserve_in_channel(kept.note.bytes);
   if (payload == nullptr) return nullptr;
   std::copy_n(kept.note.data.begin(), kept.note.bytes, payload);
   commit(kept.header, kept.note.bytes);
   Transfer* transfer = kept.transfer;
   if (stream_ != nullptr) transfer->link_with(*this)->mark = mark();
-  --transfer->unsent;
-  backlog_.pop_front();
+  forget(kept);
   return transfer;
 }
 
 bool Peer::has_kept(const Transfer& transfer) const noexcept {
-  return std::ranges::find(backlog_, &transfer, &Kept::transfer) != backlog_.end();
-}
-
-void Peer::forget(std::uint64_t context) {
-  for (const Kept& kept : backlog_) {
-    if (kept.header.context == context) --kept.transfer->unsent;
+  for (const Kept& kept : transfer.unsent) {  // NOLINT(readability-use-anyofallof): a `List` is no std range.
+    if (kept.peer == this) return true;
   }
-  std::erase_if(backlog_, [&](const Kept& kept) { return kept.header.context == context; });
+  return false;
 }
 
-void Peer::forget(const Transfer& transfer) {
-  std::erase_if(backlog_, [&](const Kept& kept) { return kept.transfer == &transfer; });
+void Peer::forget(Kept& kept) noexcept {
+  kept.Hook<>::unlink();
+  kept.Hook<OfTransfer>::unlink();
+  pools_.kept.give_back(kept);
 }
 
 Parcel& Peer::hold(const transport::Frame& frame) {
-  Parcel& parcel = parcels_.take();
+  Parcel& parcel = pools_.parcels.take();
   parcel.header = header_of(frame);
   parcel.payload = {frame.payload, frame.bytes};
   parcel.sender = this;
@@ -70,12 +70,12 @@ Parcel& Peer::hold(const transport::Frame& frame) {
   return parcel;
 }
 
-void Peer::discard(Parcel& parcel) {
+void Peer::discard(Parcel& parcel) noexcept {
   give_back(parcel.header.type(), parcel.payload.size(), parcel.loan);
   parcel.Hook<>::unlink();
   parcel.Hook<InChannel>::unlink();
   if (!parcel.spill.empty()) parcel.spill = std::vector<std::byte>();
-  parcels_.give_back(parcel);
+  pools_.parcels.give_back(parcel);
   touch();
 }
 
@@ -84,9 +84,10 @@ void Peer::release_consumed() {
     const std::uint64_t oldest = in_channel_.empty() ? received_ : in_channel_.front().index;
     if (oldest != released_) channel_.release(released_ = oldest);
     if (in_channel_.empty() || !channel_.is_crowded()) return;
-    Parcel& parcel = in_channel_.pop_front();
+    Parcel& parcel = in_channel_.front();
     parcel.spill.assign(parcel.payload.begin(), parcel.payload.end());
     parcel.payload = parcel.spill;
+    in_channel_.pop_front();
   }
 }
 

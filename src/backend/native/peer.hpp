@@ -1,8 +1,7 @@
 #pragma once
 
-#include <deque>
-
 #include "backend/native/protocol.hpp"
+#include "base/assert.hpp"
 #include "base/list.hpp"
 #include "base/pool.hpp"
 #include "transport/tcp/stream_channel.hpp"
@@ -14,6 +13,7 @@ struct Transfer;
 struct Lane;
 
 struct InChannel;
+struct OfTransfer;
 struct Queued;
 
 /// A frame that has been received but not consumed. It stays in the channel's memory unless that gets crowded, so a
@@ -31,11 +31,25 @@ struct Parcel : Hook<>, Hook<InChannel> {
   std::vector<std::byte> spill;
 };
 
+/// A frame without data that waits for room in a channel.
+struct Kept : Hook<>, Hook<OfTransfer> {
+  Header header{};
+  Note note;
+  Peer* peer = nullptr;
+  Transfer* transfer = nullptr;
+};
+
+/// What the peers of one rank share.
+struct PeerPools {
+  Pool<Parcel> parcels;
+  Pool<Kept> kept;
+  List<Peer> unflushed;  ///< A peer puts itself here whenever it needs `flush`.
+};
+
 /// The channel to one rank of the world, with the bookkeeping that every transfer on it shares.
 class Peer : public Hook<> {
  public:
-  /// A peer puts itself in `unflushed` whenever it needs `flush`.
-  Peer(int world_rank, transport::Network& network, Pool<Parcel>& parcels, List<Peer>& unflushed);
+  Peer(int world_rank, transport::Network& network, PeerPools& pools);
 
   [[nodiscard]] int world_rank() const noexcept { return world_rank_; }
 
@@ -86,7 +100,7 @@ class Peer : public Hook<> {
     return static_cast<std::uint16_t>(credit_spent_ - credit_regained_) + credit_for(bytes) <= credit_limit_;
   }
 
-  /// Sends a frame without data now, or else keeps it and counts it in `transfer.unsent`.
+  /// Sends a frame without data now, or else keeps it, and lists it in `transfer.unsent`.
   void send(const Header& header, std::span<const std::byte> note, Transfer& transfer);
 
   /// Sends the oldest frame that was kept, if there is room now, and returns its transfer.
@@ -94,16 +108,19 @@ class Peer : public Hook<> {
   [[nodiscard]] bool has_kept() const noexcept { return !backlog_.empty(); }
   [[nodiscard]] bool has_kept(const Transfer& transfer) const noexcept;
 
-  /// Drops the kept frames of a whole group, or of one transfer.
-  void forget(std::uint64_t context);
-  void forget(const Transfer& transfer);
+  /// Takes a frame out of the backlog.
+  void forget(Kept& kept) noexcept;
 
   /// The next frame, or null. Each goes back through `discard`.
   Parcel* receive() {
     transport::Frame frame;
     return take(frame) ? &hold(frame) : nullptr;
   }
-  void discard(Parcel& parcel);
+  void discard(Parcel& parcel) noexcept;
+
+  /// Counts of all frames so far.
+  [[nodiscard]] std::uint64_t frames_sent() const noexcept { return sent_; }
+  [[nodiscard]] std::uint64_t frames_received() const noexcept { return received_; }
 
   /// The same without a parcel. Before the next is taken, the frame must be held, or consumed if it is an open one with
   /// data.
@@ -122,14 +139,9 @@ class Peer : public Hook<> {
   List<Transfer, Queued> blocked;  ///< Transfers that wait for room in this channel.
   List<Transfer, Queued> leaving;  ///< Transfers that wait only for their frames to leave by it.
   Lane* recent_lane = nullptr;     ///< The matcher's.
+  bool is_behind = false;          ///< The last turn may have left frames in its channel.
 
  private:
-  struct Kept {
-    Header header;
-    Note note;
-    Transfer* transfer;
-  };
-
   std::byte* reserve_in_channel(std::size_t bytes) noexcept {
     const transport::Room room = channel_.reserve(bytes);
     reserved_header_ = reinterpret_cast<Header*>(room.header);
@@ -138,12 +150,14 @@ class Peer : public Hook<> {
   void settle_credit(std::size_t bytes) noexcept {
     reserved_header_->credit = credit_returned_;
     if (reserved_header_->type() == FrameType::open_with_data) credit_spent_ += credit_for(bytes);
+    ++sent_;
     touch();
   }
   void touch() noexcept {
-    if (!is_linked()) unflushed_.push_back(*this);
+    if (!is_linked()) pools_.unflushed.push_back(*this);
   }
   void count_in(const transport::Frame& frame) noexcept {
+    TUTTI_ASSERT(frame.index == received_);
     received_ = frame.index + 1;
     credit_regained_ = header_of(frame).credit;
     touch();
@@ -156,8 +170,7 @@ class Peer : public Hook<> {
 
   transport::Channel& channel_;
   transport::tcp::StreamChannel* stream_;
-  Pool<Parcel>& parcels_;
-  List<Peer>& unflushed_;
+  PeerPools& pools_;
   Header* reserved_header_ = nullptr;
   std::byte* reserved_payload_ = nullptr;
   int world_rank_;
@@ -166,10 +179,11 @@ class Peer : public Hook<> {
   std::uint16_t credit_spent_ = 0;
   std::uint16_t credit_regained_ = 0;
   std::uint16_t credit_returned_ = 0;
+  std::uint64_t sent_ = 0;
   std::uint64_t received_ = 0;
   std::uint64_t released_ = 0;
   List<Parcel, InChannel> in_channel_;
-  std::deque<Kept> backlog_;
+  List<Kept> backlog_;
 };
 
 }  // namespace tutti::native

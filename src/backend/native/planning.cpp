@@ -32,6 +32,7 @@ void plan(Transfer& transfer, const transport::Geometry& geometry, bool is_mappe
       .topology_id = group.topology ? group.context : 0};
   const bool is_even = moved.input_counts.empty() && moved.output_counts.empty();
   if (!is_even || transfer.problem != problem) {
+    transfer.problem.reset();  // If planning throws, it leaves half a schedule.
     algorithms::plan(problem, {.input = moved.input_counts, .output = moved.output_counts}, transfer.schedule);
     transfer.problem = is_even ? std::optional(problem) : std::nullopt;
   }
@@ -56,6 +57,7 @@ void wire(Transfer& transfer) {
     link.window_out = window(wiring->streams_out);
     link.window_in = window(wiring->streams_in);
     const std::size_t streams = std::max(wiring->streams_out, wiring->streams_in);
+    TUTTI_ASSERT(streams <= max_streams(transfer.group().size()));
     if (link.streams.size() < streams) link.streams.resize(streams);
     ++wiring;
   }

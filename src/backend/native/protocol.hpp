@@ -53,6 +53,12 @@ struct Note {
   std::array<std::byte, transport::max_note_bytes> data;
 };
 
+/// No schedule for a group of this size has more streams on one link.
+constexpr std::uint64_t max_streams(int ranks) noexcept { return 64 * static_cast<std::uint64_t>(ranks); }
+
+/// As the digest of a refused call: its rank ran short of memory or reached a limit, and had no bad argument.
+inline constexpr std::uint64_t refused_as_exhausted = 1;
+
 /// Credit is counted in these units.
 inline constexpr std::size_t credit_bytes = 64;
 

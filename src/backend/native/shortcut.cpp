@@ -38,10 +38,9 @@ Shortcut::Outcome Shortcut::try_finish(const ShortReduction& call) {
   return Outcome::finished;
 }
 
-Transfer& Shortcut::enlist(const ShortReduction& call, const Request& request) {
+void Shortcut::enlist(const ShortReduction& call, const Request& request) {
   call.transfer->request = request;
   exchange_.enlist(*call.transfer, /*is_sent=*/true);
-  return *call.transfer;
 }
 
 void Shortcut::hand_back_frames() {

@@ -28,7 +28,7 @@ class Shortcut {
   Outcome try_finish(const ShortReduction& call);
 
   /// To leave: enlist every unfinished call in order, as `Exchange::start` would, and then hand back the frames.
-  Transfer& enlist(const ShortReduction& call, const Request& request);
+  void enlist(const ShortReduction& call, const Request& request);
   void hand_back_frames();
 
  private:

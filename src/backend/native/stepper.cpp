@@ -210,6 +210,7 @@ inline void Stepper::retire(const Chunk& chunk) {
     link.peer->send(chunk.transfer.header(FrameType::ack, link.remote, source.stream), {}, chunk.transfer);
     link.peer->publish();
   }
+  TUTTI_ASSERT(chunk.progress.done < chunk.progress.total && chunk.transfer.unfinished > 0);
   if (++chunk.progress.done == chunk.progress.total) --chunk.transfer.unfinished;
 }
 
@@ -261,6 +262,7 @@ void Stepper::send_eagerly(Transfer& transfer) {
 Stepper::Stop Stepper::run(Transfer& transfer, std::int64_t& budget) {
   Stop stop;
   bundle_.clear();
+  TUTTI_ASSERT(transfer.is_planned && transfer.unopened == 0);
   const std::size_t steps = transfer.progress.size();
   for (std::size_t untried = steps; untried > 0 && transfer.unfinished > 0;) {
     if (budget <= 0) {
@@ -308,7 +310,7 @@ std::byte* Stepper::landing_for(const Link& link, std::size_t stream, std::size_
 
 bool Stepper::needs(const Transfer& transfer, const Link& link) noexcept {
   if (!link.is_open || !link.peer->has_sent(link.mark)) return true;
-  if (transfer.unsent > 0 && link.peer->has_kept(transfer)) return true;
+  if (link.peer->has_kept(transfer)) return true;
   if (transfer.is_short()) return transfer.short_stage == ShortStage::unsent || link.streams.front().arrived == 0;
   if (!transfer.is_planned) return false;
   const auto is_on_link = [&](const Place& place) { return is_stream(place) && &transfer.links[place.link] == &link; };

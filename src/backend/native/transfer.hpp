@@ -16,6 +16,8 @@ enum class Standing : std::uint8_t {
   dead,  ///< Proven to have ended without closing.
 };
 
+struct InGroup;
+
 /// A group, as the native backend sees it.
 struct Membership {
   [[nodiscard]] int size() const noexcept { return static_cast<int>(world_ranks.size()); }
@@ -30,10 +32,11 @@ struct Membership {
   std::optional<std::size_t> short_bytes;
   std::vector<Peer*> peers;
 
-  std::vector<Standing> standings;  ///< By rank. Empty in a fake world.
-  std::vector<int> departed;        ///< The members that have left, in that order.
-  std::vector<int> dead;            ///< Those of them that are dead or unreachable.
-  bool is_broken = false;           ///< A transfer has failed it, so the others must not go on.
+  std::vector<Standing> standings;      ///< By rank. Empty in a fake world.
+  std::vector<int> departed;            ///< The members that have left, in that order.
+  std::vector<int> dead;                ///< Those of them that are dead or unreachable.
+  bool is_broken = false;               ///< A transfer has failed it, so the others must not go on.
+  List<Transfer, InGroup> transfers{};  ///< Until each is released.
 };
 
 /// Hears what becomes of a transfer.
@@ -104,7 +107,7 @@ enum class ShortStage : std::uint8_t {
 };
 
 /// This rank's part in one call, from its start until its owner releases it.
-struct Transfer : Hook<Queued> {
+struct Transfer : Hook<Queued>, Hook<InGroup> {
   enum class Event : std::uint8_t {
     none,
     counted,    ///< With `Counts::learned`: the sizes are known. Make room, then resume it or refuse it.
@@ -159,9 +162,9 @@ struct Transfer : Hook<Queued> {
   bool is_advertised = false;  ///< Peers were told where its tensor lies.
   ShortStage short_stage = ShortStage::none;
   int unopened = 0;           ///< Links.
-  int unsent = 0;             ///< Frames in a backlog.
   int unfinished = 0;         ///< Steps.
   std::uint64_t balance = 0;  ///< With `Counts::pairwise`: sums to zero over the ranks if every pair agrees.
+  List<Kept, OfTransfer> unsent;
   Note note;
   Envelope envelope;
   std::vector<Link> links;

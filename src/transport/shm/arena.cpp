@@ -1,93 +1,115 @@
 #include "transport/shm/arena.hpp"
 
 #include <fcntl.h>
-#include <sys/sysinfo.h>
 
 #include <cerrno>
-#include <cstring>
 
 #include "base/raise.hpp"
+#include "base/shortage.hpp"
+#include "transport/shm/memory_limit.hpp"
 
 namespace tutti::transport::shm {
 namespace {
+
+/// Reading a container's limit takes longer than making a smaller allocation than this.
+constexpr std::size_t least_checked_bytes = 1 << 20;
 
 std::atomic<std::uint32_t>& alive_flag(const Mapping& mapping) noexcept {
   return *reinterpret_cast<std::atomic<std::uint32_t>*>(mapping.data());
 }
 
-/// Shared pages escape the kernel's overcommit check, so an absurd size would end in the OOM killer.
-bool fits_in_memory(std::size_t bytes) noexcept {
-  struct sysinfo system{};
-  return ::sysinfo(&system) != 0 || bytes / system.mem_unit < system.totalram + system.totalswap;
-}
-
 }  // namespace
 
 struct Arena::Allocation {
-  Allocation(int fd, const Segment& where, std::size_t size)
-      : segment(where), mapping(fd, where.offset, where.bytes), bytes(size) {}
+  Allocation(std::shared_ptr<Arena> home, const Segment& where, std::size_t size)
+      : arena(std::move(home)), segment(where), mapping(arena->fd(), where.offset, where.bytes), bytes(size) {}
+  Allocation(const Allocation&) = delete;
+  Allocation& operator=(const Allocation&) = delete;
+  ~Allocation() {
+    if (!mapping.is_inherited()) arena->free(*this);
+  }
+
   [[nodiscard]] std::byte* data() const noexcept { return mapping.data() + page_bytes(); }
 
+  std::shared_ptr<Arena> arena;
   Segment segment;
   Mapping mapping;
   std::size_t bytes;
+  bool is_cut_off = false;
 };
 
 Arena::Arena(std::size_t reserved_bytes)
-    : file_(::memfd_create("tutti", MFD_CLOEXEC | MFD_ALLOW_SEALING), "create shared memory"), end_(reserved_bytes) {
+    : file_(::memfd_create("tutti", MFD_CLOEXEC | MFD_ALLOW_SEALING), "create shared memory"), space_(reserved_bytes) {
+  if (reserved_bytes > file_size_limit()) {
+    raise(errc::exhausted, "shared memory needs a file of {} bytes, but the limit (ulimit -f) is {}", reserved_bytes,
+          file_size_limit());
+  }
   if (::ftruncate(fd(), static_cast<off_t>(reserved_bytes)) != 0) raise_errno("size shared memory");
   // A file that cannot shrink cannot raise SIGBUS in those that map it.
   if (::fcntl(fd(), F_ADD_SEALS, F_SEAL_SHRINK) != 0) raise_errno("seal shared memory");
 }
 
-std::shared_ptr<void> Arena::allocate(std::size_t bytes) {
-  if (!fits_in_memory(bytes)) raise(errc::exhausted, "cannot allocate {} bytes: this host has less memory", bytes);
-  Segment segment{.offset = 0, .bytes = page_bytes() + round_up(bytes, page_bytes())};
-  {
-    const std::lock_guard lock(mutex_);
-    segment.offset = std::exchange(end_, end_ + segment.bytes);
+/// Shared pages escape the kernel's overcommit check, so too many would end in the OOM killer.
+void Arena::check_room(std::size_t bytes) const {
+  if (bytes + live_bytes_ >= host_memory_bytes()) {
+    raise(errc::exhausted, "cannot allocate {} bytes: this host has less memory", bytes);
   }
-  const std::shared_ptr<Allocation> allocation(new Allocation(fd(), segment, bytes),
-                                               [arena = shared_from_this()](Allocation* last) { arena->free(last); });
-  while (::fallocate(fd(), 0, static_cast<off_t>(segment.offset), static_cast<off_t>(segment.bytes)) != 0) {
+  const std::optional<std::uint64_t> room = bytes < least_checked_bytes ? std::nullopt : container_room_bytes();
+  if (room && bytes > *room) {
+    raise(errc::exhausted, "cannot allocate {} bytes: the container's memory limit leaves {}", bytes, *room);
+  }
+}
+
+std::shared_ptr<void> Arena::allocate(std::size_t bytes) {
+  check_room(bytes);
+  const std::uint64_t segment_bytes = page_bytes() + round_up(bytes, page_bytes());
+  std::unique_lock lock(mutex_);
+  const std::optional<std::uint64_t> offset = space_.take(segment_bytes, file_size_limit());
+  if (!offset) return nullptr;
+  lock.unlock();
+  const auto allocation =
+      std::make_shared<Allocation>(shared_from_this(), Segment{.offset = *offset, .bytes = segment_bytes}, bytes);
+  live_bytes_ += bytes;
+  while (::fallocate(fd(), 0, static_cast<off_t>(*offset), static_cast<off_t>(segment_bytes)) != 0) {
     if (errno != EINTR) raise_errno(fmt::format("allocate {} bytes of shared memory", bytes));
   }
   alive_flag(allocation->mapping).store(1);
-  const std::lock_guard lock(mutex_);
-  shared_.emplace(allocation->data(), allocation.get());
+  const std::lock_guard relock(mutex_);
+  allocations_.emplace(allocation->data(), allocation.get());
   return {allocation, allocation->data()};
 }
 
 std::optional<Segment> Arena::locate(const std::byte* data, std::size_t bytes) {
   const std::lock_guard lock(mutex_);
-  const auto found = shared_.find(data);
-  return found != shared_.end() && found->second->bytes == bytes ? std::optional(found->second->segment) : std::nullopt;
+  const auto found = allocations_.find(data);
+  const bool is_shared = found != allocations_.end() && found->second->bytes == bytes && !found->second->is_cut_off;
+  return is_shared ? std::optional(found->second->segment) : std::nullopt;
 }
 
-void Arena::cut_off(const std::byte* data) noexcept {
+bool Arena::cut_off(const std::byte* data, std::size_t slice_bytes) noexcept {
   const std::lock_guard lock(mutex_);
-  const auto found = shared_.extract(data);
-  if (!found) return;
-  const Allocation* allocation = found.mapped();
-  const Mapping& mapping = allocation->mapping;
-  alive_flag(mapping).store(0);
+  const auto found = allocations_.find(data);
+  TUTTI_ASSERT(found != allocations_.end());
+  Allocation& allocation = *found->second;
+  if (!std::exchange(allocation.is_cut_off, true)) alive_flag(allocation.mapping).store(0);
+  const std::uint64_t offset = allocation.segment.offset + allocation.mapping.private_bytes();
   // With no memory for a copy, the cleared flag alone stops a peer, at the end of the chunk that it is in.
-  void* copy = ::mmap(nullptr, mapping.size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (copy == MAP_FAILED) return;
-  std::memcpy(copy, mapping.data(), mapping.size());
-  if (::mremap(copy, mapping.size(), mapping.size(), MREMAP_MAYMOVE | MREMAP_FIXED, mapping.data()) == MAP_FAILED) {
-    ::munmap(copy, mapping.size());
-    return;
-  }
-  discard(allocation->segment);
+  const std::size_t moved = allocation.mapping.make_private(round_up(slice_bytes, page_bytes()));
+  if (moved > 0) discard({.offset = offset, .bytes = moved});
+  return moved == 0 || allocation.mapping.private_bytes() == allocation.mapping.size();
 }
 
-void Arena::free(Allocation* allocation) noexcept {
-  const std::unique_ptr<Allocation> owner(allocation);
-  std::unique_lock lock(mutex_);
-  shared_.erase(allocation->data());
-  lock.unlock();  // Freeing pages is slow, and a call may be waiting to look up its tensor.
-  discard(allocation->segment);
+void Arena::free(const Allocation& allocation) noexcept {
+  discard(allocation.segment);  // Without the lock, since it is slow and a call may be waiting to look up its tensor.
+  live_bytes_ -= allocation.bytes;
+  const std::lock_guard lock(mutex_);
+  allocations_.erase(allocation.data());
+  // A frozen peer may yet wake and write to what was cut off.
+  if (allocation.is_cut_off) return;
+  try {
+    space_.give_back(allocation.segment.offset, allocation.segment.bytes);
+  } catch (const std::bad_alloc&) {  // The range has no pages, so only its offsets are lost.
+  }
 }
 
 void Arena::discard(const Segment& segment) const noexcept {

@@ -6,13 +6,15 @@
 #include <mutex>
 #include <optional>
 
+#include "base/descriptor.hpp"
+#include "transport/shm/file_space.hpp"
 #include "transport/shm/mapping.hpp"
 
 namespace tutti::transport::shm {
 
 /// One allocation in its owner's memory file: a page that holds the `alive` flag, then the data.
 struct Segment {
-  std::uint64_t offset;  ///< Never used twice, so a peer's old mapping cannot show another tensor.
+  std::uint64_t offset;
   std::uint64_t bytes;
 };
 
@@ -24,25 +26,28 @@ class Arena : public std::enable_shared_from_this<Arena> {
 
   [[nodiscard]] int fd() const noexcept { return file_.get(); }
 
-  /// Zeros, page-aligned, and touched first by the caller.
+  /// Zeros, page-aligned, and touched first by the caller. Null if the limit on a file's size leaves no room.
   std::shared_ptr<void> allocate(std::size_t bytes);
 
   /// Empty unless these bytes are a whole allocation that peers may still use. A part is never offered to them, since
   /// cutting it off would disturb whoever uses the rest.
   std::optional<Segment> locate(const std::byte* data, std::size_t bytes);
 
-  /// Moves the allocation at `data` to private pages at the same address, so that no peer can touch it again.
-  void cut_off(const std::byte* data) noexcept;
+  /// Moves the next slice of the allocation at `data` to private pages at the same address. Returns true when all have
+  /// moved, and no peer can touch it again.
+  bool cut_off(const std::byte* data, std::size_t slice_bytes) noexcept;
 
  private:
   struct Allocation;
-  void free(Allocation* allocation) noexcept;
+  void check_room(std::size_t bytes) const;
+  void free(const Allocation& allocation) noexcept;
   void discard(const Segment& segment) const noexcept;
 
   Descriptor file_;
   std::mutex mutex_;
-  std::uint64_t end_;
-  std::map<const std::byte*, Allocation*> shared_;  // By their data.
+  FileSpace space_;
+  std::atomic<std::uint64_t> live_bytes_ = 0;
+  std::map<const std::byte*, Allocation*> allocations_;  // By their data.
 };
 
 /// A peer's allocation, mapped here.
@@ -52,6 +57,7 @@ class PeerSegment {
       : mapping_(fd, segment.offset, segment.bytes), data_(mapping_.data() + page_bytes()) {}
 
   [[nodiscard]] std::byte* data() const noexcept { return data_; }
+  [[nodiscard]] std::size_t mapped_bytes() const noexcept { return mapping_.size(); }
 
   /// If this is true after an access, then the access was to the owner's real memory.
   [[nodiscard]] bool is_alive() const noexcept;

@@ -1,16 +1,13 @@
 #pragma once
 
-#include <linux/mempolicy.h>
-#include <sched.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
-#include "base/descriptor.hpp"
+#include "base/fork.hpp"
 
 namespace tutti::transport::shm {
 
@@ -23,37 +20,41 @@ constexpr std::size_t round_up(std::size_t bytes, std::size_t unit) noexcept {
 /// Takes the page faults of a range at once, which costs a fraction of taking them one by one. Old kernels ignore it.
 inline void populate(std::byte* pages, std::size_t bytes) noexcept { ::madvise(pages, bytes, MADV_POPULATE_WRITE); }
 
-/// Owns a shared, writable mapping of part of a file.
+/// Owns a shared, writable mapping of part of a file. In a forked child it is private, so the child's writes are its
+/// own.
 class Mapping {
  public:
-  Mapping(int fd, std::uint64_t offset, std::size_t bytes)
-      : data_(::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, static_cast<off_t>(offset))),
-        bytes_(bytes) {
-    if (data_ == MAP_FAILED) raise_errno("map shared memory");
-  }
+  /// `fd` must stay open meanwhile.
+  Mapping(int fd, std::uint64_t offset, std::size_t bytes);
   Mapping(const Mapping&) = delete;
   Mapping& operator=(const Mapping&) = delete;
-  ~Mapping() { ::munmap(data_, bytes_); }
+  ~Mapping();
 
   /// Asks for the file's pages to be on the caller's NUMA node, whichever process touches them first. It defers to a
   /// policy that the user has set, and does nothing where it is not allowed.
-  void prefer_own_node() const noexcept {
-    unsigned node = 0;
-    int policy = MPOL_DEFAULT;
-    std::array<unsigned long, 16> nodes{};
-    constexpr unsigned word_bits = 8 * sizeof nodes[0];
-    if (::syscall(SYS_get_mempolicy, &policy, nullptr, 0, nullptr, 0) != 0 || policy != MPOL_DEFAULT) return;
-    if (::getcpu(nullptr, &node) != 0 || node + 1 >= nodes.size() * word_bits) return;
-    nodes[node / word_bits] = 1UL << node % word_bits;
-    ::syscall(SYS_mbind, data_, bytes_, MPOL_PREFERRED, nodes.data(), nodes.size() * word_bits, 0);
-  }
+  void prefer_own_node() const noexcept;
 
-  [[nodiscard]] std::byte* data() const noexcept { return static_cast<std::byte*>(data_); }
+  /// Replaces the next pages with private copies at the same address. Returns their bytes, or 0 for want of memory.
+  std::size_t make_private(std::size_t most_bytes) noexcept;
+  /// How much `make_private` has replaced, from the start.
+  [[nodiscard]] std::size_t private_bytes() const noexcept { return private_bytes_; }
+
+  /// Whether the process that forked this one made it.
+  [[nodiscard]] bool is_inherited() const noexcept { return is_inherited_; }
+  [[nodiscard]] std::byte* data() const noexcept { return data_; }
   [[nodiscard]] std::size_t size() const noexcept { return bytes_; }
 
  private:
-  void* data_;
+  void inherit() noexcept;
+
+  int fd_;
+  std::uint64_t offset_;
   std::size_t bytes_;
+  std::byte* data_ = nullptr;
+  std::byte* spare_ = nullptr;  // The pages that `make_private` moves in.
+  std::size_t private_bytes_ = 0;
+  bool is_inherited_ = false;
+  std::optional<ForkHandler> on_fork_;
 };
 
 }  // namespace tutti::transport::shm

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstring>
 
+#include "base/assert.hpp"
 #include "base/cache.hpp"
 #include "transport/channel.hpp"
 #include "transport/shm/mapping.hpp"
@@ -89,6 +90,7 @@ class RingWriter {
 
   /// With a `loan`, reserve no bytes.
   void commit(std::size_t bytes, int loan) noexcept {
+    TUTTI_ASSERT(next_ - freed_frames_ < layout_.slots());
     Slot& slot = layout_.slot(ring_, next_);
     slot.payload_info = static_cast<std::uint32_t>(bytes << 8U) | static_cast<std::uint8_t>(loan + 1);
     // The reader stops at the first frame without a stamp, so that one stamp publishes all that follow it.
@@ -150,6 +152,7 @@ class RingReader {
 
   /// Returns whether the writer was told. It is told an eighth of the ring at a time, to spare the shared line.
   bool release(std::uint64_t index) noexcept {
+    TUTTI_ASSERT(held_ <= index && index <= next_);
     if (index == next_) {
       held_start_ = end_;
     } else {

@@ -64,10 +64,12 @@ void ShmChannel::flush() noexcept {
 }
 
 std::shared_ptr<PeerSegment> ShmChannel::map(const Segment& segment) {
-  if (const auto found = segments_.find(segment.offset); found != segments_.end()) return found->second;
-  // The oldest allocation is the likeliest to have been freed.
-  if (segments_.size() == max_mapped_segments) segments_.erase(segments_.begin());
-  return segments_.emplace(segment.offset, std::make_shared<PeerSegment>(memory_.get(), segment)).first->second;
+  // The peer may have freed what was at this offset. A mapping of the same size then shows what is there now.
+  const auto found = segments_.find(segment.offset);
+  if (found != segments_.end() && found->second->mapped_bytes() == segment.bytes) return found->second;
+  if (found == segments_.end() && segments_.size() == max_mapped_segments) segments_.erase(segments_.begin());
+  return segments_.insert_or_assign(segment.offset, std::make_shared<PeerSegment>(memory_.get(), segment))
+      .first->second;
 }
 
 }  // namespace tutti::transport::shm

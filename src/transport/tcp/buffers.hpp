@@ -5,6 +5,8 @@
 #include <new>
 #include <vector>
 
+#include "transport/channel.hpp"
+
 namespace tutti::transport::tcp {
 
 /// Memory that starts on a cache line, and costs no pages until it is written.
@@ -30,23 +32,25 @@ class Block {
 /// first.
 class Buffers {
  public:
-  explicit Buffers(std::size_t bytes_each) noexcept : bytes_each_(bytes_each) {}
+  explicit Buffers(std::size_t bytes_each) : bytes_each_(bytes_each), discarded_(bytes_each) {}
 
   /// The longest payload that a frame may have.
   [[nodiscard]] std::size_t bytes_each() const noexcept { return bytes_each_; }
-  [[nodiscard]] std::byte* data(int buffer) const noexcept { return blocks_[buffer].data(); }
-
-  int take() {
-    if (!idle_.empty()) return pop(idle_);
-    if (freed_.empty()) {
-      freed_.push_back(static_cast<int>(blocks_.size()));
-      blocks_.emplace_back();
-    }
-    blocks_[freed_.back()] = Block(bytes_each_);
-    return pop(freed_);
+  [[nodiscard]] std::byte* data(int buffer) const noexcept {
+    return buffer == lost_payload ? discarded_.data() : blocks_[buffer].data();
   }
 
-  void give_back(int buffer) {
+  /// For want of memory it gives `lost_payload`, a buffer that all who are refused share.
+  int take() noexcept {
+    try {
+      return idle_.empty() ? make() : pop(idle_);
+    } catch (const std::bad_alloc&) {
+      return lost_payload;
+    }
+  }
+
+  void give_back(int buffer) noexcept {
+    if (buffer == lost_payload) return;
     if (idle_.size() * bytes_each_ < max_idle_bytes) return idle_.push_back(buffer);
     blocks_[buffer] = Block();
     freed_.push_back(buffer);
@@ -61,7 +65,20 @@ class Buffers {
     return last;
   }
 
+  int make() {
+    if (freed_.empty()) {
+      blocks_.emplace_back();
+      // So that `give_back` need not allocate.
+      idle_.reserve(blocks_.capacity());
+      freed_.reserve(blocks_.capacity());
+      freed_.push_back(static_cast<int>(blocks_.size()) - 1);
+    }
+    blocks_[freed_.back()] = Block(bytes_each_);
+    return pop(freed_);
+  }
+
   std::size_t bytes_each_;
+  Block discarded_;
   std::vector<Block> blocks_;
   std::vector<int> idle_;
   std::vector<int> freed_;

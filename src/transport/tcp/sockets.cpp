@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 
 #include <algorithm>
+#include <bit>
 #include <cerrno>
 
 namespace tutti::transport::tcp {
@@ -41,15 +42,25 @@ Sockets::~Sockets() {
   for (const Connection* open : open_) ::recv(open->socket.get(), nullptr, all_of_it, MSG_DONTWAIT | MSG_TRUNC);
 }
 
+/// The lists get their room here, since they are filled where nothing may throw.
 Sockets::Connection& Sockets::connection(int peer) {
   std::unique_ptr<Connection>& known = by_peer_[peer];
-  if (!known) known = std::make_unique<Connection>(peer, static_cast<Wire&>(*this), buffers_, traffic_);
+  if (known) return *known;
+  const std::size_t room = std::bit_ceil(connection_count_ + 1);
+  open_.reserve(room);
+  flushed_.reserve(room);
+  batch_.reserve(2 * room);
+  batched_.reserve(2 * room);
+  known = std::make_unique<Connection>(peer, static_cast<Wire&>(*this), buffers_, traffic_);
+  ++connection_count_;
   return *known;
 }
 
 StreamChannel& Sockets::channel(int peer) {
-  if (!by_peer_[peer]) switchboard_->connect(peer);
-  return connection(peer).channel;
+  Connection& wanted = connection(peer);
+  if (!wanted.is_asked_for) switchboard_->connect(peer);
+  wanted.is_asked_for = true;
+  return wanted.channel;
 }
 
 void Sockets::adopt(int peer, Descriptor socket) {
@@ -59,23 +70,36 @@ void Sockets::adopt(int peer, Descriptor socket) {
   doorbell_.ring();
 }
 
+/// Returns false if there is no memory for its channel. No call here can need it yet, so it may wait.
+bool Sockets::take_socket(int peer, Descriptor& socket) {
+  Connection* fresh = nullptr;
+  try {
+    fresh = &connection(peer);
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+  if (!set_watch(epoll_, EPOLL_CTL_ADD, socket.get(), false, fresh)) raise_errno("watch a connection");
+  fresh->is_asked_for = true;
+  fresh->socket = std::move(socket);
+  fresh->channel.on_connected();
+  open_.push_back(fresh);
+  ++traffic_.connections;
+  write_now(fresh->channel);
+  return true;
+}
+
 bool Sockets::take_adopted(std::vector<int>& callers) {
   if (!has_adopted_.load(std::memory_order_relaxed)) return false;
-  std::unique_lock lock(mutex_);
-  has_adopted_.store(false, std::memory_order_relaxed);
-  std::vector<std::pair<int, Descriptor>> adopted = std::exchange(adopted_, {});
-  lock.unlock();
-  for (auto& [peer, socket] : adopted) {
-    Connection& fresh = connection(peer);
-    if (!set_watch(epoll_, EPOLL_CTL_ADD, socket.get(), false, &fresh)) fresh.channel.on_ended();
-    fresh.socket = std::move(socket);
-    fresh.channel.on_connected();
-    open_.push_back(&fresh);
+  const std::lock_guard lock(mutex_);
+  bool has_opened = false;
+  for (auto& [peer, socket] : adopted_) {
+    if (!take_socket(peer, socket)) continue;
     callers.push_back(peer);
-    ++traffic_.connections;
-    write_now(fresh.channel);
+    has_opened = true;
   }
-  return true;
+  std::erase_if(adopted_, [](const std::pair<int, Descriptor>& waiting) { return !waiting.second; });
+  has_adopted_.store(!adopted_.empty(), std::memory_order_relaxed);
+  return has_opened;
 }
 
 void Sockets::add(Connection& connection, bool is_send) noexcept {

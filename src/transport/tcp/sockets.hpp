@@ -51,6 +51,7 @@ class Sockets final : private Wire {
 
     StreamChannel channel;
     Descriptor socket;
+    bool is_asked_for = false;
     bool is_flushed = false;
     bool awaits_room = false;
     bool is_unwritable = false;
@@ -61,6 +62,7 @@ class Sockets final : private Wire {
   void write_soon(StreamChannel& channel) noexcept override;
 
   Connection& connection(int peer);
+  bool take_socket(int peer, Descriptor& socket);
   bool take_adopted(std::vector<int>& callers);
   void add(Connection& connection, bool is_send) noexcept;
   bool run_batch() noexcept;
@@ -75,6 +77,7 @@ class Sockets final : private Wire {
   Buffers buffers_;
   Switchboard* switchboard_ = nullptr;
   std::vector<std::unique_ptr<Connection>> by_peer_;
+  std::size_t connection_count_ = 0;
   std::vector<Connection*> open_;
   std::vector<Connection*> flushed_;
   std::vector<Io> batch_;

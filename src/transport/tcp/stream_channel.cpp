@@ -5,6 +5,8 @@
 #include <limits>
 #include <utility>
 
+#include "base/assert.hpp"
+
 namespace tutti::transport::tcp {
 namespace {
 
@@ -50,6 +52,7 @@ Room StreamChannel::reserve(std::size_t bytes) noexcept {
 }
 
 void StreamChannel::seal(std::size_t bytes) noexcept {
+  TUTTI_ASSERT(bytes <= buffers_.bytes_each() && unsent_end_ + sizeof(Prefix) + padded(bytes) <= outbox_.size());
   auto* prefix = reinterpret_cast<Prefix*>(outbox_.data() + unsent_end_);
   prefix->bytes = static_cast<std::uint32_t>(bytes);
   prefix->number = next_number_++;
@@ -93,6 +96,7 @@ std::span<iovec> StreamChannel::outgoing() noexcept {
 
 void StreamChannel::on_sent(std::size_t bytes) noexcept {
   departed_ += bytes;
+  TUTTI_ASSERT(departed_ <= committed_);
   traffic_.writes += bytes > 0 ? 1 : 0;
   const std::size_t buffered = std::min(bytes, unsent_end_ - unsent_start_);
   unsent_start_ += buffered;
@@ -126,6 +130,7 @@ void StreamChannel::on_received(std::size_t bytes) noexcept {
   const std::size_t placed = long_.payload == nullptr ? 0 : std::min(bytes, long_.prefix.bytes - long_.filled);
   long_.filled += placed;
   filled_ += bytes - placed;
+  TUTTI_ASSERT(filled_ <= inbox_bytes);
   is_unparsed_ = true;
 }
 
@@ -199,6 +204,6 @@ const std::byte* StreamChannel::landing_header() const noexcept {
   return long_.payload != nullptr && long_.loan == landed ? long_.prefix.header.data() : nullptr;
 }
 
-void StreamChannel::abandon_landing() noexcept { long_.payload = buffers_.data(long_.loan = buffers_.take()); }
+void StreamChannel::abandon_landing() noexcept { long_.payload = buffers_.data(long_.loan = lost_payload); }
 
 }  // namespace tutti::transport::tcp

@@ -1,0 +1,110 @@
+#include "engine/failure_tracer.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/reword.hpp"
+#include "base/thread.hpp"
+#include "engine/engine.hpp"
+
+namespace tutti::engine {
+namespace {
+
+/// A trace of this many calls and groups takes a millisecond or two to write.
+constexpr std::size_t most_entries_written_by_caller = 256;
+
+constexpr std::size_t most_remembered_groups = 64;
+
+/// Makes `exit` wait for the threads that are writing, since a program often exits as soon as it has failed.
+class ExitGuard {
+ public:
+  static void enter() noexcept {
+    [[maybe_unused]] static const int is_registered = std::atexit(wait);
+    if (process.exchange(::getpid()) != ::getpid()) writers = 0;
+    ++writers;
+  }
+  static void leave() noexcept { --writers; }
+
+ private:
+  static void wait() noexcept {
+    const Instant deadline = Clock::now() + std::chrono::seconds(30);
+    while (process == ::getpid() && writers > 0 && Clock::now() < deadline) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
+
+  static inline std::atomic<pid_t> process = ::getpid();  // A forked child has none of the threads.
+  static inline std::atomic<int> writers = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<void> FailureTracer::on_failure(std::uint64_t context, const Error& error) {
+  if (folder_.empty() || engine_.is_stopped() || std::ranges::count(traced_, context) > 0) return nullptr;
+  if (traced_.size() == most_remembered_groups) traced_.pop_front();
+  traced_.push_back(context);
+  const Cause cause{.context = context, .error = error};
+  if (is_writing_) {
+    missed_ = cause;
+    return nullptr;
+  }
+  const auto dump = std::make_shared<Dump>(take(cause));
+  const std::shared_ptr<Inbox>& inbox = engine_.inbox();
+  if (dump->trace.calls.size() + dump->trace.open_groups.size() > most_entries_written_by_caller) {
+    join();  // It has done with the lock.
+    ExitGuard::enter();
+    try {
+      thread_ = start_thread("tutti-trace", [this, dump, inbox] { write_until_current(std::move(*dump), *inbox); });
+      is_writing_ = true;
+      return nullptr;
+    } catch (const std::exception&) {  // With no thread to be had, the caller writes it after all.
+      ExitGuard::leave();
+    }
+  }
+  return {dump.get(), [this, dump, inbox](void*) { write(std::move(*dump), *inbox); }};
+}
+
+void FailureTracer::join() noexcept {
+  if (thread_.joinable()) thread_.join();
+}
+
+FailureTracer::Dump FailureTracer::take(const Cause& cause) const {
+  Dump dump{.trace = engine_.monitor().trace(cause.error.what()), .group = {}};
+  for (Trace::Group& group : dump.trace.open_groups) {
+    if (group.label->context != cause.context) continue;
+    group.error = cause.error;
+    dump.group = group.label->name;
+  }
+  return dump;
+}
+
+void FailureTracer::write(Dump dump, Inbox& inbox) const noexcept try {
+  LogLevel level = LogLevel::info;
+  std::string message;
+  try {
+    message = "wrote the trace " + write_trace(std::move(dump.trace), folder_);
+  } catch (const std::exception& failure) {
+    level = LogLevel::error;
+    message = failure.what();
+  }
+  inbox.post([this, level, group = dump.group, message] { engine_.monitor().log(level, group, message); });
+} catch (const std::bad_alloc&) {  // Only the line in the log is lost.
+}
+
+void FailureTracer::write_until_current(std::optional<Dump> dump, Inbox& inbox) noexcept {
+  while (dump) {
+    write(*std::exchange(dump, std::nullopt), inbox);
+    const std::unique_lock lock = engine_.borrow_lock(Duration::max());
+    try {
+      if (const std::optional<Cause> cause = std::exchange(missed_, std::nullopt)) dump = take(*cause);
+    } catch (const std::bad_alloc&) {  // The earlier trace stands.
+    }
+    is_writing_ = dump.has_value();
+  }
+  inbox.post([this] { engine_.on_traces_written(); });
+  ExitGuard::leave();
+}
+
+}  // namespace tutti::engine

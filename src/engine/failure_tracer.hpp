@@ -1,0 +1,56 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <thread>
+
+#include "engine/inbox.hpp"
+#include "engine/trace.hpp"
+
+namespace tutti::engine {
+
+class Engine;
+
+/// Writes a trace when a group fails. It needs the engine's lock.
+///
+/// A short trace is written by the caller, and a long one by a thread, so that the loop goes on. All the groups that
+/// fail while that thread writes share one more trace.
+class FailureTracer {
+ public:
+  /// With no `folder`, it writes nothing.
+  FailureTracer(Engine& engine, std::string folder) noexcept : engine_(engine), folder_(std::move(folder)) {}
+
+  [[nodiscard]] const std::string& folder() const noexcept { return folder_; }
+
+  /// Takes a trace, unless this group has had one. If the result is not null, destroying it writes the trace, which
+  /// should be without the lock.
+  [[nodiscard]] std::shared_ptr<void> on_failure(std::uint64_t context, const Error& error);
+
+  /// Whether the thread has a trace that is not yet on disk. It calls `Engine::on_traces_written` when that ends.
+  [[nodiscard]] bool is_writing() const noexcept { return is_writing_; }
+  /// Waits for the thread, without the lock.
+  void join() noexcept;
+
+ private:
+  struct Cause {
+    std::uint64_t context;
+    Error error;
+  };
+  struct Dump {
+    Trace trace;
+    std::string group;  // The name that the log gives.
+  };
+
+  [[nodiscard]] Dump take(const Cause& cause) const;
+  void write(Dump dump, Inbox& inbox) const noexcept;
+  void write_until_current(std::optional<Dump> dump, Inbox& inbox) noexcept;
+
+  Engine& engine_;
+  const std::string folder_;
+  std::deque<std::uint64_t> traced_;  // The groups that have failed most recently.
+  std::optional<Cause> missed_;       // The last failure since the thread's trace was taken.
+  bool is_writing_ = false;
+  std::thread thread_;
+};
+
+}  // namespace tutti::engine
