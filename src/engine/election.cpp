@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/assert.hpp"
+
 namespace tutti::engine {
 namespace {
 
@@ -108,6 +110,7 @@ Survivors Election::choose() const {
 }
 
 void Election::promise(Ballot ballot) noexcept {
+  TUTTI_ASSERT(ballot > vote().promised && !vote().is_final);
   if (ballot.round > vote().promised.round) ++rounds_seen_;
   own().promised = ballot;
   takes_over_ = never;
@@ -149,22 +152,29 @@ bool Election::lead(Instant now) {
   return true;
 }
 
+/// A ballot may be known only from those who follow it, if its proposer cannot be heard. Were that proposer taken to
+/// have given up, two such would outbid each other without a pause.
+bool Election::has_proposer() const noexcept {
+  const Ballot ballot = vote().promised;
+  const Vote& latest = votes_[ballot.proposer];
+  return ballot.round > 0 && counts(ballot.proposer) && (latest.is_waiting || latest.promised < ballot);
+}
+
 bool Election::propose(Instant now) {
   if (!is_roll_closed(now)) return false;
   const std::vector<int> line = choose().ranks;
-  const auto [round, proposer] = vote().promised;
-  const bool has_proposer = round > 0 && counts(proposer) && votes_[proposer].is_waiting;
   const std::ptrdiff_t place = std::ranges::find(line, group_.rank) - line.begin();
   if (takes_over_ == never) {
     takes_over_ = after(now, patience_ * (std::min(place, longest_line) + 1) * std::max(rounds_seen_, 1));
   }
-  if ((has_proposer || place > 0) && now < takes_over_) return false;
-  promise({.round = round + 1, .proposer = group_.rank});
+  if ((has_proposer() || place > 0) && now < takes_over_) return false;
+  promise({.round = vote().promised.round + 1, .proposer = group_.rank});
   return true;
 }
 
 bool Election::step(Instant now) {
   if (vote().is_final) return false;
+  TUTTI_ASSERT(vote().is_waiting && vote().accepted <= vote().promised);
   // A rank that was frozen sees the clock before it has read the votes that came meanwhile.
   if (now >= last_call_ && roll_closes_ == never) roll_closes_ = after(now, patience_);
   if (follow() || note_unreachable()) return true;

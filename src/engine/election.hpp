@@ -67,6 +67,7 @@ class Election {
   [[nodiscard]] std::vector<int> wanted_ranks() const;
   [[nodiscard]] bool is_roll_closed(Instant now) const;
   [[nodiscard]] Survivors choose() const;
+  [[nodiscard]] bool has_proposer() const noexcept;
 
   void promise(Ballot ballot) noexcept;
   bool note_unreachable();
