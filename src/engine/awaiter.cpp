@@ -2,6 +2,7 @@
 
 #include <asio/system_executor.hpp>
 
+#include "base/shortage.hpp"
 #include "engine/loop.hpp"
 
 namespace tutti::detail {
@@ -10,17 +11,19 @@ asio::any_io_executor executor_of(const Handle& handle) {
   return handle && handle->engine() ? engine::executor_of(*handle->engine()) : asio::system_executor();
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is exported.
 asio::awaitable<void> suspend_for(Handle handle) {
-  return async_wait(Future<void>{std::move(handle)}, asio::use_awaitable);
+  return retry_while_out_of_memory([&] { return async_wait(Future<void>{handle}, asio::use_awaitable); });
 }
 
 class Resumer final : public Waiter {
  public:
   void notify(const std::shared_ptr<engine::Failure>& /*failure*/) noexcept override {
     const asio::any_io_executor executor = std::move(work);
-    asio::post(executor, [resumer = std::move(self)] {
+    const auto resume = [resumer = std::move(self)] {
       if (const std::coroutine_handle<> waiting = resumer->coroutine.exchange(nullptr)) waiting.resume();
-    });
+    };
+    retry_while_out_of_memory([&] { asio::post(executor, resume); });
   }
 
   std::atomic<std::coroutine_handle<>> coroutine;
@@ -29,9 +32,10 @@ class Resumer final : public Waiter {
 };
 
 void resume_after(const Handle& handle, std::coroutine_handle<> coroutine, std::shared_ptr<Resumer>& resumer) {
-  resumer = std::make_shared<Resumer>();
+  resumer = retry_while_out_of_memory([] { return std::make_shared<Resumer>(); });
   resumer->coroutine = coroutine;
-  resumer->work = asio::prefer(executor_of(handle), asio::execution::outstanding_work.tracked);
+  resumer->work = retry_while_out_of_memory(
+      [&] { return asio::prefer(executor_of(handle), asio::execution::outstanding_work.tracked); });
   resumer->self = resumer;
   if (!handle->subscribe(*resumer)) resumer->notify(nullptr);
 }

@@ -2,13 +2,33 @@
 
 #include <algorithm>
 
-namespace tutti::engine {
+#include "base/shortage.hpp"
 
-BlockingDriver::BlockingDriver(std::vector<std::shared_ptr<Engine>> engines) {
-  for (std::shared_ptr<Engine>& engine : engines) seats_.emplace_back(*this, std::move(engine));
+namespace tutti::engine {
+namespace {
+
+/// A process that is out of descriptors cannot make the one that wakes this thread.
+constexpr Duration poll_interval_without_doorbell = std::chrono::milliseconds(1);
+
+}  // namespace
+
+BlockingDriver::BlockingDriver(const std::shared_ptr<Engine>& engine,
+                               std::span<const std::shared_ptr<Engine>> others) noexcept {
+  const auto add = [this](const std::shared_ptr<Engine>& driven) {
+    retry_while_out_of_memory([&] { seats_.emplace_back(*this, driven); });
+  };
+  std::ranges::for_each(others, add);
+  if (engine) add(engine);
+  retry_while_out_of_memory([this] { watched_.reserve(seats_.size() + 1); });
 }
 
 BlockingDriver::~BlockingDriver() {
+  if (awaited_ != nullptr) {
+    for (const Seat& seat : seats_) --seat.engine->blocked_waits;
+    // Whoever finishes it is not done with this object until it says so.
+    const bool is_due = !awaited_->unsubscribe(*this);
+    while (is_due && !is_notified_.load(std::memory_order_acquire)) std::this_thread::yield();
+  }
   for (Seat& seat : seats_) {
     const Engine::Lock lock(*seat.engine);
     seat.unlink();
@@ -37,22 +57,24 @@ void BlockingDriver::ring() noexcept {
   if (!std::exchange(is_rung_, true) && doorbell_) doorbell_->ring();
 }
 
-void BlockingDriver::sleep() {
-  std::vector<pollfd> watched;
+void BlockingDriver::sleep() noexcept {
+  const TimeSource time = seats_.empty() ? TimeSource() : seats_.back().engine->time();
+  const auto watch = [this](int fd) { watched_.push_back({.fd = fd, .events = POLLIN, .revents = 0}); };
+  watched_.clear();
   Instant until = never;
   for (const Seat& seat : seats_) {
     until = std::min(until, seat.until);
-    if (seat.inbox) watched.push_back({.fd = seat.descriptor, .events = POLLIN, .revents = 0});
+    if (seat.inbox) watch(seat.descriptor);
   }
   std::unique_lock lock(mutex_);
   if (!is_rung_) {
     try {
-      watched.push_back({.fd = (doorbell_ ? *doorbell_ : doorbell_.emplace()).fd(), .events = POLLIN, .revents = 0});
-    } catch (const Error&) {
-      until = std::min(until, Clock::now() + std::chrono::milliseconds(1));  // Out of descriptors: poll instead.
+      watch((doorbell_ ? *doorbell_ : doorbell_.emplace()).fd());
+    } catch (const std::exception&) {
+      until = std::min(until, time.now() + poll_interval_without_doorbell);
     }
     lock.unlock();
-    poll_until(watched, until);
+    time.sleep(watched_, until);
     lock.lock();
   }
   if (std::exchange(is_rung_, false) && doorbell_) std::ignore = doorbell_->silence();
@@ -65,12 +87,11 @@ void BlockingDriver::notify(const std::shared_ptr<Failure>& /*failure*/) noexcep
 
 void BlockingDriver::run_until_done(detail::Completion& awaited) {
   if (!awaited.subscribe(*this)) return;
+  awaited_ = &awaited;
   for (const Seat& seat : seats_) ++seat.engine->blocked_waits;
   while (!awaited.is_done()) {
     if (drive() && !awaited.is_done()) sleep();
   }
-  for (const Seat& seat : seats_) --seat.engine->blocked_waits;
-  while (!is_notified_.load(std::memory_order_acquire)) std::this_thread::yield();
 }
 
 void BlockingDriver::run_until_stopped() {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <list>
+#include <memory_resource>
 #include <optional>
 
 #include "engine/engine.hpp"
@@ -10,11 +12,14 @@ namespace tutti::engine {
 /// Drives engines from a thread that has nothing else to do, and sleeps when they let it.
 class BlockingDriver final : private detail::Waiter {
  public:
-  explicit BlockingDriver(std::vector<std::shared_ptr<Engine>> engines);
+  /// `engine` may be null.
+  explicit BlockingDriver(const std::shared_ptr<Engine>& engine,
+                          std::span<const std::shared_ptr<Engine>> others = {}) noexcept;
   BlockingDriver(const BlockingDriver&) = delete;
   BlockingDriver& operator=(const BlockingDriver&) = delete;
   ~BlockingDriver();
 
+  /// Call one of these, once. `awaited` must outlive the driver.
   void run_until_done(detail::Completion& awaited);
   void run_until_stopped();
 
@@ -36,11 +41,15 @@ class BlockingDriver final : private detail::Waiter {
 
   /// Returns whether every engine has told it to pause.
   bool drive();
-  void sleep();
+  void sleep() noexcept;
   void ring() noexcept;
   void notify(const std::shared_ptr<Failure>& failure) noexcept override;
 
-  std::list<Seat> seats_;
+  std::array<std::byte, 512> storage_;  // So that a wait on a few engines needs no heap.
+  std::pmr::monotonic_buffer_resource memory_{storage_.data(), storage_.size(), std::pmr::new_delete_resource()};
+  std::pmr::list<Seat> seats_{&memory_};
+  std::pmr::vector<pollfd> watched_{&memory_};
+  detail::Completion* awaited_ = nullptr;
   std::mutex mutex_;
   std::optional<Doorbell> doorbell_;  // Made at the first sleep, which most waits never reach.
   bool is_rung_ = false;

@@ -4,77 +4,83 @@
 #include <asio/posix/stream_descriptor.hpp>
 #include <asio/steady_timer.hpp>
 #include <asio/system_executor.hpp>
+#include <cerrno>
 
+#include "base/shortage.hpp"
 #include "base/thread.hpp"
 #include "engine/blocking_driver.hpp"
+#include "engine/pump.hpp"
 
 namespace tutti::engine {
 namespace {
 
-/// `Progress::executor`: one chain of handlers on the user's executor, each of which does one slice of work.
-/// Its Asio objects are touched only under the engine's lock.
-class Pump final : public LoopDriver, private Sleeper {
+/// Returns what `make` does. Asio has its own exception for a descriptor that it cannot get or watch.
+auto with_own_errors(const auto& make) {
+  try {
+    return make();
+  } catch (const Error&) {
+    throw;
+  } catch (const asio::system_error& error) {
+    errno = error.code().value();
+    raise_errno("watch a descriptor on the event loop");
+  }
+}
+
+/// `Progress::executor`. Its Asio objects are touched only under the engine's lock.
+class ExecutorDriver final : public LoopDriver, private Pump::Loop {
  public:
-  Pump(Engine& engine, const asio::any_io_executor& executor)
+  ExecutorDriver(Engine& engine, const asio::any_io_executor& executor)
       : LoopDriver(engine, executor), timer_(std::make_unique<asio::steady_timer>(executor)) {
-    Pump::watch(engine.inbox()->descriptor());
+    ExecutorDriver::watch(engine.inbox()->descriptor());
   }
 
   /// A wait on the old one is cancelled, which counts as waking.
   void watch(int descriptor) override {
     Descriptor own = Descriptor::duplicate(descriptor);
-    doorbell_ = std::make_unique<asio::posix::stream_descriptor>(executor_, own.get());
+    doorbell_ = with_own_errors([&] { return std::make_unique<asio::posix::stream_descriptor>(executor_, own.get()); });
     own.release();
   }
 
   void start() override { run_soon(); }
 
   void stop() noexcept override {
+    pump_.stop();
     doorbell_.reset();
     timer_.reset();
   }
 
  private:
-  void run_soon() {
-    asio::post(executor_, [this, alive = engine_.shared_from_this()] { run(); });
+  void run_soon() noexcept override {
+    retry_while_out_of_memory(
+        [this] { asio::post(executor_, [this, alive = engine_.shared_from_this()] { pump_.run(); }); });
   }
 
-  void run() {
-    if (engine_.drive(*this)) run_soon();
-  }
-
-  void sleep(const std::shared_ptr<Inbox>& /*inbox*/, Instant until) noexcept override {
-    is_idle_ = false;
-    doorbell_->async_wait(asio::posix::stream_descriptor::wait_read,
-                          [this, alive = engine_.shared_from_this()](std::error_code) { run(); });
-    if (until == alarm_) return;
-    alarm_ = until;
-    timer_->expires_at(until);
-    timer_->async_wait([this, alive = engine_.shared_from_this()](std::error_code cancelled) {
-      if (cancelled) return;
-      const Engine::Lock lock(engine_);
-      alarm_.reset();
-      engine_.disturb();
+  void run_when_readable() noexcept override {
+    retry_while_out_of_memory([this] {
+      doorbell_->async_wait(asio::posix::stream_descriptor::wait_read,
+                            [this, alive = engine_.shared_from_this()](std::error_code) { pump_.run(); });
     });
   }
 
-  void idle() noexcept override {
-    is_idle_ = true;
-    alarm_.reset();
-    if (timer_) timer_->cancel();
-  }
-
-  void wake() noexcept override {
-    if (!doorbell_) return;
-    if (is_idle_) return run_soon();
+  void cancel_wait() noexcept override {
     asio::error_code ignored;
     std::ignore = doorbell_->cancel(ignored);
   }
 
+  void set_alarm(Instant due) noexcept override {
+    timer_->expires_at(due);
+    retry_while_out_of_memory([this] {
+      timer_->async_wait([this, alive = engine_.shared_from_this()](std::error_code cancelled) {
+        if (!cancelled) pump_.on_alarm();
+      });
+    });
+  }
+
+  void cancel_alarm() noexcept override { timer_->cancel(); }
+
+  Pump pump_{engine_, *this};
   std::unique_ptr<asio::posix::stream_descriptor> doorbell_;
   std::unique_ptr<asio::steady_timer> timer_;
-  std::optional<Instant> alarm_;
-  bool is_idle_ = false;
 };
 
 /// `Progress::thread`.
@@ -85,23 +91,28 @@ class ProgressThread final : public LoopDriver {
   void start() override {
     const std::lock_guard lock(mutex_);
     thread_ = start_thread("tutti-progress",
-                           [engine = engine_.shared_from_this()] { BlockingDriver({engine}).run_until_stopped(); });
+                           [engine = engine_.shared_from_this()] { BlockingDriver(engine).run_until_stopped(); });
     id_ = thread_.get_id();
   }
 
   /// A context stops when its last work goes, even before `run()` is called. So a handler takes over from `work_`.
   void set_busy(bool is_busy) noexcept override {
     if (!is_busy && !has_posted_.exchange(true)) {
-      asio::post(executor_, [this, alive = engine_.shared_from_this()] { has_posted_ = false; });
+      retry_while_out_of_memory(
+          [this] { asio::post(executor_, [this, alive = engine_.shared_from_this()] { has_posted_ = false; }); });
     }
-    work_ = is_busy ? asio::prefer(executor_, asio::execution::outstanding_work.tracked) : asio::any_io_executor();
+    retry_while_out_of_memory([&] {
+      work_ = is_busy ? asio::prefer(executor_, asio::execution::outstanding_work.tracked) : asio::any_io_executor();
+    });
   }
 
   /// A thread cannot join itself, so if it is the one that stops the engine, the executor does that.
   void stop() noexcept override {
-    std::shared_ptr<void> joiner(nullptr, [this, alive = engine_.shared_from_this()](void*) { join(); });
-    if (std::this_thread::get_id() != id_) return engine_.dispose(std::move(joiner));
-    asio::post(executor_, [joins_when_destroyed = std::move(joiner)] {});
+    const auto make_joiner = [this] { return std::make_shared<Joiner>(*this); };
+    if (is_own_thread()) return retry_while_out_of_memory([&] { asio::post(executor_, [joiner = make_joiner()] {}); });
+    const std::shared_ptr<Joiner> joiner =
+        retry_while_out_of_memory(make_joiner);  // Not to be destroyed under the lock.
+    retry_while_out_of_memory([&] { engine_.dispose(joiner); });
   }
 
   void leave_context() noexcept override {
@@ -110,7 +121,24 @@ class ProgressThread final : public LoopDriver {
   }
 
  private:
-  void join() {
+  /// Joins the thread when any other destroys it.
+  class Joiner {
+   public:
+    explicit Joiner(ProgressThread& driver) : driver_(driver), alive_(driver.engine_.shared_from_this()) {}
+    Joiner(const Joiner&) = delete;
+    Joiner& operator=(const Joiner&) = delete;
+    ~Joiner() {
+      if (!driver_.is_own_thread()) driver_.join();
+    }
+
+   private:
+    ProgressThread& driver_;
+    std::shared_ptr<Engine> alive_;
+  };
+
+  [[nodiscard]] bool is_own_thread() const noexcept { return std::this_thread::get_id() == id_; }
+
+  void join() noexcept {
     const std::lock_guard lock(mutex_);
     if (thread_.joinable()) thread_.join();
   }
@@ -143,9 +171,12 @@ class Engines final : public asio::execution_context::service {
       if (!engine || engine->driver() == nullptr) continue;
       {
         const Engine::Lock lock(*engine);
-        engine->abort_everything(Error(errc::aborted, "a rank's event loop was destroyed while it had calls pending"));
+        retry_while_out_of_memory([&] {
+          engine->abort_everything(
+              Error(errc::aborted, "a rank's event loop was destroyed while it had calls pending"));
+        });
       }
-      BlockingDriver({engine}).run_until_stopped();
+      BlockingDriver(engine).run_until_stopped();
       static_cast<LoopDriver*>(engine->driver())->leave_context();
     }
   }
@@ -162,17 +193,29 @@ std::unique_ptr<LoopDriver> LoopDriver::create(Engine& engine, const asio::any_i
   if (progress == Progress::thread) {
     driver = std::make_unique<ProgressThread>(engine, executor);
   } else {
-    driver = std::make_unique<Pump>(engine, executor);
+    driver = with_own_errors([&] { return std::make_unique<ExecutorDriver>(engine, executor); });
   }
   asio::use_service<Engines>(asio::query(executor, asio::execution::context)).add(engine.weak_from_this());
   return driver;
 }
 
-void LoopDriver::post(std::function<void()> hook) { asio::post(executor_, std::move(hook)); }
+void LoopDriver::leave_context() noexcept {
+  const std::lock_guard lock(executor_mutex_);
+  executor_ = nullptr;
+}
+
+asio::any_io_executor LoopDriver::executor() const {
+  const std::lock_guard lock(executor_mutex_);
+  return executor_ ? executor_ : asio::system_executor();
+}
+
+void LoopDriver::post(std::function<void()> hook) {
+  const std::lock_guard lock(executor_mutex_);
+  if (executor_) retry_while_out_of_memory([&] { asio::post(executor_, hook); });
+}
 
 asio::any_io_executor executor_of(const Engine& engine) {
-  const asio::any_io_executor& executor = static_cast<const LoopDriver*>(engine.driver())->executor();
-  return executor ? executor : asio::system_executor();
+  return static_cast<const LoopDriver*>(engine.driver())->executor();
 }
 
 }  // namespace tutti::engine

@@ -3,6 +3,8 @@
 #include <tutti/detail/asio.hpp>
 #include <tutti/options.hpp>
 
+#include <mutex>
+
 #include "engine/engine.hpp"
 
 namespace tutti::engine {
@@ -16,19 +18,22 @@ class LoopDriver : public Driver {
   /// Under the engine's lock, once the engine owns it.
   virtual void start() = 0;
   /// The engine has stopped and the context is going: lets go of all that belongs to it. No lock is held.
-  virtual void leave_context() noexcept { executor_ = nullptr; }
+  virtual void leave_context() noexcept;
 
   void post(std::function<void()> hook) final;
 
-  /// Null once the context has gone.
-  [[nodiscard]] const asio::any_io_executor& executor() const noexcept { return executor_; }
+  /// The system's once the context has gone. Any thread may ask, at any time.
+  [[nodiscard]] asio::any_io_executor executor() const;
 
  protected:
   LoopDriver(Engine& engine, asio::any_io_executor executor) noexcept
       : engine_(engine), executor_(std::move(executor)) {}
 
   Engine& engine_;
-  asio::any_io_executor executor_;
+  asio::any_io_executor executor_;  ///< It needs no lock until the engine has stopped.
+
+ private:
+  mutable std::mutex executor_mutex_;
 };
 
 /// The executor that `engine` was made with, or the system's if that has gone.

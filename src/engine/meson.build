@@ -16,6 +16,7 @@ sources += files(
   'loop.cpp',
   'monitor.cpp',
   'operation.cpp',
+  'pump.cpp',
   'quick_calls.cpp',
   'recovery.cpp',
   'room.cpp',

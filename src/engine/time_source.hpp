@@ -3,22 +3,42 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "base/clock.hpp"
+#include "base/descriptor.hpp"
+#include "engine/time_slice.hpp"
 
 namespace tutti::engine {
 
-/// An engine's clock: the system's, or one that a simulator sets.
+/// What a simulator puts in place of the system's clock, and of sleeping on it.
+class SimulatedTime {
+ public:
+  [[nodiscard]] virtual Instant now() const noexcept = 0;
+  /// As `poll_until`.
+  virtual void sleep(std::span<pollfd> watched, Instant until) noexcept = 0;
+
+ protected:
+  ~SimulatedTime() = default;
+};
+
+/// An engine's clock: the system's, or a simulator's.
 class TimeSource {
  public:
   /// A reading that is cheap enough to take for every call, and means something only to a `Scale`.
   using Tick = std::uint64_t;
 
-  explicit TimeSource(const Instant* simulated = nullptr) noexcept
+  explicit TimeSource(SimulatedTime* simulated = nullptr) noexcept
       : simulated_(simulated), first_instant_(now()), first_tick_(tick()) {}
 
-  [[nodiscard]] Instant now() const noexcept { return simulated_ == nullptr ? Clock::now() : *simulated_; }
+  [[nodiscard]] Instant now() const noexcept { return simulated_ == nullptr ? Clock::now() : simulated_->now(); }
   [[nodiscard]] Instant start_of(Duration wait) const noexcept {
-    return simulated_ == nullptr ? tutti::start_of(wait) : *simulated_;
+    return simulated_ == nullptr ? tutti::start_of(wait) : simulated_->now();
+  }
+
+  /// Simulated time stands still while a thread works, so no slice of it runs out.
+  [[nodiscard]] bool is_slice_over() const noexcept { return simulated_ == nullptr && time_slice::is_over(); }
+
+  /// Blocks until one of `watched` has an event, or until `until`.
+  void sleep(std::span<pollfd> watched, Instant until) const noexcept {
+    simulated_ == nullptr ? void(poll_until(watched, until)) : simulated_->sleep(watched, until);
   }
 
   [[nodiscard]] Tick tick() const noexcept {
@@ -47,7 +67,7 @@ class TimeSource {
   };
 
  private:
-  const Instant* simulated_;
+  SimulatedTime* simulated_;
   Instant first_instant_;
   Tick first_tick_;
 };

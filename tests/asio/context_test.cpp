@@ -5,6 +5,7 @@
 #include <asio/bind_executor.hpp>
 #include <asio/steady_timer.hpp>
 #include <asio/strand.hpp>
+#include <asio/system_executor.hpp>
 #include <atomic>
 
 #include "support/entries.hpp"
@@ -226,6 +227,25 @@ TEST_CASE("handles outlive the context") {
         asio::bind_executor(other, [&](const std::exception_ptr& error) { code = code_of(error); }));
     other.run();
     CHECK(code == errc::aborted);
+  });
+}
+
+TEST_CASE("executor() may be asked on one thread while another destroys the context") {
+  on_each_setup([](const InitOptions& options) {
+    Pair pair(options);
+    const asio::any_io_executor own = pair.loop->get_executor();
+    const asio::any_io_executor system = asio::system_executor();
+    std::atomic<bool> has_asked = false;
+    const std::jthread asker([&] {
+      asio::any_io_executor given;
+      do {
+        given = pair.world.executor();
+        has_asked = true;
+      } while (given == own);
+      CHECK(given == system);
+    });
+    REQUIRE(eventually([&] { return has_asked.load(); }));
+    pair.loop.reset();
   });
 }
 

@@ -31,7 +31,7 @@ Group Process::open_world() {
                                                               .fusion_bytes = defaults.fusion_bytes,
                                                               .trace_calls = 8,
                                                               .trace_dir = {}},
-                                               engine::TimeSource(&timeline_.now()));
+                                               engine::TimeSource(&timeline_));
   engine_ = engine;
   const detail::GroupSettings settings{.registry = registry,
                                        .backends = detail::choose_backends(native_backend, "backend", *registry),

@@ -6,19 +6,20 @@
 #include <tuple>
 #include <vector>
 
-#include "base/clock.hpp"
+#include "engine/time_source.hpp"
 
 namespace tutti::simulator {
 
 /// The fake clock, and what is to happen by it. Time stands still while an event runs.
-class Timeline {
+class Timeline final : public engine::SimulatedTime {
  public:
   using Action = std::function<void()>;
 
   /// Not the clock's zero, which the engine takes for no reading.
   static constexpr Instant beginning{std::chrono::seconds(1)};
 
-  [[nodiscard]] const Instant& now() const noexcept { return now_; }
+  [[nodiscard]] Instant now() const noexcept override { return now_; }
+  void sleep(std::span<pollfd> /*watched*/, Instant /*until*/) noexcept override { std::abort(); }  // No rank blocks.
 
   /// Events of one instant run in the order in which they were added.
   void at(Instant due, Action action) {
