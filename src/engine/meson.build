@@ -18,6 +18,7 @@ sources += files(
   'loop.cpp',
   'monitor.cpp',
   'operation.cpp',
+  'pump.cpp',
   'quick_calls.cpp',
   'recovery.cpp',
   'room.cpp',
