@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/shortage.hpp"
-
 namespace tutti::engine {
 namespace {
 
@@ -12,14 +10,10 @@ constexpr Duration poll_interval_without_doorbell = std::chrono::milliseconds(1)
 
 }  // namespace
 
-BlockingDriver::BlockingDriver(const std::shared_ptr<Engine>& engine,
-                               std::span<const std::shared_ptr<Engine>> others) noexcept {
-  const auto add = [this](const std::shared_ptr<Engine>& driven) {
-    retry_while_out_of_memory([&] { seats_.emplace_back(*this, driven); });
-  };
-  std::ranges::for_each(others, add);
-  if (engine) add(engine);
-  retry_while_out_of_memory([this] { watched_.reserve(seats_.size() + 1); });
+BlockingDriver::BlockingDriver(const std::shared_ptr<Engine>& engine, std::span<const std::shared_ptr<Engine>> others) {
+  for (const std::shared_ptr<Engine>& other : others) seats_.emplace_back(*this, other);
+  if (engine) seats_.emplace_back(*this, engine);
+  watched_.reserve(seats_.size() + 1);
 }
 
 BlockingDriver::~BlockingDriver() {

@@ -13,8 +13,7 @@ namespace tutti::engine {
 class BlockingDriver final : private detail::Waiter {
  public:
   /// `engine` may be null.
-  explicit BlockingDriver(const std::shared_ptr<Engine>& engine,
-                          std::span<const std::shared_ptr<Engine>> others = {}) noexcept;
+  explicit BlockingDriver(const std::shared_ptr<Engine>& engine, std::span<const std::shared_ptr<Engine>> others = {});
   BlockingDriver(const BlockingDriver&) = delete;
   BlockingDriver& operator=(const BlockingDriver&) = delete;
   ~BlockingDriver();

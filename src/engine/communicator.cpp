@@ -47,6 +47,9 @@ Error too_many_pending(int rank, std::uint64_t pending) {
           {rank}};
 }
 
+/// Whether `calls_completed` counts a call with this key and number.
+bool counts_as_step(std::uint64_t key, std::int64_t number) noexcept { return key == 0 && number != unnumbered; }
+
 }  // namespace
 
 Communicator::Communicator(Engine& engine, std::uint64_t context, int rank, std::vector<int> world_ranks,
@@ -229,9 +232,10 @@ void Communicator::remember(const std::shared_ptr<Failure>& failure) noexcept {
   }
 }
 
-void Communicator::count_failure(std::int64_t number, const std::shared_ptr<Failure>& failure) noexcept {
+void Communicator::count_failure(std::uint64_t key, std::int64_t number,
+                                 const std::shared_ptr<Failure>& failure) noexcept {
   ++counters.failed_calls;
-  if (number != unnumbered) first_failed_call_ = std::min(first_failed_call_, number);
+  if (counts_as_step(key, number)) first_failed_call_ = std::min(first_failed_call_, number);
   remember(failure);
 }
 
@@ -247,7 +251,7 @@ void Communicator::finish(Operation& operation, std::shared_ptr<Failure> failure
     record->error = failure ? code_of(failure->error) : errc();
   }
   if (failure) [[unlikely]] {
-    count_failure(operation.number, failure);
+    count_failure(operation.call.key, operation.number, failure);
   }
   engine_.finish(operation, std::move(failure));
   --counters.pending;
@@ -289,9 +293,9 @@ bool Communicator::abandon(Operation& operation) {
 
 std::int64_t Communicator::calls_completed() const noexcept {
   for (const Operation& operation : pending_) {
-    if (operation.number != unnumbered) return std::min(operation.number, first_failed_call_);
+    if (counts_as_step(operation.call.key, operation.number)) return std::min(operation.number, first_failed_call_);
   }
-  return std::min(calls_made_, first_failed_call_);
+  return std::min(calls_made(), first_failed_call_);
 }
 
 void Communicator::describe(const Operation& operation, CallRecord& record) const noexcept {

@@ -56,9 +56,9 @@ class Communicator : public std::enable_shared_from_this<Communicator>, public H
   [[nodiscard]] bool is_busy() const noexcept { return !pending_.empty() || (recovery_ && recovery_->is_waiting()); }
   /// In the order in which they were made.
   [[nodiscard]] const List<Operation>& pending() const noexcept { return pending_; }
-  /// Of the calls that have a number: how many have been made, and how many have succeeded before the first that has
-  /// not.
-  [[nodiscard]] std::int64_t calls_made() const noexcept { return calls_made_; }
+  /// How many collectives have been made with `key`, or `unnumbered` if it is not counted.
+  [[nodiscard]] std::int64_t calls_made(std::uint64_t key = 0) const noexcept { return numbers_.made(key); }
+  /// How many with key 0 have succeeded before the first that has not.
   [[nodiscard]] std::int64_t calls_completed() const noexcept;
   /// Fills in all of `record` but how the call ended.
   void describe(const Operation& operation, CallRecord& record) const noexcept;
@@ -72,7 +72,7 @@ class Communicator : public std::enable_shared_from_this<Communicator>, public H
   std::int64_t count_call(CallKind kind, std::uint64_t key) noexcept {
     ++counters.calls;
     ++counters.pending;
-    return key == 0 && !is_point_to_point(kind) ? calls_made_++ : unnumbered;
+    return is_point_to_point(kind) ? unnumbered : numbers_.take(key);
   }
   /// How long a call that starts now may take.
   [[nodiscard]] Duration limit_for(std::optional<Duration> own_timeout) const noexcept {
@@ -80,7 +80,7 @@ class Communicator : public std::enable_shared_from_this<Communicator>, public H
     return limit + std::min(extension, Duration::max() - limit);
   }
   /// Counts a call that has failed.
-  void count_failure(std::int64_t number, const std::shared_ptr<Failure>& failure) noexcept;
+  void count_failure(std::uint64_t key, std::int64_t number, const std::shared_ptr<Failure>& failure) noexcept;
   /// Makes a call that has been counted pending.
   void adopt(Operation& operation, Duration limit, Instant start) noexcept;
 
@@ -160,7 +160,7 @@ class Communicator : public std::enable_shared_from_this<Communicator>, public H
   std::unique_ptr<Recovery> recovery_;  // Once any member has begun to shrink.
 
   List<Operation> pending_;
-  std::int64_t calls_made_ = 0;
+  CallNumbers numbers_;
   std::int64_t first_failed_call_ = std::numeric_limits<std::int64_t>::max();
   std::shared_ptr<Failure> failure_;
   std::vector<std::shared_ptr<Failure>> unreported_;

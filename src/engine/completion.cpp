@@ -118,9 +118,7 @@ void Completion::wait() {
   if (engine_ && engine_->spin(*this)) return;
   do {
     try {
-      std::vector<std::shared_ptr<engine::Engine>> engines = other_engines_;
-      if (engine_) engines.push_back(engine_);
-      return engine::BlockingDriver(std::move(engines)).run_until_done(*this);
+      return engine::BlockingDriver(engine_, other_engines_).run_until_done(*this);
     } catch (const std::bad_alloc&) {
       std::this_thread::yield();  // Sleeping needs memory, and polling does not.
     }

@@ -7,13 +7,6 @@
 namespace tutti::engine {
 namespace {
 
-/// A round is about a microsecond of looking at channels, or one yield if ranks outnumber cores. A waiter gives the
-/// loop back after the first number of quiet rounds, and the engine sleeps after the second.
-constexpr int rounds_before_suspending = 16;
-constexpr int rounds_before_sleeping = 48;
-/// Spinning for a slow link gains nothing, and takes the core from a caller that computes meanwhile.
-constexpr int rounds_before_sleeping_mid_frame = 8;
-constexpr int channel_polls_per_round = 64;
 /// A look at other hosts is a system call, and their answers take ten times as long to come.
 constexpr int socket_polls_per_round = 4;
 
@@ -153,7 +146,7 @@ void Engine::read_mail() {
 void Engine::read_news() {
   for (int turns = 0; turns < turns_before_held_departure; ++turns) {
     if (exchange_) exchange_->look_afar();
-    if (!turn() || !directory_.has_held_departures() || pending_ > 0) return;
+    if (!turn() || !directory_.has_held_departures() || !is_idle()) return;
   }
 }
 
@@ -180,8 +173,8 @@ bool Engine::watch_for_work() {
     if (turn()) return true;
     relax();
   }
-  if (++quiet_rounds_ == rounds_before_sleeping_mid_frame && is_far && network_->is_mid_frame()) {
-    quiet_rounds_ = rounds_before_sleeping;
+  if (++quiet_rounds_ == limits_.spinning.rounds_before_sleeping_mid_frame && is_far && network_->is_mid_frame()) {
+    quiet_rounds_ = limits_.spinning.rounds_before_sleeping;
   }
   should_yield_ |= is_oversubscribed_;
   return false;
@@ -212,11 +205,11 @@ bool Engine::spin(const detail::Completion& awaited) {
     {
       const Lock lock(*this, keep_quick_calls);
       // The count is the engine's, so of many coroutines that await late peers only the first spins.
-      if (quiet_rounds_ >= rounds_before_suspending) return false;
+      if (quiet_rounds_ >= limits_.spinning.rounds_before_suspending) return false;
       watch_for_work();
     }
     if (awaited.is_done()) return true;
-    if (time_slice::is_over()) return false;
+    if (time_.is_slice_over()) return false;
   }
 }
 
@@ -235,14 +228,15 @@ bool Engine::drive(Sleeper& sleeper) {
   if (is_inherited_) return false;
   const Lock lock(*this, keep_quick_calls);
   sleeper.unlink();
-  const Instant start = Clock::now();
+  const Instant start = time_.now();
   while (pending_ > 0 && watch_for_work()) {
-    if (!finished_.empty() || should_yield_ || Clock::now() - start > time_slice::length) break;
+    if (!finished_.empty() || should_yield_ || time_.now() - start > time_slice::length) break;
   }
   // On a busy loop the rounds before sleeping may take long, and quick calls have no deadline until they are promoted.
   if (quick_calls_.is_stuck(start) && quick_calls_.promote()) turn();
   expire(start);
-  if (pending_ > 0 && (quiet_rounds_ < rounds_before_sleeping || !finished_.empty() || !may_sleep())) return true;
+  const bool has_spun_enough = quiet_rounds_ >= limits_.spinning.rounds_before_sleeping;
+  if (pending_ > 0 && (!has_spun_enough || !finished_.empty() || !may_sleep())) return true;
   should_yield_ = false;
   wake_sleepers();
   if (pending_ == 0) {
@@ -271,7 +265,7 @@ void Engine::connect(std::unique_ptr<transport::Network> network) {
   network_->listen(control_handlers());
   is_oversubscribed_ = network_->is_oversubscribed();
   const auto neighbours = static_cast<int>(std::ranges::count(network_->hosts(), network_->hosts()[network_->rank()]));
-  polls_per_round_ = is_oversubscribed_ ? 1 : std::max(1, channel_polls_per_round / neighbours);
+  polls_per_round_ = is_oversubscribed_ ? 1 : std::max(1, limits_.spinning.channel_polls_per_round / neighbours);
 }
 
 void Engine::end_start_up() {
@@ -318,7 +312,7 @@ void Engine::add_counters(Counters& counters) const {
 void Engine::add_pending(Instant deadline) noexcept {
   watch_deadline(deadline);
   // A call that wakes the engine is worth spinning for, even if a receive has been pending all along.
-  if (pending_ == 0 || quiet_rounds_ >= rounds_before_sleeping) quiet_rounds_ = 0;
+  if (pending_ == 0 || quiet_rounds_ >= limits_.spinning.rounds_before_sleeping) quiet_rounds_ = 0;
   if (pending_++ == 0) driver_->set_busy(true);
 }
 

@@ -25,6 +25,7 @@ struct Limits {
   std::int64_t fusion_bytes;
   std::int64_t trace_calls;
   std::string trace_dir;
+  Spinning spinning{};
 };
 
 /// Drives one rank of one world. Any thread may drive it, one at a time, and it has no thread of its own.

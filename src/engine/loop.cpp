@@ -14,6 +14,10 @@
 namespace tutti::engine {
 namespace {
 
+void drive_until_stopped(const std::shared_ptr<Engine>& engine) {
+  retry_while_out_of_memory([&] { BlockingDriver(engine).run_until_stopped(); });
+}
+
 /// Returns what `make` does. Asio has its own exception for a descriptor that it cannot get or watch.
 auto with_own_errors(const auto& make) {
   try {
@@ -90,8 +94,7 @@ class ProgressThread final : public LoopDriver {
 
   void start() override {
     const std::lock_guard lock(mutex_);
-    thread_ = start_thread("tutti-progress",
-                           [engine = engine_.shared_from_this()] { BlockingDriver(engine).run_until_stopped(); });
+    thread_ = start_thread("tutti-progress", [engine = engine_.shared_from_this()] { drive_until_stopped(engine); });
     id_ = thread_.get_id();
   }
 
@@ -176,7 +179,7 @@ class Engines final : public asio::execution_context::service {
               Error(errc::aborted, "a rank's event loop was destroyed while it had calls pending"));
         });
       }
-      BlockingDriver(engine).run_until_stopped();
+      drive_until_stopped(engine);
       static_cast<LoopDriver*>(engine->driver())->leave_context();
     }
   }

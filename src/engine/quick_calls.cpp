@@ -178,7 +178,7 @@ void QuickCalls::fail_all() noexcept {
   while (!empty()) {
     QuickCall& call = calls_.pop_front();
     --call.group.counters.pending;
-    call.group.count_failure(call.number, engine_.shortage());
+    call.group.count_failure(call.reduction.key, call.number, engine_.shortage());
     engine_.finish(call, engine_.shortage());
   }
   engine_.remove_pending();

@@ -3,6 +3,7 @@
 #include <tutti/call_site.hpp>
 
 #include "backend/call.hpp"
+#include "engine/call_numbers.hpp"
 #include "engine/time_source.hpp"
 
 namespace tutti::engine {
@@ -15,16 +16,13 @@ struct GroupLabel {
   std::vector<int> world_ranks;  ///< Empty in a fake world, which may be vast.
 };
 
-/// The number of a call that has none. Only collectives with key 0 have one order on every rank.
-inline constexpr std::int64_t unnumbered = -1;
-
 struct CallRecord {
   void describe(const std::shared_ptr<const GroupLabel>& label, const Signature& call, std::uint64_t call_key,
                 std::int64_t call_number, CallSite call_site) noexcept {
     if (group != label) group = label;  // Seldom, and that spares an atomic count.
     signature = call;
     key = call_key;
-    number = call_number;
+    number = call_key == 0 ? call_number : unnumbered;  // A trace has only those of key 0.
     site = call_site;
   }
 

@@ -15,11 +15,11 @@ bool awaits_agreement(const Operation& operation, std::uint64_t key) noexcept {
   return operation.call.key == key && !is_point_to_point(operation.call.signature.kind) && !operation.is_agreed();
 }
 
-const Operation* find_call(const Communicator& group, const Question& question) noexcept {
+const Operation* find_call(const Communicator& group, const Question& question, bool is_by_number) noexcept {
   std::int64_t place = 0;
   for (const Operation& operation : group.pending()) {
-    if (question.key == 0 ? operation.number == question.position
-                          : awaits_agreement(operation, question.key) && place++ == question.position) {
+    if (is_by_number ? operation.call.key == question.key && operation.number == question.number
+                     : awaits_agreement(operation, question.key) && place++ == question.position) {
       return &operation;
     }
   }
@@ -50,7 +50,7 @@ std::string activity_of(Engine& engine) {
 std::string text_of(const CallSite& site) { return fmt::format("{}:{}", site.file, site.line); }
 
 Question Question::about(const Operation& operation, const Communicator& group, std::uint64_t id) {
-  Question question{.id = id, .key = operation.call.key, .position = operation.number};
+  Question question{.id = id, .key = operation.call.key, .number = operation.number, .position = unnumbered};
   if (question.key == 0 || !awaits_agreement(operation, question.key)) return question;
   question.position = 0;
   for (const Operation& earlier : group.pending()) {
@@ -65,11 +65,13 @@ Answer Answer::to(const Question& question, std::uint64_t context, Engine& engin
   answer.id = question.id;
   answer.activity = activity_of(engine);
   const Communicator* group = engine.directory().find_open(context);
-  if (group == nullptr || question.position == unnumbered) return answer;
-  const Operation* operation = find_call(*group, question);
-  answer.is_pending = operation != nullptr;
-  answer.has_made_it = answer.is_pending || (question.key == 0 && question.position < group->calls_made());
+  if (group == nullptr) return answer;
+  const std::int64_t made = group->calls_made(question.key);
+  const bool is_by_number = question.number != unnumbered && made != unnumbered;
+  const Operation* operation = find_call(*group, question, is_by_number);
+  answer.has_made_it = operation != nullptr || (is_by_number && question.number < made);
   if (operation == nullptr) return answer;
+  answer.is_pending = is_by_number;
   answer.lacks_input = operation->is_waiting_for_input();
   answer.signature = operation->call.signature;
   answer.site = text_of(operation->site);

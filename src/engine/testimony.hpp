@@ -12,8 +12,10 @@ struct Question {
 
   std::uint64_t id;  ///< Comes back in the answer.
   std::uint64_t key;
-  /// The call's number if it has one. With another key, its place among the calls on which the ranks have yet to
-  /// agree. For a send or a receive it is `unnumbered`, and only `Answer::activity` is wanted.
+  std::int64_t number;
+  /// Its place among the calls with its key on which the ranks have yet to agree. This serves where a rank has not
+  /// numbered them, but may lead to another call there. For a send or a receive, both are `unnumbered`, and only
+  /// `Answer::activity` is wanted.
   std::int64_t position;
 };
 
@@ -27,7 +29,7 @@ struct Answer {
   bool has_made_it = false;
   std::string activity;  ///< What the rank is doing, as the end of a sentence.
 
-  bool is_pending = false;  ///< What follows is known only then.
+  bool is_pending = false;  ///< The very call is, so that `signature` and `site` are known.
   bool lacks_input = false;
   Signature signature;
   std::string site;

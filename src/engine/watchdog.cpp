@@ -112,7 +112,8 @@ void Watchdog::expire(Instant now) {
 
 void Watchdog::on_mismatch(Operation& operation, const Error& found) {
   // A later call can differ merely because an earlier one did.
-  if (mismatch_ && last_.subject != nullptr && last_.subject->began <= operation.began) return;
+  const auto order = [](const Operation& call) { return std::pair(call.began, call.number); };
+  if (mismatch_ && last_.subject != nullptr && order(*last_.subject) <= order(operation)) return;
   mismatch_ = found;
   const Instant now = group_.engine().time().now();
   last_ = inquire(operation, now + time_to_answer);
