@@ -40,6 +40,7 @@ real_backends = gloo.found() ? ['native', 'gloo'] : ['native']
 on_hosts = find_program('hosts/on_hosts.sh')
 subdir('suite')
 subdir('processes')
+subdir('shortage')
 subdir('hosts')
 subdir('mesh')
 subdir('start')

@@ -282,6 +282,7 @@ void Engine::abort_everything(const Error& why) {
   };
   contain([&] { directory_.for_each_open(end); });
   if (has_left_world_) retry_while_out_of_memory([&] { directory_.for_each_open(end); });
+  while (!copier_.empty()) contain([this] { copier_.run(); });  // No loop is left to hold up.
   stop_if_unused();
 }
 

@@ -6,6 +6,7 @@
 #include <asio/io_context.hpp>
 #include <csignal>
 #include <fstream>
+#include <thread>
 
 #include "processes/scenario.hpp"
 
@@ -56,6 +57,19 @@ Task killed_idle(Group world) {
   value[0] = survivors.rank() + 1;
   co_await survivors.all_reduce(value);
   expect(value[0] == total_factor(survivors), "the survivors' group to work");
+  report("done");
+}
+
+/// The survivor never runs its loop again.
+Task killed_after_sending(Group world) {
+  co_await warm_up(world);
+  if (world.rank() == victim) {
+    const std::vector<char> message(8192);
+    for (int sent = 0; sent < 40; ++sent) co_await world.send(message, 0, {.tag = 1});
+    std::raise(SIGKILL);
+  }
+  for (int tries = 0; tries < 6000 && !world.error(); ++tries) std::this_thread::sleep_for(10ms);
+  expect(world.error() && world.error()->ranks() == std::vector{victim}, "to hear of the death");
   report("done");
 }
 
@@ -226,6 +240,7 @@ void killed_starting() {
 
 Scenarios faults() {
   Scenarios all{{"killed_idle", killed_idle},
+                {"killed_after_sending", killed_after_sending},
                 {"killed_bystander", killed_bystander},
                 {"killed_connecting", killed_connecting},
                 {"all_killed", all_killed},

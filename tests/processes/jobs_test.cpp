@@ -63,6 +63,17 @@ TEST_CASE("a rank that exits as soon as its call has finished fails nobody") {
   }
 }
 
+TEST_CASE("a forked child harms nothing, whatever it writes, calls or destroys") {
+  check_job(job(2, "fork_and_exit"), 2);
+  check_job(job(2, "fork_with_calls_pending"), 2);
+}
+
+TEST_CASE("a forked child does not hide its parent's death") { check_job(job(2, "fork_and_die"), 1, killed); }
+
+TEST_CASE("a rank that only asks for error() hears of a death behind unread messages") {
+  check_job(job(2, "killed_after_sending"), 1, killed);
+}
+
 TEST_CASE("F4: closing and aborting end every wait, and leave nothing") { check_job(job(3, "close_and_abort"), 3); }
 
 TEST_CASE("F5: the deadline applies to a batch that the peer never posts") {

@@ -108,8 +108,8 @@ bool has_pattern(const Tensor& bytes, int factor) {
 int main(int argc, char** argv) try {
   namespace scenario = tutti::scenario;
   scenario::Scenarios all;
-  for (const auto part : {scenario::tours, scenario::across_hosts, scenario::faults, scenario::pitfalls,
-                          scenario::resources, scenario::shrinking}) {
+  for (const auto part : {scenario::tours, scenario::across_hosts, scenario::faults, scenario::forks, scenario::limits,
+                          scenario::pitfalls, scenario::resources, scenario::shrinking}) {
     all.merge(part());
   }
   const std::map<std::string, void (*)()> starters{{"killed_starting", scenario::killed_starting},

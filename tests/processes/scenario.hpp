@@ -18,6 +18,8 @@ using Scenarios = std::map<std::string, std::function<Task(Group)>>;
 Scenarios tours();
 Scenarios across_hosts();
 Scenarios faults();
+Scenarios forks();
+Scenarios limits();
 Scenarios pitfalls();
 Scenarios resources();
 Scenarios shrinking();

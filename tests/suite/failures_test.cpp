@@ -51,6 +51,30 @@ TEST_CASE("a call that only one rank refuses is a mismatch for the others") {
   });
 }
 
+TEST_CASE("a call that one rank has no memory for is exhausted for the others") {
+  in_world(3, [](Group world) -> Task {
+    const Tensor one = sample(0, {1});
+    if (world.rank() == 1) CHECK_REFUSED(exhausted, "allocate", all_reduce(one.expand({1L << 50}), world));
+    CHECK_SAYS(co_await ending_of(world.all_reduce(one)), "exhausted {1}", "rank 1 could not make its all_reduce");
+  });
+}
+
+TEST_CASE("a reason or a name of any length is shortened, and cuts no rank off") {
+  in_world(3, [](Group world) -> Task {
+    const std::string text(2'000'000, 'x');
+    const Group aborted = co_await world.new_group({0, 1, 2});
+    const Group named = co_await world.new_group({0, 1, 2}, {.name = text});
+    co_await named.barrier();
+    if (world.rank() == 0) aborted.abort(text);
+    co_await aborted.ended();
+    CHECK_SAYS(outcome_of(aborted.error()), "aborted {0}", "xxx...");
+    // The answer of each of the others names the group of its last call.
+    if (world.rank() == 0) CHECK_SAYS(co_await ending_of(named.barrier({.timeout = 600ms})), "timeout {1, 2}");
+    co_await named.ended();
+    co_await try_out(world);
+  });
+}
+
 /// `call` is given the group, a tensor of `count` elements, and whether this rank is the one that differs.
 void check_mismatch(std::string_view field, const std::function<Work(const Group&, const Tensor&, bool)>& call) {
   in_world(3, [&](Group world) -> Task {

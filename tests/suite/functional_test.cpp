@@ -161,5 +161,20 @@ TEST_CASE("each backward form is the transpose of its call") {
   });
 }
 
+TEST_CASE("a call holds its input's producer even on a rank that does not use the input") {
+  in_world(3, [](Group world) -> Task {
+    std::vector<int> ones(1000, 1);
+    const Tensor part = Tensor::zeros({1000}, DType::i32);
+    for (int root = 0; root < 3; ++root) {
+      const AsyncTensor sum = broadcast(all_reduce(ones, world), root, world);
+      const Work scattered = world.scatter(part, all_gather(ones, world), root);
+      const Work gathered = world.gather(all_gather(ones, world), ones, root);
+      co_await when_all(sum.work(), scattered, gathered);
+      CHECK(sum.wait().to_vector<int>() == std::vector(1000, 3));
+      CHECK(part.to_vector<int>() == ones);
+    }
+  });
+}
+
 }  // namespace
 }  // namespace tutti::test

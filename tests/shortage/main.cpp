@@ -1,0 +1,238 @@
+// Runs a job of three processes again and again, and each time refuses one rank the next of its allocations or
+// descriptors. Every call must give the right result or `exhausted`, and no error may blame another rank.
+//
+//   shortage memory|memory-for-a-while|descriptors|descriptor-limit VICTIM [STRIDE [FIRST]]
+#include <fmt/ranges.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <asio/co_spawn.hpp>
+#include <asio/detached.hpp>
+#include <asio/io_context.hpp>
+#include <csignal>
+#include <thread>
+
+#include "base/assert.hpp"
+#include "shortage/injector.hpp"
+#include "shortage/steps.hpp"
+#include "support/entries.hpp"
+#include "support/ranks.hpp"
+
+namespace tutti::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::string_view told_by_program = "the program says so";
+
+struct Trial {
+  std::string_view kind;
+  int victim;
+  long request;
+};
+
+/// What the processes of one trial share.
+struct Board {
+  std::atomic<int> arrivals;
+  std::atomic<bool> was_refused;
+  std::atomic<bool> has_failed;
+  std::atomic<bool> has_failed_to_start;
+};
+
+class Rank {
+ public:
+  Rank(const Trial& trial, int rank, Board& board, const std::string& folder)
+      : trial_(trial), rank_(rank), board_(board), init_method_("file://" + folder + "/rendezvous") {}
+
+  /// Throws if anything is wrong.
+  void run() {
+    asio::co_spawn(loop_, run_steps(), asio::detached);
+    while (!is_done_) loop_.run_one();
+    try {
+      if (exception_) std::rethrow_exception(exception_);
+    } catch (const Error& error) {
+      judge(error, step_);
+      stop_others(step_);
+    } catch (const std::bad_alloc&) {
+      if (step_ == nullptr || step_->teller != Teller::templates) fail(step_, "std::bad_alloc");
+      stop_others(step_);
+    }
+    meet(1);
+    // A want of descriptors fails only the calls that needed one.
+    if (!board_.has_failed_to_start && trial_.kind.starts_with("descriptor") && groups_.spare) {
+      std::array one{1};
+      groups_.spare.all_reduce(one).wait();
+      if (one[0] != world_size) throw std::logic_error("another group gave a wrong sum");
+    }
+    meet(2);
+  }
+
+ private:
+  asio::awaitable<void> run_steps() {
+    if (rank_ == trial_.victim) begin_shortage();
+    try {
+      groups_.world = co_await init(
+          loop_.get_executor(), {.init_method = init_method_, .rank = rank_, .world_size = world_size, .timeout = 30s});
+      for (const Step& next : steps_) {
+        step_ = &next;
+        const Work work = next.start();
+        if ((step_ - steps_.data()) % 2 == 0) work.wait();
+        co_await work;
+        const Exempt exempt;
+        if (!next.is_right()) throw std::logic_error(fmt::format("'{}' gave a wrong result", next.name));
+      }
+    } catch (...) {
+      exception_ = std::current_exception();
+    }
+    end_shortage();
+    is_done_ = true;
+  }
+
+  void begin_shortage() {
+    if (trial_.kind == "descriptor-limit") {
+      ::getrlimit(RLIMIT_NOFILE, &usual_limit_);
+      const rlimit limit{.rlim_cur = static_cast<rlim_t>(entries_in("/proc/self/fd") - 1 + trial_.request),
+                         .rlim_max = usual_limit_.rlim_max};
+      ::setrlimit(RLIMIT_NOFILE, &limit);
+    } else {
+      refuse(trial_.kind == "descriptors" ? Resource::descriptors : Resource::memory, trial_.request,
+             trial_.kind == "memory-for-a-while" ? 10ms : 0ms);
+    }
+  }
+
+  void end_shortage() {
+    if (stop_refusing()) board_.was_refused = true;
+    if (usual_limit_.rlim_cur != 0) ::setrlimit(RLIMIT_NOFILE, &usual_limit_);
+  }
+
+  [[noreturn]] static void fail(const Step* step, std::string_view what) {
+    throw std::logic_error(fmt::format("'{}' failed with {}", step == nullptr ? "init" : step->name, what));
+  }
+
+  void judge(const Error& error, const Step* step) {
+    const bool is_victim = rank_ == trial_.victim;
+    const bool blames_victim = error.ranks() == std::vector{trial_.victim};
+    const bool is_exhausted = error.code() == errc::exhausted && (blames_victim || error.ranks().empty());
+    const bool was_told = error.code() == errc::aborted && error.message().ends_with(told_by_program);
+    // A rank that has failed to start may have had no way to say why.
+    const bool has_lost_victim = !is_victim && error.code() == errc::peer_lost && blames_victim &&
+                                 comes_to_hold([this] { return board_.has_failed_to_start.load(); });
+    if (!is_exhausted && !was_told && !has_lost_victim)
+      fail(step, fmt::format("{}, blaming {}", error.what(), error.ranks()));
+  }
+
+  /// The other ranks may be waiting in a call that this one will now never make.
+  void stop_others(const Step* step) {
+    board_.has_failed = true;
+    if (rank_ == trial_.victim && step == nullptr) board_.has_failed_to_start = true;
+    if (rank_ == trial_.victim && step != nullptr) {
+      const auto has_failed = [](const Group& group) { return group && group.error(); };
+      const auto has_told = [&] { return has_failed(groups_.world) || has_failed(groups_.doomed); };
+      if (step->teller == Teller::tutti && !comes_to_hold(has_told)) fail(step, "an error that no other rank hears of");
+      for (const Group* group : {&groups_.world, &groups_.doomed}) {
+        if (*group) group->abort(told_by_program);
+      }
+    }
+    if (groups_.doomed && groups_.doomed.error()) groups_.doomed.close();  // Or they would wait for it to shrink.
+  }
+
+  /// The loop runs meanwhile, so that what was started goes on.
+  bool comes_to_hold(const std::function<bool()>& condition) {
+    const auto deadline = std::chrono::steady_clock::now() + 60s;
+    while (!condition()) {
+      if (std::chrono::steady_clock::now() > deadline) return false;
+      loop_.restart();
+      if (loop_.poll() == 0) std::this_thread::sleep_for(200us);
+    }
+    return true;
+  }
+
+  /// A barrier that needs nothing of Tutti.
+  void meet(int round) {
+    ++board_.arrivals;
+    const auto have_all_come = [&] { return board_.arrivals >= round * world_size || board_.has_failed_to_start; };
+    if (!comes_to_hold(have_all_come)) throw std::logic_error("another rank hangs");
+  }
+
+  const Trial& trial_;
+  int rank_;
+  Board& board_;
+  std::string init_method_;
+  rlimit usual_limit_{};
+  const Step* step_ = nullptr;  // Null during start-up.
+  std::exception_ptr exception_;
+  bool is_done_ = false;
+  asio::io_context loop_;
+  Groups groups_;
+  std::vector<Step> steps_ = steps_for(rank_, groups_);
+};
+
+[[noreturn]] void run_rank(const Trial& trial, int rank, Board& board, const std::string& folder) {
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  ::alarm(100);
+  try {
+    Rank(trial, rank, board, folder).run();
+    ::_exit(0);
+  } catch (const std::exception& error) {
+    stop_refusing();
+    fmt::print(stderr, "rank {}: {}\n", rank, error.what());
+    ::_exit(1);
+  }
+}
+
+/// Returns whether every process ended well.
+bool run_trial(const Trial& trial, Board& board) {
+  const Scratch scratch;
+  std::vector<pid_t> running;
+  for (int rank = 0; rank < world_size; ++rank) {
+    if (running.emplace_back(::fork()) == 0) run_rank(trial, rank, board, scratch.path());
+  }
+  const pid_t victim = running[trial.victim];
+  bool is_well = true;
+  bool is_ending = false;
+  while (!running.empty()) {
+    int status = 0;
+    const pid_t ended = ::wait(&status);
+    std::erase(running, ended);
+    const bool was_killed_here = is_ending && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+    if (status != 0 && !was_killed_here) {
+      fmt::print(stderr, "a rank ended with the wait status {}\n", status);
+      is_well = false;
+    }
+    // Ranks rightly wait for one that never came.
+    is_ending |= !is_well || (ended == victim && board.has_failed_to_start);
+    for (const pid_t other : is_ending ? running : std::vector<pid_t>()) ::kill(other, SIGKILL);
+  }
+  return is_well;
+}
+
+int run_trials(Trial trial, long stride) {
+  void* shared = ::mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  int trials = 0;
+  int failed_jobs = 0;
+  int faults = 0;
+  for (bool was_short = true; was_short && faults < 5; trial.request += stride, ++trials) {
+    Board& board = *new (shared) Board{};
+    const bool is_well = run_trial(trial, board);
+    if (!is_well) fmt::print(stderr, "FAULT: shortage {} {} 1 {}\n", trial.kind, trial.victim, trial.request);
+    faults += is_well ? 0 : 1;
+    failed_jobs += board.has_failed ? 1 : 0;
+    was_short = board.was_refused || board.has_failed || !is_well;
+  }
+  fmt::print("{} jobs, of which {} ended as exhausted and {} went wrong\n", trials, failed_jobs, faults);
+  return faults == 0 && failed_jobs > 0 ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace tutti::test
+
+int main(int argc, char** argv) {
+  if (argc < 3) return 2;
+  tutti::assertions_are_on = true;
+  const auto number = [&](int index, long otherwise) { return index < argc ? std::stol(argv[index]) : otherwise; };
+  return tutti::test::run_trials({.kind = argv[1], .victim = static_cast<int>(number(2, 0)), .request = number(4, 0)},
+                                 number(3, 1));
+}

@@ -1,0 +1,155 @@
+#include "shortage/steps.hpp"
+
+#include <algorithm>
+
+#include "shortage/injector.hpp"
+
+namespace tutti::test {
+namespace {
+
+constexpr int total = 6;  // Of rank + 1.
+constexpr int long_count = 120'000;
+
+bool is_all(std::span<const int> values, int expected) {
+  return !values.empty() && std::ranges::count(values, expected) == std::ssize(values);
+}
+
+/// What the steps of one rank work on.
+struct State {
+  State(int own_rank, Groups& own_groups) : rank(own_rank), groups(own_groups), world(own_groups.world) {}
+
+  std::span<int> fresh(std::vector<int>& values) const {
+    std::ranges::fill(values, rank + 1);
+    return values;
+  }
+
+  int rank;
+  int next = (rank + 1) % world_size;
+  int previous = (rank + world_size - 1) % world_size;
+  Groups& groups;
+  Group& world;
+  std::vector<int> few = std::vector<int>(4);
+  std::vector<int> more = std::vector<int>(4);
+  std::vector<int> many = std::vector<int>(long_count);
+  std::vector<int> received = std::vector<int>(long_count);
+  std::vector<Tensor> both{Tensor::borrow(few), Tensor::borrow(more)};
+  Ranks everyone{0, 1, 2};
+  std::string text = std::string(100, 'x');
+  Tensor tensor;
+  std::optional<Batch> batch;
+  Work kept;
+  std::optional<AsyncTensor> lazy;
+  Async<Group> group;
+  Async<Concatenation> concatenation;
+  Async<std::vector<std::string>> texts;
+};
+
+void add_collectives(std::vector<Step>& steps, State& s) {
+  steps.push_back(
+      {"short all_reduce", [&] { return s.world.all_reduce(s.fresh(s.few)); }, [&] { return is_all(s.few, total); }});
+  steps.push_back({"short all_reduce, left pending", [&] {
+                     s.kept = s.world.all_reduce(s.fresh(s.more));
+                     return Work();
+                   }});
+  steps.push_back({"barrier behind it", [&] { return s.world.barrier({.key = 7}); }});
+  steps.push_back({"the pending all_reduce", [&] { return s.kept; }, [&] { return is_all(s.more, total); }});
+  steps.push_back(
+      {"long all_reduce", [&] { return s.world.all_reduce(s.fresh(s.many)); }, [&] { return is_all(s.many, total); }});
+  steps.push_back({"zeros",
+                   [&] {
+                     s.tensor = s.world.zeros({long_count}, DType::i32);
+                     std::ranges::fill(s.tensor.span<int>(), s.rank + 1);
+                     return Work();
+                   },
+                   [&] { return s.tensor.numel() == long_count; }, Teller::program});
+  steps.push_back({"shared all_reduce", [&] { return s.world.all_reduce(s.tensor); },
+                   [&] { return is_all(s.tensor.span<int>(), total); }});
+  steps.push_back({"all_to_all in place", [&] { return s.world.all_to_all(s.many, s.fresh(s.many)); },
+                   [&] { return s.many.front() == 1 && s.many.back() == world_size; }});
+  steps.push_back({"all_reduce_coalesced",
+                   [&] {
+                     s.fresh(s.few);
+                     s.fresh(s.more);
+                     std::optional<Exempt> exempt(std::in_place);
+                     const Outputs outputs(s.both);
+                     exempt.reset();
+                     return s.world.all_reduce_coalesced(outputs);
+                   },
+                   [&] { return is_all(s.few, total) && is_all(s.more, total); }});
+  steps.push_back({"monitored_barrier", [&] { return s.world.monitored_barrier(); }});
+}
+
+void add_allocating_calls(std::vector<Step>& steps, State& s) {
+  steps.push_back({"functional all_reduce", [&] {
+                     s.lazy.emplace(all_reduce(s.fresh(s.few), s.world));
+                     return Work();
+                   }});
+  steps.push_back({"functional all_gather of that",
+                   [&] {
+                     s.kept = s.lazy->work();
+                     s.lazy.emplace(all_gather(AsyncTensor(*s.lazy), s.world));
+                     return s.lazy->work();
+                   },
+                   [&] { return is_all(s.lazy->wait().span<int>(), total); }});
+  steps.push_back(
+      {"all_gather_uneven",
+       [&] { return (s.concatenation = s.world.all_gather_uneven(s.fresh(s.few).first(s.rank + 1))).work(); },
+       [&] { return s.concatenation.wait().tensor.to_vector<int>() == std::vector{1, 2, 2, 3, 3, 3}; }});
+  steps.push_back({"all_gather_object", [&] { return (s.texts = s.world.all_gather_object(s.text)).work(); },
+                   [&] { return s.texts.wait() == std::vector(world_size, s.text); }, Teller::templates});
+}
+
+void add_messages(std::vector<Step>& steps, State& s) {
+  const auto add = [&](const char* name, std::function<Work()> start,
+                       std::function<bool()> is_right = Step{}.is_right) {
+    steps.push_back({name, std::move(start), std::move(is_right), Teller::program});
+  };
+  add("room", [&] { return s.world.room(); });
+  add("recv from any source", [&] {
+    s.kept = s.world.recv(s.received, any_source).work();
+    return Work();
+  });
+  add("long send", [&] { return s.world.send(s.fresh(s.many), s.next); });
+  add("that recv", [&] { return s.kept; }, [&] { return is_all(s.received, s.previous + 1); });
+  add(
+      "batch",
+      [&] {
+        s.batch.emplace(s.world.batch());
+        s.batch->send(s.fresh(s.few), s.previous, {.tag = 1});
+        s.batch->recv(s.more, s.next, {.tag = 1});
+        return s.batch->submit();
+      },
+      [&] { return is_all(s.more, s.next + 1); });
+}
+
+void add_groups(std::vector<Step>& steps, State& s) {
+  const auto is_whole = [&](Group& group) { return (group = s.group.wait()).size() == world_size; };
+  steps.push_back({"split", [&] { return (s.group = s.world.split(0)).work(); },
+                   [&, is_whole] { return is_whole(s.groups.doomed); }});
+  steps.push_back({"barrier in it", [&] { return s.groups.doomed.barrier(); }});
+  steps.push_back({"ended, after an abort",
+                   [&] {
+                     if (s.rank == 1) s.groups.doomed.abort("on purpose");
+                     return s.groups.doomed.ended();
+                   },
+                   [&] { return s.groups.doomed.error().has_value(); }, Teller::program});
+  steps.push_back({"shrink", [&] { return (s.group = s.groups.doomed.shrink()).work(); },
+                   [&] { return static_cast<bool>(s.groups.child = s.group.wait()); }});
+  steps.push_back({"barrier after that", [&] { return s.world.barrier(); }});
+  steps.push_back({"close", [&] { return s.groups.child.close(); }, Step{}.is_right, Teller::program});
+}
+
+}  // namespace
+
+std::vector<Step> steps_for(int rank, Groups& groups) {
+  const auto state = std::make_shared<State>(rank, groups);
+  State& s = *state;
+  std::vector<Step> steps;
+  // The first step owns the state.
+  steps.push_back({"new_group", [state] { return (state->group = state->world.new_group(state->everyone)).work(); },
+                   [&] { return (s.groups.spare = s.group.wait()).size() == world_size; }});
+  for (const auto add : {add_collectives, add_allocating_calls, add_messages, add_groups}) add(steps, s);
+  return steps;
+}
+
+}  // namespace tutti::test
