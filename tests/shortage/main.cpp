@@ -1,7 +1,7 @@
 // Runs a job of three processes again and again, and each time refuses one rank the next of its allocations or
 // descriptors. Every call must give the right result or `exhausted`, and no error may blame another rank.
 //
-//   shortage memory|memory-for-a-while|descriptors|descriptor-limit VICTIM [STRIDE [FIRST]]
+//   shortage start|calls memory|memory-for-a-while|descriptors|descriptor-limit VICTIM [STRIDE [FIRST]]
 #include <fmt/ranges.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -29,6 +29,7 @@ using namespace std::chrono_literals;
 constexpr std::string_view told_by_program = "the program says so";
 
 struct Trial {
+  std::string_view phase;
   std::string_view kind;
   int victim;
   long request;
@@ -72,10 +73,12 @@ class Rank {
 
  private:
   asio::awaitable<void> run_steps() {
-    if (rank_ == trial_.victim) begin_shortage();
+    begin_shortage("start");
     try {
       groups_.world = co_await init(
           loop_.get_executor(), {.init_method = init_method_, .rank = rank_, .world_size = world_size, .timeout = 30s});
+      end_shortage();
+      begin_shortage("calls");
       for (const Step& next : steps_) {
         step_ = &next;
         const Work work = next.start();
@@ -91,7 +94,8 @@ class Rank {
     is_done_ = true;
   }
 
-  void begin_shortage() {
+  void begin_shortage(std::string_view phase) {
+    if (rank_ != trial_.victim || phase != trial_.phase) return;
     if (trial_.kind == "descriptor-limit") {
       ::getrlimit(RLIMIT_NOFILE, &usual_limit_);
       const rlimit limit{.rlim_cur = static_cast<rlim_t>(entries_in("/proc/self/fd") - 1 + trial_.request),
@@ -217,22 +221,24 @@ int run_trials(Trial trial, long stride) {
   for (bool was_short = true; was_short && faults < 5; trial.request += stride, ++trials) {
     Board& board = *new (shared) Board{};
     const bool is_well = run_trial(trial, board);
-    if (!is_well) fmt::print(stderr, "FAULT: shortage {} {} 1 {}\n", trial.kind, trial.victim, trial.request);
+    if (!is_well)
+      fmt::print(stderr, "FAULT: shortage {} {} {} 1 {}\n", trial.phase, trial.kind, trial.victim, trial.request);
     faults += is_well ? 0 : 1;
     failed_jobs += board.has_failed ? 1 : 0;
     was_short = board.was_refused || board.has_failed || !is_well;
   }
   fmt::print("{} jobs, of which {} ended as exhausted and {} went wrong\n", trials, failed_jobs, faults);
-  return faults == 0 && failed_jobs > 0 ? 0 : 1;
+  return faults == 0 && trials > 1 ? 0 : 1;
 }
 
 }  // namespace
 }  // namespace tutti::test
 
 int main(int argc, char** argv) {
-  if (argc < 3) return 2;
+  if (argc < 4) return 2;
   tutti::assertions_are_on = true;
   const auto number = [&](int index, long otherwise) { return index < argc ? std::stol(argv[index]) : otherwise; };
-  return tutti::test::run_trials({.kind = argv[1], .victim = static_cast<int>(number(2, 0)), .request = number(4, 0)},
-                                 number(3, 1));
+  const tutti::test::Trial first{
+      .phase = argv[1], .kind = argv[2], .victim = static_cast<int>(number(3, 0)), .request = number(5, 0)};
+  return tutti::test::run_trials(first, number(4, 1));
 }
