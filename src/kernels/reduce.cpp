@@ -6,7 +6,9 @@
 #include <bit>
 #include <cstring>
 
+#include "base/assert.hpp"
 #include "base/cache.hpp"
+#include "kernels/float_mode.hpp"
 #include "kernels/table.hpp"
 #include "kernels/tree.hpp"
 
@@ -133,6 +135,8 @@ const char* target_name() noexcept { return hwy::TargetName(kernel_table().targe
 DType accumulator_of(DType dtype) noexcept { return dtype == DType::f16 || dtype == DType::bf16 ? DType::f32 : dtype; }
 
 [[gnu::flatten]] void reduce(const Reduce& how, Sources sources, Sinks sinks, std::int64_t count) noexcept {
+  TUTTI_ASSERT(!sources.empty() && !sinks.empty() && how.op < ReduceOp::premul_sum && how.divisor >= 1);
+  const DefaultFloatMode mode;
   if (sources.size() > 2 || sinks.size() > 2) {
     reduce_by_tree(how, sources, sinks, count);
   } else if (count >= worth_aligning_from_count) {
@@ -165,8 +169,17 @@ void reduce_custom(const Reduction& reduction, Sources sources, Sinks sinks, std
 }
 
 void premultiply(DType dtype, double factor, const std::byte* source, std::byte* sink, std::int64_t count) noexcept {
+  const DefaultFloatMode mode;
   const Pass pass(kernel_table(), {.step = Step::scale, .operand = factor}, dtype, accumulator_of(dtype));
   pass(source, source, sink, count);
+}
+
+float nearest_float(double value) noexcept {
+  const DefaultFloatMode mode;
+  // The two volatile accesses keep the conversion within the mode's scope.
+  const volatile double wide = value;
+  const volatile auto narrow = static_cast<float>(wide);
+  return narrow;
 }
 
 }  // namespace tutti::kernels

@@ -6,6 +6,7 @@
 
 #include "base/raise.hpp"
 #include "base/text.hpp"
+#include "kernels/float_mode.hpp"
 #include "mesh/steps.hpp"
 
 namespace tutti {
@@ -26,6 +27,7 @@ MeshTopology assumed_topology(const std::vector<std::int64_t>& mesh_shape, std::
   constexpr double share_between_hosts = 0.22;
   constexpr Microseconds hop_between_hosts{2.7};
   if (ranks_per_host.value_or(1) < 1) reject("ranks_per_host={} must be at least 1", *ranks_per_host);
+  const kernels::DefaultFloatMode mode;  // Every rank plans by these figures.
   MeshTopology topology(mesh_shape.size());
   std::int64_t spanned = 1;
   for (std::size_t dim = mesh_shape.size(); dim-- > 0;) {

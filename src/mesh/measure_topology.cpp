@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/raise.hpp"
+#include "kernels/float_mode.hpp"
 #include "mesh/steps.hpp"
 
 namespace tutti {
@@ -27,6 +28,25 @@ asio::awaitable<double> all_gather_us(Group group, std::int64_t bytes, int round
   co_return times[times.size() / 2];
 }
 
+/// `times` has the microseconds of a short and a long all-gather for each dimension.
+MeshTopology topology_from(const Tensor& times, const DeviceMesh& mesh) {
+  const kernels::DefaultFloatMode mode;  // Every rank must get the same figures.
+  MeshTopology topology = assumed_topology(mesh.shape());
+  for (int dim = 0; dim < mesh.ndim(); ++dim) {
+    // With one size of group, the latency of a call cannot be told from that of its hops.
+    topology[dim].call_latency = {};
+    const double hops = mesh.size(dim) - 1;
+    if (hops == 0) continue;
+    const double short_us = times.at<double>(dim, 0);
+    const double long_us = times.at<double>(dim, 1);
+    const std::chrono::duration<double> moving = Microseconds(std::max({long_us - short_us, long_us / 10, 1e-3}));
+    topology[dim].hop_latency = Microseconds(short_us / hops);
+    topology[dim].bandwidth_gib_per_s =
+        hops * static_cast<double>(long_share_bytes(mesh.size(dim))) / mesh::gibibyte / moving.count();
+  }
+  return topology;
+}
+
 }  // namespace
 
 asio::awaitable<MeshTopology> measure_topology(DeviceMesh mesh, CallOptions options) {
@@ -45,20 +65,7 @@ asio::awaitable<MeshTopology> measure_topology(DeviceMesh mesh, CallOptions opti
         times, {.op = ReduceOp::max, .timeout = options.timeout, .key = options.key, .site = options.site});
   }
 
-  MeshTopology topology = assumed_topology(mesh.shape());
-  for (int dim = 0; dim < mesh.ndim(); ++dim) {
-    // With one size of group, the latency of a call cannot be told from that of its hops.
-    topology[dim].call_latency = {};
-    const double hops = mesh.size(dim) - 1;
-    if (hops == 0) continue;
-    const double short_us = times.at<double>(dim, 0);
-    const double long_us = times.at<double>(dim, 1);
-    const std::chrono::duration<double> moving = Microseconds(std::max({long_us - short_us, long_us / 10, 1e-3}));
-    topology[dim].hop_latency = Microseconds(short_us / hops);
-    topology[dim].bandwidth_gib_per_s =
-        hops * static_cast<double>(long_share_bytes(mesh.size(dim))) / mesh::gibibyte / moving.count();
-  }
-  co_return topology;
+  co_return topology_from(times, mesh);
 }
 
 }  // namespace tutti

@@ -8,6 +8,7 @@
 
 #include "base/raise.hpp"
 #include "base/text.hpp"
+#include "kernels/float_mode.hpp"
 #include "mesh/shards.hpp"
 #include "mesh/steps.hpp"
 #include "tensor/geometry.hpp"
@@ -157,6 +158,7 @@ RedistributePlan::RedistributePlan(const DistSpec& from, const Placements& to, c
 }
 
 RedistributePlan RedistributePlan::cheapest(const DistSpec& from, const Placements& to, const MeshTopology& topology) {
+  const kernels::DefaultFloatMode mode;  // Plans of nearly equal cost must be ranked alike on every rank.
   RedistributePlan plan(from, to, topology);
   mesh::check_possible(from.placements(), plan.to_.placements());
   const Pricer pricer{.plan = plan, .topology = topology};
