@@ -99,7 +99,8 @@ class TUTTI_API DistSpec {
   Placements placements_;
 };
 
-/// Exactly `count` views: the parts that `Shard{dim}` gives to that many ranks.
+/// Exactly `count` views: the parts that `Shard{dim}` gives to that many ranks. Here and in the next, more than
+/// `Tensor::max_views` are `errc::exhausted`.
 TUTTI_API std::vector<Tensor> split_into_shards(const Tensor& tensor, std::int64_t dim, int count);
 
 /// `shards`, of which there is at least one, followed by `count` that are like the first but empty in `dim`.

@@ -24,6 +24,9 @@ namespace tutti {
 /// `errc::exhausted`.
 class TUTTI_API Tensor {
  public:
+  /// A call that would have to make more views than this throws `errc::exhausted`.
+  static constexpr std::int64_t max_views = std::int64_t{1} << 22;
+
   /// No elements: shape {0}, `f32`.
   Tensor() noexcept = default;
 
@@ -165,10 +168,10 @@ class TUTTI_API Tensor {
   [[nodiscard]] Tensor as_strided(const Shape& shape, const Strides& strides, std::int64_t offset = 0) const;
 
   /// Views of `ceil(size(dim) / count)` entries each, the last perhaps shorter. As in PyTorch, there may be fewer
-  /// than `count` of them, and an empty dimension gives `count` empty ones.
+  /// than `count` of them, and an empty dimension gives `count` empty ones. There are at most `max_views`.
   [[nodiscard]] std::vector<Tensor> chunk(std::int64_t count, std::int64_t dim = 0) const;
 
-  /// Consecutive views of `sizes` entries, which must add up to `size(dim)`.
+  /// Consecutive views of `sizes` entries, which must add up to `size(dim)`. There are at most `max_views`.
   [[nodiscard]] std::vector<Tensor> split(std::span<const std::int64_t> sizes, std::int64_t dim = 0) const;
 
   /// A view through which the elements cannot be written.

@@ -35,6 +35,15 @@ void check_partials(const Placements& placements, DType dtype) {
   }
 }
 
+std::vector<Tensor> with_empty_shards(std::vector<Tensor> shards, std::int64_t dim, int count, std::string_view call) {
+  const Tensor empty = shards.front().narrow(dim, 0, 0);
+  if (count == 0) return shards;
+  std::vector<Tensor> all = room_for_views(std::ssize(shards) + count, call);
+  std::ranges::move(shards, std::back_inserter(all));
+  all.insert(all.end(), count, empty);
+  return all;
+}
+
 }  // namespace
 
 mesh::Interval mesh::shard_interval(std::int64_t size, std::int64_t count, std::int64_t index) noexcept {
@@ -89,14 +98,13 @@ ShardRegion DistSpec::region_at(std::span<const std::int64_t> mesh_shape, std::s
 std::vector<Tensor> split_into_shards(const Tensor& tensor, std::int64_t dim, int count) {
   std::vector<Tensor> shards = tensor.chunk(count, dim);
   const int missing = count - static_cast<int>(shards.size());
-  return fill_empty_shards(std::move(shards), dim, missing);
+  return with_empty_shards(std::move(shards), dim, missing, "split_into_shards");
 }
 
 std::vector<Tensor> fill_empty_shards(std::vector<Tensor> shards, std::int64_t dim, int count) {
   if (shards.empty()) reject("fill_empty_shards: there must be a shard to take the shape from");
   if (count < 0) reject("fill_empty_shards: count={} must not be negative", count);
-  shards.insert(shards.end(), count, shards.front().narrow(dim, 0, 0));
-  return shards;
+  return with_empty_shards(std::move(shards), dim, count, "fill_empty_shards");
 }
 
 Tensor pad_tensor(const Tensor& tensor, std::int64_t dim, std::int64_t count) {

@@ -71,6 +71,19 @@ std::int64_t checked_numel(const Shape& shape, DType dtype) {
   return numel;
 }
 
+std::vector<Tensor> room_for_views(std::int64_t count, std::string_view call) {
+  if (count > Tensor::max_views) {
+    raise(errc::exhausted, "{}: cannot make {} views: the most is {}", call, count, Tensor::max_views);
+  }
+  std::vector<Tensor> views;
+  try {
+    views.reserve(count);
+  } catch (const std::bad_alloc&) {
+    raise(errc::exhausted, "{}: there is no memory for {} views", call, count);
+  }
+  return views;
+}
+
 Strides dense_strides(const Shape& shape) noexcept {
   Strides strides = shape;
   std::int64_t stride = 1;

@@ -34,4 +34,8 @@ bool overlaps_itself(const Tensor& tensor);
 /// Throws unless `to` can be overwritten with `from`. Errors name `call`.
 void check_copy(const Tensor& to, const Tensor& from, std::string_view call);
 
+/// An empty list with the capacity for `count` views. Throws `errc::exhausted`, in the name of `call`, if that is more
+/// than `Tensor::max_views` or than memory allows.
+std::vector<Tensor> room_for_views(std::int64_t count, std::string_view call);
+
 }  // namespace tutti

@@ -173,12 +173,13 @@ Tensor Tensor::as_strided(const Shape& shape, const Strides& strides, std::int64
 std::vector<Tensor> Tensor::chunk(std::int64_t count, std::int64_t dim) const {
   if (count < 1) reject("chunk: count is {}, but must be at least 1", count);
   const std::int64_t total = size(dim);
-  std::vector<Tensor> chunks;
   if (total == 0) {
+    std::vector<Tensor> chunks = room_for_views(count, "chunk");
     chunks.assign(count, *this);
     return chunks;
   }
   const std::int64_t each = ((total - 1) / count) + 1;
+  std::vector<Tensor> chunks = room_for_views(((total - 1) / each) + 1, "chunk");
   for (std::int64_t start = 0; start < total;) {
     const std::int64_t length = std::min(each, total - start);
     chunks.push_back(narrow(dim, start, length));
@@ -189,8 +190,7 @@ std::vector<Tensor> Tensor::chunk(std::int64_t count, std::int64_t dim) const {
 
 std::vector<Tensor> Tensor::split(std::span<const std::int64_t> sizes, std::int64_t dim) const {
   const std::int64_t total = size(dim);
-  std::vector<Tensor> parts;
-  parts.reserve(sizes.size());
+  std::vector<Tensor> parts = room_for_views(std::ssize(sizes), "split");
   std::int64_t start = 0;
   for (const std::int64_t length : sizes) {
     if (length < 0 || length > total - start) break;

@@ -1,3 +1,5 @@
+#include <tutti/placement.hpp>
+
 #include <tutti/format.hpp>
 
 #include <algorithm>
@@ -101,6 +103,19 @@ TEST_CASE("as_strided stays within the view") {
   CHECK_REJECTS("reach outside", middle.as_strided({2}, {-1}, 0));
   CHECK_REJECTS("reach outside", middle.as_strided({2}, {1}, INT64_MAX));
   CHECK_REJECTS("reach outside", iota({0}).as_strided({}, {}, 0));
+}
+
+TEST_CASE("a count that asks for too many views is refused at once") {
+  const auto refusal = [](const std::function<void()>& call) { return checks::message_of(errc::exhausted, call); };
+  const std::int64_t huge = std::int64_t{1} << 40;
+  const Tensor repeated = iota({1}).expand({huge});
+  CHECK(refusal([&] { std::ignore = iota({0}).chunk(huge); }) == doctest::Contains("1099511627776 views"));
+  CHECK(refusal([&] { std::ignore = iota({3, 0}).chunk(INT64_MAX, 1); }) == doctest::Contains("the most is 4194304"));
+  CHECK(refusal([&] { std::ignore = repeated.chunk(huge); }) == doctest::Contains("chunk"));
+  CHECK(refusal([&] { std::ignore = repeated.split(Sizes(Tensor::max_views + 1)); }) == doctest::Contains("split"));
+  CHECK(refusal([&] { split_into_shards(iota({5}), 0, INT32_MAX); }) == doctest::Contains("split_into_shards"));
+  CHECK(refusal([&] { fill_empty_shards({iota({5})}, 0, INT32_MAX); }) == doctest::Contains("fill_empty_shards"));
+  CHECK(sizes_of(repeated.chunk(2)) == Sizes{huge / 2, huge / 2});
 }
 
 TEST_CASE("chunk and split cut a dimension") {
