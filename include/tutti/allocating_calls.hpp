@@ -35,44 +35,55 @@ class TUTTI_API AllocatingCalls : public Calls {
 
   // Calls on anything with a `Codec`. A value is encoded before the call returns, and decoded each time the result
   // is taken. One past `InitOptions::max_object_bytes` is `errc::exhausted`, at its sender or its receiver.
+  // Types that differ in kind, size or containers are `errc::mismatch`, as calls that differ in dtype are.
 
   /// Every rank's value, in rank order.
   template <class T>
   Async<std::vector<T>> all_gather_object(const T& value, const CallOptions& options = {}) const {
-    return decoded<T>(exchange(CallKind::all_gather, 0, 1, encoder(value), options));
+    return exchange<T>(CallKind::all_gather, 0, 1, encoder(value), &decode_all<T>, options);
   }
 
   /// The same at `root`, and an empty list elsewhere.
   template <class T>
   Async<std::vector<T>> gather_object(const T& value, int root, const CallOptions& options = {}) const {
-    return decoded<T>(exchange(CallKind::gather, root, 1, encoder(value), options));
+    return exchange<T>(CallKind::gather, root, 1, encoder(value), &decode_all<T>, options);
   }
 
   /// The root's value.
   template <class T>
   Async<T> broadcast_object(const T& value, int root, const CallOptions& options = {}) const {
-    return Async<T>(exchange(CallKind::broadcast, root, 1, encoder(value), options).convert(&decode_only<T>));
+    return exchange<T>(CallKind::broadcast, root, 1, encoder(value), &decode_only<T>, options);
   }
 
   /// This rank's of the root's `values`, which has one per rank. Elsewhere it is not used.
   template <class T>
   Async<T> scatter_object(const std::vector<T>& values, int root, const CallOptions& options = {}) const {
     const Encoder each = [&values](std::size_t index, ObjectWriter& out) { out.write<T>(values[index]); };
-    return Async<T>(exchange(CallKind::scatter, root, values.size(), each, options).convert(&decode_only<T>));
+    return exchange<T>(CallKind::scatter, root, values.size(), each, &decode_only<T>, options);
   }
 
   /// As `send`, to be received by `recv_object` of the same `T`.
   template <class T>
   Work send_object(const T& value, int destination, const MessageOptions& options = {}) const {
-    return send_encoded(encoder(value), destination, options);
+    // A view, or a type that is never decoded, is sent to be received as another.
+    constexpr bool is_receivable =
+        !std::ranges::borrowed_range<T> && requires(ObjectReader& in) { Codec<T>::decode(in); };
+    const auto type = is_receivable ? std::optional(detail::object_type_of<T>()) : std::nullopt;
+    return send_encoded(type, encoder(value), destination, options);
   }
 
-  /// The next object from `source`, or `any_source`. Bytes that do not decode as a `T` throw `errc::mismatch`.
+  /// The next object from `source`, or `any_source`. One of another type, or bytes that do not decode as a `T`, are
+  /// `errc::mismatch`, which leaves the group usable.
   template <class T>
   Async<Message<T>> recv_object(int source, const MessageOptions& options = {}) const {
-    return Async<Message<T>>(recv_encoded(source, options).convert([](const Message<Tensor>& message) {
-      return Message<T>{.value = decode<T>(message.value), .source = message.source};
-    }));
+    detail::Future<Message<T>> result;
+    const auto prepare = [&result](const detail::Future<Message<Tensor>>& encoded) {
+      result = encoded.convert([](const Message<Tensor>& message) {
+        return Message<T>{.value = decode<T>(message.value), .source = message.source};
+      });
+    };
+    result.handle = recv_encoded(detail::object_type_of<T>(), source, prepare, options).future().handle;
+    return Async<Message<T>>(std::move(result));
   }
 
  protected:
@@ -86,6 +97,9 @@ class TUTTI_API AllocatingCalls : public Calls {
 
  private:
   using Encoder = std::function<void(std::size_t index, ObjectWriter& out)>;
+  /// Makes the result that decodes `encoded`. It runs before the call starts, so that nothing can throw afterwards.
+  template <class Encoded>
+  using Prepare = std::function<void(const detail::Future<Encoded>& encoded)>;
 
   template <class T>
   static Encoder encoder(const T& value) {
@@ -106,19 +120,32 @@ class TUTTI_API AllocatingCalls : public Calls {
   }
 
   template <class T>
-  static Async<std::vector<T>> decoded(const detail::Future<std::vector<Tensor>>& encoded) {
-    return Async<std::vector<T>>(encoded.convert([](const std::vector<Tensor>& objects) {
-      std::vector<T> values;
-      values.reserve(objects.size());
-      for (const Tensor& object : objects) values.push_back(decode<T>(object));
-      return values;
-    }));
+  static std::vector<T> decode_all(const std::vector<Tensor>& objects) {
+    std::vector<T> values;
+    values.reserve(objects.size());
+    for (const Tensor& object : objects) values.push_back(decode<T>(object));
+    return values;
   }
 
-  [[nodiscard]] detail::Future<std::vector<Tensor>> exchange(CallKind kind, int root, std::size_t count,
-                                                             const Encoder& encode, const CallOptions& options) const;
-  [[nodiscard]] Work send_encoded(const Encoder& encode, int destination, const MessageOptions& options) const;
-  [[nodiscard]] detail::Future<Message<Tensor>> recv_encoded(int source, const MessageOptions& options) const;
+  template <class T, class Result>
+  Async<Result> exchange(CallKind kind, int root, std::size_t count, const Encoder& encode,
+                         Result (*decode_result)(const std::vector<Tensor>&), const CallOptions& options) const {
+    detail::Future<Result> result;
+    const auto prepare = [&result, decode_result](const detail::Future<std::vector<Tensor>>& encoded) {
+      result = encoded.convert(decode_result);
+    };
+    result.handle =
+        exchange_encoded(detail::object_type_of<T>(), kind, root, count, encode, prepare, options).future().handle;
+    return Async<Result>(std::move(result));
+  }
+
+  [[nodiscard]] Work exchange_encoded(detail::ObjectType type, CallKind kind, int root, std::size_t count,
+                                      const Encoder& encode, const Prepare<std::vector<Tensor>>& prepare,
+                                      const CallOptions& options) const;
+  [[nodiscard]] Work send_encoded(std::optional<detail::ObjectType> type, const Encoder& encode, int destination,
+                                  const MessageOptions& options) const;
+  [[nodiscard]] Work recv_encoded(detail::ObjectType type, int source, const Prepare<Message<Tensor>>& prepare,
+                                  const MessageOptions& options) const;
 };
 
 }  // namespace tutti

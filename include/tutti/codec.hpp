@@ -1,11 +1,14 @@
 #pragma once
 
+#include <tutti/detail/object_type.hpp>
 #include <tutti/error.hpp>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <ranges>
 #include <span>
 #include <string>
@@ -23,6 +26,10 @@ namespace tutti {
 template <class T>
 struct Codec;
 
+namespace detail {
+struct ObjectPieces;
+}  // namespace detail
+
 /// Collects an object's bytes.
 class TUTTI_API ObjectWriter {
  public:
@@ -39,11 +46,19 @@ class TUTTI_API ObjectWriter {
   }
 
   /// All that was written. The writer is then empty.
-  [[nodiscard]] std::vector<std::byte> take() noexcept { return std::move(bytes_); }
+  [[nodiscard]] std::vector<std::byte> take() noexcept;
 
  private:
+  friend struct detail::ObjectPieces;
+
+  void start_piece(std::size_t bytes);
+
   std::int64_t max_bytes_;
   std::vector<std::byte> bytes_;
+  // Tutti's own writers set a full buffer aside and start another, so that no byte is copied twice.
+  bool keeps_pieces_ = false;
+  std::vector<std::vector<std::byte>> full_pieces_;
+  std::size_t full_bytes_ = 0;
 };
 
 /// Hands out an object's bytes in the order in which they were written.
@@ -73,6 +88,9 @@ namespace detail {
 template <class T>
 concept PlainValue =
     std::is_trivially_copyable_v<T> && !std::is_pointer_v<T> && !std::is_array_v<T> && !std::ranges::borrowed_range<T>;
+
+/// Asks for huge pages wherever a whole one fits, which makes the first write to fresh memory several times faster.
+TUTTI_API void advise_huge_pages(void* data, std::size_t bytes) noexcept;
 
 template <class T>
 struct BytewiseCodec {
@@ -105,8 +123,15 @@ struct SequenceCodec {
     Sequence items;
     if constexpr (is_bytewise) {
       const std::span<const std::byte> bytes = in.read_bytes(count, sizeof(Item));
-      items.resize(count);
-      if (count > 0) std::memcpy(static_cast<void*>(items.data()), bytes.data(), bytes.size());
+      items.reserve(count);
+      advise_huge_pages(items.data(), bytes.size());
+      // `resize` writes zeros, which cost little if they are overwritten while they are in the cache.
+      constexpr std::size_t step = 1 + ((std::size_t{16} << 10) / sizeof(Item));
+      for (std::size_t done = 0; done < count; done = items.size()) {
+        items.resize(std::min<std::size_t>(done + step, count));
+        std::memcpy(static_cast<void*>(items.data() + done), &bytes[done * sizeof(Item)],
+                    (items.size() - done) * sizeof(Item));
+      }
     } else {
       for (std::uint64_t i = 0; i < count; ++i) items.push_back(in.read<Item>());
     }
@@ -123,5 +148,51 @@ struct Codec<std::string> : detail::SequenceCodec<std::string> {};
 
 template <class T>
 struct Codec<std::vector<T>> : detail::SequenceCodec<std::vector<T>> {};
+
+namespace detail {
+template <class T>
+consteval ObjectType plain_type_of(std::type_identity<T> /*type*/) {
+  if constexpr (std::is_same_v<T, char>) {  // Its sign depends on the processor.
+    return ObjectType::of(ObjectType::Kind::character);
+  } else if constexpr (Element<T>) {
+    return ObjectType::of(dtype_of<T>);
+  } else {
+    return ObjectType::of(std::is_enum_v<T> ? ObjectType::Kind::enumeration : ObjectType::Kind::plain, sizeof(T));
+  }
+}
+
+template <class T>
+consteval ObjectType plain_type_of(std::type_identity<std::optional<T>> type);
+
+template <class T, std::size_t length>
+consteval ObjectType plain_type_of(std::type_identity<std::array<T, length>> /*type*/) {
+  return plain_type_of(std::type_identity<std::remove_cv_t<T>>()).in(ObjectType::Container::array, length);
+}
+
+template <class T>
+consteval ObjectType plain_type_of(std::type_identity<std::optional<T>> /*type*/) {
+  return plain_type_of(std::type_identity<std::remove_cv_t<T>>()).in(ObjectType::Container::optional);
+}
+
+template <class T>
+inline constexpr bool is_vector = false;
+template <class T>
+inline constexpr bool is_vector<std::vector<T>> = true;
+
+/// All types with a `Codec` of the user's are alike, since nothing portable tells them apart.
+template <class T>
+consteval ObjectType object_type_of() {
+  if constexpr (std::is_base_of_v<BytewiseCodec<T>, Codec<T>>) {
+    return plain_type_of(std::type_identity<std::remove_cv_t<T>>());
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    return object_type_of<char>().in(ObjectType::Container::string);
+  } else if constexpr (is_vector<T>) {
+    if constexpr (std::is_base_of_v<SequenceCodec<T>, Codec<T>>) {
+      return object_type_of<typename T::value_type>().in(ObjectType::Container::vector);
+    }
+  }
+  return ObjectType::of(ObjectType::Kind::own_codec);
+}
+}  // namespace detail
 
 }  // namespace tutti

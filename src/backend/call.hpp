@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tutti/backend.hpp>
+#include <tutti/detail/object_type.hpp>
 
 #include <string>
 
@@ -19,11 +20,11 @@ enum class Counts : std::uint8_t {
 struct Signature {
   CallKind kind = CallKind::barrier;
   DType dtype = DType::u8;
-  ReduceOp op = ReduceOp::sum;
+  ReduceOp op = ReduceOp::sum;  ///< In a call that reduces nothing, `custom` means that it moves objects.
   Counts counts = Counts::same;
   std::int32_t root = 0;
   std::int64_t count = 0;
-  std::uint64_t digest = 0;  ///< Of whatever else must be equal, such as uneven shares.
+  std::uint64_t digest = 0;  ///< Of whatever else must be equal, such as uneven shares or the type of an object.
 
   bool operator==(const Signature&) const = default;
 };
@@ -38,6 +39,7 @@ struct Call {
   std::vector<std::int64_t> sizes;
   /// For a send that is not one-dimensional, so that the receiver can make a tensor like it.
   std::unique_ptr<Shape> shape;
+  std::optional<detail::ObjectType> object_type;  ///< Of a call that moves objects.
 };
 
 /// Makes `signature` match any call that moves the same data as `collective`.
@@ -50,6 +52,13 @@ inline void sign(const Collective& collective, Signature& signature) noexcept {
   signature.root = has_root(collective.kind) ? collective.root : 0;
   signature.count = is_pairwise ? 0 : collective.count;
 }
+
+/// Makes a complete `signature` that of a call on objects of `type`.
+void sign_objects(detail::ObjectType type, Signature& signature) noexcept;
+
+/// Whether a receive and a send agree on their digests. Only if both move objects are the types compared, since an
+/// object may be sent or received as a tensor of bytes.
+bool have_matching_digests(const Signature& receive, const Signature& send) noexcept;
 
 /// The share of `rank`, where `counts` is one side's of `collective`.
 inline std::int64_t share_of(const Collective& collective, const std::vector<std::int64_t>& counts, int rank) noexcept {

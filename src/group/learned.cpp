@@ -1,10 +1,12 @@
-// The calls that learn their sizes from their peers: uneven tensors, and objects.
+// The calls that learn their sizes from their peers: uneven tensors, and objects. Each allocates only while it is being
+// described, so that it takes its place whether or not memory runs out.
 #include <numeric>
 
 #include "base/hash.hpp"
 #include "base/raise.hpp"
 #include "group/describe.hpp"
 #include "group/door.hpp"
+#include "group/object_pieces.hpp"
 
 namespace tutti {
 namespace {
@@ -54,18 +56,15 @@ class Concatenator final : public detail::Slot<Concatenation>, public engine::Se
 
 class Recipient final : public detail::Slot<Message<Tensor>>, public engine::Sequel {
  public:
-  /// `max_object_bytes` is empty for a tensor.
-  static detail::Future<Message<Tensor>> start(const Calls& group, const char* name, int source,
-                                               const MessageOptions& options,
-                                               std::optional<std::int64_t> max_object_bytes) {
-    const auto self = std::make_shared<Recipient>();
-    self->max_object_bytes_ = max_object_bytes;
-    const Work work = Door(group, name, CallKind::recv, options).start([&](Draft& draft) {
-      refuse_if_fake(draft);
-      describe_call::receive_from(draft, source);
-      draft.learn({}, self);
-    });
-    return {work.future().handle, self};
+  /// `type` is empty for a tensor.
+  static std::shared_ptr<Recipient> describe(Draft& draft, int source, std::optional<detail::ObjectType> type) {
+    refuse_if_fake(draft);
+    describe_call::receive_from(draft, source);
+    auto self = std::make_shared<Recipient>();
+    if (type) self->max_object_bytes_ = draft.group().engine->limits().max_object_bytes;
+    draft.learn({}, self);
+    draft.operation().call.object_type = type;
+    return self;
   }
 
  private:
@@ -87,12 +86,22 @@ class Recipient final : public detail::Slot<Message<Tensor>>, public engine::Seq
 
 using Encode = std::function<void(std::size_t, ObjectWriter&)>;
 
-Tensor encoded(const Encode& encode, std::size_t index, const Draft& draft) {
-  ObjectWriter out(draft.group().engine->limits().max_object_bytes);
+const char* name_on_objects(CallKind kind) noexcept {
+  switch (kind) {
+    case CallKind::all_gather: return "all_gather_object";
+    case CallKind::gather: return "gather_object";
+    case CallKind::scatter: return "scatter_object";
+    default: return "broadcast_object";
+  }
+}
+
+/// Encodes object number `index`, adds it to the call's input, and returns its bytes.
+std::int64_t read_object(Draft& draft, const Encode& encode, std::size_t index) {
+  ObjectWriter out = detail::ObjectPieces::new_writer(draft.group().engine->limits().max_object_bytes);
   encode(index, out);
-  const auto bytes = std::make_shared<std::vector<std::byte>>(out.take());
-  return bytes->empty() ? Tensor::empty({0}, DType::u8)
-                        : Tensor::adopt(bytes, bytes->data(), {bytes->size()}, DType::u8);
+  const std::int64_t before = draft.collective().input.count();
+  for (const Tensor& piece : detail::ObjectPieces::take(std::move(out))) draft.read(piece);
+  return draft.collective().input.count() - before;
 }
 
 /// The sizes are bytes. Its value is the objects that this rank gets, in the order of their senders.
@@ -103,25 +112,26 @@ class ObjectSink final : public detail::Slot<std::vector<Tensor>>, public engine
 
   static void describe(const std::shared_ptr<ObjectSink>& self, Draft& draft, const Encode& encode) {
     std::vector<std::int64_t> sizes(draft.size());
-    std::optional<Tensor> object;
+    std::optional<std::int64_t> bytes;
     for (int to = 0; to < draft.size(); ++to) {
       if (!self->is_sent(draft.rank(), to)) continue;
-      if (!object || self->kind_ == CallKind::scatter) draft.read(object.emplace(encoded(encode, to, draft)));
-      sizes[to] = object->numel();
+      if (!bytes || self->kind_ == CallKind::scatter) bytes = read_object(draft, encode, to);
+      sizes[to] = *bytes;
     }
     // A backend's gather and scatter have equal parts.
     if (self->kind_ == CallKind::gather || self->kind_ == CallKind::scatter) {
       draft.collective().kind = CallKind::all_to_all;
       draft.collective().input_counts = sizes;
     }
-    draft.agree_on(0);  // Not the same as a call on tensors of bytes.
     draft.learn(std::move(sizes), self);
   }
 
   /// In place of that, on the fake backend: every sender is taken to have this rank's own value.
   void mirror(const Draft& draft, const Encode& encode) {
     if (kind_ == CallKind::scatter && root_ != rank_) refuse_if_fake(draft);
-    const Tensor own = encoded(encode, rank_, draft);
+    ObjectWriter out(max_bytes_);
+    encode(rank_, out);
+    const Tensor own = detail::ObjectPieces::take(std::move(out)).front();
     for (int from = 0; from < draft.size(); ++from) {
       if (is_sent(from, rank_)) value.push_back(own);
     }
@@ -156,9 +166,10 @@ class ObjectSink final : public detail::Slot<std::vector<Tensor>>, public engine
 }  // namespace
 
 Async<Concatenation> AllocatingCalls::all_gather_uneven(const Input& input, const CallOptions& options) const {
-  const auto result = std::make_shared<Concatenator>();
+  std::shared_ptr<Concatenator> result;
   const Door door(*this, "all_gather_uneven", CallKind::all_gather, options);
   const Work work = door.start([&](Draft& draft) {
+    result = std::make_shared<Concatenator>();
     const Tensor& tensor = input.unfinished();
     Concatenator::describe(result, draft, input, std::vector(draft.size(), tensor.ndim() == 0 ? 0 : tensor.shape()[0]));
   });
@@ -167,9 +178,10 @@ Async<Concatenation> AllocatingCalls::all_gather_uneven(const Input& input, cons
 
 Async<Concatenation> AllocatingCalls::all_to_all_uneven(const Input& input, Splits input_splits,
                                                         const CallOptions& options) const {
-  const auto result = std::make_shared<Concatenator>();
+  std::shared_ptr<Concatenator> result;
   const Door door(*this, "all_to_all_uneven", CallKind::all_to_all, options);
   const Work work = door.start([&](Draft& draft) {
+    result = std::make_shared<Concatenator>();
     const std::vector<std::int64_t> rows =
         describe_call::rows_by_rank(input.unfinished(), input_splits, draft.size(), "input");
     const std::int64_t row_elements = Concatenator::describe(result, draft, input, rows);
@@ -179,34 +191,43 @@ Async<Concatenation> AllocatingCalls::all_to_all_uneven(const Input& input, Spli
 }
 
 Async<Message<Tensor>> AllocatingCalls::recv_tensor(int source, const MessageOptions& options) const {
-  return Async<Message<Tensor>>(Recipient::start(*this, "recv_tensor", source, options, std::nullopt));
+  std::shared_ptr<Recipient> result;
+  const Work work = Door(*this, "recv_tensor", CallKind::recv, options).start([&](Draft& draft) {
+    result = Recipient::describe(draft, source, std::nullopt);
+  });
+  return Async<Message<Tensor>>({work.future().handle, result});
 }
 
-detail::Future<std::vector<Tensor>> AllocatingCalls::exchange(CallKind kind, int root, std::size_t count,
-                                                              const Encoder& encode, const CallOptions& options) const {
-  const detail::GroupCore& core = Door::core_of(*this);
-  const auto sink =
-      std::make_shared<ObjectSink>(kind, root, core.members().rank, core.engine->limits().max_object_bytes);
-  const std::string name = fmt::format("{}_object", name_of(kind));
-  const Work work = Door(*this, name.c_str(), kind, options).start([&](Draft& draft) {
+Work AllocatingCalls::exchange_encoded(detail::ObjectType type, CallKind kind, int root, std::size_t count,
+                                       const Encoder& encode, const Prepare<std::vector<Tensor>>& prepare,
+                                       const CallOptions& options) const {
+  return Door(*this, name_on_objects(kind), kind, options).start([&](Draft& draft) {
     draft.set_root(root);
     if (kind == CallKind::scatter && root == draft.rank() && std::cmp_not_equal(count, draft.size())) {
       reject("there are {} values, but there must be one for each of {} ranks", count, draft.size());
     }
+    const detail::GroupCore& core = draft.group();
+    const auto sink = std::make_shared<ObjectSink>(kind, root, draft.rank(), core.engine->limits().max_object_bytes);
+    draft.operation().call.object_type = type;
     core.communicator->is_fake() ? sink->mirror(draft, encode) : ObjectSink::describe(sink, draft, encode);
+    prepare({.handle = {}, .source = sink});
   });
-  return {work.future().handle, sink};
 }
 
-Work AllocatingCalls::send_encoded(const Encoder& encode, int destination, const MessageOptions& options) const {
+Work AllocatingCalls::send_encoded(std::optional<detail::ObjectType> type, const Encoder& encode, int destination,
+                                   const MessageOptions& options) const {
   return Door(*this, "send_object", CallKind::send, options).start([&](Draft& draft) {
-    describe_call::send(draft, encoded(encode, 0, draft), destination);
+    draft.set_root(destination, "destination");
+    draft.collective().count = read_object(draft, encode, 0);
+    draft.operation().call.object_type = type;
   });
 }
 
-detail::Future<Message<Tensor>> AllocatingCalls::recv_encoded(int source, const MessageOptions& options) const {
-  return Recipient::start(*this, "recv_object", source, options,
-                          Door::core_of(*this).engine->limits().max_object_bytes);
+Work AllocatingCalls::recv_encoded(detail::ObjectType type, int source, const Prepare<Message<Tensor>>& prepare,
+                                   const MessageOptions& options) const {
+  return Door(*this, "recv_object", CallKind::recv, options).start([&](Draft& draft) {
+    prepare({.handle = {}, .source = Recipient::describe(draft, source, type)});
+  });
 }
 
 }  // namespace tutti

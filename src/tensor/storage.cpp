@@ -1,6 +1,7 @@
 #include "tensor/storage.hpp"
 
 #include <sys/mman.h>
+#include <tutti/codec.hpp>
 
 #include <cstring>
 #include <new>
@@ -23,13 +24,6 @@ std::size_t distance_to_multiple(const void* address, std::size_t multiple) {
   return -reinterpret_cast<std::uintptr_t>(address) % multiple;
 }
 
-/// Asks for huge pages wherever a whole one fits. Refusal is harmless.
-void advise_huge_pages(std::byte* data, std::size_t bytes) {
-  const std::size_t skipped = distance_to_multiple(data, huge_page_bytes);
-  if (bytes < skipped + huge_page_bytes) return;
-  ::madvise(data + skipped, (bytes - skipped) / huge_page_bytes * huge_page_bytes, MADV_HUGEPAGE);
-}
-
 std::shared_ptr<void> from_kernel(std::size_t bytes) {
   const std::size_t boundary = bytes >= huge_page_bytes ? huge_page_bytes : alignment_bytes;
   const std::size_t length = bytes + boundary;
@@ -49,11 +43,18 @@ std::shared_ptr<void> from_heap(std::size_t bytes, Fill fill) {
 
 }  // namespace
 
+void detail::advise_huge_pages(void* data, std::size_t bytes) noexcept {
+  const std::size_t skipped = distance_to_multiple(data, huge_page_bytes);
+  if (bytes < skipped + huge_page_bytes) return;
+  const std::size_t length = (bytes - skipped) / huge_page_bytes * huge_page_bytes;
+  ::madvise(static_cast<std::byte*>(data) + skipped, length, MADV_HUGEPAGE);  // Refusal is harmless.
+}
+
 std::shared_ptr<void> allocate_storage(std::size_t bytes, Fill fill) {
   const bool mapped = bytes >= (fill == Fill::zeros ? map_zeros_from_bytes : map_always_from_bytes);
   try {
     std::shared_ptr<void> storage = mapped ? from_kernel(bytes) : from_heap(bytes, fill);
-    advise_huge_pages(static_cast<std::byte*>(storage.get()), bytes);
+    detail::advise_huge_pages(storage.get(), bytes);
     return storage;
   } catch (const std::bad_alloc&) {
     raise(errc::exhausted, "cannot allocate {} bytes for a tensor", bytes);

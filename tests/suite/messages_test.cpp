@@ -245,7 +245,7 @@ TEST_CASE("objects: plain values, bytes, and a type with its own codec") {
 
     const Async<int> sent_as_int = world.broadcast_object(world.rank() + 8, 0);
     CHECK(sent_as_int.wait() == 8);
-    const Work sent = world.send_object(1, next_of(world));
+    const Work sent = world.send(sample(1, {4}, DType::u8), next_of(world));
     CHECK_REFUSED(mismatch, "too short", world.recv_object<std::string>(previous_of(world)).wait());
     co_await sent;
   });
