@@ -108,28 +108,36 @@ void check_dims(const Inputs& inputs, std::span<const std::int64_t> dims) {
   }
 }
 
-template <class Options>
-AsyncTensor start(GroupRef group, const char* name, CallKind kind, const Options& options,
-                  const std::function<Tensor(Draft&)>& describe) {
-  Tensor output;
-  const Work work = Door(group.get(), name, kind, options).start([&](Draft& draft) { output = describe(draft); });
-  return {work, output};
+// A call allocates only while it is being described, so that it takes its place whether or not memory runs out.
+
+/// Makes `tensor` wait for `work`, without allocating.
+void await_work(AsyncTensor& tensor, const Work& work) noexcept {
+  static_cast<Async<Tensor>&>(tensor) = Async<Tensor>({work.future().handle, tensor.future().source});
 }
 
-template <class Options>
+/// `describe(Draft&)` returns the tensor that the call will fill.
+template <class Options, class Describe>
+AsyncTensor start(GroupRef group, const char* name, CallKind kind, const Options& options, const Describe& describe) {
+  std::optional<AsyncTensor> result;
+  const Work work =
+      Door(group.get(), name, kind, options).start([&](Draft& draft) { result.emplace(describe(draft)); });
+  await_work(*result, work);
+  return std::move(*result);
+}
+
+void check_nothing() noexcept {}
+
+/// The same for each input, with `describe(Draft&, const Input&, index)`. `check` runs first.
+template <class Options, class Describe, class Check = void (*)()>
 std::vector<AsyncTensor> start_each(GroupRef group, const char* name, CallKind kind, const Options& options,
-                                    const Inputs& inputs,
-                                    const std::function<Tensor(Draft&, const Input&, std::size_t)>& describe,
-                                    const std::function<void()>& check = {}) {
-  std::vector<Tensor> outputs;
-  const auto describe_one = [&](Draft& draft, std::size_t index) {
-    outputs.push_back(describe(draft, inputs.items()[index], index));
-  };
-  const std::vector<Work> works =
-      Door(group.get(), name, kind, options).start_each(inputs.items().size(), describe_one, check);
+                                    const Inputs& inputs, const Describe& describe, Check check = &check_nothing) {
   std::vector<AsyncTensor> results;
-  results.reserve(outputs.size());
-  for (std::size_t index = 0; index < outputs.size(); ++index) results.emplace_back(works[index], outputs[index]);
+  const auto describe_one = [&](Draft& draft, std::size_t index) {
+    results.emplace_back(describe(draft, inputs.items()[index], index));
+  };
+  const std::vector<Work> works = Door(group.get(), name, kind, options)
+                                      .start_each(inputs.items().size(), std::cref(describe_one), std::cref(check));
+  for (std::size_t index = 0; index < results.size(); ++index) await_work(results[index], works[index]);
   return results;
 }
 

@@ -1,6 +1,7 @@
 #include <tutti/gradient_bucketer.hpp>
 
 #include "base/raise.hpp"
+#include "base/shortage.hpp"
 #include "group/describe.hpp"
 #include "group/door.hpp"
 
@@ -36,6 +37,7 @@ void GradientBucketer::start_full_buckets() {
   for (std::size_t next = started_.size(); next < bucket_ends_.size() && bucket_ends_[next] <= ready_prefix_; ++next) {
     const Door door(group_, "GradientBucketer", CallKind::all_reduce, options_);
     started_.push_back(door.start([&](Draft& draft) {
+      started_.reserve(bucket_ends_.size());  // Nothing may throw once the call has started.
       for (std::size_t index = next == 0 ? 0 : bucket_ends_[next - 1]; index < bucket_ends_[next]; ++index) {
         draft.update(gradients_[index]);
         draft.agree_on(gradients_[index].unfinished().numel());
@@ -49,9 +51,11 @@ Work GradientBucketer::finish() {
   if (gradients_.empty()) return group_.batch().submit();
   ready_prefix_ = is_ready_.size();
   start_full_buckets();
+  Work all = reporting_shortage([this] { return when_all(started_); });
+  started_.clear();
   ready_prefix_ = 0;
   is_ready_.assign(is_ready_.size(), false);
-  return when_all(std::exchange(started_, {}));
+  return all;
 }
 
 }  // namespace tutti

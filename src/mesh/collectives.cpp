@@ -30,6 +30,24 @@ Tensor room_for_shard(const Draft& draft, const AsyncTensor& like, Shape whole, 
   return draft.room_for(like, whole);
 }
 
+/// A longer tensor is filled by the engine, in slices.
+constexpr std::int64_t most_filled_at_once_bytes = std::int64_t{64} << 10;
+
+/// The one element that `op`, which is `sum`, `product` or `bxor`, can combine with any other without changing it.
+/// For a sum of floats that is -0.0, since +0.0 would turn a -0.0 into itself.
+Tensor identity_of(ReduceOp op, DType dtype) {
+  const float value = op == ReduceOp::product ? 1.0F : -0.0F;
+  Tensor identity = Tensor::zeros({}, dtype);
+  visit_dtype(dtype, [&]<class T>(std::type_identity<T>) {
+    if constexpr (requires { typename T::value_type; }) {
+      identity.at<T>() = T(value, -0.0F);
+    } else if constexpr (!std::is_enum_v<T>) {
+      identity.at<T>() = static_cast<T>(value);
+    }
+  });
+  return identity;
+}
+
 }  // namespace
 
 Work Line::start(CallKind kind, const std::function<void(Draft&)>& describe) const {
@@ -56,6 +74,7 @@ AsyncTensor Line::scatter(const AsyncTensor& input, int dim, int root) const {
     std::vector<Tensor> received(group.size(), output.new_empty({0}));
     const Inputs sent = group.rank() == root ? Inputs(pending_shards(input, dim, group.size())) : Inputs(received);
     received[root] = output;
+    if (group.rank() != root && input.future().handle) draft.operation().await_input(input.future().handle);
     describe_call::all_to_all(draft, received, sent, {}, {});
   });
   return {work, output};
@@ -109,15 +128,15 @@ AsyncTensor Line::own_shard(const AsyncTensor& input, int dim) const {
 // For `avg` all keep them, and their sum may round or wrap.
 AsyncTensor Line::own_term(const AsyncTensor& input, ReduceOp op) const {
   if (group.rank() == 0) return input;
-  if (op == ReduceOp::sum || op == ReduceOp::bxor) {
+  if (op != ReduceOp::sum && op != ReduceOp::product && op != ReduceOp::bxor) return input;
+  const Tensor identity = identity_of(op, input.dtype());
+  const auto bytes = std::span(static_cast<const char*>(identity.data()), identity.nbytes());
+  if (std::ranges::count(bytes, 0) == identity.nbytes()) {
     return {input.work(), Input(input).unfinished().new_zeros(input.shape())};
   }
-  if (op != ReduceOp::product) return input;
-  const Tensor ones = Tensor::empty(input.shape(), input.dtype());
-  visit_dtype(input.dtype(), [&]<class T>(std::type_identity<T>) {
-    if constexpr (!std::is_enum_v<T>) std::ranges::fill(ones.span<T>(), static_cast<T>(1.0F));
-  });
-  const AsyncTensor term(input.work(), ones);
+  const Tensor repeated = identity.expand(input.shape());
+  const AsyncTensor term = repeated.nbytes() <= most_filled_at_once_bytes ? AsyncTensor(input.work(), repeated.clone())
+                                                                          : copy({input.work(), repeated});
   return input.device().type == DeviceType::cpu ? term : cuda::to_device(term, input.device(), input.stream());
 }
 
@@ -171,7 +190,8 @@ AsyncTensor shard_dim_all_to_all(const Input& input, std::int64_t gather_dim, st
     mesh::refuse_in({&line.group, 1}, line.name, options);
   }
   line.digest = mix_all(mix(from, to), whole);
-  return line.all_to_all(mesh::as_async(input), whole, from, to);
+  return mesh::start_steps({&line.group, 1}, line.name, options,
+                           [&] { return line.all_to_all(mesh::as_async(input), whole, from, to); });
 }
 
 }  // namespace tutti

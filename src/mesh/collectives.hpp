@@ -2,6 +2,8 @@
 
 #include <tutti/mesh_collectives.hpp>
 
+#include "base/shortage.hpp"
+
 namespace tutti {
 class Draft;
 }  // namespace tutti
@@ -39,6 +41,18 @@ struct Line {
 /// Call it in a `catch` block. Rethrows an `Error` with `name` in front, once the refused call has taken its place in
 /// each of `groups`, so that ranks whose call was sound get a mismatch and do not wait.
 [[noreturn]] void refuse_in(std::span<const Group> groups, const char* name, const CallOptions& options);
+
+/// Returns `start()`, which starts the steps of one public call in `groups`. If memory runs out on the way, the call is
+/// refused in each of them, or the steps that were left out would be matched with those of a later call.
+template <class Start>
+auto start_steps(std::span<const Group> groups, const char* name, const CallOptions& options, const Start& start) {
+  try {
+    return reporting_shortage(start);
+  } catch (const Error& error) {
+    if (error.code() != errc::exhausted) throw;
+    refuse_in(groups, name, options);
+  }
+}
 
 inline AsyncTensor as_async(const Input& input) { return {Work({input.producer()}), input.unfinished()}; }
 

@@ -18,7 +18,7 @@ template <class Check>
 auto checked_on(const DeviceMesh& mesh, const char* name, const CallOptions& options, const Check& check) {
   const std::vector<Group>& groups = mesh.groups();
   try {
-    return check();
+    return reporting_shortage(check);
   } catch (...) {
     mesh::refuse_in(groups, name, options);
   }
@@ -121,33 +121,35 @@ std::vector<int> coordinate_at(int index, const DeviceMesh& mesh) {
 DistTensor::DistTensor(DeviceMesh mesh, DistSpec spec, AsyncTensor local)
     : mesh_(std::move(mesh)),
       spec_(std::move(spec)),
-      local_(mesh_.coordinate() ? std::move(local) : AsyncTensor(Tensor::empty({0}, spec_.dtype()))) {}
+      local_(mesh_.coordinate() ? std::move(local) : AsyncTensor(local.work(), Tensor::empty({0}, spec_.dtype()))) {}
 
 AsyncDistTensor DistTensor::distribute(const Input& tensor, const DeviceMesh& mesh, const Placements& placements,
                                        std::optional<int> source, const CallOptions& options) {
   constexpr const char* name = "distribute";
-  const DistSpec spec = checked_on(mesh, name, options, [&] {
-    if (source && (*source < 0 || *source >= mesh.size())) {
-      reject("source={} must be from 0 to {}, or std::nullopt", *source, mesh.size() - 1);
-    }
-    return fitting({tensor.unfinished().shape(), tensor.unfinished().dtype(), placements}, mesh);
-  });
-  if (!mesh.coordinate()) return DistTensor(mesh, spec, {});
+  return mesh::start_steps(mesh.groups(), name, options, [&]() -> AsyncDistTensor {
+    const DistSpec spec = checked_on(mesh, name, options, [&] {
+      if (source && (*source < 0 || *source >= mesh.size())) {
+        reject("source={} must be from 0 to {}, or std::nullopt", *source, mesh.size() - 1);
+      }
+      return fitting({tensor.unfinished().shape(), tensor.unfinished().dtype(), placements}, mesh);
+    });
+    if (!mesh.coordinate()) return DistTensor(mesh, spec, mesh::as_async(tensor));
 
-  const std::vector<int>& own = *mesh.coordinate();
-  const std::vector<int> root = coordinate_at(source.value_or(0), mesh);
-  Chain chain(mesh, mesh::as_async(tensor), name, options, mix_spec(source.value_or(0), spec));
-  chain.insist_on_copy();
-  for (int dim = 0; dim < mesh.ndim(); ++dim) {
-    if (mesh.size(dim) == 1) continue;
-    // The values have not yet spread along the later dimensions. A line that they have not reached only keeps count.
-    if (source && std::equal(own.begin() + dim + 1, own.end(), root.begin() + dim + 1)) {
-      chain.spread(dim, spec.placements()[dim], root[dim]);
-    } else {
-      chain.narrow(dim, spec.placements()[dim]);
+    const std::vector<int>& own = *mesh.coordinate();
+    const std::vector<int> root = coordinate_at(source.value_or(0), mesh);
+    Chain chain(mesh, mesh::as_async(tensor), name, options, mix_spec(source.value_or(0), spec));
+    chain.insist_on_copy();
+    for (int dim = 0; dim < mesh.ndim(); ++dim) {
+      if (mesh.size(dim) == 1) continue;
+      // The values have not yet spread along the later dimensions. A line that they have not reached only keeps count.
+      if (source && std::equal(own.begin() + dim + 1, own.end(), root.begin() + dim + 1)) {
+        chain.spread(dim, spec.placements()[dim], root[dim]);
+      } else {
+        chain.narrow(dim, spec.placements()[dim]);
+      }
     }
-  }
-  return DistTensor(mesh, spec, chain.finish(replicas(mesh), spec.placements()));
+    return DistTensor(mesh, spec, chain.finish(replicas(mesh), spec.placements()));
+  });
 }
 
 DistTensor DistTensor::from_local(const Input& local, const DeviceMesh& mesh, const Placements& placements,
@@ -166,25 +168,28 @@ DistTensor DistTensor::from_local(const Input& local, const DeviceMesh& mesh, co
 AsyncDistTensor DistTensor::from_local(const Input& local, const DeviceMesh& mesh, const Placements& placements,
                                        const CallOptions& options) {
   constexpr const char* name = "from_local";
-  const Tensor& part = local.unfinished();
-  const DistSpec spec = checked_on(mesh, name, options, [&] {
-    const DistSpec of_part = fitting({part.shape(), part.dtype(), placements}, mesh);
-    Shape shape = part.shape();
-    for (int dim = 0; dim < mesh.ndim(); ++dim) {
-      const Placement placement = of_part.placements()[dim];
-      if (!placement.is_shard()) continue;
-      std::int64_t& size = shape[placement.dim()];
-      if (__builtin_mul_overflow(size, mesh.size(dim), &size)) reject("the whole tensor would be too large");
-    }
-    return DistSpec(shape, part.dtype(), placements);
+  return mesh::start_steps(mesh.groups(), name, options, [&]() -> AsyncDistTensor {
+    const Tensor& part = local.unfinished();
+    const DistSpec spec = checked_on(mesh, name, options, [&] {
+      const DistSpec of_part = fitting({part.shape(), part.dtype(), placements}, mesh);
+      Shape shape = part.shape();
+      for (int dim = 0; dim < mesh.ndim(); ++dim) {
+        const Placement placement = of_part.placements()[dim];
+        if (!placement.is_shard()) continue;
+        std::int64_t& size = shape[placement.dim()];
+        if (__builtin_mul_overflow(size, mesh.size(dim), &size)) reject("the whole tensor would be too large");
+      }
+      return DistSpec(shape, part.dtype(), placements);
+    });
+    const Work alike = mesh::compare_meta(part, mesh, TensorMeta::dtype_and_shape, name,
+                                          "; for uneven shards, give the whole shape", options);
+    return DistTensor(mesh, spec, {when_all(alike, mesh::as_async(local)), part});
   });
-  const Work alike = mesh::compare_meta(part, mesh, TensorMeta::dtype_and_shape, name,
-                                        "; for uneven shards, give the whole shape", options);
-  return DistTensor(mesh, spec, {when_all(alike, mesh::as_async(local)), part});
 }
 
 AsyncTensor DistTensor::full_tensor(const CallOptions& options) const {
-  return redistribute(replicas(mesh_), options).to_local();
+  const Placements whole = checked_on(mesh_, "full_tensor", options, [&] { return replicas(mesh_); });
+  return redistribute(whole, options).to_local();
 }
 
 AsyncDistTensor DistTensor::redistribute(const Placements& placements, const CallOptions& options) const {
@@ -194,28 +199,30 @@ AsyncDistTensor DistTensor::redistribute(const Placements& placements, const Cal
 
 AsyncDistTensor DistTensor::redistribute(const RedistributePlan& plan, const CallOptions& options) const {
   constexpr const char* name = "redistribute";
-  const DistSpec target = checked_on(mesh_, name, options, [&] {
-    if (plan.from() != spec_ || plan.mesh_shape() != mesh_.shape()) {
-      reject("the plan is for {} on a mesh of shape [{}], but this is {}", plan.from(), joined(plan.mesh_shape()),
-             *this);
-    }
-    mesh::check_possible(placements(), plan.to().placements());
-    return fitting(plan.to(), mesh_);
-  });
-  if (!mesh_.coordinate()) return DistTensor(mesh_, target, {});
+  return mesh::start_steps(mesh_.groups(), name, options, [&]() -> AsyncDistTensor {
+    const DistSpec target = checked_on(mesh_, name, options, [&] {
+      if (plan.from() != spec_ || plan.mesh_shape() != mesh_.shape()) {
+        reject("the plan is for {} on a mesh of shape [{}], but this is {}", plan.from(), joined(plan.mesh_shape()),
+               *this);
+      }
+      mesh::check_possible(placements(), plan.to().placements());
+      return fitting(plan.to(), mesh_);
+    });
+    if (!mesh_.coordinate()) return DistTensor(mesh_, target, local_);
 
-  std::uint64_t digest = mix_spec(mix_spec(0, spec_), target);
-  for (const RedistributeStep& step : plan.steps()) digest = mix(mix(digest, step.mesh_dim), step.to.dim());
-  Chain chain(mesh_, local_, name, options, digest);
-  Placements now = placements();
-  for (const RedistributeStep& step : plan.steps()) {
-    now[step.mesh_dim] = Replicate{};
-    if (mesh_.size(step.mesh_dim) > 1) {
-      chain.take(step, mesh::region_of(shape(), now, mesh_.shape(), *mesh_.coordinate()).shape);
+    std::uint64_t digest = mix_spec(mix_spec(0, spec_), target);
+    for (const RedistributeStep& step : plan.steps()) digest = mix(mix(digest, step.mesh_dim), step.to.dim());
+    Chain chain(mesh_, local_, name, options, digest);
+    Placements now = placements();
+    for (const RedistributeStep& step : plan.steps()) {
+      now[step.mesh_dim] = Replicate{};
+      if (mesh_.size(step.mesh_dim) > 1) {
+        chain.take(step, mesh::region_of(shape(), now, mesh_.shape(), *mesh_.coordinate()).shape);
+      }
+      now[step.mesh_dim] = step.to;
     }
-    now[step.mesh_dim] = step.to;
-  }
-  return DistTensor(mesh_, target, chain.finish(placements(), target.placements()));
+    return DistTensor(mesh_, target, chain.finish(placements(), target.placements()));
+  });
 }
 
 std::string to_string(const DistTensor& tensor) {

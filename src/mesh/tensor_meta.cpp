@@ -77,7 +77,11 @@ Work compare_meta(const Tensor& tensor, const DeviceMesh& mesh, TensorMeta meta,
 namespace tutti {
 
 Work check_tensor_meta(const Input& tensor, const DeviceMesh& mesh, TensorMeta meta, const CallOptions& options) {
-  return mesh::compare_meta(tensor.unfinished(), mesh, meta, "check_tensor_meta", "", options);
+  constexpr const char* name = "check_tensor_meta";
+  return mesh::start_steps(mesh.groups(), name, options, [&] {
+    const Work alike = mesh::compare_meta(tensor.unfinished(), mesh, meta, name, "", options);
+    return tensor.producer() ? when_all(alike, Work({tensor.producer()})) : alike;
+  });
 }
 
 }  // namespace tutti

@@ -106,6 +106,88 @@ TEST_CASE("G4: 0, 1 and 5 rows on 4 ranks make a round trip through every pair o
   });
 }
 
+/// Both zeros, both infinities, a NaN, subnormals and ordinary values, repeated until there are `count`.
+Tensor awkward_values(DType dtype, std::int64_t count) {
+  constexpr float infinity = std::numeric_limits<float>::infinity();
+  constexpr std::array values{-0.0F,  0.0F,   infinity, -infinity, std::numeric_limits<float>::quiet_NaN(),
+                              1e-40F, -1e-7F, 1.5F,     -0.0F};
+  Tensor tensor = Tensor::empty({count}, dtype);
+  visit_dtype(dtype, [&]<class T>(std::type_identity<T>) {
+    std::size_t next = 0;
+    const auto value = [&] { return values[next++ % values.size()]; };
+    for (T& element : tensor.span<T>()) {
+      if constexpr (requires { typename T::value_type; }) {
+        element = T{value(), value()};
+      } else if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
+        element = static_cast<T>(next++ % 3);
+      } else {
+        element = T(value());
+      }
+    }
+  });
+  return tensor;
+}
+
+void check_partial_round_trip(const DeviceMesh& mesh, const Tensor& whole, ReduceOp op) {
+  INFO(fmt::format("{} of {} {} on {}", op, whole.numel(), whole.dtype(), mesh));
+  const Placements partials = std::vector<Placement>(mesh.ndim(), Partial{op});
+  const Placements shards = std::vector<Placement>(mesh.ndim(), Shard{0});
+  const DistTensor sharded = DistTensor::distribute(whole, mesh, shards);
+  const DistTensor partial = sharded.redistribute(std::vector<Placement>(mesh.ndim())).redistribute(partials);
+  const std::array<DistTensor, 3> ways{partial, partial.redistribute(shards),
+                                       DistTensor::distribute(whole, mesh, partials)};
+  for (const DistTensor& tensor : ways) {
+    const Tensor back = tensor.full_tensor();
+    CHECK(std::memcmp(back.data(), whole.data(), whole.nbytes()) == 0);
+  }
+  CHECK(partial.to_local().is_contiguous());
+}
+
+TEST_CASE("becoming partial and back keeps every bit, even of -0.0") {
+  on_backend(4, [](Group world) -> Task {
+    for (const DeviceMesh& mesh : {DeviceMesh(world, {4}), DeviceMesh(world, {2, 2})}) {
+      for (const DType dtype : {DType::f16, DType::bf16, DType::f32, DType::f64}) {
+        for (const ReduceOp op : {ReduceOp::sum, ReduceOp::avg, ReduceOp::product, ReduceOp::min, ReduceOp::max}) {
+          check_partial_round_trip(mesh, awkward_values(dtype, 19), op);
+        }
+      }
+      for (const DType dtype : {DType::boolean, DType::i8, DType::u64}) {
+        for (const ReduceOp op : {ReduceOp::sum, ReduceOp::product, ReduceOp::band, ReduceOp::bor, ReduceOp::bxor}) {
+          check_partial_round_trip(mesh, awkward_values(dtype, 19), op);
+        }
+      }
+      for (const std::int64_t count : {19, 40'009}) {
+        for (const DType dtype : {DType::bf16, DType::complex64, DType::complex128}) {
+          check_partial_round_trip(mesh, awkward_values(dtype, count), ReduceOp::sum);
+        }
+        check_partial_round_trip(mesh, awkward_values(DType::f32, count), ReduceOp::product);
+      }
+    }
+    co_await world.barrier();
+  });
+}
+
+TEST_CASE("every rank holds the producer of its input, whether or not it reads that input or is in the mesh") {
+  on_backend(3, [](Group world) -> Task {
+    const DeviceMesh mesh(world, {2});
+    const Ints ones(1000, 1);
+    const std::vector<std::function<Work(const AsyncTensor&)>> calls{
+        [&](const AsyncTensor& sum) { return DistTensor::distribute(sum, mesh, {Shard{0}}).work(); },
+        [&](const AsyncTensor& sum) { return check_tensor_meta(sum, mesh); },
+        [&](const AsyncTensor& sum) {
+          return DistTensor::from_local(sum, mesh, {Replicate{}}, sum.shape()).redistribute({Partial{}}).work();
+        }};
+    for (const auto& call : calls) {
+      // Rank 0 comes last, so the others drop their handles of a sum that is unfinished.
+      if (world.rank() == 0) co_await world.barrier({.key = 1});
+      const Work work = call(all_reduce(ones, world));
+      if (world.rank() != 0) co_await world.barrier({.key = 1});
+      co_await work;
+      co_await world.barrier();
+    }
+  });
+}
+
 TEST_CASE("G4: local shards 2, 3, 4 and 5 wide are refused") {
   on_backend(4, [](Group world) -> Task {
     const DeviceMesh mesh = DeviceMesh::from_ranks(world, {4}, {0, 1, 2, 3}, "tp", {{.name = "tp"}});
