@@ -6,7 +6,7 @@ scenario = executable('scenario',
   dependencies: tutti_dep,
   kwargs: quick_unit)
 
-job_sources = files('jobs_test.cpp', 'trace_test.cpp')
+job_sources = files('jobs_test.cpp', 'trace_growth_test.cpp', 'trace_test.cpp')
 job_programs = {'TUTTI': tutti_cli, 'SCENARIO': scenario}
 if 'tour' in examples
   job_sources += files('examples_test.cpp')

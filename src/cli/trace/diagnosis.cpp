@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <set>
+#include <string_view>
+#include <tuple>
 
 namespace tutti::cli::trace {
 namespace {
@@ -12,6 +14,31 @@ using Kind = Finding::Kind;
 struct Lane {
   std::map<std::int64_t, const Call*> calls;
   std::optional<std::int64_t> made;  ///< Empty if the dump does not tell.
+};
+
+/// The pending sends and receives of a group, by what a counterpart knows of them.
+class PendingMessages {
+ public:
+  void add(int rank, const Call& call) {
+    for (const int caller : {rank, any_rank})
+      keys_.emplace(is_send(call), call.tag, caller, call.peer.value_or(any_rank));
+  }
+
+  /// Whether a pending call could match the one that `rank` made.
+  [[nodiscard]] bool has_counterpart(int rank, const Call& call) const {
+    const auto is_pending_with = [&](int peer) {
+      return keys_.contains({!is_send(call), call.tag, call.peer.value_or(any_rank), peer});
+    };
+    return is_pending_with(rank) || is_pending_with(any_rank);
+  }
+
+ private:
+  static constexpr int any_rank = -1;
+
+  static bool is_send(const Call& call) noexcept { return call.kind == "send"; }
+
+  /// Whether it is a send, its tag, its caller and its peer. Each call is also listed with `any_rank` as its caller.
+  std::set<std::tuple<bool, std::int64_t, int, int>> keys_;
 };
 
 class GroupInquest {
@@ -54,12 +81,13 @@ class GroupInquest {
       blank_.error = &*record->second.error;
       blank_.time_us = dump.time_us;
     }
-    for (const Call& call : dump.calls) {
-      if (call.group != id_) continue;
+    for (const std::size_t place : record->second.calls) {
+      const Call& call = dump.calls[place];
       if (!call.is_message()) {
         collectives_[call.key][dump.rank].push_back(&call);
       } else if (call.is_pending() || call.error == "mismatch") {  // A receive that timed out may be a routine poll.
         messages_[dump.rank].push_back(&call);
+        if (call.is_pending()) pending_messages_.add(dump.rank, call);
       }
     }
   }
@@ -100,25 +128,24 @@ class GroupInquest {
   }
 
   [[nodiscard]] std::optional<Finding> examine_call(const std::map<int, Lane>& lanes, std::int64_t place) const {
-    Finding finding = blank_;
+    std::vector<int> absent;
+    std::map<std::pair<std::string_view, std::string_view>, Side> sides;  // By text and digest.
     bool has_succeeded = false;
     bool has_failed = false;
     for (const auto& [rank, lane] : lanes) {
-      if (lane.made && *lane.made <= place) finding.absent.push_back(rank);
+      if (lane.made && *lane.made <= place) absent.push_back(rank);
       const auto found = lane.calls.find(place);
       if (found == lane.calls.end()) continue;
       const Call& call = *found->second;
       has_succeeded |= call.is_done();
       has_failed |= !call.error.empty();
-      const auto is_same = [&](const Side& side) {
-        return side.call->text == call.text && side.call->digest == call.digest;
-      };
-      const auto same = std::ranges::find_if(finding.sides, is_same);
-      (same != finding.sides.end() ? *same : finding.sides.emplace_back(Side{{}, &call})).ranks.push_back(rank);
+      sides.try_emplace({call.text, call.digest}, Side{{}, &call}).first->second.ranks.push_back(rank);
     }
     // Dumps are not taken at one instant. A call that has succeeded anywhere was made alike by every rank.
     if (has_succeeded && !has_failed) return std::nullopt;
-    if (has_succeeded) finding.absent.clear();
+    Finding finding = blank_;
+    if (!has_succeeded) finding.absent = std::move(absent);
+    for (auto& [form, side] : sides) finding.sides.push_back(std::move(side));
     std::ranges::sort(finding.sides, {},
                       [](const Side& side) { return std::pair(-std::ssize(side.ranks), side.ranks[0]); });
     finding.time_us = finding.sides.front().call->began_us;
@@ -126,23 +153,11 @@ class GroupInquest {
     return finding;
   }
 
-  [[nodiscard]] bool has_counterpart(int rank, const Call& call) const {
-    for (const auto& [other_rank, others] : messages_) {
-      for (const Call* other : others) {
-        if (other->kind != call.kind && other->is_pending() && other->tag == call.tag &&
-            call.peer.value_or(other_rank) == other_rank && other->peer.value_or(rank) == rank) {
-          return true;
-        }
-      }
-    }
-    return false;
-  }
-
   [[nodiscard]] std::optional<Finding> examine_messages() const {
     std::optional<Side> oldest;
     for (const auto& [rank, calls] : messages_) {
       const auto is_amiss = [&, own = rank](const Call* call) {
-        return !call->is_pending() || !has_counterpart(own, *call);
+        return !call->is_pending() || !pending_messages_.has_counterpart(own, *call);
       };
       const auto first = std::ranges::find_if(calls, is_amiss);
       if (first != calls.end() && (!oldest || (*first)->began_us < oldest->call->began_us)) oldest = {{rank}, *first};
@@ -200,6 +215,7 @@ class GroupInquest {
   bool are_whole_ = true;
   std::map<std::uint64_t, CallsByRank> collectives_;
   CallsByRank messages_;
+  PendingMessages pending_messages_;
 };
 
 }  // namespace

@@ -79,6 +79,14 @@ Call read_call(const json& source, const Dump& dump) {
   return call;
 }
 
+/// Spares each group and each finding a search through all the calls.
+void index_calls(Dump& dump) {
+  for (std::size_t place = 0; place < dump.calls.size(); ++place) {
+    dump.groups.at(dump.calls[place].group).calls.push_back(place);
+    if (dump.calls[place].is_pending()) dump.newest_pending = place;
+  }
+}
+
 /// What is left of a file that is cut short: its first line, and each whole line of calls after that.
 json salvage(const std::string& text) {
   std::istringstream lines(text);
@@ -123,6 +131,7 @@ Dump read_dump(const fs::path& path, std::vector<std::string>& notes) try {
   for (const json& group : document.at("groups")) dump.groups[group.at("id")] = read_group(group, dump);
   for (const json& call : document.at("calls")) dump.calls.push_back(read_call(call, dump));
   std::ranges::reverse(dump.calls);
+  index_calls(dump);
   if (is_cut) notes.push_back(fmt::format("{} is cut short; calls read: {}", path.string(), dump.calls.size()));
   return dump;
 } catch (const json::exception& error) {

@@ -43,6 +43,7 @@ struct GroupRecord {
   std::vector<int> ranks;
   std::optional<std::int64_t> calls_made;  ///< Empty once it is closed.
   std::optional<GroupError> error;
+  std::vector<std::size_t> calls;  ///< Its calls' places in `Dump::calls`, oldest first.
 };
 
 /// One rank's flight recorder.
@@ -53,7 +54,8 @@ struct Dump {
   std::int64_t time_us = 0;
   bool is_whole = true;  ///< It has every call since the world began.
   std::map<std::string, GroupRecord> groups;
-  std::vector<Call> calls;  ///< Oldest first.
+  std::vector<Call> calls;                    ///< Oldest first.
+  std::optional<std::size_t> newest_pending;  ///< A place in `calls`.
 };
 
 /// The dumps of one world.

@@ -41,8 +41,7 @@ std::string text_of(const Call& call) {
 std::string activity_of(const Dump& dump, const Finding& finding) {
   if (!finding.sides.empty() && dump.time_us < finding.time_us) return "its dump is older than the call";
   if (dump.calls.empty()) return dump.is_whole ? "it had made no call" : "its dump has no calls";
-  const auto pending = std::ranges::find_if(dump.calls.rbegin(), dump.calls.rend(), &Call::is_pending);
-  const Call& call = pending != dump.calls.rend() ? *pending : dump.calls.back();
+  const Call& call = dump.calls[dump.newest_pending.value_or(dump.calls.size() - 1)];
   const char* verb = call.is_pending() ? "was waiting in" : (call.is_done() ? "last finished" : "last failed");
   return fmt::format("it {} {} in '{}'", verb, text_of(call), dump.groups.at(call.group).name);
 }
