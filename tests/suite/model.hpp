@@ -32,6 +32,11 @@ Tensor sum_of_samples(std::uint64_t seed, int ranks, const Shape& shape, DType d
 
 Tensor concatenated(const Tensors& parts, int dim = 0);
 
+/// A view of a contiguous tensor on the CPU that does not keep its memory alive.
+inline Tensor borrowed(const Tensor& tensor) {
+  return Tensor::borrow(tensor.mutable_data(), tensor.shape(), tensor.dtype());
+}
+
 /// Empty if the two have the same dtype, shape and bits.
 std::string difference(const Tensor& got, const Tensor& expected);
 
@@ -87,6 +92,7 @@ struct Trial {
   Form form = Form::tensor;
   Memory input = Memory::dense;
   Memory output = Memory::dense;
+  bool is_borrowed = false;  ///< The call is given views that do not own their memory.
   std::uint64_t key = 0;
   std::uint64_t seed = 0;
 };

@@ -90,7 +90,8 @@ Attempt::Side Attempt::side_for(const Tensors& parts, Memory memory) const {
 
 void Attempt::place(Side& side) const {
   for (const Buffer& buffer : side.buffers) {
-    side.tensors.push_back(buffer.view_of(side.storages.emplace_back(placed(buffer.storage(), group_))));
+    const Tensor& storage = side.storages.emplace_back(placed(buffer.storage(), group_));
+    side.tensors.push_back(buffer.view_of(trial_.is_borrowed ? borrowed(storage) : storage));
   }
 }
 
