@@ -10,6 +10,7 @@ from pathlib import Path
 
 import hosts
 import machine
+import many
 import scaling
 import service
 import speed
@@ -33,6 +34,7 @@ SECTIONS: dict[str, Callable[[Setup], Section]] = {
     "decode": speed.decode,
     "sweep": scaling.sweep,
     "growth": scaling.growth,
+    "many": many.many,
     "timer": hosts.timer,
     "overlap": hosts.overlap,
     "start": hosts.start,

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from commands import CommandFailed, output_of
-from ours import Tutti
+from commands import CommandFailed, Words, output_of
+from ours import NATIVE, Tutti
 from race import Call, Setup
 from report.results import MIB, Row, Section, Series
 
@@ -40,6 +40,10 @@ def timer(setup: Setup) -> Section:
         Row("Back-to-back all_reduces", [Series("Late at p99", [each["timer_p99_late_us"] for each in results])], size)
         for size, results in zip(sizes, zip(*rounds, strict=True), strict=True)
     ]
+    command: Words = [setup.tutti, "run", "-n", setup.ranks, setup.programs / "object"]
+    times = [[float(word) for word in output_of(command, NATIVE).split()] for _ in range(setup.rounds)]
+    units = {"In the call": "ms", "Latest meanwhile": "ms", "Taking the result": "ms"}
+    rows.append(Row("broadcast_object of a string", columns(units, times), 64 * MIB))
     return Section("A 1 ms timer on the same loop", rows=rows)
 
 
