@@ -148,6 +148,7 @@ std::unique_ptr<engine::Operation> Draft::finish() {
     signature.counts = *counts_;
     signature.count = 0;
   }
+  if (operation_->call.object_type) sign_objects(*operation_->call.object_type, signature);
   return std::move(operation_);
 }
 
