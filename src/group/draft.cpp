@@ -147,6 +147,7 @@ std::unique_ptr<engine::Operation> Draft::finish() {
     signature.kind = kind_;
     signature.counts = *counts_;
     signature.count = 0;
+    if (has_root(kind_)) signature.root = collective().root;  // Its data may move as a kind that has none.
   }
   if (operation_->call.object_type) sign_objects(*operation_->call.object_type, signature);
   return std::move(operation_);

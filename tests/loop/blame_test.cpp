@@ -51,5 +51,19 @@ TEST_CASE("under a key that is past those counted, a mismatch names two ranks th
   CHECK(trio.blamed_for_second_call(5000) == std::vector{0, 2});
 }
 
+TEST_CASE("calls on objects with different roots are a mismatch") {
+  const auto gather = [](const Group& group) { return group.gather_object(1, group.rank()).work(); };
+  const auto scatter = [](const Group& group) { return group.scatter_object(std::vector{1, 2}, group.rank()).work(); };
+  const auto broadcast = [](const Group& group) { return group.broadcast_object(1, group.rank()).work(); };
+  on_each_backend([&](const InitOptions& options) {
+    for (const auto call : {+gather, +scatter, +broadcast}) {
+      const Pair pair(options);
+      const Work theirs = call(pair.peer);
+      CHECK(code_of(call(pair.world)) == errc::mismatch);
+      CHECK(code_of(theirs) == errc::mismatch);
+    }
+  });
+}
+
 }  // namespace
 }  // namespace tutti::test
