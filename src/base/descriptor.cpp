@@ -26,6 +26,21 @@ void mark_owned(int fd, bool is_owned) noexcept {
   is_owned ? word.fetch_or(bit) : word.fetch_and(~bit);
 }
 
+/// A new descriptor takes the number of a standard stream that is closed, and a later `printf` would then write to a
+/// peer. So it moves to another, which is returned, or -1. Each closed stream gets a stand-in that fails as it did,
+/// which also keeps the descriptors of Gloo and io_uring away.
+int vacate_standard_stream(int fd) noexcept {
+  const int moved = ::fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  const int cause = errno;
+  ::close(fd);
+  int filler = 0;
+  while ((filler = ::open("/dev/null", O_PATH | O_CLOEXEC)) >= 0 && filler <= STDERR_FILENO) {
+  }
+  if (filler >= 0) ::close(filler);
+  errno = cause;
+  return moved;
+}
+
 /// A child may close every number and use it again, so its own children must not find these bits.
 std::uint64_t take_owned(int word) noexcept {
   return owned_descriptors[word] == 0 ? 0 : owned_descriptors[word].exchange(0);
@@ -44,7 +59,9 @@ void raise_errno(std::string_view action) {
         std::generic_category().message(number));
 }
 
-Descriptor::Descriptor(int fd) noexcept : fd_(fd) { mark_owned(fd, true); }
+Descriptor::Descriptor(int fd) noexcept : fd_(fd >= 0 && fd <= STDERR_FILENO ? vacate_standard_stream(fd) : fd) {
+  mark_owned(fd_, true);
+}
 
 Descriptor::~Descriptor() {
   mark_owned(fd_, false);

@@ -20,10 +20,11 @@ bool is_shortage(int error_number) noexcept;
 class Descriptor {
  public:
   Descriptor() noexcept = default;
+  /// It may get another number, so use `get()` from then on.
   explicit Descriptor(int fd) noexcept;
   /// Takes the result of a system call, and throws if that failed.
   Descriptor(int fd, std::string_view action) : Descriptor(fd) {
-    if (fd < 0) raise_errno(action);
+    if (fd_ < 0) raise_errno(action);
   }
   Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
   Descriptor& operator=(Descriptor&& other) noexcept {

@@ -15,6 +15,7 @@ namespace {
 /// A trace of this many calls and groups takes a millisecond or two to write.
 constexpr std::size_t most_entries_written_by_caller = 256;
 
+constexpr std::uint64_t records_per_slice = 1024;
 constexpr std::size_t most_remembered_groups = 64;
 
 /// Makes `exit` wait for the threads that are writing, since a program often exits as soon as it has failed.
@@ -52,7 +53,9 @@ std::shared_ptr<void> FailureTracer::on_failure(std::uint64_t context, const Err
   }
   const auto dump = std::make_shared<Dump>(take(cause));
   const std::shared_ptr<Inbox>& inbox = engine_.inbox();
-  if (dump->trace.calls.size() + dump->trace.open_groups.size() > most_entries_written_by_caller) {
+  const Trace& trace = dump->trace;
+  if (dump->finished_calls - trace.overwritten + trace.calls.size() + trace.open_groups.size() >
+      most_entries_written_by_caller) {
     join();  // It has done with the lock.
     ExitGuard::enter();
     try {
@@ -63,6 +66,7 @@ std::shared_ptr<void> FailureTracer::on_failure(std::uint64_t context, const Err
       ExitGuard::leave();
     }
   }
+  engine_.monitor().recorder.copy(0, dump->finished_calls, dump->trace.calls);
   return {dump.get(), [this, dump, inbox](void*) { write(std::move(*dump), *inbox); }};
 }
 
@@ -71,13 +75,29 @@ void FailureTracer::join() noexcept {
 }
 
 FailureTracer::Dump FailureTracer::take(const Cause& cause) const {
-  Dump dump{.trace = engine_.monitor().trace(cause.error.what()), .group = {}};
+  const Monitor& monitor = engine_.monitor();
+  Dump dump{
+      .trace = monitor.trace_of_pending(cause.error.what()), .group = {}, .finished_calls = monitor.recorder.total()};
   for (Trace::Group& group : dump.trace.open_groups) {
     if (group.label->context != cause.context) continue;
     group.error = cause.error;
     dump.group = group.label->name;
   }
   return dump;
+}
+
+/// The oldest go first, since new calls overwrite those.
+void FailureTracer::copy_in_slices(Dump& dump) const {
+  Trace& trace = dump.trace;
+  const std::size_t pending = trace.calls.size();
+  trace.calls.reserve(pending + dump.finished_calls - trace.overwritten);
+  for (std::uint64_t first = trace.overwritten; first < dump.finished_calls; first += records_per_slice) {
+    std::unique_lock lock = engine_.borrow_lock(Duration::max());
+    engine_.monitor().recorder.copy(first, std::min(first + records_per_slice, dump.finished_calls), trace.calls);
+    lock.unlock();
+    lock.mutex()->give_way();
+  }
+  trace.overwritten = dump.finished_calls - (trace.calls.size() - pending);
 }
 
 void FailureTracer::write(Dump dump, Inbox& inbox) const noexcept try {
@@ -95,6 +115,10 @@ void FailureTracer::write(Dump dump, Inbox& inbox) const noexcept try {
 
 void FailureTracer::write_until_current(std::optional<Dump> dump, Inbox& inbox) noexcept {
   while (dump) {
+    try {
+      copy_in_slices(*dump);
+    } catch (const std::bad_alloc&) {  // The calls that were pending are worth having alone.
+    }
     write(*std::exchange(dump, std::nullopt), inbox);
     const std::unique_lock lock = engine_.borrow_lock(Duration::max());
     try {

@@ -38,10 +38,12 @@ class FailureTracer {
   };
   struct Dump {
     Trace trace;
-    std::string group;  // The name that the log gives.
+    std::string group;             // The name that the log gives.
+    std::uint64_t finished_calls;  // How many there were. They have yet to be copied from the recorder.
   };
 
   [[nodiscard]] Dump take(const Cause& cause) const;
+  void copy_in_slices(Dump& dump) const;
   void write(Dump dump, Inbox& inbox) const noexcept;
   void write_until_current(std::optional<Dump> dump, Inbox& inbox) noexcept;
 

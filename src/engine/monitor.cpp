@@ -21,6 +21,12 @@ void Monitor::identify(std::uint64_t world, int rank, int world_size) noexcept {
 }
 
 Trace Monitor::trace(std::string reason) const {
+  Trace trace = trace_of_pending(std::move(reason));
+  recorder.copy(0, recorder.total(), trace.calls);
+  return trace;
+}
+
+Trace Monitor::trace_of_pending(std::string reason) const {
   Trace trace{.world = world_,
               .rank = rank_,
               .world_size = world_size_,
@@ -29,7 +35,7 @@ Trace Monitor::trace(std::string reason) const {
               .scale = TimeSource::Scale(engine_.time()),
               .overwritten = recorder.overwritten(),
               .open_groups = {},
-              .calls = recorder.records()};
+              .calls = {}};
   engine_.directory().for_each_open([&](const Communicator& group) {
     const std::shared_ptr<Failure>& failure = group.failure();
     trace.open_groups.push_back({.label = group.label(),

@@ -23,6 +23,8 @@ class Monitor {
   /// Names the world and this rank in its traces.
   void identify(std::uint64_t world, int rank, int world_size) noexcept;
   [[nodiscard]] Trace trace(std::string reason) const;
+  /// The same without the calls that have finished, which may be a million.
+  [[nodiscard]] Trace trace_of_pending(std::string reason) const;
 
   Recorder recorder;
 

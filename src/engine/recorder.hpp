@@ -53,14 +53,12 @@ class Recorder {
   /// Null if there is none.
   [[nodiscard]] const CallRecord* latest() const noexcept { return next_ == 0 ? nullptr : &ring_[next_ - 1]; }
 
-  /// In the order in which they finished.
-  [[nodiscard]] std::vector<CallRecord> records() const {
-    const auto split = ring_.begin() + static_cast<std::ptrdiff_t>(next_);
-    std::vector<CallRecord> ordered(total_ > ring_.size() ? split : ring_.end(), ring_.end());
-    ordered.insert(ordered.end(), ring_.begin(), split);
-    return ordered;
+  /// Calls are numbered from 0 as they finish. Appends those from `first` to before `end` that are still kept.
+  void copy(std::uint64_t first, std::uint64_t end, std::vector<CallRecord>& records) const {
+    for (first = std::max(first, overwritten()); first < end; ++first) records.push_back(ring_[first % ring_.size()]);
   }
 
+  [[nodiscard]] std::uint64_t total() const noexcept { return total_; }
   [[nodiscard]] std::uint64_t overwritten() const noexcept {
     return total_ - std::min<std::uint64_t>(total_, ring_.size());
   }

@@ -3,6 +3,9 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <asio/co_spawn.hpp>
+#include <asio/io_context.hpp>
+#include <asio/steady_timer.hpp>
 #include <fstream>
 
 #include "processes/scenario.hpp"
@@ -92,6 +95,20 @@ Task limit_the_file_size(Group world) {
   report("done");
 }
 
+Task write_to_closed_streams(Group world) {
+  const Tensor bytes = world.zeros({1 << 20}, DType::u8);
+  const std::string junk(1 << 16, '!');
+  for (int round = 0; round < 3; ++round) {
+    fill_pattern(bytes, world.rank() + 1);
+    for (const int stream : {STDIN_FILENO, STDERR_FILENO}) {
+      expect(::write(stream, junk.data(), junk.size()) < 0, "a closed stream to take nothing");
+    }
+    co_await world.all_reduce(bytes);
+    expect(has_pattern(bytes, total_factor(world)), "the sum");
+  }
+  report("done");
+}
+
 /// The container leaves 64 MiB.
 Task exceed_the_container(Group world) {
   const Tensor fits = world.zeros({16 << 20}, DType::u8);
@@ -106,6 +123,20 @@ Task exceed_the_container(Group world) {
 }
 
 }  // namespace
+
+/// It closes them once its loop has its own descriptors, so that Tutti's are the first to be offered their numbers.
+void close_standard_streams() {
+  asio::io_context loop;
+  const asio::steady_timer opens_the_reactor(loop);
+  ::close(STDIN_FILENO);
+  ::close(STDERR_FILENO);
+  const Group world = init(loop.get_executor()).wait();
+  asio::co_spawn(loop, write_to_closed_streams(world), [](const std::exception_ptr& error) {
+    if (error) std::rethrow_exception(error);
+  });
+  loop.run();
+  world.close().wait();
+}
 
 Scenarios limits() {
   return {{"run_out_of_memory", run_out_of_memory},

@@ -25,6 +25,8 @@ TEST_CASE("a limit on the size of files ends no process") {
   CHECK(outcome.status == 1);
 }
 
+TEST_CASE("writing to a closed standard stream reaches no peer") { check_job(job(2, "close_standard_streams"), 2); }
+
 TEST_CASE("shared memory is refused beyond a container's limit") {
   // These files stand in for both versions of control groups. Of 128 MiB, half is in use and cannot be dropped.
   const std::string stand_in =

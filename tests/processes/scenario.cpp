@@ -112,7 +112,8 @@ int main(int argc, char** argv) try {
                           scenario::pitfalls, scenario::resources, scenario::shrinking}) {
     all.merge(part());
   }
-  const std::map<std::string, void (*)()> starters{{"killed_starting", scenario::killed_starting},
+  const std::map<std::string, void (*)()> starters{{"close_standard_streams", scenario::close_standard_streams},
+                                                   {"killed_starting", scenario::killed_starting},
                                                    {"soak", scenario::soak}};
   const std::string chosen = argc >= 2 ? argv[1] : "";
   if (all.contains(chosen)) {

@@ -25,6 +25,7 @@ Scenarios resources();
 Scenarios shrinking();
 
 // These start their own worlds.
+void close_standard_streams();
 void killed_starting();
 void soak();
 

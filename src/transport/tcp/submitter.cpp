@@ -61,7 +61,7 @@ int Submitter::open_ring() {
   const std::array<Descriptor, 2> owners{Descriptor(ends[0]), Descriptor(ends[1])};
   char byte = 0;
   iovec buffer{.iov_base = &byte, .iov_len = 1};
-  Io trial{.fd = ends[0], .is_send = true, .message = {}, .result = -EPERM};
+  Io trial{.fd = owners[0].get(), .is_send = true, .message = {}, .result = -EPERM};
   trial.message.msg_iov = &buffer;
   trial.message.msg_iovlen = 1;
   run_in_ring(std::span(&trial, 1));
