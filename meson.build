@@ -16,6 +16,10 @@ endforeach
 
 cpp = meson.get_compiler('cpp')
 add_project_arguments('-Wshadow', '-Wconversion', '-Wno-sign-conversion', language: 'cpp')
+if host_machine.cpu_family() != 'x86_64'
+  # Elsewhere doctest's checks call `raise` without a namespace, and would find ours.
+  add_project_arguments('-DDOCTEST_BREAK_INTO_DEBUGGER=__builtin_trap', language: 'cpp')
+endif
 
 # Asio's headers take longer to compile and lint than most files that include them, so a target's files are made one.
 as_one_unit = ['unity=on', 'unity_size=100']

@@ -5,7 +5,7 @@
 // A connection sends its next request when it has the last one's reply.
 #include <tutti/async.hpp>  // Before Asio, since it sets Asio 1.22 up for coroutines.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <chrono>

@@ -1,6 +1,6 @@
 #include "leader.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <stdexcept>
 

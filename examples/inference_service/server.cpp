@@ -1,6 +1,6 @@
 #include "server.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <asio/read_until.hpp>
 #include <asio/redirect_error.hpp>
 #include <asio/use_awaitable.hpp>

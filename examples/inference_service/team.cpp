@@ -1,6 +1,6 @@
 #include "team.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace inference {
 

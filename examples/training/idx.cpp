@@ -2,7 +2,7 @@
 // bytes, and then the elements.
 #include "idx.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <zlib.h>
 
 #include <algorithm>
