@@ -4,6 +4,7 @@
 #include <random>
 #include <thread>
 
+#include "backend/gloo/internals.hpp"
 #include "gloo/ranks.hpp"
 #include "support/entries.hpp"
 
@@ -137,7 +138,8 @@ TEST_CASE("a group costs nothing until its first launch, and no descriptor outli
     Ranks ranks(3, &info);
     CHECK(entries_in("/proc/self/fd") == before);
     ranks.run({barrier, barrier, barrier});
-    CHECK(entries_in("/proc/self/fd") == before + 6 + 2);  // The ends of three pairs; one event loop and its timer.
+    // The ends of three pairs; one event loop and its timer; in a later Gloo, a listener and the ends of a pipe.
+    CHECK(entries_in("/proc/self/fd") == before + 6 + 2 + (gloo_backend::internals::shares_listener ? 3 : 0));
   }
   CHECK(entries_in("/proc/self/fd") == before);
 }

@@ -48,7 +48,7 @@ Ranks::Ranks(int size, const BackendInfo* shared) : all_gather_(std::make_unique
   for (int rank = 0; rank < size; ++rank) {
     const auto exchange = [this, rank](std::string_view piece) { return all_gather_->exchange(rank, piece); };
     const BackendInfo info = shared != nullptr ? *shared : gloo_backend::info();
-    backends_.push_back(info.create({.rank = rank, .size = size, .all_gather = exchange}));
+    backends_.push_back(info.create({.rank = rank, .size = size, .address = "127.0.0.1", .all_gather = exchange}));
   }
 }
 
@@ -69,6 +69,32 @@ void Ranks::run(const std::vector<Collective>& calls) {
     if (const Outcome error = launched.get()) errors += error->what();
   }
   REQUIRE_MESSAGE(errors.empty(), errors);
+}
+
+void Ranks::run_or_abort(const Collective& call, std::span<Outcome> outcomes) {
+  struct {
+    std::span<Outcome> outcomes;
+    std::mutex mutex{};
+    std::condition_variable changed{};
+    std::size_t ended = 0;
+    bool has_failed = false;
+  } state{.outcomes = outcomes};
+  for (int rank = 0; rank < std::ssize(backends_); ++rank) {
+    backends_[rank]->launch(call, [&state, rank](Outcome outcome) {
+      const std::lock_guard lock(state.mutex);
+      ++state.ended;
+      // A lost peer is not the cause, and the engine too waits for that.
+      state.has_failed |= outcome && outcome->code() != errc::peer_lost;
+      state.outcomes[rank] = std::move(outcome);
+      state.changed.notify_one();
+    });
+  }
+  std::unique_lock lock(state.mutex);
+  state.changed.wait(lock, [&] { return state.has_failed || state.ended == backends_.size(); });
+  lock.unlock();
+  for (int rank = 0; rank < std::ssize(backends_); ++rank) abort(rank);
+  lock.lock();
+  state.changed.wait(lock, [&] { return state.ended == backends_.size(); });
 }
 
 void Ranks::stall(int rank) { all_gather_->stall(rank); }

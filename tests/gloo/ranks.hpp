@@ -3,6 +3,7 @@
 #include <tutti/backend.hpp>
 
 #include <future>
+#include <span>
 
 #include "backend/gloo/gloo.hpp"
 
@@ -24,6 +25,9 @@ class Ranks {
 
   /// Runs one call per rank, and requires that all succeed.
   void run(const std::vector<Collective>& calls);
+
+  /// Runs `call` on every rank, and aborts them all at the first error. It allocates nothing itself.
+  void run_or_abort(const Collective& call, std::span<Outcome> outcomes);
 
   /// Keeps `rank` from returning from the stand-in until it is aborted: it has listened, and never connects.
   void stall(int rank);

@@ -11,22 +11,29 @@
 #include "backend/gloo/rounds.hpp"
 #include "backend/gloo/tcp_device.hpp"
 #include "base/raise.hpp"
+#include "base/reword.hpp"
+#include "base/shortage.hpp"
 #include "base/thread.hpp"
 
 namespace tutti::gloo_backend {
 namespace {
 
 /// The error for the exception that is being handled.
-Error current_error() {
+Error current_error() noexcept try {
   try {
     throw;
   } catch (const Error& error) {
     return error;
-  } catch (const std::bad_alloc&) {
-    return {errc::exhausted, "Gloo ran out of memory"};
   } catch (const std::exception& error) {
+    switch (shortage_behind(error)) {
+      case Shortage::memory: return out_of_memory();
+      case Shortage::descriptors: return {errc::exhausted, fmt::format("Gloo is short of resources: {}", error.what())};
+      case Shortage::none: break;
+    }
     return {errc::peer_lost, fmt::format("Gloo lost a connection: {}", error.what())};
   }
+} catch (const std::bad_alloc&) {
+  return out_of_memory();
 }
 
 /// Keeps this thread, and the I/O thread if this one starts it, from taking the core of whoever wakes them. The I/O
@@ -57,8 +64,8 @@ class Worker final : public Backend {
   void launch(const Collective& call, Done done) override {
     try {
       if (!thread_.joinable()) thread_ = start_thread("tutti-gloo", [this] { serve(); });
-    } catch (const Error& error) {
-      done(error);
+    } catch (...) {
+      done(caught_error());
       return;
     }
     {

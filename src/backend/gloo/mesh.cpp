@@ -5,10 +5,11 @@
 
 #include <chrono>
 
-#include "backend/gloo/tcp_device.hpp"
+#include "backend/gloo/internals.hpp"
 #include "backend/gloo/wire.hpp"
 #include "base/bytes.hpp"
 #include "base/raise.hpp"
+#include "base/shortage.hpp"
 
 namespace tutti::gloo_backend {
 namespace {
@@ -19,12 +20,10 @@ using std::chrono::milliseconds;
 /// Deadlines are the engine's. Gloo's own value for "none", and the largest one, both expire at once.
 constexpr milliseconds forever = std::chrono::years(10);
 
-Error interruption() { return {errc::aborted, "the Gloo call was aborted"}; }
-
 /// Closes every connection and wakes a thread that is making one, as Gloo does when any wait times out.
 void force_timeout(gloo::transport::Context& transport) noexcept {
   try {
-    transport.createUnboundBuffer(nullptr, 0)->waitRecv(milliseconds(0));
+    retry_while_out_of_memory([&] { transport.createUnboundBuffer(nullptr, 0)->waitRecv(milliseconds(0)); });
   } catch (const std::exception&) {
     // That is the timeout.
   }
@@ -35,7 +34,7 @@ void force_timeout(gloo::transport::Context& transport) noexcept {
 template <class Target, class Wait>
 void Mesh::interruptibly(Target*& slot, Target& target, Wait wait) {
   std::unique_lock lock(mutex_);
-  if (interrupted_) throw interruption();
+  throw_if_stopped();
   slot = &target;
   lock.unlock();
   std::exception_ptr failure;
@@ -46,7 +45,7 @@ void Mesh::interruptibly(Target*& slot, Target& target, Wait wait) {
   }
   lock.lock();
   slot = nullptr;
-  if (interrupted_) throw interruption();
+  throw_if_stopped();
   if (failure) std::rethrow_exception(failure);
 }
 
@@ -130,6 +129,7 @@ class Mesh::Context final : public gloo::Context {
 // Gloo's connectFullMesh takes the same steps, but hides the transport until it returns and so cannot be interrupted.
 void Mesh::connect(std::shared_ptr<TcpDevice> device, const BackendContext& group) {
   device_ = std::move(device);
+  device_->add(*this);
   transport_ = device_->new_transport(group.rank, group.size);
   transport_->setTimeout(forever);
   context_ = std::make_shared<Context>(*this);
@@ -137,18 +137,29 @@ void Mesh::connect(std::shared_ptr<TcpDevice> device, const BackendContext& grou
     const std::vector<std::string> listings = group.all_gather(listen());
     const TcpDevice::Hurry hurry(*device_);
     for (int peer = 0; peer < group.size; ++peer) {
-      if (peer == group.rank) continue;
-      ByteReader listing(listings[peer]);
-      for (int skipped = 0; skipped < group.rank; ++skipped) listing.text();
-      const std::vector<char> address = listing.values<char>();
-      interruptibly(connecting_, *transport_, [&] { transport_->getPair(peer)->connect(address); });
+      if (peer != group.rank) connect_to(peer, listings[peer]);
     }
+    device_->hide_from_children();
     wire::barrier(*this);  // Now every peer has accepted its connection, which `close` relies on.
   }
   connected_ = true;
 }
 
-/// Gloo listens on one port for each peer. Returns their addresses in rank order, with an empty one for this rank.
+void Mesh::connect_to(int peer, std::string_view listing) {
+  ByteReader addresses(listing);
+  for (int skipped = 0; skipped < transport_->rank; ++skipped) addresses.text();
+  const std::vector<char> address = addresses.values<char>();
+  gloo::transport::Pair& pair = *transport_->getPair(peer);
+  if (address.size() != pair.address().bytes().size()) {
+    raise(errc::mismatch, "ranks {} and {} were built with versions of Gloo that cannot connect", transport_->rank,
+          peer);
+  }
+  has_unfinished_connection_ = true;
+  interruptibly(connecting_, pair, [&] { pair.connect(address); });
+  has_unfinished_connection_ = false;
+}
+
+/// Gloo has an address for each peer to call. Returns them in rank order, with an empty one for this rank.
 std::string Mesh::listen() {
   ByteWriter listing;
   try {
@@ -158,31 +169,54 @@ std::string Mesh::listen() {
   } catch (const std::exception& error) {
     raise(errc::exhausted, "Gloo cannot listen for {} peers: {}", transport_->size - 1, error.what());
   }
+  device_->hide_from_children();
   return listing.bytes();
 }
 
 void Mesh::interrupt() noexcept {
   const std::lock_guard lock(mutex_);
   interrupted_ = true;
-  if (connecting_ != nullptr) force_timeout(*connecting_);
-  if (awaited_ != nullptr) {
-    awaited_->abortWaitSend();
-    awaited_->abortWaitRecv();
-  }
+  // An older Gloo ends the process if a connection is reset before it is accepted, so closing will not do there.
+  if (connecting_ != nullptr && !internals::shares_listener) force_timeout(*transport_);
+  abort_wait();
+}
+
+bool Mesh::on_shortage(Shortage shortage) noexcept {
+  if (connected_ && shortage != Shortage::memory) return true;
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return false;
+  starved_ = true;
+  abort_wait();
+  return true;
+}
+
+void Mesh::abort_wait() noexcept {
+  if (connecting_ != nullptr && internals::shares_listener) connecting_->close();
+  if (awaited_ == nullptr) return;
+  awaited_->abortWaitSend();
+  awaited_->abortWaitRecv();
+}
+
+void Mesh::throw_if_stopped() const {
+  if (starved_) throw starvation();
+  if (interrupted_) raise(errc::aborted, "the Gloo call was aborted");
 }
 
 void Mesh::check() const {
   const std::lock_guard lock(mutex_);
-  if (interrupted_) throw interruption();
+  throw_if_stopped();
 }
 
 void Mesh::close() noexcept {
   if (!device_) return;
+  device_->remove(*this);
   {
     const TcpDevice::Hurry hurry(*device_);
-    // A reset leaves no port in TIME_WAIT, of which short-lived groups would run out. But Gloo ends the process if a
-    // connection is reset before it is accepted.
-    if (std::exchange(connected_, false)) context_->closeConnections();
+    // A reset leaves no port in TIME_WAIT, of which short-lived groups would run out. It is safe once every peer has
+    // accepted its connection.
+    const bool is_still_in_use = std::exchange(has_unfinished_connection_, false) && internals::shares_listener;
+    if (connected_.exchange(false) || is_still_in_use) context_->closeConnections();
+    if (is_still_in_use) device_->keep_until_end(transport_);
     context_.reset();
     transport_.reset();
   }

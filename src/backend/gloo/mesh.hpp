@@ -2,26 +2,27 @@
 
 #include <tutti/backend.hpp>
 
+#include <atomic>
 #include <memory>
 #include <mutex>
+
+#include "backend/gloo/tcp_device.hpp"
 
 namespace gloo {
 class Context;
 namespace transport {
-class Context;
+class Pair;
 class UnboundBuffer;
 }  // namespace transport
 }  // namespace gloo
 
 namespace tutti::gloo_backend {
 
-class TcpDevice;
-
 /// One group's connections, as a Gloo context whose every wait can be interrupted. It belongs to one thread, which
 /// must block SIGPIPE; only `interrupt` may be called from others.
 ///
 /// It differs from Gloo's own context in one more way: an empty transfer sends nothing and waits for nobody.
-class Mesh {
+class Mesh final : TcpDevice::Observer {
  public:
   /// Connects to every other rank, each of which must do the same. After a failure, call `close`.
   void connect(std::shared_ptr<TcpDevice> device, const BackendContext& group);
@@ -34,7 +35,7 @@ class Mesh {
   /// Makes the current wait, and every later one, throw `errc::aborted`.
   void interrupt() noexcept;
 
-  /// Throws the same if `interrupt` has been called.
+  /// Throws the same if `interrupt` has been called, or `exhausted` after a shortage on the I/O thread.
   void check() const;
 
   /// Drops the connections, if there are any.
@@ -50,15 +51,23 @@ class Mesh {
   void interruptibly(Target*& slot, Target& target, Wait wait);
 
   [[nodiscard]] std::string listen();
+  void connect_to(int peer, std::string_view listing);
+  bool on_shortage(Shortage shortage) noexcept override;
+
+  // These need `mutex_`.
+  void throw_if_stopped() const;
+  void abort_wait() noexcept;
 
   std::shared_ptr<TcpDevice> device_;
   std::shared_ptr<gloo::transport::Context> transport_;
   std::shared_ptr<gloo::Context> context_;
-  bool connected_ = false;
+  std::atomic<bool> connected_ = false;
+  bool has_unfinished_connection_ = false;
 
   mutable std::mutex mutex_;  // Guards what follows.
   bool interrupted_ = false;
-  gloo::transport::Context* connecting_ = nullptr;
+  bool starved_ = false;
+  gloo::transport::Pair* connecting_ = nullptr;
   gloo::transport::UnboundBuffer* awaited_ = nullptr;
 };
 

@@ -1,15 +1,20 @@
 #include "backend/gloo/tcp_device.hpp"
 
-#include <gloo/transport/tcp/device.h>
 #include <ifaddrs.h>
+#include <netdb.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include <cstring>
 #include <latch>
+#include <optional>
 #include <tuple>
 
+#include "backend/gloo/internals.hpp"
+#include "backend/gloo/loop_descriptors.hpp"
 #include "base/descriptor.hpp"
 #include "base/raise.hpp"
+#include "base/shortage.hpp"
 #include "base/text.hpp"
 
 namespace tutti::gloo_backend {
@@ -18,15 +23,6 @@ namespace {
 namespace tcp = gloo::transport::tcp;
 
 constexpr long hurried_tick_ns = 100'000;
-
-/// Gloo's device keeps its event loop private. An explicit instantiation is the one place that may name it.
-tcp::Loop& loop_of(tcp::Device& device);
-
-template <auto Member>
-struct LoopAccess {
-  friend tcp::Loop& loop_of(tcp::Device& device) { return *(device.*Member); }
-};
-template struct LoopAccess<&tcp::Device::loop_>;
 
 /// Gloo would find this out too, but leaks its list of interfaces when it does.
 bool has_ip_address(const std::string& interface) {
@@ -40,12 +36,28 @@ bool has_ip_address(const std::string& interface) {
   return false;
 }
 
-tcp::attr address_for(const std::string& setting, const std::string& otherwise) {
-  tcp::attr address{};
-  if (trimmed(setting).empty()) {
-    address.hostname = otherwise;
-    return tcp::CreateDeviceAttr(address);
+/// Gloo could parse it too, but an older one crashes if `getaddrinfo` fails.
+tcp::attr parse_address(const std::string& text) {
+  addrinfo hints{};
+  hints.ai_flags = AI_NUMERICHOST;
+  hints.ai_socktype = SOCK_STREAM;
+  addrinfo* found = nullptr;
+  if (const int error = getaddrinfo(text.c_str(), nullptr, &hints, &found); error != 0) {
+    raise(error == EAI_MEMORY ? errc::exhausted : errc::invalid_argument, "Gloo cannot use the address '{}': {}", text,
+          gai_strerror(error));
   }
+  tcp::attr address{};
+  address.ai_family = found->ai_family;
+  address.ai_socktype = found->ai_socktype;
+  address.ai_addrlen = static_cast<int>(found->ai_addrlen);
+  std::memcpy(&address.ai_addr, found->ai_addr, found->ai_addrlen);
+  freeaddrinfo(found);
+  return address;
+}
+
+tcp::attr address_for(const std::string& setting, const std::string& otherwise) {
+  if (trimmed(setting).empty()) return parse_address(otherwise);
+  tcp::attr address{};
   address.iface = trimmed(std::string_view(setting).substr(0, setting.find(',')));
   if (address.iface.empty()) reject("{}='{}' must start with the name of an interface", interface_variable, setting);
   if (!has_ip_address(address.iface)) {
@@ -56,11 +68,25 @@ tcp::attr address_for(const std::string& setting, const std::string& otherwise) 
 
 }  // namespace
 
+// Gloo's exceptions have no error number, but quote its description.
+Shortage shortage_behind(const std::exception& error) noexcept {
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return Shortage::memory;
+  for (const int number : {EMFILE, ENFILE, ENOMEM, ENOBUFS, ENOSPC, EADDRNOTAVAIL}) {
+    if (std::strstr(error.what(), std::strerror(number)) != nullptr) return Shortage::descriptors;
+  }
+  return Shortage::none;
+}
+
+Error starvation() { return {errc::exhausted, "Gloo's I/O thread ran out of memory or descriptors"}; }
+
 /// Gloo's device, with a timer in its event loop through which the I/O thread is woken and guarded.
-class TcpDevice::State final : tcp::Handler {
+class TcpDevice::State final : internals::Handler {
  public:
-  explicit State(const tcp::attr& address) : device_(std::make_shared<tcp::Device>(address)), loop_(loop_of(*device_)) {
-    loop_.registerDescriptor(timer_.get(), EPOLLIN, this);
+  explicit State(const tcp::attr& address)
+      : device_(internals::new_device(address)),
+        loop_(internals::loop_of(*device_)),
+        descriptors_(std::in_place, internals::epoll_of(loop_), internals::unwatched_descriptors(loop_)) {
+    internals::watch_for_input(loop_, timer_.get(), *this);
     count_hurries(1);
     guarded_.wait();
     count_hurries(-1);
@@ -70,7 +96,12 @@ class TcpDevice::State final : tcp::Handler {
   State& operator=(const State&) = delete;
 
   ~State() override {
-    count_hurries(1);
+    descriptors_.reset();
+    // A later Gloo's loop ends only once it has been idle for a while.
+    if (!internals::shares_listener) count_hurries(1);
+    stop_listening();
+    internals::shut_down(device_.get());
+    kept_.clear();
     device_.reset();
   }
 
@@ -79,16 +110,65 @@ class TcpDevice::State final : tcp::Handler {
   void count_hurries(int change) noexcept {
     const std::lock_guard lock(mutex_);
     hurries_ += change;
-    const timespec period{.tv_sec = 0, .tv_nsec = hurries_ > 0 ? hurried_tick_ns : 0};
+    set_timer();
+  }
+
+  void keep_until_end(const std::shared_ptr<gloo::transport::Context>& transport) {
+    const std::lock_guard lock(mutex_);
+    kept_.push_back(transport);
+  }
+
+  void hide_from_children() { descriptors_->update(); }
+
+  void add(Observer& observer) {
+    const std::lock_guard lock(mutex_);
+    if (is_spent()) throw starvation();
+    observers_.emplace(&observer, false);
+  }
+
+  void remove(Observer& observer) noexcept {
+    const std::lock_guard lock(mutex_);
+    observers_.erase(&observer);
+  }
+
+  [[nodiscard]] bool is_spent() const noexcept { return shortage_ != Shortage::none; }
+
+ private:
+  void set_timer() noexcept {
+    const timespec period{.tv_sec = 0, .tv_nsec = hurries_ > 0 || has_news_ ? hurried_tick_ns : 0};
     const itimerspec setting{.it_interval = period, .it_value = period};
     timerfd_settime(timer_.get(), 0, &setting, nullptr);
   }
 
- private:
-  void handleEvents(int /*events*/) override {
+  void on_ready() override {
     std::uint64_t ticks = 0;
     std::ignore = read(timer_.get(), &ticks, sizeof ticks);
     if (!guarded_.try_wait()) run_guarded();
+    if (has_news_) tell_observers();
+  }
+
+  /// A listener that cannot accept stays ready, and would keep the loop from all else.
+  void stop_listening() {
+    if (is_listening_.exchange(false)) internals::shut_down(internals::listener_of(*device_));
+  }
+
+  void note_shortage(Shortage shortage) {
+    stop_listening();
+    std::unique_lock lock(mutex_);
+    shortage_ = std::max(shortage_.load(), shortage);
+    for (auto& [observer, is_owed] : observers_) is_owed = true;
+    lock.unlock();
+    tell_observers();
+  }
+
+  void tell_observers() noexcept {
+    const std::lock_guard lock(mutex_);
+    has_news_ = false;
+    for (auto& [observer, is_owed] : observers_) {
+      is_owed = is_owed && !observer->on_shortage(shortage_);
+      has_news_ |= is_owed;
+    }
+    set_timer();
   }
 
   /// If a peer goes just as the I/O thread finishes a connection or starts a send, Gloo throws on that thread, where
@@ -98,20 +178,29 @@ class TcpDevice::State final : tcp::Handler {
     guarded_.count_down();
     for (;;) {
       try {
-        loop_.run();
+        internals::reenter(loop_);
         return;
-      } catch (const std::exception&) {
-        // Only that peer's connection is affected, and the launch that uses it ends when the engine aborts it.
+      } catch (const std::exception& error) {
+        // Any other fault is one peer's, and the launch that uses its connection ends when the engine aborts it.
+        if (const Shortage shortage = shortage_behind(error); shortage != Shortage::none) note_shortage(shortage);
       }
     }
   }
 
   Descriptor timer_{timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC), "create a timer for Gloo"};
   std::latch guarded_{1};
-  std::mutex mutex_;  // Guards `hurries_` and the timer's setting.
+  std::atomic<bool> is_listening_ = true;
+
+  std::mutex mutex_;  // Guards the timer's setting, and changes to this block.
   int hurries_ = 0;
+  std::map<Observer*, bool> observers_;  // With whether each has yet to hear of `shortage_`.
+  bool has_news_ = false;                // Some have. Only the I/O thread changes it.
+  std::atomic<Shortage> shortage_ = Shortage::none;
+  std::vector<std::shared_ptr<gloo::transport::Context>> kept_;
+
   std::shared_ptr<tcp::Device> device_;
   tcp::Loop& loop_;
+  std::optional<LoopDescriptors> descriptors_;
 };
 
 TcpDevice::TcpDevice(const std::string& setting, const std::string& address) {
@@ -130,13 +219,21 @@ std::shared_ptr<gloo::transport::Context> TcpDevice::new_transport(int rank, int
   return state_->device().createContext(rank, size);
 }
 
+void TcpDevice::keep_until_end(const std::shared_ptr<gloo::transport::Context>& transport) noexcept {
+  retry_while_out_of_memory([&] { state_->keep_until_end(transport); });
+}
+
+void TcpDevice::hide_from_children() { state_->hide_from_children(); }
+void TcpDevice::add(Observer& observer) { state_->add(observer); }
+void TcpDevice::remove(Observer& observer) noexcept { state_->remove(observer); }
+bool TcpDevice::is_spent() const noexcept { return state_->is_spent(); }
 void TcpDevice::count_hurries(int change) noexcept { state_->count_hurries(change); }
 
 std::shared_ptr<TcpDevice> TcpDevices::get(const std::string& setting, const std::string& address) {
   const std::lock_guard lock(mutex_);
   std::weak_ptr<TcpDevice>& known = devices_[{setting, address}];
   std::shared_ptr<TcpDevice> device = known.lock();
-  if (!device) known = device = std::make_shared<TcpDevice>(setting, address);
+  if (!device || device->is_spent()) known = device = std::make_shared<TcpDevice>(setting, address);
   return device;
 }
 

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <tutti/error.hpp>
+
+#include <cstdint>
+#include <exception>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -12,6 +16,18 @@ class Context;
 namespace tutti::gloo_backend {
 
 inline constexpr const char* interface_variable = "GLOO_SOCKET_IFNAME";
+
+enum class Shortage : std::uint8_t {
+  none,
+  descriptors,  ///< Or ports, or buffers of the kernel's. Only new connections need them.
+  memory,
+};
+
+/// What Gloo lacked, if that is why it threw `error`.
+Shortage shortage_behind(const std::exception& error) noexcept;
+
+/// The error for a group that a shortage on the I/O thread has stopped.
+Error starvation();
 
 /// A local address, and the thread on which Gloo does all the I/O of the connections made from it.
 class TcpDevice {
@@ -29,6 +45,16 @@ class TcpDevice {
     TcpDevice& device_;
   };
 
+  /// Hears of a shortage on the I/O thread, which cannot tell whose connection it was serving.
+  class Observer {
+   public:
+    /// Called on that thread, so it must not wait for a lock. Returns false to be called again.
+    virtual bool on_shortage(Shortage shortage) noexcept = 0;
+
+   protected:
+    ~Observer() = default;
+  };
+
   /// On the first interface named in `setting`, the value of `interface_variable`; on `address` if that is blank.
   /// The I/O thread inherits the caller's signal mask, which must block SIGPIPE.
   TcpDevice(const std::string& setting, const std::string& address);
@@ -38,6 +64,17 @@ class TcpDevice {
 
   /// Room for one group's connections. It must not outlive this.
   [[nodiscard]] std::shared_ptr<gloo::transport::Context> new_transport(int rank, int size);
+  /// Keeps a transport until the I/O thread has ended, since Gloo cannot cancel a connection that it is making.
+  void keep_until_end(const std::shared_ptr<gloo::transport::Context>& transport) noexcept;
+
+  /// Makes the sockets that are open now close in a child process.
+  void hide_from_children();
+
+  /// Throws `exhausted` if the device is spent.
+  void add(Observer& observer);
+  void remove(Observer& observer) noexcept;
+  /// Whether the I/O thread has met a shortage, after which it takes no new group.
+  [[nodiscard]] bool is_spent() const noexcept;
 
  private:
   class State;
@@ -50,7 +87,7 @@ class TcpDevice {
 /// The devices that some group is using. Safe from any thread.
 class TcpDevices {
  public:
-  /// The one for these arguments, which is made if no group holds it.
+  /// The one for these arguments, which is made if no group holds it or it is spent.
   std::shared_ptr<TcpDevice> get(const std::string& setting, const std::string& address);
 
  private:

@@ -1,68 +1,33 @@
 #include "backend/gloo/wire.hpp"
 
 #include <gloo/allgatherv.h>
-#include <gloo/allreduce.h>
-#include <gloo/alltoallv.h>
 #include <gloo/barrier.h>
 #include <gloo/broadcast.h>
 #include <gloo/gather.h>
-#include <gloo/reduce.h>
 #include <gloo/scatter.h>
 
 #include <algorithm>
 #include <array>
 
+#include "backend/gloo/internals.hpp"
 #include "backend/gloo/mesh.hpp"
 #include "kernels/reduce.hpp"
 
 namespace tutti::gloo_backend::wire {
 namespace {
 
-/// Gloo's setters take the size of an element from a pointer's type, and blocks only if they lie end to end. Its
-/// algorithms need neither, so these set the fields directly.
-struct AllReduceOptions : gloo::AllreduceOptions {
-  using AllreduceOptions::AllreduceOptions;
-
-  void set_elements(const Ring& ring) {
-    impl_.elements = ring.count;
-    impl_.elementSize = size_of(ring.dtype);
-  }
-};
-
-struct ReduceOptions : gloo::ReduceOptions {
-  using gloo::ReduceOptions::ReduceOptions;
-
-  void set_elements(const Ring& ring) {
-    elements = ring.count;
-    elementSize = size_of(ring.dtype);
-  }
-};
-
-struct AllToAllOptions : gloo::AlltoallvOptions {
-  AllToAllOptions(const Mesh& mesh, const Blocks& input, const Blocks& output) : AlltoallvOptions(mesh.context()) {
-    elementSize = 1;
-    in = buffer_over(input);
-    inOffsetPerRank = input.offsets;
-    inLengthPerRank = input.lengths;
-    out = buffer_over(output);
-    outOffsetPerRank = output.offsets;
-    outLengthPerRank = output.lengths;
-    inLengthPerRank[context->rank] = outLengthPerRank[context->rank] = 0;
-  }
-
-  [[nodiscard]] std::unique_ptr<gloo::transport::UnboundBuffer> buffer_over(const Blocks& blocks) const {
-    std::size_t end = 0;
-    for (int rank = 0; rank < context->size; ++rank) end = std::max(end, blocks.offsets[rank] + blocks.lengths[rank]);
-    return context->createUnboundBuffer(blocks.base, end);
-  }
-};
+std::unique_ptr<gloo::transport::UnboundBuffer> buffer_over(gloo::Context& context, const Blocks& blocks) {
+  std::size_t end = 0;
+  for (int rank = 0; rank < context.size; ++rank) end = std::max(end, blocks.offsets[rank] + blocks.lengths[rank]);
+  return context.createUnboundBuffer(blocks.base, end);
+}
 
 template <class Options>
 void describe(Options& options, const Ring& ring) {
   const std::size_t bytes = ring.count * size_of(ring.dtype);
   if (ring.input != ring.output) options.setInput(ring.input, bytes);
   options.setOutput(ring.output, bytes);
-  options.set_elements(ring);
+  options.set_elements(ring.count, size_of(ring.dtype));
   options.setReduceFunction([&ring](void* out, const void* left, const void* right, std::size_t count) {
     const std::array sources{static_cast<const std::byte*>(left), static_cast<const std::byte*>(right)};
     const std::array sinks{static_cast<std::byte*>(out)};
@@ -86,13 +51,13 @@ void broadcast(const Mesh& mesh, std::byte* data, std::size_t bytes, int root) {
 }
 
 void all_reduce(const Mesh& mesh, const Ring& ring) {
-  AllReduceOptions options(mesh.context());
+  internals::AllReduceOptions options(mesh.context());
   describe(options, ring);
   gloo::allreduce(options);
 }
 
 void reduce(const Mesh& mesh, const Ring& ring, int root) {
-  ReduceOptions options(mesh.context());
+  internals::ReduceOptions options(mesh.context());
   describe(options, ring);
   options.setRoot(root);
   gloo::reduce(options);
@@ -127,7 +92,16 @@ void scatter(const Mesh& mesh, const Blocks& input, const Blocks& output, int ro
 }
 
 void all_to_all(const Mesh& mesh, const Blocks& input, const Blocks& output) {
-  AllToAllOptions options(mesh, input, output);
+  gloo::Context& context = *mesh.context();
+  internals::AllToAllOptions options(mesh.context());
+  options.elementSize = 1;
+  options.in = buffer_over(context, input);
+  options.inOffsetPerRank = input.offsets;
+  options.inLengthPerRank = input.lengths;
+  options.out = buffer_over(context, output);
+  options.outOffsetPerRank = output.offsets;
+  options.outLengthPerRank = output.lengths;
+  options.inLengthPerRank[context.rank] = options.outLengthPerRank[context.rank] = 0;
   gloo::alltoallv(options);
 }
 
