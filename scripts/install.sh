@@ -13,6 +13,7 @@ declare -A provides=(
   [debootstrap]=/usr/sbin/debootstrap
   [doctest-dev]='<doctest/doctest.h>'
   [g++]=${CXX:-g++}
+  [g++-aarch64-linux-gnu]=aarch64-linux-gnu-g++
   [git]=git
   [iproute2]=ip
   [libasio-dev]='<asio/version.hpp>'
@@ -36,6 +37,7 @@ declare -A provides=(
   [openmpi-bin]=mpirun.openmpi
   [pkg-config]=pkg-config
   [python3]=python3
+  [qemu-user]=qemu-aarch64
   [shellcheck]=shellcheck
   [zlib1g-dev]='<zlib.h>'
 )
@@ -80,12 +82,13 @@ conda_prefix() {
   echo "$PWD/.cache/conda/${1/=/-}"
 }
 
-# need_conda PACKAGE[=VERSION]: installs it from conda-forge unless that has been done. Needs micromamba.
+# need_conda PACKAGE[=VERSION] [MORE...]: installs them from conda-forge, in the first one's folder, unless that has
+# been done. Needs micromamba.
 need_conda() {
   local prefix
   prefix=$(conda_prefix "$1")
   [[ -e $prefix/.complete ]] && return
-  echo "dev: installing $1 from conda-forge in $prefix"
+  echo "dev: installing $* from conda-forge in $prefix"
   rm -rf "$prefix"
-  micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "$1" > /dev/null && touch "$prefix/.complete"
+  micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "$@" > /dev/null && touch "$prefix/.complete"
 }

@@ -20,6 +20,7 @@ struct StoreCore {
   [[nodiscard]] Store handle() const;
   /// Null unless it is a TCP store.
   [[nodiscard]] stores::TcpClient* client() const noexcept { return dynamic_cast<stores::TcpClient*>(backend.get()); }
+  [[nodiscard]] Handle start(stores::Chore chore) const;
   /// Makes this the store that a job meets in.
   void lend_to(rendezvous::Venue& venue) const;
 

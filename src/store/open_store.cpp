@@ -2,6 +2,7 @@
 #include <filesystem>
 
 #include "base/raise.hpp"
+#include "base/shortage.hpp"
 #include "rendezvous/stores/file_store.hpp"
 #include "rendezvous/stores/memory_store.hpp"
 #include "rendezvous/stores/tcp_server.hpp"
@@ -28,7 +29,9 @@ rendezvous::HostAndPort store_address(std::string_view host, int port, int lowes
 struct ServedStore {
   ServedStore(const std::string& host, std::uint16_t port)
       : server(stores::listen_at_each(stores::addresses_to_serve(host, rendezvous::resolve(host, port)))),
-        client(server.address().text(), [address = server.address()] { return std::vector{address}; }) {}
+        client(
+            server.address().text(), [address = server.address()] { return std::vector{address}; },
+            stores::TcpClient::Server::in_this_process) {}
 
   stores::TcpServer server;
   stores::TcpClient client;
@@ -58,6 +61,11 @@ Store StoreCore::handle() const {
   return store;
 }
 
+detail::Handle StoreCore::start(stores::Chore chore) const {
+  chore.owns_server = client() != nullptr && client()->owns_server();
+  return worker->start(std::move(chore));
+}
+
 void StoreCore::lend_to(rendezvous::Venue& venue) const {
   venue.open = [lent = backend](const RendezvousRequest& /*request*/) { return lent; };
   venue.prefix.insert(0, prefix);
@@ -65,77 +73,90 @@ void StoreCore::lend_to(rendezvous::Venue& venue) const {
 
 Store::Store(const asio::any_io_executor& executor, std::shared_ptr<StoreBackend> backend,
              const StoreOptions& options) {
-  if (!backend) reject("the store's backend is null");
-  StoreCore core = StoreCore::on(executor, options);
-  core.backend = std::move(backend);
-  *this = core.handle();
+  reporting_shortage([&] {
+    if (!backend) reject("the store's backend is null");
+    StoreCore core = StoreCore::on(executor, options);
+    core.backend = std::move(backend);
+    *this = core.handle();
+  });
 }
 
 Store Store::in_memory(const asio::any_io_executor& executor, const StoreOptions& options) {
-  return {executor, std::make_shared<stores::MemoryStore>(), options};
+  return reporting_shortage([&] { return Store(executor, std::make_shared<stores::MemoryStore>(), options); });
 }
 
 Store Store::in_file(const asio::any_io_executor& executor, std::string_view path, const StoreOptions& options) {
-  std::error_code failure;
-  const std::string absolute = std::filesystem::absolute(path, failure);  // The working folder may change.
-  if (failure) reject("path='{}' cannot name a store: {}", path, failure.message());
-  return {executor, std::make_shared<stores::FileStore>(absolute), options};
+  return reporting_shortage([&] {
+    std::error_code failure;
+    const std::string absolute = std::filesystem::absolute(path, failure);  // The working folder may change.
+    if (failure) reject("path='{}' cannot name a store: {}", path, failure.message());
+    return Store(executor, std::make_shared<stores::FileStore>(absolute), options);
+  });
 }
 
 Async<Store> Store::serve(const asio::any_io_executor& executor, std::string_view host, int port,
                           const StoreOptions& options) {
-  const rendezvous::HostAndPort address = store_address(host, port, 0);
-  StoreCore core = StoreCore::on(executor, options);
-  const auto result = std::make_shared<detail::Slot<Store>>();
-  auto listen = [core, address, result](stores::Attempt& attempt) mutable {
-    const auto served = std::make_shared<ServedStore>(address.host, *address.port);
-    served->client.reach(attempt.patience);
-    core.backend = {served, &served->client};
-    result->value = core.handle();
-    return true;
-  };
-  const std::string name = "serving a store at " + address.text();
-  return Async<Store>({core.worker->start({.name = name, .timeout = core.timeout, .attempt = listen}), result});
+  return reporting_shortage([&] {
+    const rendezvous::HostAndPort address = store_address(host, port, 0);
+    StoreCore core = StoreCore::on(executor, options);
+    const auto result = std::make_shared<detail::Slot<Store>>();
+    auto listen = [core, address, result](stores::Attempt& attempt) mutable {
+      const auto served = std::make_shared<ServedStore>(address.host, *address.port);
+      served->client.reach(attempt.patience);
+      core.backend = {served, &served->client};
+      result->value = core.handle();
+      return true;
+    };
+    const std::string name = "serving a store at " + address.text();
+    return Async<Store>(
+        {core.worker->start({.name = name, .timeout = core.timeout, .attempt = listen, .owns_server = true}), result});
+  });
 }
 
 Async<Store> Store::connect(const asio::any_io_executor& executor, std::string_view host, int port,
                             const StoreOptions& options) {
-  const rendezvous::HostAndPort address = store_address(host, port, 1);
-  StoreCore core = StoreCore::on(executor, options);
-  core.backend = std::make_shared<stores::TcpClient>(
-      address.text(), [address] { return rendezvous::resolve(address.host, *address.port); });
-  const auto result = std::make_shared<detail::Slot<Store>>();
-  const auto trouble = std::make_shared<std::string>("it did not answer");
-  const auto call = [core, result, trouble, is_worker = options.is_worker](stores::Attempt& attempt) {
-    try {
-      core.client()->reach(attempt.patience);
-    } catch (const Error& error) {
-      if (error.code() != errc::peer_lost) throw;
-      *trouble = error.message();
-      return false;
-    }
-    if (is_worker) core.client()->announce(attempt.patience);
-    result->value = core.handle();
-    return true;
-  };
-  return Async<Store>({core.worker->start({.name = "connecting to the store at " + address.text(),
-                                           .timeout = core.timeout,
-                                           .can_be_withdrawn = true,
-                                           .attempt = call,
-                                           .obstacle = [trouble](const Patience& /*patience*/) { return *trouble; }}),
-                       result});
+  return reporting_shortage([&] {
+    const rendezvous::HostAndPort address = store_address(host, port, 1);
+    StoreCore core = StoreCore::on(executor, options);
+    core.backend = std::make_shared<stores::TcpClient>(
+        address.text(), [address] { return rendezvous::resolve(address.host, *address.port); });
+    const auto result = std::make_shared<detail::Slot<Store>>();
+    const auto trouble = std::make_shared<std::string>("it did not answer");
+    const auto call = [core, result, trouble, is_worker = options.is_worker](stores::Attempt& attempt) {
+      try {
+        core.client()->reach(attempt.patience);
+      } catch (const Error& error) {
+        if (error.code() != errc::peer_lost) throw;
+        *trouble = error.message();
+        return false;
+      }
+      if (is_worker) core.client()->announce(attempt.patience);
+      result->value = core.handle();
+      return true;
+    };
+    return Async<Store>({core.worker->start({.name = "connecting to the store at " + address.text(),
+                                             .timeout = core.timeout,
+                                             .can_be_withdrawn = true,
+                                             .attempt = call,
+                                             .obstacle = [trouble](const Patience& /*patience*/) { return *trouble; }}),
+                         result});
+  });
 }
 
 Store Store::with_prefix(std::string_view prefix) const {
-  StoreCore core = StoreCore::of(*this);
-  core.prefix.append(prefix).push_back('/');
-  return core.handle();
+  return reporting_shortage([&] {
+    StoreCore core = StoreCore::of(*this);
+    core.prefix.append(prefix).push_back('/');
+    return core.handle();
+  });
 }
 
 Store Store::with_timeout(Timeout timeout) const {
-  StoreCore core = StoreCore::of(*this);
-  core.timeout = StoreCore::checked(timeout, core.timeout);
-  return core.handle();
+  return reporting_shortage([&] {
+    StoreCore core = StoreCore::of(*this);
+    core.timeout = StoreCore::checked(timeout, core.timeout);
+    return core.handle();
+  });
 }
 
 int Store::port() const { return stores::server_of(*StoreCore::of(*this).backend).port(); }

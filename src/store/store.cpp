@@ -1,5 +1,6 @@
 // The calls of a `Store`: each checks its arguments, and hands the worker a chore.
 #include "base/raise.hpp"
+#include "base/shortage.hpp"
 #include "base/text.hpp"
 #include "store/core.hpp"
 
@@ -59,7 +60,7 @@ auto change_key(const Store& store, std::string_view verb, std::string_view key,
     result->value = action(*backend, full, attempt.patience);
     return true;
   };
-  return Async<Result>({core.worker->start(std::move(chore)), result});
+  return Async<Result>({core.start(std::move(chore)), result});
 }
 
 std::string name_missing(StoreBackend& backend, const Keys& keys, const Patience& patience) {
@@ -83,7 +84,7 @@ detail::Handle await_keys(const Store& store, std::string_view verb, Keys given,
     if (stores::TcpClient* client = core.client()) attempt.signal = client->start_wait(*keys, attempt.patience);
     return false;
   };
-  return core.worker->start(
+  return core.start(
       {.name = name_chore(core, verb, *keys),
        .timeout = core.timeout,
        .can_be_withdrawn = true,
@@ -109,90 +110,111 @@ std::int64_t count_in(StoreBackend& backend, const std::string& key, const Patie
 }  // namespace
 
 Work Store::set(std::string_view key, std::string_view value) const {
-  auto act = [text = checked_value(value)](StoreBackend& backend, const std::string& full, const Patience& patience) {
-    backend.set(full, text, patience);
-    return true;
-  };
-  return change_key(*this, "set", key, std::move(act)).work();
+  return reporting_shortage([&] {
+    auto act = [text = checked_value(value)](StoreBackend& backend, const std::string& full, const Patience& patience) {
+      backend.set(full, text, patience);
+      return true;
+    };
+    return change_key(*this, "set", key, std::move(act)).work();
+  });
 }
 
 Work Store::append(std::string_view key, std::string_view value) const {
-  auto act = [text = checked_value(value)](StoreBackend& backend, const std::string& full, const Patience& patience) {
-    backend.append(full, text, patience);
-    return true;
-  };
-  return change_key(*this, "append", key, std::move(act)).work();
+  return reporting_shortage([&] {
+    auto act = [text = checked_value(value)](StoreBackend& backend, const std::string& full, const Patience& patience) {
+      backend.append(full, text, patience);
+      return true;
+    };
+    return change_key(*this, "append", key, std::move(act)).work();
+  });
 }
 
 Async<std::int64_t> Store::add(std::string_view key, std::int64_t amount) const {
-  return change_key(*this, "add", key,
-                    [amount](StoreBackend& backend, const std::string& full, const Patience& patience) {
-                      return backend.add(full, amount, patience);
-                    });
+  return reporting_shortage([&] {
+    return change_key(*this, "add", key,
+                      [amount](StoreBackend& backend, const std::string& full, const Patience& patience) {
+                        return backend.add(full, amount, patience);
+                      });
+  });
 }
 
 Async<std::string> Store::compare_set(std::string_view key, std::string_view expected, std::string_view desired) const {
-  auto act = [from = checked_value(expected), to = checked_value(desired)](
-                 StoreBackend& backend, const std::string& full, const Patience& patience) {
-    return backend.compare_set(full, from, to, patience);
-  };
-  return change_key(*this, "compare_set", key, std::move(act));
+  return reporting_shortage([&] {
+    auto act = [from = checked_value(expected), to = checked_value(desired)](
+                   StoreBackend& backend, const std::string& full, const Patience& patience) {
+      return backend.compare_set(full, from, to, patience);
+    };
+    return change_key(*this, "compare_set", key, std::move(act));
+  });
 }
 
 Async<bool> Store::delete_key(std::string_view key) const {
-  return change_key(*this, "delete_key", key, std::mem_fn(&StoreBackend::delete_key));
+  return reporting_shortage(
+      [&] { return change_key(*this, "delete_key", key, std::mem_fn(&StoreBackend::delete_key)); });
 }
 
 Work Store::barrier(std::string_view key, std::int64_t size) const {
-  const StoreCore& core = StoreCore::of(*this);
-  if (size < 1) reject("barrier: size={} must be at least 1", size);
-  const std::string full = full_key(core, key);
-  auto arrive = [core, full, size, has_arrived = false](Attempt& attempt) mutable {
-    if (std::exchange(has_arrived, true)) {
-      return attempt.was_signalled || count_in(*core.backend, full, attempt.patience) >= size;
-    }
-    stores::TcpClient* client = core.client();
-    if (client == nullptr) return core.backend->add(full, 1, attempt.patience) >= size;
-    client->add(full, 0, attempt.patience);  // A server would refuse a key that is no number without saying why.
-    attempt.signal = client->start_barrier(full, size, attempt.patience);
-    return false;
-  };
-  const auto count = [core, full, size](const Patience& patience) {
-    return fmt::format("{} of {} came", count_in(*core.backend, full, patience), size);
-  };
-  return Work({core.worker->start({.name = name_chore(core, "barrier", {&full, 1}),
-                                   .timeout = core.timeout,
-                                   .attempt = std::move(arrive),
-                                   .obstacle = count})});
+  return reporting_shortage([&] {
+    const StoreCore& core = StoreCore::of(*this);
+    if (size < 1) reject("barrier: size={} must be at least 1", size);
+    const std::string full = full_key(core, key);
+    auto arrive = [core, full, size, has_arrived = false](Attempt& attempt) mutable {
+      if (std::exchange(has_arrived, true)) {
+        return attempt.was_signalled || count_in(*core.backend, full, attempt.patience) >= size;
+      }
+      stores::TcpClient* client = core.client();
+      if (client == nullptr || !client->has_barrier(attempt.patience)) {
+        return core.backend->add(full, 1, attempt.patience) >= size;
+      }
+      client->add(full, 0, attempt.patience);  // A server would refuse a key that is no number without saying why.
+      attempt.signal = client->start_barrier(full, size, attempt.patience);
+      return false;
+    };
+    const auto count = [core, full, size](const Patience& patience) {
+      return fmt::format("{} of {} came", count_in(*core.backend, full, patience), size);
+    };
+    return Work({core.start({.name = name_chore(core, "barrier", {&full, 1}),
+                             .timeout = core.timeout,
+                             .attempt = std::move(arrive),
+                             .obstacle = count})});
+  });
 }
 
 Async<std::string> Store::get(std::string_view key) const {
-  const auto only = [](Keys values) { return std::move(values.front()); };
-  return Async<std::string>(await_values(*this, "get", Keys{std::string(key)}).convert(only));
+  return reporting_shortage([&] {
+    const auto only = [](Keys values) { return std::move(values.front()); };
+    return Async<std::string>(await_values(*this, "get", Keys{std::string(key)}).convert(only));
+  });
 }
 
-Async<Keys> Store::multi_get(Keys keys) const { return Async<Keys>(await_values(*this, "multi_get", std::move(keys))); }
+Async<Keys> Store::multi_get(Keys keys) const {
+  return reporting_shortage([&] { return Async<Keys>(await_values(*this, "multi_get", std::move(keys))); });
+}
 
 Work Store::wait(Keys keys) const {
-  const auto look = [](StoreBackend& backend, const Keys& full, const Attempt& attempt) {
-    try {
-      // Even after a signal, since PyTorch's server also sends one for a `compare_set` that created nothing.
-      return backend.check(full, attempt.patience);
-    } catch (const Error& error) {
-      if (attempt.was_signalled && error.code() == errc::peer_lost) return true;  // Its owner set the key and left.
-      throw;
-    }
-  };
-  return Work({await_keys(*this, "wait", std::move(keys), look)});
+  return reporting_shortage([&] {
+    const auto look = [](StoreBackend& backend, const Keys& full, const Attempt& attempt) {
+      try {
+        // Even after a signal, since PyTorch's server also sends one for a `compare_set` that created nothing.
+        return backend.check(full, attempt.patience);
+      } catch (const Error& error) {
+        if (attempt.was_signalled && error.code() == errc::peer_lost) return true;  // Its owner set the key and left.
+        throw;
+      }
+    };
+    return Work({await_keys(*this, "wait", std::move(keys), look)});
+  });
 }
 
 Async<bool> Store::check(Keys keys) const {
-  const auto result = std::make_shared<detail::Slot<bool>>();
-  const auto look = [result](StoreBackend& backend, const Keys& full, const Attempt& attempt) {
-    result->value = backend.check(full, attempt.patience);
-    return true;
-  };
-  return Async<bool>({await_keys(*this, "check", std::move(keys), look), result});
+  return reporting_shortage([&] {
+    const auto result = std::make_shared<detail::Slot<bool>>();
+    const auto look = [result](StoreBackend& backend, const Keys& full, const Attempt& attempt) {
+      result->value = backend.check(full, attempt.patience);
+      return true;
+    };
+    return Async<bool>({await_keys(*this, "check", std::move(keys), look), result});
+  });
 }
 
 }  // namespace tutti

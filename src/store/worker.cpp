@@ -5,6 +5,7 @@
 #include <asio/execution_context.hpp>
 
 #include "base/reword.hpp"
+#include "base/shortage.hpp"
 #include "base/thread.hpp"
 #include "engine/failure.hpp"
 #include "engine/loop.hpp"
@@ -16,6 +17,9 @@ namespace {
 
 /// For finding out why a chore has timed out.
 constexpr Duration inquiry_limit = std::chrono::seconds(1);
+
+/// Between rounds of tries, when there is no memory to list what they wait for.
+constexpr Duration blind_pause = std::chrono::milliseconds(1);
 
 Error loop_destroyed(const Chore& chore) {
   return {errc::aborted, chore.name + ": the store's event loop was destroyed"};
@@ -67,8 +71,8 @@ class Worker::Call final : public detail::Completion {
   [[nodiscard]] int signal_fd() const noexcept { return signal_.get(); }
 
   /// Returns true if the call has finished, and may be gone.
-  bool advance(const Worker& worker, int cancel_fd) noexcept {
-    std::optional<Error> error;
+  bool advance(Worker& worker, int cancel_fd) noexcept {
+    bool has_failed = false;
     try {
       if (worker.is_closed()) throw loop_destroyed(chore_);
       if (is_withdrawn_) raise(errc::aborted, "it was withdrawn");
@@ -77,15 +81,13 @@ class Worker::Call final : public detail::Completion {
         raise(errc::timeout, "");
       }
     } catch (...) {
-      const Error cause = caught_error();
-      const bool is_late = cause.code() == errc::timeout && Clock::now() >= deadline_;
-      error = is_late ? timeout_error(cancel_fd) : in_context(chore_.name, cause);
+      has_failed = true;
+      spare_failure_->error = explained(caught_error(), worker, cancel_fd);
     }
-    // Closing interrupts a try at any point, and then that is the cause whatever the try says.
-    if (error && worker.is_closed()) error = loop_destroyed(chore_);
     chore_ = {};
     signal_ = Descriptor();
-    publish(error ? std::make_shared<engine::Failure>(*error) : nullptr);
+    --worker.pending_;
+    publish(has_failed ? std::move(spare_failure_) : nullptr);
     return true;
   }
 
@@ -101,6 +103,20 @@ class Worker::Call final : public detail::Completion {
     const bool has_finished = chore_.attempt(attempt);
     signal_ = std::move(attempt.signal);
     return has_finished;
+  }
+
+  [[nodiscard]] Error explained(const Error& cause, const Worker& worker, int cancel_fd) const noexcept {
+    try {
+      const bool is_late = cause.code() == errc::timeout && Clock::now() >= deadline_;
+      Error error = is_late ? timeout_error(cancel_fd) : in_context(chore_.name, cause);
+      // Closing interrupts a try at any point, and then that is the cause whatever the try says.
+      if (worker.is_closed()) return loop_destroyed(chore_);
+      if (cause.code() != errc::peer_lost || !chore_.owns_server) return error;
+      return {errc::exhausted,
+              chore_.name + ": its server, in this process, is full or short of memory or descriptors"};
+    } catch (const std::bad_alloc&) {
+      return out_of_memory();
+    }
   }
 
   [[nodiscard]] Error timeout_error(int cancel_fd) const {
@@ -124,6 +140,8 @@ class Worker::Call final : public detail::Completion {
   const Instant deadline_ = after(Clock::now(), chore_.timeout);
   const std::weak_ptr<const Bells> bells_;
   Descriptor signal_;
+  // Made beforehand, so that failing needs no memory.
+  std::shared_ptr<engine::Failure> spare_failure_ = std::make_shared<engine::Failure>(out_of_memory());
   std::atomic<bool> is_withdrawn_ = false;
 };
 
@@ -134,18 +152,41 @@ std::shared_ptr<Worker> Worker::create(const asio::any_io_executor& executor) {
   return worker;
 }
 
-Worker::Worker(const asio::any_io_executor& executor) : engine_(stopped_engine(executor)) {}
+Worker::Worker(const asio::any_io_executor& executor) : engine_(stopped_engine(executor)) { watch_forks(); }
+
+void Worker::watch_forks() {
+  if (is_watching_forks_) return;
+  on_fork_.emplace([this] { forget_parent(); });
+  is_watching_forks_ = true;
+}
+
+/// The parent's threads may have been in the middle of changing these members, so they are replaced and not destroyed.
+void Worker::forget_parent() noexcept {
+  std::construct_at(&mutex_);
+  std::construct_at(&fresh_);
+  std::construct_at(&bells_);
+  std::construct_at(&thread_);
+  is_inherited_ = true;
+  is_torn_ = pending_ > 0;
+  is_watching_forks_ = false;
+}
 
 detail::Handle Worker::start(Chore chore) {
   const std::lock_guard lock(mutex_);
   if (is_closed_) throw loop_destroyed(chore);
+  if (is_torn_) reject("{}: this process was forked while the store had a call pending, so open it again", chore.name);
+  watch_forks();
   if (!bells_) {
     if (thread_.joinable()) thread_.join();
     auto bells = std::make_shared<const Bells>();
     thread_ = start_thread("tutti-chores", [this, bells] { run(*bells); });
     bells_ = std::move(bells);
   }
-  detail::Handle handle(fresh_.emplace_back(new Call(engine_, std::move(chore), bells_)));
+  Calls added(1);
+  added.front() = new Call(is_inherited_ ? nullptr : engine_, std::move(chore), bells_);
+  detail::Handle handle(added.front());
+  ++pending_;
+  fresh_.splice(fresh_.end(), added);
   bells_->news.ring();
   return handle;
 }
@@ -183,6 +224,12 @@ void Worker::run(const Bells& bells) noexcept {
     // An earlier call may be waiting for what a later one has just done.
     if (calls.remove_if(advance) > 0) continue;
     std::vector<pollfd> watched;
+    try {
+      watched.reserve(calls.size() + 2);
+    } catch (const std::bad_alloc&) {
+      std::this_thread::sleep_for(blind_pause);
+      continue;
+    }
     const auto watch = [&](int fd) { watched.push_back({.fd = fd, .events = POLLIN, .revents = 0}); };
     watch(bells.news.fd());
     watch(bells.closing.fd());

@@ -4,11 +4,14 @@
 #include <tutti/detail/completion.hpp>
 #include <tutti/store_backend.hpp>
 
+#include <atomic>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 #include "base/descriptor.hpp"
+#include "base/fork.hpp"
 
 namespace tutti::stores {
 
@@ -29,9 +32,11 @@ struct Chore {
   std::function<bool(Attempt&)> attempt;
   /// Says what a chore that has timed out was waiting for.
   std::function<std::string(const Patience&)> obstacle{};
+  bool owns_server = false;  ///< The server cannot have gone, so `peer_lost` means that it is short of something.
 };
 
-/// Carries out a store's chores in order, on a thread that exists only while there are some.
+/// Carries out a store's chores in order, on a thread that exists only while there are some. A forked child may use
+/// its copy if no chore was pending, and may destroy it in any case.
 class Worker {
  public:
   /// The executor's context keeps it for as long as it is in use, and closes it before going.
@@ -59,6 +64,8 @@ class Worker {
   void run(const Bells& bells) noexcept;
   /// Returns false, and marks the thread as ended, if nothing is left to do.
   bool take_calls(Calls& calls);
+  void watch_forks();
+  void forget_parent() noexcept;
 
   const std::shared_ptr<engine::Engine> engine_;
 
@@ -67,6 +74,12 @@ class Worker {
   std::shared_ptr<const Bells> bells_;  // Null unless the thread is running.
   std::thread thread_;
   bool is_closed_ = false;
+
+  std::atomic<int> pending_ = 0;  // While it is above 0, the thread may hold locks of the backend's.
+  bool is_inherited_ = false;     // This process was forked from the one that `engine_` belongs to.
+  bool is_torn_ = false;          // It was forked while a call was pending.
+  bool is_watching_forks_ = false;
+  std::optional<ForkHandler> on_fork_;
 };
 
 }  // namespace tutti::stores

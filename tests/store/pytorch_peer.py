@@ -1,4 +1,7 @@
-"""PyTorch's half of pytorch_test.cpp. Usage: server | client PORT | rank PORT RANK."""
+"""PyTorch's half of pytorch_test.cpp.
+
+Usage: server | idle-server USE_LIBUV | client PORT | plain-client PORT | rank PORT RANK
+"""
 
 import importlib
 import os
@@ -37,14 +40,23 @@ def converse(store: Any) -> None:
     store.barrier("end", 2)
 
 
-def serve() -> None:
+def converse_plainly(store: Any) -> None:
+    store.multi_set(["log", "spare"], ["one", ""])
+    store.append("log", ", two")
+    assert store.add("count", 5) == 5
+    assert store.compare_set("leader", "", "python") == b"python"
+    assert store.multi_get(["log", "count"]) == [b"one, two", b"5"]
+    assert store.delete_key("spare")
+
+
+def serve(world_size: int, *, use_libuv: bool) -> Any:
     # Given only a host, PyTorch would listen on every interface.
     listener = socket.create_server(("127.0.0.1", 0))
     port = listener.getsockname()[1]
     print(port, flush=True)
-    store = dist.TCPStore("127.0.0.1", port, 2, True, PATIENCE, master_listen_fd=listener.detach())
-    converse(store)
-    store.wait(["goodbye"])
+    return dist.TCPStore(
+        "127.0.0.1", port, world_size, True, PATIENCE, master_listen_fd=listener.detach(), use_libuv=use_libuv
+    )
 
 
 def add_up(store: Any, rank: int) -> None:
@@ -56,15 +68,23 @@ def add_up(store: Any, rank: int) -> None:
     dist.destroy_process_group()
 
 
-def main(role: str, port: str = "", rank: str = "") -> None:
+def connect(port: str) -> Any:
+    return dist.TCPStore("127.0.0.1", int(port), timeout=PATIENCE)
+
+
+def main(role: str, *arguments: str) -> None:
     if role == "server":
-        serve()
-        return
-    store = dist.TCPStore("127.0.0.1", int(port), timeout=PATIENCE)
-    if role == "client":
+        store = serve(2, use_libuv=True)
         converse(store)
+        store.wait(["goodbye"])
+    elif role == "idle-server":
+        serve(1, use_libuv=arguments[0] == "1").wait(["goodbye"])
+    elif role == "client":
+        converse(connect(arguments[0]))
+    elif role == "plain-client":
+        converse_plainly(connect(arguments[0]))
     else:
-        add_up(store, int(rank))
+        add_up(connect(arguments[0]), int(arguments[1]))
 
 
 if __name__ == "__main__":

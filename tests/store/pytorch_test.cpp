@@ -4,7 +4,7 @@
 #include <asio/io_context.hpp>
 
 #include "cli/process.hpp"
-#include "support/outcome.hpp"
+#include "store/every_call.hpp"
 
 TEST_SUITE_BEGIN("slow");
 
@@ -55,13 +55,36 @@ TEST_CASE("our client uses PyTorch's server, which waits for it") {
   check_success(peer);
 }
 
-TEST_CASE("a PyTorch job meets in our server") {
+TEST_CASE("any version: a PyTorch job meets in our server") {
   asio::io_context loop;
   const Store store = Store::serve(loop.get_executor(), "127.0.0.1", 0).wait();
   Process first(fmt::format("$PYTORCH/bin/python $PYTORCH_PEER rank {} 0", store.port()));
   Process second(fmt::format("$PYTORCH/bin/python $PYTORCH_PEER rank {} 1", store.port()));
   check_success(first);
   check_success(second);
+}
+
+TEST_CASE("any version: our client makes every call on PyTorch's server") {
+  for (const std::string_view use_libuv : {"0", "1"}) {
+    asio::io_context loop;
+    Process peer(fmt::format("$PYTORCH/bin/python $PYTORCH_PEER idle-server {}", use_libuv));
+    const int port = std::stoi(peer.await_line("out"));
+    const auto connect = [&] {
+      return Store::connect(loop.get_executor(), "127.0.0.1", port, {.timeout = 2min}).wait();
+    };
+    check_every_call(connect(), connect());
+    // Its owner may leave before it has confirmed this.
+    std::ignore = outcome_of([&] { connect().set("goodbye", "").wait(); });
+    check_success(peer);
+  }
+}
+
+TEST_CASE("any version: PyTorch's client makes the calls that they all have on our server") {
+  asio::io_context loop;
+  const Store store = Store::serve(loop.get_executor(), "127.0.0.1", 0).wait();
+  Process peer(fmt::format("$PYTORCH/bin/python $PYTORCH_PEER plain-client {}", store.port()));
+  check_success(peer);
+  CHECK(store.with_timeout(10s).multi_get({"log", "count"}).wait() == std::vector{"one, two"s, "5"s});
 }
 
 }  // namespace

@@ -43,3 +43,12 @@ cmp -s "$folder"/cross.{new,ini} || mv "$folder"/cross.{new,ini}
 configure "$folder/build" "--cross-file=$folder/cross.ini" -Dbuildtype=custom -Doptimization=1 -Ddebug=false \
   -Dnccl=disabled -Dexamples=disabled -Ddefault_library=static
 ninja -C "$folder/build" tests/unit/unit tests/suite/suite
+[[ $(readelf --file-header "$folder/build/tests/suite/suite") == *AArch64* ]]
+
+run() {
+  meson test -C "$folder/build" --no-rebuild --print-errorlogs --timeout-multiplier 4 "$@"
+}
+# The unit tests try each instruction set that the processor has, so they get one with SVE2. That is slow to emulate,
+# so the suite gets one with only NEON.
+QEMU_CPU=max,sve256=on run unit
+QEMU_CPU=neoverse-n1 run suite-native suite-tcp suite-gloo suite-once

@@ -121,6 +121,9 @@ void FileStore::catch_up(const Descriptor& file) {
   } catch (const Error&) {
     forget();
     refuse();
+  } catch (...) {
+    forget();  // Or else the records that were applied would be applied again.
+    throw;
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/bytes.hpp"
+#include "base/shortage.hpp"
 #include "base/text.hpp"
 
 namespace tutti::stores {
@@ -53,7 +54,11 @@ void Hub::serve(Client& client, Request& request) {
     case Op::multi_get:
       for (const std::string& key : texts) put_text(output, table_.get(key).value_or(""));
       return;
-    case Op::add: put_number(output, table_.add(texts[0], number)); return wake(texts[0]);
+    case Op::add: {
+      const std::int64_t sum = table_.add(texts[0], number);
+      wake(texts[0]);
+      return put_number(output, sum);
+    }
     case Op::append: table_.append(texts[0], texts[1]); return wake(texts[0]);
     case Op::delete_key: return put_number<std::int64_t>(output, table_.erase(texts[0]) ? 1 : 0);
     case Op::check: {
@@ -95,23 +100,25 @@ void Hub::wait(Client& client, const std::vector<std::string>& keys) {
 
 void Hub::arrive(Client& client, const std::string& key, std::int64_t size) {
   if (!client.awaited_.empty()) reject("a client may have only one wait at a time");
-  table_.add(key, 1);
   client.barrier_size_ = size;
   client.awaited_.insert(key);
   waiters_[key].insert(&client);
+  table_.add(key, 1);
   wake(key);
 }
 
-void Hub::wake(const std::string& key) {
+// The key has changed by now, so to fail here would leave its waiters asleep.
+void Hub::wake(const std::string& key) noexcept {
   const auto found = waiters_.find(key);
   if (found == waiters_.end()) return;
-  const std::optional<std::int64_t> count = parse_integer<std::int64_t>(table_.get(key).value_or(""));
+  const auto held = table_.values().find(key);
+  const auto count = held == table_.values().end() ? std::nullopt : parse_integer<std::int64_t>(held->second);
   std::erase_if(found->second, [&](Client* client) {
     if (client->barrier_size_ && (!count || *count < *client->barrier_size_)) return false;
     client->awaited_.erase(key);
     if (client->awaited_.empty()) {
-      client->output += all_present;
-      woken_.push_back(client->id_);
+      retry_while_out_of_memory([&] { client->output += all_present; });
+      retry_while_out_of_memory([&] { woken_.push_back(client->id_); });
     }
     return true;
   });

@@ -50,7 +50,7 @@ class Hub {
   void set(const std::string& key, std::string value);
   void wait(Client& client, const std::vector<std::string>& keys);
   void arrive(Client& client, const std::string& key, std::int64_t size);
-  void wake(const std::string& key);
+  void wake(const std::string& key) noexcept;
 
   Table table_;
   std::map<std::string, std::set<Client*>> waiters_;

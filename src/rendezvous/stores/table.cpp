@@ -13,10 +13,10 @@ std::size_t cost_of(const std::string& key, const std::string& value) noexcept {
 
 }  // namespace
 
-void Table::account(std::size_t added, std::size_t removed) {
+std::size_t Table::bytes_after(std::size_t added, std::size_t removed) const {
   const std::size_t bytes = bytes_ - removed + added;
   if (bytes > max_store_bytes) raise(errc::exhausted, "the store is full: it holds {} bytes", max_store_bytes);
-  bytes_ = bytes;
+  return bytes;
 }
 
 std::optional<std::string> Table::get(const std::string& key) const {
@@ -26,8 +26,9 @@ std::optional<std::string> Table::get(const std::string& key) const {
 
 void Table::set(const std::string& key, std::string value) {
   const auto found = values_.find(key);
-  account(cost_of(key, value), found == values_.end() ? 0 : cost_of(key, found->second));
+  const std::size_t bytes = bytes_after(cost_of(key, value), found == values_.end() ? 0 : cost_of(key, found->second));
   values_[key].swap(value);  // An assignment could keep the room of a longer value.
+  bytes_ = bytes;
 }
 
 bool Table::compare_set(const std::string& key, const std::string& expected, const std::string& desired) {
@@ -51,21 +52,26 @@ void Table::append(const std::string& key, const std::string& value) {
   if (const std::size_t length = found->second.size() + value.size(); length > max_value_bytes) {
     raise(errc::exhausted, "a value of {} bytes passes the store's limit of {}", length, max_value_bytes);
   }
-  account(value.size(), 0);
+  const std::size_t bytes = bytes_after(value.size(), 0);
   found->second += value;
+  bytes_ = bytes;
 }
 
 bool Table::erase(const std::string& key) {
   const auto found = values_.find(key);
   if (found == values_.end()) return false;
-  account(0, cost_of(key, found->second));
+  bytes_ -= cost_of(key, found->second);
   values_.erase(found);
   return true;
 }
 
 void Table::push(const std::string& key, std::string value) {
-  account(cost_of(key, value), 0);
-  queues_[key].push_back(std::move(value));
+  const std::size_t bytes = bytes_after(cost_of(key, value), 0);
+  std::list<std::string> last;  // Made first, so that a failure leaves no empty queue.
+  last.push_back(std::move(value));
+  std::list<std::string>& queue = queues_[key];
+  queue.splice(queue.end(), last);
+  bytes_ = bytes;
 }
 
 std::string Table::pop(const std::string& key) {
@@ -73,7 +79,7 @@ std::string Table::pop(const std::string& key) {
   std::string value = std::move(queue.front());
   queue.pop_front();
   if (queue.empty()) queues_.erase(key);
-  account(0, cost_of(key, value));
+  bytes_ -= cost_of(key, value);
   return value;
 }
 

@@ -35,7 +35,7 @@ class Table {
   [[nodiscard]] std::size_t queue_length(const std::string& key) const;
 
  private:
-  void account(std::size_t added, std::size_t removed);
+  [[nodiscard]] std::size_t bytes_after(std::size_t added, std::size_t removed) const;
 
   // Ordered, so that no choice of keys can make a search slow.
   std::map<std::string, std::string> values_;

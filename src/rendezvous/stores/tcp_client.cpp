@@ -14,6 +14,10 @@ namespace {
 /// Ranks that wait for a server try often, and must not ask the name service each time.
 constexpr Duration lookup_lifetime = std::chrono::milliseconds(500);
 
+/// For a server to answer a question about its version, which it may ignore.
+constexpr Duration probe_limit = std::chrono::seconds(1);
+
+constexpr Shape one_byte{.number_bytes = 1};
 constexpr Shape one_value{.values = 1};
 constexpr Shape one_number{.number_bytes = 8};
 
@@ -32,6 +36,33 @@ Table table_with(const std::string& key, std::optional<std::string> value) {
   return table;
 }
 
+void require_free_descriptors(std::size_t count) { const std::vector<Doorbell> briefly_held(count); }
+
+/// Whether the server speaks as PyTorch's did before 2.2, with no VALIDATE and so with other opcodes.
+bool predates_validation(const Address& address, Patience patience) {
+  constexpr char count_keys = 6;
+  patience.deadline = std::min(patience.deadline, Clock::now() + probe_limit);
+  try {
+    TcpConnection connection(address, patience);
+    connection.send({&count_keys, 1}, patience);
+    return std::in_range<std::uint32_t>(connection.receive(one_number, patience).number);
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+TcpConnection validated_connection(const Address& address, const Patience& patience) {
+  TcpConnection connection(address, patience);
+  try {
+    connection.deliver(encode({.op = Op::validate, .fields = {.number = validation_magic}}), patience);
+  } catch (const Error& error) {
+    if (error.code() != errc::peer_lost || !predates_validation(address, patience)) throw;
+    raise(errc::unsupported, "the store at {} is that of PyTorch 2.1 or older, but Tutti needs 2.2 or later",
+          address.text());
+  }
+  return connection;
+}
+
 }  // namespace
 
 std::vector<Address> TcpClient::candidates() {
@@ -43,6 +74,7 @@ std::vector<Address> TcpClient::candidates() {
     try {
       found = locate_();
     } catch (const Error& error) {
+      if (error.code() == errc::exhausted) throw;
       why_none = error.message();
     }
     lock.lock();
@@ -57,16 +89,23 @@ std::vector<Address> TcpClient::candidates() {
   return addresses_;
 }
 
+std::optional<TcpConnection> TcpClient::take_idle() {
+  const std::lock_guard lock(mutex_);
+  if (const pid_t process = ::getpid(); std::exchange(idle_process_, process) != process) idle_.clear();
+  if (idle_.empty()) return std::nullopt;
+  TcpConnection connection = std::move(idle_.back());
+  idle_.pop_back();
+  return connection;
+}
+
 TcpConnection TcpClient::take_connection(const Patience& patience) {
-  if (const std::lock_guard lock(mutex_); !idle_.empty()) {
-    TcpConnection connection = std::move(idle_.back());
-    idle_.pop_back();
-    return connection;
-  }
+  if (std::optional<TcpConnection> idle = take_idle()) return std::move(*idle);
+  // A server with no descriptor for its end would leave the call to wait out its deadline.
+  if (owns_server()) require_free_descriptors(2);
   std::string causes;
   for (const Address& address : candidates()) {
     try {
-      TcpConnection connection(address, patience);
+      TcpConnection connection = validated_connection(address, patience);
       const std::lock_guard lock(mutex_);
       answered_ = address;
       return connection;
@@ -109,7 +148,7 @@ Descriptor TcpClient::start(const Request& request, const Patience& patience) {
 }
 
 bool TcpClient::check(std::span<const std::string> keys, const Patience& patience) {
-  return ask(request_for(Op::check, keys), {.number_bytes = 1}, patience).number == all_present;
+  return ask(request_for(Op::check, keys), one_byte, patience).number == all_present;
 }
 
 std::optional<std::vector<std::string>> TcpClient::multi_get(std::span<const std::string> keys,
@@ -119,8 +158,10 @@ std::optional<std::vector<std::string>> TcpClient::multi_get(std::span<const std
   try {
     values = ask(request_for(Op::multi_get, keys), {.values = keys.size()}, patience).texts;
   } catch (const Error& error) {
-    // A server that hung up, and yet answers, found the reply too long.
-    if (error.code() != errc::peer_lost || keys.size() < 2 || !check(keys, patience)) throw;
+    if (error.code() != errc::peer_lost) throw;
+    // PyTorch's server without libuv hangs up at a key that has been deleted meanwhile, and ours at too long a reply.
+    if (!check(keys, patience)) return std::nullopt;
+    if (keys.size() < 2) throw;
     raise(errc::exhausted, "the values pass the store's limit of {} bytes for one reply", max_message_bytes);
   }
   // A key that has been deleted meanwhile reads as empty.
@@ -172,6 +213,25 @@ void TcpClient::append(const std::string& key, const std::string& value, const P
 
 void TcpClient::announce(const Patience& patience) {
   ask({.op = Op::add, .fields = {.texts = {"init/"}, .number = 1}}, one_number, patience);
+}
+
+// A server hangs up at an opcode that it lacks. The real barrier cannot be the test, since after a hang-up nobody knows
+// whether it was counted.
+bool TcpClient::has_barrier(const Patience& patience) {
+  if (owns_server()) return true;
+  if (const std::lock_guard lock(mutex_); has_barrier_) return *has_barrier_;
+  const std::string key = "tutti/barrier-probe";
+  reach(patience);
+  bool has_answered = true;
+  try {
+    ask({.op = Op::barrier, .fields = {.texts = {on_wire(key)}, .number = 1}}, one_byte, patience);
+  } catch (const Error& error) {
+    if (error.code() != errc::peer_lost) throw;
+    has_answered = false;
+  }
+  delete_key(key, patience);  // It throws if the server has gone.
+  const std::lock_guard lock(mutex_);
+  return has_barrier_.emplace(has_answered);
 }
 
 Descriptor TcpClient::start_wait(std::span<const std::string> keys, const Patience& patience) {

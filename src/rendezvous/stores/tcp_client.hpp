@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <mutex>
 
 #include "rendezvous/stores/tcp_connection.hpp"
@@ -13,7 +15,12 @@ class TcpClient final : public StoreBackend {
   /// Finds the server's addresses, or throws. It is asked again if they fail, as a name may appear late or move.
   using Locate = std::function<std::vector<rendezvous::Address>()>;
 
-  TcpClient(std::string name, Locate locate) : name_(std::move(name)), locate_(std::move(locate)) {}
+  enum class Server : std::uint8_t { anywhere, in_this_process };
+
+  TcpClient(std::string name, Locate locate, Server server = Server::anywhere)
+      : name_(std::move(name)),
+        locate_(std::move(locate)),
+        server_process_(server == Server::anywhere ? 0 : ::getpid()) {}
 
   [[nodiscard]] std::string describe() const override { return name_; }
   std::optional<std::string> get(const std::string& key, const Patience& patience) override;
@@ -31,6 +38,10 @@ class TcpClient final : public StoreBackend {
   void reach(const Patience& patience) { keep(take_connection(patience)); }
   /// Counts this client for a PyTorch server that waits for its `world_size`.
   void announce(const Patience& patience);
+  /// Whether the server has BARRIER, which that of PyTorch 2.10 lacks. The first call asks it.
+  bool has_barrier(const Patience& patience);
+  /// Whether the server lives as long as this client does, so that it hangs up only when it is short of something.
+  [[nodiscard]] bool owns_server() const noexcept { return server_process_ == ::getpid(); }
 
   // A connection can carry one wait, so each of these gives a socket of its own. The server sends it `all_present`
   // when the wait is over, and closing it ends the wait.
@@ -42,6 +53,7 @@ class TcpClient final : public StoreBackend {
 
  private:
   std::vector<rendezvous::Address> candidates();
+  std::optional<TcpConnection> take_idle();
   TcpConnection take_connection(const Patience& patience);
   void keep(TcpConnection connection);
   Fields ask(const Request& request, const Shape& reply, const Patience& patience);
@@ -50,9 +62,12 @@ class TcpClient final : public StoreBackend {
 
   const std::string name_;
   const Locate locate_;
+  const pid_t server_process_;  // 0 unless this client was made with its server.
 
   mutable std::mutex mutex_;  // Never held while waiting.
   std::vector<TcpConnection> idle_;
+  pid_t idle_process_ = ::getpid();  // In a forked child, the parent's connections are dead.
+  std::optional<bool> has_barrier_;  // Empty until the server has been asked.
   std::vector<rendezvous::Address> addresses_;
   std::string why_no_address_;
   Instant located_at_ = Instant::min();

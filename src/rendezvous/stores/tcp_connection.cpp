@@ -12,8 +12,6 @@ namespace {
 /// Long enough for a lost SYN to be sent again.
 constexpr Duration connect_limit = std::chrono::seconds(2);
 
-constexpr std::int64_t ping_nonce = 0x74757474;
-
 }  // namespace
 
 TcpConnection::TcpConnection(const rendezvous::Address& address, const Patience& patience)
@@ -31,11 +29,15 @@ TcpConnection::TcpConnection(const rendezvous::Address& address, const Patience&
     ::setsockopt(socket_.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
     lose(ECONNREFUSED);
   }
-  deliver(encode({.op = Op::validate, .fields = {.number = validation_magic}}), patience);
 }
 
 void TcpConnection::lose(std::string_view why) const { raise(errc::peer_lost, "{}: {}", address_.text(), why); }
-void TcpConnection::lose(int error_number) const { lose(std::generic_category().message(error_number)); }
+
+void TcpConnection::lose(int error_number) const {
+  const std::string why = std::generic_category().message(error_number);
+  if (is_shortage(error_number)) raise(errc::exhausted, "cannot talk to the store at {}: {}", address_.text(), why);
+  lose(why);
+}
 
 void TcpConnection::send(std::string_view bytes, const Patience& patience) {
   while (!bytes.empty()) {
@@ -65,9 +67,14 @@ Fields TcpConnection::receive(const Shape& shape, const Patience& patience) {
   }
 }
 
+// PyTorch has PING only since 2.5, but any server answers CANCEL_WAIT, even with no wait to cancel. Before 2.2 it takes
+// VALIDATE for SET, and the next eight bytes for the length of a key. Four of these opcodes then make a length that no
+// system can allocate, so it hangs up; fewer could make it fill gigabytes.
 void TcpConnection::deliver(const std::string& requests, const Patience& patience) {
-  send(requests + encode({.op = Op::ping, .fields = {.number = ping_nonce}}), patience);
-  if (receive({.number_bytes = 4}, patience).number != ping_nonce) lose("what answers there is not a store");
+  constexpr std::size_t repeats = 4;
+  constexpr std::int64_t replies = std::int64_t{0x01010101} * not_present;
+  send(requests + std::string(repeats, static_cast<char>(Op::cancel_wait)), patience);
+  if (receive({.number_bytes = repeats}, patience).number != replies) lose("what answers there is not a store");
 }
 
 }  // namespace tutti::stores

@@ -177,6 +177,7 @@ TcpServer::TcpServer(std::vector<Descriptor> listeners, const ServerLimits& limi
 }
 
 TcpServer::~TcpServer() {
+  if (!thread_.joinable()) return;
   stop_.ring();
   thread_.join();
 }

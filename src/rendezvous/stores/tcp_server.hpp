@@ -1,7 +1,9 @@
 #pragma once
 
+#include <memory>
 #include <thread>
 
+#include "base/fork.hpp"
 #include "rendezvous/stores/listeners.hpp"
 
 namespace tutti::stores {
@@ -29,6 +31,7 @@ class TcpServer {
   rendezvous::Address address_;
   Doorbell stop_;
   std::thread thread_;
+  ForkHandler on_fork_{[this] { std::construct_at(&thread_); }};  // A child has no such thread to stop.
 };
 
 }  // namespace tutti::stores

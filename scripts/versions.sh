@@ -1,7 +1,10 @@
 # shellcheck shell=bash
-# What it takes to build for aarch64 on another Debian. Needs install.sh.
+# Fetches the other versions of what Tutti depends on, for the slow tests. Needs install.sh.
 
-aarch64_tools=(g++-aarch64-linux-gnu qemu-user)
+pytorch=pytorch-cpu=2.13
+# The oldest store that works, the last without PING, one without BARRIER, and the newest.
+other_pytorches=(pytorch-cpu=2.3.1 pytorch-cpu=2.4.1 pytorch-cpu=2.10 pytorch-cpu)
+newest_libraries=(fmt asio cli11 dlpack libhwy liburing nlohmann_json openssl zlib)
 aarch64_root=$PWD/.cache/aarch64
 
 # need_aarch64_libraries: unpacks Debian's packages for arm64 in aarch64_root, unless that has been done. Apt keeps its
@@ -22,3 +25,20 @@ need_aarch64_libraries() (
   done
   rm -r "$state" && touch "$aarch64_root/.complete"
 )
+
+# Exports the variables that the tests read. One whose folder is missing says that it skipped.
+need_other_versions() {
+  local package others=
+  if command -v micromamba > /dev/null; then
+    for package in "$pytorch" "${other_pytorches[@]}"; do need_conda "$package" || true; done
+    need_conda "${newest_libraries[@]}" || true
+  fi
+  if grep -qsx 'ID=debian' /etc/os-release; then
+    need g++-aarch64-linux-gnu qemu-user
+    need_aarch64_libraries || true
+  fi
+  for package in "${other_pytorches[@]}"; do others+=${others:+:}$(conda_prefix "$package"); done
+  export PYTORCH=${PYTORCH:-$(conda_prefix "$pytorch")} OTHER_PYTORCHES=${OTHER_PYTORCHES:-$others}
+  export NEWEST_LIBRARIES=${NEWEST_LIBRARIES:-$(conda_prefix "${newest_libraries[0]}")}
+  export AARCH64_ROOT=${AARCH64_ROOT:-$aarch64_root}
+}
