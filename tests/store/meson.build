@@ -17,9 +17,9 @@ test('store', store_tests, args: '--test-suite-exclude=slow,process', suite: 'th
 test('store-process', store_tests, args: '--test-suite=process', timeout: 300)
 
 # `./dev test --full` sets PYTORCH to the prefix that it has installed. Status 77 means skipped.
-with_pytorch = ['-c', 'test -x "$PYTORCH/bin/torchrun" || exit 77; exec "$0" --test-suite=slow']
+with_pytorch = ['-c', 'test -x "$PYTORCH/bin/torchrun" || exit 77; exec "$0" -- "$1" --test-suite=slow']
 test('store-pytorch', find_program('sh'),
-  args: [with_pytorch, store_tests],
+  args: [with_pytorch, files('../start/isolated.sh'), store_tests],
   env: {'TUTTI': tutti_cli.full_path(), 'PYTORCH_PEER': meson.current_source_dir() / 'pytorch_peer.py'},
   suite: 'slow',
   timeout: 600)

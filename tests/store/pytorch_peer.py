@@ -49,14 +49,21 @@ def converse_plainly(store: Any) -> None:
     assert store.delete_key("spare")
 
 
-def serve(world_size: int, *, use_libuv: bool) -> Any:
+def serve() -> None:
     # Given only a host, PyTorch would listen on every interface.
     listener = socket.create_server(("127.0.0.1", 0))
     port = listener.getsockname()[1]
     print(port, flush=True)
-    return dist.TCPStore(
-        "127.0.0.1", port, world_size, True, PATIENCE, master_listen_fd=listener.detach(), use_libuv=use_libuv
-    )
+    store = dist.TCPStore("127.0.0.1", port, 2, True, PATIENCE, master_listen_fd=listener.detach())
+    converse(store)
+    store.wait(["goodbye"])
+
+
+def serve_idly(*, use_libuv: bool) -> None:
+    # An older libuv server takes no socket. Meson runs this where there is only loopback.
+    store = dist.TCPStore("127.0.0.1", 0, 1, True, PATIENCE, use_libuv=use_libuv)
+    print(store.port, flush=True)
+    store.wait(["goodbye"])
 
 
 def add_up(store: Any, rank: int) -> None:
@@ -74,11 +81,9 @@ def connect(port: str) -> Any:
 
 def main(role: str, *arguments: str) -> None:
     if role == "server":
-        store = serve(2, use_libuv=True)
-        converse(store)
-        store.wait(["goodbye"])
+        serve()
     elif role == "idle-server":
-        serve(1, use_libuv=arguments[0] == "1").wait(["goodbye"])
+        serve_idly(use_libuv=arguments[0] == "1")
     elif role == "client":
         converse(connect(arguments[0]))
     elif role == "plain-client":

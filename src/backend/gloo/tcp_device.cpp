@@ -49,6 +49,7 @@ tcp::attr parse_address(const std::string& text) {
   tcp::attr address{};
   address.ai_family = found->ai_family;
   address.ai_socktype = found->ai_socktype;
+  address.ai_protocol = found->ai_protocol;
   address.ai_addrlen = static_cast<int>(found->ai_addrlen);
   std::memcpy(&address.ai_addr, found->ai_addr, found->ai_addrlen);
   freeaddrinfo(found);
