@@ -10,7 +10,7 @@
 #include <set>
 
 #include "gloo/ranks.hpp"
-#include "store/scarcity.hpp"
+#include "support/scarcity.hpp"
 
 namespace tutti::gloo_test {
 namespace {

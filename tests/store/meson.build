@@ -1,5 +1,3 @@
-test_scarcity = static_library('test_scarcity', 'scarcity.cpp', include_directories: test_headers)
-
 store_tests = executable('store',
   files(
     'fork_test.cpp',
@@ -9,8 +7,8 @@ store_tests = executable('store',
     'shortage_test.cpp',
     'store_test.cpp'),
   include_directories: [test_headers, private_headers],
-  dependencies: tutti_dep,
-  link_with: [doctest_main, test_process, test_ranks, test_scarcity],
+  dependencies: [injector, tutti_dep],
+  link_with: [doctest_main, test_process, test_ranks],
   kwargs: quick_unit)
 test('store', store_tests, args: '--test-suite-exclude=slow,process', suite: 'threads', timeout: 300)
 # ThreadSanitizer lets no forked child start a thread, and needs descriptors of its own.

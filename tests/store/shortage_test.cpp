@@ -3,9 +3,9 @@
 
 #include <asio/io_context.hpp>
 
-#include "store/scarcity.hpp"
 #include "support/outcome.hpp"
 #include "support/ranks.hpp"
+#include "support/scarcity.hpp"
 
 TEST_SUITE_BEGIN("process");
 
@@ -74,11 +74,9 @@ TEST_CASE("each allocation of a store fails in turn") {
     for (int skipped = 0; has_happened; ++skipped) {
       CAPTURE(skipped);
       Exercise exercise(form);
-      {
-        const FailedAllocation failed(skipped);
-        exercise.run();
-        has_happened = FailedAllocation::has_happened();
-      }
+      refuse(Resource::memory, skipped, {});
+      exercise.run();
+      has_happened = stop_refusing();
       if (!exercise.judge()) ++failures;
     }
     CHECK(failures > 20);
