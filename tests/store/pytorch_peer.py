@@ -1,4 +1,7 @@
-"""PyTorch's half of pytorch_test.cpp. Usage: server | client PORT | rank PORT RANK."""
+"""PyTorch's half of pytorch_test.cpp.
+
+Usage: server | idle-server USE_LIBUV | client PORT | plain-client PORT | rank PORT RANK
+"""
 
 import importlib
 import os
@@ -37,6 +40,15 @@ def converse(store: Any) -> None:
     store.barrier("end", 2)
 
 
+def converse_plainly(store: Any) -> None:
+    store.multi_set(["log", "spare"], ["one", ""])
+    store.append("log", ", two")
+    assert store.add("count", 5) == 5
+    assert store.compare_set("leader", "", "python") == b"python"
+    assert store.multi_get(["log", "count"]) == [b"one, two", b"5"]
+    assert store.delete_key("spare")
+
+
 def serve() -> None:
     # Given only a host, PyTorch would listen on every interface.
     listener = socket.create_server(("127.0.0.1", 0))
@@ -44,6 +56,13 @@ def serve() -> None:
     print(port, flush=True)
     store = dist.TCPStore("127.0.0.1", port, 2, True, PATIENCE, master_listen_fd=listener.detach())
     converse(store)
+    store.wait(["goodbye"])
+
+
+def serve_idly(*, use_libuv: bool) -> None:
+    # An older libuv server takes no socket. Meson runs this where there is only loopback.
+    store = dist.TCPStore("127.0.0.1", 0, 1, True, PATIENCE, use_libuv=use_libuv)
+    print(store.port, flush=True)
     store.wait(["goodbye"])
 
 
@@ -56,15 +75,21 @@ def add_up(store: Any, rank: int) -> None:
     dist.destroy_process_group()
 
 
-def main(role: str, port: str = "", rank: str = "") -> None:
+def connect(port: str) -> Any:
+    return dist.TCPStore("127.0.0.1", int(port), timeout=PATIENCE)
+
+
+def main(role: str, *arguments: str) -> None:
     if role == "server":
         serve()
-        return
-    store = dist.TCPStore("127.0.0.1", int(port), timeout=PATIENCE)
-    if role == "client":
-        converse(store)
+    elif role == "idle-server":
+        serve_idly(use_libuv=arguments[0] == "1")
+    elif role == "client":
+        converse(connect(arguments[0]))
+    elif role == "plain-client":
+        converse_plainly(connect(arguments[0]))
     else:
-        add_up(store, int(rank))
+        add_up(connect(arguments[0]), int(arguments[1]))
 
 
 if __name__ == "__main__":
