@@ -26,6 +26,13 @@ test_ranks = static_library('test_ranks', 'support/ranks.cpp',
   dependencies: tutti_dep,
   override_options: quick_build)
 
+real_backends = gloo.found() ? ['native', 'gloo'] : ['native']
+# The environments that a job of processes is run in.
+job_variants = {'tcp': {'TUTTI_BACKEND': 'native', 'TUTTI_TRANSPORT': 'tcp'}}
+foreach backend : real_backends
+  job_variants += {backend: {'TUTTI_BACKEND': backend}}
+endforeach
+
 subdir('unit')
 subdir('cli')
 subdir('examples')
@@ -37,7 +44,6 @@ subdir('gloo')
 subdir('fuzz')
 subdir('simulator')
 
-real_backends = gloo.found() ? ['native', 'gloo'] : ['native']
 on_hosts = find_program('hosts/on_hosts.sh')
 subdir('suite')
 subdir('processes')

@@ -24,10 +24,6 @@ processes = executable('processes', job_sources,
   link_with: [doctest_main, test_process],
   kwargs: quick_unit)
 
-job_variants = {'tcp': {'TUTTI_BACKEND': 'native', 'TUTTI_TRANSPORT': 'tcp'}}
-foreach backend : real_backends
-  job_variants += {backend: {'TUTTI_BACKEND': backend}}
-endforeach
 # Status 77 means skipped.
 with_nftables = 'nft add table inet probe || { echo "skipped, for want of nftables"; exit 77; }; exec "$0" "$1"'
 foreach name, variables : job_variants
