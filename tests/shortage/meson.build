@@ -12,14 +12,16 @@ shortage = executable('shortage', files('main.cpp', 'steps.cpp'),
 
 # A sanitizer makes each job slow, and needs descriptors of its own.
 is_sanitized = get_option('b_sanitize') != 'none'
-quick_strides = {'memory': is_sanitized ? '7' : '1', 'memory-for-a-while': is_sanitized ? '23' : '7', 'descriptors': '1'}
+quick_strides = {'memory': is_sanitized ? 7 : 1, 'memory-for-a-while': is_sanitized ? 23 : 7, 'descriptors': 1}
 if not is_sanitized
-  quick_strides += {'descriptor-limit': '1'}
+  quick_strides += {'descriptor-limit': 1}
 endif
 foreach name, variables : job_variants
   foreach phase : ['start', 'calls']
     foreach kind, stride : quick_strides
-      test(f'shortage-@name@-@phase@-@kind@', shortage, args: [phase, kind, '1', stride], env: variables, timeout: 600)
+      # Gloo allocates several times as often.
+      step = name == 'gloo' and kind.startswith('memory') ? 5 * stride : stride
+      test(f'shortage-@name@-@phase@-@kind@', shortage, args: [phase, kind, '1', f'@step@'], env: variables, timeout: 600)
       foreach victim : ['0', '2']
         test(f'shortage-@name@-@phase@-@kind@-on-@victim@', shortage,
           args: [phase, kind, victim],

@@ -127,6 +127,7 @@ void add_groups(std::vector<Step>& steps, State& s) {
   steps.push_back({"split", [&] { return (s.group = s.world.split(0)).work(); },
                    [&, is_whole] { return is_whole(s.groups.doomed); }});
   steps.push_back({"barrier in it", [&] { return s.groups.doomed.barrier(); }});
+  steps.push_back({"barrier before the abort", [&] { return s.world.barrier(); }});
   steps.push_back({"ended, after an abort",
                    [&] {
                      if (s.rank == 1) s.groups.doomed.abort("on purpose");
