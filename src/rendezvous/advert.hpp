@@ -10,7 +10,7 @@
 namespace tutti::rendezvous {
 
 /// Covers the meeting's messages, the layout of shared memory, frames and notices.
-inline constexpr int wire_version = 4;
+inline constexpr int wire_version = 5;
 
 /// The ways to call a rank.
 struct Whereabouts {
