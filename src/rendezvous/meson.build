@@ -9,6 +9,7 @@ sources += files(
   'local_socket.cpp',
   'meeting.cpp',
   'message.cpp',
+  'system_file.cpp',
   'url.cpp',
   'variables.cpp',
   'venue.cpp')

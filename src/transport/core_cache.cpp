@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <fstream>
 
 #include "base/text.hpp"
+#include "rendezvous/system_file.hpp"
 
 namespace tutti::transport {
 namespace {
@@ -36,11 +36,7 @@ class CacheEntry {
   }
 
  private:
-  [[nodiscard]] std::string word(const char* name) const {
-    std::string text;
-    std::ifstream(folder_ + name) >> text;
-    return text;
-  }
+  [[nodiscard]] std::string word(const char* name) const { return rendezvous::read_system_file(folder_ + name); }
 
   std::string folder_;
 };

@@ -1,22 +1,30 @@
 #pragma once
 
-#include <sched.h>
-
-#include <array>
+#include <cstdint>
+#include <string>
 #include <vector>
+
+#include "base/bytes.hpp"
 
 namespace tutti::transport {
 
+/// The CPUs on which this thread may run, by the kernel's numbers and in order. Empty if the kernel will not say.
+std::vector<int> allowed_cpus();
+
 /// The cores on which a rank may run. Containers of one machine share them, though not their memory.
 struct Seat {
-  std::array<char, 40> machine;  ///< The kernel's boot id.
-  cpu_set_t cores;
-  std::size_t cache_bytes;  ///< The second-level cache of the first of them.
+  static Seat read(ByteReader& reader);
+  void write(ByteWriter& writer) const;
+
+  std::string machine;               ///< The kernel's boot id.
+  std::vector<std::uint64_t> cores;  ///< A bit for each CPU, from the lowest bit of the first word.
+  std::size_t cache_bytes;           ///< The second-level cache of the first of them.
 };
 
 Seat own_seat();
 
-/// Whether the ranks that share a core with `mine`, itself among them, outnumber the cores that they have between them.
-bool outnumber_their_cores(const Seat& mine, const std::vector<Seat>& ranks) noexcept;
+/// For each rank, whether the ranks that share a core with it, itself among them, outnumber the cores that they have
+/// between them. Only different sets of cores on one machine are compared with each other.
+std::vector<bool> find_oversubscribed(const std::vector<Seat>& ranks);
 
 }  // namespace tutti::transport

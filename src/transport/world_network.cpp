@@ -11,10 +11,21 @@
 namespace tutti::transport {
 namespace {
 
+/// What a rank tells the others when they meet: a random number, of which rank 0's names the world, and its seat.
+std::string own_note() {
+  ByteWriter note = ByteWriter().value(rendezvous::random_bits());
+  own_seat().write(note);
+  return note.bytes();
+}
+
 std::vector<Seat> seats_of(const std::vector<rendezvous::Acquaintance>& ranks) {
   std::vector<Seat> seats;
   seats.reserve(ranks.size());
-  for (const rendezvous::Acquaintance& other : ranks) seats.push_back(ByteReader(other.note).value<Seat>());
+  for (const rendezvous::Acquaintance& other : ranks) {
+    ByteReader note(other.note);
+    note.value<std::uint64_t>();
+    seats.push_back(Seat::read(note));
+  }
   return seats;
 }
 
@@ -24,7 +35,7 @@ shm::InboundLayout layout_for(const std::vector<Seat>& seats, const std::vector<
   for (const int host : hosts) ++ranks_by_host[host];
   const int here = ranks_by_host[hosts[rank]];
   return {here, std::ranges::max(ranks_by_host), here == std::ssize(hosts),
-          std::ranges::min(seats, {}, &Seat::cache_bytes).cache_bytes};
+          std::ranges::min_element(seats, {}, &Seat::cache_bytes)->cache_bytes};
 }
 
 /// A rank's memory file, which it can size only when the hosts are known.
@@ -47,15 +58,14 @@ class WorldNetwork final : public Network {
       : rank_(job.rank), neighbours_(job.size) {
     const auto handout = [&](const std::vector<rendezvous::Acquaintance>& ranks, const std::vector<int>& hosts) {
       const std::vector<Seat> seats = seats_of(ranks);
-      const auto shares_cores = [&](const Seat& seat) { return outnumber_their_cores(seat, seats); };
-      is_oversubscribed_ = shares_cores(seats[rank_]);
+      const std::vector<bool> shares_cores = find_oversubscribed(seats);
+      is_oversubscribed_ = shares_cores[rank_];
       memory_ = std::make_unique<OwnMemory>(layout_for(seats, hosts, rank_));
       geometry_ = memory_->layout.geometry();
-      geometry_.has_shared_cores = std::ranges::any_of(seats, shares_cores);
+      geometry_.has_shared_cores = std::ranges::count(shares_cores, true) > 0;
       return std::vector{memory_->arena->fd(), doorbell.fd()};
     };
-    const std::string note = ByteWriter().value(own_seat()).value(rendezvous::random_bits()).bytes();
-    roster_ = rendezvous::meet(job, note, handout, patience);
+    roster_ = rendezvous::meet(job, own_note(), handout, patience);
     roster_.ranks[rank_].fds.push_back(Descriptor::duplicate(memory_->arena->fd()));
     roster_.ranks[rank_].fds.push_back(Descriptor::duplicate(doorbell.fd()));
     share_memory();
@@ -63,9 +73,7 @@ class WorldNetwork final : public Network {
       sockets_ = std::make_unique<tcp::Sockets>(job.size, geometry().chunk_bytes + max_note_bytes, job.may_use_io_uring,
                                                 Doorbell(Descriptor::duplicate(doorbell.fd())), traffic_);
     }
-    ByteReader first_note(roster_.ranks.front().note);
-    first_note.value<Seat>();
-    world_id_ = first_note.value<std::uint64_t>();
+    world_id_ = ByteReader(roster_.ranks.front().note).value<std::uint64_t>();
   }
 
   [[nodiscard]] std::uint64_t world_id() const noexcept override { return world_id_; }

@@ -3,10 +3,13 @@
 #include <fmt/format.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <fstream>
 #include <map>
 #include <string_view>
 #include <utility>
+
+#include "transport/seat.hpp"
 
 namespace tutti::cli {
 namespace {
@@ -29,11 +32,8 @@ std::vector<Cpus> one_thread_each(const std::vector<Cpus>& cores) {
 }  // namespace
 
 std::vector<Cpus> allowed_cores() {
-  cpu_set_t allowed;
-  if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0) return {};
   std::map<std::pair<int, int>, Cpus> by_place;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &allowed)) continue;
+  for (const int cpu : transport::allowed_cpus()) {
     by_place[{topology(cpu, "physical_package_id", 0), topology(cpu, "thread_siblings_list", cpu)}].push_back(cpu);
   }
   std::vector<Cpus> cores;
@@ -55,10 +55,9 @@ std::vector<Cpus> share_cores(const std::vector<Cpus>& cores, int ranks) {
 
 void bind_to(const Cpus& cpus) noexcept {
   if (cpus.empty()) return;
-  cpu_set_t set;
-  CPU_ZERO(&set);
-  for (const int cpu : cpus) CPU_SET(cpu, &set);
-  ::sched_setaffinity(0, sizeof set, &set);
+  std::vector<cpu_set_t> set((std::ranges::max(cpus) / CPU_SETSIZE) + 1);
+  for (const int cpu : cpus) CPU_SET(cpu % CPU_SETSIZE, &set[cpu / CPU_SETSIZE]);
+  ::sched_setaffinity(0, set.size() * sizeof(cpu_set_t), set.data());
 }
 
 }  // namespace tutti::cli
