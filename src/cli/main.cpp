@@ -13,6 +13,7 @@
 #include "cli/bench/bench.hpp"
 #include "cli/doctor/doctor.hpp"
 #include "cli/launch/launch.hpp"
+#include "cli/launch/posix.hpp"
 #include "cli/trace/trace.hpp"
 
 namespace tutti::cli {
@@ -183,6 +184,7 @@ int dispatch(std::span<char*> words) {
 }  // namespace tutti::cli
 
 int main(int argc, char** argv) {
+  tutti::cli::open_standard_streams();
   try {
     return tutti::cli::dispatch({argv, static_cast<std::size_t>(argc)});
   } catch (const std::exception& error) {

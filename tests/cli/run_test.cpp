@@ -100,6 +100,16 @@ TEST_CASE("ranks get the hard descriptor limit, and none of the launcher's descr
   }
 }
 
+TEST_CASE("a standard stream that the launcher lacks is /dev/null") {
+  for (const char* option : {"", "--label"}) {
+    const std::string job = fmt::format("$TUTTI run -n 2 {} sh -c 'cat && echo out && echo err >&2 && exit 5'", option);
+    for (const char* closed : {" <&-", " >&-", " 2>&-", " <&- >&- 2>&-"}) {
+      CAPTURE(job + closed);
+      CHECK(run("timeout 120 " + job + closed).status == 5);
+    }
+  }
+}
+
 TEST_CASE("labelled lines stay whole and on their own stream") {
   const Outcome outcome = run(R"($TUTTI run -n 2 --label sh -c '
       printf "one of $RANK"; printf "oops" >&2; sleep 0.1; echo " in two writes"; echo; printf unfinished')");

@@ -93,6 +93,45 @@ TEST_CASE("a signal reaches every rank, even a suspended one, and then ends the 
   }
 }
 
+TEST_CASE("a job ends in the same way if the launcher inherits ignored or blocked signals") {
+  for (const char* inherited : {"--ignore-signal=TERM,CHLD", "--block-signal"}) {
+    CAPTURE(inherited);
+    const std::string launcher = fmt::format("env {} $TUTTI run --kill-after 60 ", inherited);
+    const Outcome failed = run(launcher + "-n 2 sh -c '[ $RANK = 1 ] && exit 7; exec sleep 600'");
+    CHECK(failed.status == 7);
+    CHECK_FALSE(contains(failed.err, "killing"));
+
+    Process job(launcher + "-n 1 sh -c 'echo up > up; exec sleep 600'");
+    CHECK(job.await_line("up") == "up");
+    ::kill(job.pid(), SIGTERM);
+    const Outcome stopped = job.finish();
+    CHECK(stopped.signal == SIGTERM);
+    CHECK(stopped.err.empty());
+  }
+}
+
+TEST_CASE("as process 1 of a container the launcher passes a signal on, and exits with 128 plus its number") {
+  const std::string container = "unshare --map-root-user --pid --fork --kill-child ";
+  if (run(container + "--mount-proc true").status != 0) {
+    MESSAGE("skipped, for want of the right to make PID namespaces");
+    return;
+  }
+  // Without --mount-proc, /proc shows every process under another id.
+  for (const std::string proc : {"--mount-proc", ""}) {
+    const Outcome outcome = run(container + proc + R"( $TUTTI run -n 1 --kill-after 60 sh -c '
+        (trap "echo caught; exit" TERM; kill -TERM 1; while :; do sleep 0.01; done) & wait')");
+    INFO(proc, outcome.err);
+    CHECK(outcome.status == 128 + SIGTERM);
+    CHECK(outcome.out == "caught\n");
+  }
+  // The terminal's process group has no id in the container, and the ranks must stay in it.
+  const Terminal terminal;
+  Process job(container + "--mount-proc $TUTTI run -n 1 sh -c 'read word; echo $word > word; exec sleep 600'",
+              terminal.path());
+  terminal.type("hello\n");
+  CHECK(job.await_line("word") == "hello");
+}
+
 TEST_CASE("under nohup a hangup is ignored") {
   Process job("nohup $TUTTI run -n 1 --kill-after 0 sh -c 'echo up > up; until [ -e go ]; do sleep 0.01; done'");
   CHECK(job.await_line("up") == "up");

@@ -2,7 +2,6 @@
 
 #include <sys/types.h>
 
-#include <csignal>
 #include <string>
 #include <vector>
 
@@ -19,10 +18,11 @@ struct Job {
   };
 
   LaunchOptions options;
-  std::string folder;           ///< Where the ranks meet.
-  std::string secret;           ///< What the ranks prove to each other.
-  pid_t process_group = 0;      ///< The launcher's. The ranks join it, so the terminal treats them as its job.
-  sigset_t signal_mask{};       ///< The one that the launcher started with.
+  std::string folder;  ///< Where the ranks meet.
+  std::string secret;  ///< What the ranks prove to each other.
+  /// The launcher's. The ranks join it, so the terminal treats them as its job. It is 0 if its leader is outside this
+  /// PID namespace, and then it cannot be joined, so nobody leaves it.
+  pid_t process_group = 0;
   std::vector<Output> outputs;  ///< By rank.
   Descriptor notes;             ///< The supervisor's standard error.
 };

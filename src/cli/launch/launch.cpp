@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
@@ -56,15 +57,24 @@ void raise_descriptor_limit() {
   ::setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+constexpr std::array stop_signals{SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+
 /// SIGCHLD and the signals that stop a job, less those that the caller ignores, as nohup does.
 sigset_t watched_signals() {
   sigset_t signals = signal_set({SIGCHLD});
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT}) {
+  for (const int signal : stop_signals) {
     struct sigaction action{};
     ::sigaction(signal, nullptr, &action);
     if (action.sa_handler != SIG_IGN) ::sigaddset(&signals, signal);
   }
   return signals;
+}
+
+/// Process 1 of a container cannot die of a signal, so it exits with the status that a shell would have shown.
+void exit_on_signals(const sigset_t& signals) {
+  for (const int signal : stop_signals) {
+    if (::sigismember(&signals, signal) == 1) std::signal(signal, [](int got) { ::_exit(signal_status_base + got); });
+  }
 }
 
 /// Gives `job` a pipe for each stream of each rank, and one for the supervisor's notes. Returns their read ends.
@@ -89,14 +99,24 @@ struct Ending {
   int signal = 0;       ///< The first that asked the job to stop, if any.
 };
 
+/// Returns whether the supervisor has ended. Process 1 inherits its container's orphans, which are reaped here too.
+bool reap_children(pid_t supervisor, int& wait_status) {
+  pid_t pid = 0;
+  while ((pid = ::waitpid(-1, &wait_status, WNOHANG)) > 0 && pid != supervisor) {
+  }
+  if (pid < 0) throw_errno("cannot wait for the ranks' supervisor");
+  return pid == supervisor;
+}
+
 Ending forward_signals(const sigset_t& signals, pid_t supervisor, const Descriptor& requests) {
   Ending ending;
-  while (::waitpid(supervisor, &ending.wait_status, WNOHANG) == 0) {
+  while (!reap_children(supervisor, ending.wait_status)) {
     siginfo_t info{};
     const int signal = ::sigwaitinfo(&signals, &info);
     if (signal < 0 || signal == SIGCHLD) continue;
     if (ending.signal == 0) ending.signal = signal;
-    const StopRequest request{.signal = signal, .from_keyboard = info.si_code == SI_KERNEL && signal != SIGHUP};
+    const bool has_key = signal == SIGINT || signal == SIGQUIT;
+    const StopRequest request{.signal = signal, .from_keyboard = has_key && info.si_code == SI_KERNEL};
     write_all(requests.get(), {reinterpret_cast<const char*>(&request), sizeof request});
   }
   return ending;
@@ -108,6 +128,7 @@ int launch(const LaunchOptions& options) {
   raise_descriptor_limit();
   adopt_orphans();
   std::signal(SIGCHLD, SIG_DFL);  // Were it ignored, the kernel would discard exit statuses.
+  std::signal(SIGTERM, SIG_DFL);  // Were it ignored, the ranks would ignore it too, and could only be killed.
 
   Job job;
   job.options = options;
@@ -117,7 +138,7 @@ int launch(const LaunchOptions& options) {
   const sigset_t signals = watched_signals();
   sigset_t blocked = signals;
   ::sigaddset(&blocked, SIGPIPE);
-  ::pthread_sigmask(SIG_BLOCK, &blocked, &job.signal_mask);
+  ::pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
 
   std::jthread relay_thread;
   Ending ending;
@@ -142,6 +163,7 @@ int launch(const LaunchOptions& options) {
   }
 
   // Only output is left, and from here a signal may cut it short.
+  if (::getpid() == 1) exit_on_signals(signals);
   ::pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
   if (relay_thread.joinable()) relay_thread.join();
   if (ending.signal != 0) std::raise(ending.signal);  // A shell leaves its loop only if the child died of the signal.

@@ -7,12 +7,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <chrono>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <iterator>
 #include <map>
 #include <sstream>
 #include <system_error>
@@ -41,13 +43,34 @@ std::multimap<pid_t, pid_t> read_process_tree() {
   return children;
 }
 
-std::vector<pid_t> descendants() {
-  std::multimap<pid_t, pid_t> children = read_process_tree();
-  std::vector<pid_t> found{::getpid()};
-  for (std::size_t i = 0; i < found.size(); ++i) {
-    while (const auto child = children.extract(found[i])) found.push_back(child.mapped());
+/// The ids of the process /proc/`name`, from the PID namespace of /proc down to its own. Empty if it is not there.
+std::vector<pid_t> ids_of(const std::string& name) {
+  std::ifstream status(fmt::format("/proc/{}/status", name));
+  std::vector<pid_t> ids;
+  for (std::string line; std::getline(status, line);) {
+    // A kernel without PID namespaces has only the first of these lines.
+    if (!line.starts_with("Pid:") && !line.starts_with("NSpid:")) continue;
+    std::istringstream numbers(line.substr(line.find(':') + 1));
+    ids.assign(std::istream_iterator<pid_t>(numbers), {});
   }
-  found.erase(found.begin());
+  return ids;
+}
+
+/// By their ids in this process's PID namespace, even if /proc is that of an outer one.
+std::vector<pid_t> descendants() {
+  const std::vector<pid_t> own = ids_of("self");
+  if (own.empty()) return {};
+  std::multimap<pid_t, pid_t> children = read_process_tree();
+  std::vector<pid_t> listed{own.front()};
+  std::vector<pid_t> found;
+  for (std::size_t i = 0; i < listed.size(); ++i) {
+    while (const auto child = children.extract(listed[i])) {
+      listed.push_back(child.mapped());
+      const std::vector<pid_t> ids = ids_of(std::to_string(child.mapped()));
+      // A process that is being reaped shows 0, which to `kill` means the caller's whole group.
+      if (ids.size() >= own.size() && ids[own.size() - 1] > 0) found.push_back(ids[own.size() - 1]);
+    }
+  }
   return found;
 }
 
@@ -57,6 +80,13 @@ Pipe make_pipe() {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno("cannot make a pipe");
   return {.read_end = Descriptor(ends[0]), .write_end = Descriptor(ends[1])};
+}
+
+void open_standard_streams() noexcept {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    // `open` takes the lowest number that is free. The ranks inherit it.
+    if (::fcntl(stream, F_GETFD) < 0) ::open("/dev/null", O_RDWR);
+  }
 }
 
 void throw_errno(const std::string& what) { throw std::system_error(errno, std::generic_category(), what); }
@@ -102,8 +132,9 @@ void adopt_orphans() {
   if (::prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) throw_errno("cannot become a child subreaper");
 }
 
-void signal_descendants(int signal) {
-  for (const pid_t pid : descendants()) ::kill(pid, signal);
+void signal_descendants(int signal, std::set<pid_t> known) {
+  std::ranges::copy(descendants(), std::inserter(known, known.end()));
+  for (const pid_t pid : known) ::kill(pid, signal);
 }
 
 void kill_descendants() {

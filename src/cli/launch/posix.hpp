@@ -2,12 +2,16 @@
 
 #include <csignal>
 #include <initializer_list>
+#include <set>
 #include <string>
 #include <string_view>
 
 #include "base/descriptor.hpp"
 
 namespace tutti::cli {
+
+/// A shell gives this plus the signal as the status of a process that a signal killed.
+inline constexpr int signal_status_base = 128;
 
 /// Both ends close on exec.
 struct Pipe {
@@ -16,6 +20,9 @@ struct Pipe {
 };
 
 Pipe make_pipe();
+
+/// Puts /dev/null in place of a standard stream that is closed, or the next file or pipe would become that stream.
+void open_standard_streams() noexcept;
 
 /// Throws a `std::system_error` that keeps `errno`, from which the exit status is chosen.
 [[noreturn]] void throw_errno(const std::string& what);
@@ -37,8 +44,9 @@ std::string describe_end(int wait_status);
 /// Makes this process the parent of every descendant whose own parent dies, so that none can slip away.
 void adopt_orphans();
 
-/// Sends `signal` to this process's children, their children, and so on.
-void signal_descendants(int signal);
+/// Sends `signal` once to each of this process's children, their children, and so on. Without /proc it can find only
+/// those that are `known`.
+void signal_descendants(int signal, std::set<pid_t> known);
 
 /// Kills and reaps every descendant that this process may signal. Needs `adopt_orphans`.
 void kill_descendants();

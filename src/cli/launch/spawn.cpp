@@ -46,11 +46,12 @@ pid_t spawn_rank(const Job& job, int rank, const Cpus& cpus) {
   if (pid == 0) {
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (::getppid() != parent) ::_exit(EXIT_FAILURE);
-    ::setpgid(0, job.process_group);
+    if (job.process_group != 0) ::setpgid(0, job.process_group);
     bind_to(cpus);
     set_environment(job, rank);
     set_streams(job.outputs[rank], rank);
-    ::pthread_sigmask(SIG_SETMASK, &job.signal_mask, nullptr);
+    const sigset_t none = signal_set({});
+    ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
     execute(job.options.command);
     const int error = errno;
     write_all(failure.write_end.get(), {reinterpret_cast<const char*>(&error), sizeof error});

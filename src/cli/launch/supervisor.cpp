@@ -25,7 +25,6 @@ constexpr std::chrono::seconds grace{1};
 // Exit statuses, as a shell gives them.
 constexpr int cannot_execute_status = 126;
 constexpr int not_found_status = 127;
-constexpr int signal_status_base = 128;
 
 void note(const std::string& text) { write_all(STDERR_FILENO, fmt::format("tutti run: {}\n", text)); }
 
@@ -77,8 +76,10 @@ class Supervisor {
   }
 
   void stop(StopRequest request) {
-    if (!request.from_keyboard) signal_descendants(request.signal);
-    signal_descendants(SIGCONT);  // A suspended process could not act on the signal.
+    std::set<pid_t> ranks;
+    for (const auto& [pid, rank] : ranks_) ranks.insert(pid);
+    if (!request.from_keyboard) signal_descendants(request.signal, ranks);
+    signal_descendants(SIGCONT, ranks);  // A suspended process could not act on the signal.
     if (phase_ == Phase::stopping) return;
     phase_ = Phase::stopping;
     deadline_ = Clock::now() + std::chrono::ceil<Duration>(std::chrono::duration<double>(options_.kill_after_seconds));
@@ -137,7 +138,7 @@ class Supervisor {
 
 int supervise(Job job, const Descriptor& requests) {
   // In a process group of its own, the supervisor outlives a SIGKILL sent to the job's whole group.
-  ::setpgid(0, 0);
+  if (job.process_group != 0) ::setpgid(0, 0);
   const sigset_t background_write = signal_set({SIGTTOU});
   ::pthread_sigmask(SIG_BLOCK, &background_write, nullptr);
   if (job.notes) ::dup2(job.notes.get(), STDERR_FILENO);
