@@ -11,6 +11,7 @@
 #include "engine/loop.hpp"
 #include "group/door.hpp"
 #include "group/start.hpp"
+#include "group/trace_folder.hpp"
 #include "store/core.hpp"
 #include "transport/world_network.hpp"
 
@@ -29,11 +30,13 @@ engine::Limits limits_in(const InitOptions& options) {
   if (options.trace_calls < 0 || options.trace_calls > most_trace_calls) {
     reject("trace_calls={} must be from 0 to {}", options.trace_calls, most_trace_calls);
   }
+  const rendezvous::Setting trace_dir("trace_dir", options.trace_dir, "TUTTI_TRACE_DIR");
+  detail::check_trace_folder(trace_dir);
   return {.max_pending = options.max_pending,
           .max_object_bytes = options.max_object_bytes,
           .fusion_bytes = options.fusion_bytes,
           .trace_calls = options.trace_calls,
-          .trace_dir = rendezvous::Setting("trace_dir", options.trace_dir, "TUTTI_TRACE_DIR").value};
+          .trace_dir = trace_dir.value};
 }
 
 detail::GroupSettings settings_in(const InitOptions& options) {
@@ -52,6 +55,20 @@ detail::GroupSettings settings_in(const InitOptions& options) {
           .launch_order = options.launch_order};
 }
 
+/// The exception that is being handled. Asio reports a want of descriptors as a `std::system_error`.
+Error start_up_error() noexcept {
+  try {
+    try {
+      throw;
+    } catch (const std::system_error& error) {
+      if (error.code().category() == error_category() || !is_shortage(error.code().value())) throw;
+      throw Error(errc::exhausted, error.what());
+    }
+  } catch (...) {
+    return caught_error();
+  }
+}
+
 /// Meeting the other ranks blocks, so it has a thread while it lasts.
 class StartUp final : public engine::Task {
  public:
@@ -63,7 +80,7 @@ class StartUp final : public engine::Task {
   void begin(std::unique_ptr<engine::LoopDriver> owned, bool is_fake) noexcept {
     engine::LoopDriver& driver = *owned;
     engine()->begin(std::move(owned), [this] {
-      error_here_ = Error(errc::aborted, "start-up was cancelled");
+      error_here_ = cancelled_;
       if (cancel_) cancel_->ring();
     });
     try {
@@ -75,7 +92,7 @@ class StartUp final : public engine::Task {
         inbox->post([this] { conclude(); });
       });
     } catch (...) {
-      error_here_ = caught_error();
+      error_here_ = start_up_error();
       conclude();
     }
   }
@@ -87,7 +104,7 @@ class StartUp final : public engine::Task {
                               .cancel_fd = cancel_ ? cancel_->fd() : -1};
       network_ = transport::connect_world(job_, doorbell, patience);
     } catch (...) {
-      error_in_thread_ = caught_error();
+      error_in_thread_ = start_up_error();
     }
   }
 
@@ -99,11 +116,12 @@ class StartUp final : public engine::Task {
     try {
       if (!error) open_world();
     } catch (...) {
-      error = caught_error();
+      error = start_up_error();
     }
     network_.reset();
     engine()->end_start_up();
-    engine()->finish(*this, error ? std::make_shared<engine::Failure>(*error) : nullptr);
+    if (error) failure_->error = *error;
+    engine()->finish(*this, error ? std::move(failure_) : nullptr);
     engine()->stop_if_unused();
   }
 
@@ -128,6 +146,9 @@ class StartUp final : public engine::Task {
   rendezvous::Job job_;
   detail::GroupSettings settings_;
   std::shared_ptr<detail::Slot<Group>> world_;
+  // These two are made beforehand, so that start-up can end when memory is out.
+  const Error cancelled_{errc::aborted, "start-up was cancelled"};
+  std::shared_ptr<engine::Failure> failure_ = std::make_shared<engine::Failure>(cancelled_);
   std::optional<Doorbell> cancel_;
   std::thread thread_;
   std::unique_ptr<transport::Network> network_;
@@ -142,10 +163,22 @@ asio::awaitable<void> run_in_world(const std::function<asio::awaitable<void>(Gro
   co_await world->close();
 }
 
-}  // namespace
+/// Without allocating, since a want of memory may be what is reported.
+void report_failure(Group& world, const char* message) noexcept {
+  if (!world) {
+    std::fprintf(stderr, "tutti: %s\n", message);
+    return;
+  }
+  std::fprintf(stderr, "tutti: rank %d: %s\n", world.rank(), message);
+  try {
+    world.abort(message);
+  } catch (const std::exception&) {
+    return;  // The loop is about to be destroyed, which aborts the world too.
+  }
+}
 
-Async<Group> detail::start_world(const asio::any_io_executor& executor, const InitOptions& options,
-                                 rendezvous::Placer placer) {
+Async<Group> begin_start_up(const asio::any_io_executor& executor, const InitOptions& options,
+                            rendezvous::Placer placer) {
   if (!executor) reject("init: the executor is null");
   detail::GroupSettings settings = settings_in(options);
   const bool is_fake = settings.backends[DeviceType::cpu] == fake_backend;
@@ -163,6 +196,17 @@ Async<Group> detail::start_world(const asio::any_io_executor& executor, const In
   return joining;
 }
 
+}  // namespace
+
+Async<Group> detail::start_world(const asio::any_io_executor& executor, const InitOptions& options,
+                                 rendezvous::Placer placer) {
+  try {
+    return begin_start_up(executor, options, placer);
+  } catch (...) {
+    throw start_up_error();
+  }
+}
+
 Async<Group> init(const asio::any_io_executor& executor, const InitOptions& options) {
   return detail::start_world(executor, options, rendezvous::Placer::launcher);
 }
@@ -170,7 +214,6 @@ Async<Group> init(const asio::any_io_executor& executor, const InitOptions& opti
 int run(const std::function<asio::awaitable<void>(Group)>& program, const InitOptions& options) noexcept {
   std::optional<asio::io_context> loop;
   Group world;
-  std::string message = "an exception that is not a std::exception";
   try {
     loop.emplace();
     asio::co_spawn(*loop, run_in_world(&program, init(loop->get_executor(), options), &world),
@@ -180,12 +223,10 @@ int run(const std::function<asio::awaitable<void>(Group)>& program, const InitOp
     loop->run();
     return 0;
   } catch (const std::exception& error) {
-    message = error.what();
-  } catch (...) {  // NOLINT(bugprone-empty-catch): the message is set already.
+    report_failure(world, error.what());
+  } catch (...) {
+    report_failure(world, "an exception that is not a std::exception");
   }
-  const std::string who = world ? fmt::format("rank {}: ", world.rank()) : "";
-  std::ignore = std::fputs(fmt::format("tutti: {}{}\n", who, message).c_str(), stderr);
-  if (world) world.abort(message);
   return 1;
 }
 

@@ -14,4 +14,5 @@ sources += files(
   'learned.cpp',
   'monitoring.cpp',
   'shrink.cpp',
-  'subgroups.cpp')
+  'subgroups.cpp',
+  'trace_folder.cpp')

@@ -78,8 +78,14 @@ DeviceMesh TimeEstimator::shadow(const DeviceMesh& mesh, const MeshTopology& top
            mesh.size(dim));
   }
   const Group& real = mesh.state_->family->world();
-  const Group world =  // A fake world is ready at once.
-      init(real.executor(), {.rank = real.rank(), .world_size = real.size(), .backend = fake_backend}).wait();
+  // Every setting is given, since the real world's options may have overridden a variable that cannot work.
+  const InitOptions options{.init_method = "env://",
+                            .rank = real.rank(),
+                            .world_size = real.size(),
+                            .backend = fake_backend,
+                            .transport = "auto",
+                            .trace_dir = Door::core_of(real).engine->limits().trace_dir};
+  const Group world = init(real.executor(), options).wait();  // A fake world is ready at once.
   const auto wiring = std::make_shared<const Wiring>(mesh.ranks(), topology);
   Door::core_of(world).settings.observer = [wiring, record = record_](const Call& call, const auto& members) {
     if (members.size() == 1 || call.signature.counts == Counts::refused) return;

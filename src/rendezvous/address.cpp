@@ -2,7 +2,7 @@
 
 #include <arpa/inet.h>
 #include <ifaddrs.h>
-#include <net/if.h>
+#include <linux/if.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <unistd.h>
@@ -74,6 +74,10 @@ bool Address::is_loopback() const noexcept {
   return family() == AF_INET && ntohl(plain.sin_addr.s_addr) >> 24U == IN_LOOPBACKNET;
 }
 
+bool Address::is_same_host(const Address& other) const noexcept {
+  return std::memcmp(with_port(0).data(), other.with_port(0).data(), size()) == 0;
+}
+
 std::string Address::host() const {
   std::array<char, NI_MAXHOST> name{};
   const bool is_known = ::getnameinfo(data(), size(), name.data(), name.size(), nullptr, 0, NI_NUMERICHOST) == 0;
@@ -90,25 +94,12 @@ std::string host_name() {
   return name.data();
 }
 
-std::vector<Address> resolve(const std::string& host, std::uint16_t port) {
-  addrinfo hints{};
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* first = nullptr;
-  const int error = ::getaddrinfo(host.c_str(), nullptr, &hints, &first);
-  if (error != 0) reject("cannot resolve the host name '{}': {}", host, ::gai_strerror(error));
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, ::freeaddrinfo);
-  std::vector<Address> addresses;
-  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
-    addresses.push_back(Address(entry->ai_addr).with_port(port));
-  }
-  return addresses;
-}
-
 Address route_to(const Address& peer) {
   const Descriptor probe(::socket(peer.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
   const Address target = peer.with_port(9);  // Connecting a datagram socket only picks its route, but needs a port.
-  if (!probe || ::connect(probe.get(), target.data(), target.size()) != 0) return {};
-  return Address::local_of(probe).with_port(0);
+  if (probe && ::connect(probe.get(), target.data(), target.size()) == 0) return Address::local_of(probe).with_port(0);
+  if (is_shortage(errno)) raise_errno("find a route");
+  return {};
 }
 
 std::vector<Interface> list_interfaces() {
@@ -120,7 +111,10 @@ std::vector<Interface> list_interfaces() {
     for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
       const sockaddr* address = entry->ifa_addr;
       if (address == nullptr || address->sa_family != family || (entry->ifa_flags & IFF_UP) == 0) continue;
-      if (!is_link_local(*address)) interfaces.push_back({.name = entry->ifa_name, .address = Address(address)});
+      if (is_link_local(*address)) continue;
+      interfaces.push_back({.name = entry->ifa_name,
+                            .address = Address(address),
+                            .has_carrier = (entry->ifa_flags & IFF_LOWER_UP) != 0});
     }
   }
   return interfaces;

@@ -32,6 +32,8 @@ class Address {
   [[nodiscard]] std::uint16_t port() const noexcept { return ntohs(storage_.sin6_port); }
   [[nodiscard]] Address with_port(std::uint16_t port) const noexcept;
   [[nodiscard]] bool is_loopback() const noexcept;
+  /// Whether the two differ in nothing but their ports.
+  [[nodiscard]] bool is_same_host(const Address& other) const noexcept;
 
   /// As in "10.0.0.1" or "::1".
   [[nodiscard]] std::string host() const;
@@ -45,15 +47,13 @@ class Address {
 /// What this host calls itself, which need not resolve.
 std::string host_name();
 
-/// What a name or a literal address stands for, in the resolver's order. Blocks. Throws if that is nothing.
-std::vector<Address> resolve(const std::string& host, std::uint16_t port);
-
 /// The address from which this host would send to `peer`, if it has a route. Sends nothing.
 Address route_to(const Address& peer);
 
 struct Interface {
   std::string name;
   Address address;
+  bool has_carrier;  ///< False for a cable that is unplugged, or a bridge with nothing on it.
 };
 
 /// The addresses of the interfaces that are up, IPv4 first. Link-local IPv6 addresses are left out, since they mean

@@ -5,6 +5,7 @@
 #include "base/bytes.hpp"
 #include "rendezvous/local_socket.hpp"
 #include "rendezvous/message.hpp"
+#include "rendezvous/own_address.hpp"
 #include "rendezvous/stores/patience.hpp"
 
 namespace tutti::rendezvous {
@@ -12,6 +13,8 @@ namespace {
 
 constexpr const char* advert_key = "host";
 constexpr const char* request_key = "port-wanted";
+/// The token of a request, and every address of the host that made it.
+constexpr const char* addresses_key = "addresses";
 
 /// For an address on the board, which may be an earlier attempt's and lead nowhere.
 constexpr Duration first_call_limit = std::chrono::seconds(2);
@@ -35,34 +38,10 @@ std::optional<Posting> parse_posting(const std::string& text) {
                  .whereabouts = {.local_name = reader.value<std::uint64_t>(), .address = reader.value<Address>()}};
 }
 
-bool is_public(const Address& address) noexcept { return address && !address.is_loopback(); }
-
-/// This host's likeliest address, when nothing says who must reach it: its name's, or that of its default route.
-Address guess_address() {
-  const std::vector<Interface> interfaces = list_interfaces();
-  try {
-    for (const Address& address : resolve(host_name(), 0)) {
-      const auto has_it = [&](const Interface& interface) { return interface.address.host() == address.host(); };
-      if (is_public(address) && std::ranges::any_of(interfaces, has_it)) return address;
-    }
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a host need not have a name that resolves.
-  }
-  // An address that is reserved for documentation, so only a default route leads to it. Nothing is sent.
-  if (const Address routed = route_to(resolve("192.0.2.1", 0).front()); is_public(routed)) return routed;
-  const auto found = std::ranges::find_if(interfaces, is_public, &Interface::address);
-  return found == interfaces.end() ? resolve("127.0.0.1", 0).front() : found->address;
-}
-
-/// The address at which other hosts can reach this one. Every rank reaches the store, so the way there is the best
-/// sign.
-Address choose_address(const Job& job, const Address& store, const Address& peer) {
-  if (!job.interface.empty()) {
-    return address_of_interface(job.interface, "TUTTI_SOCKET_IFNAME", (is_public(store) ? store : peer).family());
-  }
-  for (const Address& other : {store, peer}) {
-    if (const Address routed = other ? route_to(other) : Address(); is_public(routed)) return routed;
-  }
-  return guess_address();
+/// The addresses that go with `request`. A rank of another wire version may have listed none.
+std::vector<Address> parse_addresses(const std::string& text, const Posting& request) {
+  if (!text.starts_with(ByteWriter().value(request.token).bytes())) return {request.whereabouts.address};
+  return ByteReader(std::string_view(text).substr(sizeof request.token)).values<Address>();
 }
 
 }  // namespace
@@ -72,7 +51,7 @@ Handshake call_rank(const Whereabouts& rank, const Credentials& credentials, int
   Descriptor socket = connect_locally(rank.local_name);
   errno = ECONNREFUSED;
   if (!socket && rank.address) socket = start_connecting(rank.address);
-  if (!socket && (errno == EMFILE || errno == ENFILE)) raise_errno("connect to another rank");
+  if (!socket && is_shortage(errno)) raise_errno("connect to another rank");
   Handshake handshake = Handshake::call(std::move(socket), credentials, caller, purpose);
   while (handshake.advance() == Handshake::Status::pending) {
     std::vector<pollfd> watched{handshake.watch()};
@@ -82,7 +61,7 @@ Handshake call_rank(const Whereabouts& rank, const Credentials& credentials, int
 }
 
 Advert::Advert(const Job& job, Lobby& lobby, const Patience& patience)
-    : job_(job), lobby_(lobby), board_(open_board(job, patience)) {
+    : job_(job), lobby_(lobby), patience_(patience), board_(open_board(job, patience)) {
   const std::string old = board_->read(advert_key);
   if (const std::optional<Posting> rival = parse_posting(old)) {
     const Credentials theirs{.token = rival->token, .secret = job.secret};
@@ -94,9 +73,7 @@ Advert::Advert(const Job& job, Lobby& lobby, const Patience& patience)
 }
 
 Advert::~Advert() {
-  if (posted_.empty()) return;
-  board_->erase(request_key);
-  board_->erase(advert_key);
+  if (!posted_.empty()) board_->erase({advert_key, request_key, addresses_key});
 }
 
 void Advert::raise_rival() const {
@@ -121,7 +98,8 @@ void Advert::refresh() {
   if (lobby_.address()) return;
   const std::optional<Posting> request = parse_posting(board_->read(request_key));
   if (!request || request->token != lobby_.credentials().token) return;
-  lobby_.open_port(choose_address(job_, board_->server(), request->whereabouts.address));
+  const std::vector<Address> theirs = parse_addresses(board_->read(addresses_key), *request);
+  lobby_.open_port(choose_address(job_, board_->server(), theirs, patience_));
   post(posted_);
 }
 
@@ -143,7 +121,9 @@ class Seeker {
     } catch (const Error& error) {
       if (error.code() != errc::timeout) throw;
       throw Error(errc::timeout,
-                  fmt::format("start-up timed out: rank 0 never came to {}{}", board_->describe(), obstacle_), {0});
+                  fmt::format("start-up timed out: rank 0 never came to {}{}{}", board_->describe(), obstacle_,
+                              board_->caveat()),
+                  {0});
     }
   }
 
@@ -171,8 +151,9 @@ class Seeker {
   void request_port(std::uint64_t token) {
     const std::string old = board_->read(request_key);
     if (const std::optional<Posting> request = parse_posting(old); request && request->token == token) return;
-    const Whereabouts own{.local_name = 0, .address = choose_address(job_, board_->server(), {})};
-    board_->replace(request_key, old, text_of({.token = token, .whereabouts = own}));
+    const std::vector<Address> own = list_own_addresses(job_, board_->server(), patience_);
+    board_->replace(addresses_key, board_->read(addresses_key), ByteWriter().value(token).values(own).bytes());
+    board_->replace(request_key, old, text_of({.token = token, .whereabouts = {.address = own.front()}}));
   }
 
   const Job& job_;

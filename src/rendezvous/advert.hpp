@@ -36,6 +36,7 @@ class Advert {
   /// Opens a port if a rank has asked for one. Throws if another rank 0 has taken the board over.
   void refresh();
   [[nodiscard]] std::string place() const { return board_->describe(); }
+  [[nodiscard]] std::string caveat() const { return board_->caveat(); }
 
  private:
   void post(const std::string& over);
@@ -43,6 +44,7 @@ class Advert {
 
   const Job& job_;
   Lobby& lobby_;
+  Patience patience_;
   std::unique_ptr<Board> board_;
   std::string posted_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "rendezvous/resolver.hpp"
 #include "rendezvous/stores/file_store.hpp"
 #include "rendezvous/stores/patience.hpp"
 #include "rendezvous/stores/tcp_client.hpp"
@@ -13,6 +14,8 @@ namespace {
 /// A server that has said nothing for this long is called afresh, as its name may have moved.
 constexpr Duration store_answer_limit = std::chrono::seconds(5);
 constexpr Duration store_erase_limit = std::chrono::seconds(1);
+/// Between rank 0's look-ups of a name that does not resolve yet.
+constexpr Duration lookup_pause = std::chrono::milliseconds(250);
 
 class StoreBoard : public Board {
  public:
@@ -25,9 +28,10 @@ class StoreBoard : public Board {
     return replace_within(key, expected, desired, patience_);
   }
 
-  void erase(const std::string& key) noexcept override {
+  void erase(std::initializer_list<const char*> keys) noexcept override {
+    const Patience brief{.deadline = Clock::now() + store_erase_limit, .cancel_fd = -1};
     try {
-      store_->delete_key(prefix_ + key, {.deadline = Clock::now() + store_erase_limit, .cancel_fd = -1});
+      for (const char* key : keys) store_->delete_key(prefix_ + key, brief);
     } catch (...) {
       return;  // A key that is left behind does no harm.
     }
@@ -62,7 +66,8 @@ class TcpBoard final : public StoreBoard {
       : StoreBoard(std::make_shared<stores::TcpClient>(job.venue.server.text(), std::move(locate)), job.venue.prefix,
                    patience),
         served_(std::move(served)),
-        must_write_(job.rank == 0) {}
+        must_write_(job.rank == 0),
+        is_local_(job.is_local) {}
 
   std::string read(const std::string& key) override {
     std::string value;
@@ -81,6 +86,14 @@ class TcpBoard final : public StoreBoard {
     return trouble_.empty() ? StoreBoard::describe() : fmt::format("{} ({})", StoreBoard::describe(), trouble_);
   }
 
+  [[nodiscard]] std::string caveat() const override {
+    const bool is_loopback = served_ ? served_->is_on_loopback_only() : server().is_loopback();
+    if (is_local_ || !is_loopback) return {};
+    return served_
+               ? "; rank 0 listens only on loopback, so for ranks on other hosts give it an address that they can reach"
+               : "; that is a loopback address, which leads to rank 0 only on the same host";
+  }
+
  private:
   /// Returns false if the server could not be reached.
   bool attempt(const std::function<void(const Patience&)>& call) {
@@ -91,6 +104,7 @@ class TcpBoard final : public StoreBoard {
       return true;
     } catch (const Error& error) {
       if (error.code() != errc::peer_lost && error.code() != errc::timeout) throw;
+      if (served_) served_->throw_if_stopped();
       const bool is_over = error.code() == errc::timeout && Clock::now() >= whole.deadline;
       if (!is_over || trouble_.empty()) trouble_ = error.message();
       if (is_over) throw;
@@ -100,21 +114,57 @@ class TcpBoard final : public StoreBoard {
 
   std::unique_ptr<stores::TcpServer> served_;
   bool must_write_;
+  bool is_local_;
   std::string trouble_;
 };
 
 /// A job that is on one host keeps to loopback, whatever name it was given for that host.
-std::vector<Address> locate_rank_0(const HostAndPort& server, bool is_local) {
-  std::vector<Address> addresses = resolve(server.host, *server.port);
-  if (is_local) std::erase_if(addresses, [](const Address& address) { return !address.is_loopback(); });
-  return addresses.empty() ? resolve("127.0.0.1", *server.port) : addresses;
+std::vector<Address> locate_on_this_host(const HostAndPort& server) {
+  if (is_literal(server.host)) {
+    if (std::vector<Address> given = resolve(server.host, *server.port); given.front().is_loopback()) return given;
+  }
+  return resolve("127.0.0.1", *server.port);
+}
+
+/// A name service may learn of a host only after its programs have started.
+std::vector<Address> await_name(const HostAndPort& server, const Patience& patience) {
+  std::string trouble;
+  try {
+    while (true) {
+      try {
+        return resolve(server.host, *server.port, patience);
+      } catch (const Error& error) {
+        if (error.code() != errc::invalid_argument || is_literal(server.host)) throw;
+        trouble = error.message();
+      }
+      stores::await_event(-1, 0, patience, Clock::now() + lookup_pause);
+    }
+  } catch (const Error& error) {
+    if (error.code() != errc::timeout) throw;
+    raise(errc::timeout, "{}, and start-up timed out waiting for it", trouble.empty() ? error.message() : trouble);
+  }
+}
+
+/// Whether `host` is written as an address that one of this host's interfaces has, other than loopback.
+bool is_own_address(const std::string& host) {
+  if (!is_literal(host)) return false;
+  const Address given = resolve(host, 0).front();
+  const auto has_it = [&](const Interface& interface) { return interface.address.is_same_host(given); };
+  return !given.is_loopback() && std::ranges::any_of(list_interfaces(), has_it);
+}
+
+std::vector<Address> addresses_to_listen_at(const Job& job, const Patience& patience) {
+  const HostAndPort& server = job.venue.server;
+  if (job.is_local) return locate_on_this_host(server);
+  // An operator may tell rank 0 `localhost`, a service's name or its virtual address, and the others anything else.
+  const bool is_in_pod = read_variable("KUBERNETES_SERVICE_HOST").has_value();
+  if (is_in_pod && !is_own_address(server.host)) return stores::every_address(*server.port);
+  return stores::addresses_to_serve(server.host, await_name(server, patience));
 }
 
 std::unique_ptr<Board> serve_board(const Job& job, const Patience& patience) {
-  const HostAndPort& server = job.venue.server;
-  const std::vector<Address> named = locate_rank_0(server, job.is_local);
-  auto served = std::make_unique<stores::TcpServer>(
-      stores::listen_at_each(job.is_local ? named : stores::addresses_to_serve(server.host, named)));
+  auto served = std::make_unique<stores::TcpServer>(stores::listen_at_each(addresses_to_listen_at(job, patience)));
+  served->stop_on_shortage(true);
   const auto locate = [address = served->address()] { return std::vector{address}; };
   return std::make_unique<TcpBoard>(job, locate, std::move(served), patience);
 }
@@ -135,9 +185,9 @@ std::unique_ptr<Board> open_board(const Job& job, const Patience& patience) {
     case Venue::Kind::agent: {
       const bool is_ours = venue.kind == Venue::Kind::rank_0;
       if (is_ours && job.rank == 0) return serve_board(job, patience);
-      if (job.rank == 0) resolve(venue.server.host, 0);  // Only a guest waits for the name to appear.
-      const auto locate = [server = venue.server, is_local = is_ours && job.is_local] {
-        return locate_rank_0(server, is_local);
+      // A look-up gets the whole patience, since it may take longer than one try at the server.
+      const auto locate = [server = venue.server, is_local = is_ours && job.is_local, patience] {
+        return is_local ? locate_on_this_host(server) : resolve(server.host, *server.port, patience);
       };
       return std::make_unique<TcpBoard>(job, locate, nullptr, patience);
     }

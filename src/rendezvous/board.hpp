@@ -21,10 +21,12 @@ class Board {
   /// Sets the key if it holds `expected`, where empty stands for missing. Returns whether it did.
   virtual bool replace(const std::string& key, const std::string& expected, const std::string& desired) = 0;
   /// Does its best, briefly, even after the patience has run out.
-  virtual void erase(const std::string& key) noexcept = 0;
+  virtual void erase(std::initializer_list<const char*> keys) noexcept = 0;
 
   /// For messages: where the store is, and why it could not be reached if the last try failed.
   [[nodiscard]] virtual std::string describe() const = 0;
+  /// For the end of a timeout's message: why other hosts cannot meet here. Usually empty.
+  [[nodiscard]] virtual std::string caveat() const { return {}; }
   /// The address of the store's host, if the store is on the network.
   [[nodiscard]] virtual Address server() const = 0;
 };

@@ -63,9 +63,11 @@ Handshake::Proof Handshake::proof_for(int turn) const {
   signed_text.prover = turn;
   const std::string& secret = credentials_->secret;
   Proof proof{};
+  errno = 0;
   if (::HMAC(::EVP_sha256(), secret.data(), static_cast<int>(secret.size()),
              reinterpret_cast<const unsigned char*>(&signed_text), sizeof signed_text, proof.data(),
              nullptr) == nullptr) {
+    if (is_shortage(errno)) raise_errno("compute an HMAC");
     raise(errc::unsupported, "OpenSSL cannot compute HMAC-SHA-256");
   }
   return proof;

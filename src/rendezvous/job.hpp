@@ -12,6 +12,11 @@
 
 namespace tutti::rendezvous {
 
+/// Every pair of ranks has a link, and each rank a connection to the store while it starts.
+inline constexpr int max_world_size = 16'384;
+/// A fake world has only a table of its ranks.
+inline constexpr int max_fake_world_size = 1 << 27;
+
 /// This process's place in a job, and how it is to reach the others.
 struct Job {
   int rank = 0;
@@ -22,15 +27,14 @@ struct Job {
   std::string launcher;   ///< For people, as in "Open MPI" or "none".
   bool is_local = false;  ///< The job is of one rank, or its launcher says that all are on this host.
   Venue venue;
+  std::string warning;  ///< For people: why this world of one may not be what was meant. Or empty.
+  std::string doubt;    ///< Why the other ranks may never start, so that rank 0 should not wait long. Or empty.
 
   bool uses_shared_memory = true;
   bool may_use_io_uring = true;
   std::string interface;  ///< Names with commas between them, of which one has an address. Or empty.
   std::string secret;     ///< Or empty.
 };
-
-/// Takes rank and size from the arguments, or else from a launcher's variables. With neither, the job is of one rank.
-Job find_place(std::optional<int> rank, std::optional<int> size);
 
 /// Who gives a rank its place. The test kit gives it in the options, and no launcher's variable then counts.
 enum class Placer : std::uint8_t { launcher, test_kit };

@@ -8,7 +8,13 @@ namespace tutti::rendezvous {
 
 /// What started this process, and the variables in which it says where that stands.
 struct Launcher {
-  enum class Kind : std::uint8_t { torch, open_mpi, mpich, slurm };
+  enum class Kind : std::uint8_t {
+    torch,
+    open_mpi,
+    mpich,
+    slurm,
+    other,  ///< It gives ranks, but nothing by which they could meet.
+  };
 
   /// Whether the variables give just this place, and not one of a job whose ranks the program numbered itself.
   [[nodiscard]] bool gives(int rank, int size) const;
@@ -20,14 +26,25 @@ struct Launcher {
   [[nodiscard]] std::string name() const;
 
   Kind kind;
+  const char* title;
   const char* rank_variable;
-  const char* size_variable;
-  const char* local_rank_variable;
-  const char* local_size_variable;
+  const char* size_variable;  ///< WORLD_SIZE if the launcher has none, so that the user can supply it.
+  const char* local_rank_variable = "";
+  const char* local_size_variable = "";
 };
 
 /// The innermost, since one may start another. With none, it is the one whose variables a person would set.
 const Launcher& find_launcher();
+
+/// Evidence that this process may be one of several, as in "Open MPI sets OMPI_COMM_WORLD_SIZE='2'". It comes from the
+/// innermost launcher, whatever RANK and WORLD_SIZE say. Empty if there is none.
+std::string find_sign_of_launcher();
+
+/// Evidence from a variable that gives no place by itself, such as LOCAL_RANK. Empty if there is none.
+std::string find_stray_sign();
+
+/// Whether this may be a command that was typed into the shell of `srun --pty`, which no other task of the step runs.
+bool may_be_typed_into_slurm_step();
 
 /// The first name in one of Slurm's lists of nodes: "gpu07" in "gpu[07-09,12],cpu1". Empty if it is malformed.
 std::string first_node_in(std::string_view list);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "base/assert.hpp"
 #include "rendezvous/local_socket.hpp"
 
 namespace tutti::rendezvous {
@@ -47,25 +48,26 @@ bool Lobby::advance(Handshake& handshake) {
 }
 
 void Lobby::serve(std::span<const pollfd> events) {
+  TUTTI_ASSERT(events.size() >= 2 + callers_.size());
   const Instant now = Clock::now();
-  std::vector<Caller> remaining;
+  const auto has_ended = [](const Caller& caller) { return caller.handshake.status() != Handshake::Status::pending; };
   auto event = events.begin() + 2;
-  for (Caller& caller : std::exchange(callers_, {})) {
-    const bool has_ended = (event++)->revents != 0 && advance(caller.handshake);
-    if (!has_ended && now < caller.deadline()) remaining.push_back(std::move(caller));
+  for (Caller& caller : callers_) {
+    if ((event++)->revents != 0 && !has_ended(caller)) advance(caller.handshake);
   }
-  callers_ = std::move(remaining);
+  std::erase_if(callers_, [&](const Caller& caller) { return has_ended(caller) || now >= caller.deadline(); });
   if (events[0].revents != 0) admit(local_listener_, now);
   if (events[1].revents != 0) admit(port_listener_, now);
 }
 
 void Lobby::admit(const Descriptor& listener, Instant now) {
   if (!has_room()) return;
+  rests_until_ = now + std::chrono::milliseconds(100);  // In case of a shortage, when the listener stays ready.
+  callers_.reserve(callers_.size() + 1);
+  visitors_.reserve(visitors_.size() + callers_.size() + 1);
   Descriptor socket(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-  if (!socket && is_shortage(errno)) {
-    rests_until_ = now + std::chrono::milliseconds(100);
-    raise_errno("accept another rank");
-  }
+  if (!socket && is_shortage(errno)) raise_errno("accept another rank");
+  rests_until_ = {};
   if (!socket || (&listener == &local_listener_ && !is_same_user(socket))) return;
   Handshake handshake = Handshake::answer(std::move(socket), credentials_);
   if (advance(handshake)) return;
@@ -75,9 +77,10 @@ void Lobby::admit(const Descriptor& listener, Instant now) {
   callers_.push_back({.handshake = std::move(handshake), .since = now});
 }
 
-Visitor Lobby::take_visitor() {
+Visitor Lobby::take_visitor() noexcept {
+  TUTTI_ASSERT(has_visitor());
   Visitor visitor = std::move(visitors_.front());
-  visitors_.pop_front();
+  visitors_.erase(visitors_.begin());
   return visitor;
 }
 

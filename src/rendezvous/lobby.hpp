@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <vector>
 
 #include "rendezvous/handshake.hpp"
@@ -39,11 +38,12 @@ class Lobby {
 
   /// Adds what it waits for to `watched`, and returns when it should be served even without an event.
   Instant watch(std::vector<pollfd>& watched) const;
-  /// `events` starts with what `watch` added. Throws if the process is out of descriptors, and then rests a while.
+  /// `events` starts with what `watch` added. Throws if the process is out of descriptors or memory, and then rests
+  /// a while. No caller is lost to that.
   void serve(std::span<const pollfd> events);
 
   [[nodiscard]] bool has_visitor() const noexcept { return !visitors_.empty(); }
-  Visitor take_visitor();
+  Visitor take_visitor() noexcept;
 
  private:
   struct Caller {
@@ -66,7 +66,7 @@ class Lobby {
   Descriptor port_listener_;
   Instant rests_until_;
   std::vector<Caller> callers_;
-  std::deque<Visitor> visitors_;
+  std::vector<Visitor> visitors_;  // With room for every caller, so that no finished handshake is lost.
   int denials_ = 0;
 };
 

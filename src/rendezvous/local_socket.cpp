@@ -5,6 +5,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <cerrno>
+
 namespace tutti::rendezvous {
 namespace {
 
@@ -36,6 +38,7 @@ Descriptor connect_locally(std::uint64_t name) {
   Descriptor socket = new_local_socket();
   const sockaddr_un target = abstract_address(name);
   const bool connected = ::connect(socket.get(), reinterpret_cast<const sockaddr*>(&target), sizeof target) == 0;
+  if (!connected && is_shortage(errno)) raise_errno("connect to another rank");
   return connected && is_same_user(socket) ? std::move(socket) : Descriptor();
 }
 

@@ -8,33 +8,44 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
+#include <list>
+#include <set>
 
+#include "base/assert.hpp"
 #include "base/bytes.hpp"
+#include "base/reword.hpp"
 #include "base/text.hpp"
 #include "rendezvous/advert.hpp"
 #include "rendezvous/message.hpp"
+#include "rendezvous/resolver.hpp"
 
 namespace tutti::rendezvous {
 namespace {
 
 /// For a message that its sender should have ready.
 constexpr Duration prompt_reply = std::chrono::seconds(5);
+/// For telling every rank of a failure.
+constexpr Duration telling_limit = std::chrono::milliseconds(250);
+/// For the first rank to come to a job that has a `doubt`.
+constexpr Duration doubt_limit = std::chrono::seconds(2);
+constexpr std::size_t max_greeting_bytes = 64 << 10;
 
 Error lost(int rank) { return {errc::peer_lost, fmt::format("rank {} went away during start-up", rank), {rank}}; }
 
 /// Every message but a greeting starts with a byte that says whether the rest is an error.
 std::string good_news(std::string_view text) { return std::string(1, '\0').append(text); }
 
-void tell(const Descriptor& socket, const Error& error) noexcept {
-  try {
-    ByteWriter writer = ByteWriter().flag(true);
-    write_error(writer, error);
-    if (socket) send_message(socket, writer.bytes(), {}, {.deadline = Clock::now(), .cancel_fd = -1});
-  } catch (const std::exception&) {
-    return;  // The socket is about to close, which tells it enough.
-  }
+std::string bad_news(const Error& error) {
+  ByteWriter writer = ByteWriter().flag(true);
+  write_error(writer, error);
+  return writer.bytes();
 }
+
+/// A caller that has proved that it belongs to the job, and whose greeting has yet to come in full.
+struct Newcomer {
+  Visitor visitor;
+  MessageReader greeting{max_greeting_bytes};
+};
 
 class Meeting {
  public:
@@ -53,15 +64,37 @@ class Meeting {
       lobby_->close_local_socket();
       if (!lobby_->address()) lobby_.reset();
       return {.ranks = std::move(met_), .hosts = std::move(hosts), .lobby = std::move(lobby_)};
-    } catch (const Error& error) {
-      throw settle(error);
+    } catch (...) {
+      throw settle(caught_error());
     }
   }
 
  private:
+  /// Tells rank 0 of `error`, or as rank 0 tells every rank. A shortage is blamed on the rank that has it.
+  void pass_on(const Error& error) noexcept {
+    try {
+      const bool is_own_shortage = error.code() == errc::exhausted && error.ranks().empty();
+      const std::string news =
+          bad_news(is_own_shortage ? in_context(fmt::format("rank {}", job_.rank), error, {job_.rank}) : error);
+      const Instant deadline = Clock::now() + telling_limit;
+      for (int rank = 0; rank < (job_.rank == 0 ? job_.size : 1); ++rank) tell(met_[rank].socket, news, deadline);
+      for (const Newcomer& newcomer : newcomers_) tell(newcomer.visitor.socket, news, deadline);
+    } catch (const std::exception&) {
+      return;  // The sockets are about to close, which tells them enough.
+    }
+  }
+
+  static void tell(const Descriptor& socket, const std::string& news, Instant deadline) {
+    try {
+      if (socket) send_message(socket, news, {}, {.deadline = deadline, .cancel_fd = -1});
+    } catch (const Error&) {
+      return;  // The other ranks should still be told.
+    }
+  }
+
   /// Passes `error` on, and returns the best account of it. Only rank 0 knows whom a timeout was waiting for.
   Error settle(const Error& error) {
-    for (int rank = 0; rank < (job_.rank == 0 ? job_.size : 1); ++rank) tell(met_[rank].socket, error);
+    pass_on(error);
     if (job_.rank == 0 || !met_[0].socket || error.code() != errc::timeout || !error.ranks().empty()) return error;
     patience_.deadline = Clock::now() + std::chrono::seconds(1);
     try {
@@ -86,11 +119,11 @@ class Meeting {
     return std::move(*message);
   }
 
-  [[nodiscard]] std::vector<int> sockets_of(const std::vector<int>& ranks) const {
-    std::vector<int> fds;
-    fds.reserve(ranks.size());
-    for (const int rank : ranks) fds.push_back(met_[rank].socket.get());
-    return fds;
+  [[nodiscard]] std::vector<pollfd> watch_sockets_of(const std::vector<int>& ranks) const {
+    std::vector<pollfd> watched;
+    watched.reserve(ranks.size());
+    for (const int rank : ranks) watched.push_back({.fd = met_[rank].socket.get(), .events = POLLIN, .revents = 0});
+    return watched;
   }
 
   [[nodiscard]] std::vector<int> guests(bool have_come) const {
@@ -105,12 +138,18 @@ class Meeting {
     return static_cast<bool>(Address::local_of(met_[rank].socket));
   }
 
-  /// Serves the lobby once. None of `silent` should speak meanwhile, unless to report a failure.
+  /// Serves the lobby once, or returns when a newcomer speaks. None of `silent` should speak meanwhile, unless to
+  /// report a failure.
   std::optional<Visitor> next_visitor(const std::vector<int>& silent, Instant until) {
+    // Waiting alone would not notice the deadline while callers keep coming.
+    if (Clock::now() >= patience_.deadline) raise(errc::timeout, "start-up timed out");
     if (!lobby_->has_visitor()) {
-      std::vector<pollfd> watched;
-      for (const int fd : sockets_of(silent)) watched.push_back({.fd = fd, .events = POLLIN, .revents = 0});
-      await_any(watched, patience_, std::min(until, lobby_->watch(watched)));
+      std::vector<pollfd> watched = watch_sockets_of(silent);
+      const Instant next_service = lobby_->watch(watched);
+      for (const Newcomer& newcomer : newcomers_) {
+        watched.push_back({.fd = newcomer.visitor.socket.get(), .events = POLLIN, .revents = 0});
+      }
+      await_any(watched, patience_, std::min(until, next_service));
       for (std::size_t index = 0; index < silent.size(); ++index) {
         if (watched[index].revents != 0) receive(silent[index]);
       }
@@ -137,39 +176,46 @@ class Meeting {
   }
 
   void welcome_all(Advert& advert) {
+    std::vector<int> come;
+    const Instant doubt_ends = job_.doubt.empty() ? never : Clock::now() + doubt_limit;
     try {
-      for (Instant refresh = Clock::now() + Advert::refresh_interval; !guests(false).empty();) {
-        if (std::optional<Visitor> visitor = next_visitor(guests(true), refresh)) welcome(*visitor);
+      for (Instant refresh = Clock::now() + Advert::refresh_interval; std::ssize(come) < job_.size - 1;) {
+        if (std::optional<Visitor> visitor = next_visitor(come, refresh)) newcomers_.push_back({std::move(*visitor)});
+        hear_newcomers(come);
         if (Clock::now() < refresh) continue;
+        if (come.empty() && Clock::now() >= doubt_ends) reject("no other rank has come, and {}", job_.doubt);
         advert.refresh();
         refresh = Clock::now() + Advert::refresh_interval;
       }
+      newcomers_.clear();
     } catch (const Error& error) {
       if (error.code() != errc::timeout) throw;
       const std::vector<int> absent = guests(false);
       const char* hint = lobby_->denials() > 0 ? ", and a caller with another TUTTI_SECRET was turned away" : "";
-      throw Error(errc::timeout,
-                  fmt::format("start-up timed out: {} never came to {}{}", name_ranks(absent), place_, hint), absent);
+      throw Error(
+          errc::timeout,
+          fmt::format("start-up timed out: {} never came to {}{}{}", name_ranks(absent), place_, hint, advert.caveat()),
+          absent);
     }
   }
 
-  void welcome(Visitor& visitor) {
-    std::optional<Message> greeting;
-    try {
-      const Instant deadline = std::min(patience_.deadline, Clock::now() + prompt_reply);
-      greeting = receive_message(visitor.socket, {.deadline = deadline, .cancel_fd = patience_.cancel_fd});
-    } catch (const Error& error) {
-      if (error.code() != errc::timeout) throw;
-    }
-    if (!greeting) return;
-    try {
-      ByteReader reader(greeting->text);
-      check(visitor.rank, reader);
-      shares_memory_[visitor.rank] = reader.flag();
-    } catch (const Error& error) {
-      tell(visitor.socket, error);
-      throw;
-    }
+  /// Adds to `come` each rank whose greeting is complete. One that stays silent holds up nobody.
+  void hear_newcomers(std::vector<int>& come) {
+    if (newcomers_.size() > job_.size + Lobby::max_callers) newcomers_.pop_front();
+    newcomers_.remove_if([&](Newcomer& newcomer) {
+      const MessageReader::Status status = newcomer.greeting.advance(newcomer.visitor.socket);
+      if (status == MessageReader::Status::done) {
+        welcome(newcomer.visitor, newcomer.greeting.take());
+        come.push_back(newcomer.visitor.rank);
+      }
+      return status != MessageReader::Status::pending;
+    });
+  }
+
+  void welcome(Visitor& visitor, const Message& greeting) {
+    ByteReader reader(greeting.text);
+    check(visitor.rank, reader);
+    shares_memory_[visitor.rank] = reader.flag();
     met_[visitor.rank].socket = std::move(visitor.socket);
   }
 
@@ -223,18 +269,24 @@ class Meeting {
   }
 
   void collect_reports(std::vector<std::string>& reports) {
-    std::vector<int> busy = guests(true);
+    const std::vector<int> all = guests(true);
+    TUTTI_ASSERT(std::ssize(all) == job_.size - 1);
+    std::set<int> busy(all.begin(), all.end());
     try {
       // Those that have reported are watched too, since one that dies may leave the rest waiting for it.
-      for (const std::vector<int> all = busy, fds = sockets_of(all); !busy.empty();) {
-        const int reporter = all[await_readable(fds, patience_).value_or(0)];
-        reports[reporter] = receive(reporter).text;
-        std::erase(busy, reporter);
+      for (std::vector<pollfd> watched = watch_sockets_of(all); !busy.empty();) {
+        await_any(watched, patience_);
+        for (std::size_t index = 0; index < all.size(); ++index) {
+          if (watched[index].revents == 0) continue;
+          reports[all[index]] = receive(all[index]).text;
+          busy.erase(all[index]);
+        }
       }
     } catch (const Error& error) {
       if (error.code() != errc::timeout || !error.ranks().empty()) throw;
-      throw Error(errc::timeout, fmt::format("start-up timed out: {} came, but did not finish", name_ranks(busy)),
-                  busy);
+      const std::vector<int> late(busy.begin(), busy.end());
+      throw Error(errc::timeout, fmt::format("start-up timed out: {} came, but did not finish", name_ranks(late)),
+                  late);
     }
   }
 
@@ -327,6 +379,7 @@ class Meeting {
   Patience patience_;
   std::string place_;
   std::unique_ptr<Lobby> lobby_;
+  std::list<Newcomer> newcomers_;  // Oldest first, and only at rank 0.
   std::vector<Acquaintance> met_;
   std::vector<std::uint64_t> local_names_;
   std::vector<bool> shares_memory_;

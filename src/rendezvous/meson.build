@@ -9,6 +9,8 @@ sources += files(
   'local_socket.cpp',
   'meeting.cpp',
   'message.cpp',
+  'own_address.cpp',
+  'resolver.cpp',
   'system_file.cpp',
   'url.cpp',
   'variables.cpp',

@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 
@@ -27,37 +28,47 @@ std::optional<std::size_t> await_event(std::span<const int> fds, short event, co
 }
 
 void take_descriptors(msghdr& header, std::vector<Descriptor>& fds) {
+  std::array<Descriptor, max_fds> taken;  // First here, so that none leaks if `fds` cannot grow.
+  std::size_t count = 0;
   for (cmsghdr* part = CMSG_FIRSTHDR(&header); part != nullptr; part = CMSG_NXTHDR(&header, part)) {
     for (std::size_t at = 0; CMSG_LEN(at) < part->cmsg_len; at += sizeof(int)) {
       int fd = -1;
       std::memcpy(&fd, CMSG_DATA(part) + at, sizeof fd);
-      fds.emplace_back(fd);
+      taken.at(count++) = Descriptor(fd);
     }
   }
   if ((header.msg_flags & MSG_CTRUNC) != 0) raise(errc::exhausted, "too many open files: raise `ulimit -n`");
-}
-
-bool receive_exactly(const Descriptor& socket, std::string& bytes, std::vector<Descriptor>& fds,
-                     const Patience& patience) {
-  for (std::size_t filled = 0; filled < bytes.size();) {
-    await_readable(std::array{socket.get()}, patience);
-    iovec buffer{.iov_base = bytes.data() + filled, .iov_len = bytes.size() - filled};
-    Ancillary ancillary;
-    msghdr header{};
-    header.msg_iov = &buffer;
-    header.msg_iovlen = 1;
-    header.msg_control = ancillary.bytes.data();
-    header.msg_controllen = ancillary.bytes.size();
-    const ssize_t received = ::recvmsg(socket.get(), &header, MSG_CMSG_CLOEXEC);
-    if (received < 0 && errno == EAGAIN) continue;
-    if (received <= 0) return false;
-    take_descriptors(header, fds);
-    filled += received;
-  }
-  return true;
+  std::ranges::move(std::span(taken).first(count), std::back_inserter(fds));
 }
 
 }  // namespace
+
+MessageReader::Status MessageReader::fill(const Descriptor& socket, std::span<char> buffer, std::size_t& filled) {
+  while (filled < buffer.size()) {
+    iovec rest{.iov_base = buffer.data() + filled, .iov_len = buffer.size() - filled};
+    Ancillary ancillary;
+    msghdr header{};
+    header.msg_iov = &rest;
+    header.msg_iovlen = 1;
+    header.msg_control = ancillary.bytes.data();
+    header.msg_controllen = ancillary.bytes.size();
+    const ssize_t received = ::recvmsg(socket.get(), &header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+    if (received < 0 && errno == EAGAIN) return Status::pending;
+    if (received < 0 && is_shortage(errno)) raise_errno("receive from another rank");
+    if (received <= 0) return Status::ended;
+    take_descriptors(header, message_.fds);
+    filled += received;
+  }
+  return Status::done;
+}
+
+MessageReader::Status MessageReader::advance(const Descriptor& socket) {
+  const Status status = fill(socket, {reinterpret_cast<char*>(&length_), sizeof length_}, length_filled_);
+  if (status != Status::done) return status;
+  if (length_ > max_bytes_) return Status::ended;
+  message_.text.resize(length_);
+  return fill(socket, message_.text, text_filled_);
+}
 
 std::optional<std::size_t> await_readable(std::span<const int> fds, const Patience& patience, Instant until) {
   return await_event(fds, POLLIN, patience, until);
@@ -94,19 +105,20 @@ bool send_message(const Descriptor& socket, std::string_view text, std::span<con
 }
 
 std::optional<Message> receive_message(const Descriptor& socket, const Patience& patience) {
-  Message message;
-  std::string prefix(sizeof(std::uint64_t), '\0');
-  if (!receive_exactly(socket, prefix, message.fds, patience)) return std::nullopt;
-  const auto size = ByteReader(prefix).value<std::uint64_t>();
-  if (size > max_message_bytes) return std::nullopt;
-  message.text.resize(size);
-  if (!receive_exactly(socket, message.text, message.fds, patience)) return std::nullopt;
-  return message;
+  for (MessageReader reader(max_message_bytes);;) {
+    await_readable(std::array{socket.get()}, patience);
+    const MessageReader::Status status = reader.advance(socket);
+    if (status == MessageReader::Status::done) return reader.take();
+    if (status == MessageReader::Status::ended) return std::nullopt;
+  }
 }
 
 bool await_any(std::vector<pollfd>& watched, const Patience& patience, Instant until) {
   watched.push_back({.fd = patience.cancel_fd, .events = POLLIN, .revents = 0});
-  const bool has_event = poll_until(watched, std::min(until, patience.deadline));
+  const Instant end = std::min(until, patience.deadline);
+  const bool has_event = poll_until(watched, end);
+  // The kernel refuses to wait if it lacks memory, or for more descriptors than the process may have.
+  if (!has_event && Clock::now() < end) raise(errc::exhausted, "cannot wait on {} sockets", watched.size());
   const bool is_cancelled = watched.back().revents != 0;
   watched.pop_back();
   if (is_cancelled) raise(errc::aborted, "start-up was cancelled");

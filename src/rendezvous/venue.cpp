@@ -2,13 +2,12 @@
 
 #include <unistd.h>
 
-#include <fstream>
-
 #include "base/hash.hpp"
 #include "base/raise.hpp"
 #include "base/text.hpp"
 #include "rendezvous/job.hpp"
 #include "rendezvous/launcher.hpp"
+#include "rendezvous/system_file.hpp"
 
 namespace tutti::rendezvous {
 namespace {
@@ -54,11 +53,9 @@ Venue venue_at_master(const std::string& address) {
 
 /// The boot's id keeps apart hosts that share a folder.
 std::string derive_path(const std::string& job_id) {
-  std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   const std::string folder = read_variable("TMPDIR").value_or("");
   return fmt::format("{}/tutti-{}-{:016x}", folder.starts_with('/') ? folder : "/tmp", ::geteuid(),
-                     mix_all(mix_all(0, boot), job_id));
+                     mix_all(mix_all(0, boot_id()), job_id));
 }
 
 Venue venue_of_slurm_step() {
@@ -81,6 +78,9 @@ Venue venue_from_launcher(const InitUrl& url, const Job& job) {
     if (!url.scheme.empty()) reject("{} needs MASTER_ADDR, which is not set: {}", url.setting.text(), how_to_meet);
     reject("neither TUTTI_INIT nor MASTER_ADDR is set, so the ranks cannot meet: start the job with `tutti run`, or {}",
            how_to_meet);
+  }
+  if (launcher.kind == Launcher::Kind::other) {
+    reject("the ranks cannot meet, as {} does not say where rank 0 is: {}", job.launcher, how_to_meet);
   }
   if (job.is_local) {
     const std::string id = launcher.job_id();

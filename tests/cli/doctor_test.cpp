@@ -78,6 +78,16 @@ TEST_CASE("the doctor still reports when the job cannot start") {
   CHECK(run("$TUTTI doctor --timeout 0").status == 2);
 }
 
+TEST_CASE("the doctor says when variables make a world of one under a launcher that started more") {
+  const auto reason_with = [](const std::string& variables) {
+    return found(diagnose("env RANK=0 WORLD_SIZE=1 " + variables + " $TUTTI").at("ranks").at(0), "launcher", "reason");
+  };
+  CHECK(reason_with("PMI_RANK=1 PMI_SIZE=2") ==
+        "WORLD_SIZE=1 makes this process a world of one, although MPICH sets PMI_SIZE='2'");
+  CHECK(contains(reason_with("SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=4"), "although Slurm"));
+  CHECK(reason_with("PMI_RANK=0 PMI_SIZE=1") == "WORLD_SIZE is set");
+}
+
 TEST_CASE("the doctor tries nobody in a fake world") {
   const json report = diagnose("env TUTTI_BACKEND=fake RANK=5 WORLD_SIZE=1024 $TUTTI");
   CHECK(report.at("has_reduced") == false);

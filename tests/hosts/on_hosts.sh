@@ -35,4 +35,5 @@ if [[ $1 != --inside ]]; then
   exec "${isolate[@]}" "$0" --inside "$@"
 fi
 make_hosts || skip
+unset KUBERNETES_SERVICE_HOST  # These hosts are not pods, even if the tests run in one.
 TEST_HOSTS=/run/netns exec "${@:2}"

@@ -9,6 +9,7 @@ while [ "$1" != -- ]; do
   shift
 done
 shift
+unset KUBERNETES_SERVICE_HOST  # In a pod, rank 0 would listen on every one too.
 if unshare --map-root-user --net ip link set lo up 2> /dev/null; then
   exec unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' sh "$@"
 fi

@@ -2,6 +2,7 @@
 #include <tutti/backend.hpp>
 
 #include <list>
+#include <map>
 
 #include "cli/process.hpp"
 #include "support/outcome.hpp"
@@ -89,6 +90,7 @@ TEST_CASE("a setting that cannot work is named") {
   CHECK_SAYS(with("TUTTI_INIT=etcd://localhost:1"), "tutti: TUTTI_INIT=", "unknown scheme 'etcd'");
   CHECK_SAYS(with("TUTTI_INIT=env://?size=2"), "tutti: TUTTI_INIT=", "unknown parameter 'size'");
   CHECK_SAYS(with("TUTTI_SOCKET_IFNAME=eth99"), "tutti: TUTTI_SOCKET_IFNAME='eth99'", "this host has lo");
+  CHECK_SAYS(with("MASTER_ADDR=10.0.0.256 MASTER_PORT=1"), "tutti: cannot resolve", "'10.0.0.256'");
   CHECK_SAYS(with("TUTTI_IO_URING=maybe"), "tutti: TUTTI_IO_URING='maybe'", "auto or off");
   CHECK_SAYS(refusal_of("OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_SIZE=2"),
              "tutti: ", "Open MPI spread them over several hosts", "MASTER_ADDR");
@@ -105,6 +107,88 @@ TEST_CASE("Slurm, from its variables") {
   check_job(step + two_nodes + "SLURM_STEP_NODELIST=127.0.0.[1-2]", 3);
   check_job(step + two_nodes + "SLURM_STEP_NODELIST=localhost,other PMI_RANK=# PMI_SIZE=3", 3);  // With --mpi=pmi2.
   CHECK(std::filesystem::is_empty(shared.path()));
+}
+
+TEST_CASE("one of RANK and WORLD_SIZE is completed by a launcher that agrees with it") {
+  const Folder shared;
+  const std::string step =
+      fmt::format("TMPDIR={} SLURM_JOB_ID={} SLURM_STEP_ID=0 SLURM_STEP_NUM_NODES=1 SLURM_STEP_NUM_TASKS=2 ",
+                  shared.path().string(), ::getpid());
+  check_job(step + "SLURM_PROCID=# WORLD_SIZE=2");
+  check_job(step + "SLURM_PROCID=# RANK=#");
+  check_job(step + "SLURM_PROCID=# WORLD_SIZE=2 PMIX_RANK=# PMIX_NAMESPACE=slurm.pmix.7.0 PALS_RANKID=#");
+  CHECK_SAYS(refusal_of(step + "SLURM_PROCID=0 WORLD_SIZE=3"), "tutti: WORLD_SIZE=3", "SLURM_STEP_NUM_TASKS='2'");
+  CHECK_SAYS(refusal_of(step + "SLURM_PROCID=1 RANK=0"), "tutti: RANK=0 is set, but WORLD_SIZE is not");
+  const std::string in_file = fmt::format("TUTTI_INIT=file://{} ", shared.path().string());
+  for (const char* place : {"WORLD_SIZE=2 OMPI_COMM_WORLD_RANK=# OMPI_COMM_WORLD_SIZE=2", "WORLD_SIZE=2 PALS_RANKID=#",
+                            "FLUX_TASK_RANK=# FLUX_JOB_SIZE=2", "JSM_NAMESPACE_RANK=# JSM_NAMESPACE_SIZE=2"}) {
+    check_job(in_file + place);
+  }
+}
+
+TEST_CASE("a process that a launcher started never takes itself to be alone") {
+  // The launcher's own helper is the one task of this step.
+  const std::string in_step = "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 ";
+  for (const auto& [variables, named] : std::map<std::string, std::string>{
+           {"PMI_ID=0 PMI_PORT=node:1 MPI_LOCALNRANKS=2", "MPICH's mpiexec -pmi-port sets PMI_ID='0'"},
+           {in_step + "PMI_ID=0 PMI_PORT=node:1 MPI_LOCALNRANKS=2", "-pmi-port"},
+           {in_step + "PMIX_RANK=0 PMIX_NAMESPACE=prterun-node-1@1", "PMIx"},
+           {"PMIX_RANK=0", "PMIx"},
+           {"PMI_RANK=0", "PMI_SIZE is not set"},
+           {"PMI_FD=5", "PMI_FD"},
+           {"OMPI_COMM_WORLD_RANK=0", "Open MPI"},
+           {"PALS_RANKID=0", "PALS"},
+           {"ALPS_APP_PE=1", "ALPS"},
+           {"FLUX_TASK_RANK=0 FLUX_JOB_SIZE=2", "Flux"},
+           {"JSM_NAMESPACE_RANK=0 JSM_NAMESPACE_SIZE=2", "jsrun"},
+           {"MV2_COMM_WORLD_RANK=0 MV2_COMM_WORLD_SIZE=2 PMI_ID=0", "MVAPICH"},
+           {"SLURM_PROCID=0 SLURM_STEP_ID=0 SLURM_NTASKS=2", "SLURM_STEP_NUM_TASKS is not set"},
+           {"LOCAL_RANK=0", "LOCAL_RANK='0'"},
+           {"LOCAL_WORLD_SIZE=2", "LOCAL_WORLD_SIZE='2'"}}) {
+    CAPTURE(variables);
+    CHECK_SAYS(refusal_of(variables), "tutti: ", named);
+    check_job(variables + " WORLD_SIZE=1", 1);
+  }
+  // A batch script, the shell of salloc, settings of loaded modules, and launchers that say that they started one.
+  for (const char* variables :
+       {"SLURM_JOB_ID=7 SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NTASKS=4",
+        "SLURM_JOB_ID=7 SLURM_PROCID=0 SLURM_NTASKS=4 SLURM_STEP_ID=4294967290 SLURM_PTY_PORT=1",
+        "PBS_JOBID=7 LSB_JOBID=7 FLUX_URI=local:// I_MPI_ROOT=/opt OMPI_MCA_btl=self LOCAL_RANK=-1 NODE_RANK=0",
+        "FLUX_TASK_RANK=0 FLUX_JOB_SIZE=1", "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 PMIX_RANK=0 SLURM_PTY_PORT=1"}) {
+    check_job(variables, 1);
+  }
+}
+
+TEST_CASE("a program that was typed into the shell of srun --pty does not wait for the other tasks") {
+  const std::string step = fmt::format(
+      "SLURM_JOB_ID={} SLURM_STEP_ID=0 SLURM_STEP_NUM_NODES=1 SLURM_STEP_NUM_TASKS=2 SLURM_PTY_PORT=1 ", ::getpid());
+  // This test stands in for the shell: the program is not in its process group.
+  Process typed(fmt::format("timeout 120 env {} SLURM_PROCID=0 SLURM_TASK_PID={} $QUICKSTART", step, ::getpid()));
+
+  // Here the program is the task itself, so it still waits when the other has given up.
+  const Folder shared;
+  const std::string task = fmt::format("env TMPDIR={} {} SLURM_TASK_PID=$$ ", shared.path().string(), step);
+  Process first(task + "SLURM_PROCID=0 $QUICKSTART");
+  CHECK_SAYS(typed.finish().err, "tutti: no other rank has come", "srun --pty", "WORLD_SIZE=1");
+  const Outcome second = run("timeout 120 " + task + "SLURM_PROCID=1 $QUICKSTART");
+  check_sums({first.finish(), second}, 2);
+}
+
+TEST_CASE("a rank with too few descriptors says so, and does not wait out its deadline") {
+  const ReservedPort port;
+  const auto rank = [&](int number) {
+    return fmt::format("env RANK={} WORLD_SIZE=2 TUTTI_INIT=tcp://localhost:{} $QUICKSTART", number, port.number());
+  };
+  for (const int short_rank : {0, 1}) {
+    Outcome outcome;
+    for (int limit = 5; outcome.status != 0 && limit < 100; ++limit) {
+      const Process other(rank(1 - short_rank));
+      outcome = run(fmt::format("timeout 120 sh -c 'ulimit -n {}; exec {}'", limit, rank(short_rank)));
+      INFO("rank ", short_rank, " with ", limit, ": ", outcome.err);
+      REQUIRE((outcome.status == 0 || outcome.err.ends_with(": exhausted\n")));
+    }
+    CHECK(outcome.status == 0);
+  }
 }
 
 TEST_CASE("eight jobs at once do not collide") {
@@ -131,7 +215,6 @@ TEST_CASE("a host's name may resolve to loopback, to both families or to nothing
   check_sums(start("10.77.0.1 first\nfd77::1 first\n", "fd77::1 first\n"), 2);
   check_sums(start("10.77.0.1 first\n", "fd77::1 first\n10.77.0.1 first\n"), 2);
   check_sums(start("10.77.0.1 first\n", ""), 2);
-  CHECK_SAYS(start("", "", 1)[0].err, "tutti: cannot resolve the host name 'first'");
   CHECK_SAYS(start("10.77.0.2 first\n", "", 1)[0].err, "tutti: ", "10.77.0.2", "this host has no such address");
 }
 
@@ -163,6 +246,19 @@ TEST_CASE("mpirun and mpiexec" * doctest::test_suite("mpi")) {
   }
   check_sums(run_each(1, fmt::format("{} -x TUTTI_INIT={} -n 3 $QUICKSTART", open_mpi, port.url())), 3);
   check_sums(run_each(1, fmt::format("mpiexec.mpich -genv TUTTI_INIT {} -n 3 $QUICKSTART", port.url())), 3);
+
+  // With -pmi-port, MPICH gives ranks but no size.
+  const Outcome sizeless = run_each(1, "mpiexec.mpich -pmi-port -n 2 $QUICKSTART")[0];
+  CHECK(sizeless.status != 0);
+  CHECK_FALSE(contains(sizeless.out, "got the sum"));
+  CHECK_SAYS(sizeless.err, "", "mpiexec -pmi-port sets PMI_ID");
+  check_sums(
+      run_each(1, fmt::format("env WORLD_SIZE=2 TUTTI_INIT={} mpiexec.mpich -pmi-port -n 2 $QUICKSTART", port.url())),
+      2);
+
+  const Outcome inherited = run_each(1, "env RANK=0 WORLD_SIZE=1 " + open_mpi + "-n 2 $TUTTI doctor")[0];
+  CHECK(inherited.status == 0);
+  CHECK_SAYS(inherited.out, "", "a world of one, although Open MPI sets OMPI_COMM_WORLD_SIZE='2'");
 }
 
 TEST_CASE("torchrun" * doctest::test_suite("slow")) {

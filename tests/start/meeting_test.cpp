@@ -169,6 +169,35 @@ TEST_CASE("strangers that close, stay silent or send junk do not stop a start-up
   for (const Caller& stranger : silent) CHECK(stranger.is_dropped());
 }
 
+TEST_CASE("callers that know the secret, and then do not finish their greeting, hold up nobody") {
+  const ReservedPort port;
+  const std::string url = port.url();
+  const InitOptions options{.init_method = url};
+  Rank host(as_rank(0, 2, options));
+  const Patience patience{.deadline = Clock::now() + 1min, .cancel_fd = -1};
+  const rendezvous::Job job = rendezvous::find_job(as_rank(1, 2, options), /*is_fake=*/false);
+  // So many that a few seconds for each would outlast the timeout.
+  std::vector<Descriptor> silent;
+  for (std::size_t said = 0; said < 30; ++said) {
+    silent.push_back(find_host(job, patience).socket);
+    const std::string start = ByteWriter().text(std::string(100, 'x')).bytes().substr(0, said);
+    REQUIRE(::send(silent.back().get(), start.data(), start.size(), MSG_NOSIGNAL) == std::ssize(start));
+  }
+  CHECK_SAYS(take_part(as_rank(1, 2, options)), "success");
+  CHECK_SAYS(host.outcome(), "success");
+  for (const Descriptor& socket : silent) CHECK_FALSE(rendezvous::receive_message(socket, patience));
+}
+
+TEST_CASE("the largest world names all who never came") {
+  const ReservedPort port;
+  const std::string url = port.url();
+  constexpr int size = rendezvous::max_world_size;
+  Rank guest(as_rank(size - 1, size, {.init_method = url}));
+  const std::string outcome = take_part(as_rank(0, size, {.init_method = url}, 2s));
+  CHECK_SAYS(outcome, "timeout {1, 2, ", "16382}", "and 16350 more never came");
+  CHECK(guest.outcome() == outcome);
+}
+
 TEST_CASE("ranks that do not belong together are told why") {
   const ReservedPort port;
   const std::string url = port.url();

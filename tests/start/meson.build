@@ -3,13 +3,14 @@ if 'quickstart' not in examples
   subdir_done()
 endif
 
-start_tests = executable('start', files('launchers_test.cpp', 'meeting_test.cpp'),
+start_tests = executable('start',
+  files('launchers_test.cpp', 'meeting_test.cpp', 'networks_test.cpp', 'settings_test.cpp'),
   include_directories: [test_headers, private_headers],
-  dependencies: tutti_dep,
+  dependencies: [tutti_dep, nlohmann_json],
   link_with: [doctest_main, test_process, test_ranks],
   kwargs: quick_unit)
 start_settings = {
-  'env': {'TUTTI': tutti_cli.full_path(), 'QUICKSTART': examples['quickstart'].full_path()},
+  'env': hosts_programs + {'QUICKSTART': examples['quickstart'].full_path()},
   'depends': [tutti_cli, examples['quickstart']],
   'timeout': 600,
 }

@@ -7,9 +7,9 @@
 
 #include "base/text.hpp"
 #include "kernels/reduce.hpp"
-#include "rendezvous/address.hpp"
 #include "rendezvous/job.hpp"
 #include "rendezvous/launcher.hpp"
+#include "rendezvous/resolver.hpp"
 #include "transport/tcp/submitter.hpp"
 
 namespace tutti::cli {
@@ -28,7 +28,9 @@ std::optional<rendezvous::Job> find_job_if_sound() {
 
 Finding interfaces() {
   std::vector<std::string> all;
-  for (const auto& [name, address] : rendezvous::list_interfaces()) all.push_back(name + " " + address.host());
+  for (const auto& [name, address, has_carrier] : rendezvous::list_interfaces()) {
+    all.push_back(fmt::format("{} {}{}", name, address.host(), has_carrier ? "" : " without carrier"));
+  }
   return {"interfaces", all.empty() ? "none" : joined(all)};
 }
 
@@ -57,8 +59,9 @@ Finding io_uring(bool is_wanted) {
   return {"io_uring", "on", "a trial send went through a ring"};
 }
 
-Finding launcher() {
+Finding launcher(const std::optional<rendezvous::Job>& job) {
   const rendezvous::Launcher& found = rendezvous::find_launcher();
+  if (job && !job->warning.empty()) return {"launcher", found.name(), job->warning};
   if (!read_variable(found.size_variable)) return {"launcher", found.name(), "no launcher's world size is set"};
   return {"launcher", found.name(), fmt::format("{} is set", found.size_variable)};
 }
@@ -98,7 +101,7 @@ std::string reason_for_address(const rendezvous::Job& job, const Route& own) {
 
 std::vector<Finding> survey_process() {
   const std::optional<rendezvous::Job> job = find_job_if_sound();
-  std::vector<Finding> findings{launcher()};
+  std::vector<Finding> findings{launcher(job)};
   if (job) findings.insert(findings.end(), {{"world_size", std::to_string(job->size)}, store(*job), secret(*job)});
   findings.insert(findings.end(), {{"host_name", rendezvous::host_name()},
                                    interfaces(),

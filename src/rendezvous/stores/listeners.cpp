@@ -14,34 +14,40 @@ using rendezvous::Address;
 
 namespace {
 
+/// A socket to try things on. Empty, with `errno` set, if this host allows none of that family.
+Descriptor probe_of_family(int family) {
+  Descriptor probe(::socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (!probe && is_shortage(errno)) raise_errno("create a socket");
+  return probe;
+}
+
 /// Whether this host has the address, or it stands for all that the host has.
 bool can_bind(const Address& address) {
-  const Descriptor probe(::socket(address.family(), SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const Descriptor probe = probe_of_family(address.family());
   if (!probe) return errno != EAFNOSUPPORT;
   const Address any_port = address.with_port(0);
   return ::bind(probe.get(), any_port.data(), any_port.size()) == 0 || errno != EADDRNOTAVAIL;
 }
 
+/// Given that `host` resolves to loopback here.
+bool means_loopback_everywhere(std::string_view host) {
+  if (rendezvous::is_literal(host)) return true;
+  if (host.ends_with('.')) host.remove_suffix(1);
+  return host == "localhost" || host.starts_with("localhost.") || host.ends_with(".localhost") ||
+         host == "ip6-localhost" || host == "ip6-loopback" || host == "localhost4" || host == "localhost6";
+}
+
+}  // namespace
+
 std::vector<Address> every_address(std::uint16_t port) {
   const Address any_v4 = rendezvous::resolve("0.0.0.0", port).front();
   const Address any_v6 = rendezvous::resolve("::", port).front();
-  const Descriptor probe(::socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const Descriptor probe = probe_of_family(AF_INET6);
   int is_v6_only = 0;
   socklen_t size = sizeof is_v6_only;
   if (!probe || ::getsockopt(probe.get(), IPPROTO_IPV6, IPV6_V6ONLY, &is_v6_only, &size) != 0) return {any_v4};
   return is_v6_only != 0 ? std::vector{any_v4, any_v6} : std::vector{any_v6};
 }
-
-/// Given that `host` resolves to loopback here.
-bool means_loopback_everywhere(std::string_view host) {
-  const bool is_literal =
-      host.find(':') != std::string_view::npos || host.find_first_not_of("0123456789.") == std::string_view::npos;
-  if (host.ends_with('.')) host.remove_suffix(1);
-  return is_literal || host == "localhost" || host.starts_with("localhost.") || host.ends_with(".localhost") ||
-         host == "ip6-localhost" || host == "ip6-loopback" || host == "localhost4" || host == "localhost6";
-}
-
-}  // namespace
 
 Address reachable_address_of(const Descriptor& listener) {
   const Address bound = Address::local_of(listener);

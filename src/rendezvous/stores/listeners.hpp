@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rendezvous/address.hpp"
+#include "rendezvous/resolver.hpp"
 
 /// Where a store's server listens.
 namespace tutti::stores {
@@ -8,6 +8,9 @@ namespace tutti::stores {
 /// Listens, on one port, at each of `addresses` that this host has. Port 0 takes a free one. Throws if the port is
 /// taken, or if this host has none of them.
 std::vector<Descriptor> listen_at_each(const std::vector<rendezvous::Address>& addresses);
+
+/// The wildcard addresses that, between them, stand for every address of this host.
+std::vector<rendezvous::Address> every_address(std::uint16_t port);
 
 /// Where to listen for clients that call `host`, which here resolves to `named`. That is `named` itself, except for a
 /// name like the host's own on Debian, which is loopback here and something else elsewhere: then it is everywhere.

@@ -19,15 +19,15 @@ namespace {
 /// Moves bytes between sockets and a `Hub`. Each connection gets one read a round, so none can starve the others.
 class ServerLoop {
  public:
-  ServerLoop(std::vector<Descriptor> listeners, int stop_fd, const ServerLimits& limits)
-      : listeners_(std::move(listeners)), stop_fd_(stop_fd), limits_(limits) {
+  ServerLoop(std::vector<Descriptor> listeners, int stop_fd, const ServerLimits& limits, ShortagePolicy& shortage)
+      : listeners_(std::move(listeners)), stop_fd_(stop_fd), limits_(limits), shortage_(shortage) {
     watch(EPOLL_CTL_ADD, stop_fd, EPOLLIN);
     for (const Descriptor& listener : listeners_) watch(EPOLL_CTL_ADD, listener.get(), EPOLLIN);
   }
 
-  void run() {
+  void run() noexcept {
     std::array<epoll_event, 64> events{};
-    while (true) {
+    while (shortage_.stopped_by == 0) {
       const bool is_timing = !strangers_.empty() || is_full_;
       const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), is_timing ? tick_milliseconds : -1);
       set_full(false);
@@ -85,7 +85,9 @@ class ServerLoop {
     Descriptor socket(::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (!socket) {
       if (!is_shortage(errno)) return;
-      return strangers_.empty() ? set_full(true) : drop(strangers_.front().fd);
+      if (!strangers_.empty()) return drop(strangers_.front().fd);
+      if (shortage_.stops) shortage_.stopped_by = errno;
+      return set_full(true);
     }
     const bool is_crowded = strangers_.size() >= limits_.strangers || connections_.size() >= limits_.connections;
     if (is_crowded && strangers_.empty()) return;
@@ -162,6 +164,7 @@ class ServerLoop {
   std::vector<Descriptor> listeners_;  // Closed first, so that a dropped client cannot come back in.
   int stop_fd_;
   ServerLimits limits_;
+  ShortagePolicy& shortage_;
   Hub hub_;
   std::list<Stranger> strangers_;  // Oldest first.
   bool is_full_ = false;
@@ -171,9 +174,17 @@ class ServerLoop {
 }  // namespace
 
 TcpServer::TcpServer(std::vector<Descriptor> listeners, const ServerLimits& limits)
-    : address_(reachable_address_of(listeners.front())) {
-  auto loop = std::make_shared<ServerLoop>(std::move(listeners), stop_.fd(), limits);
+    : address_(reachable_address_of(listeners.front())),
+      is_on_loopback_only_(
+          std::ranges::all_of(listeners, &rendezvous::Address::is_loopback, &rendezvous::Address::local_of)) {
+  auto loop = std::make_shared<ServerLoop>(std::move(listeners), stop_.fd(), limits, shortage_);
   thread_ = start_thread("tutti-store", [serving = std::move(loop)] { serving->run(); });
+}
+
+void TcpServer::throw_if_stopped() const {
+  if (shortage_.stopped_by == 0) return;
+  errno = shortage_.stopped_by;
+  raise_errno("accept a client of the store");
 }
 
 TcpServer::~TcpServer() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <thread>
 
 #include "rendezvous/stores/listeners.hpp"
@@ -14,6 +15,12 @@ struct ServerLimits {
   Duration silence = std::chrono::seconds(10);
 };
 
+/// What a server's thread does about a lack of descriptors or memory.
+struct ShortagePolicy {
+  std::atomic<bool> stops = false;
+  std::atomic<int> stopped_by = 0;  ///< A value of `errno`, once it has stopped.
+};
+
 /// Serves a store, on a thread of its own, for as long as it lives.
 class TcpServer {
  public:
@@ -24,9 +31,18 @@ class TcpServer {
 
   /// Where this process can reach it.
   [[nodiscard]] const rendezvous::Address& address() const noexcept { return address_; }
+  [[nodiscard]] bool is_on_loopback_only() const noexcept { return is_on_loopback_only_; }
+
+  /// A server that cannot accept a client keeps it waiting until it can. With this set it stops instead, and hangs up
+  /// on every client, so that an owner who is one of them does not wait out its deadline.
+  void stop_on_shortage(bool stops) noexcept { shortage_.stops = stops; }
+  /// Throws `exhausted` if a shortage has stopped it.
+  void throw_if_stopped() const;
 
  private:
   rendezvous::Address address_;
+  bool is_on_loopback_only_;
+  ShortagePolicy shortage_;
   Doorbell stop_;
   std::thread thread_;
 };
