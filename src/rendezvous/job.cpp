@@ -88,7 +88,7 @@ Job find_place(std::optional<int> given_rank, std::optional<int> given_size, int
   }
   if (is_launchers && launcher.kind == Launcher::Kind::slurm && may_be_typed_into_slurm_step()) {
     job.doubt =
-        "this program seems to have been typed into the shell of `srun --pty`, so the step's other tasks do not run "
+        "this program seems to have been started from the shell of `srun --pty`, so the step's other tasks do not run "
         "it: start it with srun, or set WORLD_SIZE=1 to run alone";
   }
   return job;

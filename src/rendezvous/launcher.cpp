@@ -7,6 +7,7 @@
 
 #include "base/hash.hpp"
 #include "base/text.hpp"
+#include "rendezvous/system_file.hpp"
 #include "rendezvous/variables.hpp"
 
 namespace tutti::rendezvous {
@@ -155,7 +156,9 @@ bool may_be_typed_into_slurm_step() {
   if (!read_variable("SLURM_PTY_PORT")) return false;
   // An interactive shell gives each command a process group of its own. A script, or srun itself, does not.
   const int task = number_in("SLURM_TASK_PID").value_or(0);
-  return task <= 0 || ::getpgid(task) != ::getpgrp();
+  if (task <= 0 || ::getpgid(task) != ::getpgrp()) return true;
+  // A batch script that was submitted from that shell inherits the variables of its step.
+  return read_system_file(fmt::format("/proc/{}/comm", task)) == "slurm_script";
 }
 
 bool Launcher::gives(int rank, int size) const {

@@ -43,7 +43,8 @@ std::string find_sign_of_launcher();
 /// Evidence from a variable that gives no place by itself, such as LOCAL_RANK. Empty if there is none.
 std::string find_stray_sign();
 
-/// Whether this may be a command that was typed into the shell of `srun --pty`, which no other task of the step runs.
+/// Whether this may have come from a command typed into the shell of `srun --pty`, which no other task of the step
+/// runs.
 bool may_be_typed_into_slurm_step();
 
 /// The first name in one of Slurm's lists of nodes: "gpu07" in "gpu[07-09,12],cpu1". Empty if it is malformed.

@@ -165,11 +165,18 @@ TEST_CASE("a program that was typed into the shell of srun --pty does not wait f
   // This test stands in for the shell: the program is not in its process group.
   Process typed(fmt::format("timeout 120 env {} SLURM_PROCID=0 SLURM_TASK_PID={} $QUICKSTART", step, ::getpid()));
 
-  // Here the program is the task itself, so it still waits when the other has given up.
+  const Folder spool;
+  spool.write("slurm_script",
+              fmt::format("#!/bin/sh\nenv {} SLURM_PROCID=0 SLURM_TASK_PID=$$ $QUICKSTART\nexit", step));
+  std::filesystem::permissions(spool.path() / "slurm_script", std::filesystem::perms::owner_all);
+  Process submitted("timeout 120 " + (spool.path() / "slurm_script").string());
+
+  // Here the program is the task itself, so it still waits when the others have given up.
   const Folder shared;
   const std::string task = fmt::format("env TMPDIR={} {} SLURM_TASK_PID=$$ ", shared.path().string(), step);
   Process first(task + "SLURM_PROCID=0 $QUICKSTART");
   CHECK_SAYS(typed.finish().err, "tutti: no other rank has come", "srun --pty", "WORLD_SIZE=1");
+  CHECK_SAYS(submitted.finish().err, "tutti: no other rank has come");
   const Outcome second = run("timeout 120 " + task + "SLURM_PROCID=1 $QUICKSTART");
   check_sums({first.finish(), second}, 2);
 }
