@@ -124,7 +124,7 @@ std::optional<Error> compare_message(Link& link, const Parcel& open, std::size_t
   envelope.count = sent.count;
   envelope.is_complete =
       open.header.type() == FrameType::open_with_data && sent.count * size_of(sent.dtype) <= chunk_bytes;
-  if (sent.digest != mine.digest) return mismatch_between(transfer.group().rank, mine, link.rank, sent);
+  if (!have_matching_digests(mine, sent)) return mismatch_between(transfer.group().rank, mine, link.rank, sent);
   if (mine.counts == Counts::learned) {
     const std::optional<Shape> shape = shape_sent(open);
     if (!shape) return malformed(link, "a tensor whose dtype, shape and count do not fit together");

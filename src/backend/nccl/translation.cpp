@@ -1,6 +1,7 @@
 #include "backend/nccl/translation.hpp"
 
 #include "backend/call.hpp"
+#include "kernels/reduce.hpp"
 
 namespace tutti::nccl {
 namespace {
@@ -46,7 +47,7 @@ std::optional<ncclRedOp_t> operator_of(DType dtype, ReduceOp op) noexcept {
 std::uint64_t scalar_of(double factor, ncclDataType_t type) noexcept {
   std::uint64_t bits = 0;
   const auto store = [&](auto value) { std::memcpy(&bits, &value, sizeof value); };
-  const auto single = static_cast<float>(factor);
+  const float single = kernels::nearest_float(factor);
   switch (type) {
     case ncclFloat16: store(Float16(single)); break;
     case ncclBfloat16: store(BFloat16(single)); break;

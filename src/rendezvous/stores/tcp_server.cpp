@@ -188,6 +188,7 @@ void TcpServer::throw_if_stopped() const {
 }
 
 TcpServer::~TcpServer() {
+  if (!thread_.joinable()) return;
   stop_.ring();
   thread_.join();
 }

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <thread>
 
+#include "base/fork.hpp"
 #include "rendezvous/stores/listeners.hpp"
 
 namespace tutti::stores {
@@ -45,6 +47,7 @@ class TcpServer {
   ShortagePolicy shortage_;
   Doorbell stop_;
   std::thread thread_;
+  ForkHandler on_fork_{[this] { std::construct_at(&thread_); }};  // A child has no such thread to stop.
 };
 
 }  // namespace tutti::stores
