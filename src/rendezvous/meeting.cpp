@@ -79,6 +79,7 @@ class Meeting {
       const Instant deadline = Clock::now() + telling_limit;
       for (int rank = 0; rank < (job_.rank == 0 ? job_.size : 1); ++rank) tell(met_[rank].socket, news, deadline);
       for (const Newcomer& newcomer : newcomers_) tell(newcomer.visitor.socket, news, deadline);
+      while (job_.rank == 0 && lobby_ && lobby_->has_visitor()) tell(lobby_->take_visitor().socket, news, deadline);
     } catch (const std::exception&) {
       return;  // The sockets are about to close, which tells them enough.
     }
@@ -235,11 +236,11 @@ class Meeting {
 
   void attend() {
     Host host = find_host(job_, patience_);
-    met_[0].socket = std::move(host.socket);
     place_ = host.place;
-    lobby_ = std::make_unique<Lobby>(host.credentials);
     ByteWriter greeting = ByteWriter().value(wire_version).value(job_.size).text(job_.terms);
-    send_message(met_[0].socket, greeting.flag(job_.uses_shared_memory).bytes(), {}, patience_);
+    send_message(host.socket, greeting.flag(job_.uses_shared_memory).bytes(), {}, patience_);
+    met_[0].socket = std::move(host.socket);  // Only now, or rank 0 would take news of a failure for the greeting.
+    lobby_ = std::make_unique<Lobby>(host.credentials);
     const auto chair = ByteReader(receive(0).text).value<Address>();
     // The address from which it reached rank 0 is one that the others can reach too.
     if (chair) lobby_->open_port(chosen_address_or(is_by_tcp(0) ? Address::local_of(met_[0].socket) : chair));
