@@ -7,6 +7,9 @@ namespace tutti::engine {
 void Monitor::set_log_hook(LogHook hook) {
   if (log_hook_) engine_.dispose(std::move(log_hook_));
   log_hook_ = hook ? std::make_shared<LogHook>(std::move(hook)) : nullptr;
+  if (!log_hook_ || start_up_warning_.empty()) return;
+  log(LogLevel::warning, "world", start_up_warning_);
+  start_up_warning_.clear();
 }
 
 void Monitor::log(LogLevel level, const std::string& group, std::string message) {

@@ -19,6 +19,8 @@ class Monitor {
 
   void set_log_hook(LogHook hook);
   void log(LogLevel level, const std::string& group, std::string message);
+  /// Keeps a warning for the first hook, since none can be set until start-up has ended.
+  void keep_start_up_warning(std::string message) noexcept { start_up_warning_ = std::move(message); }
 
   /// Names the world and this rank in its traces.
   void identify(std::uint64_t world, int rank, int world_size) noexcept;
@@ -31,6 +33,7 @@ class Monitor {
  private:
   Engine& engine_;
   std::shared_ptr<LogHook> log_hook_;
+  std::string start_up_warning_;
   std::uint64_t world_ = 0;
   int rank_ = 0;
   int world_size_ = 1;

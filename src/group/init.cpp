@@ -134,6 +134,7 @@ class StartUp final : public engine::Task {
   void open_world() {
     settings_.local_rank = job_.local_rank.value_or(rank_within_host());
     engine()->monitor().identify(network_ ? network_->world_id() : 0, job_.rank, job_.size);
+    engine()->monitor().keep_start_up_warning(std::move(job_.warning));
     if (network_) engine()->connect(std::move(network_));
     std::vector<int> ranks(job_.size);
     std::iota(ranks.begin(), ranks.end(), 0);

@@ -52,6 +52,26 @@ TEST_CASE("variables that only the real world understands, or overrides, do not 
   CHECK(TimeEstimator().shadow(world, {.size = 1, .bandwidth_gib_per_s = 1}).backend() == "fake");
 }
 
+TEST_CASE("the log says when variables make a world of one under a launcher that started more") {
+  const auto log_of = [](const InitOptions& options) {
+    asio::io_context loop;
+    const Group world = init(loop.get_executor(), options).wait();
+    std::vector<LogRecord> log;
+    for (int hook = 0; hook < 2; ++hook) world.on_log([&](const LogRecord& record) { log.push_back(record); });
+    loop.run();
+    return log;
+  };
+  const Variable rank("RANK", "0");
+  const Variable size("WORLD_SIZE", "1");
+  CHECK(log_of({}).empty());
+  const Variable started("OMPI_COMM_WORLD_SIZE", "2");
+  CHECK(log_of({.world_size = 1}).empty());
+  const std::vector<LogRecord> log = log_of({});
+  REQUIRE(log.size() == 1);
+  CHECK(log[0].level == LogLevel::warning);
+  CHECK_SAYS(log[0].message, "WORLD_SIZE=1", "world of one", "Open MPI");
+}
+
 TEST_CASE("a folder in which no trace could be written is refused") {
   asio::io_context loop;
   const Folder folder;
