@@ -165,7 +165,7 @@ std::vector<Address> addresses_to_listen_at(const Job& job, const Patience& pati
 std::unique_ptr<Board> serve_board(const Job& job, const Patience& patience) {
   auto served = std::make_unique<stores::TcpServer>(stores::listen_at_each(addresses_to_listen_at(job, patience)));
   served->stop_on_shortage(true);
-  const auto locate = [address = served->address()] { return std::vector{address}; };
+  const auto locate = [address = served->address()](const Patience& /*brief*/) { return std::vector{address}; };
   return std::make_unique<TcpBoard>(job, locate, std::move(served), patience);
 }
 
@@ -186,7 +186,8 @@ std::unique_ptr<Board> open_board(const Job& job, const Patience& patience) {
       const bool is_ours = venue.kind == Venue::Kind::rank_0;
       if (is_ours && job.rank == 0) return serve_board(job, patience);
       // A look-up gets the whole patience, since it may take longer than one try at the server.
-      const auto locate = [server = venue.server, is_local = is_ours && job.is_local, patience] {
+      const auto locate = [server = venue.server, is_local = is_ours && job.is_local,
+                           patience](const Patience& /*brief*/) {
         return is_local ? locate_on_this_host(server) : resolve(server.host, *server.port, patience);
       };
       return std::make_unique<TcpBoard>(job, locate, nullptr, patience);

@@ -27,10 +27,11 @@ rendezvous::HostAndPort store_address(std::string_view host, int port, int lowes
 
 /// A server, and its owner's way into it.
 struct ServedStore {
-  ServedStore(const std::string& host, std::uint16_t port)
-      : server(stores::listen_at_each(stores::addresses_to_serve(host, rendezvous::resolve(host, port)))),
+  ServedStore(const std::string& host, std::uint16_t port, const Patience& patience)
+      : server(stores::listen_at_each(stores::addresses_to_serve(host, rendezvous::resolve(host, port, patience)))),
         client(
-            server.address().text(), [address = server.address()] { return std::vector{address}; },
+            server.address().text(),
+            [address = server.address()](const Patience& /*patience*/) { return std::vector{address}; },
             stores::TcpClient::Server::in_this_process) {}
 
   stores::TcpServer server;
@@ -101,7 +102,7 @@ Async<Store> Store::serve(const asio::any_io_executor& executor, std::string_vie
     StoreCore core = StoreCore::on(executor, options);
     const auto result = std::make_shared<detail::Slot<Store>>();
     auto listen = [core, address, result](stores::Attempt& attempt) mutable {
-      const auto served = std::make_shared<ServedStore>(address.host, *address.port);
+      const auto served = std::make_shared<ServedStore>(address.host, *address.port, attempt.patience);
       served->client.reach(attempt.patience);
       core.backend = {served, &served->client};
       result->value = core.handle();
@@ -118,8 +119,9 @@ Async<Store> Store::connect(const asio::any_io_executor& executor, std::string_v
   return reporting_shortage([&] {
     const rendezvous::HostAndPort address = store_address(host, port, 1);
     StoreCore core = StoreCore::on(executor, options);
-    core.backend = std::make_shared<stores::TcpClient>(
-        address.text(), [address] { return rendezvous::resolve(address.host, *address.port); });
+    core.backend = std::make_shared<stores::TcpClient>(address.text(), [address](const Patience& patience) {
+      return rendezvous::resolve(address.host, *address.port, patience);
+    });
     const auto result = std::make_shared<detail::Slot<Store>>();
     const auto trouble = std::make_shared<std::string>("it did not answer");
     const auto call = [core, result, trouble, is_worker = options.is_worker](stores::Attempt& attempt) {

@@ -1,4 +1,8 @@
 // Start-up between hosts whose names and addresses mislead.
+#include <tutti/tutti.hpp>
+
+#include <asio/io_context.hpp>
+
 #include "hosts/job.hpp"
 #include "support/outcome.hpp"
 
@@ -43,6 +47,20 @@ std::string failure_of(const Job& job) {
   return outcome.err;
 }
 
+// A test below runs this one, on a host with such a name server.
+TEST_CASE("behind a silent name server" * doctest::skip()) {
+  using namespace std::chrono_literals;
+  asio::io_context loop;
+  CHECK_REFUSED(timeout, "head", Store::connect(loop.get_executor(), "head", 29'500, {.timeout = 100ms}).wait());
+  CHECK_REFUSED(timeout, "head", Store::serve(loop.get_executor(), "head", 29'500, {.timeout = 100ms}).wait());
+  Async<Group> joining;
+  {
+    asio::io_context brief;
+    joining = init(brief.get_executor(), {.init_method = "tcp://head:29500", .rank = 0, .world_size = 2});
+  }
+  CHECK_REFUSED(aborted, "cancelled", joining.wait());
+}
+
 TEST_SUITE("hosts") {
   TEST_CASE("in a pod, rank 0 may be given any name for itself") {
     // The last two are a service's virtual address, and a name that appears only when the pod is ready.
@@ -75,6 +93,11 @@ TEST_SUITE("hosts") {
     const std::string errors = failure_of({.variables = at_head, .hosts = "0 1", .on_each = with_silent_name_server});
     CHECK_SAYS(errors, "", "start-up: cannot resolve the host name 'head': the name server did not answer");
     CHECK_SAYS(errors, "", "rank 0 never came to head:29500 (cannot resolve");
+
+    const std::string self = std::filesystem::read_symlink("/proc/self/exe");
+    const Outcome calls = Job{.hosts = "0", .on_each = with_silent_name_server}.run(
+        fmt::format("timeout 60 '{}' --no-skip --test-case='behind a silent name server'", self));
+    CHECK_MESSAGE((calls.status == 0 && contains(calls.out, " 3 passed")), calls.out);
   }
 
   TEST_CASE("a name server that never answers does not hold up a start that needs no name") {

@@ -65,16 +65,16 @@ TcpConnection validated_connection(const Address& address, const Patience& patie
 
 }  // namespace
 
-std::vector<Address> TcpClient::candidates() {
+std::vector<Address> TcpClient::candidates(const Patience& patience) {
   std::unique_lock lock(mutex_);
   if (Clock::now() > located_at_ + lookup_lifetime) {
     lock.unlock();
     std::vector<Address> found;
     std::string why_none;
     try {
-      found = locate_();
+      found = locate_(patience);
     } catch (const Error& error) {
-      if (error.code() == errc::exhausted) throw;
+      if (error.code() != errc::invalid_argument) throw;  // It says nothing of the name.
       why_none = error.message();
     }
     lock.lock();
@@ -103,7 +103,7 @@ TcpConnection TcpClient::take_connection(const Patience& patience) {
   // A server with no descriptor for its end would leave the call to wait out its deadline.
   if (owns_server()) require_free_descriptors(2);
   std::string causes;
-  for (const Address& address : candidates()) {
+  for (const Address& address : candidates(patience)) {
     try {
       TcpConnection connection = validated_connection(address, patience);
       const std::lock_guard lock(mutex_);

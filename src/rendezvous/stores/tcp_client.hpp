@@ -13,7 +13,7 @@ namespace tutti::stores {
 class TcpClient final : public StoreBackend {
  public:
   /// Finds the server's addresses, or throws. It is asked again if they fail, as a name may appear late or move.
-  using Locate = std::function<std::vector<rendezvous::Address>()>;
+  using Locate = std::function<std::vector<rendezvous::Address>(const Patience&)>;
 
   enum class Server : std::uint8_t { anywhere, in_this_process };
 
@@ -52,7 +52,7 @@ class TcpClient final : public StoreBackend {
   [[nodiscard]] rendezvous::Address server() const;
 
  private:
-  std::vector<rendezvous::Address> candidates();
+  std::vector<rendezvous::Address> candidates(const Patience& patience);
   std::optional<TcpConnection> take_idle();
   TcpConnection take_connection(const Patience& patience);
   void keep(TcpConnection connection);
