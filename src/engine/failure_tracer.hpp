@@ -18,7 +18,7 @@ class Engine;
 class FailureTracer {
  public:
   /// With no `folder`, it writes nothing.
-  FailureTracer(Engine& engine, std::string folder) noexcept : engine_(engine), folder_(std::move(folder)) {}
+  FailureTracer(Engine& engine, std::string folder) : engine_(engine), folder_(std::move(folder)) {}
 
   [[nodiscard]] const std::string& folder() const noexcept { return folder_; }
 
