@@ -65,10 +65,7 @@ class TUTTI_API AllocatingCalls : public Calls {
   /// As `send`, to be received by `recv_object` of the same `T`.
   template <class T>
   Work send_object(const T& value, int destination, const MessageOptions& options = {}) const {
-    // A view, or a type that is never decoded, is sent to be received as another.
-    constexpr bool is_receivable =
-        !std::ranges::borrowed_range<T> && requires(ObjectReader& in) { Codec<T>::decode(in); };
-    const auto type = is_receivable ? std::optional(detail::object_type_of<T>()) : std::nullopt;
+    const auto type = detail::is_receivable<T>() ? std::optional(detail::object_type_of<T>()) : std::nullopt;
     return send_encoded(type, encoder(value), destination, options);
   }
 

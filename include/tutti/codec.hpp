@@ -179,6 +179,10 @@ inline constexpr bool is_vector = false;
 template <class T>
 inline constexpr bool is_vector<std::vector<T>> = true;
 
+/// A vector whose `Codec` is Tutti's own.
+template <class T>
+concept VectorOfObjects = is_vector<T> && std::is_base_of_v<SequenceCodec<T>, Codec<T>>;
+
 /// All types with a `Codec` of the user's are alike, since nothing portable tells them apart.
 template <class T>
 consteval ObjectType object_type_of() {
@@ -186,12 +190,21 @@ consteval ObjectType object_type_of() {
     return plain_type_of(std::type_identity<std::remove_cv_t<T>>());
   } else if constexpr (std::is_same_v<T, std::string>) {
     return object_type_of<char>().in(ObjectType::Container::string);
-  } else if constexpr (is_vector<T>) {
-    if constexpr (std::is_base_of_v<SequenceCodec<T>, Codec<T>>) {
-      return object_type_of<typename T::value_type>().in(ObjectType::Container::vector);
-    }
+  } else if constexpr (VectorOfObjects<T>) {
+    return object_type_of<typename T::value_type>().in(ObjectType::Container::vector);
+  } else {
+    return ObjectType::of(ObjectType::Kind::own_codec);
   }
-  return ObjectType::of(ObjectType::Kind::own_codec);
+}
+
+/// False for a view, and for a type that is never decoded. These are sent to be received as another type.
+template <class T>
+consteval bool is_receivable() {
+  if constexpr (VectorOfObjects<T>) {
+    return is_receivable<typename T::value_type>();
+  } else {
+    return !std::ranges::borrowed_range<T> && requires(ObjectReader& in) { Codec<T>::decode(in); };
+  }
 }
 }  // namespace detail
 

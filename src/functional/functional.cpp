@@ -125,18 +125,16 @@ AsyncTensor start(GroupRef group, const char* name, CallKind kind, const Options
   return std::move(*result);
 }
 
-void check_nothing() noexcept {}
-
-/// The same for each input, with `describe(Draft&, const Input&, index)`. `check` runs first.
-template <class Options, class Describe, class Check = void (*)()>
+/// The same for each input, with `describe(Draft&, const Input&, index)`. A `check`, if there is one, runs first.
+template <class Options, class Describe, class... Check>
 std::vector<AsyncTensor> start_each(GroupRef group, const char* name, CallKind kind, const Options& options,
-                                    const Inputs& inputs, const Describe& describe, Check check = &check_nothing) {
+                                    const Inputs& inputs, const Describe& describe, const Check&... check) {
   std::vector<AsyncTensor> results;
   const auto describe_one = [&](Draft& draft, std::size_t index) {
     results.emplace_back(describe(draft, inputs.items()[index], index));
   };
-  const std::vector<Work> works = Door(group.get(), name, kind, options)
-                                      .start_each(inputs.items().size(), std::cref(describe_one), std::cref(check));
+  const std::vector<Work> works =
+      Door(group.get(), name, kind, options).start_each(inputs.items().size(), describe_one, check...);
   for (std::size_t index = 0; index < results.size(); ++index) await_work(results[index], works[index]);
   return results;
 }

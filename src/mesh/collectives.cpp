@@ -74,7 +74,7 @@ AsyncTensor Line::scatter(const AsyncTensor& input, int dim, int root) const {
     std::vector<Tensor> received(group.size(), output.new_empty({0}));
     const Inputs sent = group.rank() == root ? Inputs(pending_shards(input, dim, group.size())) : Inputs(received);
     received[root] = output;
-    if (group.rank() != root && input.future().handle) draft.operation().await_input(input.future().handle);
+    if (group.rank() != root) draft.await(input);
     describe_call::all_to_all(draft, received, sent, {}, {});
   });
   return {work, output};
@@ -158,7 +158,7 @@ void refuse_in(std::span<const Group> groups, const char* name, const CallOption
       } catch (const Error&) {  // It has taken its place.
       }
     }
-    throw in_context(name, error);
+    throw reporting_shortage([&] { return in_context(name, error); });
   }
 }
 

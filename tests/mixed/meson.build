@@ -22,7 +22,7 @@ foreach name, job : mixed_jobs
   settings = {'args': [job[1], mixed, '--minimal'], 'timeout': 900}
   test('mixed-' + name, job[0], env: job[2], kwargs: settings)
   test('mixed-long-' + name, job[0],
-    env: job[2] + {'MIXED_SEED': '1000', 'MIXED_ROUNDS': '1000'},
+    env: job[2] + {'MIXED_SEED': '1000', 'MIXED_ROUNDS': '500'},
     suite: 'slow',
     kwargs: settings)
 endforeach

@@ -143,11 +143,14 @@ TEST_CASE("an object may be sent as a view or as bytes, and received as bytes") 
     out.write(text);
     const std::vector<std::byte> bytes = out.take();
     if (world.rank() == 0) {
-      co_await world.send_object(std::string_view(text), 1);
+      const std::vector<std::string_view> views(2, text);
+      co_await world.send_object(views, 1);
+      co_await world.send_object(views[0], 1);
       co_await world.send(bytes, 1);
       for (int i = 0; i < 2; ++i) co_await world.send_object(text, 1);
       co_return;
     }
+    CHECK((world.recv_object<std::vector<std::string>>(0).wait().value == std::vector(2, text)));
     for (int i = 0; i < 2; ++i) CHECK(world.recv_object<std::string>(0).wait().value == text);
     CHECK((world.recv_tensor(0).wait().value.to_vector<std::byte>() == bytes));
     std::vector<std::byte> buffer(bytes.size());
