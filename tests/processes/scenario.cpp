@@ -108,11 +108,12 @@ bool has_pattern(const Tensor& bytes, int factor) {
 int main(int argc, char** argv) try {
   namespace scenario = tutti::scenario;
   scenario::Scenarios all;
-  for (const auto part : {scenario::tours, scenario::across_hosts, scenario::faults, scenario::pitfalls,
-                          scenario::resources, scenario::shrinking}) {
+  for (const auto part : {scenario::tours, scenario::across_hosts, scenario::faults, scenario::forks, scenario::limits,
+                          scenario::pitfalls, scenario::resources, scenario::shrinking}) {
     all.merge(part());
   }
-  const std::map<std::string, void (*)()> starters{{"killed_starting", scenario::killed_starting},
+  const std::map<std::string, void (*)()> starters{{"close_standard_streams", scenario::close_standard_streams},
+                                                   {"killed_starting", scenario::killed_starting},
                                                    {"soak", scenario::soak}};
   const std::string chosen = argc >= 2 ? argv[1] : "";
   if (all.contains(chosen)) {
