@@ -51,10 +51,13 @@ Tensor identity_of(ReduceOp op, DType dtype) {
 }  // namespace
 
 Work Line::start(CallKind kind, const std::function<void(Draft&)>& describe) const {
-  return Door(group, name, kind, options).start([&](Draft& draft) {
+  Work work = Door(group, name, kind, options).start([&](Draft& draft) {
     describe(draft);
     draft.agree_on(digest);
+    if (started != nullptr) started->emplace_back();
   });
+  if (started != nullptr) started->back() = work;
+  return work;
 }
 
 AsyncTensor Line::broadcast(const AsyncTensor& input, int root) const {
@@ -162,6 +165,17 @@ void refuse_in(std::span<const Group> groups, const char* name, const CallOption
   }
 }
 
+void fail_groups(std::span<const Group> groups, const Error& error) {
+  for (const Group& group : groups) {
+    const detail::GroupCore& core = Door::core_of(group);
+    const engine::Engine::Lock lock(*core.engine);
+    core.engine->contain([&] {
+      core.communicator->abort(in_context(fmt::format("on rank {}", group.rank()), error, {group.rank()}),
+                               /*is_reported=*/true);
+    });
+  }
+}
+
 }  // namespace tutti::mesh
 
 namespace tutti {
@@ -190,8 +204,10 @@ AsyncTensor shard_dim_all_to_all(const Input& input, std::int64_t gather_dim, st
     mesh::refuse_in({&line.group, 1}, line.name, options);
   }
   line.digest = mix_all(mix(from, to), whole);
-  return mesh::start_steps({&line.group, 1}, line.name, options,
-                           [&] { return line.all_to_all(mesh::as_async(input), whole, from, to); });
+  return mesh::start_steps({&line.group, 1}, line.name, options, [&](std::vector<Work>& started) {
+    line.started = &started;
+    return line.all_to_all(mesh::as_async(input), whole, from, to);
+  });
 }
 
 }  // namespace tutti

@@ -35,22 +35,30 @@ struct Line {
   const Group& group;
   const char* name;  ///< Of the public call.
   const CallOptions& options;
-  std::uint64_t digest = 0;  ///< Of what the ranks must agree on, beyond the counts.
+  std::uint64_t digest = 0;              ///< Of what the ranks must agree on, beyond the counts.
+  std::vector<Work>* started = nullptr;  ///< If not null, it gets a handle of each call.
 };
 
 /// Call it in a `catch` block. Rethrows an `Error` with `name` in front, once the refused call has taken its place in
 /// each of `groups`, so that ranks whose call was sound get a mismatch and do not wait.
 [[noreturn]] void refuse_in(std::span<const Group> groups, const char* name, const CallOptions& options);
 
-/// Returns `start()`, which starts the steps of one public call in `groups`. If memory runs out on the way, the call is
-/// refused in each of them, or the steps that were left out would be matched with those of a later call.
+/// Fails each of `groups` on every rank with `error`, which is this rank's fault and which its caller is told of.
+void fail_groups(std::span<const Group> groups, const Error& error);
+
+/// Returns `start(started)`, which starts the steps of one public call in `groups` and lists them in `started`.
+/// If memory runs out after the first, the groups fail, or a later call would be matched with the steps that are
+/// missing. The list keeps the steps from being dropped before then, which would be reported as the cause.
 template <class Start>
 auto start_steps(std::span<const Group> groups, const char* name, const CallOptions& options, const Start& start) {
+  std::vector<Work> started;
   try {
-    return reporting_shortage(start);
+    return reporting_shortage([&] { return start(started); });
   } catch (const Error& error) {
     if (error.code() != errc::exhausted) throw;
-    refuse_in(groups, name, options);
+    if (started.empty()) refuse_in(groups, name, options);
+    fail_groups(groups, error);
+    throw;
   }
 }
 

@@ -49,11 +49,12 @@ std::uint64_t mix_spec(std::uint64_t seed, const DistSpec& spec) {
 /// Takes this rank's part through the steps of one public call, and starts each without waiting for the last.
 class Chain {
  public:
-  Chain(const DeviceMesh& mesh, AsyncTensor local, const char* name, const CallOptions& options, std::uint64_t digest)
-      : mesh_(mesh), local_(std::move(local)), name_(name), options_(options), digest_(digest) {}
+  Chain(const DeviceMesh& mesh, AsyncTensor local, const char* name, const CallOptions& options, std::uint64_t digest,
+        std::vector<Work>& started)
+      : mesh_(mesh), local_(std::move(local)), name_(name), options_(options), digest_(digest), started_(started) {}
 
   [[nodiscard]] mesh::Line line(int dim) const {
-    return {.group = mesh_.group(dim), .name = name_, .options = options_, .digest = digest_};
+    return {.group = mesh_.group(dim), .name = name_, .options = options_, .digest = digest_, .started = &started_};
   }
 
   /// From values that only `root` has.
@@ -104,6 +105,7 @@ class Chain {
   const char* name_;
   const CallOptions& options_;
   std::uint64_t digest_;
+  std::vector<Work>& started_;
   bool needs_copy_ = false;  // A view would be strided, and would keep the whole alive.
 };
 
@@ -126,7 +128,7 @@ DistTensor::DistTensor(DeviceMesh mesh, DistSpec spec, AsyncTensor local)
 AsyncDistTensor DistTensor::distribute(const Input& tensor, const DeviceMesh& mesh, const Placements& placements,
                                        std::optional<int> source, const CallOptions& options) {
   constexpr const char* name = "distribute";
-  return mesh::start_steps(mesh.groups(), name, options, [&]() -> AsyncDistTensor {
+  return mesh::start_steps(mesh.groups(), name, options, [&](std::vector<Work>& started) -> AsyncDistTensor {
     const DistSpec spec = checked_on(mesh, name, options, [&] {
       if (source && (*source < 0 || *source >= mesh.size())) {
         reject("source={} must be from 0 to {}, or std::nullopt", *source, mesh.size() - 1);
@@ -137,7 +139,7 @@ AsyncDistTensor DistTensor::distribute(const Input& tensor, const DeviceMesh& me
 
     const std::vector<int>& own = *mesh.coordinate();
     const std::vector<int> root = coordinate_at(source.value_or(0), mesh);
-    Chain chain(mesh, mesh::as_async(tensor), name, options, mix_spec(source.value_or(0), spec));
+    Chain chain(mesh, mesh::as_async(tensor), name, options, mix_spec(source.value_or(0), spec), started);
     chain.insist_on_copy();
     for (int dim = 0; dim < mesh.ndim(); ++dim) {
       if (mesh.size(dim) == 1) continue;
@@ -168,7 +170,7 @@ DistTensor DistTensor::from_local(const Input& local, const DeviceMesh& mesh, co
 AsyncDistTensor DistTensor::from_local(const Input& local, const DeviceMesh& mesh, const Placements& placements,
                                        const CallOptions& options) {
   constexpr const char* name = "from_local";
-  return mesh::start_steps(mesh.groups(), name, options, [&]() -> AsyncDistTensor {
+  return mesh::start_steps(mesh.groups(), name, options, [&](std::vector<Work>& started) -> AsyncDistTensor {
     const Tensor& part = local.unfinished();
     const DistSpec spec = checked_on(mesh, name, options, [&] {
       const DistSpec of_part = fitting({part.shape(), part.dtype(), placements}, mesh);
@@ -182,7 +184,7 @@ AsyncDistTensor DistTensor::from_local(const Input& local, const DeviceMesh& mes
       return DistSpec(shape, part.dtype(), placements);
     });
     const Work alike = mesh::compare_meta(part, mesh, TensorMeta::dtype_and_shape, name,
-                                          "; for uneven shards, give the whole shape", options);
+                                          "; for uneven shards, give the whole shape", options, started);
     return DistTensor(mesh, spec, {when_all(alike, mesh::as_async(local)), part});
   });
 }
@@ -199,7 +201,7 @@ AsyncDistTensor DistTensor::redistribute(const Placements& placements, const Cal
 
 AsyncDistTensor DistTensor::redistribute(const RedistributePlan& plan, const CallOptions& options) const {
   constexpr const char* name = "redistribute";
-  return mesh::start_steps(mesh_.groups(), name, options, [&]() -> AsyncDistTensor {
+  return mesh::start_steps(mesh_.groups(), name, options, [&](std::vector<Work>& started) -> AsyncDistTensor {
     const DistSpec target = checked_on(mesh_, name, options, [&] {
       if (plan.from() != spec_ || plan.mesh_shape() != mesh_.shape()) {
         reject("the plan is for {} on a mesh of shape [{}], but this is {}", plan.from(), joined(plan.mesh_shape()),
@@ -212,7 +214,7 @@ AsyncDistTensor DistTensor::redistribute(const RedistributePlan& plan, const Cal
 
     std::uint64_t digest = mix_spec(mix_spec(0, spec_), target);
     for (const RedistributeStep& step : plan.steps()) digest = mix(mix(digest, step.mesh_dim), step.to.dim());
-    Chain chain(mesh_, local_, name, options, digest);
+    Chain chain(mesh_, local_, name, options, digest, started);
     Placements now = placements();
     for (const RedistributeStep& step : plan.steps()) {
       now[step.mesh_dim] = Replicate{};

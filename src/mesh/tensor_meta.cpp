@@ -54,7 +54,7 @@ class MetaComparison final : public engine::Sequel {
 
 // One dimension after another, so that a difference anywhere reaches every rank as a failed input.
 Work compare_meta(const Tensor& tensor, const DeviceMesh& mesh, TensorMeta meta, const char* name,
-                  std::string_view advice, const CallOptions& options) {
+                  std::string_view advice, const CallOptions& options, std::vector<Work>& started) {
   const Tensor record = MetaComparison::record_of(tensor, meta);
   Work work;
   for (int dim = 0; dim < mesh.ndim() && mesh.coordinate(); ++dim) {
@@ -62,12 +62,12 @@ Work compare_meta(const Tensor& tensor, const DeviceMesh& mesh, TensorMeta meta,
     const std::string label = mesh.names().empty() ? std::to_string(dim) : mesh.names()[dim];
     const auto comparison = std::make_shared<MetaComparison>(
         mesh.size(dim), fmt::format("{}: along mesh dimension {}", name, label), advice);
-    work =
-        Line{.group = mesh.group(dim), .name = name, .options = options}.start(CallKind::all_gather, [&](Draft& draft) {
-          describe_call::all_gather(draft, comparison->records, AsyncTensor(work, record), {});
-          draft.operation().is_native = true;
-          draft.operation().sequel = comparison;
-        });
+    const Line line{.group = mesh.group(dim), .name = name, .options = options, .started = &started};
+    work = line.start(CallKind::all_gather, [&](Draft& draft) {
+      describe_call::all_gather(draft, comparison->records, AsyncTensor(work, record), {});
+      draft.operation().is_native = true;
+      draft.operation().sequel = comparison;
+    });
   }
   return work;
 }
@@ -78,8 +78,8 @@ namespace tutti {
 
 Work check_tensor_meta(const Input& tensor, const DeviceMesh& mesh, TensorMeta meta, const CallOptions& options) {
   constexpr const char* name = "check_tensor_meta";
-  return mesh::start_steps(mesh.groups(), name, options, [&] {
-    const Work alike = mesh::compare_meta(tensor.unfinished(), mesh, meta, name, "", options);
+  return mesh::start_steps(mesh.groups(), name, options, [&](std::vector<Work>& started) {
+    const Work alike = mesh::compare_meta(tensor.unfinished(), mesh, meta, name, "", options, started);
     return tensor.producer() ? when_all(alike, Work({tensor.producer()})) : alike;
   });
 }
