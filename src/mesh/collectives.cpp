@@ -51,10 +51,13 @@ Tensor identity_of(ReduceOp op, DType dtype) {
 }  // namespace
 
 Work Line::start(CallKind kind, const std::function<void(Draft&)>& describe) const {
-  return Door(group, name, kind, options).start([&](Draft& draft) {
+  Work work = Door(group, name, kind, options).start([&](Draft& draft) {
     describe(draft);
     draft.agree_on(digest);
+    if (started != nullptr) started->emplace_back();
   });
+  if (started != nullptr) started->back() = work;
+  return work;
 }
 
 AsyncTensor Line::broadcast(const AsyncTensor& input, int root) const {
@@ -74,7 +77,7 @@ AsyncTensor Line::scatter(const AsyncTensor& input, int dim, int root) const {
     std::vector<Tensor> received(group.size(), output.new_empty({0}));
     const Inputs sent = group.rank() == root ? Inputs(pending_shards(input, dim, group.size())) : Inputs(received);
     received[root] = output;
-    if (group.rank() != root && input.future().handle) draft.operation().await_input(input.future().handle);
+    if (group.rank() != root) draft.await(input);
     describe_call::all_to_all(draft, received, sent, {}, {});
   });
   return {work, output};
@@ -158,7 +161,18 @@ void refuse_in(std::span<const Group> groups, const char* name, const CallOption
       } catch (const Error&) {  // It has taken its place.
       }
     }
-    throw in_context(name, error);
+    throw reporting_shortage([&] { return in_context(name, error); });
+  }
+}
+
+void fail_groups(std::span<const Group> groups, const Error& error) {
+  for (const Group& group : groups) {
+    const detail::GroupCore& core = Door::core_of(group);
+    const engine::Engine::Lock lock(*core.engine);
+    core.engine->contain([&] {
+      core.communicator->abort(in_context(fmt::format("on rank {}", group.rank()), error, {group.rank()}),
+                               /*is_reported=*/true);
+    });
   }
 }
 
@@ -190,8 +204,10 @@ AsyncTensor shard_dim_all_to_all(const Input& input, std::int64_t gather_dim, st
     mesh::refuse_in({&line.group, 1}, line.name, options);
   }
   line.digest = mix_all(mix(from, to), whole);
-  return mesh::start_steps({&line.group, 1}, line.name, options,
-                           [&] { return line.all_to_all(mesh::as_async(input), whole, from, to); });
+  return mesh::start_steps({&line.group, 1}, line.name, options, [&](std::vector<Work>& started) {
+    line.started = &started;
+    return line.all_to_all(mesh::as_async(input), whole, from, to);
+  });
 }
 
 }  // namespace tutti
