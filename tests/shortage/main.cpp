@@ -69,6 +69,8 @@ class Rank {
       if (one[0] != world_size) throw std::logic_error("another group gave a wrong sum");
     }
     meet(2);
+    // It stays until it is killed, or the third rank would rightly blame it for leaving.
+    while (board_.has_failed_to_start && rank_ != trial_.victim) ::pause();
   }
 
  private:
@@ -208,7 +210,11 @@ bool run_trial(const Trial& trial, Board& board) {
     }
     // Ranks rightly wait for one that never came.
     is_ending |= !is_well || (ended == victim && board.has_failed_to_start);
-    for (const pid_t other : is_ending ? running : std::vector<pid_t>()) ::kill(other, SIGKILL);
+    if (!is_ending) continue;
+    // All are stopped first, so that none sees another killed.
+    for (const int signal : {SIGSTOP, SIGKILL}) {
+      for (const pid_t other : running) ::kill(other, signal);
+    }
   }
   return is_well;
 }
