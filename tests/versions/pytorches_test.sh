@@ -10,9 +10,12 @@ for PYTORCH in "${prefixes[@]}"; do
     continue
   fi
   export PYTORCH
-  "$PYTORCH/bin/python" -c 'import torch; print("PyTorch", torch.__version__)'
+  version=$("$PYTORCH/bin/python" -c 'import torch; print(torch.__version__)')
+  echo "PyTorch $version"
+  # With two agents, this torchrun closes its own rendezvous when it restarts any program.
+  if [[ $version == 2.3.* ]]; then broken=('--subcase-exclude=a restart'); else broken=(); fi
   "$1" -- "$2" --test-case='any version:*'
-  "$1" -- "$3" --test-case=torchrun
+  "$1" -- "$3" --test-case=torchrun "${broken[@]}"
   status=0
 done
 exit "$status"
