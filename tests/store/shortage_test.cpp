@@ -28,6 +28,7 @@ class Exercise {
       store_.add("count", 2).wait();
       store_.with_prefix("job").barrier("end", 1).wait();
       store_.compare_set("last", "", "set").wait();
+      const Exempt exempt;  // Copying a result is the caller's own allocation.
       const std::vector<std::string> values = awaited.wait();
       is_right_ = values[0].size() == 2 * piece_.size() && values[1] == "2" && values[2] == "set";
     } catch (const Error& error) {
