@@ -1,78 +1,12 @@
 #include "simulator/calls.hpp"
 
-#include <fmt/format.h>
+#include <tutti/functional.hpp>
 
 #include <algorithm>
-#include <array>
+#include <stdexcept>
 
 namespace tutti::simulator {
 namespace {
-
-using Values = std::vector<float>;
-using Shares = std::vector<std::int64_t>;
-
-/// How many elements go from one rank to another, in the calls that have shares.
-std::int64_t share(const Step& step, int from, int to) {
-  const auto uneven = [&](int a, int b) { return step.count * static_cast<int>(mix(mix(step.salt, a), b) % 4) / 3; };
-  if (step.verb == Verb::all_gather_uneven) return uneven(from, 0);
-  if (!step.is_uneven) return step.count;
-  if (step.verb == Verb::all_gather) return uneven(from, 0);
-  if (step.verb == Verb::reduce_scatter) return uneven(0, to);
-  return step.verb == Verb::all_to_all ? uneven(from, to) : step.count;
-}
-
-Shares shares_from(const Step& step, int from, int size) {
-  Shares shares(size);
-  for (int to = 0; to < size; ++to) shares[to] = share(step, from, to);
-  return shares;
-}
-
-Shares shares_to(const Step& step, int to, int size) {
-  Shares shares(size);
-  for (int from = 0; from < size; ++from) shares[from] = share(step, from, to);
-  return shares;
-}
-
-std::int64_t total(const Shares& shares) { return std::reduce(shares.begin(), shares.end()); }
-
-bool has_part_for_each(Verb verb) {
-  return verb == Verb::reduce_scatter || verb == Verb::scatter || verb == Verb::all_to_all;
-}
-
-float rounded(const Step& step, float value) { return step.dtype == DType::bf16 ? BFloat16(value) : value; }
-
-/// Every bit of each value is used, so a sum in another order comes out differently.
-Values input_part(const Step& step, int rank, std::int64_t offset, std::int64_t count) {
-  Values values(count);
-  const auto salt = static_cast<std::uint32_t>(mix(step.salt, rank));
-  auto index = static_cast<std::uint32_t>(offset);
-  for (float& value : values) {
-    const std::uint32_t bits = (index++ + salt) * 0x9E3779B1U;
-    value = rounded(step, static_cast<float>(static_cast<std::int32_t>(bits ^ (bits >> 15U) ^ salt)) * 0x1p-30F);
-  }
-  return values;
-}
-
-Values input_of(const Step& step, int rank, int size) {
-  return input_part(step, rank, 0,
-                    has_part_for_each(step.verb) ? total(shares_from(step, rank, size)) : share(step, rank, 0));
-}
-
-/// Where the part for rank `to` starts in the input of `from`.
-std::int64_t offset_of(const Step& step, int from, int to) {
-  return has_part_for_each(step.verb) ? total(shares_from(step, from, to)) : 0;
-}
-
-/// Neighbours are paired, an odd one out moves up as it is, and so on.
-Values fold(std::vector<Values> level, ReduceOp op) {
-  for (std::size_t stride = 1; stride < level.size(); stride *= 2) {
-    for (std::size_t left = 0; left + stride < level.size(); left += 2 * stride) {
-      std::ranges::transform(level[left], level[left + stride], level[left].begin(),
-                             [op](float a, float b) { return op == ReduceOp::max ? std::max(a, b) : a + b; });
-    }
-  }
-  return std::move(level.front());
-}
 
 template <class T>
 void store(const Values& values, const Tensor& tensor) {
@@ -87,128 +21,260 @@ Values load(const Tensor& tensor) {
   return {narrow.begin(), narrow.end()};
 }
 
-Started giving(Work work, const Tensor& output) {
-  return {.work = std::move(work), .output = [output] { return load(output); }};
+Values followed_by(Values values, std::integral auto number) {
+  values.push_back(static_cast<float>(number));
+  return values;
 }
+
+Values flattened(const std::vector<Values>& objects) {
+  Values values;
+  for (const Values& object : objects) append(values, object);
+  for (const Values& object : objects) values.push_back(static_cast<float>(object.size()));
+  return values;
+}
+
+Values flattened(const Concatenation& all) {
+  Values values = load(all.tensor);
+  for (const std::int64_t split : all.splits) values.push_back(static_cast<float>(split));
+  return values;
+}
+
+Values flattened(const Group& group) {
+  Values values;
+  for (int rank = 0; group && rank < group.size(); ++rank)
+    values.push_back(static_cast<float>(group.global_rank(rank)));
+  return values;
+}
+
+Values flattened(const Message<Tensor>& message) { return followed_by(load(message.value), message.source); }
+Values flattened(const Message<Values>& message) { return followed_by(message.value, message.source); }
+Values flattened(const Values& object) { return object; }
+
+template <class T>
+Started giving_its_result(const Async<T>& call) {
+  return {.work = call.work(), .output = [call] { return flattened(call.future().get()); }};
+}
+
+Started giving(Work work, const Tensor& output) {
+  return {.work = std::move(work), .output = [output] { return load(output); }, .tensor = output};
+}
+
+Started giving(const AsyncTensor& result) { return giving(result.work(), Input(result).unfinished()); }
 
 Started giving_nothing(Work work) {
   return {.work = std::move(work), .output = [] { return Values(); }};
 }
 
-/// The envelope follows the data, so that it is checked with them.
-Started receive(const Step& step, const Group& group, const Tensor& buffer) {
-  const MessageOptions options{.tag = static_cast<std::int64_t>(step.key)};
-  const Async<Received> receipt = group.recv(buffer, step.is_from_any ? any_source : step.root, options);
-  return {.work = receipt.work(), .output = [receipt, buffer] {
-            const auto [source, count] = receipt.future().get();
-            Values values = load(buffer.narrow(0, 0, count));
-            values.push_back(static_cast<float>(source));
-            return values;
-          }};
+/// One rank's part in one step.
+class Caller {
+ public:
+  Caller(const Step& step, const Group& group, const AllocatingCalls& calls, Random& random)
+      : step_(step), group_(group), calls_(calls), random_(random), rank_(group.rank()), size_(group.size()) {}
+
+  Started start(const std::optional<AsyncTensor>& pending) {
+    Started started = make_call(pending);
+    started.memory = std::move(borrowed_);
+    return started;
+  }
+
+ private:
+  Started make_call(const std::optional<AsyncTensor>& pending) {
+    if (step_.verb == Verb::monitored_barrier) {
+      return giving_nothing(group_.monitored_barrier({.timeout = step_.timeout}));
+    }
+    if (step_.verb == Verb::barrier) return giving_nothing(calls_.barrier(plain_));
+    if (step_.verb == Verb::split) {
+      const auto [color, key] = split_choice(step_, rank_);
+      return giving_its_result(group_.split(color, key));
+    }
+    if (step_.is_coalesced) return coalesced();
+    if (step_.form == Form::object) return on_objects();
+    if (step_.verb == Verb::recv) return receive();
+    const AsyncTensor input = pending ? *pending : AsyncTensor(input_for(step_));
+    if (step_.form == Form::functional) return giving(functional(input));
+    return step_.form == Form::learned && step_.verb != Verb::send ? learning_sizes(input) : in_place(input);
+  }
+
+  Tensor blank(std::int64_t count, DType dtype) {
+    if (step_.is_mapped && !random_.one_in(20)) return group_.zeros({count}, dtype);
+    if (random_.one_in(8)) return Tensor::zeros({count, 2}, dtype).select(1, 0);
+    Tensor tensor = Tensor::zeros({count}, dtype);
+    if (count == 0 || !random_.one_in(3)) return tensor;
+    if (!borrowed_) borrowed_ = std::make_shared<std::vector<Tensor>>();
+    return Tensor::borrow(borrowed_->emplace_back(tensor).mutable_data(), {count}, dtype);
+  }
+
+  Tensor input_for(const Step& step) {
+    const Values values = input_part(step, rank_, 0, input_count(step, rank_, size_));
+    Tensor input = blank(std::ssize(values), step.dtype);
+    step.dtype == DType::f32 ? store<float>(values, input) : store<BFloat16>(values, input);
+    return input;
+  }
+
+  Tensor output_for(const Step& step) {
+    return blank(step.collects() ? total(shares_to(step, rank_, size_)) : share(step, 0, rank_), step.dtype);
+  }
+
+  [[nodiscard]] Splits if_uneven(const Shares& shares) const { return step_.is_uneven ? Splits(shares) : Splits(); }
+
+  Started in_place(const AsyncTensor& input) {
+    const Tensor own = Input(input).unfinished();
+    switch (step_.verb) {
+      case Verb::all_reduce: return giving(calls_.all_reduce(input, reducing_), own);
+      case Verb::reduce: return giving(calls_.reduce(input, step_.root, reducing_), own);
+      case Verb::broadcast: return giving(calls_.broadcast(input, step_.root, plain_), own);
+      case Verb::send: return giving_nothing(calls_.send(input, step_.destination, message_));
+      default: break;
+    }
+    const Tensor output = output_for(step_);
+    return giving(in_parts(output, input), output);
+  }
+
+  /// Each rank decides for itself whether to give a side's parts as a list.
+  Work in_parts(const Tensor& output, const AsyncTensor& input) {
+    const Shares sent = shares_from(step_, rank_, size_);
+    const Shares got = shares_to(step_, rank_, size_);
+    const bool lists_output = step_.collects() && random_.one_in(4);
+    const bool lists_input = step_.has_part_for_each() && random_.one_in(4);
+    const Outputs outputs = lists_output ? Outputs(output.split(got)) : Outputs(output);
+    const Inputs inputs = lists_input ? Inputs(input.split(sent)) : Inputs(input);
+    const Splits output_splits = lists_output ? Splits() : if_uneven(got);
+    const Splits input_splits = lists_input ? Splits() : if_uneven(sent);
+    switch (step_.verb) {
+      case Verb::all_gather: return calls_.all_gather(outputs, input, {output_splits, step_.timeout, step_.key});
+      case Verb::reduce_scatter:
+        return calls_.reduce_scatter(output, inputs, {step_.op, input_splits, step_.timeout, step_.key});
+      case Verb::gather: return calls_.gather(outputs, input, step_.root, plain_);
+      case Verb::scatter: return calls_.scatter(output, inputs, step_.root, plain_);
+      default: return calls_.all_to_all(outputs, inputs, {output_splits, input_splits, step_.timeout, step_.key});
+    }
+  }
+
+  AsyncTensor functional(const AsyncTensor& input) {
+    switch (step_.verb) {
+      case Verb::all_reduce: return all_reduce(input, group_, reducing_);
+      case Verb::reduce: return broadcast_backward(input, step_.root, group_, plain_);
+      case Verb::broadcast: return broadcast(input, step_.root, group_, plain_);
+      case Verb::all_gather: return all_gather(input, group_, gathering_);
+      case Verb::reduce_scatter:
+        return reduce_scatter(input, group_, {.op = step_.op, .timeout = step_.timeout, .key = step_.key});
+      case Verb::permute: {
+        std::vector<int> destinations(size_);
+        for (int from = 0; from < size_; ++from) destinations[from] = (from + step_.root) % size_;
+        return permute(input, destinations, group_, plain_);
+      }
+      default: break;
+    }
+    const Shares sent = shares_from(step_, rank_, size_);
+    const Shares got = shares_to(step_, rank_, size_);
+    return all_to_all(input, group_, {if_uneven(got), if_uneven(sent), step_.timeout, step_.key});
+  }
+
+  Started learning_sizes(const AsyncTensor& input) {
+    if (step_.verb == Verb::all_gather) return giving_its_result(calls_.all_gather_uneven(input, plain_));
+    const Shares sent = shares_from(step_, rank_, size_);
+    return giving_its_result(calls_.all_to_all_uneven(input, sent, plain_));
+  }
+
+  Started receive() {
+    if (step_.form == Form::learned) return giving_its_result(calls_.recv_tensor(source_, message_));
+    const Tensor buffer = blank(step_.count + random_.below(3), step_.dtype);
+    const Async<Received> receipt = calls_.recv(buffer, source_, message_);
+    return {.work = receipt.work(), .output = [receipt, buffer] {
+              const auto [source, count] = receipt.future().get();
+              return followed_by(load(buffer.narrow(0, 0, count)), source);
+            }};
+  }
+
+  Started on_objects() {
+    const auto object = [this] { return input_part(step_, rank_, 0, share(step_, rank_, 0)); };
+    switch (step_.verb) {
+      case Verb::all_gather: return giving_its_result(calls_.all_gather_object(object(), plain_));
+      case Verb::gather: return giving_its_result(calls_.gather_object(object(), step_.root, plain_));
+      case Verb::broadcast:
+        return giving_its_result(
+            calls_.broadcast_object(rank_ == step_.root ? object() : Values(), step_.root, plain_));
+      case Verb::send: return giving_nothing(calls_.send_object(object(), step_.destination, message_));
+      case Verb::recv: return giving_its_result(calls_.recv_object<Values>(source_, message_));
+      default: break;
+    }
+    std::vector<Values> objects;
+    for (int to = 0; to < size_ && rank_ == step_.root; ++to) {
+      objects.push_back(input_part(step_, rank_, total(shares_from(step_, rank_, to)), share(step_, rank_, to)));
+    }
+    return giving_its_result(calls_.scatter_object(objects, step_.root, plain_));
+  }
+
+  Started coalesced() {
+    std::vector<Tensor> inputs;
+    std::vector<Tensor> outputs;
+    for (const Step& member : members_of(step_)) {
+      inputs.push_back(input_for(member));
+      if (step_.form == Form::in_place) outputs.push_back(member.is_whole() ? inputs.back() : output_for(member));
+    }
+    Work work = outputs.empty() ? coalesced_functional(inputs, outputs) : coalesced_in_place(inputs, outputs);
+    return {.work = std::move(work), .output = [outputs] {
+              Values values;
+              for (const Tensor& output : outputs) append(values, load(output));
+              return values;
+            }};
+  }
+
+  Work coalesced_in_place(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) {
+    switch (step_.verb) {
+      case Verb::all_reduce: return calls_.all_reduce_coalesced(outputs, reducing_);
+      case Verb::broadcast: return calls_.broadcast_coalesced(outputs, step_.root, plain_);
+      case Verb::all_gather: return calls_.all_gather_coalesced(outputs, inputs, plain_);
+      default: return calls_.reduce_scatter_coalesced(outputs, inputs, reducing_);
+    }
+  }
+
+  Work coalesced_functional(const std::vector<Tensor>& inputs, std::vector<Tensor>& outputs) {
+    std::vector<AsyncTensor> results;
+    switch (step_.verb) {
+      case Verb::all_reduce: results = all_reduce_coalesced(inputs, group_, reducing_); break;
+      case Verb::all_gather: results = all_gather_coalesced(inputs, group_, gathering_); break;
+      default: results = reduce_scatter_coalesced(inputs, Shares(inputs.size()), group_, reducing_);
+    }
+    for (const AsyncTensor& result : results) outputs.push_back(Input(result).unfinished());
+    return when_all(results);
+  }
+
+  const Step& step_;
+  const Group& group_;
+  const AllocatingCalls& calls_;
+  Random& random_;
+  int rank_;
+  int size_;
+  int source_ = step_.is_from_any ? any_source : step_.root;
+  CallOptions plain_{.timeout = step_.timeout, .key = step_.key};
+  ReduceOptions reducing_{.op = step_.op, .timeout = step_.timeout, .key = step_.key};
+  AllGatherDimOptions gathering_{.timeout = step_.timeout, .key = step_.key};
+  MessageOptions message_{.tag = static_cast<std::int64_t>(step_.key)};
+  std::shared_ptr<std::vector<Tensor>> borrowed_;
+};
+
+/// Makes a call with a root that the group lacks, which must throw, and still take its place.
+void make_refused_call(const Step& step, const Group& group, const AllocatingCalls& calls) {
+  try {
+    calls.broadcast(Tensor::zeros({1}, DType::f32), group.size(), {.key = step.key});
+  } catch (const Error& error) {
+    if (error.code() == errc::invalid_argument) return;
+    throw;
+  }
+  throw std::runtime_error("a call with a bad root was not refused");
 }
 
 }  // namespace
 
-std::string text_of(const Step& step) {
-  static constexpr std::array names{"monitored_barrier", "barrier",        "all_reduce", "reduce",  "broadcast",
-                                    "all_gather",        "reduce_scatter", "gather",     "scatter", "all_to_all",
-                                    "all_gather_uneven", "send",           "recv"};
-  return fmt::format("{}({}, {}, {}, root {}, key {})", names[static_cast<int>(step.verb)], name_of(step.dtype),
-                     step.count, name_of(step.op), step.root, step.key);
+bool can_be_batched(const Step& step) {
+  return step.form != Form::functional && step.verb != Verb::monitored_barrier && step.verb != Verb::split;
 }
 
-Started start(const Step& step, const Group& group, Random& random) {
-  const int size = group.size();
-  const auto blank = [&](std::int64_t count) {
-    if (step.is_mapped && !random.one_in(20)) return group.zeros({count}, step.dtype);
-    return random.one_in(8) ? Tensor::zeros({count, 2}, step.dtype).select(1, 0) : Tensor::zeros({count}, step.dtype);
-  };
-  const Values values = input_of(step, group.rank(), size);
-  const Tensor input = blank(std::ssize(values));
-  step.dtype == DType::f32 ? store<float>(values, input) : store<BFloat16>(values, input);
-  const Shares sent = shares_from(step, group.rank(), size);
-  const Shares got = shares_to(step, group.rank(), size);
-  const bool collects = step.verb == Verb::all_gather || step.verb == Verb::gather || step.verb == Verb::all_to_all;
-  const Tensor output = blank(collects ? total(got) : got.front());
-  const CallOptions plain{.timeout = step.timeout, .key = step.key};
-  const ReduceOptions reducing{.op = step.op, .timeout = step.timeout, .key = step.key};
-  const auto uneven = [&](const Shares& shares) { return step.is_uneven ? Splits(shares) : Splits(); };
-
-  switch (step.verb) {
-    case Verb::monitored_barrier: return giving_nothing(group.monitored_barrier({.timeout = step.timeout}));
-    case Verb::barrier: return giving_nothing(group.barrier(plain));
-    case Verb::all_reduce: return giving(group.all_reduce(input, reducing), input);
-    case Verb::reduce: return giving(group.reduce(input, step.root, reducing), input);
-    case Verb::broadcast: return giving(group.broadcast(input, step.root, plain), input);
-    case Verb::all_gather:
-      return giving(group.all_gather(output, input, {uneven(got), step.timeout, step.key}), output);
-    case Verb::reduce_scatter:
-      return giving(group.reduce_scatter(output, input, {step.op, uneven(sent), step.timeout, step.key}), output);
-    case Verb::gather: return giving(group.gather(output, input, step.root, plain), output);
-    case Verb::scatter: return giving(group.scatter(output, input, step.root, plain), output);
-    case Verb::all_to_all:
-      return giving(group.all_to_all(output, input, {uneven(got), uneven(sent), step.timeout, step.key}), output);
-    case Verb::all_gather_uneven: {
-      const Async<Concatenation> all = group.all_gather_uneven(input, plain);
-      return {.work = all.work(), .output = [all] { return load(all.future().get().tensor); }};
-    }
-    case Verb::send:
-      return giving_nothing(group.send(input, step.destination, {.tag = static_cast<std::int64_t>(step.key)}));
-    case Verb::recv: break;
-  }
-  return receive(step, group, blank(step.count + random.below(3)));
-}
-
-/// Within each host by rank, then over the hosts by their lowest ranks.
-const Values& Expectation::reduction() {
-  if (reduction_) return *reduction_;
-  const auto size = static_cast<int>(hosts_.size());
-  std::vector<Values> by_host;
-  for (int first = 0; first < size; ++first) {
-    if (std::ranges::find(hosts_, hosts_[first]) - hosts_.begin() != first) continue;
-    std::vector<Values> inputs;
-    for (int rank = first; rank < size; ++rank) {
-      if (hosts_[rank] == hosts_[first]) inputs.push_back(input_of(step_, rank, size));
-    }
-    by_host.push_back(fold(std::move(inputs), step_.op));
-  }
-  reduction_ = fold(std::move(by_host), step_.op);
-  const float divisor = step_.op == ReduceOp::avg ? static_cast<float>(size) : 1;
-  for (float& value : *reduction_) value = rounded(step_, value / divisor);
-  return *reduction_;
-}
-
-Values Expectation::output_of(int rank) {
-  const auto size = static_cast<int>(hosts_.size());
-  const auto part_from = [&](int from) {
-    return input_part(step_, from, offset_of(step_, from, rank), share(step_, from, rank));
-  };
-  Values values;
-  switch (step_.verb) {
-    case Verb::monitored_barrier:
-    case Verb::barrier:
-    case Verb::send: break;
-    case Verb::all_reduce: return reduction();
-    case Verb::reduce: return rank == step_.root ? reduction() : part_from(rank);
-    case Verb::broadcast:
-    case Verb::scatter: return part_from(step_.root);
-    case Verb::reduce_scatter:
-      std::copy_n(reduction().begin() + offset_of(step_, 0, rank), share(step_, 0, rank), std::back_inserter(values));
-      break;
-    case Verb::gather:
-      if (rank != step_.root) return Values(step_.count * size);
-      [[fallthrough]];
-    case Verb::all_gather:
-    case Verb::all_gather_uneven:
-    case Verb::all_to_all:
-      for (int from = 0; from < size; ++from) std::ranges::copy(part_from(from), std::back_inserter(values));
-      break;
-    case Verb::recv:
-      values = part_from(step_.root);
-      values.push_back(static_cast<float>(step_.root));
-      break;
-  }
-  return values;
+Started start(const Step& step, const Group& group, const AllocatingCalls& calls,
+              const std::optional<AsyncTensor>& input, Random& random) {
+  if (step.follows_refusal) make_refused_call(step, group, calls);
+  return Caller(step, group, calls, random).start(input);
 }
 
 }  // namespace tutti::simulator

@@ -4,36 +4,28 @@
 
 #include <functional>
 
-#include "simulator/scenario.hpp"
+#include "simulator/operands.hpp"
 
 namespace tutti::simulator {
-
-/// As in "all_reduce(f32, 20, sum, root 1, key 0)".
-std::string text_of(const Step& step);
 
 /// A step that one rank has started.
 struct Started {
   Work work;
-  std::function<std::vector<float>()> output;  ///< Once it has succeeded.
+  /// Once it has succeeded. Sizes and a source that the call has learned follow the elements. It holds no handle of a
+  /// step that can be a producer.
+  std::function<Values()> output;
+  /// What such a step fills.
+  Tensor tensor{};
+  /// What its borrowed tensors lie in.
+  std::shared_ptr<void> memory{};
 };
 
-/// Makes the call through the public API. `random` decides whether its tensors are strided.
-Started start(const Step& step, const Group& group, Random& random);
+/// Whether `start` can put it in a batch.
+bool can_be_batched(const Step& step);
 
-/// What a step must give, worked out serially and with none of the library's code.
-class Expectation {
- public:
-  /// `hosts` has a label for each member of the step's group.
-  Expectation(const Step& step, std::vector<int> hosts) : step_(step), hosts_(std::move(hosts)) {}
-
-  std::vector<float> output_of(int rank);
-
- private:
-  const std::vector<float>& reduction();
-
-  Step step_;
-  std::vector<int> hosts_;
-  std::optional<std::vector<float>> reduction_;
-};
+/// Makes the call through the public API, on `calls`, which is `group` or a batch of it. `input` is the result of the
+/// step's producer, if it has one. `random` decides what kind of memory the other tensors have.
+Started start(const Step& step, const Group& group, const AllocatingCalls& calls,
+              const std::optional<AsyncTensor>& input, Random& random);
 
 }  // namespace tutti::simulator

@@ -1,5 +1,8 @@
 #include "simulator/cluster.hpp"
 
+#include "engine/notice.hpp"
+#include "simulator/doorbells.hpp"
+
 namespace tutti::simulator {
 
 using transport::Fate;
@@ -17,42 +20,73 @@ Cluster::Link& Cluster::link(int from, int to) {
   return *known;
 }
 
-void Cluster::send(Link& way, Pipe& pipe, Action arrive) {
+void Cluster::send(Link& way, Pipe& pipe, Action arrive, bool needs_engine) {
   if (pipe.is_broken || has_ended(way.to)) return;
   const Instant due = timeline.now() + random.up_to(&pipe == &way.data ? hardware.data_delay : hardware.notice_delay);
-  pipe.packets.emplace_back(due, std::move(arrive));
+  pipe.packets.push_back({.due = due, .arrive = std::move(arrive), .needs_engine = needs_engine});
   timeline.at(due, [this, &way] { deliver(way); });
+}
+
+/// Returns false if nothing can pass.
+bool Cluster::deliver_first(Link& way, Pipe& pipe) {
+  if (way.cuts > 0 || is_frozen(way.to)) return false;
+  const Action arrive = std::move(pipe.packets.front().arrive);
+  pipe.packets.pop_front();
+  if (has_ended(way.to) || !hooks(way.to).control.on_notice) return true;
+  way.ring.published.show();  // Frames that were flushed before a notice arrive before it.
+  arrive();
+  hooks(way.to).signal();
+  return true;
 }
 
 void Cluster::deliver(Link& way) {
   for (Pipe* pipe : {&way.control, &way.data}) {
-    while (!pipe->packets.empty() && pipe->packets.front().first <= timeline.now()) {
-      if (way.cuts > 0 || is_frozen(way.to)) return;
-      const Action arrive = std::move(pipe->packets.front().second);
-      pipe->packets.pop_front();
-      if (!has_ended(way.to) && hooks(way.to).control.on_notice) arrive();
+    while (!pipe->packets.empty() && pipe->packets.front().due <= timeline.now()) {
+      if (!deliver_first(way, *pipe)) return;
     }
   }
 }
 
-void Cluster::act(int rank, Action action) {
-  Process& process = processes_[rank];
-  if (!process.fuses.empty() && --process.fuses.front().first == 0) {
-    const Action fault = std::move(process.fuses.front().second);
-    process.fuses.pop_front();
-    fault();
-  }
-  if (process.has_ended) return;
-  is_frozen(rank) ? process.kept.push_back(std::move(action)) : action();
+bool Cluster::is_readable(int rank) const {
+  const Hooks& own = processes_[rank].hooks;
+  return own.doorbell && (is_rung(own.doorbell->fd()) || own.has_socket_event());
+}
+
+bool Cluster::is_engine_descriptor(int rank, int fd) const noexcept {
+  const Hooks& own = processes_[rank].hooks;
+  return own.doorbell && own.doorbell->fd() == fd;
+}
+
+void Cluster::ring_doorbell(int rank) {
+  if (!hooks(rank).doorbell) return;
+  hooks(rank).doorbell->ring();
+  hooks(rank).signal();
+}
+
+void Cluster::signal_at(int rank, Instant due) {
+  timeline.at(due, [this, rank] { hooks(rank).signal(); });
+}
+
+void Cluster::hasten_notice(int rank) {
+  Link* way = links_[(random.below(size()) * size()) + rank].get();
+  if (way == nullptr || way->control.packets.empty() || way->control.packets.front().needs_engine) return;
+  if (deliver_first(*way, way->control)) timeline.in({}, [this, way] { deliver(*way); });
+}
+
+void Cluster::burn_fuse(int rank) {
+  std::list<std::pair<int, Action>>& fuses = processes_[rank].fuses;
+  if (--fuses.front().first > 0) return;
+  const Action fault = std::move(fuses.front().second);
+  fuses.pop_front();
+  fault();
 }
 
 void Cluster::notify(int from, int to, const std::string& notice) {
   Link& way = link(from, to);
-  act(from, [this, &way, notice] {
-    send(way, way.control, [this, &way, notice] {
-      hooks(way.to).control.on_notice(way.from, notice);
-      hooks(way.to).wake();
-    });
+  act(from, [this, &way, text = notice]() mutable {
+    const bool is_question = ByteReader(text).value<engine::Notice>() == engine::Notice::question;
+    const auto arrive = [this, &way](std::string& sent) { hooks(way.to).control.on_notice(way.from, std::move(sent)); };
+    send(way, way.control, std::bind_front(arrive, std::move(text)), /*needs_engine=*/is_question);
   });
 }
 
@@ -64,7 +98,7 @@ void Cluster::connect(int from, int to) {
     send(way, way.control, [this, &way] {
       connect(way.to, way.from);
       hooks(way.to).newly_connected.push_back(way.from);
-      hooks(way.to).wake();
+      ring_doorbell(way.to);
     });
   });
 }
@@ -75,26 +109,18 @@ void Cluster::transmit(int from, int to, std::size_t count) {
     piece = random.one_in(4) ? random.below(count) + 1 : count;
     act(from, [this, &way, piece] {
       send(way, way.data, [this, &way, piece] {
-        if (processes_[way.from].loses_unsent) return;
-        way.socket.arrived += piece;
-        hooks(way.to).wake();
+        if (!processes_[way.from].loses_unsent) way.socket.arrived += piece;
       });
     });
   }
 }
 
 void Cluster::report(Link& way, Fate fate) {
-  send(way, way.control, [this, &way, fate] {
-    hooks(way.to).control.on_gone(way.from, fate);
-    hooks(way.to).wake();
-  });
+  send(way, way.control, [this, &way, fate] { hooks(way.to).control.on_gone(way.from, fate); });
 }
 
 void Cluster::end_stream(Link& way) {
-  send(way, way.data, [this, &way] {
-    way.socket.has_ended = true;
-    hooks(way.to).wake();
-  });
+  send(way, way.data, [this, &way] { way.socket.has_ended = true; });
   way.data.is_broken = true;
 }
 
@@ -112,6 +138,7 @@ void Cluster::hang_up(int rank) {
 
 void Cluster::end_world(int rank) {
   hooks(rank).control = {};
+  hooks(rank).doorbell.reset();
   act(rank, [this, rank] { hang_up(rank); });
 }
 

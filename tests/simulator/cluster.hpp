@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "engine/driver.hpp"
 #include "simulator/random.hpp"
 #include "simulator/timeline.hpp"
 #include "transport/network.hpp"
@@ -18,6 +19,8 @@ struct Hardware {
   Duration notice_delay{};
   Duration data_delay{};
   Duration wake_delay{};
+  engine::Spinning spinning{};
+  bool is_oversubscribed = false;
 };
 
 /// Stands in for the operating systems and the wires: processes that can be killed or frozen, and links between them
@@ -26,11 +29,26 @@ class Cluster {
  public:
   using Action = Timeline::Action;
 
+  /// A count in shared memory. What is written may stay unseen for a moment, or until its reader fences. That is how
+  /// a frame can come between a rank's last look and its asking to be woken, though a turn is one event.
+  struct SharedCount {
+    void write(std::uint64_t count, Instant due) noexcept {
+      if (written == seen) shows_at = due;
+      written = count;
+    }
+    std::uint64_t read(Instant now) noexcept { return now >= shows_at ? seen = written : seen; }
+    void show() noexcept { seen = written; }
+
+    std::uint64_t written = 0;
+    std::uint64_t seen = 0;
+    Instant shows_at;
+  };
+
   /// Frames from one rank to another on its host.
   struct Ring {
     std::vector<std::vector<std::byte>> slots;
-    std::uint64_t published = 0;
-    std::uint64_t released = 0;
+    SharedCount published;
+    SharedCount released;
   };
 
   /// Bytes from one rank to another on another host.
@@ -42,7 +60,11 @@ class Cluster {
 
   /// What a rank's own code leaves here.
   struct Hooks {
-    Action wake;
+    Action wake;    ///< It has been killed, or has thawed.
+    Action signal;  ///< Something that it sleeps on may be ready.
+    std::shared_ptr<const Doorbell> doorbell;
+    std::function<bool()> has_socket_event;
+    bool wants_wakeup = false;           ///< The sleep flag in its shared memory.
     transport::ControlHandlers control;  ///< Empty once its world has ended.
     std::vector<int> newly_connected;
     std::shared_ptr<transport::shm::Arena> arena;
@@ -60,10 +82,25 @@ class Cluster {
   Ring& ring(int from, int to) { return link(from, to).ring; }
   Socket& socket(int from, int to) { return link(from, to).socket; }
 
+  // Sleeping.
+
+  /// Whether the descriptor that a rank's engine sleeps on is readable, for its doorbell or for a socket.
+  [[nodiscard]] bool is_readable(int rank) const;
+  [[nodiscard]] bool is_engine_descriptor(int rank, int fd) const noexcept;
+  void ring_doorbell(int rank);
+  void signal_at(int rank, Instant due);
+  /// May let a notice that is on its way to `rank` arrive now, in the middle of that rank's turn.
+  void hasten_notice(int rank);
+
   // What a rank does to others. One that is killed or frozen in mid-turn still runs to the end of that turn, so from
   // then on these are dropped, or kept until it thaws.
 
-  void act(int rank, Action action);
+  template <class Deed>
+  void act(int rank, Deed action) {
+    if (!processes_[rank].fuses.empty()) burn_fuse(rank);
+    if (has_ended(rank)) return;
+    is_frozen(rank) ? processes_[rank].kept.push_back(std::move(action)) : action();
+  }
   void notify(int from, int to, const std::string& notice);
   void connect(int from, int to);
   /// Sends `count` bytes that have been added to the socket.
@@ -84,10 +121,17 @@ class Cluster {
   const Hardware& hardware;
   Timeline& timeline;
   Random random;
+  bool has_blocked_rank = false;  ///< One is in `wait()`.
 
  private:
+  struct Packet {
+    Instant due;
+    Action arrive;
+    bool needs_engine;  ///< The control thread takes the engine's lock for it.
+  };
+
   struct Pipe {
-    std::list<std::pair<Instant, Action>> packets;
+    std::list<Packet> packets;
     bool is_broken = false;
   };
 
@@ -115,7 +159,9 @@ class Cluster {
   };
 
   Link& link(int from, int to);
-  void send(Link& way, Pipe& pipe, Action arrive);
+  void burn_fuse(int rank);
+  void send(Link& way, Pipe& pipe, Action arrive, bool needs_engine = false);
+  bool deliver_first(Link& way, Pipe& pipe);
   void deliver(Link& way);
   void report(Link& way, transport::Fate fate);
   void end_stream(Link& way);

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <tutti/error.hpp>
+
 #include <deque>
 
-#include "simulator/calls.hpp"
+#include "simulator/expectation.hpp"
 
 /// What happened in a run, for the judge to read afterwards.
 namespace tutti::simulator {
@@ -34,7 +36,7 @@ struct Epoch {
 
   std::vector<int> members;  ///< Ranks of the world.
   Script script;
-  std::vector<Expectation> expectations{};       ///< By step.
+  std::deque<Expectation> expectations{};        ///< By step.
   std::vector<std::vector<Outcome>> outcomes{};  ///< By step, then by rank in its group.
   std::deque<Outcome> closings{};
   std::deque<Attempt> attempts{};

@@ -85,6 +85,8 @@ class CallJudge {
     require(!outcome().has_wrong_output, "gave a wrong result");
     if (is_calm() && slip_.kind == Slip::Kind::none) require(is_prompt(), "waited for nothing");
     ++tally_["results exact"];
+    if (step().producer >= 0) ++tally_["results exact, of pending inputs"];
+    if (step().learns_sizes()) ++tally_["results exact, with sizes learned"];
   }
 
   void judge_failure() const {

@@ -5,7 +5,10 @@
 
 #include <array>
 #include <csignal>
+#include <ctime>
+#include <limits>
 
+#include "base/assert.hpp"
 #include "base/text.hpp"
 #include "simulator/judge.hpp"
 #include "simulator/report.hpp"
@@ -24,8 +27,7 @@ constexpr std::string_view usage =
   --replay    Run one seed, and print all that happens
 )";
 
-/// Far more than any run needs, in events for each pair of ranks, and in seconds of real time.
-constexpr std::int64_t most_events_per_pair = 200'000;
+/// Far more than any run needs, in real time.
 constexpr unsigned most_seconds = 600;
 
 struct Options {
@@ -56,14 +58,15 @@ std::optional<Options> parse_options(std::span<char*> words) {
     }
   }
   if (options.is_replay) options.seeds = 1;
+  if (options.seeds > std::numeric_limits<int>::max() - options.first) return std::nullopt;
   return words.empty() ? std::optional(options) : std::nullopt;
 }
 
-std::array<char, 64> last_words;
+std::array<char, 160> last_words;
 
 void say_last_words() { std::ignore = ::write(STDERR_FILENO, last_words.data(), std::strlen(last_words.data())); }
 
-/// So that a crash, or a turn that never ends, names its seed too.
+/// So that a crash, a failed assertion, or a turn that never ends, names its seed too.
 void prepare_for_crashes() {
   for (const int signal : {SIGABRT, SIGALRM, SIGBUS, SIGFPE, SIGSEGV}) {
     struct sigaction old{};
@@ -77,17 +80,6 @@ void prepare_for_crashes() {
   }
 }
 
-/// Returns a digest of when everything happened.
-std::uint64_t play(Stage& stage) {
-  std::uint64_t digest = 0;
-  for (std::int64_t left = most_events_per_pair * stage.cluster.size() * stage.cluster.size();
-       stage.timeline.run_next(); --left) {
-    if (left == 0) throw Violation("the ranks never came to rest");
-    digest = mix(digest, stage.timeline.now().time_since_epoch().count());
-  }
-  return digest;
-}
-
 void judge(const Stage& stage, Tally& tally) {
   for (int epoch = 0; epoch < std::ssize(stage.history.epochs); ++epoch) {
     judge_calls(stage.history, epoch, tally);
@@ -96,6 +88,7 @@ void judge(const Stage& stage, Tally& tally) {
   for (int rank = 0; rank < stage.cluster.size(); ++rank) {
     if (stage.processes[rank].is_running()) throw Violation(fmt::format("rank {} hangs", rank));
     if (stage.processes[rank].has_engine()) throw Violation(fmt::format("rank {} has leaked its engine", rank));
+    tally["sleeps in wait()"] += stage.processes[rank].blocking_sleeps();
   }
   tally["faults"] += std::ranges::count_if(
       stage.history.troubles, [](const Trouble& trouble) { return trouble.kind != Fault::Kind::partition; });
@@ -104,18 +97,22 @@ void judge(const Stage& stage, Tally& tally) {
 
 /// Returns whether every promise was kept.
 bool run_seed(int seed, const Options& options, Tally& tally) {
-  *fmt::format_to_n(last_words.data(), last_words.size() - 1, "seed {} crashed or got stuck\n", seed).out = '\0';
+  const std::string size = options.ranks > 0 ? fmt::format(" --ranks {}", options.ranks) : "";
+  const auto report = [&](std::string_view verdict) {
+    return fmt::format("seed {0} failed: {1}\n  to see it: simulator --replay {0}{2}\n", seed, verdict, size);
+  };
+  last_words[report("it crashed or got stuck").copy(last_words.data(), last_words.size() - 1)] = '\0';
   ::alarm(most_seconds);
   const Scenario scenario(seed, options.ranks);
   Stage stage(scenario);
   std::string verdict;
   try {
-    const std::uint64_t digest = play(stage);
+    const std::uint64_t digest = stage.timeline.play();
     judge(stage, tally);
     // A seed is worth printing only if it gives the same run again.
     if (seed % 100 == 1) {
       Stage again(scenario);
-      if (play(again) != digest) throw Violation("a second run differed");
+      if (again.timeline.play() != digest) throw Violation("a second run differed");
       ++tally["replays identical"];
     }
   } catch (const std::exception& error) {
@@ -123,8 +120,7 @@ bool run_seed(int seed, const Options& options, Tally& tally) {
   }
   if (options.is_replay) print_report(scenario, stage.history);
   if (verdict.empty()) return true;
-  const std::string size = options.ranks > 0 ? fmt::format(" --ranks {}", options.ranks) : "";
-  fmt::print("seed {0} failed: {1}\n  to see it: simulator --replay {0}{2}\n", seed, verdict, size);
+  fmt::print("{}", report(verdict));
   std::ignore = std::fflush(stdout);
   return false;
 }
@@ -133,6 +129,7 @@ int run_seeds(const Options& options) {
   // Or else each simulated connection would map and unmap its buffers.
   ::mallopt(M_MMAP_THRESHOLD, 32 << 20);
   ::mallopt(M_TRIM_THRESHOLD, 1 << 30);
+  assertions_are_on = true;
   prepare_for_crashes();
   Tally tally;
   int passed = 0;
@@ -141,7 +138,8 @@ int run_seeds(const Options& options) {
     ++(run_seed(options.first + passed + failed, options, tally) ? passed : failed);
   }
   for (const auto& [what, count] : tally) fmt::print("{:>10} {}\n", count, what);
-  fmt::print("{} passed, {} failed\n", passed, failed);
+  const double seconds = static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
+  fmt::print("{} passed, {} failed, in {:.1f} s of a core\n", passed, failed, seconds);
   return failed == 0 ? 0 : 1;
 }
 

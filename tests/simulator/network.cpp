@@ -28,7 +28,7 @@ class RingStandIn final : public transport::Channel {
     return {.header = slot.data(), .payload = slot.data() + transport::header_bytes};
   }
 
-  bool has_room() noexcept override { return committed_ - out_.released < frames_; }
+  bool has_room() noexcept override { return committed_ - out_.released.read(now()) < frames_; }
 
   void commit(std::size_t bytes) noexcept override {
     out_.slots[committed_++ % frames_].resize(transport::header_bytes + bytes);
@@ -37,20 +37,24 @@ class RingStandIn final : public transport::Channel {
   }
 
   void publish() noexcept override {
-    cluster_.act(rank_, [&out = out_, sent = committed_] { out.published = sent; });
+    cluster_.act(rank_, [&out = out_, sent = committed_, due = when_seen()] { out.published.write(sent, due); });
   }
 
   void flush() noexcept override {
     if (!std::exchange(has_news_, false)) return;
-    cluster_.act(rank_, [&out = out_, &in = in_, &peer = cluster_.hooks(peer_), sent = committed_, freed = released_] {
-      out.published = sent;
-      in.released = freed;
-      peer.wake();
+    cluster_.act(rank_, [&cluster = cluster_, &out = out_, &in = in_, peer = peer_, sent = committed_,
+                         freed = released_, due = when_seen()] {
+      out.published.write(sent, due);
+      in.released.write(freed, due);
+      if (!std::exchange(cluster.hooks(peer).wants_wakeup, false)) return;
+      out.published.show();
+      in.released.show();
+      cluster.ring_doorbell(peer);
     });
   }
 
   bool receive(transport::Frame& frame) noexcept override {
-    if (received_ == in_.published) return false;
+    if (received_ == in_.published.read(now())) return false;
     const std::vector<std::byte>& slot = in_.slots[received_ % frames_];
     frame = {.header = slot.data(),
              .bytes = static_cast<std::uint32_t>(slot.size() - transport::header_bytes),
@@ -68,7 +72,18 @@ class RingStandIn final : public transport::Channel {
   void repay(int /*loan*/) noexcept override {}
   [[nodiscard]] bool is_crowded() const noexcept override { return (received_ - released_) * 8 > frames_ * 5; }
 
+  /// Makes all that the peer has written visible.
+  void fence() noexcept {
+    in_.published.show();
+    out_.released.show();
+  }
+
  private:
+  [[nodiscard]] Instant now() const noexcept { return cluster_.timeline.now(); }
+  Instant when_seen() noexcept {
+    return peer_ == rank_ ? now() : now() + cluster_.random.up_to(cluster_.hardware.wake_delay);
+  }
+
   Cluster& cluster_;
   int rank_;
   int peer_;
@@ -88,7 +103,11 @@ class SimulatedNetwork final : public transport::Network, private transport::tcp
         rank_(rank),
         buffers_(geometry().chunk_bytes + transport::max_note_bytes),
         channels_(cluster.size()),
-        awaits_room_(cluster.size()) {}
+        connections_(cluster.size()) {
+    cluster.hooks(rank).has_socket_event = [this] {
+      return std::ranges::any_of(open_, [this](const Connection* open) { return has_event(*open); });
+    };
+  }
   ~SimulatedNetwork() override { cluster_.end_world(rank_); }
 
   [[nodiscard]] std::uint64_t world_id() const noexcept override { return 1; }
@@ -100,7 +119,10 @@ class SimulatedNetwork final : public transport::Network, private transport::tcp
   transport::Channel& channel(int peer) override {
     std::unique_ptr<transport::Channel>& known = channels_[peer];
     if (known) return *known;
-    if (cluster_.share_host(rank_, peer)) return *(known = std::make_unique<RingStandIn>(cluster_, rank_, peer));
+    if (cluster_.share_host(rank_, peer)) {
+      known = std::make_unique<RingStandIn>(cluster_, rank_, peer);
+      return *rings_.emplace_back(static_cast<RingStandIn*>(known.get()));
+    }
     cluster_.connect(rank_, peer);
     return *(known = std::make_unique<StreamChannel>(peer, static_cast<Wire&>(*this), buffers_, traffic_));
   }
@@ -108,15 +130,18 @@ class SimulatedNetwork final : public transport::Network, private transport::tcp
   bool poll(std::vector<int>& callers) override {
     bool has_moved = false;
     for (const int peer : std::exchange(cluster_.hooks(rank_).newly_connected, {})) {
-      StreamChannel& stream = *open_.emplace_back(channel(peer).stream());
+      StreamChannel& stream = *channel(peer).stream();
+      connections_[peer] = {
+          .stream = &stream, .in = &cluster_.socket(peer, rank_), .out = &cluster_.socket(rank_, peer)};
+      open_.push_back(&connections_[peer]);
       stream.on_connected();
       write(stream);
       callers.push_back(peer);
       has_moved = true;
     }
-    for (StreamChannel* stream : open_) {
-      if (awaits_room_[stream->peer()]) has_moved |= write(*stream);
-      has_moved |= read(*stream);
+    for (Connection* open : open_) {
+      if (open->awaits_room) has_moved |= write(*open->stream);
+      has_moved |= read(*open);
     }
     return has_moved;
   }
@@ -124,6 +149,7 @@ class SimulatedNetwork final : public transport::Network, private transport::tcp
   void flush() noexcept override {
     for (StreamChannel* stream : flushed_) write(*stream);
     flushed_.clear();
+    if (cluster_.random.one_in(4)) cluster_.hasten_notice(rank_);
   }
 
   /// The system is taken to have sent half a socket's worth, and to hold the rest.
@@ -134,8 +160,17 @@ class SimulatedNetwork final : public transport::Network, private transport::tcp
   }
 
   [[nodiscard]] int descriptor() const noexcept override { return -1; }
-  void request_wakeup() noexcept override {}
-  [[nodiscard]] bool is_oversubscribed() const noexcept override { return false; }
+  [[nodiscard]] bool is_oversubscribed() const noexcept override { return cluster_.hardware.is_oversubscribed; }
+
+  [[nodiscard]] bool is_mid_frame() const noexcept override {
+    return std::ranges::any_of(open_, [](const Connection* open) { return open->stream->missing_bytes() > 0; });
+  }
+
+  void request_wakeup() noexcept override {
+    for (Connection* open : open_) open->wakeup_bytes = std::max<std::size_t>(open->stream->missing_bytes(), 1);
+    for (RingStandIn* ring : rings_) ring->fence();
+    cluster_.hooks(rank_).wants_wakeup = true;
+  }
 
   void listen(transport::ControlHandlers handlers) override { cluster_.hooks(rank_).control = std::move(handlers); }
   void notify(int peer, const std::string& notice) override { cluster_.notify(rank_, peer, notice); }
@@ -154,12 +189,29 @@ class SimulatedNetwork final : public transport::Network, private transport::tcp
   [[nodiscard]] Route route(int /*peer*/) const override { return {}; }
 
  private:
+  struct Connection {
+    StreamChannel* stream = nullptr;
+    Cluster::Socket* in = nullptr;
+    Cluster::Socket* out = nullptr;
+    std::size_t wakeup_bytes = 1;  ///< As SO_RCVLOWAT.
+    bool awaits_room = false;
+  };
+
+  /// As epoll would say.
+  [[nodiscard]] bool has_event(const Connection& open) const noexcept {
+    const std::size_t capacity = cluster_.hardware.socket_bytes;
+    const bool has_event = open.in->has_ended || open.in->arrived >= std::min(open.wakeup_bytes, capacity) ||
+                           (open.awaits_room && open.out->bytes.size() < capacity);
+    return has_event && !open.stream->has_ended();
+  }
+
   void write_now(StreamChannel& stream) noexcept override { write(stream); }
   void write_soon(StreamChannel& stream) noexcept override { flushed_.push_back(&stream); }
 
   bool write(StreamChannel& stream) {
     if (!stream.is_connected() || stream.has_ended() || stream.outgoing().empty()) return false;
-    std::string& bytes = cluster_.socket(rank_, stream.peer()).bytes;
+    Connection& connection = connections_[stream.peer()];
+    std::string& bytes = connection.out->bytes;
     const std::size_t before = bytes.size();
     for (const iovec& part : stream.outgoing()) {
       bytes.append(static_cast<const char*>(part.iov_base),
@@ -167,13 +219,14 @@ class SimulatedNetwork final : public transport::Network, private transport::tcp
     }
     const std::size_t written = bytes.size() - before;
     stream.on_sent(written);
-    awaits_room_[stream.peer()] = !stream.outgoing().empty();
+    connection.awaits_room = !stream.outgoing().empty();
     cluster_.transmit(rank_, stream.peer(), written);
     return written > 0;
   }
 
-  bool read(StreamChannel& stream) {
-    Cluster::Socket& socket = cluster_.socket(stream.peer(), rank_);
+  bool read(Connection& connection) {
+    StreamChannel& stream = *connection.stream;
+    Cluster::Socket& socket = *connection.in;
     if (socket.arrived == 0 && !socket.has_ended) return false;
     const std::span<iovec> room = stream.incoming();
     if (room.empty()) return false;
@@ -183,9 +236,11 @@ class SimulatedNetwork final : public transport::Network, private transport::tcp
       std::memcpy(part.iov_base, socket.bytes.data() + taken, count);
       taken += count;
     }
-    if (socket.bytes.size() == cluster_.hardware.socket_bytes) cluster_.hooks(stream.peer()).wake();
+    const bool was_full = socket.bytes.size() == cluster_.hardware.socket_bytes;
     socket.bytes.erase(0, taken);
     socket.arrived -= taken;
+    connection.wakeup_bytes = 1;
+    if (was_full) cluster_.hooks(stream.peer()).signal();
     taken > 0 ? stream.on_received(taken) : stream.on_ended();
     return true;
   }
@@ -195,14 +250,16 @@ class SimulatedNetwork final : public transport::Network, private transport::tcp
   transport::Traffic traffic_;
   transport::tcp::Buffers buffers_;
   std::vector<std::unique_ptr<transport::Channel>> channels_;
-  std::vector<bool> awaits_room_;
-  std::vector<StreamChannel*> open_;
+  std::vector<RingStandIn*> rings_;
+  std::vector<Connection> connections_;  // By rank.
+  std::vector<Connection*> open_;
   std::vector<StreamChannel*> flushed_;
 };
 
 }  // namespace
 
-std::unique_ptr<transport::Network> join_cluster(Cluster& cluster, int rank) {
+std::unique_ptr<transport::Network> join_cluster(Cluster& cluster, int rank, std::shared_ptr<const Doorbell> doorbell) {
+  cluster.hooks(rank).doorbell = std::move(doorbell);
   return std::make_unique<SimulatedNetwork>(cluster, rank);
 }
 

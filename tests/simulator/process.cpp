@@ -1,26 +1,39 @@
 #include "simulator/process.hpp"
 
+#include <fmt/format.h>
+
 #include "group/door.hpp"
+#include "simulator/doorbells.hpp"
+#include "simulator/judge.hpp"
 #include "simulator/network.hpp"
 
 namespace tutti::simulator {
 
 using engine::Engine;
 
-class Process::Driver final : public engine::Driver {
- public:
-  explicit Driver(Process& process) noexcept : process_(process) {}
+/// It subscribes to the work, and so needs no handle of it.
+struct Process::Watched final : detail::Waiter {
+  Watched(const Timeline& clock, Work given, Outcome& record, std::function<void()> then)
+      : timeline(clock), outcome(record), on_success(std::move(then)), work(std::move(given)) {}
 
-  void post(std::function<void()> hook) override { process_.timeline_.in({}, std::move(hook)); }
-  void set_busy(bool is_busy) noexcept override { process_.is_busy_ = is_busy; }
-  void stop() noexcept override {}
+  void notify(const std::shared_ptr<engine::Failure>& cause) noexcept override {
+    finished = timeline.now();
+    failure = cause;
+    self.reset();
+  }
 
- private:
-  Process& process_;
+  const Timeline& timeline;
+  Outcome& outcome;
+  std::function<void()> on_success;
+  Work work;
+  Instant finished = never;
+  std::shared_ptr<engine::Failure> failure;
+  std::shared_ptr<Watched> self;  ///< While it is subscribed.
 };
 
 Process::Process(Cluster& cluster, int rank) : cluster_(cluster), timeline_(cluster.timeline), rank_(rank) {
   cluster.hooks(rank).wake = [this] { wake(); };
+  cluster.hooks(rank).signal = [this] { wake_if_ready(); };
 }
 
 Group Process::open_world() {
@@ -30,8 +43,9 @@ Group Process::open_world() {
                                                               .max_object_bytes = defaults.max_object_bytes,
                                                               .fusion_bytes = defaults.fusion_bytes,
                                                               .trace_calls = 8,
-                                                              .trace_dir = {}},
-                                               engine::TimeSource(&timeline_));
+                                                              .trace_dir = {},
+                                                              .spinning = cluster_.hardware.spinning},
+                                               engine::TimeSource(this));
   engine_ = engine;
   const detail::GroupSettings settings{.registry = registry,
                                        .backends = detail::choose_backends(native_backend, "backend", *registry),
@@ -40,9 +54,12 @@ Group Process::open_world() {
                                        .timeout = group_timeout};
   std::vector<int> ranks(cluster_.size());
   std::iota(ranks.begin(), ranks.end(), 0);
+  auto loop = std::make_unique<LoopStandIn>(*engine, cluster_, rank_);
+  loop_ = loop.get();
   const Engine::Lock lock(*engine);
-  engine->begin(std::make_unique<Driver>(*this), nullptr);
-  engine->connect(join_cluster(cluster_, rank_));
+  engine->begin(std::move(loop), nullptr);
+  loop_->start();
+  engine->connect(join_cluster(cluster_, rank_, {engine->inbox(), &engine->inbox()->doorbell()}));
   Group world = Door::group_of(std::make_shared<detail::GroupCore>(engine, settings, 0, rank_, std::move(ranks)));
   engine->end_start_up();
   return world;
@@ -54,13 +71,23 @@ void Process::run(Routine program) {
 }
 
 void Process::stall(Duration length) {
-  computes_until_ = std::max(computes_until_, timeline_.now() + length);
+  computes_until_ = std::max(computes_until_, now() + length);
   wake_at(computes_until_);
 }
 
 void Process::watch(Work work, Outcome& outcome, std::function<void()> on_success) {
-  outcome.began = timeline_.now();
-  watched_.push_back({.work = std::move(work), .outcome = &outcome, .on_success = std::move(on_success)});
+  outcome.began = now();
+  const auto watched = std::make_shared<Watched>(timeline_, std::move(work), outcome, std::move(on_success));
+  watched_.push_back(watched);
+  watched->self = watched;
+  detail::Completion& completion = *watched->work.future().handle;
+  if (!completion.subscribe(*watched)) watched->notify(completion.failure());
+}
+
+void Process::drop_handle(const Outcome& outcome) {
+  for (const std::shared_ptr<Watched>& watched : watched_) {
+    if (&watched->outcome == &outcome) watched->work = Work();
+  }
 }
 
 Process::Suspend Process::settle() noexcept {
@@ -69,7 +96,7 @@ Process::Suspend Process::settle() noexcept {
 }
 
 Process::Suspend Process::sleep(Duration length) {
-  wake_at(sleeps_until_ = timeline_.now() + length);
+  wake_at(sleeps_until_ = now() + length);
   return {{}, &waiting_};
 }
 
@@ -78,9 +105,28 @@ Process::Suspend Process::compute(Duration length) {
   return {{}, &waiting_};
 }
 
+bool Process::is_stopped() const noexcept {
+  return cluster_.is_killed(rank_) || cluster_.is_frozen(rank_) || now() < computes_until_;
+}
+
+bool Process::has_ready_handler() const {
+  return has_engine() && !(blocked_ && blocked_->is_loop_thread) && loop_->has_ready_handler();
+}
+
+bool Process::is_sleep_over() const {
+  if (!blocked_ || !blocked_->is_asleep) return false;
+  return now() >= blocked_->until || std::ranges::any_of(blocked_->descriptors, [this](const pollfd& watched) {
+           return cluster_.is_engine_descriptor(rank_, watched.fd) ? cluster_.is_readable(rank_) : is_rung(watched.fd);
+         });
+}
+
 void Process::wake() {
   if (std::exchange(is_woken_, true)) return;
   timeline_.in(cluster_.random.up_to(cluster_.hardware.wake_delay), [this] { take_turn(); });
+}
+
+void Process::wake_if_ready() {
+  if (!is_woken_ && (has_ready_handler() || is_sleep_over())) wake();
 }
 
 void Process::wake_at(Instant due) {
@@ -89,50 +135,93 @@ void Process::wake_at(Instant due) {
 
 void Process::take_turn() {
   is_woken_ = false;
-  const auto is_stopped = [this] { return cluster_.is_killed(rank_) || cluster_.is_frozen(rank_); };
   if (cluster_.is_killed(rank_)) return tear_down();
-  if (!program_ || is_stopped() || timeline_.now() < computes_until_) return;
-  if (drive()) wake();
   if (is_stopped()) return;
-  observe();
-  if (timeline_.now() < sleeps_until_ || (is_settling_ && !watched_.empty())) return;
-  is_settling_ = false;
-  waiting_.resume();
-  if (!program_->handle().done()) return wake();
-  program_->await_resume();
-  program_.reset();
+  // Of two threads that have been woken, either may run first, and take what the other was woken for.
+  if (is_sleep_over() && (!has_ready_handler() || cluster_.random.one_in(2))) {
+    blocked_->is_asleep = false;
+    return;
+  }
+  if (const std::shared_ptr<Engine> engine = engine_.lock(); has_ready_handler()) loop_->run_ready_handlers();
+  while (!is_stopped()) {
+    observe();
+    if (!advance_program()) break;
+  }
+  wake_if_ready();
 }
 
-/// Returns whether there may be more to do at once.
-bool Process::drive() {
-  const std::shared_ptr<Engine> engine = engine_.lock();
-  for (int turns = cluster_.random.between(1, 4); turns > 0; --turns) {
-    if (!is_busy_) return false;
-    if (engine->poll()) continue;
-    // As any driver does before it sleeps.
-    engine->exchange()->look_afar();
-    if (engine->poll()) continue;
-    const Instant due = engine->next_deadline();
-    if (due != never && std::exchange(alarm_, due) != due) wake_at(due);
-    return false;
+/// Returns false if the program has nothing to do now.
+bool Process::advance_program() {
+  if (!program_ || blocked_ || !awaited_.expired() || now() < sleeps_until_) return false;
+  if (is_settling_ && !watched_.empty()) {
+    wait_for(std::shared_ptr(watched_[cluster_.random.below(watched_.size())]));
+    return true;
   }
-  return true;
+  is_settling_ = false;
+  waiting_.resume();
+  if (!program_->handle().done()) return true;
+  program_->await_resume();
+  program_.reset();
+  return false;
+}
+
+void Process::wait_for(const std::shared_ptr<Watched>& watched) {
+  if (const detail::Handle handle = watched->work.future().handle) {
+    const int manner = cluster_.random.below(8);
+    if (manner < 3 && !cluster_.has_blocked_rank) return block_on(*watched, /*is_loop_thread=*/manner > 0);
+    // What `ready()` and `co_await` begin with. A callback begins with neither.
+    if (manner == 3) handle->poll();
+    if (manner > 4) handle->engine()->spin(*handle);
+  }
+  awaited_ = watched;
+}
+
+/// The other ranks run inside this call, whenever it sleeps. So only one rank at a time can be in it.
+void Process::block_on(const Watched& watched, bool is_loop_thread) {
+  const detail::Handle handle = watched.work.future().handle;
+  cluster_.has_blocked_rank = true;
+  blocked_ = {.is_loop_thread = is_loop_thread};
+  handle->wait();
+  blocked_.reset();
+  cluster_.has_blocked_rank = false;
+  if (!cluster_.is_killed(rank_) && now() > std::max(watched.finished, resumed()) + scheduling) {
+    throw Violation(fmt::format("rank {} slept on in wait() after its call had finished", rank_));
+  }
+}
+
+void Process::sleep(std::span<pollfd> descriptors, Instant until) noexcept {
+  ++blocking_sleeps_;
+  blocked_ = {
+      .is_loop_thread = blocked_->is_loop_thread, .descriptors = descriptors, .until = until, .is_asleep = true};
+  if (until != never && std::exchange(alarm_, until) != until) cluster_.signal_at(rank_, until);
+  timeline_.guard([this] { is_stopped() ? void() : observe(); });
+  wake_if_ready();
+  while (blocked_->is_asleep) {
+    if (timeline_.run_next()) continue;
+    timeline_.guard([this] { throw Violation(fmt::format("rank {} sleeps for ever in wait()", rank_)); });
+    cluster_.kill(rank_);
+    tear_down();
+  }
 }
 
 void Process::observe() {
-  watched_.remove_if([this](const Watched& watched) {
-    if (!watched.work.future().handle->is_done()) return false;
-    watched.outcome->ended = timeline_.now();
-    watched.outcome->resumed = std::max(computes_until_, cluster_.thawed_at(rank_));
-    try {
-      watched.work.future().get();
-    } catch (const Error& error) {
-      watched.outcome->error = error;
-      return true;
+  for (std::size_t index = 0; index < watched_.size();) {
+    if (watched_[index]->finished == never) {
+      ++index;
+      continue;
     }
-    if (watched.on_success) watched.on_success();
-    return true;
-  });
+    const std::shared_ptr<Watched> watched = std::exchange(watched_[index], watched_.back());
+    watched_.pop_back();
+    watched->outcome.ended = now();
+    watched->outcome.resumed = resumed();
+    if (watched->failure) {
+      watched->outcome.error = watched->failure->error;
+      watched->failure->is_reported = true;
+    } else if (watched->on_success) {
+      watched->on_success();
+    }
+    index = 0;  // Dropping what it held can finish others.
+  }
 }
 
 void Process::tear_down() {
@@ -143,6 +232,8 @@ void Process::tear_down() {
   }
   watched_.clear();
   program_.reset();
+  if (engine) loop_->shut_down();
+  if (blocked_) blocked_->is_asleep = false;
 }
 
 }  // namespace tutti::simulator

@@ -1,13 +1,14 @@
 #pragma once
 
+#include "simulator/event_loop.hpp"
 #include "simulator/history.hpp"
 #include "simulator/routine.hpp"
 
 namespace tutti::simulator {
 
-/// One rank: a production engine, and a program that waits on it. Like a real event loop, it takes a turn only when it
-/// has been woken or a deadline is due, and drives the engine only while that has work. So a lost wake-up shows.
-class Process {
+/// One rank: a production engine with its drivers, and a program that waits on it. It runs only when a handler is
+/// ready, or a sleep has ended. So a lost wake-up shows.
+class Process final : private engine::SimulatedTime {
  public:
   struct Suspend : std::suspend_always {
     void await_suspend(std::coroutine_handle<> program) const noexcept { *waiting = program; }
@@ -27,12 +28,16 @@ class Process {
   [[nodiscard]] bool has_engine() const noexcept { return !engine_.expired(); }
   /// Keeps it from its program and its engine.
   void stall(Duration length);
+  /// How often it has slept in `wait()`.
+  [[nodiscard]] std::int64_t blocking_sleeps() const noexcept { return blocking_sleeps_; }
 
   // For the program.
 
   /// Fills in `outcome` when `work` finishes, after which `on_success` may run.
   void watch(Work work, Outcome& outcome, std::function<void()> on_success = nullptr);
-  /// Until all that is watched has finished.
+  /// Drops the handle that was given with `outcome`, and goes on watching.
+  void drop_handle(const Outcome& outcome);
+  /// Until all that is watched has finished. It waits for each in one of the ways that a program can.
   Suspend settle() noexcept;
   /// The engine is driven meanwhile.
   Suspend sleep(Duration length);
@@ -40,17 +45,30 @@ class Process {
   Suspend compute(Duration length);
 
  private:
-  class Driver;
-  struct Watched {
-    Work work;
-    Outcome* outcome;
-    std::function<void()> on_success;
+  struct Watched;
+
+  /// A thread that is in `wait()`.
+  struct Blocked {
+    bool is_loop_thread;  ///< If so, no handler runs meanwhile.
+    std::span<pollfd> descriptors{};
+    Instant until = never;
+    bool is_asleep = false;
   };
 
+  [[nodiscard]] Instant now() const noexcept override { return timeline_.now(); }
+  void sleep(std::span<pollfd> descriptors, Instant until) noexcept override;
+
+  [[nodiscard]] bool is_stopped() const noexcept;
+  [[nodiscard]] Instant resumed() const noexcept { return std::max(computes_until_, cluster_.thawed_at(rank_)); }
+  [[nodiscard]] bool has_ready_handler() const;
+  [[nodiscard]] bool is_sleep_over() const;
   void wake();
+  void wake_if_ready();
   void wake_at(Instant due);
   void take_turn();
-  bool drive();
+  bool advance_program();
+  void wait_for(const std::shared_ptr<Watched>& watched);
+  void block_on(const Watched& watched, bool is_loop_thread);
   void observe();
   void tear_down();
 
@@ -58,15 +76,18 @@ class Process {
   Timeline& timeline_;
   int rank_;
   std::weak_ptr<engine::Engine> engine_;
+  LoopStandIn* loop_ = nullptr;  // The engine's.
   std::optional<Routine> program_;
   std::coroutine_handle<> waiting_;
-  std::list<Watched> watched_;
-  bool is_busy_ = false;
+  std::vector<std::shared_ptr<Watched>> watched_;
+  std::weak_ptr<Watched> awaited_;  // The program is suspended until that has finished.
+  std::optional<Blocked> blocked_;
   bool is_woken_ = false;
   bool is_settling_ = false;
   Instant sleeps_until_;
   Instant computes_until_;
   Instant alarm_;
+  std::int64_t blocking_sleeps_ = 0;
 };
 
 }  // namespace tutti::simulator

@@ -1,8 +1,11 @@
 // What a rank does: it follows each epoch's script, and shrinks the group between epochs.
+#include <tutti/batch.hpp>
+
 #include <algorithm>
 #include <cstring>
 #include <map>
 
+#include "simulator/calls.hpp"
 #include "simulator/stage.hpp"
 
 namespace tutti::simulator {
@@ -61,6 +64,8 @@ class Program {
     std::vector<int> order;
     while (!lanes.empty()) {
       const auto lane = std::next(lanes.begin(), random_.below(lanes.size()));
+      const int producer = epoch_->script.steps[lane->second.front()].producer;
+      if (producer >= 0 && std::ranges::count(order, producer) == 0) continue;
       order.push_back(lane->second.front());
       lane->second.pop_front();
       if (lane->second.empty()) lanes.erase(lane);
@@ -68,16 +73,48 @@ class Program {
     return order;
   }
 
-  void make_call(int index) {
-    const Step& step = epoch_->script.steps[index];
+  void submit_batch() {
+    if (batch_) std::ignore = batch_->submit();
+    batch_.reset();
+  }
+
+  /// Each rank decides for itself which calls to batch.
+  const AllocatingCalls& calls_for(const Step& step) {
     const Group& group = groups_[step.group];
+    if (step.group != batch_group_ || !can_be_batched(step) || random_.one_in(4)) submit_batch();
+    if (!batch_ && can_be_batched(step) && random_.one_in(4)) batch_.emplace(group.batch());
+    batch_group_ = step.group;
+    return batch_ ? static_cast<const AllocatingCalls&>(*batch_) : group;
+  }
+
+  /// The result of the step's producer. As often as not, the step is then left with the only handle of it.
+  std::optional<AsyncTensor> take_input(const Step& step) {
+    if (step.producer < 0 || step.verb == Verb::recv) return std::nullopt;
+    const auto result = results_.extract(step.producer);
+    if (result.empty()) return std::nullopt;  // This rank aborted the group in its place.
+    const Step& producer = epoch_->script.steps[step.producer];
+    if (random_.one_in(2)) process_.drop_handle(epoch_->outcomes[step.producer][groups_[producer.group].rank()]);
+    return result.mapped();
+  }
+
+  void make_call(int index) {
+    const std::vector<Step>& steps = epoch_->script.steps;
+    const Group& group = groups_[steps[index].group];
     if (slips(Slip::Kind::abort, index)) return group.abort("a slip");
-    Started call = start(slips(Slip::Kind::mismatch, index) ? epoch_->script.slip.variant : step, group, random_);
+    const Step& step = slips(Slip::Kind::mismatch, index) ? epoch_->script.slip.variant : steps[index];
+    const AllocatingCalls& calls = calls_for(step);
+    const Started call = start(step, group, calls, take_input(step), random_);
+    const auto consumer = std::ranges::find(steps, index, &Step::producer);
+    if (consumer != steps.end()) results_.emplace(index, AsyncTensor(call.work, call.tensor));
+    const bool is_overwritten =
+        consumer != steps.end() && consumer->form == Form::in_place && consumer->is_whole() && !consumer->is_message();
+    if (call.memory) borrowed_.push_back(call.memory);
     Outcome& outcome = epoch_->outcomes[index][group.rank()];
-    process_.watch(call.work, outcome,
-                   [&outcome, &expected = epoch_->expectations[index], rank = group.rank(), output = call.output] {
-                     outcome.has_wrong_output = !have_same_bits(output(), expected.output_of(rank));
-                   });
+    process_.watch(
+        call.work, outcome,
+        [&outcome, &expected = epoch_->expectations[index], rank = group.rank(), output = call.output, is_overwritten] {
+          outcome.has_wrong_output = !is_overwritten && !have_same_bits(output(), expected.output_of(rank));
+        });
   }
 
   /// Only a monitored barrier promises to name all of several ranks that die or close.
@@ -96,21 +133,27 @@ class Program {
     for (const std::vector<int>& ranks : std::span(script.groups).subspan(1)) {
       groups_.push_back(group_.new_group(ranks).future().get());
     }
+    // The engine then sleeps between calls, and is not idle. It would also report a death before a roll call does.
+    if (script.slip.kind != Slip::Kind::absence && random_.one_in(8)) std::ignore = group_.ended();
     for (int burst = 0; burst < script.bursts; ++burst) {
       const std::vector<int> order = order_of(burst);
       for (const int index : order) {
         if (slips(Slip::Kind::absence, index)) co_await stay_away(script.steps[index]);
         if (is_leaving_) break;
         const int pause = random_.below(8);
+        if (pause < 2) submit_batch();
         if (pause == 0) co_await process_.compute(random_.up_to(5ms));
         if (pause == 1) co_await process_.sleep(random_.up_to(5ms));
         make_call(index);
       }
+      submit_batch();
+      results_.clear();
       const int slipped = script.slip.step;
       const bool has_slipped = std::ranges::count(order, slipped) > 0;
       is_leaving_ |= has_slipped && slips(Slip::Kind::early_close, slipped);
       if (is_leaving_ || (has_slipped && slips(Slip::Kind::early_shrink, slipped))) break;
       co_await process_.settle();
+      borrowed_.clear();
     }
     for (const Group& part : std::span(groups_).subspan(1)) {
       if (part) close(part);
@@ -151,10 +194,14 @@ class Program {
   int world_rank_;
   Process& process_;
   Random random_;
+  std::vector<std::shared_ptr<void>> borrowed_;  // What the pending calls' borrowed tensors lie in.
   Group group_;
   Epoch* epoch_ = nullptr;
-  std::vector<Group> groups_;  // The script's. Those that this rank is not in are empty.
-  std::vector<Group> kept_;    // Shrunk, but not closed until the end.
+  std::vector<Group> groups_;   // The script's. Those that this rank is not in are empty.
+  std::vector<Group> kept_;     // Shrunk, but not closed until the end.
+  std::optional<Batch> batch_;  // Calls of one group that have been made and not submitted.
+  int batch_group_ = 0;
+  std::map<int, AsyncTensor> results_;  // Of this burst's steps, until a later one takes them.
   bool is_leaving_ = false;
 };
 

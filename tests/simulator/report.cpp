@@ -29,6 +29,9 @@ void print_script(int number, const Epoch& epoch) {
                joined(script.groups[step.group]));
     if (index != script.slip.step) continue;
     fmt::print("    {} by its {}\n", slips[static_cast<int>(script.slip.kind)], name_ranks(script.slip.ranks));
+    if (script.slip.kind != Slip::Kind::mismatch) continue;
+    fmt::print("    which makes {}{}\n", script.slip.variant.follows_refusal ? "a refused call, then " : "",
+               text_of(script.slip.variant));
   }
 }
 

@@ -1,14 +1,32 @@
 #include "simulator/scenario.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <array>
 
 #include "transport/tcp/stream_channel.hpp"
 
 namespace tutti::simulator {
 namespace {
 
-/// In larger groups scripts are short, since a call can cost the square of the size.
-constexpr int most_ranks_for_long_scripts = 8;
+/// For each rank, the lowest one with its label.
+std::vector<int> hosts_of(const std::vector<int>& labels) {
+  std::vector<int> lowest(labels.size());
+  for (std::size_t rank = 0; rank < labels.size(); ++rank) {
+    lowest[rank] = static_cast<int>(std::ranges::find(labels, labels[rank]) - labels.begin());
+  }
+  return lowest;
+}
+
+/// One full host and several small ones. A rank of a small one is the agent for many pieces of a long tensor.
+std::vector<int> draw_lopsided_hosts(Random& random) {
+  std::vector<int> labels(random.between(3, 5), 0);
+  for (int host = random.between(2, 4); host > 0; --host) labels.insert(labels.end(), random.between(1, 2), host);
+  std::vector<int> shuffled = random.sample(static_cast<int>(labels.size()), static_cast<int>(labels.size()));
+  for (int& label : shuffled) label = labels[label];
+  return hosts_of(random.one_in(2) ? labels : shuffled);
+}
 
 std::vector<int> draw_hosts(Random& random, int ranks) {
   int hosts = 0;
@@ -28,18 +46,25 @@ std::vector<int> draw_hosts(Random& random, int ranks) {
   const bool is_even = random.one_in(2);
   for (int& label : labels) label = label < hosts || is_even ? label % hosts : random.below(hosts);
   if (random.one_in(2)) std::ranges::sort(labels);
-  std::vector<int> lowest(ranks);
-  for (int rank = 0; rank < ranks; ++rank) {
-    lowest[rank] = static_cast<int>(std::ranges::find(labels, labels[rank]) - labels.begin());
-  }
-  return lowest;
+  return hosts_of(labels);
 }
 
-Hardware draw_hardware(Random& random, int ranks) {
+/// Mostly far shorter than in production, so that ranks sleep often and a seed is cheap.
+engine::Spinning draw_spinning(Random& random) {
+  if (random.one_in(500)) return {.channel_polls_per_round = 4};
+  const int rounds = random.pick({1, 1, 2, 3});
+  return {.channel_polls_per_round = 1,
+          .rounds_before_suspending = random.between(1, rounds),
+          .rounds_before_sleeping = rounds,
+          .rounds_before_sleeping_mid_frame = 1};
+}
+
+Hardware draw_hardware(Random& random, int ranks, bool is_lopsided) {
   // The longest chunks are sent from, and received in, the user's tensors.
-  const auto chunk =
-      random.pick<std::size_t>({64, 256, 1024, 4096, 2 * transport::tcp::StreamChannel::max_short_bytes});
-  return {.hosts = draw_hosts(random, ranks),
+  constexpr std::size_t longest = 2 * transport::tcp::StreamChannel::max_short_bytes;
+  const auto chunk = is_lopsided ? random.pick<std::size_t>({4096, longest})
+                                 : random.pick<std::size_t>({64, 256, 1024, 4096, longest});
+  return {.hosts = is_lopsided ? draw_lopsided_hosts(random) : draw_hosts(random, ranks),
           .geometry = {.chunk_bytes = chunk,
                        .window_chunks = random.between(1, 4),
                        .eager_bytes = (chunk + 256) * random.pick({0, 1, 4, 16}),
@@ -50,126 +75,18 @@ Hardware draw_hardware(Random& random, int ranks) {
           .socket_bytes = (chunk + 100) * random.pick({1, 4, 64, 64}) / 2,
           .notice_delay = random.pick<Duration>({10us, 300us, 5ms}),
           .data_delay = random.pick<Duration>({10us, 100us, 1ms}),
-          .wake_delay = random.pick<Duration>({5us, 50us, 500us})};
+          .wake_delay = random.pick<Duration>({5us, 50us, 500us}),
+          .spinning = draw_spinning(random),
+          .is_oversubscribed = random.one_in(50)};
 }
-
-class Playwright {
- public:
-  Playwright(std::uint64_t seed, const Hardware& hardware, int members)
-      : random_(seed), chunk_bytes_(static_cast<int>(hardware.geometry.chunk_bytes)), members_(members) {}
-
-  Script write() && {
-    script_.groups.emplace_back(members_);
-    std::iota(script_.groups[0].begin(), script_.groups[0].end(), 0);
-    for (int left = random_.below(3); left > 0; --left) {
-      script_.groups.push_back(random_.sample(random_.between(1, members_), members_));
-    }
-    const bool is_long = members_ <= most_ranks_for_long_scripts;
-    const int bursts = random_.between(1, is_long ? 3 : 2);
-    const int slipping = random_.one_in(3) ? random_.below(bursts) : -1;
-    for (; script_.bursts < bursts; ++script_.bursts) {
-      if (script_.bursts == slipping) add_slip();
-      if (script_.bursts == slipping && script_.slip.kind == Slip::Kind::absence) continue;
-      const bool is_flood = is_long && random_.one_in(20);
-      for (int left = is_flood ? 20 : random_.between(1, is_long ? 4 : 2); left > 0; --left) add_call(is_flood);
-    }
-    return std::move(script_);
-  }
-
- private:
-  [[nodiscard]] int size_of(const Step& step) const { return static_cast<int>(script_.groups[step.group].size()); }
-
-  Verb draw_verb(Verb first, Verb last) {
-    return static_cast<Verb>(random_.between(static_cast<int>(first), static_cast<int>(last)));
-  }
-
-  /// A call on one whole tensor is sometimes long enough for the schedules that relay slices between hosts.
-  std::int64_t draw_count(const Step& step) {
-    const bool is_whole = step.verb <= Verb::broadcast || step.is_message();
-    if (is_whole && chunk_bytes_ >= 4096 && random_.one_in(4)) return random_.between(8000, 40000);
-    const int few_chunks = std::min(chunk_bytes_ * 2, 2048) / (is_whole ? 1 : (size_of(step) + 1) / 2);
-    return random_.below(random_.pick({2, 20, few_chunks + 1, few_chunks + 1}));
-  }
-
-  Step draw_step(Verb verb) {
-    Step step{.group = random_.one_in(2) ? 0 : random_.below(script_.groups.size()), .burst = script_.bursts};
-    step.verb = verb;
-    step.dtype = random_.one_in(4) ? DType::bf16 : DType::f32;
-    step.op = random_.pick({ReduceOp::sum, ReduceOp::sum, ReduceOp::avg, ReduceOp::max});
-    step.count = draw_count(step);
-    step.root = random_.below(size_of(step));
-    step.destination = random_.below(size_of(step));
-    step.key = verb == Verb::monitored_barrier || !random_.one_in(3) ? 0 : random_.between(1, 2);
-    step.salt = random_.bits();
-    step.is_uneven = random_.one_in(2);
-    step.is_mapped = verb == Verb::all_reduce && random_.one_in(3);
-    return step;
-  }
-
-  void add_call(bool is_short) {
-    Step step = draw_step(random_.one_in(5) ? Verb::all_reduce : draw_verb(Verb::monitored_barrier, Verb::recv));
-    if (is_short) step.count %= 50;
-    if (!step.is_message()) return script_.steps.push_back(step);
-    // A receive from any source has a tag of its own, or it could rightly take another's message. It does not wait
-    // for its own rank to send once all others have left.
-    step.is_from_any = random_.one_in(3) && step.root != step.destination;
-    step.key = step.is_from_any ? 100 + script_.steps.size() : step.key + (3 * script_.bursts);
-    for (const Verb half : {Verb::send, Verb::recv}) {
-      step.verb = half;
-      script_.steps.push_back(step);
-    }
-  }
-
-  Step vary(Step step) {
-    const auto is = [&](auto... verbs) { return ((step.verb == verbs) || ...); };
-    const int field = random_.below(5);
-    if (field == 0 && !is(Verb::barrier, Verb::all_gather_uneven)) {
-      step.count = (step.count * random_.between(1, 2)) + 1;
-    } else if (field == 1 && !is(Verb::barrier)) {
-      step.dtype = step.dtype == DType::f32 ? DType::bf16 : DType::f32;
-    } else if (field == 2 && is(Verb::reduce, Verb::broadcast, Verb::gather, Verb::scatter)) {
-      step.root = (step.root + 1) % size_of(step);
-    } else if (field == 3 && is(Verb::all_reduce, Verb::reduce, Verb::reduce_scatter)) {
-      step.op = step.op == ReduceOp::sum ? ReduceOp::max : ReduceOp::sum;
-    } else {
-      step.count %= 500;
-      for (const Verb own = step.verb; step.verb == own;) step.verb = draw_verb(Verb::barrier, Verb::all_gather_uneven);
-    }
-    return step;
-  }
-
-  void add_slip() {
-    using enum Slip::Kind;
-    const Slip::Kind kind = random_.pick({mismatch, mismatch, absence, absence, abort, early_close, early_shrink});
-    const bool is_roll_call = kind == absence && random_.one_in(2);
-    Step step = draw_step(is_roll_call ? Verb::monitored_barrier : draw_verb(Verb::barrier, Verb::all_gather_uneven));
-    if (size_of(step) == 1) return;
-    step.is_uneven = false;
-    if (kind == absence) step.timeout = 5s;
-    Slip& slip = script_.slip;
-    slip.kind = kind;
-    slip.step = static_cast<int>(script_.steps.size());
-    slip.ranks = random_.sample(kind == absence ? random_.between(1, size_of(step) - 1) : 1, size_of(step));
-    std::ranges::sort(slip.ranks);
-    if (kind == mismatch) slip.variant = vary(step);
-    script_.steps.push_back(step);
-    // The odd rank's next call is then just what the others are waiting for.
-    step.salt = random_.bits();
-    if (kind == mismatch && random_.one_in(2)) script_.steps.push_back(step);
-  }
-
-  Random random_;
-  int chunk_bytes_;
-  int members_;
-  Script script_;
-};
 
 }  // namespace
 
 Scenario::Scenario(std::uint64_t given_seed, int ranks) : seed(given_seed) {
   using enum Fault::Kind;
   Random random(seed);
-  hardware = draw_hardware(random, ranks);
+  is_lopsided = ranks == 0 && random.one_in(100);
+  hardware = draw_hardware(random, ranks, is_lopsided);
   const auto size = static_cast<int>(hardware.hosts.size());
   epochs = random.between(1, size <= most_ranks_for_long_scripts ? 4 : 2);
   shrink_timeout = random.pick<Duration>({4s, 20s, 100s});
@@ -187,8 +104,15 @@ Scenario::Scenario(std::uint64_t given_seed, int ranks) : seed(given_seed) {
   }
 }
 
-Script Scenario::script_for(int epoch, int members) const {
-  return Playwright(mix(seed, epoch), hardware, members).write();
+std::string text_of(const Step& step) {
+  static constexpr std::array verbs{"monitored_barrier", "barrier",        "all_reduce", "reduce",  "broadcast",
+                                    "all_gather",        "reduce_scatter", "gather",     "scatter", "all_to_all",
+                                    "permute",           "split",          "send",       "recv"};
+  static constexpr std::array forms{"", "functional ", "learned ", "object "};
+  return fmt::format("{}{}{}{}({}, {}, {}, root {}, key {}){}", step.is_coalesced ? "coalesced " : "",
+                     step.is_uneven ? "uneven " : "", forms[static_cast<int>(step.form)],
+                     verbs[static_cast<int>(step.verb)], name_of(step.dtype), step.count, name_of(step.op), step.root,
+                     step.key, step.producer < 0 ? "" : fmt::format(" of step {}", step.producer));
 }
 
 }  // namespace tutti::simulator

@@ -1,8 +1,17 @@
 #include "simulator/stage.hpp"
 
 namespace tutti::simulator {
+namespace {
 
-Stage::Stage(const Scenario& given) : scenario(given), cluster(given.hardware, timeline, ~given.seed) {
+/// Far more events than any run needs.
+std::int64_t most_events(const Hardware& hardware) {
+  return 200'000 * std::ssize(hardware.hosts) * std::ssize(hardware.hosts);
+}
+
+}  // namespace
+
+Stage::Stage(const Scenario& given)
+    : scenario(given), timeline(most_events(given.hardware)), cluster(given.hardware, timeline, ~given.seed) {
   for (int rank = 0; rank < cluster.size(); ++rank) processes.emplace_back(cluster, rank);
   for (Process& process : processes) process.run(live(*this, process.open_world()));
 }
@@ -10,7 +19,7 @@ Stage::Stage(const Scenario& given) : scenario(given), cluster(given.hardware, t
 /// After a run that went wrong, the ranks that are left must not wake each other as they go.
 Stage::~Stage() {
   for (int rank = 0; rank < cluster.size(); ++rank) cluster.kill(rank);
-  for (int rank = 0; rank < cluster.size(); ++rank) cluster.hooks(rank).wake = [] {};
+  for (int rank = 0; rank < cluster.size(); ++rank) cluster.hooks(rank).wake = cluster.hooks(rank).signal = [] {};
 }
 
 Epoch& Stage::enter(int epoch, const std::vector<int>& members) {
@@ -18,10 +27,11 @@ Epoch& Stage::enter(int epoch, const std::vector<int>& members) {
   Epoch& record = history.epochs.emplace_back(
       Epoch{.members = members, .script = scenario.script_for(epoch, static_cast<int>(members.size()))});
   for (const Step& step : record.script.steps) {
-    std::vector<int> hosts = record.script.groups[step.group];
-    for (int& member : hosts) member = scenario.hardware.hosts[members[member]];
-    record.outcomes.emplace_back(hosts.size());
-    record.expectations.emplace_back(step, std::move(hosts));
+    std::vector<int> group = record.script.groups[step.group];
+    for (int& member : group) member = members[member];
+    record.outcomes.emplace_back(group.size());
+    record.expectations.emplace_back(step, std::move(group), scenario.hardware.hosts,
+                                     step.producer < 0 ? nullptr : &record.expectations[step.producer]);
   }
   return record;
 }
