@@ -146,12 +146,12 @@ class Playwright {
 
   /// One that is cut into a piece for each agent of the fullest host.
   void add_call_of_many_streams() {
-    Step step = draw_step(random_.pick({broadcast, broadcast, broadcast, broadcast, all_reduce, reduce}));
-    if (step.verb == broadcast && random_.one_in(2)) step.form = Form::object;
+    Step step = draw_step(random_.one_in(8) ? random_.pick({all_reduce, reduce}) : broadcast);
+    if (step.verb == broadcast && !random_.one_in(4)) step.form = Form::object;
     step.group = 0;
     step.root = random_.below(members_);
     // An object is cut as bytes, and so needs a quarter of the floats.
-    step.count = random_.between(80'000, 160'000) / (step.form == Form::object ? 4 : 1);
+    step.count = random_.between(100'000, 170'000) / (step.form == Form::object ? 4 : 1);
     script_.steps.push_back(step);
   }
 

@@ -22,7 +22,8 @@ std::vector<int> hosts_of(const std::vector<int>& labels) {
 /// One full host and several small ones. A rank of a small one is the agent for many pieces of a long tensor.
 std::vector<int> draw_lopsided_hosts(Random& random) {
   std::vector<int> labels(random.between(3, 5), 0);
-  for (int host = random.between(2, 4); host > 0; --host) labels.insert(labels.end(), random.between(1, 2), host);
+  labels.insert(labels.end(), 2, 1);
+  for (int host = random.between(2, 4); host > 1; --host) labels.insert(labels.end(), random.pick({1, 1, 2}), host);
   std::vector<int> shuffled = random.sample(static_cast<int>(labels.size()), static_cast<int>(labels.size()));
   for (int& label : shuffled) label = labels[label];
   return hosts_of(random.one_in(2) ? labels : shuffled);
@@ -32,7 +33,7 @@ std::vector<int> draw_hosts(Random& random, int ranks) {
   int hosts = 0;
   if (ranks > 0) {
     hosts = std::max(1, ranks / random.pick({1, 2, 8, 16}));
-  } else if (random.one_in(500)) {
+  } else if (random.one_in(2000)) {
     hosts = random.between(65, 68);
     ranks = hosts + random.below(6);
   } else if (random.one_in(20)) {
