@@ -11,7 +11,6 @@ asio::any_io_executor executor_of(const Handle& handle) {
   return handle && handle->engine() ? engine::executor_of(*handle->engine()) : asio::system_executor();
 }
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is exported.
 asio::awaitable<void> suspend_for(Handle handle) {
   return retry_while_out_of_memory([&] { return async_wait(Future<void>{handle}, asio::use_awaitable); });
 }

@@ -30,7 +30,7 @@ test('simulator-long', simulator, args: ['--seeds', '100000'], suite: 'slow', ti
 test('simulator-planted-bugs', find_program('planted_bugs_test.sh'),
   args: meson.project_source_root(),
   suite: 'slow',
-  timeout: 1800)
+  timeout: 3600)
 
 scaling = executable('scaling', 'scaling.cpp', kwargs: simulator_settings)
 scaling_test = find_program('scaling_test.sh')

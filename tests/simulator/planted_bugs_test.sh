@@ -10,7 +10,7 @@ export CCACHE_BASEDIR=$copy
 meson setup build -Dbuildtype=custom -Doptimization=0 -Ddebug=false -Dtests=enabled -Dgloo=disabled > /dev/null
 missed=0
 
-# plant FILE SOUND FAULTY VERDICT
+# plant FILE SOUND FAULTY VERDICT, of which the last is a regular expression
 plant() {
   local text output
   text=$(< "$1")
@@ -20,7 +20,7 @@ plant() {
   fi
   printf '%s\n' "${text/"$2"/"$3"}" > "$1"
   ninja -C build --quiet tests/simulator/simulator
-  if output=$(build/tests/simulator/simulator --seeds 10000 --failures 1) || [[ $output != *"$4"* ]]; then
+  if output=$(build/tests/simulator/simulator --seeds 10000 --failures 1) || [[ ! $output =~ $4 ]]; then
     printf 'MISSED in %s: %s\n%s\n' "$1" "$3" "$output"
     missed=$((missed + 1))
   else
@@ -47,5 +47,31 @@ plant src/engine/directory.cpp '!engine_.exchange()->has_heard(peer, position)' 
 # A timeout blames the ranks that have not been heard from directly.
 plant src/engine/blame.cpp '!is_heard[rank] && !(answers[rank] && answers[rank]->has_made_it)' '!is_heard[rank]' \
   'should have named exactly'
+# A rank answers about whichever call of a key it has yet to see agreed.
+plant src/engine/testimony.cpp 'find_call(*group, question, is_by_number)' \
+  'find_call(*group, question, question.key == 0)' 'missed the mismatch'
+# The roots of calls on objects are not compared.
+plant src/group/draft.cpp 'if (has_root(kind_)) signature.root' 'if (false) signature.root' \
+  'object (gather|scatter).* though the ranks disagreed|the object that arrived'
+# Away from its root, a broadcast does not hold the call that makes its input.
+plant src/group/describe.cpp 'draft.read(input) : draft.await(input)' 'draft.read(input) : void()' \
+  'dropped the last handle'
+
+# What a rank that waits in vain is found guilty of depends on what else wakes it.
+stalled='waited for nothing|timed out|outlasted its deadline|found the mismatch late|hangs|in wait\(\)'
+# Data that comes before its call has a schedule is dropped if its stream's number is above the size of the group.
+plant src/backend/native/intake.cpp 'if (number >= link.streams.size()) link.streams.resize(number + 1);' \
+  'if (number >= link.streams.size()) {
+     if (std::cmp_greater(number, transfer.group().size())) return parcel.sender->discard(parcel);
+     link.streams.resize(number + 1);
+   }' 'broadcast.*timed out'
+# A rank asks to be woken, and does not look again before it sleeps.
+plant src/engine/engine.cpp 'return !turn();' 'return true;' "$stalled"
+# It silences its doorbell after that last look.
+plant src/engine/engine.cpp 'return !turn();' 'return !turn() && (inbox_->doorbell().silence() || true);' "$stalled"
+# The loop's timer goes off, and wakes nobody.
+plant src/engine/pump.cpp 'engine_.disturb();' '' "$stalled"
+# A thread in wait() is not woken when another finishes its call.
+plant src/engine/blocking_driver.cpp 'doorbell_->ring();' 'is_rung_ = true;' 'in wait\(\)'
 
 ((missed == 0))

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/assert.hpp"
 #include "group/door.hpp"
 #include "simulator/doorbells.hpp"
 #include "simulator/judge.hpp"
@@ -190,6 +191,7 @@ void Process::block_on(const Watched& watched, bool is_loop_thread) {
 }
 
 void Process::sleep(std::span<pollfd> descriptors, Instant until) noexcept {
+  TUTTI_ASSERT(blocked_);  // Nothing but `wait()` blocks.
   ++blocking_sleeps_;
   blocked_ = {
       .is_loop_thread = blocked_->is_loop_thread, .descriptors = descriptors, .until = until, .is_asleep = true};
@@ -229,6 +231,9 @@ void Process::tear_down() {
   if (engine) {
     const Engine::Lock lock(*engine);
     engine->abort_everything(Error(errc::aborted, "the process is gone"));
+  }
+  // Memory that peers have mapped is cut off from them a slice at a time.
+  while (engine && engine->poll()) {
   }
   watched_.clear();
   program_.reset();
