@@ -18,11 +18,14 @@ using Scenarios = std::map<std::string, std::function<Task(Group)>>;
 Scenarios tours();
 Scenarios across_hosts();
 Scenarios faults();
+Scenarios forks();
+Scenarios limits();
 Scenarios pitfalls();
 Scenarios resources();
 Scenarios shrinking();
 
 // These start their own worlds.
+void close_standard_streams();
 void killed_starting();
 void soak();
 

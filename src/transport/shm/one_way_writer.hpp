@@ -5,6 +5,7 @@
 
 #include "base/clock.hpp"
 #include "kernels/copy.hpp"
+#include "kernels/float_mode.hpp"
 
 namespace tutti::transport::shm {
 
@@ -15,6 +16,7 @@ namespace tutti::transport::shm {
 class OneWayWriter {
  public:
   void write(const std::byte* source, std::byte* sink, std::size_t bytes) noexcept {
+    const kernels::DefaultFloatMode mode;  // The costs are inexact, which the caller may trap.
     const bool is_trial = ++writes_ % writes_per_trial == 0;
     const bool is_cached = (cached_.cost() <= uncached_handicap * uncached_.cost()) != is_trial;
     const Instant start = Clock::now();
