@@ -3,10 +3,15 @@
 #include "algorithms/direct.hpp"
 #include "algorithms/host_tree.hpp"
 #include "algorithms/relayed.hpp"
+#include "base/assert.hpp"
 
 namespace tutti::algorithms {
 
 void plan(const Problem& problem, const Shares& shares, Schedule& schedule) {
+  TUTTI_ASSERT(problem.rank >= 0 && problem.rank < problem.size && problem.count >= 0);
+  TUTTI_ASSERT(shares.input.empty() || std::ssize(shares.input) == problem.size);
+  TUTTI_ASSERT(shares.output.empty() || std::ssize(shares.output) == problem.size);
+  TUTTI_ASSERT(!problem.is_sparse || problem.topology != nullptr);
   Builder builder(problem, shares, schedule);
   if (problem.topology == nullptr || is_point_to_point(problem.kind)) return plan_direct(builder);
   HostTree tree(builder);

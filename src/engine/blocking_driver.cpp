@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/assert.hpp"
+
 namespace tutti::engine {
 namespace {
 
@@ -80,6 +82,7 @@ void BlockingDriver::notify(const std::shared_ptr<Failure>& /*failure*/) noexcep
 }
 
 void BlockingDriver::run_until_done(detail::Completion& awaited) {
+  TUTTI_ASSERT(awaited_ == nullptr);
   if (!awaited.subscribe(*this)) return;
   awaited_ = &awaited;
   for (const Seat& seat : seats_) ++seat.engine->blocked_waits;

@@ -58,8 +58,7 @@ class Rank {
       judge(error, step_);
       stop_others(step_);
     } catch (const std::bad_alloc&) {
-      if (step_ == nullptr || step_->teller != Teller::templates) fail(step_, "std::bad_alloc");
-      stop_others(step_);
+      fail(step_, "std::bad_alloc");
     }
     meet(1);
     // A want of descriptors fails only the calls that needed one.

@@ -42,6 +42,12 @@ struct State {
   Async<Group> group;
   Async<Concatenation> concatenation;
   Async<std::vector<std::string>> texts;
+  std::vector<AsyncTensor> sums;
+  Placements shards{Shard{0}};
+  Placements replicas{Replicate{}};
+  Placements partials{Partial{ReduceOp::product}};
+  DeviceMesh mesh;
+  AsyncDistTensor spread;
 };
 
 void add_collectives(std::vector<Step>& steps, State& s) {
@@ -96,7 +102,33 @@ void add_allocating_calls(std::vector<Step>& steps, State& s) {
        [&] { return (s.concatenation = s.world.all_gather_uneven(s.fresh(s.few).first(s.rank + 1))).work(); },
        [&] { return s.concatenation.wait().tensor.to_vector<int>() == std::vector{1, 2, 2, 3, 3, 3}; }});
   steps.push_back({"all_gather_object", [&] { return (s.texts = s.world.all_gather_object(s.text)).work(); },
-                   [&] { return s.texts.wait() == std::vector(world_size, s.text); }, Teller::templates});
+                   [&] { return s.texts.wait() == std::vector(world_size, s.text); }});
+  steps.push_back(
+      {"functional all_reduce_coalesced",
+       [&] {
+         s.fresh(s.more);
+         std::optional<Exempt> exempt(std::in_place);
+         const Inputs inputs(s.both);
+         exempt.reset();
+         return (s.sums = all_reduce_coalesced(inputs, s.world)).back().work();
+       },
+       [&] { return is_all(s.sums.front().span<int>(), total) && is_all(s.sums.back().span<int>(), total); }});
+}
+
+void add_mesh_calls(std::vector<Step>& steps, State& s) {
+  steps.push_back({"distribute", [&] {
+                     std::optional<Exempt> exempt(std::in_place);
+                     s.mesh = DeviceMesh(s.world, {world_size});
+                     exempt.reset();
+                     return (s.spread = DistTensor::distribute(s.fresh(s.many), s.mesh, s.shards)).work();
+                   }});
+  for (const Placements* to : {&s.replicas, &s.partials}) {
+    steps.push_back({"redistribute", [&, to] { return (s.spread = s.spread.redistribute(*to)).work(); }});
+  }
+  steps.push_back({"full_tensor", [&] { return s.lazy.emplace(s.spread.full_tensor()).work(); },
+                   [&] { return is_all(s.lazy->span<int>(), 1); }});
+  steps.push_back({"from_local", [&] { return DistTensor::from_local(s.few, s.mesh, s.shards).work(); }});
+  steps.push_back({"check_tensor_meta", [&] { return check_tensor_meta(s.few, s.mesh); }});
 }
 
 void add_messages(std::vector<Step>& steps, State& s) {
@@ -149,7 +181,8 @@ std::vector<Step> steps_for(int rank, Groups& groups) {
   // The first step owns the state.
   steps.push_back({"new_group", [state] { return (state->group = state->world.new_group(state->everyone)).work(); },
                    [&] { return (s.groups.spare = s.group.wait()).size() == world_size; }});
-  for (const auto add : {add_collectives, add_allocating_calls, add_messages, add_groups}) add(steps, s);
+  for (const auto add : {add_collectives, add_allocating_calls, add_mesh_calls, add_messages, add_groups})
+    add(steps, s);
   return steps;
 }
 

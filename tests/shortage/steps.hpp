@@ -13,8 +13,7 @@ inline constexpr int world_size = 3;
 /// Who is to tell the other ranks when a step fails on one.
 enum class Teller : std::uint8_t {
   tutti,
-  program,    ///< It is not a collective, so peers know nothing of it.
-  templates,  ///< The same, and code of Tutti's that is compiled into the program may throw `std::bad_alloc`.
+  program,  ///< It is not a collective, so peers know nothing of it.
 };
 
 struct Step {
