@@ -35,6 +35,7 @@ class List {
     explicit Iterator(Hook<Tag>* at) noexcept : at_(at) {}
     T& operator*() const noexcept { return static_cast<T&>(*at_); }
     void operator++() noexcept { at_ = at_->next_; }
+    [[nodiscard]] bool is_linked() const noexcept { return at_->is_linked(); }
     bool operator==(const Iterator&) const = default;
 
    private:

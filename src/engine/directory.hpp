@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "backend/native/exchange.hpp"
+#include "base/assert.hpp"
 #include "engine/notice.hpp"
 
 namespace tutti::engine {
@@ -45,7 +46,7 @@ class Directory {
   bool release_departures();
 
   [[nodiscard]] std::size_t open_count() const noexcept { return open_count_; }
-  /// Calls `visit` on each open group. It may close that group, but no other.
+  /// Calls `visit` on each open group. It may close that group, but no other, so it must take no turn.
   void for_each_open(const auto& visit) const { visit_each(open_, visit); }
   /// The same for the groups that have a call pending or something else that can expire.
   void for_each_timed(const auto& visit) const { visit_each(timed_, visit); }
@@ -79,6 +80,7 @@ class Directory {
       auto& group = *next;
       ++next;
       visit(group);
+      TUTTI_ASSERT(next == groups.end() || next.is_linked());
     }
   }
 

@@ -211,7 +211,6 @@ void Communicator::begin_shrinking() {
 }
 
 void Communicator::close(Task* waiter) {
-  if (!is_closing_) engine_.catch_up();
   if (waiter != nullptr) {
     if (is_closed_) return engine_.finish(*waiter, nullptr);
     closers_.push(*waiter);

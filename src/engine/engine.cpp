@@ -275,6 +275,7 @@ void Engine::end_start_up() {
 
 void Engine::abort_everything(const Error& why) {
   if (cancel_start_) cancel_start_();
+  catch_up();
   const auto end = [&](Communicator& group) {
     // An idle group has lost nothing, so its peers need only hear that it has closed.
     if (group.is_busy()) group.abort(why);

@@ -19,7 +19,10 @@ GroupCore::GroupCore(std::shared_ptr<engine::Engine> world, GroupSettings given,
 GroupCore::~GroupCore() {
   if (engine->is_inherited()) return;
   const engine::Engine::Lock lock(*engine);
-  engine->contain([this] { communicator->close(nullptr); });
+  engine->contain([this] {
+    engine->catch_up();
+    communicator->close(nullptr);
+  });
   engine->stop_if_unused();
 }
 

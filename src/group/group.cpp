@@ -151,7 +151,10 @@ Work Group::close() const {
   if (Door::peek(*this).engine->is_inherited()) return {};
   auto* task = reporting_shortage([this] { return new engine::Task(core_->engine); });
   detail::Handle handle(task);
-  Locked(*this).change([&](engine::Communicator& group) { group.close(task); });
+  Locked(*this).change([&](engine::Communicator& group) {
+    group.engine().catch_up();
+    group.close(task);
+  });
   return Work({std::move(handle)});
 }
 
