@@ -9,16 +9,22 @@ subdir('tensor')
 units += {'tensor': sources}
 
 sources = []
-subdir('rendezvous/stores')
+subdir('store/backends')
 units += {'stores': sources}
 
 sources = []
-subdir('rendezvous')
+subdir('net')
+subdir('bootstrap')
 subdir('transport')
+subdir('control')
 units += {'transport': sources}
 
 sources = []
+subdir('async')
 subdir('algorithms')
+subdir('call')
+subdir('native')
+subdir('fault')
 subdir('backend')
 subdir('engine')
 units += {'engine': sources}
@@ -51,7 +57,7 @@ endif
 sources = []
 subdir('kernels')
 # The one file that parses nlohmann-json's header.
-sources += files('engine/trace.cpp')
+sources += files('trace/trace.cpp')
 
 # What the public headers include, and what only the library is linked with, by the linker's names.
 public_dependencies = [asio, fmt, threads]

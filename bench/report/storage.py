@@ -27,9 +27,9 @@ def save(results: Results, path: Path) -> None:
     """Replaces the file at once, so that a run that is interrupted leaves a whole one."""
     stored = {"format": FORMAT, "format_version": FORMAT_VERSION, **dataclasses.asdict(results)}
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(path.name + ".part")
-    draft.write_text(layout(stored) + "\n", encoding="utf-8")
-    draft.replace(path)
+    builder = path.with_name(path.name + ".part")
+    builder.write_text(layout(stored) + "\n", encoding="utf-8")
+    builder.replace(path)
 
 
 def layout(value: object, indent: str = "") -> str:

@@ -24,7 +24,7 @@ class TUTTI_API Batch : public AllocatingCalls {
   friend class Group;
   explicit Batch(std::shared_ptr<detail::GroupCore> core);
 
-  std::unique_ptr<detail::Staging> staged_;
+  std::unique_ptr<detail::BatchState> state_;
 };
 
 }  // namespace tutti

@@ -6,8 +6,9 @@
 namespace tutti {
 
 namespace detail {
+struct Access;
 struct GroupCore;
-class Staging;
+class BatchState;
 }  // namespace detail
 
 /// As the source of a receive: whichever rank sends first.
@@ -82,10 +83,10 @@ class TUTTI_API Calls {
   explicit Calls(std::shared_ptr<detail::GroupCore> core) noexcept : core_(std::move(core)) {}
 
   std::shared_ptr<detail::GroupCore> core_;
-  detail::Staging* staging_ = nullptr;  // A batch's.
+  detail::BatchState* batch_ = nullptr;  // A batch's.
 
  private:
-  friend class Door;
+  friend struct detail::Access;
 };
 
 }  // namespace tutti

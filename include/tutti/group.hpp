@@ -141,7 +141,7 @@ class TUTTI_API Group : public AllocatingCalls {
   Work close() const;
 
  private:
-  friend class Door;
+  friend struct detail::Access;
   using AllocatingCalls::AllocatingCalls;
 };
 

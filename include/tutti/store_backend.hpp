@@ -16,14 +16,17 @@
 namespace tutti {
 
 /// How long a blocking call may wait. It throws `errc::timeout` at the deadline, and `errc::aborted` if cancelled.
-struct Patience {
+struct Deadline {
   std::chrono::steady_clock::time_point deadline;
   int cancel_fd;  ///< Becomes readable to say: give up. Poll it, but do not read it. -1 if that cannot happen.
 };
 
+/// Another name for `Deadline`.
+using Patience = Deadline;
+
 /// Where a `Store` keeps its keys. Derive from it to use a database of your own.
 ///
-/// Its members may block, within their `Patience`, and are called on Tutti's threads, possibly several at once. Each
+/// Its members may block, within their `Deadline`, and are called on Tutti's threads, possibly several at once. Each
 /// change must be atomic, and visible to every process once the call returns. None waits for a key: Tutti asks again.
 /// Report a failure by throwing `Error`.
 class TUTTI_API StoreBackend {
@@ -37,24 +40,24 @@ class TUTTI_API StoreBackend {
   [[nodiscard]] virtual std::string describe() const = 0;
 
   /// Nothing if the key is missing.
-  virtual std::optional<std::string> get(const std::string& key, const Patience& patience) = 0;
+  virtual std::optional<std::string> get(const std::string& key, const Deadline& patience) = 0;
   /// Creates the key or replaces its value.
-  virtual void set(const std::string& key, const std::string& value, const Patience& patience) = 0;
+  virtual void set(const std::string& key, const std::string& value, const Deadline& patience) = 0;
   /// Sets the key if it holds `expected`, and returns what it then holds. A missing key counts as empty in both.
   virtual std::string compare_set(const std::string& key, const std::string& expected, const std::string& desired,
-                                  const Patience& patience) = 0;
+                                  const Deadline& patience) = 0;
   /// Returns whether the key was there.
-  virtual bool delete_key(const std::string& key, const Patience& patience) = 0;
+  virtual bool delete_key(const std::string& key, const Deadline& patience) = 0;
 
   /// Adds to the decimal number in the key, or to 0, and returns the sum. By default `errc::unsupported`.
-  virtual std::int64_t add(const std::string& key, std::int64_t amount, const Patience& patience);
+  virtual std::int64_t add(const std::string& key, std::int64_t amount, const Deadline& patience);
   /// Lengthens the value, or creates the key. By default `errc::unsupported`.
-  virtual void append(const std::string& key, const std::string& value, const Patience& patience);
+  virtual void append(const std::string& key, const std::string& value, const Deadline& patience);
   /// Whether every key is there. By default it calls `get` for each.
-  virtual bool check(std::span<const std::string> keys, const Patience& patience);
+  virtual bool check(std::span<const std::string> keys, const Deadline& patience);
   /// Nothing unless every key is there. By default it calls `get` for each.
   virtual std::optional<std::vector<std::string>> multi_get(std::span<const std::string> keys,
-                                                            const Patience& patience);
+                                                            const Deadline& patience);
 };
 
 /// The rank that is looking for its job's store.
@@ -62,7 +65,7 @@ struct RendezvousRequest {
   std::string url;  ///< All of `init_method` or TUTTI_INIT.
   int rank;
   int world_size;
-  Patience patience;  ///< For opening the store.
+  Deadline patience;  ///< For opening the store.
 };
 
 /// The schemes that `init_method` and TUTTI_INIT may use besides env, file and tcp. Pass it in `InitOptions`.

@@ -28,7 +28,7 @@ inline Slice slice_of(std::int64_t count, int parts, int index) noexcept {
 /// `from` for it.
 class Builder {
  public:
-  Builder(const Problem& given, const Shares& given_shares, Schedule& schedule)
+  Builder(const PlanKey& given, const Shares& given_shares, Schedule& schedule)
       : problem(given), shares(given_shares), schedule_(schedule) {
     schedule.clear();
     if (is_point_to_point(problem.kind)) {
@@ -91,7 +91,7 @@ class Builder {
     }
   }
 
-  const Problem& problem;
+  const PlanKey& problem;
   const Shares& shares;
 
  private:

@@ -150,7 +150,7 @@ class Direct {
 
 void plan_direct(Builder& builder) {
   Direct direct(builder);
-  const Problem& problem = builder.problem;
+  const PlanKey& problem = builder.problem;
   switch (problem.kind) {
     case CallKind::barrier: return;  // Comparing signatures is a barrier already.
     case CallKind::broadcast: return direct.broadcast();

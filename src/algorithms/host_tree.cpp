@@ -100,7 +100,7 @@ void HostTree::reduce() {
 }
 
 void HostTree::broadcast() {
-  const Problem& problem = build_.problem;
+  const PlanKey& problem = build_.problem;
   if (problem.count == 0) return;
   const bool is_root = me_ == problem.root;
   const int child = towards_root(children_);

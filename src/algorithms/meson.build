@@ -1,1 +1,1 @@
-sources += files('direct.cpp', 'host_tree.cpp', 'plan.cpp', 'relayed.cpp', 'topology.cpp')
+sources += files('direct.cpp', 'hierarchical.cpp', 'host_tree.cpp', 'plan.cpp', 'topology.cpp')

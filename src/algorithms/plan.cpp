@@ -1,13 +1,13 @@
 #include "algorithms/plan.hpp"
 
 #include "algorithms/direct.hpp"
+#include "algorithms/hierarchical.hpp"
 #include "algorithms/host_tree.hpp"
-#include "algorithms/relayed.hpp"
 #include "base/assert.hpp"
 
 namespace tutti::algorithms {
 
-void plan(const Problem& problem, const Shares& shares, Schedule& schedule) {
+void plan(const PlanKey& problem, const Shares& shares, Schedule& schedule) {
   TUTTI_ASSERT(problem.rank >= 0 && problem.rank < problem.size && problem.count >= 0);
   TUTTI_ASSERT(shares.input.empty() || std::ssize(shares.input) == problem.size);
   TUTTI_ASSERT(shares.output.empty() || std::ssize(shares.output) == problem.size);

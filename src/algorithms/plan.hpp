@@ -8,7 +8,7 @@
 namespace tutti::algorithms {
 
 /// All that a schedule depends on. The fields mean what they do in `Collective`.
-struct Problem {
+struct PlanKey {
   CallKind kind = CallKind::barrier;
   int rank = 0;
   int size = 1;
@@ -26,10 +26,10 @@ struct Problem {
   const Topology* topology = nullptr;
   std::uint64_t topology_id = 0;  ///< Tells apart two that have had the same address.
 
-  bool operator==(const Problem&) const = default;
+  bool operator==(const PlanKey&) const = default;
 };
 
-/// Each rank's share of the input and of the output. Empty means `Problem::count` each.
+/// Each rank's share of the input and of the output. Empty means `PlanKey::count` each.
 struct Shares {
   std::span<const std::int64_t> input;
   std::span<const std::int64_t> output;
@@ -40,6 +40,6 @@ constexpr int link_to(int peer, int rank) noexcept { return peer < rank ? peer :
 constexpr int peer_at(int link, int rank) noexcept { return link < rank ? link : link + 1; }
 
 /// Replaces `schedule` with this rank's part in `problem`.
-void plan(const Problem& problem, const Shares& shares, Schedule& schedule);
+void plan(const PlanKey& problem, const Shares& shares, Schedule& schedule);
 
 }  // namespace tutti::algorithms

@@ -94,7 +94,7 @@ Doorbell::Doorbell() : eventfd_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "creat
 
 void Doorbell::ring() const noexcept { ::eventfd_write(fd(), 1); }
 
-bool Doorbell::silence() const noexcept {
+bool Doorbell::drain() const noexcept {
   eventfd_t rings = 0;
   return ::eventfd_read(fd(), &rings) == 0;
 }

@@ -48,7 +48,7 @@ class Descriptor {
   int fd_ = -1;
 };
 
-/// A descriptor that is readable from when anyone rings it, in any process, until it is silenced.
+/// A descriptor that is readable from when anyone rings it, in any process, until it is drained.
 class Doorbell {
  public:
   Doorbell();
@@ -56,7 +56,7 @@ class Doorbell {
 
   void ring() const noexcept;
   /// Returns whether it had been rung.
-  [[nodiscard]] bool silence() const noexcept;
+  [[nodiscard]] bool drain() const noexcept;
   [[nodiscard]] int fd() const noexcept { return eventfd_.get(); }
 
  private:

@@ -4,7 +4,7 @@
 #include <new>
 #include <stdexcept>
 
-#include "base/reword.hpp"
+#include "base/error_context.hpp"
 #include "base/shortage.hpp"
 
 namespace tutti {

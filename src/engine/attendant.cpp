@@ -2,7 +2,7 @@
 #include "engine/engine.hpp"
 #include "engine/testimony.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 namespace {
 
 /// A turn is far shorter, unless it is stuck in a custom reduction.
@@ -25,10 +25,10 @@ void Engine::attend(int peer, const std::string& notice) {
   }
   ByteWriter answer = begin_notice(Notice::answer, context);
   Answer::to(reader.value<Question>(), context, *this).write(answer);
-  network_->notify(peer, answer.bytes());
+  control_->send(peer, answer.bytes());
 }
 
-transport::ControlHandlers Engine::control_handlers() {
+control::Handlers Engine::control_handlers() {
   const auto on_notice = [this, inbox = inbox_](int peer, std::string notice) {
     try {
       attend(peer, notice);
@@ -37,7 +37,7 @@ transport::ControlHandlers Engine::control_handlers() {
     }
     inbox->post([this, peer, text = std::move(notice)] { directory_.on_notice(peer, text); });
   };
-  const auto on_gone = [this, inbox = inbox_](int peer, transport::Fate fate) {
+  const auto on_gone = [this, inbox = inbox_](int peer, control::PeerFailure fate) {
     inbox->post([this, peer, fate] { directory_.on_gone(peer, fate); });
   };
   const auto on_cannot_connect = [this, inbox = inbox_](const Error& cause) {
@@ -45,10 +45,10 @@ transport::ControlHandlers Engine::control_handlers() {
       if (!has_left_world_) exchange_->fail_unconnected(cause);
     });
   };
-  return {.on_notice = on_notice,
-          .on_gone = on_gone,
+  return {.on_message = on_notice,
+          .on_peer_down = on_gone,
           .on_cannot_connect = on_cannot_connect,
           .on_out_of_memory = [inbox = inbox_] { inbox->post_out_of_memory(); }};
 }
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

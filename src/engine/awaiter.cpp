@@ -8,7 +8,7 @@
 namespace tutti::detail {
 
 asio::any_io_executor executor_of(const Handle& handle) {
-  return handle && handle->engine() ? engine::executor_of(*handle->engine()) : asio::system_executor();
+  return handle && handle->engine() ? runtime::executor_of(*handle->engine()) : asio::system_executor();
 }
 
 asio::awaitable<void> suspend_for(Handle handle) {
@@ -17,7 +17,7 @@ asio::awaitable<void> suspend_for(Handle handle) {
 
 class Resumer final : public Waiter {
  public:
-  void notify(const std::shared_ptr<engine::Failure>& /*failure*/) noexcept override {
+  void notify(const std::shared_ptr<runtime::Failure>& /*failure*/) noexcept override {
     const asio::any_io_executor executor = std::move(work);
     const auto resume = [resumer = std::move(self)] {
       if (const std::coroutine_handle<> waiting = resumer->coroutine.exchange(nullptr)) waiting.resume();

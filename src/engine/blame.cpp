@@ -4,12 +4,12 @@
 
 #include <algorithm>
 
-#include "backend/native/agreement.hpp"
-#include "base/reword.hpp"
+#include "base/error_context.hpp"
 #include "base/text.hpp"
 #include "engine/gpu_calls.hpp"
+#include "native/agreement.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 namespace {
 
 /// A message tells of no more ranks, or sides, than this one by one.
@@ -27,13 +27,13 @@ std::vector<int> others_where(const native::Membership& group, const auto& holds
 std::vector<int> find_absent(const Operation& operation, const native::Membership& group, const Answers& answers) {
   if (operation.is_agreed()) return {};
   if (!operation.transfer->is_sparse) {
-    std::vector<int> absent = native::find_laggards(*operation.transfer);
+    std::vector<int> absent = native::find_stragglers(*operation.transfer);
     if (answers.empty()) return absent;
     std::erase_if(absent, [&](int rank) { return answers[rank] && answers[rank]->has_made_it; });
     return absent;
   }
   std::vector<bool> is_heard(group.size());
-  for (const native::Link& link : operation.transfer->links) is_heard[link.rank] = link.is_open;
+  for (const native::PeerState& link : operation.transfer->links) is_heard[link.rank] = link.is_open;
   for (const std::optional<Answer>& answer : answers) {
     for (const int rank : answer ? answer->heard_from : std::vector<int>()) {
       if (rank >= 0 && rank < group.size()) is_heard[rank] = true;
@@ -60,7 +60,7 @@ Holdup holdup_of(const Operation& operation, const native::Membership& group, co
     if (!ranks.empty()) return {ranks, "the input never became ready on " + name_ranks(ranks)};
     ranks = others_where(group, [&](int rank) { return !answers[rank] && !group.has_left(rank); });
   }
-  if (ranks.empty() && operation.transfer != nullptr) ranks = native::find_laggards(*operation.transfer);
+  if (ranks.empty() && operation.transfer != nullptr) ranks = native::find_stragglers(*operation.transfer);
   std::erase(ranks, group.rank);
   if (ranks.empty()) return {{}, "every rank made the call, but it did not finish"};
   return {ranks, name_ranks(ranks) + " did not finish it"};
@@ -96,7 +96,7 @@ Holdup find_holdup(const Operation& operation, const native::Membership& group, 
   for (const int rank : std::span(holdup.ranks).first(std::min(holdup.ranks.size(), most_told))) {
     if (rank == group.rank || answers.empty()) continue;
     std::string state = answers[rank] ? answers[rank]->activity : "does not answer, so is frozen or cut off";
-    if (group.has_left(rank)) state = native::describe(group.standings[rank]);
+    if (group.has_left(rank)) state = native::describe(group.states[rank]);
     holdup.cause += fmt::format("; rank {} {}", rank, state);
   }
   return holdup;
@@ -148,4 +148,4 @@ Error mismatch_error(const Operation& operation, const native::Membership& group
   return {errc::mismatch, fmt::format("the ranks disagree on the {}: {}", field, message), culprits};
 }
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

@@ -3,7 +3,7 @@
 #include "engine/testimony.hpp"
 
 /// Errors that say which rank is at fault.
-namespace tutti::engine {
+namespace tutti::runtime {
 
 /// The exception that is being handled, as the fault of this rank, which is `rank`.
 Error current_error(int rank);
@@ -27,4 +27,4 @@ Error timeout_error(const Operation& operation, const native::Membership& group,
 Error mismatch_error(const Operation& operation, const native::Membership& group, const Answers& answers,
                      const Error& found);
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

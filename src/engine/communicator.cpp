@@ -6,13 +6,13 @@
 
 #include "backend/fake/fake.hpp"
 #include "backend/registry.hpp"
+#include "base/error_context.hpp"
 #include "base/hash.hpp"
-#include "base/reword.hpp"
 #include "engine/blame.hpp"
 #include "engine/gpu_calls.hpp"
 #include "engine/room.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 namespace {
 
 using Event = native::Transfer::Event;
@@ -22,7 +22,7 @@ void locate(native::Membership& members, std::span<const int> hosts) {
   labels.reserve(members.world_ranks.size());
   for (const int world_rank : members.world_ranks) labels.push_back(hosts[world_rank]);
   auto topology = std::make_unique<algorithms::Topology>(labels);
-  members.standings.resize(labels.size());
+  members.states.resize(labels.size());
   members.spans_hosts = topology->hosts() > 1;
   if (!topology->is_flat()) members.topology = std::move(topology);
 }
@@ -111,14 +111,14 @@ inline void Communicator::admit(Operation& operation) {
       return admit_to_gpu(operation);
     }
     if (is_fake_) return operation.is_waiting_for_input() ? void() : run_fake(operation);
-    const bool is_held = operation.is_waiting_for_input() || !separate_input(operation);
+    const bool is_paused = operation.is_waiting_for_input() || !separate_input(operation);
     const bool is_sequenced = sequencer_ && !operation.is_native;
-    operation.transfer =
-        &engine_.exchange()->start({.group = &members_,
-                                    .call = &operation.call,
-                                    .moved = is_sequenced ? &sequencer_->enrol(operation) : &operation.call.collective,
-                                    .owner = &operation,
-                                    .is_held = is_held});
+    operation.transfer = &engine_.exchange()->start(
+        {.group = &members_,
+         .call = &operation.call,
+         .payload = is_sequenced ? &sequencer_->enrol(operation) : &operation.call.collective,
+         .listener = &operation,
+         .is_paused = is_paused});
   } catch (...) {
     fail(current_error(members_.rank));
   }
@@ -140,7 +140,7 @@ void Communicator::admit_to_gpu(Operation& operation) {
 /// Every peer is taken to have made the same call as this rank.
 void Communicator::run_fake(Operation& operation) {
   Call& call = operation.call;
-  const Arrival arrival{.envelope = {.source = std::max(call.collective.root, 0),
+  const MatchInfo match{.envelope = {.source = std::max(call.collective.root, 0),
                                      .dtype = call.collective.dtype,
                                      .count = call.collective.count,
                                      .shape = {},
@@ -148,9 +148,9 @@ void Communicator::run_fake(Operation& operation) {
                         .sizes = call.sizes};
   if (operation.copies_input)
     operation.copy.other = std::exchange(call.collective.input, call.collective.input.clone());
-  if (call.signature.counts == Counts::learned) operation.sequel->make_room(arrival, call.collective);
+  if (call.signature.counts == Counts::dynamic) operation.hooks->allocate_output(match, call.collective);
   fake::run(call.collective, members_.rank, members_.size());
-  if (operation.sequel) operation.sequel->conclude(arrival);
+  if (operation.hooks) operation.hooks->on_success(match);
   finish(operation, nullptr);
 }
 
@@ -175,28 +175,28 @@ void Communicator::on_copied(Operation& operation) {
 }
 
 void Communicator::on_event(Operation& operation, native::Transfer& transfer) {
-  if (transfer.event == Event::counted) return make_room(operation, transfer);
+  if (transfer.event == Event::sizes_known) return allocate_output(operation, transfer);
   if (transfer.error) {
     const Error error = *transfer.error;
-    if (transfer.event == Event::disagreed) return watchdog.on_mismatch(operation, error);
+    if (transfer.event == Event::mismatch) return watchdog.on_mismatch(operation, error);
     const Error placed(code_of(error),
                        fmt::format("{}; rank {} called at {}", error.message(), members_.rank, text_of(operation.site)),
                        error.ranks());
-    if (operation.gpu && transfer.event == Event::failed) return fail(placed);  // Its kernel cannot end alone.
-    return transfer.event == Event::broke ? fail(error) : finish(operation, std::make_shared<Failure>(placed));
+    if (operation.gpu && transfer.event == Event::call_failed) return fail(placed);  // Its kernel cannot end alone.
+    return transfer.event == Event::group_failed ? fail(error) : finish(operation, std::make_shared<Failure>(placed));
   }
   if (operation.ticket != 0) engine_.exchange()->release(*std::exchange(operation.transfer, nullptr));
   if (operation.gpu) return gpu_calls_->on_agreed(operation);
   operation.ticket == 0 ? succeed(operation) : sequencer_->on_agreed(operation);
 }
 
-void Communicator::make_room(Operation& operation, native::Transfer& transfer) {
-  Arrival arrival{.envelope = transfer.envelope, .sizes = operation.call.sizes};
+void Communicator::allocate_output(Operation& operation, native::Transfer& transfer) {
+  MatchInfo match{.envelope = transfer.envelope, .sizes = operation.call.sizes};
   if (transfer.kind() != CallKind::recv) {
-    for (const native::Link& link : transfer.links) arrival.sizes[link.rank] = link.count;
+    for (const native::PeerState& link : transfer.links) match.sizes[link.rank] = link.count;
   }
   try {
-    operation.sequel->make_room(arrival, operation.call.collective);
+    operation.hooks->allocate_output(match, operation.call.collective);
     if (operation.gpu) {
       operation.gpu->mark_streams();  // The output has only now been allocated.
       engine_.defer(engine_.gpu_order());
@@ -209,8 +209,8 @@ void Communicator::make_room(Operation& operation, native::Transfer& transfer) {
 
 void Communicator::succeed(Operation& operation) {
   try {
-    if (operation.sequel) {
-      operation.sequel->conclude(
+    if (operation.hooks) {
+      operation.hooks->on_success(
           {.envelope = operation.transfer != nullptr ? operation.transfer->envelope : native::Envelope(), .sizes = {}});
     }
   } catch (const std::bad_alloc&) {
@@ -280,7 +280,7 @@ bool Communicator::abandon(Operation& operation) {
                          transfer->unfinished == 0 && transfer->unopened == 0 && !operation.gpu;
   if (is_copied) {
     engine_.exchange()->flush();
-    if (!native::Stepper::needs(*transfer, transfer->links.front())) finish(operation, nullptr);
+    if (!native::ScheduleInterpreter::needs(*transfer, transfer->links.front())) finish(operation, nullptr);
   } else if (operation.is_unmatched_receive()) {
     const auto withdrawn = std::make_shared<Failure>(error);
     withdrawn->is_reported = true;
@@ -304,4 +304,4 @@ void Communicator::describe(const Operation& operation, CallRecord& record) cons
   record.peer = operation.call.collective.root;
 }
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

@@ -1,12 +1,12 @@
 #pragma once
 
+#include "async/failure.hpp"
 #include "engine/engine.hpp"
-#include "engine/failure.hpp"
 #include "engine/operation.hpp"
 #include "engine/recovery.hpp"
 #include "engine/watchdog.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 class GpuCalls;
 class Sequencer;
@@ -105,7 +105,7 @@ class Communicator : public std::enable_shared_from_this<Communicator>, public H
   void on_violation(const native::Violation& violation);
   /// In these three, `world_rank` need not be a member, and may have left already.
   void on_peer_out_of_memory(int world_rank);
-  void on_departure(int world_rank, native::Standing standing);
+  void on_departure(int world_rank, native::MemberState standing);
   void on_notice(int world_rank, Notice kind, ByteReader& body);
   void expire(Instant now);
 
@@ -127,7 +127,7 @@ class Communicator : public std::enable_shared_from_this<Communicator>, public H
   bool separate_input(Operation& operation);
   void admit_to_gpu(Operation& operation);
   void run_fake(Operation& operation);
-  void make_room(Operation& operation, native::Transfer& transfer);
+  void allocate_output(Operation& operation, native::Transfer& transfer);
   void remember(const std::shared_ptr<Failure>& failure) noexcept;
   void grant_room() noexcept;
   void expire_rooms(Instant now);
@@ -142,7 +142,7 @@ class Communicator : public std::enable_shared_from_this<Communicator>, public H
 
   void stop(const Error& error, bool is_reported);
   void stop_calls();
-  void retire();
+  void revoke();
   [[nodiscard]] std::optional<int> rank_of(int world_rank) const noexcept;
   void begin_shrinking();
   Recovery& recovery();
@@ -181,4 +181,4 @@ class Communicator : public std::enable_shared_from_this<Communicator>, public H
   detail::Handle end_;  // A `Task` that is pending, which all who await the end share.
 };
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

@@ -2,7 +2,7 @@
 
 #include "engine/communicator.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 bool Copier::separate_input(Operation& operation) {
   const Collective& call = operation.call.collective;
@@ -36,7 +36,7 @@ bool Copier::copy_slice(Job& job) noexcept {
 bool Copier::cut_off_slice(const Job& job) noexcept {
   const Operation& operation = *job.operation;
   transport::shm::Arena& arena = operation.engine()->network()->arena();
-  return arena.cut_off(operation.call.collective.output.dense(0, 1), native::progress_bytes);
+  return arena.unshare(operation.call.collective.output.dense(0, 1), native::progress_bytes);
 }
 
 void Copier::run() {
@@ -46,4 +46,4 @@ void Copier::run() {
   job.operation->group().on_copied(*job.operation);
 }
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

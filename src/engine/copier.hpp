@@ -4,7 +4,7 @@
 
 #include "base/list.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 class Operation;
 
@@ -39,4 +39,4 @@ class Copier {
   List<Job> jobs_;
 };
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

@@ -2,7 +2,7 @@
 
 #include "base/list.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 /// Work that waits for the end of a turn, when all that the turn brought is known.
 class Deferred : public Hook<> {
@@ -13,4 +13,4 @@ class Deferred : public Hook<> {
   ~Deferred() = default;
 };
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "base/reword.hpp"
+#include "base/error_context.hpp"
 #include "engine/communicator.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 void Directory::open(const std::shared_ptr<Communicator>& group) {
   Record& record = records_[group->members().context];
@@ -34,7 +34,7 @@ void Directory::announce_failure(const Communicator& group, const Error& error) 
   write_error(notice, error);
   engine_.exchange()->flush();
   for (const int peer : members.world_ranks) {
-    if (peer != engine_.network()->rank()) engine_.network()->notify(peer, notice.bytes());
+    if (peer != engine_.network()->rank()) engine_.control()->send(peer, notice.bytes());
   }
 }
 
@@ -44,8 +44,7 @@ void Directory::announce_departure(const Communicator& group, Notice kind) {
   engine_.exchange()->flush();
   for (const int peer : members.world_ranks) {
     if (peer == engine_.network()->rank()) continue;
-    engine_.network()->notify(peer,
-                              begin_notice(kind, members.context).value(engine_.exchange()->sent_to(peer)).bytes());
+    engine_.control()->send(peer, begin_notice(kind, members.context).value(engine_.exchange()->sent_to(peer)).bytes());
   }
 }
 
@@ -55,7 +54,7 @@ void Directory::announce_out_of_memory() noexcept {
   if (std::exchange(is_silent_, true) || network == nullptr) return;
   for (int peer = 0; peer < network->size(); ++peer) {
     if (peer == network->rank()) continue;
-    retry_while_out_of_memory([&] { network->notify(peer, begin_notice(Notice::out_of_memory, 0).bytes()); });
+    retry_while_out_of_memory([&] { engine_.control()->send(peer, begin_notice(Notice::out_of_memory, 0).bytes()); });
   }
 }
 
@@ -71,7 +70,7 @@ void Directory::close(Communicator& group) {
   if (!group.is_fake()) {
     announce_departure(group, Notice::goodbye);
     for (int rank = 0; rank < members.size(); ++rank) {
-      if (members.standings[rank] <= native::Standing::shrinking) awaited.push_back(members.world_ranks[rank]);
+      if (members.states[rank] <= native::MemberState::shrinking) awaited.push_back(members.world_ranks[rank]);
     }
   }
   stop_awaiting(members.context, members.world_ranks[members.rank]);
@@ -93,7 +92,7 @@ void Directory::on_notice(int peer, const std::string& notice) {
     route(peer, notice);
   } catch (const Error& error) {
     if (code_of(error) == errc::exhausted) throw;
-    on_gone(peer, transport::Fate::unreachable);
+    on_gone(peer, control::PeerFailure::unreachable);
   }
 }
 
@@ -102,12 +101,12 @@ void Directory::route(int peer, const std::string& notice) {
   const auto kind = reader.value<Notice>();
   const auto context = reader.value<std::uint64_t>();
   if (kind == Notice::goodbye || kind == Notice::shrinking) {
-    const auto standing = kind == Notice::goodbye ? native::Standing::closed : native::Standing::shrinking;
+    const auto standing = kind == Notice::goodbye ? native::MemberState::closed : native::MemberState::shrinking;
     return hold({.peer = peer, .standing = standing, .position = reader.value<std::uint64_t>(), .context = context});
   }
   if (kind == Notice::out_of_memory) {
     return hold(
-        {.peer = peer, .standing = native::Standing::dead, .position = 0, .context = {}, .is_out_of_memory = true});
+        {.peer = peer, .standing = native::MemberState::dead, .position = 0, .context = {}, .is_out_of_memory = true});
   }
   if (kind > Notice::out_of_memory) raise(errc::mismatch, "a notice is of an unknown kind");
   // An answer comes from the control thread, and so may follow a goodbye.
@@ -118,12 +117,12 @@ void Directory::route(int peer, const std::string& notice) {
 }
 
 /// A dead rank's connection is sure to end. Nothing more is to be had from one that is cut off.
-void Directory::on_gone(int peer, transport::Fate fate) {
+void Directory::on_gone(int peer, control::PeerFailure fate) {
   if (engine_.has_left_world()) return;
-  const bool is_dead = fate == transport::Fate::dead;
+  const bool is_dead = fate == control::PeerFailure::dead;
   hold({.peer = peer,
-        .standing = is_dead ? native::Standing::dead : native::Standing::unreachable,
-        .position = is_dead ? native::Exchange::end_of_frames : 0,
+        .standing = is_dead ? native::MemberState::dead : native::MemberState::unreachable,
+        .position = is_dead ? native::Protocol::end_of_frames : 0,
         .context = std::nullopt});
 }
 
@@ -167,7 +166,7 @@ void Directory::on_left_group(const Departure& departure, std::uint64_t context)
   Record& record = records_[context];
   if (record.group) return tell(*record.group, departure);
   if (!record.awaited) record.departures.push_back(departure);
-  if (departure.standing == native::Standing::closed) stop_awaiting(context, departure.peer);
+  if (departure.standing == native::MemberState::closed) stop_awaiting(context, departure.peer);
 }
 
 void Directory::on_left_world(const Departure& departure) {
@@ -181,4 +180,4 @@ const Communicator* Directory::find_open(std::uint64_t context) const noexcept {
   return found == records_.end() ? nullptr : found->second.group.get();
 }
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

@@ -5,11 +5,12 @@
 #include <optional>
 #include <unordered_map>
 
-#include "backend/native/exchange.hpp"
 #include "base/assert.hpp"
+#include "control/control_plane.hpp"
 #include "engine/notice.hpp"
+#include "native/protocol.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 class Communicator;
 class Engine;
@@ -37,7 +38,7 @@ class Directory {
   void fall_silent() noexcept { is_silent_ = true; }
 
   void on_notice(int peer, const std::string& notice);
-  void on_gone(int peer, transport::Fate fate);
+  void on_gone(int peer, control::PeerFailure fate);
   void on_violation(const native::Violation& violation);
 
   /// Between hosts, word that a rank has left can overtake its last frames, and is then held until they have come.
@@ -60,7 +61,7 @@ class Directory {
 
   struct Departure {
     int peer;
-    native::Standing standing;
+    native::MemberState standing;
     std::uint64_t position;                // In its frames.
     std::optional<std::uint64_t> context;  // If it has left only one group.
     bool is_out_of_memory = false;
@@ -101,4 +102,4 @@ class Directory {
   bool is_silent_ = false;
 };
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

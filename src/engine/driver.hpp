@@ -2,10 +2,10 @@
 
 #include <memory>
 
+#include "async/post_queue.hpp"
 #include "base/list.hpp"
-#include "engine/inbox.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 /// How long a driver looks for work before it pauses. A round is about a microsecond of looking at channels, or one
 /// yield if ranks outnumber cores.
@@ -23,7 +23,7 @@ struct Spinning {
 class Sleeper : public Hook<> {
  public:
   /// Drive again when `inbox`'s descriptor is readable, at `until`, or on `wake`.
-  virtual void sleep(const std::shared_ptr<Inbox>& inbox, Instant until) noexcept = 0;
+  virtual void sleep(const std::shared_ptr<PostQueue>& inbox, Instant until) noexcept = 0;
   /// Nothing is pending: drive again only on `wake`.
   virtual void idle() noexcept = 0;
   virtual void wake() noexcept = 0;
@@ -50,4 +50,4 @@ class Driver {
   virtual void stop() noexcept = 0;
 };
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

@@ -3,11 +3,11 @@
 
 #include <algorithm>
 
-#include "backend/native/agreement.hpp"
-#include "base/reword.hpp"
+#include "base/error_context.hpp"
 #include "engine/gpu_calls.hpp"
+#include "native/agreement.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 namespace {
 
 /// A sparse call may never talk to a rank that has died, so it is given this long to show that it has no need to.
@@ -38,14 +38,14 @@ void Communicator::stop(const Error& error, bool is_reported) {
   stop_calls();
 }
 
-void Communicator::retire() {
+void Communicator::revoke() {
   members_.is_broken = true;
-  if (!is_fake_ && !engine_.has_left_world()) engine_.exchange()->retire(members_);
+  if (!is_fake_ && !engine_.has_left_world()) engine_.exchange()->revoke(members_);
 }
 
 /// Fails what is pending, each call as soon as its memory is safe.
 void Communicator::stop_calls() {
-  retire();
+  revoke();
   if (sequencer_) sequencer_->stop(failure_->error);
   if (gpu_calls_) gpu_calls_->stop(failure_->error);
   grant_room();
@@ -53,7 +53,7 @@ void Communicator::stop_calls() {
     Operation& operation = *next;
     ++next;
     if (native::Transfer* transfer = std::exchange(operation.transfer, nullptr)) {
-      if (transfer->is_advertised && transfer->event != native::Transfer::Event::succeeded) {
+      if (transfer->is_exposed && transfer->event != native::Transfer::Event::succeeded) {
         operation.is_in_backend = true;
         engine_.copier().cut_off_output(operation);
       }
@@ -139,7 +139,7 @@ std::optional<int> Communicator::rank_of(int world_rank) const noexcept {
   return static_cast<int>(found - members_.world_ranks.begin());
 }
 
-void Communicator::on_departure(int world_rank, native::Standing standing) {
+void Communicator::on_departure(int world_rank, native::MemberState standing) {
   const std::optional<int> rank = rank_of(world_rank);
   if (!rank || !engine_.exchange()->note_departure(members_, *rank, standing)) return;
   const Instant now = engine_.time().now();
@@ -151,7 +151,7 @@ void Communicator::on_departure(int world_rank, native::Standing standing) {
   if (is_needed && !members_.is_broken) {
     fail(native::lost_peers(members_, members_.dead.empty() ? std::vector{*rank} : members_.dead));
   }
-  has_shrinking_peer_ |= standing == native::Standing::shrinking;
+  has_shrinking_peer_ |= standing == native::MemberState::shrinking;
   tell_if_ended();
   if (!is_lost || !members_.topology) return;
   agreement_due_ = std::min(agreement_due_, now + wait_for_agreement);
@@ -172,7 +172,7 @@ void Communicator::on_notice(int world_rank, Notice kind, ByteReader& body) {
   if (!rank) return;
   if (kind == Notice::failed) fail(read_error(body));
   if (kind == Notice::answer) watchdog.on_answer(*rank, Answer::read(body));
-  if (kind == Notice::vote) recovery().on_vote(*rank, Vote::read(body, members_.size()));
+  if (kind == Notice::vote) recovery().on_vote(*rank, PaxosState::read(body, members_.size()));
 }
 
 void Communicator::expire(Instant now) {
@@ -250,7 +250,7 @@ bool Communicator::must_linger() {
 
 void Communicator::close_if_drained() {
   if (!is_closing_ || is_closed_ || is_busy() || (gpu_calls_ && !gpu_calls_->release()) || must_linger()) return;
-  retire();
+  revoke();
   if (gpu_calls_) engine_.dispose(std::move(gpu_calls_));
   if (sequencer_) {
     sequencer_->stop(failure_ ? failure_->error : Error(errc::aborted, "the group is closed"));
@@ -265,4 +265,4 @@ void Communicator::close_if_drained() {
   engine_.directory().close(*this);
 }
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

@@ -1,10 +1,10 @@
 #include "engine/engine.hpp"
 
-#include "base/reword.hpp"
+#include "base/error_context.hpp"
 #include "base/thread.hpp"
 #include "engine/communicator.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 namespace {
 
 /// A look at other hosts is a system call, and their answers take ten times as long to come.
@@ -38,7 +38,7 @@ void Engine::reject_inherited() {
   reject("this belongs to the process that forked this one, and a child must start a world of its own");
 }
 
-std::unique_lock<TurnLock> Engine::borrow_lock(Duration patience) noexcept {
+std::unique_lock<SpinLock> Engine::borrow_lock(Duration patience) noexcept {
   std::unique_lock lock = patience == Duration::max() ? std::unique_lock(mutex_) : std::unique_lock(mutex_, patience);
   if (lock) quick_calls_.promote();
   return lock;
@@ -51,6 +51,7 @@ Engine::~Engine() {
   lock.unlock();
   tracer_.join();
   exchange_.reset();
+  control_.reset();
   network_.reset();
 }
 
@@ -117,7 +118,7 @@ bool Engine::exchange_frames() {
   }
   while (native::Transfer* transfer = exchange_->next_event()) {
     has_moved = true;
-    transfer->request.owner->on_event(*transfer);
+    transfer->request.listener->on_event(*transfer);
   }
   has_moved |= !deferred_.empty();
   while (!deferred_.empty()) deferred_.pop_front().run_deferred();
@@ -133,19 +134,19 @@ inline bool Engine::make_progress() {
 
 void Engine::read_mail() {
   quick_calls_.promote();
-  const std::vector<Inbox::Letter> letters = inbox_->take();
+  const std::vector<PostQueue::Letter> letters = inbox_->take();
   if (inbox_->is_out_of_memory() && !has_left_world_) leave_world();
-  if (exchange_) exchange_->look_afar();
+  if (exchange_) exchange_->poll_remote_next();
   for (int turns = 0; turns < turns_before_mail; ++turns) {
     if (!make_progress()) break;
   }
-  for (const Inbox::Letter& letter : letters) contain(letter);
+  for (const PostQueue::Letter& letter : letters) contain(letter);
 }
 
 /// Word of a departure waits for that rank's last frames. If nothing is pending, no driver will ever read them.
 void Engine::read_news() {
   for (int turns = 0; turns < turns_before_held_departure; ++turns) {
-    if (exchange_) exchange_->look_afar();
+    if (exchange_) exchange_->poll_remote_next();
     if (!turn() || !directory_.has_held_departures() || !is_idle()) return;
   }
 }
@@ -216,10 +217,10 @@ bool Engine::spin(const detail::Completion& awaited) {
 bool Engine::may_sleep() {
   quick_calls_.promote();
   // Whoever else sleeps on the doorbell may now never see that it rang.
-  if (inbox_->doorbell().silence()) disturb();
+  if (inbox_->doorbell().drain()) disturb();
   if (network_) {
     network_->request_wakeup();
-    exchange_->look_afar();
+    exchange_->poll_remote_next();
   }
   return !turn();
 }
@@ -255,14 +256,16 @@ void Engine::begin(std::unique_ptr<Driver> driver, std::function<void()> cancel)
   add_pending(never);
 }
 
-void Engine::connect(std::unique_ptr<transport::Network> network) {
+void Engine::connect(control::Connections connections) {
+  std::unique_ptr<transport::Network>& network = connections.data;
   if (network->descriptor() >= 0) {
     inbox_->widen(Descriptor::duplicate(network->descriptor()));
     driver_->watch(inbox_->descriptor());
   }
   network_ = std::move(network);
-  exchange_ = std::make_shared<native::Exchange>(*network_);
-  network_->listen(control_handlers());
+  control_ = std::move(connections.control);
+  exchange_ = std::make_shared<native::Protocol>(*network_);
+  control_->listen(control_handlers());
   is_oversubscribed_ = network_->is_oversubscribed();
   const auto neighbours = static_cast<int>(std::ranges::count(network_->hosts(), network_->hosts()[network_->rank()]));
   polls_per_round_ = is_oversubscribed_ ? 1 : std::max(1, limits_.spinning.channel_polls_per_round / neighbours);
@@ -291,6 +294,7 @@ void Engine::stop_if_unused() {
   if (pending_ > 0 || directory_.open_count() > 0 || is_stopped()) return;
   monitor_.set_log_hook(nullptr);
   dispose(std::move(exchange_));
+  dispose(std::move(control_));
   dispose(std::move(network_));
   dispose(std::move(inbox_));
   driver_->stop();
@@ -357,4 +361,4 @@ void Engine::dispose(std::shared_ptr<void> garbage) noexcept {
   if (garbage.use_count() > 0) retry_while_out_of_memory([&] { garbage_.push_back(std::move(garbage)); });
 }
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

@@ -2,21 +2,22 @@
 
 #include <tutti/counters.hpp>
 
-#include "backend/native/exchange.hpp"
+#include "async/failure.hpp"
+#include "async/time_slice.hpp"
 #include "base/fork.hpp"
+#include "base/spin_lock.hpp"
+#include "control/connect.hpp"
 #include "engine/copier.hpp"
 #include "engine/directory.hpp"
 #include "engine/driver.hpp"
-#include "engine/failure.hpp"
 #include "engine/failure_tracer.hpp"
 #include "engine/gpu_order.hpp"
 #include "engine/monitor.hpp"
 #include "engine/quick_calls.hpp"
 #include "engine/task.hpp"
-#include "engine/time_slice.hpp"
-#include "engine/turn_lock.hpp"
+#include "native/protocol.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 /// A world's settings that are not per group.
 struct Limits {
@@ -72,7 +73,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // These take the lock.
 
   /// For a background thread, which takes no turn and publishes nothing. It does not own the lock if it gave up.
-  [[nodiscard]] std::unique_lock<TurnLock> borrow_lock(Duration patience) noexcept;
+  [[nodiscard]] std::unique_lock<SpinLock> borrow_lock(Duration patience) noexcept;
   /// One turn. Returns false if it found nothing to do.
   bool poll();
   /// Takes turns until `awaited` is done, which it returns true for, or until the caller should suspend.
@@ -85,7 +86,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   /// The engine counts as pending work until `end_start_up`, which `cancel` must hurry along.
   void begin(std::unique_ptr<Driver> driver, std::function<void()> cancel);
   /// A fake world has no network.
-  void connect(std::unique_ptr<transport::Network> network);
+  void connect(control::Connections connections);
   void end_start_up();
   /// Aborts and closes every group. The engine stops once their backends have let go.
   void abort_everything(const Error& why);
@@ -112,9 +113,10 @@ class Engine : public std::enable_shared_from_this<Engine> {
   /// A new failure, or that one if there is no memory for it.
   [[nodiscard]] std::shared_ptr<Failure> make_failure(errc code, const char* message) const noexcept;
 
-  [[nodiscard]] const std::shared_ptr<Inbox>& inbox() const noexcept { return inbox_; }
+  [[nodiscard]] const std::shared_ptr<PostQueue>& inbox() const noexcept { return inbox_; }
   [[nodiscard]] transport::Network* network() const noexcept { return network_.get(); }
-  [[nodiscard]] native::Exchange* exchange() const noexcept { return exchange_.get(); }
+  [[nodiscard]] control::ControlPlane* control() const noexcept { return control_.get(); }
+  [[nodiscard]] native::Protocol* exchange() const noexcept { return exchange_.get(); }
   [[nodiscard]] Directory& directory() noexcept { return directory_; }
   [[nodiscard]] GpuOrder& gpu_order() noexcept { return gpu_order_; }
   [[nodiscard]] Monitor& monitor() noexcept { return monitor_; }
@@ -157,7 +159,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::atomic<int> blocked_waits = 0;
 
  private:
-  transport::ControlHandlers control_handlers();
+  control::Handlers control_handlers();
   void attend(int peer, const std::string& notice);
 
   void on_exception();
@@ -177,12 +179,13 @@ class Engine : public std::enable_shared_from_this<Engine> {
   FailureTracer tracer_;
   std::unique_ptr<Driver> driver_;
 
-  TurnLock mutex_;
+  SpinLock mutex_;
 
-  std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
+  std::shared_ptr<PostQueue> inbox_ = std::make_shared<PostQueue>();
   // Shared only so that disposing of them needs no memory.
   std::shared_ptr<transport::Network> network_;
-  std::shared_ptr<native::Exchange> exchange_;
+  std::shared_ptr<control::ControlPlane> control_;
+  std::shared_ptr<native::Protocol> exchange_;
   Directory directory_;
   std::function<void()> cancel_start_;
 
@@ -214,4 +217,4 @@ class Engine : public std::enable_shared_from_this<Engine> {
   ForkHandler on_fork_;
 };
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

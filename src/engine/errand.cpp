@@ -2,9 +2,9 @@
 
 #include <numeric>
 
-#include "backend/native/agreement.hpp"
+#include "native/agreement.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 void Errands::start(Call call, Then then) {
   std::list<Errand> fresh(1);  // It joins the others only once it has a transfer.
@@ -15,9 +15,9 @@ void Errands::start(Call call, Then then) {
   errand.then = std::move(then);
   errand.transfer = &group_.engine().exchange()->start({.group = &group_.members(),
                                                         .call = &errand.call,
-                                                        .moved = &errand.call.collective,
-                                                        .owner = &errand,
-                                                        .is_own = true});
+                                                        .payload = &errand.call.collective,
+                                                        .listener = &errand,
+                                                        .is_internal = true});
   errands_.splice(errands_.end(), fresh);
 }
 
@@ -62,14 +62,14 @@ void Errands::maximum(std::uint64_t value, std::function<void(std::uint64_t)> th
 }
 
 std::vector<int> Errands::laggards() const {
-  return errands_.empty() ? std::vector<int>() : native::find_laggards(*errands_.front().transfer);
+  return errands_.empty() ? std::vector<int>() : native::find_stragglers(*errands_.front().transfer);
 }
 
 void Errands::all_gather(std::string_view bytes, std::function<void(std::vector<std::string>)> then) {
   Call call;
   call.collective.kind = CallKind::all_gather;
   call.collective.input = FlatTensors(Tensor::copy_of(std::as_bytes(std::span(bytes))));
-  call.signature = {.kind = CallKind::all_gather, .counts = Counts::learned};
+  call.signature = {.kind = CallKind::all_gather, .counts = Counts::dynamic};
   call.key = key_ + 1;
   call.sizes.assign(group_.members().size(), std::ssize(bytes));
   start(std::move(call), [take = std::move(then)](const Call& done, std::int64_t) {
@@ -85,11 +85,11 @@ void Errands::all_gather(std::string_view bytes, std::function<void(std::vector<
 
 void Errands::Errand::on_event(native::Transfer& changed) {
   Communicator& group = owner->group_;
-  native::Exchange& exchange = *group.engine().exchange();
+  native::Protocol& exchange = *group.engine().exchange();
   if (changed.error) return group.fail(Error(*changed.error));
-  if (changed.event == native::Transfer::Event::counted) {
+  if (changed.event == native::Transfer::Event::sizes_known) {
     std::vector<std::int64_t>& counts = call.collective.output_counts = call.sizes;
-    for (const native::Link& link : changed.links) counts[link.rank] = link.count;
+    for (const native::PeerState& link : changed.links) counts[link.rank] = link.count;
     call.collective.output = FlatTensors(Tensor::empty({std::reduce(counts.begin(), counts.end())}, DType::u8));
     return exchange.resume(changed);
   }
@@ -105,4 +105,4 @@ void Errands::cancel_all() {
   errands_.clear();
 }
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

@@ -4,7 +4,7 @@
 
 #include "engine/communicator.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 /// The engine's own calls within a group, on the native backend. They are covered by the deadlines of the user's
 /// calls that they serve, and one that fails fails the group.
@@ -32,7 +32,7 @@ class Errands {
   void cancel_all();
 
  private:
-  struct Errand final : native::Owner {
+  struct Errand final : native::TransferListener {
     void on_event(native::Transfer& changed) override;
 
     Errands* owner = nullptr;
@@ -50,4 +50,4 @@ class Errands {
   std::list<Errand> errands_;
 };
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

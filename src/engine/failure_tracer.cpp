@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "base/reword.hpp"
+#include "base/error_context.hpp"
 #include "base/thread.hpp"
 #include "engine/engine.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 namespace {
 
 /// A trace of this many calls and groups takes a millisecond or two to write.
@@ -52,7 +52,7 @@ std::shared_ptr<void> FailureTracer::on_failure(std::uint64_t context, const Err
     return nullptr;
   }
   const auto dump = std::make_shared<Dump>(take(cause));
-  const std::shared_ptr<Inbox>& inbox = engine_.inbox();
+  const std::shared_ptr<PostQueue>& inbox = engine_.inbox();
   const Trace& trace = dump->trace;
   if (dump->finished_calls - trace.overwritten + trace.calls.size() + trace.open_groups.size() >
       most_entries_written_by_caller) {
@@ -100,7 +100,7 @@ void FailureTracer::copy_in_slices(Dump& dump) const {
   trace.overwritten = dump.finished_calls - (trace.calls.size() - pending);
 }
 
-void FailureTracer::write(Dump dump, Inbox& inbox) const noexcept try {
+void FailureTracer::write(Dump dump, PostQueue& inbox) const noexcept try {
   LogLevel level = LogLevel::info;
   std::string message;
   try {
@@ -113,7 +113,7 @@ void FailureTracer::write(Dump dump, Inbox& inbox) const noexcept try {
 } catch (const std::bad_alloc&) {  // Only the line in the log is lost.
 }
 
-void FailureTracer::write_until_current(std::optional<Dump> dump, Inbox& inbox) noexcept {
+void FailureTracer::write_until_current(std::optional<Dump> dump, PostQueue& inbox) noexcept {
   while (dump) {
     try {
       copy_in_slices(*dump);
@@ -131,4 +131,4 @@ void FailureTracer::write_until_current(std::optional<Dump> dump, Inbox& inbox) 
   ExitGuard::leave();
 }
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

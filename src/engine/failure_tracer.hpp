@@ -4,10 +4,10 @@
 #include <optional>
 #include <thread>
 
-#include "engine/inbox.hpp"
-#include "engine/trace.hpp"
+#include "async/post_queue.hpp"
+#include "trace/trace.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 class Engine;
 
@@ -44,8 +44,8 @@ class FailureTracer {
 
   [[nodiscard]] Dump take(const Cause& cause) const;
   void copy_in_slices(Dump& dump) const;
-  void write(Dump dump, Inbox& inbox) const noexcept;
-  void write_until_current(std::optional<Dump> dump, Inbox& inbox) noexcept;
+  void write(Dump dump, PostQueue& inbox) const noexcept;
+  void write_until_current(std::optional<Dump> dump, PostQueue& inbox) noexcept;
 
   Engine& engine_;
   const std::string folder_;
@@ -55,4 +55,4 @@ class FailureTracer {
   std::thread thread_;
 };
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

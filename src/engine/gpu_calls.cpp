@@ -4,7 +4,7 @@
 
 #include "backend/nccl/nccl.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 namespace {
 
 /// What the native backend moves for a call whose data NCCL does.
@@ -20,7 +20,7 @@ const Collective& token_for(CallKind kind) noexcept {
 template <class... Args>
 std::function<void(Args...)> by_mail(Engine& engine, auto handle) {
   return [inbox = engine.inbox(), handle = std::move(handle)](Args... arguments) {
-    retry_while_out_of_memory([&] { std::shared_ptr<Inbox>(inbox)->post([=] { handle(arguments...); }); });
+    retry_while_out_of_memory([&] { std::shared_ptr<PostQueue>(inbox)->post([=] { handle(arguments...); }); });
   };
 }
 
@@ -64,11 +64,11 @@ class GpuCalls::Agreed final : public Backend {
       append(operands_->ready, own.ready);
       operands_->copies_input |= own.copies_input || (fused.size() > 1 && !call_->is_in_place);
     }
-    const auto let_go = [this, done = std::exchange(done_, nullptr)](const std::optional<Error>& error) {
+    const auto release_resources = [this, done = std::exchange(done_, nullptr)](const std::optional<Error>& error) {
       owner_.group_.engine().dispose(std::move(operands_));
       done(error);
     };
-    owner_.submit(fused, {{.collective = call_, .operands = operands_.get()}}, let_go);
+    owner_.submit(fused, {{.collective = call_, .operands = operands_.get()}}, release_resources);
   }
 
   GpuCalls& owner_;
@@ -112,13 +112,13 @@ void GpuCalls::admit(Operation& operation, std::uint64_t batch) {
     sequencer_ = std::make_unique<Sequencer>(group_, std::make_unique<Agreed>(*this), Errands::Lane::gpu_sequence);
   }
   // Held at first, a send never goes ahead of its receive, and so hears if that differs.
-  native::Exchange& exchange = *group_.engine().exchange();
+  native::Protocol& exchange = *group_.engine().exchange();
   operation.transfer =
       &exchange.start({.group = &group_.members(),
                        .call = &operation.call,
-                       .moved = is_agreed ? &sequencer_->enrol(operation) : &token_for(operation.call.signature.kind),
-                       .owner = &operation,
-                       .is_held = true});
+                       .payload = is_agreed ? &sequencer_->enrol(operation) : &token_for(operation.call.signature.kind),
+                       .listener = &operation,
+                       .is_paused = true});
   if (!is_agreed && !operation.is_waiting_for_input()) exchange.resume(*operation.transfer);
   if (const Collective& own = operation.call.collective; own.kind == CallKind::recv) {
     confirmations_.receive(Tensor::empty({0}, DType::u8), own.root, confirmer_of({&operation}));
@@ -230,8 +230,8 @@ void GpuCalls::forget(Operation& operation, const std::shared_ptr<Failure>& fail
 }
 
 /// A rank that closes has seen its own kernels end, so those that are under way here will too.
-bool GpuCalls::needs(native::Standing standing) const noexcept {
-  const bool is_lost = standing == native::Standing::dead || standing == native::Standing::unreachable;
+bool GpuCalls::needs(native::MemberState standing) const noexcept {
+  const bool is_lost = standing == native::MemberState::dead || standing == native::MemberState::unreachable;
   return (is_lost && (launches_under_way_ > 0 || group_.is_in_doubt())) ||
          (sequencer_ && sequencer_->needs_every_rank());
 }
@@ -261,4 +261,4 @@ bool GpuCalls::release() {
   return false;
 }
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

@@ -2,7 +2,7 @@
 
 #include "engine/sequencer.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 /// Feeds a `GpuBackend` the calls of one group. Their signatures are compared on the native backend beside the launch,
 /// and a call succeeds when both have.
@@ -27,7 +27,7 @@ class GpuCalls {
   void launch(std::vector<Operation*> batch);
 
   /// Whether a member's leaving would go unseen by the native backend, and yet hold up a call.
-  [[nodiscard]] bool needs(native::Standing standing) const noexcept;
+  [[nodiscard]] bool needs(native::MemberState standing) const noexcept;
   /// The members without whose first call on the GPU no call can start.
   [[nodiscard]] std::vector<int> unconnected() const;
   /// The group has failed. It finishes only the operations that are `is_in_backend`.
@@ -58,4 +58,4 @@ class GpuCalls {
   bool is_released_ = false;
 };
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

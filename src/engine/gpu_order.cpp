@@ -2,7 +2,7 @@
 
 #include "engine/gpu_calls.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 void GpuOrder::remove(GpuCall& call) noexcept {
   call.unlink();
@@ -55,4 +55,4 @@ void GpuOrder::withdraw(Slot slot) {
   engine_.defer(*this);
 }
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

@@ -9,7 +9,7 @@
 #include "engine/deferred.hpp"
 #include "engine/task.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 class Communicator;
 class Operation;
@@ -79,4 +79,4 @@ class GpuOrder final : public Deferred {
   std::map<Slot, std::function<void()>> slots_;  // With no function until it is settled.
 };
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

@@ -6,12 +6,12 @@
 #include <asio/system_executor.hpp>
 #include <cerrno>
 
+#include "async/blocking_driver.hpp"
 #include "base/shortage.hpp"
 #include "base/thread.hpp"
-#include "engine/blocking_driver.hpp"
 #include "engine/pump.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 namespace {
 
 void drive_until_stopped(const std::shared_ptr<Engine>& engine) {
@@ -221,4 +221,4 @@ asio::any_io_executor executor_of(const Engine& engine) {
   return static_cast<const LoopDriver*>(engine.driver())->executor();
 }
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

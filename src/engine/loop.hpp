@@ -7,7 +7,7 @@
 
 #include "engine/engine.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 /// A driver that belongs to a user's executor. Pending work keeps that executor's context running.
 class LoopDriver : public Driver {
@@ -39,4 +39,4 @@ class LoopDriver : public Driver {
 /// The executor that `engine` was made with, or the system's if that has gone.
 asio::any_io_executor executor_of(const Engine& engine);
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

@@ -2,7 +2,7 @@
 
 #include "engine/communicator.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 void Monitor::set_log_hook(LogHook hook) {
   if (log_hook_) engine_.dispose(std::move(log_hook_));
@@ -49,4 +49,4 @@ Trace Monitor::trace_of_pending(std::string reason) const {
   return trace;
 }
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

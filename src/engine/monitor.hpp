@@ -4,9 +4,9 @@
 
 #include <functional>
 
-#include "engine/trace.hpp"
+#include "trace/trace.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 class Engine;
 
@@ -28,7 +28,7 @@ class Monitor {
   /// The same without the calls that have finished, which may be a million.
   [[nodiscard]] Trace trace_of_pending(std::string reason) const;
 
-  Recorder recorder;
+  FlightRecorder recorder;
 
  private:
   Engine& engine_;
@@ -39,4 +39,4 @@ class Monitor {
   int world_size_ = 1;
 };
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

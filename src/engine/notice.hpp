@@ -2,7 +2,7 @@
 
 #include "base/bytes.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 /// What ranks tell each other about a group, beside its channels.
 enum class Notice : std::uint8_t {
@@ -18,4 +18,4 @@ enum class Notice : std::uint8_t {
 /// How every notice starts.
 inline ByteWriter begin_notice(Notice kind, std::uint64_t context) { return ByteWriter().value(kind).value(context); }
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

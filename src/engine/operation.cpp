@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "backend/native/agreement.hpp"
+#include "base/trampoline.hpp"
 #include "engine/gpu_calls.hpp"
-#include "engine/unnest.hpp"
+#include "native/agreement.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 /// Tells an operation that one of its inputs has finished, unless the operation finished first.
 class Operation::Gate final : public detail::Waiter {
@@ -18,7 +18,7 @@ class Operation::Gate final : public detail::Waiter {
 
   void notify(const std::shared_ptr<Failure>& failure) noexcept override {
     failure_ = failure;
-    unnest([this] { open(); });
+    trampoline([this] { open(); });
   }
 
   Operation* operation;  // Under the engine's lock.
@@ -41,7 +41,7 @@ class Operation::Gate final : public detail::Waiter {
 
 Operation::~Operation() {
   for (const Gate* unused : gates_) delete unused;
-  release_unnested(std::move(producers_));
+  release_on_trampoline(std::move(producers_));
 }
 
 void Operation::await_input(const detail::Handle& producer) {
@@ -112,14 +112,14 @@ void Operation::leave_group() noexcept {
   }
 }
 
-void Operation::let_go() noexcept {
+void Operation::release_resources() noexcept {
   call.collective.input.clear();
   call.collective.output.clear();
   copy.other.clear();
-  sequel.reset();
+  hooks.reset();
   gpu.reset();
   // An input that is still pending may borrow memory, and must then be stopped by whoever drops the last handle.
-  if (!is_waiting_for_input() && !producers_.empty()) release_unnested(std::exchange(producers_, {}));
+  if (!is_waiting_for_input() && !producers_.empty()) release_on_trampoline(std::exchange(producers_, {}));
 }
 
 detail::Handle Operation::follow(Stream stream) {
@@ -147,7 +147,7 @@ void Operation::abandon() noexcept {
     }
   }
   if (must_wait) wait();
-  release_unnested(std::move(producers));
+  release_on_trampoline(std::move(producers));
 }
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

@@ -1,36 +1,39 @@
 #pragma once
 
-#include "backend/native/transfer.hpp"
+#include "base/free_list.hpp"
 #include "engine/copier.hpp"
 #include "engine/gpu_order.hpp"
-#include "engine/recorder.hpp"
-#include "engine/recycled.hpp"
 #include "engine/task.hpp"
+#include "native/transfer.hpp"
+#include "trace/flight_recorder.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 class Communicator;
 
 /// What a rank learns when a call's ranks have met.
-struct Arrival {
+struct MatchInfo {
   native::Envelope envelope;        ///< For a receive.
-  std::vector<std::int64_t> sizes;  ///< For a collective with `Counts::learned`: what each rank announced.
+  std::vector<std::int64_t> sizes;  ///< For a collective with `Counts::dynamic`: what each rank announced.
 };
 
 /// The part of a call that depends on what the peers say. Both members run under the engine's lock, and may throw.
-class Sequel {
+class CallHooks {
  public:
-  /// With `Counts::learned`: gives the collective its output.
-  virtual void make_room(const Arrival& /*arrival*/, Collective& /*collective*/) {}
+  /// With `Counts::dynamic`: gives the collective its output.
+  virtual void allocate_output(const MatchInfo& /*match*/, Collective& /*collective*/) {}
   /// The call has succeeded.
-  virtual void conclude(const Arrival& /*arrival*/) {}
+  virtual void on_success(const MatchInfo& /*match*/) {}
 
  protected:
-  ~Sequel() = default;
+  ~CallHooks() = default;
 };
 
 /// One of the user's calls.
-class Operation final : public Task, public Hook<>, public native::Owner, public Recycled<Operation> {
+class Operation final : public Task,
+                        public Hook<>,
+                        public native::TransferListener,
+                        public FreeListAllocated<Operation> {
  public:
   Operation(std::shared_ptr<Engine> engine, Communicator& group) noexcept : Task(std::move(engine)), group_(&group) {}
   ~Operation() override;
@@ -62,7 +65,7 @@ class Operation final : public Task, public Hook<>, public native::Owner, public
   Call call;
   CallSite site;
   std::optional<Duration> timeout;  ///< Its own, until it starts; then the one that applies.
-  std::shared_ptr<Sequel> sequel;
+  std::shared_ptr<CallHooks> hooks;
   std::unique_ptr<GpuCall> gpu;  ///< Null if its tensors are on the CPU.
   bool is_native = false;        ///< Runs on the native backend, whatever the group's.
   bool copies_input = false;     ///< Its input overlaps its output.
@@ -85,7 +88,7 @@ class Operation final : public Task, public Hook<>, public native::Owner, public
   void on_input(const Gate& gate, const std::shared_ptr<Failure>& failure);
   detail::Handle follow(Stream stream) override;
   void abandon() noexcept override;
-  void let_go() noexcept override;
+  void release_resources() noexcept override;
   [[nodiscard]] bool borrows_itself() const noexcept;
 
   Communicator* group_;  // Null once finished.
@@ -94,4 +97,4 @@ class Operation final : public Task, public Hook<>, public native::Owner, public
   int awaited_inputs_ = 0;
 };
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

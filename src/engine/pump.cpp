@@ -2,7 +2,7 @@
 
 #include "base/assert.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 void Pump::run() {
   if (engine_.drive(*this)) loop_.run_soon();
@@ -14,7 +14,7 @@ void Pump::on_alarm() noexcept {
   engine_.disturb();
 }
 
-void Pump::sleep(const std::shared_ptr<Inbox>& /*inbox*/, Instant until) noexcept {
+void Pump::sleep(const std::shared_ptr<PostQueue>& /*inbox*/, Instant until) noexcept {
   TUTTI_ASSERT(!has_stopped_);
   is_idle_ = false;
   loop_.run_when_readable();
@@ -32,4 +32,4 @@ void Pump::wake() noexcept {
   is_idle_ ? loop_.run_soon() : loop_.cancel_wait();
 }
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

@@ -4,7 +4,7 @@
 
 #include "engine/engine.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 /// Drives an engine from one chain of handlers on an event loop, each of which does one slice of work. It decides when
 /// to run, sleep and wake, and its `Loop` does the waiting.
@@ -37,7 +37,7 @@ class Pump final : private Sleeper {
   void stop() noexcept { has_stopped_ = true; }
 
  private:
-  void sleep(const std::shared_ptr<Inbox>& inbox, Instant until) noexcept override;
+  void sleep(const std::shared_ptr<PostQueue>& inbox, Instant until) noexcept override;
   void idle() noexcept override;
   void wake() noexcept override;
 
@@ -48,4 +48,4 @@ class Pump final : private Sleeper {
   bool has_stopped_ = false;
 };
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

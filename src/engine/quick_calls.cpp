@@ -2,7 +2,7 @@
 
 #include "engine/communicator.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 namespace {
 
 /// What a call costs against a turn's budget, beyond its bytes, for each rank.
@@ -15,9 +15,12 @@ bool can_be_adopted(const std::byte* data, DType dtype) noexcept {
 
 }  // namespace
 
-class QuickCalls::QuickCall final : public Task, public Hook<>, public Recycled<QuickCall>, private detail::Waiter {
+class QuickCalls::QuickCall final : public Task,
+                                    public Hook<>,
+                                    public FreeListAllocated<QuickCall>,
+                                    private detail::Waiter {
  public:
-  QuickCall(Communicator& caller, const native::ShortReduction& sent, const PlainReduction& asked) noexcept
+  QuickCall(Communicator& caller, const native::EagerAllReduce& sent, const PlainReduction& asked) noexcept
       : Task(asked.engine),
         group(caller),
         reduction(sent),
@@ -54,7 +57,7 @@ class QuickCalls::QuickCall final : public Task, public Hook<>, public Recycled<
   }
 
   Communicator& group;
-  const native::ShortReduction reduction;
+  const native::EagerAllReduce reduction;
   const CallSite site;
   const Duration timeout;
   const std::int64_t number;
@@ -64,7 +67,7 @@ class QuickCalls::QuickCall final : public Task, public Hook<>, public Recycled<
 
  private:
   void notify(const std::shared_ptr<Failure>& failure) noexcept override { publish(failure); }
-  void let_go() noexcept override { owner_.reset(); }
+  void release_resources() noexcept override { owner_.reset(); }
 
   /// The lock gives it a successor unless it has finished, and dropping that waits until the memory is safe.
   void abandon() noexcept override {
@@ -85,7 +88,7 @@ inline bool QuickCalls::may_start(const Communicator& group) const noexcept {
 detail::Handle QuickCalls::try_start(Communicator& group, const PlainReduction& reduction) try {
   const Tensor& tensor = reduction.tensor;
   auto* data = static_cast<std::byte*>(tensor.mutable_data());
-  native::ShortReduction sent{.group = &group.members(),
+  native::EagerAllReduce sent{.group = &group.members(),
                               .signature = reduction.signature,
                               .key = reduction.key,
                               .input = data,
@@ -101,7 +104,7 @@ detail::Handle QuickCalls::try_start(Communicator& group, const PlainReduction& 
   if (!may_start(group) || !engine_.exchange()->shortcut().start(sent, tensor.is_borrowed())) return {};
   // A lone call goes at once, and the rest of this is done while it travels. Later ones share the next turn's write.
   const bool is_alone = empty();
-  if (is_alone) std::ranges::for_each(sent.group->peers, &native::Peer::publish);
+  if (is_alone) std::ranges::for_each(sent.group->peers, &native::Endpoint::publish);
   auto* call = ::new (memory.release()) QuickCall(group, sent, reduction);
   calls_.push_back(*call);
   if (is_alone) {
@@ -127,8 +130,8 @@ inline void QuickCalls::finish(QuickCall& call) noexcept {
 }
 
 bool QuickCalls::run() {
-  using Outcome = native::Shortcut::Outcome;
-  native::Exchange& exchange = *engine_.exchange();
+  using Outcome = native::FastPath::Outcome;
+  native::Protocol& exchange = *engine_.exchange();
   exchange.flush();
   for (std::size_t spent = 0, finished = 0; spent < native::progress_bytes; ++finished) {
     QuickCall& call = calls_.front();
@@ -155,7 +158,7 @@ bool QuickCalls::is_stuck(Instant now) noexcept {
 }
 
 void QuickCalls::promote_all() noexcept {
-  native::Shortcut& shortcut = engine_.exchange()->shortcut();
+  native::FastPath& shortcut = engine_.exchange()->shortcut();
   engine_.contain([&] {
     while (!empty()) {
       QuickCall& call = calls_.front();
@@ -166,8 +169,8 @@ void QuickCalls::promote_all() noexcept {
       operation.transfer = call.reduction.transfer;
       shortcut.enlist(call.reduction, {.group = call.reduction.group,
                                        .call = &operation.call,
-                                       .moved = &operation.call.collective,
-                                       .owner = &operation});
+                                       .payload = &operation.call.collective,
+                                       .listener = &operation});
     }
     shortcut.hand_back_frames();
   });
@@ -184,4 +187,4 @@ void QuickCalls::fail_all() noexcept {
   engine_.remove_pending();
 }
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

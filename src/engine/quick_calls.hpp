@@ -3,10 +3,10 @@
 #include <tutti/call_site.hpp>
 #include <tutti/detail/completion.hpp>
 
-#include "backend/native/shortcut.hpp"
 #include "base/clock.hpp"
+#include "native/fast_path.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 class Communicator;
 
@@ -20,7 +20,7 @@ struct PlainReduction {
   CallSite site;
 };
 
-/// The calls that are on the native backend's `Shortcut`. Such a call is no `Operation`, and its group has only counted
+/// The calls that are on the native backend's `FastPath`. Such a call is no `Operation`, and its group has only counted
 /// it, which about halves its time.
 ///
 /// Nothing else need know of them: taking `Engine::Lock` for any purpose but to start or drive one turns them all into
@@ -59,4 +59,4 @@ class QuickCalls {
   List<QuickCall> calls_;
 };
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

@@ -6,7 +6,7 @@
 #include "engine/communicator.hpp"
 #include "engine/notice.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 namespace {
 
 /// The second half of a timeout is kept for voting, up to this much.
@@ -34,7 +34,7 @@ void Recovery::start(const std::vector<int>& excluded, Duration timeout) {
   reconsider();
 }
 
-void Recovery::on_vote(int rank, Vote vote) {
+void Recovery::on_vote(int rank, PaxosState vote) {
   election_.hear(rank, std::move(vote));
   reconsider();
 }
@@ -59,7 +59,7 @@ void Recovery::publish_vote() {
   election_.vote().write(notice);
   for (int turn = 1; turn <= members.size(); ++turn) {
     const int rank = (election_.vote().promised.proposer + turn) % members.size();
-    if (rank != members.rank) group_.engine().network()->notify(members.world_ranks[rank], notice.bytes());
+    if (rank != members.rank) group_.engine().control()->send(members.world_ranks[rank], notice.bytes());
   }
 }
 
@@ -115,4 +115,4 @@ void Recovery::finish_waiters(const std::optional<Error>& error) {
   group_.close_if_drained();
 }
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

@@ -3,12 +3,12 @@
 #include <deque>
 #include <functional>
 
-#include "engine/election.hpp"
 #include "engine/engine.hpp"
+#include "fault/paxos.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
-/// Runs a group's `Election` over the control links, for the calls of `shrink` that wait for it.
+/// Runs a group's `MembershipPaxos` over the control links, for the calls of `shrink` that wait for it.
 class Recovery final : public Deferred {
  public:
   /// Runs under the engine's lock, just before its task finishes. What it throws is the task's failure.
@@ -26,7 +26,7 @@ class Recovery final : public Deferred {
   /// The same with no word to peers, and no need of memory.
   void abandon(const std::shared_ptr<Failure>& failure) noexcept;
 
-  void on_vote(int rank, Vote vote);
+  void on_vote(int rank, PaxosState vote);
   /// A member has left, or time has passed.
   void reconsider();
 
@@ -43,10 +43,10 @@ class Recovery final : public Deferred {
   void finish_waiters(const std::optional<Error>& error);
 
   Communicator& group_;
-  Election election_;
+  MembershipPaxos election_;
   std::deque<std::shared_ptr<Waiter>> waiters_;  // Shared so that disposing of one needs no memory.
   Duration timeout_{};
   Instant deadline_ = never;
 };
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

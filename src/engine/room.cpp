@@ -1,7 +1,7 @@
 // Back-pressure: the part of `Communicator` that hands out room.
 #include "engine/room.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 detail::Handle Communicator::await_room() {
   auto* room = new Room(*this, after(engine_.time().start_of(timeout), timeout));
@@ -43,4 +43,4 @@ void Communicator::expire_rooms(Instant now) {
   }
 }
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

@@ -1,9 +1,9 @@
 #pragma once
 
+#include "base/trampoline.hpp"
 #include "engine/communicator.hpp"
-#include "engine/unnest.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 /// A wait for room in a group. Once granted, it holds a place until it is destroyed, so that the callers who are
 /// woken together cannot overfill the group.
@@ -16,7 +16,7 @@ class Room final : public Task, public Hook<> {
 
   ~Room() override {
     if (!is_granted || engine()->is_inherited()) return;
-    unnest([world = engine(), group = group_] {
+    trampoline([world = engine(), group = group_] {
       const Engine::Lock lock(*world);
       --group->promised_room_;
       group->grant_room();
@@ -30,4 +30,4 @@ class Room final : public Task, public Hook<> {
   std::shared_ptr<Communicator> group_;
 };
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

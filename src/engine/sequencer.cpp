@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <condition_variable>
 
-#include "base/reword.hpp"
+#include "base/error_context.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 namespace {
 
 constexpr std::size_t max_fused_calls = 1024;
@@ -37,7 +37,7 @@ std::string address_within(const Communicator& group) {
 /// `BackendContext::all_gather`: the backend's thread waits here while the engine runs an errand for it.
 class Sequencer::Bootstrap : public std::enable_shared_from_this<Bootstrap> {
  public:
-  Bootstrap(Sequencer& sequencer, std::shared_ptr<Inbox> inbox) noexcept
+  Bootstrap(Sequencer& sequencer, std::shared_ptr<PostQueue> inbox) noexcept
       : sequencer_(sequencer), inbox_(std::move(inbox)) {}
 
   std::vector<std::string> all_gather(std::string_view bytes) {
@@ -65,7 +65,7 @@ class Sequencer::Bootstrap : public std::enable_shared_from_this<Bootstrap> {
   }
 
   Sequencer& sequencer_;
-  std::shared_ptr<Inbox> inbox_;
+  std::shared_ptr<PostQueue> inbox_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<std::string> gathered_;
@@ -173,7 +173,7 @@ void Sequencer::launch() {
   }
   const Backend::Done done = [this, inbox = group_.engine().inbox()](std::optional<Error> error) {
     // The backend, which owns this function, may be destroyed as soon as the letter is posted.
-    std::shared_ptr<Inbox>(inbox)->post([this, outcome = std::move(error)] { on_launch_done(outcome); });
+    std::shared_ptr<PostQueue>(inbox)->post([this, outcome = std::move(error)] { on_launch_done(outcome); });
   };
   fused_ = std::move(fused);
   launched_ = std::move(chosen);
@@ -212,4 +212,4 @@ void Sequencer::stop(const Error& why) {
   if (!std::exchange(is_stopped_, true) && !launched_.empty()) backend_->abort();
 }
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

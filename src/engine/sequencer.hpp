@@ -6,7 +6,7 @@
 
 #include "engine/errand.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 /// Feeds a `Backend` the calls of one group, in one order that every rank has agreed to, whatever their keys.
 ///
@@ -64,4 +64,4 @@ class Sequencer final : public Deferred {
   std::unique_ptr<Backend> backend_;
 };
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

@@ -2,7 +2,7 @@
 
 #include <tutti/detail/completion.hpp>
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 /// A completion that the engine decides under its lock, and publishes once that is released.
 class Task : public detail::Completion {
@@ -11,7 +11,7 @@ class Task : public detail::Completion {
 
  protected:
   /// Lets go of what it needs no longer, just before it is published. No lock is held.
-  virtual void let_go() noexcept {}
+  virtual void release_resources() noexcept {}
 
  private:
   friend class Engine;
@@ -19,7 +19,7 @@ class Task : public detail::Completion {
 
   void conclude() noexcept {
     const std::shared_ptr<Failure> outcome = std::move(outcome_);
-    let_go();
+    release_resources();
     publish(outcome);
   }
 
@@ -44,4 +44,4 @@ class TaskQueue {
   Task* last_ = nullptr;
 };
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

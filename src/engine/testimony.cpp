@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 
-#include "backend/native/agreement.hpp"
 #include "engine/communicator.hpp"
+#include "native/agreement.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 namespace {
 
 /// Every group may be asking at once, so an answer cannot look at them all.
@@ -76,7 +76,7 @@ Answer Answer::to(const Question& question, std::uint64_t context, Engine& engin
   answer.signature = operation->call.signature;
   answer.site = text_of(operation->site);
   if (operation->transfer == nullptr || !operation->transfer->is_sparse) return answer;
-  for (const native::Link& link : operation->transfer->links) {
+  for (const native::PeerState& link : operation->transfer->links) {
     if (link.is_open) answer.heard_from.push_back(link.rank);
   }
   return answer;
@@ -98,4 +98,4 @@ Answer Answer::read(ByteReader& reader) {
           .heard_from = reader.values<int>()};
 }
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

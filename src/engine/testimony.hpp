@@ -4,7 +4,7 @@
 #include "engine/operation.hpp"
 
 /// When a call goes wrong, its rank asks the others what has become of that call with them.
-namespace tutti::engine {
+namespace tutti::runtime {
 
 struct Question {
   /// About a pending call of `group`.
@@ -39,4 +39,4 @@ struct Answer {
 /// As in "main.cpp:12".
 std::string text_of(const CallSite& site);
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

@@ -6,7 +6,7 @@
 #include "engine/communicator.hpp"
 #include "engine/notice.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 namespace {
 
 /// How long a rank has to answer. The question goes out this long before a deadline, unless the timeout is short.
@@ -19,7 +19,7 @@ bool extend_if_moving(Operation& operation, Instant now) noexcept {
   const bool is_matched =
       operation.call.signature.kind == CallKind::recv && transfer != nullptr && transfer->unopened == 0;
   if (!is_matched || operation.gpu || operation.group().is_closing()) return false;
-  const native::Link& link = transfer->links.front();
+  const native::PeerState& link = transfer->links.front();
   const std::size_t missing = link.peer->stream() == nullptr ? 0 : link.peer->stream()->missing_bytes();
   const std::uint64_t progress = mix(link.streams.front().arrived, missing);  // On a slow link a chunk takes seconds.
   if (std::exchange(operation.seen_progress, progress) == progress) return false;
@@ -72,7 +72,7 @@ Watchdog::Inquiry Watchdog::inquire(Operation& subject, Instant ends) {
   const int peer = subject.transfer != nullptr && is_message ? subject.transfer->links.front().rank : -1;
   for (int rank = 0; rank < members.size(); ++rank) {
     if (rank == members.rank || members.has_left(rank) || (is_message && rank != peer)) continue;
-    group_.engine().network()->notify(members.world_ranks[rank], question.bytes());
+    group_.engine().control()->send(members.world_ranks[rank], question.bytes());
     inquiry.awaited.push_back(rank);
   }
   return inquiry;
@@ -167,4 +167,4 @@ void Watchdog::report_stall(Instant now) {
   if (stall_hook_) engine.driver()->post([hook = stall_hook_, stall] { (*hook)(stall); });
 }
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

@@ -6,7 +6,7 @@
 
 #include "engine/blame.hpp"
 
-namespace tutti::engine {
+namespace tutti::runtime {
 
 /// Looks into the calls of one group that are late or differ: it asks the other ranks, then reports or fails them.
 class Watchdog {
@@ -58,4 +58,4 @@ class Watchdog {
   std::optional<Error> mismatch_;
 };
 
-}  // namespace tutti::engine
+}  // namespace tutti::runtime

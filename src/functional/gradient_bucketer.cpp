@@ -2,8 +2,8 @@
 
 #include "base/raise.hpp"
 #include "base/shortage.hpp"
-#include "group/describe.hpp"
-#include "group/door.hpp"
+#include "group/call_launcher.hpp"
+#include "group/validate.hpp"
 
 namespace tutti {
 
@@ -35,14 +35,14 @@ void GradientBucketer::mark_ready(std::size_t index) {
 void GradientBucketer::start_full_buckets() {
   while (ready_prefix_ < is_ready_.size() && is_ready_[ready_prefix_]) ++ready_prefix_;
   for (std::size_t next = started_.size(); next < bucket_ends_.size() && bucket_ends_[next] <= ready_prefix_; ++next) {
-    const Door door(group_, "GradientBucketer", CallKind::all_reduce, options_);
-    started_.push_back(door.start([&](Draft& draft) {
+    const CallLauncher launcher(group_, "GradientBucketer", CallKind::all_reduce, options_);
+    started_.push_back(launcher.start([&](CallBuilder& builder) {
       started_.reserve(bucket_ends_.size());  // Nothing may throw once the call has started.
       for (std::size_t index = next == 0 ? 0 : bucket_ends_[next - 1]; index < bucket_ends_[next]; ++index) {
-        draft.update(gradients_[index]);
-        draft.agree_on(gradients_[index].unfinished().numel());
+        builder.update(gradients_[index]);
+        builder.hash_into_signature(gradients_[index].unfinished().numel());
       }
-      describe_call::reduction(draft, options_.op);
+      validate::reduction(builder, options_.op);
     }));
   }
 }

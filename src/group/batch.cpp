@@ -2,37 +2,37 @@
 
 #include <bit>
 
-#include "engine/join.hpp"
-#include "group/door.hpp"
+#include "async/join.hpp"
+#include "group/call_launcher.hpp"
 
 namespace tutti {
 
-void detail::Staging::reserve() {
+void detail::BatchState::reserve() {
   const std::size_t room = std::bit_ceil(handles_.size() + 1);
   handles_.reserve(room);
   operations_.reserve(room);
 }
 
-void detail::Staging::add(engine::Operation& operation, Handle handle) noexcept {
+void detail::BatchState::add(runtime::Operation& operation, Handle handle) noexcept {
   handles_.push_back(std::move(handle));
   operations_.push_back(&operation);
 }
 
-void detail::Staging::start() {
-  if (!operations_.empty()) engine::Operation::start(std::exchange(operations_, {}));
+void detail::BatchState::start() {
+  if (!operations_.empty()) runtime::Operation::start(std::exchange(operations_, {}));
 }
 
-detail::Handle detail::Staging::submit() {
+detail::Handle detail::BatchState::submit() {
   start();
-  return engine::join_from(handles_);
+  return runtime::join_from(handles_);
 }
 
 /// If a refusal is what ended the batch, peers whose batches were sound must still hear of it.
-detail::Staging::~Staging() {
-  for (engine::Operation* operation : operations_) {
+detail::BatchState::~BatchState() {
+  for (runtime::Operation* operation : operations_) {
     if (operation->engine()->is_inherited()) return;
-    if (operation->call.signature.counts == Counts::refused) {
-      engine::Operation::start(std::span(&operation, 1));
+    if (operation->call.signature.counts == Counts::rejected) {
+      runtime::Operation::start(std::span(&operation, 1));
     } else {
       operation->discard("the batch was destroyed before it was submitted");
     }
@@ -40,23 +40,23 @@ detail::Staging::~Staging() {
 }
 
 Batch::Batch(std::shared_ptr<detail::GroupCore> core)
-    : AllocatingCalls(std::move(core)), staged_(std::make_unique<detail::Staging>()) {
-  staging_ = staged_.get();
+    : AllocatingCalls(std::move(core)), state_(std::make_unique<detail::BatchState>()) {
+  batch_ = state_.get();
 }
 
 Batch::Batch(Batch&& other) noexcept = default;
 Batch::~Batch() = default;
 
 Batch& Batch::operator=(Batch&& other) noexcept {
-  staged_ = std::move(other.staged_);  // First, while the old calls' group is still held.
+  state_ = std::move(other.state_);  // First, while the old calls' group is still held.
   AllocatingCalls::operator=(std::move(other));
   return *this;
 }
 
 Work Batch::submit() {
-  return Door::or_leave(Door::core_of(*this), [this] {
-    detail::Handle calls = staged_->submit();
-    return Work({calls ? std::move(calls) : Door::finished(*this)});
+  return CallLauncher::or_leave(Access::core_of(*this), [this] {
+    detail::Handle calls = state_->submit();
+    return Work({calls ? std::move(calls) : CallLauncher::finished(*this)});
   });
 }
 

@@ -1,13 +1,13 @@
 #include "base/raise.hpp"
-#include "group/describe.hpp"
-#include "group/door.hpp"
+#include "group/call_launcher.hpp"
+#include "group/validate.hpp"
 
 namespace tutti {
 namespace {
 
-class Receipt final : public detail::Slot<Received>, public engine::Sequel {
-  void conclude(const engine::Arrival& arrival) override {
-    value = {.source = arrival.envelope.source, .count = arrival.envelope.count};
+class RecvStatus final : public detail::Slot<Received>, public runtime::CallHooks {
+  void on_success(const runtime::MatchInfo& match) override {
+    value = {.source = match.envelope.source, .count = match.envelope.count};
   }
 };
 
@@ -19,107 +19,107 @@ void check_pairs(const Outputs& outputs, const Inputs& inputs) {
 }  // namespace
 
 Work Calls::all_reduce(const Output& tensor, const ReduceOptions& options) const {
-  if (detail::Handle quick = Door::try_quickly(*this, tensor, options)) return Work({std::move(quick)});
-  return Door(*this, "all_reduce", CallKind::all_reduce, options).start([&](Draft& draft) {
-    draft.update(tensor);
-    describe_call::reduction(draft, options.op);
+  if (detail::Handle quick = CallLauncher::try_fast_path(*this, tensor, options)) return Work({std::move(quick)});
+  return CallLauncher(*this, "all_reduce", CallKind::all_reduce, options).start([&](CallBuilder& builder) {
+    builder.update(tensor);
+    validate::reduction(builder, options.op);
   });
 }
 
 Work Calls::reduce(const Output& tensor, int root, const ReduceOptions& options) const {
-  return Door(*this, "reduce", CallKind::reduce, options).start([&](Draft& draft) {
-    draft.set_root(root);
-    root == draft.rank() ? draft.update(tensor) : draft.read(tensor);
-    describe_call::reduction(draft, options.op);
+  return CallLauncher(*this, "reduce", CallKind::reduce, options).start([&](CallBuilder& builder) {
+    builder.set_root(root);
+    root == builder.rank() ? builder.update(tensor) : builder.read(tensor);
+    validate::reduction(builder, options.op);
   });
 }
 
 Work Calls::broadcast(const Output& tensor, int root, const CallOptions& options) const {
-  return Door(*this, "broadcast", CallKind::broadcast, options).start([&](Draft& draft) {
-    describe_call::broadcast(draft, tensor, tensor, root);
+  return CallLauncher(*this, "broadcast", CallKind::broadcast, options).start([&](CallBuilder& builder) {
+    validate::broadcast(builder, tensor, tensor, root);
   });
 }
 
 Work Calls::all_gather(const Outputs& output, const Input& input, const AllGatherOptions& options) const {
-  return Door(*this, "all_gather", CallKind::all_gather, options).start([&](Draft& draft) {
-    describe_call::all_gather(draft, output, input, options.splits);
+  return CallLauncher(*this, "all_gather", CallKind::all_gather, options).start([&](CallBuilder& builder) {
+    validate::all_gather(builder, output, input, options.splits);
   });
 }
 
 Work Calls::reduce_scatter(const Output& output, const Inputs& input, const ReduceScatterOptions& options) const {
-  return Door(*this, "reduce_scatter", CallKind::reduce_scatter, options).start([&](Draft& draft) {
-    describe_call::reduce_scatter(draft, output, input, options.op, options.splits);
+  return CallLauncher(*this, "reduce_scatter", CallKind::reduce_scatter, options).start([&](CallBuilder& builder) {
+    validate::reduce_scatter(builder, output, input, options.op, options.splits);
   });
 }
 
 Work Calls::gather(const Outputs& output, const Input& input, int root, const CallOptions& options) const {
-  return Door(*this, "gather", CallKind::gather, options).start([&](Draft& draft) {
-    describe_call::gather(draft, output, input, root);
+  return CallLauncher(*this, "gather", CallKind::gather, options).start([&](CallBuilder& builder) {
+    validate::gather(builder, output, input, root);
   });
 }
 
 Work Calls::scatter(const Output& output, const Inputs& input, int root, const CallOptions& options) const {
-  return Door(*this, "scatter", CallKind::scatter, options).start([&](Draft& draft) {
-    describe_call::scatter(draft, output, input, root);
+  return CallLauncher(*this, "scatter", CallKind::scatter, options).start([&](CallBuilder& builder) {
+    validate::scatter(builder, output, input, root);
   });
 }
 
 Work Calls::all_to_all(const Outputs& output, const Inputs& input, const AllToAllOptions& options) const {
-  return Door(*this, "all_to_all", CallKind::all_to_all, options).start([&](Draft& draft) {
-    describe_call::all_to_all(draft, output, input, options.output_splits, options.input_splits);
+  return CallLauncher(*this, "all_to_all", CallKind::all_to_all, options).start([&](CallBuilder& builder) {
+    validate::all_to_all(builder, output, input, options.output_splits, options.input_splits);
   });
 }
 
 Work Calls::barrier(const CallOptions& options) const {
-  return Door(*this, "barrier", CallKind::barrier, options).start([](Draft&) {});
+  return CallLauncher(*this, "barrier", CallKind::barrier, options).start([](CallBuilder&) {});
 }
 
 Work Calls::all_reduce_coalesced(const Outputs& tensors, const ReduceOptions& options) const {
-  const Door door(*this, "all_reduce_coalesced", CallKind::all_reduce, options);
-  return door.start_all(tensors.items().size(), [&](Draft& draft, std::size_t index) {
-    draft.update(tensors.items()[index]);
-    describe_call::reduction(draft, options.op);
+  const CallLauncher launcher(*this, "all_reduce_coalesced", CallKind::all_reduce, options);
+  return launcher.start_all(tensors.items().size(), [&](CallBuilder& builder, std::size_t index) {
+    builder.update(tensors.items()[index]);
+    validate::reduction(builder, options.op);
   });
 }
 
 Work Calls::broadcast_coalesced(const Outputs& tensors, int root, const CallOptions& options) const {
-  const Door door(*this, "broadcast_coalesced", CallKind::broadcast, options);
-  return door.start_all(tensors.items().size(), [&](Draft& draft, std::size_t index) {
-    describe_call::broadcast(draft, tensors.items()[index], tensors.items()[index], root);
+  const CallLauncher launcher(*this, "broadcast_coalesced", CallKind::broadcast, options);
+  return launcher.start_all(tensors.items().size(), [&](CallBuilder& builder, std::size_t index) {
+    validate::broadcast(builder, tensors.items()[index], tensors.items()[index], root);
   });
 }
 
 Work Calls::all_gather_coalesced(const Outputs& outputs, const Inputs& inputs, const CallOptions& options) const {
-  const Door door(*this, "all_gather_coalesced", CallKind::all_gather, options);
-  const auto describe = [&](Draft& draft, std::size_t index) {
-    describe_call::all_gather(draft, outputs.items()[index], inputs.items()[index], {});
+  const CallLauncher launcher(*this, "all_gather_coalesced", CallKind::all_gather, options);
+  const auto describe = [&](CallBuilder& builder, std::size_t index) {
+    validate::all_gather(builder, outputs.items()[index], inputs.items()[index], {});
   };
-  return door.start_all(inputs.items().size(), describe, [&] { check_pairs(outputs, inputs); });
+  return launcher.start_all(inputs.items().size(), describe, [&] { check_pairs(outputs, inputs); });
 }
 
 Work Calls::reduce_scatter_coalesced(const Outputs& outputs, const Inputs& inputs, const ReduceOptions& options) const {
-  const Door door(*this, "reduce_scatter_coalesced", CallKind::reduce_scatter, options);
-  const auto describe = [&](Draft& draft, std::size_t index) {
-    describe_call::reduce_scatter(draft, outputs.items()[index], inputs.items()[index], options.op, {});
+  const CallLauncher launcher(*this, "reduce_scatter_coalesced", CallKind::reduce_scatter, options);
+  const auto describe = [&](CallBuilder& builder, std::size_t index) {
+    validate::reduce_scatter(builder, outputs.items()[index], inputs.items()[index], options.op, {});
   };
-  return door.start_all(inputs.items().size(), describe, [&] { check_pairs(outputs, inputs); });
+  return launcher.start_all(inputs.items().size(), describe, [&] { check_pairs(outputs, inputs); });
 }
 
 Work Calls::send(const Input& tensor, int destination, const MessageOptions& options) const {
-  return Door(*this, "send", CallKind::send, options).start([&](Draft& draft) {
-    describe_call::send(draft, tensor, destination);
+  return CallLauncher(*this, "send", CallKind::send, options).start([&](CallBuilder& builder) {
+    validate::send(builder, tensor, destination);
   });
 }
 
 Async<Received> Calls::recv(const Output& tensor, int source, const MessageOptions& options) const {
-  std::shared_ptr<Receipt> receipt;
-  const Work work = Door(*this, "recv", CallKind::recv, options).start([&](Draft& draft) {
-    describe_call::receive_from(draft, source);
-    draft.write(tensor);
-    draft.collective().count = tensor.unfinished().numel();
-    draft.operation().sequel = receipt = std::make_shared<Receipt>();
+  std::shared_ptr<RecvStatus> status;
+  const Work work = CallLauncher(*this, "recv", CallKind::recv, options).start([&](CallBuilder& builder) {
+    validate::receive_from(builder, source);
+    builder.write(tensor);
+    builder.collective().count = tensor.unfinished().numel();
+    builder.operation().hooks = status = std::make_shared<RecvStatus>();
   });
-  return Async<Received>({work.future().handle, receipt});
+  return Async<Received>({work.future().handle, status});
 }
 
 }  // namespace tutti

@@ -5,20 +5,20 @@
 
 namespace tutti::detail {
 
-GroupCore::GroupCore(std::shared_ptr<engine::Engine> world, GroupSettings given, std::uint64_t context, int rank,
+GroupCore::GroupCore(std::shared_ptr<runtime::Engine> world, GroupSettings given, std::uint64_t context, int rank,
                      std::vector<int> world_ranks)
     : engine(std::move(world)),
       settings(std::move(given)),
       backend(*settings.registry->find(settings.backends[DeviceType::cpu])),
       backend_digest(mix_all(0, backend.name)),
-      communicator(std::make_shared<engine::Communicator>(*engine, context, rank, std::move(world_ranks), settings.name,
-                                                          backend, settings.timeout)) {
+      communicator(std::make_shared<runtime::Communicator>(*engine, context, rank, std::move(world_ranks),
+                                                           settings.name, backend, settings.timeout)) {
   engine->directory().open(communicator);
 }
 
 GroupCore::~GroupCore() {
   if (engine->is_inherited()) return;
-  const engine::Engine::Lock lock(*engine);
+  const runtime::Engine::Lock lock(*engine);
   engine->contain([this] {
     engine->catch_up();
     communicator->close(nullptr);

@@ -25,7 +25,7 @@ struct GroupSettings {
 /// What the handles of one group share. When the last goes, the group closes as soon as its calls have finished.
 struct GroupCore {
   /// Under the engine's lock. It must be destroyed without that.
-  GroupCore(std::shared_ptr<engine::Engine> world, GroupSettings given, std::uint64_t context, int rank,
+  GroupCore(std::shared_ptr<runtime::Engine> world, GroupSettings given, std::uint64_t context, int rank,
             std::vector<int> world_ranks);
   GroupCore(const GroupCore&) = delete;
   GroupCore& operator=(const GroupCore&) = delete;
@@ -34,11 +34,11 @@ struct GroupCore {
   [[nodiscard]] Device device() const noexcept { return gpu(settings.device.value_or(settings.local_rank)); }
   [[nodiscard]] const native::Membership& members() const noexcept { return communicator->members(); }
 
-  const std::shared_ptr<engine::Engine> engine;
+  const std::shared_ptr<runtime::Engine> engine;
   const GroupSettings settings;
   const BackendInfo& backend;          ///< For the CPU.
   const std::uint64_t backend_digest;  ///< Part of every signature.
-  const std::shared_ptr<engine::Communicator> communicator;
+  const std::shared_ptr<runtime::Communicator> communicator;
 
   // Under the engine's lock. From these, the members of a child all compute the same context for it.
   std::unordered_map<std::uint64_t, std::uint64_t> children_by_members;

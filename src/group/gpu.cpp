@@ -1,8 +1,8 @@
 #include <tutti/cuda.hpp>
 
 #include "backend/nccl/nccl.hpp"
-#include "group/describe.hpp"
-#include "group/door.hpp"
+#include "group/call_launcher.hpp"
+#include "group/validate.hpp"
 
 namespace tutti::cuda {
 
@@ -29,10 +29,10 @@ Work order_on(const Work& work, Stream stream) {
 }
 
 Work barrier(const Group& group, Stream stream, const CallOptions& options) {
-  return Door(group, "cuda::barrier", CallKind::all_reduce, options).start([&](Draft& draft) {
-    draft.update(Tensor::zeros({1}, DType::u8, group.device(), stream));
-    describe_call::reduction(draft, ReduceOp::max);
-    draft.agree_on(static_cast<int>(CallKind::barrier));
+  return CallLauncher(group, "cuda::barrier", CallKind::all_reduce, options).start([&](CallBuilder& builder) {
+    builder.update(Tensor::zeros({1}, DType::u8, group.device(), stream));
+    validate::reduction(builder, ReduceOp::max);
+    builder.hash_into_signature(static_cast<int>(CallKind::barrier));
   });
 }
 

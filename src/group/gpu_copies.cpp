@@ -5,10 +5,10 @@
 #include <list>
 #include <map>
 
+#include "async/failure.hpp"
+#include "base/error_context.hpp"
 #include "base/raise.hpp"
-#include "base/reword.hpp"
 #include "base/thread.hpp"
-#include "engine/failure.hpp"
 #include "tensor/geometry.hpp"
 #include "tensor/gpu_copy.hpp"
 
@@ -32,7 +32,7 @@ class Copy final : public detail::Completion {
 
   /// Returns whether it has finished, and it may then be gone. `queue` is null if `obstacle` is not.
   bool try_to_run(const Queue* queue, const std::optional<Error>& obstacle) noexcept {
-    std::shared_ptr<engine::Failure> failure;
+    std::shared_ptr<runtime::Failure> failure;
     try {
       if (obstacle) throw Error(*obstacle);
       if (is_abandoned_) throw Error(errc::aborted, "the last handle of a copy of borrowed memory was dropped");
@@ -41,7 +41,7 @@ class Copy final : public detail::Completion {
       if (!failure && !ready_.has_passed()) return false;
       if (!failure) run(*queue);
     } catch (...) {
-      failure = std::make_shared<engine::Failure>(caught_error());
+      failure = std::make_shared<runtime::Failure>(caught_error());
     }
     to_ = from_ = Tensor();
     producers_ = {};

@@ -1,14 +1,14 @@
-// The part of `Draft` that takes GPU tensors, and refuses what NCCL cannot do.
+// The part of `CallBuilder` that takes GPU tensors, and refuses what NCCL cannot do.
 #include <algorithm>
 
 #include "base/hash.hpp"
 #include "base/raise.hpp"
-#include "group/draft.hpp"
+#include "group/call_builder.hpp"
 #include "tensor/gpu_copy.hpp"
 
 namespace tutti {
 
-void Draft::use_gpu(const Input& tensor, std::vector<Tensor> GpuOperands::* side) {
+void CallBuilder::use_gpu(const Input& tensor, std::vector<Tensor> GpuOperands::* side) {
   const Tensor& held = tensor.unfinished();
   if (held.device().type == DeviceType::cpu || (has_tensor_ && !operation_->gpu)) {
     reject("its tensors must all be on the CPU, or all on a GPU");
@@ -19,20 +19,20 @@ void Draft::use_gpu(const Input& tensor, std::vector<Tensor> GpuOperands::* side
   if (tensor.producer() && tensor.producer()->is_staged()) {
     raise(errc::unsupported, "on a GPU, an input cannot come from a batch that has not been submitted");
   }
-  if (!operation_->gpu) operation_->gpu = std::make_unique<engine::GpuCall>();
-  engine::GpuCall& call = *operation_->gpu;
+  if (!operation_->gpu) operation_->gpu = std::make_unique<runtime::GpuCall>();
+  runtime::GpuCall& call = *operation_->gpu;
   (call.operands.*side).push_back(held);
   if (std::ranges::count(call.queues, queue_of(held)) == 0) call.queues.push_back(queue_of(held));
 }
 
-void Draft::finish_for_gpu() {
+void CallBuilder::finish_for_gpu() {
   const detail::GroupSettings& settings = group_.settings;
   const BackendInfo* backend = settings.registry->find(nccl_backend);
   if (settings.backends[DeviceType::cuda] != nccl_backend || backend == nullptr || group_.communicator->is_fake()) {
     raise(errc::unsupported, "GPU tensors need the nccl backend, as in TUTTI_BACKEND=cpu:native,cuda:nccl");
   }
   check_backend(*backend);
-  engine::GpuCall& call = *operation_->gpu;
+  runtime::GpuCall& call = *operation_->gpu;
   if (is_point_to_point(kind_)) {
     if (operation_->call.key != 0) raise(errc::unsupported, "NCCL has no tags");
     if (collective().root == any_source) raise(errc::unsupported, "NCCL cannot receive from any source");
@@ -43,7 +43,7 @@ void Draft::finish_for_gpu() {
     }
   }
   call.operands.copies_input = std::exchange(operation_->copies_input, false);
-  agree_on(mix_all(static_cast<int>(call.order), nccl_backend));
+  hash_into_signature(mix_all(static_cast<int>(call.order), nccl_backend));
 }
 
 }  // namespace tutti

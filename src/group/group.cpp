@@ -2,23 +2,23 @@
 
 #include "base/raise.hpp"
 #include "engine/loop.hpp"
-#include "group/door.hpp"
+#include "group/call_launcher.hpp"
 #include "tensor/geometry.hpp"
 
 namespace tutti {
 namespace {
 
-using engine::Engine;
+using runtime::Engine;
 
 /// A group's state, for as long as this holds its engine's lock.
 class Locked {
  public:
-  explicit Locked(const Group& group) : core_(Door::core_of(group)), lock_(*core_.engine) {}
+  explicit Locked(const Group& group) : core_(Access::core_of(group)), lock_(*core_.engine) {}
   Locked(const Locked&) = delete;
   Locked& operator=(const Locked&) = delete;
   ~Locked() { core_.engine->stop_if_unused(); }
 
-  engine::Communicator* operator->() const noexcept { return core_.communicator.get(); }
+  runtime::Communicator* operator->() const noexcept { return core_.communicator.get(); }
 
   /// Runs `work(communicator)`. If that runs out of memory, the group has failed by the time this returns.
   void change(const auto& work) const {
@@ -36,10 +36,10 @@ Duration required(Timeout timeout, std::string_view argument) {
 
 }  // namespace
 
-int Group::rank() const { return Door::peek(*this).members().rank; }
-int Group::size() const { return Door::peek(*this).members().size(); }
-int Group::local_rank() const { return Door::peek(*this).settings.local_rank; }
-const std::vector<int>& Group::global_ranks() const { return Door::peek(*this).members().world_ranks; }
+int Group::rank() const { return Access::peek(*this).members().rank; }
+int Group::size() const { return Access::peek(*this).members().size(); }
+int Group::local_rank() const { return Access::peek(*this).settings.local_rank; }
+const std::vector<int>& Group::global_ranks() const { return Access::peek(*this).members().world_ranks; }
 
 int Group::global_rank(int group_rank) const {
   if (group_rank < 0 || group_rank >= size()) reject("group_rank={} must be from 0 to {}", group_rank, size() - 1);
@@ -52,12 +52,12 @@ std::optional<int> Group::group_rank(int global_rank) const {
   return found == ranks.end() ? std::nullopt : std::optional(static_cast<int>(found - ranks.begin()));
 }
 
-const std::string& Group::name() const { return Door::peek(*this).settings.name; }
-const std::string& Group::description() const { return Door::peek(*this).settings.description; }
-const std::string& Group::backend(DeviceType device) const { return Door::peek(*this).settings.backends[device]; }
-Device Group::device() const { return Door::peek(*this).device(); }
-const BackendRegistry& Group::registry() const { return *Door::peek(*this).settings.registry; }
-asio::any_io_executor Group::executor() const { return engine::executor_of(*Door::peek(*this).engine); }
+const std::string& Group::name() const { return Access::peek(*this).settings.name; }
+const std::string& Group::description() const { return Access::peek(*this).settings.description; }
+const std::string& Group::backend(DeviceType device) const { return Access::peek(*this).settings.backends[device]; }
+Device Group::device() const { return Access::peek(*this).device(); }
+const BackendRegistry& Group::registry() const { return *Access::peek(*this).settings.registry; }
+asio::any_io_executor Group::executor() const { return runtime::executor_of(*Access::peek(*this).engine); }
 
 Counters Group::counters() const {
   const Locked group(*this);
@@ -112,13 +112,15 @@ Tensor Group::zeros(const Shape& shape, DType dtype) const {
 }
 
 Batch Group::batch() const {
-  Door::core_of(*this);
+  Access::core_of(*this);
   return reporting_shortage([this] { return Batch(core_); });
 }
 
 Work Group::monitored_barrier(const MonitoredBarrierOptions& options) const {
   const CallOptions call{.timeout = options.timeout, .site = options.site};
-  return Door(*this, "monitored_barrier", CallKind::barrier, call).start([](Draft& draft) { draft.call_the_roll(); });
+  return CallLauncher(*this, "monitored_barrier", CallKind::barrier, call).start([](CallBuilder& builder) {
+    builder.set_monitored();
+  });
 }
 
 Work Group::room() const {
@@ -128,7 +130,7 @@ Work Group::room() const {
 std::optional<Error> Group::error() const {
   const Locked group(*this);
   group->engine().catch_up();
-  group.change([](engine::Communicator& own) { own.heed_deaths(); });
+  group.change([](runtime::Communicator& own) { own.heed_deaths(); });
   if (!group->failure()) return std::nullopt;
   group->failure()->is_reported = true;
   return group->failure()->error;
@@ -139,8 +141,8 @@ Work Group::ended() const {
 }
 
 void Group::abort(std::string_view reason) const {
-  if (Door::peek(*this).engine->is_inherited()) return;
-  Locked(*this).change([&](engine::Communicator& group) {
+  if (Access::peek(*this).engine->is_inherited()) return;
+  Locked(*this).change([&](runtime::Communicator& group) {
     const std::string message =
         fmt::format("rank {} aborted the group{}{}", rank(), reason.empty() ? "" : ": ", reason);
     group.abort(Error(errc::aborted, shortened(message, max_prose_bytes), {rank()}), /*is_reported=*/true);
@@ -148,10 +150,10 @@ void Group::abort(std::string_view reason) const {
 }
 
 Work Group::close() const {
-  if (Door::peek(*this).engine->is_inherited()) return {};
-  auto* task = reporting_shortage([this] { return new engine::Task(core_->engine); });
+  if (Access::peek(*this).engine->is_inherited()) return {};
+  auto* task = reporting_shortage([this] { return new runtime::Task(core_->engine); });
   detail::Handle handle(task);
-  Locked(*this).change([&](engine::Communicator& group) {
+  Locked(*this).change([&](runtime::Communicator& group) {
     group.engine().catch_up();
     group.close(task);
   });

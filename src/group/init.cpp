@@ -5,32 +5,32 @@
 #include <cstdio>
 #include <numeric>
 
+#include "base/error_context.hpp"
 #include "base/raise.hpp"
-#include "base/reword.hpp"
 #include "base/thread.hpp"
+#include "control/connect.hpp"
 #include "engine/loop.hpp"
-#include "group/door.hpp"
+#include "group/call_launcher.hpp"
 #include "group/start.hpp"
 #include "group/trace_folder.hpp"
 #include "store/core.hpp"
-#include "transport/world_network.hpp"
 
 namespace tutti {
 namespace {
 
-using engine::Engine;
+using runtime::Engine;
 
 constexpr Duration default_timeout = std::chrono::minutes(10);
 constexpr std::int64_t most_trace_calls = 1'000'000;
 
-engine::Limits limits_in(const InitOptions& options) {
+runtime::Limits limits_in(const InitOptions& options) {
   if (options.max_pending < 2) reject("max_pending={} must be at least 2", options.max_pending);
   if (options.max_object_bytes < 0) reject("max_object_bytes={} must not be negative", options.max_object_bytes);
   if (options.fusion_bytes < 0) reject("fusion_bytes={} must not be negative", options.fusion_bytes);
   if (options.trace_calls < 0 || options.trace_calls > most_trace_calls) {
     reject("trace_calls={} must be from 0 to {}", options.trace_calls, most_trace_calls);
   }
-  const rendezvous::Setting trace_dir("trace_dir", options.trace_dir, "TUTTI_TRACE_DIR");
+  const bootstrap::Setting trace_dir("trace_dir", options.trace_dir, "TUTTI_TRACE_DIR");
   detail::check_trace_folder(trace_dir);
   return {.max_pending = options.max_pending,
           .max_object_bytes = options.max_object_bytes,
@@ -44,7 +44,7 @@ detail::GroupSettings settings_in(const InitOptions& options) {
       std::make_shared<BackendRegistry>(options.registry != nullptr ? *options.registry : BackendRegistry());
   const char* setting = options.backend.empty() ? "TUTTI_BACKEND" : "backend";
   const std::string backends = options.backend.empty()
-                                   ? rendezvous::read_variable(setting).value_or(std::string(default_backends))
+                                   ? bootstrap::read_variable(setting).value_or(std::string(default_backends))
                                    : std::string(options.backend);
   return {.registry = registry,
           .backends = detail::choose_backends(backends, setting, *registry),
@@ -70,15 +70,15 @@ Error start_up_error() noexcept {
 }
 
 /// Meeting the other ranks blocks, so it has a thread while it lasts.
-class StartUp final : public engine::Task {
+class InitTask final : public runtime::Task {
  public:
-  StartUp(std::shared_ptr<Engine> engine, rendezvous::Job job, detail::GroupSettings settings,
-          std::shared_ptr<detail::Slot<Group>> world)
+  InitTask(std::shared_ptr<Engine> engine, bootstrap::Job job, detail::GroupSettings settings,
+           std::shared_ptr<detail::Slot<Group>> world)
       : Task(std::move(engine)), job_(std::move(job)), settings_(std::move(settings)), world_(std::move(world)) {}
 
   /// Under the engine's lock.
-  void begin(std::unique_ptr<engine::LoopDriver> owned, bool is_fake) noexcept {
-    engine::LoopDriver& driver = *owned;
+  void begin(std::unique_ptr<runtime::LoopDriver> owned, bool is_fake) noexcept {
+    runtime::LoopDriver& driver = *owned;
     engine()->begin(std::move(owned), [this] {
       error_here_ = cancelled_;
       if (cancel_) cancel_->ring();
@@ -100,9 +100,9 @@ class StartUp final : public engine::Task {
  private:
   void meet(const Doorbell& doorbell) noexcept {
     try {
-      const Patience patience{.deadline = after(Clock::now(), settings_.timeout),
+      const Deadline patience{.deadline = after(Clock::now(), settings_.timeout),
                               .cancel_fd = cancel_ ? cancel_->fd() : -1};
-      network_ = transport::connect_world(job_, doorbell, patience);
+      connections_ = control::connect_world(job_, doorbell, patience);
     } catch (...) {
       error_in_thread_ = start_up_error();
     }
@@ -118,7 +118,8 @@ class StartUp final : public engine::Task {
     } catch (...) {
       error = start_up_error();
     }
-    network_.reset();
+    connections_.control.reset();
+    connections_.data.reset();
     engine()->end_start_up();
     if (error) failure_->error = *error;
     engine()->finish(*this, error ? std::move(failure_) : nullptr);
@@ -126,33 +127,33 @@ class StartUp final : public engine::Task {
   }
 
   [[nodiscard]] int rank_within_host() const {
-    if (!network_ || !job_.uses_shared_memory) return job_.rank;
-    const std::span<const int> hosts = network_->hosts();
+    if (!connections_.data || !job_.uses_shared_memory) return job_.rank;
+    const std::span<const int> hosts = connections_.data->hosts();
     return static_cast<int>(std::ranges::count(hosts.first(job_.rank), hosts[job_.rank]));
   }
 
   void open_world() {
     settings_.local_rank = job_.local_rank.value_or(rank_within_host());
-    engine()->monitor().identify(network_ ? network_->world_id() : 0, job_.rank, job_.size);
+    engine()->monitor().identify(connections_.data ? connections_.data->world_id() : 0, job_.rank, job_.size);
     engine()->monitor().keep_start_up_warning(std::move(job_.warning));
-    if (network_) engine()->connect(std::move(network_));
+    if (connections_.data) engine()->connect(std::move(connections_));
     std::vector<int> ranks(job_.size);
     std::iota(ranks.begin(), ranks.end(), 0);
     world_->value =
-        Door::group_of(std::make_shared<detail::GroupCore>(engine(), settings_, 0, job_.rank, std::move(ranks)));
+        Access::group_of(std::make_shared<detail::GroupCore>(engine(), settings_, 0, job_.rank, std::move(ranks)));
   }
 
-  void let_go() noexcept override { world_.reset(); }
+  void release_resources() noexcept override { world_.reset(); }
 
-  rendezvous::Job job_;
+  bootstrap::Job job_;
   detail::GroupSettings settings_;
   std::shared_ptr<detail::Slot<Group>> world_;
   // These two are made beforehand, so that start-up can end when memory is out.
   const Error cancelled_{errc::aborted, "start-up was cancelled"};
-  std::shared_ptr<engine::Failure> failure_ = std::make_shared<engine::Failure>(cancelled_);
+  std::shared_ptr<runtime::Failure> failure_ = std::make_shared<runtime::Failure>(cancelled_);
   std::optional<Doorbell> cancel_;
   std::thread thread_;
-  std::unique_ptr<transport::Network> network_;
+  control::Connections connections_;
   std::optional<Error> error_here_;
   std::optional<Error> error_in_thread_;
 };
@@ -179,18 +180,18 @@ void report_failure(Group& world, const char* message) noexcept {
 }
 
 Async<Group> begin_start_up(const asio::any_io_executor& executor, const InitOptions& options,
-                            rendezvous::Placer placer) {
+                            bootstrap::RankSource rank_source) {
   if (!executor) reject("init: the executor is null");
   detail::GroupSettings settings = settings_in(options);
   const bool is_fake = settings.backends[DeviceType::cpu] == fake_backend;
-  rendezvous::Job job = rendezvous::find_job(options, is_fake, placer);
-  if (options.store != nullptr) detail::StoreCore::of(*options.store).lend_to(job.venue);
+  bootstrap::Job job = bootstrap::find_job(options, is_fake, rank_source);
+  if (options.store != nullptr) detail::StoreCore::of(*options.store).use_for_bootstrap(job.store_location);
   job.terms = fmt::format("the backend {}", settings.backends[DeviceType::cpu]);
 
   const auto engine = std::make_shared<Engine>(limits_in(options));
-  std::unique_ptr<engine::LoopDriver> driver = engine::LoopDriver::create(*engine, executor, options.progress);
+  std::unique_ptr<runtime::LoopDriver> driver = runtime::LoopDriver::create(*engine, executor, options.progress);
   const auto world = std::make_shared<detail::Slot<Group>>();
-  auto* start_up = new StartUp(engine, std::move(job), std::move(settings), world);
+  auto* start_up = new InitTask(engine, std::move(job), std::move(settings), world);
   Async<Group> joining({detail::Handle(start_up), world});
   const Engine::Lock lock(*engine);
   start_up->begin(std::move(driver), is_fake);
@@ -200,16 +201,16 @@ Async<Group> begin_start_up(const asio::any_io_executor& executor, const InitOpt
 }  // namespace
 
 Async<Group> detail::start_world(const asio::any_io_executor& executor, const InitOptions& options,
-                                 rendezvous::Placer placer) {
+                                 bootstrap::RankSource rank_source) {
   try {
-    return begin_start_up(executor, options, placer);
+    return begin_start_up(executor, options, rank_source);
   } catch (...) {
     throw start_up_error();
   }
 }
 
 Async<Group> init(const asio::any_io_executor& executor, const InitOptions& options) {
-  return detail::start_world(executor, options, rendezvous::Placer::launcher);
+  return detail::start_world(executor, options, bootstrap::RankSource::launcher);
 }
 
 int run(const std::function<asio::awaitable<void>(Group)>& program, const InitOptions& options) noexcept {

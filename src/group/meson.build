@@ -1,18 +1,18 @@
 sources += files(
   'batch.cpp',
+  'call_builder.cpp',
+  'call_launcher.cpp',
   'calls.cpp',
   'codec.cpp',
   'core.cpp',
-  'describe.cpp',
-  'door.cpp',
-  'draft.cpp',
+  'dynamic_size.cpp',
   'gpu.cpp',
   'gpu_copies.cpp',
   'gpu_draft.cpp',
   'group.cpp',
   'init.cpp',
-  'learned.cpp',
   'monitoring.cpp',
   'shrink.cpp',
   'subgroups.cpp',
-  'trace_folder.cpp')
+  'trace_folder.cpp',
+  'validate.cpp')

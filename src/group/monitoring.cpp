@@ -1,12 +1,12 @@
 // The members of `Group` through which a service watches it.
 #include "base/raise.hpp"
-#include "group/door.hpp"
+#include "group/call_launcher.hpp"
 
 namespace tutti {
 namespace {
 
-engine::Trace trace_of(const detail::GroupCore& group) {
-  const engine::Engine::Lock lock(*group.engine);
+runtime::Trace trace_of(const detail::GroupCore& group) {
+  const runtime::Engine::Lock lock(*group.engine);
   return group.engine->monitor().trace("asked for");
 }
 
@@ -14,25 +14,25 @@ engine::Trace trace_of(const detail::GroupCore& group) {
 
 void Group::on_stall(std::function<void(const Stall&)> hook, Timeout after) const {
   if (after.limit()) detail::checked_timeout(after.limit().value_or(Duration()), "after");
-  const engine::Engine::Lock lock(*Door::core_of(*this).engine);
+  const runtime::Engine::Lock lock(*Access::core_of(*this).engine);
   if (core_->communicator->is_closing()) return;
   reporting_shortage([&] { core_->communicator->watchdog.set_stall_hook(std::move(hook), after.limit()); });
 }
 
 void Group::on_log(std::function<void(const LogRecord&)> hook) const {
-  const engine::Engine::Lock lock(*Door::core_of(*this).engine);
+  const runtime::Engine::Lock lock(*Access::core_of(*this).engine);
   if (!core_->engine->is_stopped()) reporting_shortage([&] { core_->engine->monitor().set_log_hook(std::move(hook)); });
 }
 
 std::string Group::trace() const {
-  return reporting_shortage([this] { return engine::json_of(trace_of(Door::core_of(*this))); });
+  return reporting_shortage([this] { return runtime::json_of(trace_of(Access::core_of(*this))); });
 }
 
 std::string Group::dump_trace(std::string_view folder) const {
-  const detail::GroupCore& core = Door::core_of(*this);
+  const detail::GroupCore& core = Access::core_of(*this);
   const std::string_view chosen = folder.empty() ? core.engine->tracer().folder() : folder;
   if (chosen.empty()) reject("dump_trace: give a folder, or set TUTTI_TRACE_DIR");
-  return reporting_shortage([&] { return engine::write_trace(trace_of(core), std::string(chosen)); });
+  return reporting_shortage([&] { return runtime::write_trace(trace_of(core), std::string(chosen)); });
 }
 
 }  // namespace tutti

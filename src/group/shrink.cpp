@@ -3,8 +3,8 @@
 #include "base/hash.hpp"
 #include "base/raise.hpp"
 #include "base/text.hpp"
-#include "group/door.hpp"
-#include "group/lineage.hpp"
+#include "group/call_launcher.hpp"
+#include "group/child_group.hpp"
 
 namespace tutti {
 namespace {
@@ -26,29 +26,29 @@ bool is_blamed_for_a_timeout(const Group& group) {
 }
 
 /// Under the engine's lock. Every `shrink` of a group gives the same one.
-Group open_successor(detail::GroupCore& old, const engine::Survivors& survivors) {
+Group open_successor(detail::GroupCore& old, const runtime::Survivors& survivors) {
   if (old.successor) {
-    if (std::shared_ptr<detail::GroupCore> core = old.successor->lock()) return Door::group_of(std::move(core));
+    if (std::shared_ptr<detail::GroupCore> core = old.successor->lock()) return Access::group_of(std::move(core));
     reject("shrink: the group has shrunk already, and the result has been dropped");
   }
   detail::GroupSettings settings = old.settings;
   settings.timeout = old.communicator->timeout;
   settings.resume_point = survivors.calls_completed;
-  const std::uint64_t context = mix(old.members().context, static_cast<int>(Origin::shrink));
+  const std::uint64_t context = mix(old.members().context, static_cast<int>(ContextSeed::shrink));
   const std::shared_ptr<detail::GroupCore> core = open_child(old, std::move(settings), context, survivors.ranks);
   old.successor = core;
-  return Door::group_of(core);
+  return Access::group_of(core);
 }
 
 }  // namespace
 
 Async<Group> Group::shrink(const ShrinkOptions& options) const {
-  return Door::or_leave(Door::core_of(*this), [&] {
+  return CallLauncher::or_leave(Access::core_of(*this), [&] {
     const std::vector<int> excluded = checked_exclusions(options.exclude, size());
     const Duration limit = detail::checked_timeout(options.timeout.limit().value_or(timeout()));
     const auto result = std::make_shared<detail::Slot<Group>>();
     const bool is_leaving = std::ranges::binary_search(excluded, rank()) && !is_blamed_for_a_timeout(*this);
-    engine::Recovery::Conclude conclude = [core = core_, result, is_leaving](const engine::Survivors& survivors) {
+    runtime::Recovery::Conclude conclude = [core = core_, result, is_leaving](const runtime::Survivors& survivors) {
       const int own = core->members().rank;
       if (std::ranges::binary_search(survivors.ranks, own)) {
         result->value = open_successor(*core, survivors);
@@ -58,10 +58,10 @@ Async<Group> Group::shrink(const ShrinkOptions& options) const {
                     {own});
       }
     };
-    engine::Communicator& group = *core_->communicator;
+    runtime::Communicator& group = *core_->communicator;
     if (group.is_fake()) raise(errc::unsupported, "shrink: the fake backend has no other ranks to agree with");
-    auto task = std::make_unique<engine::Task>(core_->engine);
-    const engine::Engine::Lock lock(*core_->engine);
+    auto task = std::make_unique<runtime::Task>(core_->engine);
+    const runtime::Engine::Lock lock(*core_->engine);
     if (group.is_closing()) reject("shrink: the group is closed");
     group.shrink(excluded, limit, *task, std::move(conclude));
     return Async<Group>({detail::Handle(task.release()), result});
@@ -69,10 +69,10 @@ Async<Group> Group::shrink(const ShrinkOptions& options) const {
 }
 
 std::int64_t Group::calls_completed() const {
-  const engine::Engine::Lock lock(*Door::core_of(*this).engine);
+  const runtime::Engine::Lock lock(*Access::core_of(*this).engine);
   return core_->communicator->calls_completed();
 }
 
-std::int64_t Group::resume_point() const { return Door::peek(*this).settings.resume_point; }
+std::int64_t Group::resume_point() const { return Access::peek(*this).settings.resume_point; }
 
 }  // namespace tutti

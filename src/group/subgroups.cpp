@@ -5,17 +5,17 @@
 
 #include "base/hash.hpp"
 #include "base/raise.hpp"
-#include "group/describe.hpp"
-#include "group/door.hpp"
-#include "group/lineage.hpp"
+#include "group/call_launcher.hpp"
+#include "group/child_group.hpp"
+#include "group/validate.hpp"
 
 namespace tutti {
 namespace {
 
-using engine::Engine;
+using runtime::Engine;
 
 detail::GroupSettings settings_for(const Group& parent, const GroupOptions& options) {
-  const detail::GroupCore& core = Door::core_of(parent);
+  const detail::GroupCore& core = Access::core_of(parent);
   detail::GroupSettings settings = core.settings;
   settings.name = options.name;
   settings.resume_point = 0;
@@ -35,7 +35,7 @@ detail::GroupSettings settings_for(const Group& parent, const GroupOptions& opti
 }
 
 Async<Group> no_group(const Group& parent) {
-  return Async<Group>({Door::finished(parent), std::make_shared<detail::Slot<Group>>()});
+  return Async<Group>({CallLauncher::finished(parent), std::make_shared<detail::Slot<Group>>()});
 }
 
 void check_members(std::vector<int> ranks, int size, std::string_view call) {
@@ -49,9 +49,9 @@ void check_members(std::vector<int> ranks, int size, std::string_view call) {
   }
 }
 
-class Splitter final : public engine::Sequel {
+class SplitResult final : public runtime::CallHooks {
  public:
-  Splitter(Group parent, detail::GroupSettings settings, int color, std::uint64_t context)
+  SplitResult(Group parent, detail::GroupSettings settings, int color, std::uint64_t context)
       : choices(Tensor::empty({parent.size(), 2}, DType::i32)),
         parent_(std::move(parent)),
         settings_(std::move(settings)),
@@ -62,14 +62,14 @@ class Splitter final : public engine::Sequel {
   const std::shared_ptr<detail::Slot<Group>> result = std::make_shared<detail::Slot<Group>>();
 
  private:
-  void conclude(const engine::Arrival& /*arrival*/) override {
+  void on_success(const runtime::MatchInfo& /*match*/) override {
     if (color_ == no_color) return;
     std::vector<int> ranks;
     for (int rank = 0; rank < parent_.size(); ++rank) {
       if (choices.at<int>(rank, 0) == color_) ranks.push_back(rank);
     }
     std::ranges::sort(ranks, {}, [this](int rank) { return std::pair(choices.at<int>(rank, 1), rank); });
-    result->value = Door::group_of(open_child(Door::core_of(parent_), std::move(settings_), context_, ranks));
+    result->value = Access::group_of(open_child(Access::core_of(parent_), std::move(settings_), context_, ranks));
   }
 
   Group parent_;
@@ -91,23 +91,23 @@ std::shared_ptr<detail::GroupCore> open_child(const detail::GroupCore& parent, d
 }
 
 Async<Group> Group::new_group(const Ranks& ranks, const GroupOptions& options) const {
-  return Door::or_leave(Door::core_of(*this), [&] {
+  return CallLauncher::or_leave(Access::core_of(*this), [&] {
     check_members(ranks, size(), "new_group");
     detail::GroupSettings settings = settings_for(*this, options);
     if (std::ranges::count(ranks, rank()) == 0) return no_group(*this);
     const auto result = std::make_shared<detail::Slot<Group>>();
-    const std::uint64_t lineage = mix_all(mix(core_->members().context, static_cast<int>(Origin::list)), ranks);
-    const detail::Handle handle = Door::finished(*this);
+    const std::uint64_t lineage = mix_all(mix(core_->members().context, static_cast<int>(ContextSeed::list)), ranks);
+    const detail::Handle handle = CallLauncher::finished(*this);
     const Engine::Lock lock(*core_->engine);
     if (core_->communicator->is_closing()) reject("the group is closed");
-    result->value = Door::group_of(
+    result->value = Access::group_of(
         open_child(*core_, std::move(settings), mix(lineage, core_->children_by_members[lineage]++), ranks));
     return Async<Group>({handle, result});
   });
 }
 
 Async<Group> Group::new_subgroups(int group_size, const GroupOptions& options) const {
-  return Door::or_leave(Door::core_of(*this), [&] {
+  return CallLauncher::or_leave(Access::core_of(*this), [&] {
     if (group_size < 1 || size() % group_size != 0) {
       reject("new_subgroups: group_size={} must divide the {} ranks", group_size, size());
     }
@@ -119,7 +119,7 @@ Async<Group> Group::new_subgroups(int group_size, const GroupOptions& options) c
 
 Async<Group> Group::new_subgroups_by_enumeration(const std::vector<std::vector<int>>& groups,
                                                  const GroupOptions& options) const {
-  return Door::or_leave(Door::core_of(*this), [&] {
+  return CallLauncher::or_leave(Access::core_of(*this), [&] {
     std::vector<int> all;
     for (const std::vector<int>& ranks : groups) all.insert(all.end(), ranks.begin(), ranks.end());
     check_members(all, size(), "new_subgroups_by_enumeration");
@@ -132,24 +132,25 @@ Async<Group> Group::new_subgroups_by_enumeration(const std::vector<std::vector<i
 Async<Group> Group::split(int color, int key, const GroupOptions& options) const {
   std::shared_ptr<detail::Slot<Group>> result;
   const Work work =
-      Door(*this, "split", CallKind::all_gather, CallOptions{.site = options.site}).start([&](Draft& draft) {
-        if (color < 0 && color != no_color) reject("color={} must be no_color, or at least 0", color);
-        if (core_->communicator->is_fake() && size() > 1) {
-          raise(errc::unsupported, "the fake backend cannot know the other ranks' colours: use new_group");
-        }
-        detail::GroupSettings settings = settings_for(*this, options);
-        std::uint64_t context = mix(core_->members().context, static_cast<int>(Origin::split));
-        {
-          const Engine::Lock lock(*core_->engine);
-          context = mix(mix(context, core_->splits++), color);
-        }
-        const auto splitter = std::make_shared<Splitter>(*this, std::move(settings), color, context);
-        describe_call::all_gather(draft, splitter->choices, Tensor::copy_of(std::array{color, key}), {});
-        draft.agree_on(static_cast<int>(Origin::split));
-        draft.operation().is_native = true;
-        draft.operation().sequel = splitter;
-        result = splitter->result;
-      });
+      CallLauncher(*this, "split", CallKind::all_gather, CallOptions{.site = options.site})
+          .start([&](CallBuilder& builder) {
+            if (color < 0 && color != no_color) reject("color={} must be no_color, or at least 0", color);
+            if (core_->communicator->is_fake() && size() > 1) {
+              raise(errc::unsupported, "the fake backend cannot know the other ranks' colours: use new_group");
+            }
+            detail::GroupSettings settings = settings_for(*this, options);
+            std::uint64_t context = mix(core_->members().context, static_cast<int>(ContextSeed::split));
+            {
+              const Engine::Lock lock(*core_->engine);
+              context = mix(mix(context, core_->splits++), color);
+            }
+            const auto splitter = std::make_shared<SplitResult>(*this, std::move(settings), color, context);
+            validate::all_gather(builder, splitter->choices, Tensor::copy_of(std::array{color, key}), {});
+            builder.hash_into_signature(static_cast<int>(ContextSeed::split));
+            builder.operation().is_native = true;
+            builder.operation().hooks = splitter;
+            result = splitter->result;
+          });
   return Async<Group>({work.future().handle, result});
 }
 

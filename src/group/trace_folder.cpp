@@ -10,7 +10,7 @@
 
 namespace tutti::detail {
 
-void check_trace_folder(const rendezvous::Setting& setting) {
+void check_trace_folder(const bootstrap::Setting& setting) {
   namespace fs = std::filesystem;
   if (setting.value.empty()) return;
   fs::path nearest = setting.value;

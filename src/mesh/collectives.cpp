@@ -5,11 +5,11 @@
 
 #include <algorithm>
 
+#include "base/error_context.hpp"
 #include "base/hash.hpp"
 #include "base/raise.hpp"
-#include "base/reword.hpp"
-#include "group/describe.hpp"
-#include "group/door.hpp"
+#include "group/call_launcher.hpp"
+#include "group/validate.hpp"
 #include "mesh/shards.hpp"
 #include "tensor/geometry.hpp"
 
@@ -25,9 +25,9 @@ std::vector<AsyncTensor> pending_shards(const AsyncTensor& tensor, int dim, int 
 }
 
 /// Room for this rank's shard of `whole`.
-Tensor room_for_shard(const Draft& draft, const AsyncTensor& like, Shape whole, int dim) {
-  whole[dim] = shard_interval(whole[dim], draft.size(), draft.rank()).length;
-  return draft.room_for(like, whole);
+Tensor room_for_shard(const CallBuilder& builder, const AsyncTensor& like, Shape whole, int dim) {
+  whole[dim] = shard_interval(whole[dim], builder.size(), builder.rank()).length;
+  return builder.new_output(like, whole);
 }
 
 /// A longer tensor is filled by the engine, in slices.
@@ -50,10 +50,10 @@ Tensor identity_of(ReduceOp op, DType dtype) {
 
 }  // namespace
 
-Work Line::start(CallKind kind, const std::function<void(Draft&)>& describe) const {
-  Work work = Door(group, name, kind, options).start([&](Draft& draft) {
-    describe(draft);
-    draft.agree_on(digest);
+Work Line::start(CallKind kind, const std::function<void(CallBuilder&)>& describe) const {
+  Work work = CallLauncher(group, name, kind, options).start([&](CallBuilder& builder) {
+    describe(builder);
+    builder.hash_into_signature(digest);
     if (started != nullptr) started->emplace_back();
   });
   if (started != nullptr) started->back() = work;
@@ -62,9 +62,9 @@ Work Line::start(CallKind kind, const std::function<void(Draft&)>& describe) con
 
 AsyncTensor Line::broadcast(const AsyncTensor& input, int root) const {
   Tensor output;
-  const Work work = start(CallKind::broadcast, [&](Draft& draft) {
-    output = draft.room_for(input, input.shape());
-    describe_call::broadcast(draft, output, input, root);
+  const Work work = start(CallKind::broadcast, [&](CallBuilder& builder) {
+    output = builder.new_output(input, input.shape());
+    validate::broadcast(builder, output, input, root);
   });
   return {work, output};
 }
@@ -72,52 +72,52 @@ AsyncTensor Line::broadcast(const AsyncTensor& input, int root) const {
 // An all-to-all in which only the root sends, since the parts of a scatter must be equal.
 AsyncTensor Line::scatter(const AsyncTensor& input, int dim, int root) const {
   Tensor output;
-  const Work work = start(CallKind::all_to_all, [&](Draft& draft) {
-    output = room_for_shard(draft, input, input.shape(), dim);
+  const Work work = start(CallKind::all_to_all, [&](CallBuilder& builder) {
+    output = room_for_shard(builder, input, input.shape(), dim);
     std::vector<Tensor> received(group.size(), output.new_empty({0}));
     const Inputs sent = group.rank() == root ? Inputs(pending_shards(input, dim, group.size())) : Inputs(received);
     received[root] = output;
-    if (group.rank() != root) draft.await(input);
-    describe_call::all_to_all(draft, received, sent, {}, {});
+    if (group.rank() != root) builder.await(input);
+    validate::all_to_all(builder, received, sent, {}, {});
   });
   return {work, output};
 }
 
 AsyncTensor Line::all_gather(const AsyncTensor& input, const Shape& whole, int dim) const {
   Tensor output;
-  const Work work = start(CallKind::all_gather, [&](Draft& draft) {
-    output = draft.room_for(input, whole);
-    describe_call::all_gather(draft, split_into_shards(output, dim, group.size()), input, {});
+  const Work work = start(CallKind::all_gather, [&](CallBuilder& builder) {
+    output = builder.new_output(input, whole);
+    validate::all_gather(builder, split_into_shards(output, dim, group.size()), input, {});
   });
   return {work, output};
 }
 
 AsyncTensor Line::all_reduce(const AsyncTensor& input, ReduceOp op) const {
   Tensor output;
-  const Work work = start(CallKind::all_reduce, [&](Draft& draft) {
-    output = draft.room_for(input, input.shape());
-    draft.read(input);
-    draft.write(output);
-    describe_call::reduction(draft, op);
+  const Work work = start(CallKind::all_reduce, [&](CallBuilder& builder) {
+    output = builder.new_output(input, input.shape());
+    builder.read(input);
+    builder.write(output);
+    validate::reduction(builder, op);
   });
   return {work, output};
 }
 
 AsyncTensor Line::reduce_scatter(const AsyncTensor& input, ReduceOp op, int dim) const {
   Tensor output;
-  const Work work = start(CallKind::reduce_scatter, [&](Draft& draft) {
-    output = room_for_shard(draft, input, input.shape(), dim);
-    describe_call::reduce_scatter(draft, output, pending_shards(input, dim, group.size()), op, {});
+  const Work work = start(CallKind::reduce_scatter, [&](CallBuilder& builder) {
+    output = room_for_shard(builder, input, input.shape(), dim);
+    validate::reduce_scatter(builder, output, pending_shards(input, dim, group.size()), op, {});
   });
   return {work, output};
 }
 
 AsyncTensor Line::all_to_all(const AsyncTensor& input, const Shape& whole, int from_dim, int to_dim) const {
   Tensor output;
-  const Work work = start(CallKind::all_to_all, [&](Draft& draft) {
-    output = room_for_shard(draft, input, whole, to_dim);
-    describe_call::all_to_all(draft, split_into_shards(output, from_dim, group.size()),
-                              pending_shards(input, to_dim, group.size()), {}, {});
+  const Work work = start(CallKind::all_to_all, [&](CallBuilder& builder) {
+    output = room_for_shard(builder, input, whole, to_dim);
+    validate::all_to_all(builder, split_into_shards(output, from_dim, group.size()),
+                         pending_shards(input, to_dim, group.size()), {}, {});
   });
   return {work, output};
 }
@@ -157,7 +157,7 @@ void refuse_in(std::span<const Group> groups, const char* name, const CallOption
       if (!group) continue;
       try {
         Line{.group = group, .name = name, .options = options}.start(CallKind::all_to_all,
-                                                                     [&](Draft&) { throw error; });
+                                                                     [&](CallBuilder&) { throw error; });
       } catch (const Error&) {  // It has taken its place.
       }
     }
@@ -167,8 +167,8 @@ void refuse_in(std::span<const Group> groups, const char* name, const CallOption
 
 void fail_groups(std::span<const Group> groups, const Error& error) {
   for (const Group& group : groups) {
-    const detail::GroupCore& core = Door::core_of(group);
-    const engine::Engine::Lock lock(*core.engine);
+    const detail::GroupCore& core = Access::core_of(group);
+    const runtime::Engine::Lock lock(*core.engine);
     core.engine->contain([&] {
       core.communicator->abort(in_context(fmt::format("on rank {}", group.rank()), error, {group.rank()}),
                                /*is_reported=*/true);

@@ -5,7 +5,7 @@
 #include "base/shortage.hpp"
 
 namespace tutti {
-class Draft;
+class CallBuilder;
 }  // namespace tutti
 
 namespace tutti::mesh {
@@ -30,7 +30,7 @@ struct Line {
   [[nodiscard]] AsyncTensor copy(const AsyncTensor& input) const;
 
   /// Starts the call that `describe` fills in.
-  Work start(CallKind kind, const std::function<void(Draft&)>& describe) const;
+  Work start(CallKind kind, const std::function<void(CallBuilder&)>& describe) const;
 
   const Group& group;
   const char* name;  ///< Of the public call.

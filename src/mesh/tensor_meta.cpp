@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-#include "group/describe.hpp"
+#include "group/validate.hpp"
 #include "mesh/collectives.hpp"
 
 namespace tutti::mesh {
 namespace {
 
 /// Gathers the ranks' dtypes and shapes along one dimension, and fails the call unless they are equal.
-class MetaComparison final : public engine::Sequel {
+class MetaComparison final : public runtime::CallHooks {
  public:
   /// The dtype, the number of dimensions or else -1, and the sizes.
   using Record = std::array<std::int64_t, 2 + Shape::max_dims>;
@@ -38,7 +38,7 @@ class MetaComparison final : public engine::Sequel {
     return fmt::format("{} {}", text, Shape(record.subspan(2, record[1])));
   }
 
-  void conclude(const engine::Arrival& /*arrival*/) override {
+  void on_success(const runtime::MatchInfo& /*match*/) override {
     for (int rank = 1; rank < records.size(0); ++rank) {
       if (std::ranges::equal(of(rank), of(0))) continue;
       throw Error(errc::mismatch, fmt::format("{}, {} but {}{}", preface_, describe(0), describe(rank), advice_),
@@ -63,10 +63,10 @@ Work compare_meta(const Tensor& tensor, const DeviceMesh& mesh, TensorMeta meta,
     const auto comparison = std::make_shared<MetaComparison>(
         mesh.size(dim), fmt::format("{}: along mesh dimension {}", name, label), advice);
     const Line line{.group = mesh.group(dim), .name = name, .options = options, .started = &started};
-    work = line.start(CallKind::all_gather, [&](Draft& draft) {
-      describe_call::all_gather(draft, comparison->records, AsyncTensor(work, record), {});
-      draft.operation().is_native = true;
-      draft.operation().sequel = comparison;
+    work = line.start(CallKind::all_gather, [&](CallBuilder& builder) {
+      validate::all_gather(builder, comparison->records, AsyncTensor(work, record), {});
+      builder.operation().is_native = true;
+      builder.operation().hooks = comparison;
     });
   }
   return work;

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "base/raise.hpp"
-#include "group/door.hpp"
+#include "group/call_launcher.hpp"
 #include "mesh/state.hpp"
 #include "mesh/steps.hpp"
 
@@ -50,7 +50,7 @@ std::int64_t priced_bytes(const Call& call, int ranks) {
   std::int64_t count = std::max(data.input.count(), data.output.count());
   if (data.kind == CallKind::gather || data.kind == CallKind::scatter) count = data.count * ranks;
   // Its output is yet to be made. The other ranks are taken to send as much as this one.
-  if (data.kind == CallKind::all_gather && call.signature.counts == Counts::learned) count *= ranks;
+  if (data.kind == CallKind::all_gather && call.signature.counts == Counts::dynamic) count *= ranks;
   return count * static_cast<std::int64_t>(size_of(data.dtype));
 }
 
@@ -84,11 +84,11 @@ DeviceMesh TimeEstimator::shadow(const DeviceMesh& mesh, const MeshTopology& top
                             .world_size = real.size(),
                             .backend = fake_backend,
                             .transport = "auto",
-                            .trace_dir = Door::core_of(real).engine->limits().trace_dir};
+                            .trace_dir = Access::core_of(real).engine->limits().trace_dir};
   const Group world = init(real.executor(), options).wait();  // A fake world is ready at once.
   const auto wiring = std::make_shared<const Wiring>(mesh.ranks(), topology);
-  Door::core_of(world).settings.observer = [wiring, record = record_](const Call& call, const auto& members) {
-    if (members.size() == 1 || call.signature.counts == Counts::refused) return;
+  Access::core_of(world).settings.observer = [wiring, record = record_](const Call& call, const auto& members) {
+    if (members.size() == 1 || call.signature.counts == Counts::rejected) return;
     EstimatedCall seen{.kind = call.collective.kind,
                        .bytes = priced_bytes(call, members.size()),
                        .topology = wiring->among(members.world_ranks)};

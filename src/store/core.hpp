@@ -2,8 +2,8 @@
 
 #include <tutti/store.hpp>
 
-#include "rendezvous/stores/tcp_client.hpp"
-#include "rendezvous/venue.hpp"
+#include "bootstrap/store_location.hpp"
+#include "store/backends/tcp_client.hpp"
 #include "store/worker.hpp"
 
 namespace tutti::detail {
@@ -20,9 +20,9 @@ struct StoreCore {
   [[nodiscard]] Store handle() const;
   /// Null unless it is a TCP store.
   [[nodiscard]] stores::TcpClient* client() const noexcept { return dynamic_cast<stores::TcpClient*>(backend.get()); }
-  [[nodiscard]] Handle start(stores::Chore chore) const;
+  [[nodiscard]] Handle start(stores::StoreRequest chore) const;
   /// Makes this the store that a job meets in.
-  void lend_to(rendezvous::Venue& venue) const;
+  void use_for_bootstrap(bootstrap::StoreLocation& store_location) const;
 
   std::shared_ptr<stores::Worker> worker;
   std::shared_ptr<StoreBackend> backend{};

@@ -3,9 +3,9 @@
 
 #include "base/raise.hpp"
 #include "base/shortage.hpp"
-#include "rendezvous/stores/file_store.hpp"
-#include "rendezvous/stores/memory_store.hpp"
-#include "rendezvous/stores/tcp_server.hpp"
+#include "store/backends/file_store.hpp"
+#include "store/backends/memory_store.hpp"
+#include "store/backends/tcp_server.hpp"
 #include "store/core.hpp"
 
 namespace tutti {
@@ -16,10 +16,10 @@ namespace {
 
 constexpr Duration default_store_timeout = std::chrono::minutes(10);
 
-rendezvous::HostAndPort store_address(std::string_view host, int port, int lowest_port) {
+bootstrap::HostAndPort store_address(std::string_view host, int port, int lowest_port) {
   if (port < lowest_port || port > 65'535) reject("port={} must be from {} to 65535", port, lowest_port);
   const std::string source = fmt::format("host='{}'", host);
-  rendezvous::HostAndPort address = rendezvous::parse_host(host, source);
+  bootstrap::HostAndPort address = bootstrap::parse_host(host, source);
   if (address.port.value_or(port) != port) reject("{} and port={} name different ports", source, port);
   address.port = static_cast<std::uint16_t>(port);
   return address;
@@ -27,11 +27,11 @@ rendezvous::HostAndPort store_address(std::string_view host, int port, int lowes
 
 /// A server, and its owner's way into it.
 struct ServedStore {
-  ServedStore(const std::string& host, std::uint16_t port, const Patience& patience)
-      : server(stores::listen_at_each(stores::addresses_to_serve(host, rendezvous::resolve(host, port, patience)))),
+  ServedStore(const std::string& host, std::uint16_t port, const Deadline& patience)
+      : server(stores::listen_at_each(stores::addresses_to_serve(host, bootstrap::resolve(host, port, patience)))),
         client(
             server.address().text(),
-            [address = server.address()](const Patience& /*patience*/) { return std::vector{address}; },
+            [address = server.address()](const Deadline& /*patience*/) { return std::vector{address}; },
             stores::TcpClient::Server::in_this_process) {}
 
   stores::TcpServer server;
@@ -62,14 +62,14 @@ Store StoreCore::handle() const {
   return store;
 }
 
-detail::Handle StoreCore::start(stores::Chore chore) const {
+detail::Handle StoreCore::start(stores::StoreRequest chore) const {
   chore.owns_server = client() != nullptr && client()->owns_server();
   return worker->start(std::move(chore));
 }
 
-void StoreCore::lend_to(rendezvous::Venue& venue) const {
-  venue.open = [lent = backend](const RendezvousRequest& /*request*/) { return lent; };
-  venue.prefix.insert(0, prefix);
+void StoreCore::use_for_bootstrap(bootstrap::StoreLocation& store_location) const {
+  store_location.open = [lent = backend](const RendezvousRequest& /*request*/) { return lent; };
+  store_location.prefix.insert(0, prefix);
 }
 
 Store::Store(const asio::any_io_executor& executor, std::shared_ptr<StoreBackend> backend,
@@ -98,7 +98,7 @@ Store Store::in_file(const asio::any_io_executor& executor, std::string_view pat
 Async<Store> Store::serve(const asio::any_io_executor& executor, std::string_view host, int port,
                           const StoreOptions& options) {
   return reporting_shortage([&] {
-    const rendezvous::HostAndPort address = store_address(host, port, 0);
+    const bootstrap::HostAndPort address = store_address(host, port, 0);
     StoreCore core = StoreCore::on(executor, options);
     const auto result = std::make_shared<detail::Slot<Store>>();
     auto listen = [core, address, result](stores::Attempt& attempt) mutable {
@@ -117,10 +117,10 @@ Async<Store> Store::serve(const asio::any_io_executor& executor, std::string_vie
 Async<Store> Store::connect(const asio::any_io_executor& executor, std::string_view host, int port,
                             const StoreOptions& options) {
   return reporting_shortage([&] {
-    const rendezvous::HostAndPort address = store_address(host, port, 1);
+    const bootstrap::HostAndPort address = store_address(host, port, 1);
     StoreCore core = StoreCore::on(executor, options);
-    core.backend = std::make_shared<stores::TcpClient>(address.text(), [address](const Patience& patience) {
-      return rendezvous::resolve(address.host, *address.port, patience);
+    core.backend = std::make_shared<stores::TcpClient>(address.text(), [address](const Deadline& patience) {
+      return bootstrap::resolve(address.host, *address.port, patience);
     });
     const auto result = std::make_shared<detail::Slot<Store>>();
     const auto trouble = std::make_shared<std::string>("it did not answer");
@@ -140,7 +140,7 @@ Async<Store> Store::connect(const asio::any_io_executor& executor, std::string_v
                                              .timeout = core.timeout,
                                              .can_be_withdrawn = true,
                                              .attempt = call,
-                                             .obstacle = [trouble](const Patience& /*patience*/) { return *trouble; }}),
+                                             .obstacle = [trouble](const Deadline& /*patience*/) { return *trouble; }}),
                          result});
   });
 }

@@ -51,10 +51,10 @@ std::string name_chore(const StoreCore& core, std::string_view verb, std::span<c
 /// A call that waits for no key. `act` gets the backend, the full key and the patience.
 template <class Act>
 auto change_key(const Store& store, std::string_view verb, std::string_view key, Act act) {
-  using Result = std::invoke_result_t<Act, StoreBackend&, const std::string&, const Patience&>;
+  using Result = std::invoke_result_t<Act, StoreBackend&, const std::string&, const Deadline&>;
   const StoreCore& core = StoreCore::of(store);
   const std::string full = full_key(core, key);
-  stores::Chore chore{.name = name_chore(core, verb, {&full, 1}), .timeout = core.timeout, .attempt = nullptr};
+  stores::StoreRequest chore{.name = name_chore(core, verb, {&full, 1}), .timeout = core.timeout, .attempt = nullptr};
   const auto result = std::make_shared<detail::Slot<Result>>();
   chore.attempt = [backend = core.backend, full, action = std::move(act), result](Attempt& attempt) {
     result->value = action(*backend, full, attempt.patience);
@@ -63,7 +63,7 @@ auto change_key(const Store& store, std::string_view verb, std::string_view key,
   return Async<Result>({core.start(std::move(chore)), result});
 }
 
-std::string name_missing(StoreBackend& backend, const Keys& keys, const Patience& patience) {
+std::string name_missing(StoreBackend& backend, const Keys& keys, const Deadline& patience) {
   constexpr std::size_t most = 8;
   Keys missing;
   for (const std::string& key : keys) {
@@ -89,7 +89,7 @@ detail::Handle await_keys(const Store& store, std::string_view verb, Keys given,
        .timeout = core.timeout,
        .can_be_withdrawn = true,
        .attempt = look_or_watch,
-       .obstacle = [core, keys](const Patience& patience) { return name_missing(*core.backend, *keys, patience); }});
+       .obstacle = [core, keys](const Deadline& patience) { return name_missing(*core.backend, *keys, patience); }});
 }
 
 detail::Future<Keys> await_values(const Store& store, std::string_view verb, Keys keys) {
@@ -103,7 +103,7 @@ detail::Future<Keys> await_values(const Store& store, std::string_view verb, Key
   return {await_keys(store, verb, std::move(keys), look), result};
 }
 
-std::int64_t count_in(StoreBackend& backend, const std::string& key, const Patience& patience) {
+std::int64_t count_in(StoreBackend& backend, const std::string& key, const Deadline& patience) {
   return parse_integer<std::int64_t>(backend.get(key, patience).value_or("")).value_or(0);
 }
 
@@ -111,7 +111,7 @@ std::int64_t count_in(StoreBackend& backend, const std::string& key, const Patie
 
 Work Store::set(std::string_view key, std::string_view value) const {
   return reporting_shortage([&] {
-    auto act = [text = checked_value(value)](StoreBackend& backend, const std::string& full, const Patience& patience) {
+    auto act = [text = checked_value(value)](StoreBackend& backend, const std::string& full, const Deadline& patience) {
       backend.set(full, text, patience);
       return true;
     };
@@ -121,7 +121,7 @@ Work Store::set(std::string_view key, std::string_view value) const {
 
 Work Store::append(std::string_view key, std::string_view value) const {
   return reporting_shortage([&] {
-    auto act = [text = checked_value(value)](StoreBackend& backend, const std::string& full, const Patience& patience) {
+    auto act = [text = checked_value(value)](StoreBackend& backend, const std::string& full, const Deadline& patience) {
       backend.append(full, text, patience);
       return true;
     };
@@ -132,7 +132,7 @@ Work Store::append(std::string_view key, std::string_view value) const {
 Async<std::int64_t> Store::add(std::string_view key, std::int64_t amount) const {
   return reporting_shortage([&] {
     return change_key(*this, "add", key,
-                      [amount](StoreBackend& backend, const std::string& full, const Patience& patience) {
+                      [amount](StoreBackend& backend, const std::string& full, const Deadline& patience) {
                         return backend.add(full, amount, patience);
                       });
   });
@@ -141,7 +141,7 @@ Async<std::int64_t> Store::add(std::string_view key, std::int64_t amount) const 
 Async<std::string> Store::compare_set(std::string_view key, std::string_view expected, std::string_view desired) const {
   return reporting_shortage([&] {
     auto act = [from = checked_value(expected), to = checked_value(desired)](
-                   StoreBackend& backend, const std::string& full, const Patience& patience) {
+                   StoreBackend& backend, const std::string& full, const Deadline& patience) {
       return backend.compare_set(full, from, to, patience);
     };
     return change_key(*this, "compare_set", key, std::move(act));
@@ -170,7 +170,7 @@ Work Store::barrier(std::string_view key, std::int64_t size) const {
       attempt.signal = client->start_barrier(full, size, attempt.patience);
       return false;
     };
-    const auto count = [core, full, size](const Patience& patience) {
+    const auto count = [core, full, size](const Deadline& patience) {
       return fmt::format("{} of {} came", count_in(*core.backend, full, patience), size);
     };
     return Work({core.start({.name = name_chore(core, "barrier", {&full, 1}),

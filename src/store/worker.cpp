@@ -4,13 +4,13 @@
 
 #include <asio/execution_context.hpp>
 
-#include "base/reword.hpp"
+#include "async/failure.hpp"
+#include "base/error_context.hpp"
 #include "base/shortage.hpp"
 #include "base/thread.hpp"
-#include "engine/failure.hpp"
 #include "engine/loop.hpp"
-#include "rendezvous/stores/patience.hpp"
-#include "rendezvous/stores/protocol.hpp"
+#include "store/backends/deadline.hpp"
+#include "store/backends/protocol.hpp"
 
 namespace tutti::stores {
 namespace {
@@ -21,15 +21,15 @@ constexpr Duration inquiry_limit = std::chrono::seconds(1);
 /// Between rounds of tries, when there is no memory to list what they wait for.
 constexpr Duration blind_pause = std::chrono::milliseconds(1);
 
-Error loop_destroyed(const Chore& chore) {
+Error loop_destroyed(const StoreRequest& chore) {
   return {errc::aborted, chore.name + ": the store's event loop was destroyed"};
 }
 
 /// A completion finds its executor through its engine. This one has stopped, and serves for nothing else.
-std::shared_ptr<engine::Engine> stopped_engine(const asio::any_io_executor& executor) {
-  auto stopped = std::make_shared<engine::Engine>(engine::Limits{});
-  std::unique_ptr<engine::LoopDriver> driver = engine::LoopDriver::create(*stopped, executor, Progress::executor);
-  const engine::Engine::Lock lock(*stopped);
+std::shared_ptr<runtime::Engine> stopped_engine(const asio::any_io_executor& executor) {
+  auto stopped = std::make_shared<runtime::Engine>(runtime::Limits{});
+  std::unique_ptr<runtime::LoopDriver> driver = runtime::LoopDriver::create(*stopped, executor, Progress::executor);
+  const runtime::Engine::Lock lock(*stopped);
   stopped->begin(std::move(driver), nullptr);
   stopped->end_start_up();
   stopped->stop_if_unused();
@@ -62,7 +62,7 @@ class Workers final : public asio::execution_context::service {
 
 class Worker::Call final : public detail::Completion {
  public:
-  Call(std::shared_ptr<engine::Engine> home, Chore chore, const std::shared_ptr<const Bells>& bells)
+  Call(std::shared_ptr<runtime::Engine> home, StoreRequest chore, const std::shared_ptr<const Wakeups>& bells)
       : Completion(std::move(home)), chore_(std::move(chore)), bells_(bells) {
     borrows_ = chore_.can_be_withdrawn;  // That is what makes the last handle call `abandon`.
   }
@@ -120,7 +120,7 @@ class Worker::Call final : public detail::Completion {
   }
 
   [[nodiscard]] Error timeout_error(int cancel_fd) const {
-    const Patience brief{.deadline = Clock::now() + inquiry_limit, .cancel_fd = cancel_fd};
+    const Deadline brief{.deadline = Clock::now() + inquiry_limit, .cancel_fd = cancel_fd};
     std::string obstacle = "the store did not answer";
     try {
       if (chore_.obstacle) obstacle = chore_.obstacle(brief);
@@ -133,15 +133,15 @@ class Worker::Call final : public detail::Completion {
 
   void abandon() noexcept override {
     is_withdrawn_ = true;
-    if (const std::shared_ptr<const Bells> bells = bells_.lock()) bells->news.ring();
+    if (const std::shared_ptr<const Wakeups> bells = bells_.lock()) bells->news.ring();
   }
 
-  Chore chore_;
+  StoreRequest chore_;
   const Instant deadline_ = after(Clock::now(), chore_.timeout);
-  const std::weak_ptr<const Bells> bells_;
+  const std::weak_ptr<const Wakeups> bells_;
   Descriptor signal_;
   // Made beforehand, so that failing needs no memory.
-  std::shared_ptr<engine::Failure> spare_failure_ = std::make_shared<engine::Failure>(out_of_memory());
+  std::shared_ptr<runtime::Failure> spare_failure_ = std::make_shared<runtime::Failure>(out_of_memory());
   std::atomic<bool> is_withdrawn_ = false;
 };
 
@@ -171,14 +171,14 @@ void Worker::forget_parent() noexcept {
   is_watching_forks_ = false;
 }
 
-detail::Handle Worker::start(Chore chore) {
+detail::Handle Worker::start(StoreRequest chore) {
   const std::lock_guard lock(mutex_);
   if (is_closed_) throw loop_destroyed(chore);
   if (is_torn_) reject("{}: this process was forked while the store had a call pending, so open it again", chore.name);
   watch_forks();
   if (!bells_) {
     if (thread_.joinable()) thread_.join();
-    auto bells = std::make_shared<const Bells>();
+    auto bells = std::make_shared<const Wakeups>();
     thread_ = start_thread("tutti-chores", [this, bells] { run(*bells); });
     bells_ = std::move(bells);
   }
@@ -217,7 +217,7 @@ bool Worker::take_calls(Calls& calls) {
   return !calls.empty();
 }
 
-void Worker::run(const Bells& bells) noexcept {
+void Worker::run(const Wakeups& bells) noexcept {
   const auto advance = [&](Call* call) { return call->advance(*this, bells.closing.fd()); };
   Backoff backoff;
   for (Calls calls; take_calls(calls);) {
@@ -240,7 +240,7 @@ void Worker::run(const Bells& bells) noexcept {
       until = std::min({until, call->deadline(), call->signal_fd() >= 0 ? never : next_poll});
     }
     poll_until(watched, until);
-    if (bells.news.silence()) backoff = {};
+    if (bells.news.drain()) backoff = {};
   }
 }
 

@@ -17,21 +17,21 @@ namespace tutti::stores {
 
 /// One try at a chore.
 struct Attempt {
-  Patience patience;
+  Deadline patience;
   bool was_signalled;  ///< The server has answered the `signal` of the last try.
   /// A try that fails may leave here a socket on which the server will say when to try again. Otherwise it is polled.
   Descriptor signal{};
 };
 
 /// One call of a `Store`. Its functions run on the worker's thread, and are destroyed before the call finishes.
-struct Chore {
+struct StoreRequest {
   std::string name;  ///< For messages.
   Duration timeout;
   bool can_be_withdrawn = false;
   /// Returns false if it must wait for something.
   std::function<bool(Attempt&)> attempt;
   /// Says what a chore that has timed out was waiting for.
-  std::function<std::string(const Patience&)> obstacle{};
+  std::function<std::string(const Deadline&)> obstacle{};
   bool owns_server = false;  ///< The server cannot have gone, so `peer_lost` means that it is short of something.
 };
 
@@ -47,31 +47,31 @@ class Worker {
   Worker& operator=(const Worker&) = delete;
   ~Worker() { close(); }
 
-  detail::Handle start(Chore chore);
+  detail::Handle start(StoreRequest chore);
   [[nodiscard]] bool is_idle() const;
   /// Aborts every chore, now and later, and returns when the thread has ended.
   void close() noexcept;
 
  private:
   class Call;
-  struct Bells {
+  struct Wakeups {
     Doorbell news;
     Doorbell closing;
   };
   using Calls = std::list<Call*>;
 
   [[nodiscard]] bool is_closed() const;
-  void run(const Bells& bells) noexcept;
+  void run(const Wakeups& bells) noexcept;
   /// Returns false, and marks the thread as ended, if nothing is left to do.
   bool take_calls(Calls& calls);
   void watch_forks();
   void forget_parent() noexcept;
 
-  const std::shared_ptr<engine::Engine> engine_;
+  const std::shared_ptr<runtime::Engine> engine_;
 
   mutable std::mutex mutex_;
   Calls fresh_;
-  std::shared_ptr<const Bells> bells_;  // Null unless the thread is running.
+  std::shared_ptr<const Wakeups> bells_;  // Null unless the thread is running.
   std::thread thread_;
   bool is_closed_ = false;
 

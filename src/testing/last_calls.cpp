@@ -9,7 +9,7 @@
 namespace tutti::testing {
 namespace {
 
-using engine::CallRecord;
+using runtime::CallRecord;
 
 constexpr std::size_t most_calls_shown = 4;
 
@@ -24,12 +24,12 @@ std::string text_of(const CallRecord& call) {
     text += is_message ? fmt::format(" with tag {}", static_cast<std::int64_t>(call.key))
                        : fmt::format(" with key {}", call.key);
   }
-  return fmt::format("{} at {} in '{}'", text, engine::text_of(call.site), call.group->name);
+  return fmt::format("{} at {} in '{}'", text, runtime::text_of(call.site), call.group->name);
 }
 
 }  // namespace
 
-LastCalls last_calls_of(engine::Engine& engine) {
+LastCalls last_calls_of(runtime::Engine& engine) {
   std::vector<CallRecord> pending = engine.monitor().trace("a test is stuck").calls;
   std::erase_if(pending, [](const CallRecord& call) { return call.ended != 0; });
   std::ranges::sort(pending, std::greater(), &CallRecord::began);

@@ -13,6 +13,6 @@ struct LastCalls {
 };
 
 /// Under the engine's lock.
-LastCalls last_calls_of(engine::Engine& engine);
+LastCalls last_calls_of(runtime::Engine& engine);
 
 }  // namespace tutti::testing

@@ -4,18 +4,18 @@
 #include <asio/detached.hpp>
 #include <asio/post.hpp>
 
-#include "group/door.hpp"
+#include "group/call_launcher.hpp"
 #include "group/start.hpp"
 #include "testing/last_calls.hpp"
 
 namespace tutti::testing {
 
-using engine::Engine;
+using runtime::Engine;
 
 Rank::Rank(const InitOptions& options)
-    : joining_(detail::start_world(loop_->get_executor(), options, rendezvous::Placer::test_kit)) {}
+    : joining_(detail::start_world(loop_->get_executor(), options, bootstrap::RankSource::test_kit)) {}
 
-void Rank::finish_joining() { engine_ = Door::core_of(joining_.wait()).engine; }
+void Rank::finish_joining() { engine_ = Access::core_of(joining_.wait()).engine; }
 
 /// The exception is caught here, since a completion handler would not run if a peer stopped the loop first.
 asio::awaitable<void> Rank::perform(const Program* program) {
@@ -66,7 +66,7 @@ void Rank::interrupt() {
   if (is_leaving_) return;
   const Engine::Lock engine_lock(*engine_);
   engine_->directory().for_each_open(
-      [](engine::Communicator& group) { group.abort(Error(errc::aborted, "the test has failed")); });
+      [](runtime::Communicator& group) { group.abort(Error(errc::aborted, "the test has failed")); });
   engine_->stop_if_unused();
 }
 
@@ -92,9 +92,9 @@ Activity Rank::look(Duration soon) {
   std::uint64_t movement = counters.frames_sent;
   bool has_calls = false;
   bool times_out_soon = false;
-  engine_->directory().for_each_open([&](const engine::Communicator& group) {
+  engine_->directory().for_each_open([&](const runtime::Communicator& group) {
     movement += (2 * group.counters.calls) - group.counters.pending;
-    for (const engine::Operation& operation : group.pending()) {
+    for (const runtime::Operation& operation : group.pending()) {
       has_calls = true;
       times_out_soon |= operation.timeout.value_or(Duration::max()) < soon;
     }

@@ -54,7 +54,7 @@ class Rank {
 
   std::optional<asio::io_context> loop_{std::in_place};
   Async<Group> joining_;
-  std::shared_ptr<engine::Engine> engine_;
+  std::shared_ptr<runtime::Engine> engine_;
   std::exception_ptr exception_;
 
   std::mutex mutex_;  // Keeps the loop from being destroyed while another thread reaches it.

@@ -6,7 +6,7 @@
 namespace tutti::transport {
 
 namespace shm {
-class OneWayWriter;
+class AdaptiveCopier;
 }
 namespace tcp {
 class StreamChannel;
@@ -73,7 +73,7 @@ class Channel {
 
   /// Not null if the room just reserved for a long payload is in lines that the reader still holds, as when data flows
   /// only one way. It is then best filled by this.
-  virtual shm::OneWayWriter* one_way_writer(std::size_t /*bytes*/) noexcept { return nullptr; }
+  virtual shm::AdaptiveCopier* one_way_writer(std::size_t /*bytes*/) noexcept { return nullptr; }
 
   /// Itself, if it leads to another host.
   virtual tcp::StreamChannel* stream() noexcept { return nullptr; }

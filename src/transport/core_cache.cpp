@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "base/text.hpp"
-#include "rendezvous/system_file.hpp"
+#include "bootstrap/system_file.hpp"
 
 namespace tutti::transport {
 namespace {
@@ -36,7 +36,7 @@ class CacheEntry {
   }
 
  private:
-  [[nodiscard]] std::string word(const char* name) const { return rendezvous::read_system_file(folder_ + name); }
+  [[nodiscard]] std::string word(const char* name) const { return bootstrap::read_system_file(folder_ + name); }
 
   std::string folder_;
 };

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -15,33 +14,17 @@
 namespace tutti::transport {
 
 /// What sizes its schedules, and so is the same on every rank of a world.
-struct Geometry {
+struct TransportParams {
   std::size_t chunk_bytes;  ///< The most data that a frame carries; `max_note_bytes` may come on top.
   int window_chunks;        ///< How far a stream may run ahead of its reader, within a host.
   std::size_t eager_bytes;  ///< How much a rank may send to one peer before that peer has asked for it.
   /// How far a stream may run ahead of a reader on another host: enough for 100 Gb/s with a round trip of 160 µs.
   std::size_t tcp_window_bytes = 2 << 20;
-  std::size_t cache_bytes = usual_core_cache_bytes;  ///< The least `Seat::cache_bytes` in the world.
+  std::size_t cache_bytes = usual_core_cache_bytes;  ///< The least `CpuInfo::cache_bytes` in the world.
   bool has_shared_cores = false;                     ///< Somewhere in the world, ranks outnumber their cores.
 };
 
 inline constexpr std::size_t max_note_bytes = 64;
-
-/// Why a peer will not be heard from again.
-enum class Fate : std::uint8_t {
-  unreachable,  ///< A connection has broken, but the peer may live on. `dead` can follow.
-  dead,         ///< Its process, or its world, is proven to have ended.
-};
-
-/// Called on the control thread, in the order in which things happened for each peer.
-struct ControlHandlers {
-  std::function<void(int peer, std::string notice)> on_notice;
-  std::function<void(int peer, Fate fate)> on_gone;
-  /// A data connection cannot be made now, as for want of a descriptor. It is tried again, and this repeats meanwhile.
-  std::function<void(const Error& cause)> on_cannot_connect;
-  /// A notice or a connection may have been lost, so no handler is called again. It must not allocate.
-  std::function<void()> on_out_of_memory;
-};
 
 /// One rank's connections to every rank of its world, itself included. One thread uses it at a time.
 class Network {
@@ -55,7 +38,7 @@ class Network {
   [[nodiscard]] virtual std::uint64_t world_id() const noexcept = 0;
   [[nodiscard]] virtual int rank() const noexcept = 0;
   [[nodiscard]] virtual int size() const noexcept = 0;
-  [[nodiscard]] virtual Geometry geometry() const noexcept = 0;
+  [[nodiscard]] virtual TransportParams geometry() const noexcept = 0;
   /// For each rank, the lowest one that it shares memory with.
   [[nodiscard]] virtual std::span<const int> hosts() const noexcept = 0;
   /// A channel to another host is connected when it is first asked for, by either end.
@@ -79,12 +62,6 @@ class Network {
   virtual void request_wakeup() noexcept = 0;
   /// Whether the ranks that may run on this rank's cores outnumber them.
   [[nodiscard]] virtual bool is_oversubscribed() const noexcept = 0;
-
-  /// Starts to deliver notices. They travel beside the channels, even while either rank computes.
-  virtual void listen(ControlHandlers handlers) = 0;
-  /// When a notice arrives from this host, so have all frames that were flushed before it. One of a few bytes needs
-  /// no memory, unless earlier ones are still waiting to leave.
-  virtual void notify(int peer, const std::string& notice) = 0;
 
   /// This rank's memory that peers can map.
   virtual shm::Arena& arena() noexcept = 0;

@@ -11,7 +11,7 @@
 #include <optional>
 
 #include "cli/process.hpp"
-#include "transport/seat.hpp"
+#include "transport/cpu_info.hpp"
 
 namespace {
 
@@ -68,15 +68,15 @@ TEST_CASE("a machine may have more than 1,024 CPUs") {
     CHECK(transport::allowed_cpus() == cpus);
     return transport::own_seat();
   };
-  const transport::Seat low = seat_on({1023});
-  const transport::Seat high = seat_on({4095});
-  const transport::Seat both = seat_on({1024, 4095});
+  const transport::CpuInfo low = seat_on({1023});
+  const transport::CpuInfo high = seat_on({4095});
+  const transport::CpuInfo both = seat_on({1024, 4095});
   std::size_t allowed = 0;
   for (const Cpus& core : cli::allowed_cores()) allowed += core.size();
   stand_in_cpus.reset();
   CHECK(allowed == 2);
 
-  transport::Seat elsewhere = high;
+  transport::CpuInfo elsewhere = high;
   elsewhere.machine = "another";
   CHECK(transport::find_oversubscribed({low, high, both, elsewhere}) == std::vector{false, false, false, false});
   CHECK(transport::find_oversubscribed({high, low, high, elsewhere}) == std::vector{true, false, true, false});

@@ -28,7 +28,7 @@ std::string_view contents_of(std::uint64_t index, std::size_t payload_bytes) {
   return std::string_view(noise).substr(index % 256, header_bytes + payload_bytes);
 }
 
-class Script final : transport::tcp::Wire, transport::tcp::Lander {
+class Script final : transport::tcp::Wire, transport::tcp::RecvPlacement {
  public:
   explicit Script(Input input) : input_(input) { receiver_.set_lander(*this); }
 

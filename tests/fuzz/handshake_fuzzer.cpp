@@ -5,12 +5,12 @@
 #include <array>
 
 #include "fuzz/fuzz.hpp"
-#include "rendezvous/handshake.hpp"
+#include "net/handshake.hpp"
 
 namespace tutti::test {
 namespace {
 
-using rendezvous::Handshake;
+using bootstrap::Handshake;
 
 /// The relay's connection to one side.
 struct Line {
@@ -43,11 +43,11 @@ struct Line {
 void fuzz(std::string_view bytes) {
   Input input(bytes);
   const std::size_t choice = input.byte();
-  const rendezvous::Credentials ours{.token = 7, .secret = "ours"};
-  const rendezvous::Credentials theirs{.token = choice == 1 ? 8U : 7U, .secret = choice == 2 ? "theirs" : "ours"};
+  const bootstrap::Credentials ours{.token = 7, .secret = "ours"};
+  const bootstrap::Credentials theirs{.token = choice == 1 ? 8U : 7U, .secret = choice == 2 ? "theirs" : "ours"};
   const bool belong_together = choice != 1 && choice != 2;
   std::array<Line, 2> lines;
-  std::array sides{Handshake::call(std::move(lines[0].far), theirs, 3, rendezvous::Purpose::data),
+  std::array sides{Handshake::call(std::move(lines[0].far), theirs, 3, bootstrap::Purpose::data),
                    Handshake::answer(std::move(lines[1].far), ours)};
 
   // When the input is spent, the relay is faithful for long enough to finish.

@@ -13,13 +13,13 @@ fuzz_settings = {
 # Each target, and the files of src/ that it instruments.
 fuzz_targets = {
   'frame': ['transport/tcp/stream_channel.cpp'],
-  'handshake': ['base/descriptor.cpp', 'base/error.cpp', 'rendezvous/handshake.cpp'],
+  'handshake': ['base/descriptor.cpp', 'base/error.cpp', 'net/handshake.cpp'],
   'store': [
     'base/error.cpp',
-    'rendezvous/stores/hub.cpp',
-    'rendezvous/stores/journal.cpp',
-    'rendezvous/stores/protocol.cpp',
-    'rendezvous/stores/table.cpp',
+    'store/backends/server_core.cpp',
+    'store/backends/journal.cpp',
+    'store/backends/protocol.cpp',
+    'store/backends/table.cpp',
   ],
 }
 

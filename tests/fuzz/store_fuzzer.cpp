@@ -5,13 +5,13 @@
 #include <memory>
 
 #include "fuzz/fuzz.hpp"
-#include "rendezvous/stores/hub.hpp"
-#include "rendezvous/stores/journal.hpp"
+#include "store/backends/journal.hpp"
+#include "store/backends/server_core.hpp"
 
 namespace tutti::test {
 namespace {
 
-using stores::Hub;
+using stores::ServerCore;
 
 /// However the bytes are cut up, the requests in them encode to those same bytes. Returns their length.
 std::size_t parse_requests(std::string_view bytes, std::size_t piece_bytes) {
@@ -60,15 +60,15 @@ std::string with_lengths(std::string_view bytes) {
 
 /// Clients take turns to send a piece. One that is dropped is replaced.
 void serve_clients(Input input) {
-  Hub hub;
-  std::array<std::unique_ptr<Hub::Client>, 3> clients;
+  ServerCore hub;
+  std::array<std::unique_ptr<ServerCore::Client>, 3> clients;
   const std::string hello =
       encode(stores::Request{.op = stores::Op::validate, .fields = {.number = stores::validation_magic}});
   while (!input.is_spent()) {
     const int id = static_cast<int>(input.byte() % clients.size());
-    std::unique_ptr<Hub::Client>& client = clients[id];
+    std::unique_ptr<ServerCore::Client>& client = clients[id];
     if (std::string_view greeting = hello; !client) {
-      hub.receive(*(client = std::make_unique<Hub::Client>(id)), greeting);
+      hub.receive(*(client = std::make_unique<ServerCore::Client>(id)), greeting);
     }
     const std::string sent = with_lengths(input.take(input.byte() % 16));
     try {

@@ -1,5 +1,5 @@
 // Frames that no rank should send. They are written straight to a channel, since no call can make them.
-#include "group/door.hpp"
+#include "group/call_launcher.hpp"
 #include "support/outcome.hpp"
 #include "support/pair.hpp"
 
@@ -10,8 +10,8 @@ using native::FrameType;
 
 /// Sends rank 0 a frame of `group`'s for its first transfer, after `change` has had its way with the header.
 void forge(const Group& group, FrameType type, std::size_t bytes, const std::function<void(native::Header&)>& change) {
-  const detail::GroupCore& core = Door::core_of(group);
-  const engine::Engine::Lock lock(*core.engine);
+  const detail::GroupCore& core = Access::core_of(group);
+  const runtime::Engine::Lock lock(*core.engine);
   transport::Channel& channel = core.engine->network()->channel(0);
   const transport::Room room = channel.reserve(bytes);
   native::Header header{};

@@ -21,7 +21,7 @@ class Lender {
     return buffer.view_of(choices_.one_in(2) ? buffer.storage() : borrowed(kept_.emplace_back(buffer.storage())));
   }
 
-  Tensor room_for(const Tensor& values) { return place(values.new_zeros(values.shape())); }
+  Tensor new_output(const Tensor& values) { return place(values.new_zeros(values.shape())); }
 
  private:
   Group group_;
@@ -127,7 +127,7 @@ std::unique_ptr<Step> start_coalesced(const Setting& setting) {
   for (int left = 1 + choices.below(3); left > 0; --left) {
     const Whole whole(kind, root, choices, group);
     in.push_back(step->lender.place(whole.input));
-    out.push_back(has_outputs ? step->lender.room_for(whole.output) : in.back());
+    out.push_back(has_outputs ? step->lender.new_output(whole.output) : in.back());
     wanted.push_back(whole.output);
   }
   const std::uint64_t key = setting.key;
@@ -158,7 +158,7 @@ std::unique_ptr<Step> start_overlapping(const Setting& setting) {
       std::array{CallKind::all_gather, CallKind::reduce_scatter, CallKind::all_to_all}[choices.below(3)];
   const Whole whole(kind, 0, choices, group);
   const Tensor all =
-      kind == CallKind::all_gather ? step->lender.room_for(whole.output) : step->lender.place(whole.input);
+      kind == CallKind::all_gather ? step->lender.new_output(whole.output) : step->lender.place(whole.input);
   const std::int64_t rows = all.size(0) / group.size();
   const Tensor share = all.narrow(0, rows * (choices.one_in(2) ? group.rank() : 0), rows);
   if (kind == CallKind::all_gather) {
@@ -274,7 +274,7 @@ class Messages final : public TensorStep {
     if (own.one_in(3)) {
       learned_ = calls.recv_tensor(from, options);
     } else {
-      const Tensor buffer = lender.room_for(wanted_);
+      const Tensor buffer = lender.new_output(wanted_);
       received_ = calls.recv(buffer, from, options);
       expect({received_.work(), buffer}, wanted_);
     }

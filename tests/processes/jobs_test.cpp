@@ -30,7 +30,7 @@ TEST_CASE("a walk through the API gives the right values on 7 ranks, on the chos
 TEST_CASE("F1: a rank whose call differs is named, with the field") { check_job(job(3, "disagree"), 3); }
 
 TEST_CASE("F2: a monitored barrier names exactly the absent and the dead") {
-  check_job(job(4, "call_the_roll"), 3, killed);
+  check_job(job(4, "set_monitored"), 3, killed);
 }
 
 TEST_CASE("F3: a rank that is killed while connecting is named as lost") {

@@ -37,7 +37,7 @@ Task disagree(Group world) {
 }
 
 /// Of 4 ranks, some are busy elsewhere, and then rank 0 is dead as well.
-Task call_the_roll(Group world) {
+Task set_monitored(Group world) {
   co_await world.monitored_barrier();
   const Group living = co_await world.split(world.rank() == 0 ? no_color : 0);
   const Group reversed = co_await world.split(0, -world.rank());
@@ -161,7 +161,7 @@ Task go_wrong(Group world, Mishap mishap, std::uint64_t key) {
 
 Scenarios pitfalls() {
   Scenarios all{{"disagree", disagree},
-                {"call_the_roll", call_the_roll},
+                {"set_monitored", set_monitored},
                 {"close_and_abort", close_and_abort},
                 {"leave_a_batch_unposted", leave_a_batch_unposted}};
   const std::map<std::string, Mishap> mishaps{{"none", Mishap::none},

@@ -5,7 +5,7 @@
 
 namespace tutti::simulator {
 
-using transport::Fate;
+using control::PeerFailure;
 
 Cluster::Cluster(const Hardware& given, Timeline& events, std::uint64_t seed)
     : hardware(given),
@@ -32,7 +32,7 @@ bool Cluster::deliver_first(Link& way, Pipe& pipe) {
   if (way.cuts > 0 || is_frozen(way.to)) return false;
   const Action arrive = std::move(pipe.packets.front().arrive);
   pipe.packets.pop_front();
-  if (has_ended(way.to) || !hooks(way.to).control.on_notice) return true;
+  if (has_ended(way.to) || !hooks(way.to).control.on_message) return true;
   way.ring.published.show();  // Frames that were flushed before a notice arrive before it.
   arrive();
   hooks(way.to).signal();
@@ -84,8 +84,10 @@ void Cluster::burn_fuse(int rank) {
 void Cluster::notify(int from, int to, const std::string& notice) {
   Link& way = link(from, to);
   act(from, [this, &way, text = notice]() mutable {
-    const bool is_question = ByteReader(text).value<engine::Notice>() == engine::Notice::question;
-    const auto arrive = [this, &way](std::string& sent) { hooks(way.to).control.on_notice(way.from, std::move(sent)); };
+    const bool is_question = ByteReader(text).value<runtime::Notice>() == runtime::Notice::question;
+    const auto arrive = [this, &way](std::string& sent) {
+      hooks(way.to).control.on_message(way.from, std::move(sent));
+    };
     send(way, way.control, std::bind_front(arrive, std::move(text)), /*needs_engine=*/is_question);
   });
 }
@@ -115,8 +117,8 @@ void Cluster::transmit(int from, int to, std::size_t count) {
   }
 }
 
-void Cluster::report(Link& way, Fate fate) {
-  send(way, way.control, [this, &way, fate] { hooks(way.to).control.on_gone(way.from, fate); });
+void Cluster::report(Link& way, PeerFailure fate) {
+  send(way, way.control, [this, &way, fate] { hooks(way.to).control.on_peer_down(way.from, fate); });
 }
 
 void Cluster::end_stream(Link& way) {
@@ -130,9 +132,9 @@ void Cluster::hang_up(int rank) {
     Link& way = link(rank, peer);
     if (!share_host(rank, peer)) {
       if (way.has_dialled) end_stream(way);
-      if (is_killed(rank) && random.one_in(4)) report(way, Fate::unreachable);
+      if (is_killed(rank) && random.one_in(4)) report(way, PeerFailure::unreachable);
     }
-    report(way, Fate::dead);
+    report(way, PeerFailure::dead);
   }
 }
 
@@ -188,7 +190,7 @@ void Cluster::reset(int a, int b, bool breaks_control) {
     if (!way->data.is_broken) way->data.packets.clear();
     if (breaks_control && !way->control.is_broken) way->control.packets.clear();
     end_stream(*way);
-    report(*way, Fate::unreachable);
+    report(*way, PeerFailure::unreachable);
     way->control.is_broken |= breaks_control;
   }
 }

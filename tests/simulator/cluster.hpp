@@ -2,24 +2,24 @@
 
 #include <list>
 
+#include "control/connect.hpp"
 #include "engine/driver.hpp"
 #include "simulator/random.hpp"
 #include "simulator/timeline.hpp"
-#include "transport/network.hpp"
 
 namespace tutti::simulator {
 
 /// The machines that a run takes place on.
 struct Hardware {
   std::vector<int> hosts;  ///< For each rank, the lowest one on its host.
-  transport::Geometry geometry{};
+  transport::TransportParams geometry{};
   std::size_t ring_frames = 0;   ///< How many a channel within a host holds.
   std::size_t socket_bytes = 0;  ///< How many may be on their way between hosts, or unread.
   // The longest that each takes.
   Duration notice_delay{};
   Duration data_delay{};
   Duration wake_delay{};
-  engine::Spinning spinning{};
+  runtime::Spinning spinning{};
   bool is_oversubscribed = false;
 };
 
@@ -64,8 +64,8 @@ class Cluster {
     Action signal;  ///< Something that it sleeps on may be ready.
     std::shared_ptr<const Doorbell> doorbell;
     std::function<bool()> has_socket_event;
-    bool wants_wakeup = false;           ///< The sleep flag in its shared memory.
-    transport::ControlHandlers control;  ///< Empty once its world has ended.
+    bool wants_wakeup = false;  ///< The sleep flag in its shared memory.
+    control::Handlers control;  ///< Empty once its world has ended.
     std::vector<int> newly_connected;
     std::shared_ptr<transport::shm::Arena> arena;
   };
@@ -163,7 +163,7 @@ class Cluster {
   void send(Link& way, Pipe& pipe, Action arrive, bool needs_engine = false);
   bool deliver_first(Link& way, Pipe& pipe);
   void deliver(Link& way);
-  void report(Link& way, transport::Fate fate);
+  void report(Link& way, control::PeerFailure fate);
   void end_stream(Link& way);
   void hang_up(int rank);
 

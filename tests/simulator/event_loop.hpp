@@ -6,9 +6,9 @@
 namespace tutti::simulator {
 
 /// Stands in for Asio under the production `Pump`. As Asio's handlers do, it keeps the engine alive while it has any.
-class LoopStandIn final : public engine::Driver, private engine::Pump::Loop {
+class LoopStandIn final : public runtime::Driver, private runtime::Pump::Loop {
  public:
-  LoopStandIn(engine::Engine& engine, Cluster& cluster, int rank) noexcept
+  LoopStandIn(runtime::Engine& engine, Cluster& cluster, int rank) noexcept
       : engine_(engine), cluster_(cluster), rank_(rank) {}
 
   void start() noexcept { run_soon(); }
@@ -34,14 +34,14 @@ class LoopStandIn final : public engine::Driver, private engine::Pump::Loop {
   void set_alarm(Instant due) noexcept override;
   void cancel_alarm() noexcept override { alarm_.reset(); }
 
-  engine::Engine& engine_;
+  runtime::Engine& engine_;
   Cluster& cluster_;
   int rank_;
-  engine::Pump pump_{engine_, *this};
+  runtime::Pump pump_{engine_, *this};
   Chain chain_ = Chain::none;
   std::optional<Instant> alarm_;
   Instant last_alarm_;
-  std::shared_ptr<engine::Engine> alive_;
+  std::shared_ptr<runtime::Engine> alive_;
 };
 
 }  // namespace tutti::simulator

@@ -113,7 +113,7 @@ class SimulatedNetwork final : public transport::Network, private transport::tcp
   [[nodiscard]] std::uint64_t world_id() const noexcept override { return 1; }
   [[nodiscard]] int rank() const noexcept override { return rank_; }
   [[nodiscard]] int size() const noexcept override { return cluster_.size(); }
-  [[nodiscard]] transport::Geometry geometry() const noexcept override { return cluster_.hardware.geometry; }
+  [[nodiscard]] transport::TransportParams geometry() const noexcept override { return cluster_.hardware.geometry; }
   [[nodiscard]] std::span<const int> hosts() const noexcept override { return cluster_.hardware.hosts; }
 
   transport::Channel& channel(int peer) override {
@@ -171,9 +171,6 @@ class SimulatedNetwork final : public transport::Network, private transport::tcp
     for (RingStandIn* ring : rings_) ring->fence();
     cluster_.hooks(rank_).wants_wakeup = true;
   }
-
-  void listen(transport::ControlHandlers handlers) override { cluster_.hooks(rank_).control = std::move(handlers); }
-  void notify(int peer, const std::string& notice) override { cluster_.notify(rank_, peer, notice); }
 
   transport::shm::Arena& arena() noexcept override {
     std::shared_ptr<transport::shm::Arena>& own = cluster_.hooks(rank_).arena;
@@ -256,11 +253,24 @@ class SimulatedNetwork final : public transport::Network, private transport::tcp
   std::vector<StreamChannel*> flushed_;
 };
 
+class ControlPlaneStandIn final : public control::ControlPlane {
+ public:
+  ControlPlaneStandIn(Cluster& cluster, int rank) noexcept : cluster_(cluster), rank_(rank) {}
+
+  void listen(control::Handlers handlers) override { cluster_.hooks(rank_).control = std::move(handlers); }
+  void send(int peer, const std::string& message) override { cluster_.notify(rank_, peer, message); }
+
+ private:
+  Cluster& cluster_;
+  int rank_;
+};
+
 }  // namespace
 
-std::unique_ptr<transport::Network> join_cluster(Cluster& cluster, int rank, std::shared_ptr<const Doorbell> doorbell) {
+control::Connections join_cluster(Cluster& cluster, int rank, std::shared_ptr<const Doorbell> doorbell) {
   cluster.hooks(rank).doorbell = std::move(doorbell);
-  return std::make_unique<SimulatedNetwork>(cluster, rank);
+  return {.data = std::make_unique<SimulatedNetwork>(cluster, rank),
+          .control = std::make_unique<ControlPlaneStandIn>(cluster, rank)};
 }
 
 }  // namespace tutti::simulator

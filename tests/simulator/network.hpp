@@ -6,6 +6,6 @@ namespace tutti::simulator {
 
 /// A rank's network in `cluster`. Between hosts it is the production `StreamChannel` over simulated sockets, and within
 /// a host a stand-in for the shared rings. `doorbell` is its engine's.
-std::unique_ptr<transport::Network> join_cluster(Cluster& cluster, int rank, std::shared_ptr<const Doorbell> doorbell);
+control::Connections join_cluster(Cluster& cluster, int rank, std::shared_ptr<const Doorbell> doorbell);
 
 }  // namespace tutti::simulator

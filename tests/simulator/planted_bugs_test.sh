@@ -30,15 +30,15 @@ plant() {
 }
 
 # Both halves of a tie go on.
-plant src/engine/election.cpp 'lead > 0 || (lead == 0 && has_lowest == true)' 'lead >= 0' 'split the membership'
+plant src/fault/paxos.cpp 'lead > 0 || (lead == 0 && has_lowest == true)' 'lead >= 0' 'split the membership'
 # A new proposer ignores what an earlier one has had accepted.
-plant src/engine/election.cpp 'latest.accepted.round > 0 ? latest.survivors : choose()' 'choose()' \
+plant src/fault/paxos.cpp 'latest.accepted.round > 0 ? latest.survivors : choose()' 'choose()' \
   'split the membership'
 # The survivors resume where the last of them stopped.
-plant src/engine/election.cpp 'std::min(survivors.calls_completed, votes_[rank].calls_completed)' \
+plant src/fault/paxos.cpp 'std::min(survivors.calls_completed, votes_[rank].calls_completed)' \
   'votes_[rank].calls_completed' 'resumes at'
 # Reductions are not compared.
-plant src/backend/native/agreement.cpp 'link.count = theirs.count;' 'link.count = theirs.count; theirs.op = mine.op;' \
+plant src/native/agreement.cpp 'link.count = theirs.count;' 'link.count = theirs.count; theirs.op = mine.op;' \
   'though the ranks disagreed'
 # A call that is linked to every rank trusts their open frames alone.
 plant src/algorithms/plan.cpp 'tree.agree();' 'if (problem.is_sparse) tree.agree();' 'though the ranks disagreed'
@@ -51,16 +51,16 @@ plant src/engine/blame.cpp '!is_heard[rank] && !(answers[rank] && answers[rank]-
 plant src/engine/testimony.cpp 'find_call(*group, question, is_by_number)' \
   'find_call(*group, question, question.key == 0)' 'missed the mismatch'
 # The roots of calls on objects are not compared.
-plant src/group/draft.cpp 'if (has_root(kind_)) signature.root' 'if (false) signature.root' \
+plant src/group/call_builder.cpp 'if (has_root(kind_)) signature.root' 'if (false) signature.root' \
   'object (gather|scatter).* though the ranks disagreed|the object that arrived'
 # Away from its root, a broadcast does not hold the call that makes its input.
-plant src/group/describe.cpp 'draft.read(input) : draft.await(input)' 'draft.read(input) : void()' \
+plant src/group/validate.cpp 'builder.read(input) : builder.await(input)' 'builder.read(input) : void()' \
   'dropped the last handle'
 
 # What a rank that waits in vain is found guilty of depends on what else wakes it.
 stalled='waited for nothing|timed out|outlasted its deadline|found the mismatch late|hangs|in wait\(\)'
 # Data that comes before its call has a schedule is dropped if its stream's number is above the size of the group.
-plant src/backend/native/intake.cpp 'if (number >= link.streams.size()) link.streams.resize(number + 1);' \
+plant src/native/receiver.cpp 'if (number >= link.streams.size()) link.streams.resize(number + 1);' \
   'if (number >= link.streams.size()) {
      if (std::cmp_greater(number, transfer.group().size())) return parcel.sender->discard(parcel);
      link.streams.resize(number + 1);
@@ -68,10 +68,10 @@ plant src/backend/native/intake.cpp 'if (number >= link.streams.size()) link.str
 # A rank asks to be woken, and does not look again before it sleeps.
 plant src/engine/engine.cpp 'return !turn();' 'return true;' "$stalled"
 # It silences its doorbell after that last look.
-plant src/engine/engine.cpp 'return !turn();' 'return !turn() && (inbox_->doorbell().silence() || true);' "$stalled"
+plant src/engine/engine.cpp 'return !turn();' 'return !turn() && (inbox_->doorbell().drain() || true);' "$stalled"
 # The loop's timer goes off, and wakes nobody.
 plant src/engine/pump.cpp 'engine_.disturb();' '' "$stalled"
 # A thread in wait() is not woken when another finishes its call.
-plant src/engine/blocking_driver.cpp 'doorbell_->ring();' 'is_rung_ = true;' 'in wait\(\)'
+plant src/async/blocking_driver.cpp 'doorbell_->ring();' 'is_rung_ = true;' 'in wait\(\)'
 
 ((missed == 0))

@@ -3,21 +3,21 @@
 #include <fmt/format.h>
 
 #include "base/assert.hpp"
-#include "group/door.hpp"
+#include "group/call_launcher.hpp"
 #include "simulator/doorbells.hpp"
 #include "simulator/judge.hpp"
 #include "simulator/network.hpp"
 
 namespace tutti::simulator {
 
-using engine::Engine;
+using runtime::Engine;
 
 /// It subscribes to the work, and so needs no handle of it.
 struct Process::Watched final : detail::Waiter {
   Watched(const Timeline& clock, Work given, Outcome& record, std::function<void()> then)
       : timeline(clock), outcome(record), on_success(std::move(then)), work(std::move(given)) {}
 
-  void notify(const std::shared_ptr<engine::Failure>& cause) noexcept override {
+  void notify(const std::shared_ptr<runtime::Failure>& cause) noexcept override {
     finished = timeline.now();
     failure = cause;
     self.reset();
@@ -28,7 +28,7 @@ struct Process::Watched final : detail::Waiter {
   std::function<void()> on_success;
   Work work;
   Instant finished = never;
-  std::shared_ptr<engine::Failure> failure;
+  std::shared_ptr<runtime::Failure> failure;
   std::shared_ptr<Watched> self;  ///< While it is subscribed.
 };
 
@@ -40,13 +40,13 @@ Process::Process(Cluster& cluster, int rank) : cluster_(cluster), timeline_(clus
 Group Process::open_world() {
   static const auto registry = std::make_shared<const BackendRegistry>();
   const InitOptions defaults;
-  const auto engine = std::make_shared<Engine>(engine::Limits{.max_pending = defaults.max_pending,
-                                                              .max_object_bytes = defaults.max_object_bytes,
-                                                              .fusion_bytes = defaults.fusion_bytes,
-                                                              .trace_calls = 8,
-                                                              .trace_dir = {},
-                                                              .spinning = cluster_.hardware.spinning},
-                                               engine::TimeSource(this));
+  const auto engine = std::make_shared<Engine>(runtime::Limits{.max_pending = defaults.max_pending,
+                                                               .max_object_bytes = defaults.max_object_bytes,
+                                                               .fusion_bytes = defaults.fusion_bytes,
+                                                               .trace_calls = 8,
+                                                               .trace_dir = {},
+                                                               .spinning = cluster_.hardware.spinning},
+                                               runtime::TimeSource(this));
   engine_ = engine;
   const detail::GroupSettings settings{.registry = registry,
                                        .backends = detail::choose_backends(native_backend, "backend", *registry),
@@ -61,7 +61,7 @@ Group Process::open_world() {
   engine->begin(std::move(loop), nullptr);
   loop_->start();
   engine->connect(join_cluster(cluster_, rank_, {engine->inbox(), &engine->inbox()->doorbell()}));
-  Group world = Door::group_of(std::make_shared<detail::GroupCore>(engine, settings, 0, rank_, std::move(ranks)));
+  Group world = Access::group_of(std::make_shared<detail::GroupCore>(engine, settings, 0, rank_, std::move(ranks)));
   engine->end_start_up();
   return world;
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tutti/group.hpp>
+
 #include "simulator/event_loop.hpp"
 #include "simulator/history.hpp"
 #include "simulator/routine.hpp"
@@ -8,7 +10,7 @@ namespace tutti::simulator {
 
 /// One rank: a production engine with its drivers, and a program that waits on it. It runs only when a handler is
 /// ready, or a sleep has ended. So a lost wake-up shows.
-class Process final : private engine::SimulatedTime {
+class Process final : private runtime::SimulatedTime {
  public:
   struct Suspend : std::suspend_always {
     void await_suspend(std::coroutine_handle<> program) const noexcept { *waiting = program; }
@@ -75,7 +77,7 @@ class Process final : private engine::SimulatedTime {
   Cluster& cluster_;
   Timeline& timeline_;
   int rank_;
-  std::weak_ptr<engine::Engine> engine_;
+  std::weak_ptr<runtime::Engine> engine_;
   LoopStandIn* loop_ = nullptr;  // The engine's.
   std::optional<Routine> program_;
   std::coroutine_handle<> waiting_;

@@ -3,8 +3,8 @@
 
 #include <array>
 
-#include "backend/native/thresholds.hpp"
 #include "base/text.hpp"
+#include "native/thresholds.hpp"
 #include "transport/shm/inbound.hpp"
 
 namespace tutti {
@@ -139,7 +139,7 @@ class Census {
   Job job_;
   int size_;
   native::Membership group_;
-  algorithms::Problem problem_;
+  algorithms::PlanKey problem_;
   Schedule schedule_;
   std::vector<std::uint32_t> first_stream_;  // In `hops_`, by receiver and then by sender.
   std::vector<std::uint8_t> hops_;           // The longest chain of messages that ends with each stream.

@@ -51,7 +51,7 @@ std::vector<int> draw_hosts(Random& random, int ranks) {
 }
 
 /// Mostly far shorter than in production, so that ranks sleep often and a seed is cheap.
-engine::Spinning draw_spinning(Random& random) {
+runtime::Spinning draw_spinning(Random& random) {
   if (random.one_in(500)) return {.channel_polls_per_round = 4};
   const int rounds = random.pick({1, 1, 2, 3});
   return {.channel_polls_per_round = 1,

@@ -6,9 +6,9 @@
 #include <thread>
 
 #include "base/bytes.hpp"
+#include "bootstrap/message.hpp"
+#include "bootstrap/root_record.hpp"
 #include "cli/process.hpp"
-#include "rendezvous/advert.hpp"
-#include "rendezvous/message.hpp"
 #include "store/map_backend.hpp"
 #include "support/outcome.hpp"
 #include "support/ranks.hpp"
@@ -18,7 +18,7 @@ namespace tutti::test {
 namespace {
 
 using namespace std::chrono_literals;
-using rendezvous::Address;
+using bootstrap::Address;
 
 constexpr const char* advert_key = "tutti/host";
 
@@ -174,8 +174,8 @@ TEST_CASE("callers that know the secret, and then do not finish their greeting, 
   const std::string url = port.url();
   const InitOptions options{.init_method = url};
   Rank host(as_rank(0, 2, options));
-  const Patience patience{.deadline = Clock::now() + 1min, .cancel_fd = -1};
-  const rendezvous::Job job = rendezvous::find_job(as_rank(1, 2, options), /*is_fake=*/false);
+  const Deadline patience{.deadline = Clock::now() + 1min, .cancel_fd = -1};
+  const bootstrap::Job job = bootstrap::find_job(as_rank(1, 2, options), /*is_fake=*/false);
   // So many that a few seconds for each would outlast the timeout.
   std::vector<Descriptor> silent;
   for (std::size_t said = 0; said < 30; ++said) {
@@ -185,13 +185,13 @@ TEST_CASE("callers that know the secret, and then do not finish their greeting, 
   }
   CHECK_SAYS(take_part(as_rank(1, 2, options)), "success");
   CHECK_SAYS(host.outcome(), "success");
-  for (const Descriptor& socket : silent) CHECK_FALSE(rendezvous::receive_message(socket, patience));
+  for (const Descriptor& socket : silent) CHECK_FALSE(bootstrap::receive_message(socket, patience));
 }
 
 TEST_CASE("the largest world names all who never came") {
   const ReservedPort port;
   const std::string url = port.url();
-  constexpr int size = rendezvous::max_world_size;
+  constexpr int size = bootstrap::max_world_size;
   Rank guest(as_rank(size - 1, size, {.init_method = url}));
   const std::string outcome = take_part(as_rank(0, size, {.init_method = url}, 2s));
   CHECK_SAYS(outcome, "timeout {1, 2, ", "16382}", "and 16350 more never came");
@@ -221,11 +221,11 @@ TEST_CASE("ranks that do not belong together are told why") {
   }
   SUBCASE("another wire version") {
     Rank host(as_rank(0, 2, options));
-    const Patience patience{.deadline = Clock::now() + 1min, .cancel_fd = -1};
-    const rendezvous::Job job = rendezvous::find_job(as_rank(1, 2, options), /*is_fake=*/false);
+    const Deadline patience{.deadline = Clock::now() + 1min, .cancel_fd = -1};
+    const bootstrap::Job job = bootstrap::find_job(as_rank(1, 2, options), /*is_fake=*/false);
     const Descriptor socket = find_host(job, patience).socket;
-    rendezvous::send_message(socket, ByteWriter().value(999).bytes(), {}, patience);
-    CHECK(contains(rendezvous::receive_message(socket, patience).value().text, "wire version 999"));
+    bootstrap::send_message(socket, ByteWriter().value(999).bytes(), {}, patience);
+    CHECK(contains(bootstrap::receive_message(socket, patience).value().text, "wire version 999"));
     CHECK_SAYS(host.outcome(), "mismatch {0, 1}", "rank 1 has wire version 999, but rank 0 has wire version");
   }
   SUBCASE("another secret, which cannot end the job") {

@@ -6,8 +6,8 @@
 #include <list>
 #include <thread>
 
-#include "rendezvous/address.hpp"
-#include "rendezvous/stores/hub.hpp"
+#include "net/address.hpp"
+#include "store/backends/server_core.hpp"
 #include "support/sockets.hpp"
 
 namespace tutti::test {
@@ -22,14 +22,14 @@ class StandInOldServer {
   StandInOldServer& operator=(const StandInOldServer&) = delete;
   ~StandInOldServer() { stop_.ring(); }
 
-  [[nodiscard]] int port() const { return rendezvous::Address::local_of(listener_).port(); }
+  [[nodiscard]] int port() const { return bootstrap::Address::local_of(listener_).port(); }
   /// What one of 2.1 or older would have tried to allocate, having taken VALIDATE for SET.
   [[nodiscard]] std::uint64_t misread_length() const noexcept { return misread_length_; }
 
  private:
   struct Connection {
     Descriptor socket;
-    stores::Hub::Client client{socket.get()};
+    stores::ServerCore::Client client{socket.get()};
     stores::RequestParser parser{};
 
     explicit Connection(int fd) : socket(fd) {}
@@ -86,11 +86,10 @@ class StandInOldServer {
 
   const std::optional<stores::Op> last_op_;
   const sockaddr_in any_port_ = loopback_at(0);
-  const Descriptor listener_ =
-      rendezvous::listen_at(rendezvous::Address(reinterpret_cast<const sockaddr*>(&any_port_)));
+  const Descriptor listener_ = bootstrap::listen_at(bootstrap::Address(reinterpret_cast<const sockaddr*>(&any_port_)));
   const Doorbell stop_;
   std::list<Connection> connections_;
-  stores::Hub hub_;
+  stores::ServerCore hub_;
   std::atomic<std::uint64_t> misread_length_ = 0;
   std::jthread thread_{[this] { serve(); }};
 };

@@ -1,7 +1,7 @@
 // The TCP store's server, byte for byte: PyTorch's protocol, and callers that do not keep to it.
 #include <list>
 
-#include "rendezvous/stores/tcp_server.hpp"
+#include "store/backends/tcp_server.hpp"
 #include "support/sockets.hpp"
 
 namespace tutti::test {
@@ -18,7 +18,7 @@ const std::string hello = "\x00\xCE\xF7\x85\x3C"s;
 
 struct Server : stores::TcpServer {
   explicit Server(const stores::ServerLimits& limits = {})
-      : TcpServer(stores::listen_at_each(rendezvous::resolve("127.0.0.1", 0)), limits) {}
+      : TcpServer(stores::listen_at_each(bootstrap::resolve("127.0.0.1", 0)), limits) {}
 };
 
 struct Client : Caller {

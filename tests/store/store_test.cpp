@@ -27,7 +27,7 @@ constexpr StoreOptions patient{.timeout = 1min};
 /// A stand-in for a database that never answers a `set`.
 class StuckBackend final : public MapBackend {
  public:
-  void set(const std::string& /*key*/, const std::string& /*value*/, const Patience& patience) override {
+  void set(const std::string& /*key*/, const std::string& /*value*/, const Deadline& patience) override {
     is_stuck = true;
     is_stuck.notify_all();
     pollfd cancelled{.fd = patience.cancel_fd, .events = POLLIN, .revents = 0};

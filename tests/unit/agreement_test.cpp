@@ -1,5 +1,5 @@
 // Open frames that no sound rank sends, and so that the public calls cannot make.
-#include "backend/native/agreement.hpp"
+#include "native/agreement.hpp"
 
 #include <doctest/doctest.h>
 
@@ -15,14 +15,14 @@ class Listener {
     group_.world_ranks = {0, 1};
     call_.signature = signature;
     transfer_.request = {
-        .group = &group_, .call = &call_, .moved = &call_.collective, .owner = nullptr, .is_own = is_own};
+        .group = &group_, .call = &call_, .payload = &call_.collective, .owner = nullptr, .is_own = is_own};
     link_.transfer = &transfer_;
     link_.rank = 1;
   }
 
   bool accepts(const Signature& signature, std::vector<std::int64_t> note = {}) {
     note.reserve(1);  // A frame's payload has an address even when it is empty.
-    Parcel open;
+    RecvFrame open;
     open.header.signature = signature;
     open.payload = std::as_bytes(std::span(note));
     open.header.note_bytes = static_cast<std::uint8_t>(open.payload.size());
@@ -38,7 +38,7 @@ class Listener {
   Membership group_;
   Call call_;
   Transfer transfer_;
-  Link link_;
+  PeerState link_;
 };
 
 Signature sending(std::int64_t count, int dims = 1, DType dtype = DType::f32) {
@@ -46,7 +46,7 @@ Signature sending(std::int64_t count, int dims = 1, DType dtype = DType::f32) {
 }
 
 TEST_CASE("a receive that makes its own room takes only a tensor whose shape has its count") {
-  Listener receive({.kind = CallKind::recv, .counts = Counts::learned});
+  Listener receive({.kind = CallKind::recv, .counts = Counts::dynamic});
   CHECK(receive.accepts(sending(6)));
   CHECK(receive.accepts(sending(6, 2), {2, 3}));
   CHECK(receive.accepts(sending(0, 2), {0, 3}));
@@ -69,7 +69,7 @@ TEST_CASE("a receive into a buffer takes no negative count") {
 
 TEST_CASE("a learned size is not negative, and cannot make the sum overflow") {
   const auto gathering = [](std::int64_t size) {
-    return Signature{.kind = CallKind::all_gather, .counts = Counts::learned, .count = size};
+    return Signature{.kind = CallKind::all_gather, .counts = Counts::dynamic, .count = size};
   };
   Listener users(gathering(0));
   CHECK(users.accepts(gathering(std::int64_t{1} << 40)));

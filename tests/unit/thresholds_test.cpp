@@ -1,5 +1,5 @@
 // Where schedules switch on hosts other than this one. The figures are those of docs/architecture.md.
-#include "backend/native/thresholds.hpp"
+#include "native/thresholds.hpp"
 
 #include <doctest/doctest.h>
 
@@ -19,7 +19,7 @@ std::vector<std::size_t> tenths_by_size(auto threshold, Way way, std::size_t cac
     group.spans_hosts = way == Way::tcp;
     if (group.spans_hosts && ranks > 8) break;
     const int here = group.spans_hosts ? 1 : ranks;
-    transport::Geometry geometry =
+    transport::TransportParams geometry =
         transport::shm::InboundLayout(here, here, !group.spans_hosts, cache_bytes).geometry();
     geometry.has_shared_cores = way == Way::shared_cores;
     tenths.push_back((threshold(group, geometry) * 10 + 512) / 1024);

@@ -50,7 +50,7 @@ class PendingWait final : public Waiter {
   PendingWait(Future<T> future, Handler handler, Executor work)
       : future_(std::move(future)), handler_(std::move(handler)), work_(std::move(work)) {}
 
-  void notify(const std::shared_ptr<engine::Failure>& /*failure*/) noexcept override {
+  void notify(const std::shared_ptr<runtime::Failure>& /*failure*/) noexcept override {
     const Executor work = std::move(work_);  // Another thread may free this object before `post` returns.
     retry_while_out_of_memory([&] {
       const PostAttempt attempt(this);

@@ -10,10 +10,10 @@
 #include <utility>
 #include <vector>
 
-namespace tutti::engine {
+namespace tutti::runtime {
 class Engine;
 struct Failure;
-}  // namespace tutti::engine
+}  // namespace tutti::runtime
 
 namespace tutti::detail {
 
@@ -23,7 +23,7 @@ class Handle;
 class Waiter {
  public:
   /// Called once, on any thread, with no lock held. `failure` is null on success.
-  virtual void notify(const std::shared_ptr<engine::Failure>& failure) noexcept = 0;
+  virtual void notify(const std::shared_ptr<runtime::Failure>& failure) noexcept = 0;
 
  protected:
   ~Waiter() = default;
@@ -56,7 +56,7 @@ class TUTTI_API Completion {
   bool unsubscribe(Waiter& waiter) noexcept;
 
   /// Once done: null on success.
-  [[nodiscard]] const std::shared_ptr<engine::Failure>& failure() const noexcept { return failure_; }
+  [[nodiscard]] const std::shared_ptr<runtime::Failure>& failure() const noexcept { return failure_; }
   /// The failure as an exception. The user is then taken to know of it.
   [[nodiscard]] std::exception_ptr report_failure() const noexcept;
 
@@ -72,14 +72,14 @@ class TUTTI_API Completion {
   virtual Handle follow(Stream stream);
 
   /// What drives it. May be null.
-  [[nodiscard]] const std::shared_ptr<engine::Engine>& engine() const noexcept { return engine_; }
+  [[nodiscard]] const std::shared_ptr<runtime::Engine>& engine() const noexcept { return engine_; }
 
  protected:
   /// It starts with one handle, for `Handle` to adopt.
-  explicit Completion(std::shared_ptr<engine::Engine> engine) noexcept : engine_(std::move(engine)) {}
+  explicit Completion(std::shared_ptr<runtime::Engine> engine) noexcept : engine_(std::move(engine)) {}
 
   /// Finishes, and tells the waiters. Call it with no lock held. The object may be gone afterwards.
-  void publish(const std::shared_ptr<engine::Failure>& failure) noexcept;
+  void publish(const std::shared_ptr<runtime::Failure>& failure) noexcept;
 
   /// The last handle is going before the end. Returns only when borrowed memory is safe.
   virtual void abandon() noexcept {}
@@ -107,9 +107,9 @@ class TUTTI_API Completion {
   bool is_orphaned_ = false;
   std::atomic<std::uint32_t> handles_ = 1;
   Waiter* waiters_ = nullptr;
-  std::shared_ptr<engine::Failure> failure_;
-  std::shared_ptr<engine::Engine> engine_;
-  std::vector<std::shared_ptr<engine::Engine>> other_engines_;  // Those of other worlds that it depends on.
+  std::shared_ptr<runtime::Failure> failure_;
+  std::shared_ptr<runtime::Engine> engine_;
+  std::vector<std::shared_ptr<runtime::Engine>> other_engines_;  // Those of other worlds that it depends on.
 };
 
 /// A counted reference to a `Completion`. A null one stands for something that has succeeded.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/call.hpp"
+#include "call/call.hpp"
 
 namespace tutti::fake {
 

@@ -10,8 +10,8 @@
 #include "backend/gloo/mesh.hpp"
 #include "backend/gloo/rounds.hpp"
 #include "backend/gloo/tcp_device.hpp"
+#include "base/error_context.hpp"
 #include "base/raise.hpp"
-#include "base/reword.hpp"
 #include "base/shortage.hpp"
 #include "base/thread.hpp"
 

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "backend/nccl/translation.hpp"
-#include "base/reword.hpp"
+#include "base/error_context.hpp"
 #include "base/thread.hpp"
 
 namespace tutti::nccl {

@@ -1,6 +1,6 @@
 #include "backend/nccl/translation.hpp"
 
-#include "backend/call.hpp"
+#include "call/call.hpp"
 #include "kernels/reduce.hpp"
 
 namespace tutti::nccl {

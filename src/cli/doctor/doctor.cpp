@@ -12,8 +12,8 @@
 #include <numeric>
 #include <random>
 
+#include "bootstrap/job.hpp"
 #include "cli/doctor/diagnosis.hpp"
-#include "rendezvous/job.hpp"
 
 template <>
 struct tutti::Codec<tutti::cli::Finding> {
@@ -38,7 +38,7 @@ std::vector<std::uint8_t> message_between(int source, int destination, int ranks
 /// This rank's place, as far as the settings give one.
 int presumed_rank() {
   try {
-    return rendezvous::find_job({}, /*is_fake=*/true).rank;
+    return bootstrap::find_job({}, /*is_fake=*/true).rank;
   } catch (const Error&) {
     return 0;
   }

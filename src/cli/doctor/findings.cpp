@@ -6,21 +6,21 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "bootstrap/job.hpp"
+#include "bootstrap/launcher.hpp"
 #include "kernels/reduce.hpp"
-#include "rendezvous/job.hpp"
-#include "rendezvous/launcher.hpp"
-#include "rendezvous/resolver.hpp"
-#include "transport/tcp/submitter.hpp"
+#include "net/resolver.hpp"
+#include "transport/tcp/io_batcher.hpp"
 
 namespace tutti::cli {
 namespace {
 
-using rendezvous::read_variable;
+using bootstrap::read_variable;
 
 /// Empty if a setting is bad.
-std::optional<rendezvous::Job> find_job_if_sound() {
+std::optional<bootstrap::Job> find_job_if_sound() {
   try {
-    return rendezvous::find_job({}, /*is_fake=*/false);
+    return bootstrap::find_job({}, /*is_fake=*/false);
   } catch (const Error&) {
     return std::nullopt;
   }
@@ -28,7 +28,7 @@ std::optional<rendezvous::Job> find_job_if_sound() {
 
 Finding interfaces() {
   std::vector<std::string> all;
-  for (const auto& [name, address, has_carrier] : rendezvous::list_interfaces()) {
+  for (const auto& [name, address, has_carrier] : bootstrap::list_interfaces()) {
     all.push_back(fmt::format("{} {}{}", name, address.host(), has_carrier ? "" : " without carrier"));
   }
   return {"interfaces", all.empty() ? "none" : joined(all)};
@@ -54,29 +54,29 @@ Finding nccl() {
 
 Finding io_uring(bool is_wanted) {
   if (!is_wanted) return {"io_uring", "off", "TUTTI_IO_URING says so, and TCP uses plain sockets"};
-  const std::optional<std::string> obstacle = transport::tcp::Submitter::io_uring_obstacle();
+  const std::optional<std::string> obstacle = transport::tcp::IoBatcher::io_uring_obstacle();
   if (obstacle) return {"io_uring", "denied", fmt::format("{}, so TCP uses plain sockets", *obstacle)};
   return {"io_uring", "on", "a trial send went through a ring"};
 }
 
-Finding launcher(const std::optional<rendezvous::Job>& job) {
-  const rendezvous::Launcher& found = rendezvous::find_launcher();
+Finding launcher(const std::optional<bootstrap::Job>& job) {
+  const bootstrap::Launcher& found = bootstrap::find_launcher();
   if (job && !job->warning.empty()) return {"launcher", found.name(), job->warning};
   if (!read_variable(found.size_variable)) return {"launcher", found.name(), "no launcher's world size is set"};
   return {"launcher", found.name(), fmt::format("{} is set", found.size_variable)};
 }
 
-Finding store(const rendezvous::Job& job) {
+Finding store(const bootstrap::Job& job) {
   if (job.size == 1) return {"store", "none", "a world of one has nobody to meet"};
-  return {"store", job.venue.url, job.venue.reason};
+  return {"store", job.store_location.url, job.store_location.reason};
 }
 
-Finding secret(const rendezvous::Job& job) {
+Finding secret(const bootstrap::Job& job) {
   if (!job.secret.empty()) return {"secret", "set", "ranks prove to each other that they know TUTTI_SECRET"};
   return {"secret", "none", "TUTTI_SECRET is not set, so whoever can read the store can join"};
 }
 
-Finding shared_memory(const rendezvous::Job& job, int rank, std::span<const Route> routes) {
+Finding shared_memory(const bootstrap::Job& job, int rank, std::span<const Route> routes) {
   std::vector<int> mates;
   for (int peer = 0; peer < std::ssize(routes); ++peer) {
     if (routes[peer].host == routes[rank].host) mates.push_back(peer);
@@ -89,10 +89,10 @@ Finding shared_memory(const rendezvous::Job& job, int rank, std::span<const Rout
 }
 
 /// It follows `choose_address` and `Meeting`.
-std::string reason_for_address(const rendezvous::Job& job, const Route& own) {
+std::string reason_for_address(const bootstrap::Job& job, const Route& own) {
   if (own.address.empty()) return "no rank needs TCP, so no port is open";
   if (!job.interface.empty()) return fmt::format("TUTTI_SOCKET_IFNAME={}", job.interface);
-  if (rendezvous::resolve(own.address, 0).front().is_loopback()) return "every rank is on this host";
+  if (bootstrap::resolve(own.address, 0).front().is_loopback()) return "every rank is on this host";
   return own.host == 0 ? "rank 0's route to the store, or else to another host, starts there"
                        : "the route to rank 0 starts there";
 }
@@ -100,10 +100,10 @@ std::string reason_for_address(const rendezvous::Job& job, const Route& own) {
 }  // namespace
 
 std::vector<Finding> survey_process() {
-  const std::optional<rendezvous::Job> job = find_job_if_sound();
+  const std::optional<bootstrap::Job> job = find_job_if_sound();
   std::vector<Finding> findings{launcher(job)};
   if (job) findings.insert(findings.end(), {{"world_size", std::to_string(job->size)}, store(*job), secret(*job)});
-  findings.insert(findings.end(), {{"host_name", rendezvous::host_name()},
+  findings.insert(findings.end(), {{"host_name", bootstrap::host_name()},
                                    interfaces(),
                                    {"simd", kernels::target_name(), "the best of this build that the processor has"},
                                    io_uring(!job || job->may_use_io_uring),
@@ -117,7 +117,7 @@ std::vector<Finding> survey_world(int rank, std::span<const Route> routes, const
       {"backend", backend, read_variable("TUTTI_BACKEND") ? "TUTTI_BACKEND says so" : "the default"}};
   const Route& own = routes[rank];
   if (own.transport == Transport::none || routes.size() == 1) return findings;
-  const rendezvous::Job job = rendezvous::find_job({}, /*is_fake=*/false);
+  const bootstrap::Job job = bootstrap::find_job({}, /*is_fake=*/false);
   findings.push_back(shared_memory(job, rank, routes));
   findings.push_back({"address", own.address.empty() ? "none" : own.address, reason_for_address(job, own)});
   return findings;

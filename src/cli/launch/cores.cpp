@@ -9,7 +9,7 @@
 #include <string_view>
 #include <utility>
 
-#include "transport/seat.hpp"
+#include "transport/cpu_info.hpp"
 
 namespace tutti::cli {
 namespace {

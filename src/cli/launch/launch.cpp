@@ -18,7 +18,7 @@
 #include "cli/launch/posix.hpp"
 #include "cli/launch/relay.hpp"
 #include "cli/launch/supervisor.hpp"
-#include "rendezvous/handshake.hpp"
+#include "net/handshake.hpp"
 
 namespace tutti::cli {
 namespace {
@@ -45,7 +45,7 @@ class PrivateFolder {
 /// 256 random bits, in hexadecimal.
 std::string new_secret() {
   std::string secret;
-  for (int word = 0; word < 4; ++word) secret += fmt::format("{:016x}", rendezvous::random_bits());
+  for (int word = 0; word < 4; ++word) secret += fmt::format("{:016x}", bootstrap::random_bits());
   return secret;
 }
 

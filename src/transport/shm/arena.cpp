@@ -86,7 +86,7 @@ std::optional<Segment> Arena::locate(const std::byte* data, std::size_t bytes) {
   return is_shared ? std::optional(found->second->segment) : std::nullopt;
 }
 
-bool Arena::cut_off(const std::byte* data, std::size_t slice_bytes) noexcept {
+bool Arena::unshare(const std::byte* data, std::size_t slice_bytes) noexcept {
   const std::lock_guard lock(mutex_);
   const auto found = allocations_.find(data);
   TUTTI_ASSERT(found != allocations_.end());

@@ -35,7 +35,7 @@ class Arena : public std::enable_shared_from_this<Arena> {
 
   /// Moves the next slice of the allocation at `data` to private pages at the same address. Returns true when all have
   /// moved, and no peer can touch it again.
-  bool cut_off(const std::byte* data, std::size_t slice_bytes) noexcept;
+  bool unshare(const std::byte* data, std::size_t slice_bytes) noexcept;
 
  private:
   struct Allocation;

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "transport/network.hpp"
+#include "transport/shm/bounce_buffers.hpp"
 #include "transport/shm/ring.hpp"
-#include "transport/shm/shuttles.hpp"
 
 namespace tutti::transport::shm {
 
@@ -18,7 +18,7 @@ class InboundLayout {
 
   [[nodiscard]] RingLayout ring() const noexcept { return ring_; }
   [[nodiscard]] std::size_t ring_bytes() const noexcept {
-    return round_up(shuttles_offset() + Shuttles::per_rank * shuttle_bytes(), page_bytes());
+    return round_up(shuttles_offset() + BounceBuffers::per_rank * shuttle_bytes(), page_bytes());
   }
   /// From the start of a ring.
   [[nodiscard]] std::size_t shuttles_offset() const noexcept { return ring_.footprint(); }
@@ -27,7 +27,7 @@ class InboundLayout {
   [[nodiscard]] std::size_t total_bytes() const noexcept { return offset_of(ranks_); }
 
   /// Two streams at a full window fill half of a ring, which is less than what makes it crowded.
-  [[nodiscard]] Geometry geometry() const noexcept {
+  [[nodiscard]] TransportParams geometry() const noexcept {
     return {.chunk_bytes = ring_.bytes() / 16,
             .window_chunks = 4,
             .eager_bytes = std::min<std::size_t>(ring_.bytes() / 2, 1 << 20),

@@ -2,9 +2,9 @@
 
 #include <map>
 
+#include "transport/shm/adaptive_copier.hpp"
 #include "transport/shm/arena.hpp"
 #include "transport/shm/inbound.hpp"
-#include "transport/shm/one_way_writer.hpp"
 
 namespace tutti::transport::shm {
 
@@ -35,7 +35,7 @@ class ShmChannel final : public Channel {
   void release(std::uint64_t index) noexcept override { has_news_ |= reader_.release(index); }
   void repay(int loan) noexcept override { shuttles_.give_back(loan); }
   [[nodiscard]] bool is_crowded() const noexcept override { return reader_.is_crowded(); }
-  OneWayWriter* one_way_writer(std::size_t bytes) noexcept override {
+  AdaptiveCopier* one_way_writer(std::size_t bytes) noexcept override {
     return bytes >= largest_frame_ / 4 && !shuttles_.can_carry(bytes) ? &one_way_writer_ : nullptr;
   }
 
@@ -53,8 +53,8 @@ class ShmChannel final : public Channel {
   Mapping outbound_;
   RingWriter writer_;
   RingReader reader_;
-  Shuttles shuttles_;
-  OneWayWriter one_way_writer_;
+  BounceBuffers shuttles_;
+  AdaptiveCopier one_way_writer_;
   std::size_t largest_frame_;
   std::size_t unpublished_bytes_ = 0;
   bool has_news_ = false;

@@ -5,13 +5,13 @@
 #include <vector>
 
 #include "base/descriptor.hpp"
+#include "transport/tcp/io_batcher.hpp"
 #include "transport/tcp/stream_channel.hpp"
-#include "transport/tcp/submitter.hpp"
 
 namespace tutti::transport::tcp {
 
 /// Makes and reports on connections, from another thread.
-class Switchboard {
+class Connector {
  public:
   /// Asks for the one connection to `peer`, which comes to `Sockets::adopt` at both ends.
   virtual void connect(int peer) = 0;
@@ -19,7 +19,7 @@ class Switchboard {
   virtual void sever(int peer) = 0;
 
  protected:
-  ~Switchboard() = default;
+  ~Connector() = default;
 };
 
 /// A rank's data connections to other hosts.
@@ -30,7 +30,7 @@ class Sockets final : private Wire {
   Sockets& operator=(const Sockets&) = delete;
   ~Sockets();
 
-  void set_switchboard(Switchboard& switchboard) noexcept { switchboard_ = &switchboard; }
+  void set_switchboard(Connector& switchboard) noexcept { switchboard_ = &switchboard; }
   /// From any thread.
   void adopt(int peer, Descriptor socket);
 
@@ -73,9 +73,9 @@ class Sockets final : private Wire {
   Doorbell doorbell_;
   Traffic& traffic_;
   Descriptor epoll_;
-  Submitter submitter_;
+  IoBatcher submitter_;
   Buffers buffers_;
-  Switchboard* switchboard_ = nullptr;
+  Connector* switchboard_ = nullptr;
   std::vector<std::unique_ptr<Connection>> by_peer_;
   std::size_t connection_count_ = 0;
   std::vector<Connection*> open_;

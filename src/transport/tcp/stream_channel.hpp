@@ -25,13 +25,13 @@ class Wire {
 };
 
 /// Says where a long payload belongs, so that it can be received in place.
-class Lander {
+class RecvPlacement {
  public:
   /// Null to leave it to the channel. Every earlier frame has been received.
   virtual std::byte* landing_for(int peer, const std::byte* header, std::size_t bytes) noexcept = 0;
 
  protected:
-  ~Lander() = default;
+  ~RecvPlacement() = default;
 };
 
 /// Frames over a stream of bytes. It touches no socket: a `Wire` asks it for memory and tells it what moved.
@@ -61,7 +61,7 @@ class StreamChannel final : public Channel {
 
   /// As `commit`, but sends the payload from where it lies. Only what the wire cannot take at once is copied.
   void commit_from(std::span<const std::byte> payload) noexcept;
-  void set_lander(Lander& lander) noexcept { lander_ = &lander; }
+  void set_lander(RecvPlacement& lander) noexcept { lander_ = &lander; }
   /// The header of the frame that is being received in place, or null.
   [[nodiscard]] const std::byte* landing_header() const noexcept;
   /// Lets the rest of that frame fall elsewhere. Its payload is then garbage.
@@ -117,7 +117,7 @@ class StreamChannel final : public Channel {
   Wire& wire_;
   Buffers& buffers_;
   Traffic& traffic_;
-  Lander* lander_ = nullptr;
+  RecvPlacement* lander_ = nullptr;
   bool is_connected_ = false;
   bool is_ended_ = false;
 

@@ -1,0 +1,128 @@
+#include <tutti/detail/completion.hpp>
+
+#include <algorithm>
+
+#include "async/blocking_driver.hpp"
+#include "async/failure.hpp"
+#include "base/assert.hpp"
+#include "base/raise.hpp"
+#include "engine/engine.hpp"
+
+namespace tutti::detail {
+
+/// Returns false if it is done, which needs no lock.
+bool Completion::lock() noexcept {
+  if (is_done()) return false;
+  for (State seen = State::pending; !state_.compare_exchange_weak(seen, State::locked, std::memory_order_acquire);
+       seen = State::pending) {
+    if (seen == State::done) return false;
+    std::this_thread::yield();
+  }
+  return true;
+}
+
+bool Completion::subscribe(Waiter& waiter) noexcept {
+  if (!lock()) return false;
+  waiter.next_ = std::exchange(waiters_, &waiter);
+  waiter.link_ = &waiters_;
+  if (waiter.next_ != nullptr) waiter.next_->link_ = &waiter.next_;
+  unlock();
+  return true;
+}
+
+bool Completion::unsubscribe(Waiter& waiter) noexcept {
+  if (!lock()) return false;
+  const bool was_waiting = waiter.link_ != nullptr;
+  if (was_waiting) {
+    if (waiter.next_ != nullptr) waiter.next_->link_ = waiter.link_;
+    *std::exchange(waiter.link_, nullptr) = waiter.next_;
+  }
+  unlock();
+  return was_waiting;
+}
+
+void Completion::publish(const std::shared_ptr<runtime::Failure>& failure) noexcept {
+  TUTTI_ASSERT(!is_done());
+  if (failure) failure_ = failure;
+  lock();
+  Waiter* oldest = nullptr;
+  while (waiters_ != nullptr) oldest = std::exchange(waiters_, std::exchange(waiters_->next_, oldest));
+  const bool is_orphaned = is_orphaned_;
+  state_.store(State::done, std::memory_order_release);
+  while (oldest != nullptr) std::exchange(oldest, oldest->next_)->notify(failure);
+  if (is_orphaned) delete this;
+}
+
+void Completion::release() noexcept {
+  // The only holder cannot race with a copy, and so needs no atomic update.
+  if (handles_.load(std::memory_order_acquire) != 1 && handles_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
+  if (!is_done()) {
+    if (engine_ && engine_->is_inherited()) return;
+    if (borrows_ && !is_detached_.load(std::memory_order_relaxed)) abandon();
+    if (lock()) {
+      is_orphaned_ = true;
+      return unlock();
+    }
+  }
+  delete this;
+}
+
+void Completion::depend_on(const Completion& other) {
+  if (other.is_done()) return;
+  borrows_ |= other.borrows_;
+  if (other.engine_ == engine_ && other.other_engines_.empty()) return;
+  const auto add = [this](const std::shared_ptr<runtime::Engine>& engine) {
+    if (engine && engine != engine_ && std::ranges::count(other_engines_, engine) == 0) {
+      other_engines_.push_back(engine);
+    }
+  };
+  add(other.engine_);
+  std::ranges::for_each(other.other_engines_, add);
+}
+
+std::exception_ptr Completion::report_failure() const noexcept {
+  if (!failure_) return nullptr;
+  failure_->is_reported = true;
+  return std::make_exception_ptr(failure_->error);
+}
+
+Handle Completion::follow(Stream /*stream*/) { return {}; }
+
+Handle order_on(const Handle& work, Stream stream) {
+  Handle follower = work ? work->follow(stream) : Handle();
+  return follower ? follower : work;
+}
+
+void Completion::require_started() const {
+  if (is_staged()) reject("this call is in a batch that has not been submitted");
+  if (engine_ && engine_->is_inherited() && !is_done()) runtime::Engine::reject_inherited();
+}
+
+bool Completion::poll() {
+  if (is_done()) return true;
+  if (engine_ && engine_->is_inherited()) runtime::Engine::reject_inherited();
+  for (const std::shared_ptr<runtime::Engine>& engine : other_engines_) engine->poll();
+  if (engine_) engine_->poll();
+  return is_done();
+}
+
+bool Completion::spin() {
+  require_started();
+  if (runtime::time_slice::is_over_at_await()) return false;
+  return is_done() || (engine_ && engine_->spin(*this));
+}
+
+void Completion::wait() {
+  if (is_done()) return;
+  require_started();
+  if (engine_ && engine_->spin(*this)) return;
+  do {
+    try {
+      return runtime::BlockingDriver(engine_, other_engines_).run_until_done(*this);
+    } catch (const std::bad_alloc&) {
+      std::this_thread::yield();  // Sleeping needs memory, and polling does not.
+    }
+  } while (!poll());
+}
+
+}  // namespace tutti::detail

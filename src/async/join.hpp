@@ -1,0 +1,11 @@
+#pragma once
+
+#include <tutti/detail/completion.hpp>
+
+namespace tutti::runtime {
+
+/// `detail::join`, which takes the handles out of `members`. For want of memory it throws `std::bad_alloc` and leaves
+/// them there, so that no call is aborted for having lost its last handle.
+detail::Handle join_from(std::vector<detail::Handle>& members);
+
+}  // namespace tutti::runtime

@@ -1,0 +1,1 @@
+sources += files('blocking_driver.cpp', 'completion.cpp', 'join.cpp')

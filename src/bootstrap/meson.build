@@ -1,0 +1,12 @@
+sources += files(
+  'bootstrap.cpp',
+  'bootstrap_store.cpp',
+  'job.cpp',
+  'launcher.cpp',
+  'message.cpp',
+  'own_address.cpp',
+  'root_record.cpp',
+  'store_location.cpp',
+  'system_file.cpp',
+  'url.cpp',
+  'variables.cpp')

@@ -1,0 +1,129 @@
+#include "bootstrap/message.hpp"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+
+#include "base/bytes.hpp"
+
+namespace tutti::bootstrap {
+namespace {
+
+constexpr std::size_t max_fds = 4;
+constexpr std::size_t max_message_bytes = 16 << 20;
+
+struct alignas(cmsghdr) Ancillary {
+  std::array<char, CMSG_SPACE(max_fds * sizeof(int))> bytes{};
+};
+
+std::optional<std::size_t> await_event(std::span<const int> fds, short event, const Deadline& patience, Instant until) {
+  std::vector<pollfd> watched;
+  for (const int fd : fds) watched.push_back({.fd = fd, .events = event, .revents = 0});
+  if (!await_any(watched, patience, until)) return std::nullopt;
+  std::size_t index = 0;
+  while (watched[index].revents == 0) ++index;
+  return index;
+}
+
+void take_descriptors(msghdr& header, std::vector<Descriptor>& fds) {
+  std::array<Descriptor, max_fds> taken;  // First here, so that none leaks if `fds` cannot grow.
+  std::size_t count = 0;
+  for (cmsghdr* part = CMSG_FIRSTHDR(&header); part != nullptr; part = CMSG_NXTHDR(&header, part)) {
+    for (std::size_t at = 0; CMSG_LEN(at) < part->cmsg_len; at += sizeof(int)) {
+      int fd = -1;
+      std::memcpy(&fd, CMSG_DATA(part) + at, sizeof fd);
+      taken.at(count++) = Descriptor(fd);
+    }
+  }
+  if ((header.msg_flags & MSG_CTRUNC) != 0) raise(errc::exhausted, "too many open files: raise `ulimit -n`");
+  std::ranges::move(std::span(taken).first(count), std::back_inserter(fds));
+}
+
+}  // namespace
+
+MessageReader::Status MessageReader::fill(const Descriptor& socket, std::span<char> buffer, std::size_t& filled) {
+  while (filled < buffer.size()) {
+    iovec rest{.iov_base = buffer.data() + filled, .iov_len = buffer.size() - filled};
+    Ancillary ancillary;
+    msghdr header{};
+    header.msg_iov = &rest;
+    header.msg_iovlen = 1;
+    header.msg_control = ancillary.bytes.data();
+    header.msg_controllen = ancillary.bytes.size();
+    const ssize_t received = ::recvmsg(socket.get(), &header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+    if (received < 0 && errno == EAGAIN) return Status::pending;
+    if (received < 0 && is_shortage(errno)) raise_errno("receive from another rank");
+    if (received <= 0) return Status::ended;
+    take_descriptors(header, message_.fds);
+    filled += received;
+  }
+  return Status::done;
+}
+
+MessageReader::Status MessageReader::advance(const Descriptor& socket) {
+  const Status status = fill(socket, {reinterpret_cast<char*>(&length_), sizeof length_}, length_filled_);
+  if (status != Status::done) return status;
+  if (length_ > max_bytes_) return Status::ended;
+  message_.text.resize(length_);
+  return fill(socket, message_.text, text_filled_);
+}
+
+std::optional<std::size_t> await_readable(std::span<const int> fds, const Deadline& patience, Instant until) {
+  return await_event(fds, POLLIN, patience, until);
+}
+
+bool send_message(const Descriptor& socket, std::string_view text, std::span<const int> fds, const Deadline& patience) {
+  std::string bytes = ByteWriter().text(text).bytes();
+  for (std::size_t done = 0; done < bytes.size();) {
+    iovec buffer{.iov_base = bytes.data() + done, .iov_len = bytes.size() - done};
+    Ancillary ancillary;
+    msghdr header{};
+    header.msg_iov = &buffer;
+    header.msg_iovlen = 1;
+    if (done == 0 && !fds.empty()) {
+      header.msg_control = ancillary.bytes.data();
+      header.msg_controllen = CMSG_SPACE(fds.size_bytes());
+      cmsghdr* part = CMSG_FIRSTHDR(&header);
+      part->cmsg_level = SOL_SOCKET;
+      part->cmsg_type = SCM_RIGHTS;
+      part->cmsg_len = CMSG_LEN(fds.size_bytes());
+      std::memcpy(CMSG_DATA(part), fds.data(), fds.size_bytes());
+    }
+    if (const ssize_t sent = ::sendmsg(socket.get(), &header, MSG_NOSIGNAL); sent >= 0) {
+      done += sent;
+    } else if (errno == EAGAIN) {
+      await_event(std::array{socket.get()}, POLLOUT, patience, never);
+    } else if (errno == EPIPE || errno == ECONNRESET || errno == ETIMEDOUT || errno == EHOSTUNREACH) {
+      return false;
+    } else {
+      raise_errno("send to another rank");
+    }
+  }
+  return true;
+}
+
+std::optional<Message> receive_message(const Descriptor& socket, const Deadline& patience) {
+  for (MessageReader reader(max_message_bytes);;) {
+    await_readable(std::array{socket.get()}, patience);
+    const MessageReader::Status status = reader.advance(socket);
+    if (status == MessageReader::Status::done) return reader.take();
+    if (status == MessageReader::Status::ended) return std::nullopt;
+  }
+}
+
+bool await_any(std::vector<pollfd>& watched, const Deadline& patience, Instant until) {
+  watched.push_back({.fd = patience.cancel_fd, .events = POLLIN, .revents = 0});
+  const Instant end = std::min(until, patience.deadline);
+  const bool has_event = poll_until(watched, end);
+  // The kernel refuses to wait if it lacks memory, or for more descriptors than the process may have.
+  if (!has_event && Clock::now() < end) raise(errc::exhausted, "cannot wait on {} sockets", watched.size());
+  const bool is_cancelled = watched.back().revents != 0;
+  watched.pop_back();
+  if (is_cancelled) raise(errc::aborted, "start-up was cancelled");
+  if (!has_event && until >= patience.deadline) raise(errc::timeout, "start-up timed out");
+  return has_event;
+}
+
+}  // namespace tutti::bootstrap

@@ -1,0 +1,33 @@
+#include "bootstrap/variables.hpp"
+
+#include <cstdlib>
+
+#include "base/raise.hpp"
+#include "base/text.hpp"
+
+namespace tutti::bootstrap {
+
+std::optional<std::string> read_variable(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || trimmed(value).empty()) return std::nullopt;
+  return std::string(trimmed(value));
+}
+
+int parse_number(std::string_view name, std::string_view text) {
+  const std::optional<int> number = parse_integer<int>(text);
+  if (!number) reject("{}='{}' is not a whole number that fits in 32 bits", name, text);
+  return *number;
+}
+
+std::optional<int> read_number(const char* variable) {
+  const std::optional<std::string> text = read_variable(variable);
+  return text ? std::optional(parse_number(variable, *text)) : std::nullopt;
+}
+
+Setting::Setting(const char* option, std::string_view given, const char* variable)
+    : name(trimmed(given).empty() ? variable : option),
+      value(trimmed(given).empty() ? read_variable(variable).value_or("") : trimmed(given)) {}
+
+std::string Setting::text() const { return fmt::format("{}='{}'", name, value); }
+
+}  // namespace tutti::bootstrap

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace tutti::bootstrap {
+
+/// The variable's value without surrounding white space. Empty counts as unset.
+std::optional<std::string> read_variable(const char* name);
+
+/// Throws, with `name`, unless `text` is a whole number.
+int parse_number(std::string_view name, std::string_view text);
+
+std::optional<int> read_number(const char* variable);
+
+/// A value as the user gave it, in an option or else in a variable.
+struct Setting {
+  Setting(const char* option, std::string_view given, const char* variable);
+
+  /// As in "TUTTI_INIT='env://'", for messages.
+  [[nodiscard]] std::string text() const;
+
+  const char* name;
+  std::string value;  ///< Without surrounding white space. Empty if neither is set.
+};
+
+}  // namespace tutti::bootstrap

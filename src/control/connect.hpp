@@ -1,0 +1,19 @@
+#pragma once
+
+#include "bootstrap/job.hpp"
+#include "control/control_plane.hpp"
+#include "transport/network.hpp"
+
+namespace tutti::control {
+
+/// One rank's two ways to its peers. The control plane must be destroyed first, so that peers never take an orderly end
+/// for a broken link.
+struct Connections {
+  std::unique_ptr<transport::Network> data;
+  std::unique_ptr<ControlPlane> control;
+};
+
+/// Blocks until the ranks of `job` have met. Peers ring `doorbell` to wake this rank.
+Connections connect_world(const bootstrap::Job& job, const Doorbell& doorbell, const Deadline& limit);
+
+}  // namespace tutti::control

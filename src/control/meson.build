@@ -1,0 +1,1 @@
+sources += files('connect.cpp', 'full_mesh.cpp')

@@ -1,0 +1,199 @@
+#include "fault/paxos.hpp"
+
+#include <algorithm>
+
+#include "base/assert.hpp"
+
+namespace tutti::runtime {
+namespace {
+
+using native::MemberState;
+
+/// Members take over from a silent proposer one after another, lest they outbid each other. Those further down the
+/// line than this go together, and the highest of them wins.
+constexpr std::ptrdiff_t longest_line = 3;
+
+}  // namespace
+
+void PaxosState::write(ByteWriter& writer) const {
+  writer.flag(is_waiting).value(calls_completed).values(unwanted).value(promised).value(accepted);
+  writer.values(survivors.ranks).value(survivors.calls_completed).flag(is_final);
+}
+
+PaxosState PaxosState::read(ByteReader& reader, int size) {
+  PaxosState vote{.is_waiting = reader.flag(),
+                  .calls_completed = reader.value<std::int64_t>(),
+                  .unwanted = reader.values<int>(),
+                  .promised = reader.value<Ballot>(),
+                  .accepted = reader.value<Ballot>(),
+                  .survivors = {.ranks = reader.values<int>(), .calls_completed = reader.value<std::int64_t>()},
+                  .is_final = reader.flag()};
+  const auto is_rank = [size](int rank) { return rank >= 0 && rank < size; };
+  if (!is_rank(vote.promised.proposer) || !std::ranges::all_of(vote.unwanted, is_rank) ||
+      !std::ranges::all_of(vote.survivors.ranks, is_rank)) {
+    raise(errc::mismatch, "a vote names a rank that is not in the group");
+  }
+  return vote;
+}
+
+void MembershipPaxos::hear(int rank, PaxosState vote) { votes_[rank] = std::move(vote); }
+
+void MembershipPaxos::join(const std::vector<int>& excluded, std::int64_t calls_completed, Instant roll_closes,
+                           Duration patience) {
+  own().is_waiting = true;
+  own().calls_completed = calls_completed;
+  own().unwanted = excluded;
+  last_call_ = roll_closes - patience;
+  roll_closes_ = never;
+  patience_ = patience;
+  rounds_seen_ = 0;
+  takes_over_ = never;
+}
+
+void MembershipPaxos::withdraw() noexcept {
+  own().is_waiting = false;
+  own().unwanted.clear();
+}
+
+bool MembershipPaxos::counts(int rank) const noexcept {
+  return group_.states[rank] != MemberState::dead && group_.states[rank] != MemberState::closed;
+}
+
+/// More than half of those that count have reached `stage` in this member's ballot, or half that include the lowest.
+bool MembershipPaxos::is_quorum(Ballot PaxosState::* stage) const noexcept {
+  int lead = 0;
+  std::optional<bool> has_lowest;
+  for (int rank = 0; rank < group_.size(); ++rank) {
+    if (!counts(rank)) continue;
+    const bool is_for = votes_[rank].*stage == vote().promised;
+    lead += is_for ? 1 : -1;
+    has_lowest = has_lowest.value_or(is_for);
+  }
+  return lead > 0 || (lead == 0 && has_lowest == true);
+}
+
+/// The members that remain, whether or not they have joined, once no one of them is unwanted by another. The rank
+/// that most object to goes first, and its own objections with it.
+std::vector<int> MembershipPaxos::wanted_ranks() const {
+  std::vector<int> ranks;
+  std::vector<int> objections(group_.size());
+  const auto tally = [&](int voter, int weight) {
+    for (const int rank : votes_[voter].unwanted) objections[rank] += weight;
+  };
+  for (int rank = 0; rank < group_.size(); ++rank) {
+    if (!counts(rank)) continue;
+    ranks.push_back(rank);
+    tally(rank, 1);
+  }
+  while (!ranks.empty()) {
+    const int worst = std::ranges::max(ranks, {}, [&](int rank) { return std::pair(objections[rank], rank); });
+    if (objections[worst] == 0) break;
+    std::erase(ranks, worst);
+    // One that asks to go may ask for others too.
+    if (std::ranges::count(votes_[worst].unwanted, worst) == 0) tally(worst, -1);
+  }
+  return ranks;
+}
+
+bool MembershipPaxos::is_roll_closed(Instant now) const {
+  return now >= roll_closes_ ||
+         std::ranges::all_of(wanted_ranks(), [this](int rank) { return votes_[rank].is_waiting; });
+}
+
+Survivors MembershipPaxos::choose() const {
+  Survivors survivors{.ranks = wanted_ranks(), .calls_completed = std::numeric_limits<std::int64_t>::max()};
+  std::erase_if(survivors.ranks, [this](int rank) { return !votes_[rank].is_waiting; });
+  for (const int rank : survivors.ranks) {
+    survivors.calls_completed = std::min(survivors.calls_completed, votes_[rank].calls_completed);
+  }
+  return survivors;
+}
+
+void MembershipPaxos::promise(Ballot ballot) noexcept {
+  TUTTI_ASSERT(ballot > vote().promised && !vote().is_final);
+  if (ballot.round > vote().promised.round) ++rounds_seen_;
+  own().promised = ballot;
+  takes_over_ = never;
+}
+
+bool MembershipPaxos::note_unreachable() {
+  const std::size_t before = vote().unwanted.size();
+  for (const int rank : group_.dead) {
+    if (counts(rank) && std::ranges::count(vote().unwanted, rank) == 0) own().unwanted.push_back(rank);
+  }
+  return vote().unwanted.size() > before;
+}
+
+/// Takes up the result, the highest ballot, or what that ballot's proposer has accepted.
+bool MembershipPaxos::follow() {
+  if (const auto decided = std::ranges::find(votes_, true, &PaxosState::is_final); decided != votes_.end()) {
+    own().survivors = decided->survivors;
+    return own().is_final = true;
+  }
+  if (const Ballot highest = std::ranges::max_element(votes_, {}, &PaxosState::promised)->promised;
+      highest > vote().promised) {
+    promise(highest);
+    return true;
+  }
+  const PaxosState& latest = *std::ranges::max_element(votes_, {}, &PaxosState::accepted);
+  if (latest.accepted != vote().promised || vote().accepted == vote().promised) return false;
+  own().accepted = latest.accepted;
+  own().survivors = latest.survivors;
+  return true;
+}
+
+/// Only a proposer counts votes, and only while it knows of no higher ballot.
+bool MembershipPaxos::lead(Instant now) {
+  if (vote().accepted == vote().promised) return own().is_final = is_quorum(&PaxosState::accepted);
+  if (!is_quorum(&PaxosState::promised) || !is_roll_closed(now)) return false;
+  const PaxosState& latest = *std::ranges::max_element(votes_, {}, &PaxosState::accepted);
+  own().survivors = latest.accepted.round > 0 ? latest.survivors : choose();
+  own().accepted = vote().promised;
+  return true;
+}
+
+/// A ballot may be known only from those who follow it, if its proposer cannot be heard. Were that proposer taken to
+/// have given up, two such would outbid each other without a pause.
+bool MembershipPaxos::has_proposer() const noexcept {
+  const Ballot ballot = vote().promised;
+  const PaxosState& latest = votes_[ballot.proposer];
+  return ballot.round > 0 && counts(ballot.proposer) && (latest.is_waiting || latest.promised < ballot);
+}
+
+bool MembershipPaxos::propose(Instant now) {
+  if (!is_roll_closed(now)) return false;
+  const std::vector<int> line = choose().ranks;
+  const std::ptrdiff_t place = std::ranges::find(line, group_.rank) - line.begin();
+  if (takes_over_ == never) {
+    takes_over_ = after(now, patience_ * (std::min(place, longest_line) + 1) * std::max(rounds_seen_, 1));
+  }
+  if ((has_proposer() || place > 0) && now < takes_over_) return false;
+  promise({.round = vote().promised.round + 1, .proposer = group_.rank});
+  return true;
+}
+
+bool MembershipPaxos::step(Instant now) {
+  if (vote().is_final) return false;
+  TUTTI_ASSERT(vote().is_waiting && vote().accepted <= vote().promised);
+  // A rank that was frozen sees the clock before it has read the votes that came meanwhile.
+  if (now >= last_call_ && roll_closes_ == never) roll_closes_ = after(now, patience_);
+  if (follow() || note_unreachable()) return true;
+  const bool is_proposer = vote().promised.round > 0 && vote().promised.proposer == group_.rank;
+  return is_proposer ? lead(now) : propose(now);
+}
+
+Instant MembershipPaxos::next_step(Instant now) const noexcept {
+  const auto if_ahead = [now](Instant when) { return when > now ? when : never; };
+  return std::min({if_ahead(last_call_), if_ahead(roll_closes_), if_ahead(takes_over_)});
+}
+
+std::vector<int> MembershipPaxos::missing() const {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < group_.size(); ++rank) {
+    const bool follows = votes_[rank].is_waiting && votes_[rank].promised == vote().promised;
+    if (counts(rank) && rank != group_.rank && !follows) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+}  // namespace tutti::runtime

@@ -1,0 +1,103 @@
+#pragma once
+
+#include "group/access.hpp"
+#include "group/call_builder.hpp"
+
+namespace tutti {
+
+/// The calls of a batch that is yet to be submitted.
+class detail::BatchState {
+ public:
+  BatchState() = default;
+  BatchState(const BatchState&) = delete;
+  BatchState& operator=(const BatchState&) = delete;
+  ~BatchState();
+
+  /// Makes room for `add`.
+  void reserve();
+  void add(runtime::Operation& operation, Handle handle) noexcept;
+  void start();
+  /// Starts the calls, and joins them.
+  Handle submit();
+
+ private:
+  std::vector<runtime::Operation*> operations_;
+  std::vector<Handle> handles_;
+};
+
+/// The one way from a collective, a send or a receive to the engine. A collective that is refused here still takes its
+/// place.
+class CallLauncher {
+ public:
+  /// `name` starts the message of a refusal.
+  template <class Options>
+  CallLauncher(const Calls& calls, const char* name, CallKind kind, const Options& options)
+      : group_(Access::core_of(calls)),
+        batch_(Access::batch_of(calls)),
+        name_(name),
+        kind_(kind),
+        options_{.timeout = options.timeout, .key = key_in(options), .site = options.site} {}
+
+  /// Runs `body`, which peers count on this rank to finish. If it runs out of memory, the rank could be out of step, so
+  /// it leaves the world. No lock is held.
+  template <class Body>
+  static auto or_leave(const detail::GroupCore& group, const Body& body) {
+    try {
+      return body();
+    } catch (const std::bad_alloc&) {
+      leave_world(group);
+    }
+  }
+  /// Something that has succeeded, but whose handlers run on the world's executor.
+  static detail::Handle finished(const Calls& calls);
+
+  /// Starts an `all_reduce` as one of the engine's `QuickCalls`. Null, having done nothing, if it must be drafted, as
+  /// one with a bad argument must.
+  static detail::Handle try_fast_path(const Calls& calls, const Output& tensor, const ReduceOptions& options);
+
+  /// Starts the call that `describe(CallBuilder&)` fills in.
+  template <class Describe>
+  Work start(const Describe& describe) const {
+    std::unique_ptr<runtime::Operation> operation;
+    try {
+      CallBuilder builder(group_, kind_, options_);
+      describe(builder);
+      operation = builder.finish();
+    } catch (...) {
+      refuse();
+    }
+    return launch(std::move(operation));
+  }
+
+  /// Starts `count` calls that `describe(CallBuilder&, index)` fills in, or else none. `check` runs first.
+  template <class Describe, class Check = void (*)()>
+  std::vector<Work> start_each(std::size_t count, const Describe& describe, const Check& check = [] {}) const {
+    return launch_each(count, std::cref(describe), std::cref(check));  // A function holds a reference with no heap.
+  }
+  /// The same, as one.
+  template <class... Callbacks>
+  Work start_all(std::size_t count, const Callbacks&... callbacks) const {
+    const std::vector<Work> started = start_each(count, callbacks...);
+    return join_all(started);
+  }
+
+ private:
+  static std::uint64_t key_in(const auto& options) noexcept { return options.key; }
+  static std::uint64_t key_in(const MessageOptions& options) noexcept { return options.tag; }
+
+  [[noreturn]] static void leave_world(const detail::GroupCore& group);
+  /// Call it in a `catch` block.
+  [[noreturn]] void refuse() const;
+  [[nodiscard]] Work launch(std::unique_ptr<runtime::Operation> described) const;
+  std::vector<Work> launch_each(std::size_t count, const std::function<void(CallBuilder&, std::size_t)>& describe,
+                                const std::function<void()>& check) const;
+  [[nodiscard]] Work join_all(const std::vector<Work>& started) const;
+
+  const detail::GroupCore& group_;
+  detail::BatchState* batch_;
+  const char* name_;
+  CallKind kind_;
+  CallOptions options_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "group/core.hpp"
+
+/// How one group comes from another.
+namespace tutti {
+
+/// Contexts made in different ways start from different seeds.
+enum class ContextSeed : std::uint8_t { list = 1, split, shrink };
+
+/// Under the engine's lock. `ranks` are the parent's, and include this rank.
+std::shared_ptr<detail::GroupCore> open_child(const detail::GroupCore& parent, detail::GroupSettings settings,
+                                              std::uint64_t context, const std::vector<int>& ranks);
+
+}  // namespace tutti

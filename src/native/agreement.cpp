@@ -1,0 +1,202 @@
+#include "native/agreement.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "base/hash.hpp"
+#include "base/text.hpp"
+#include "native/schedule_interpreter.hpp"
+#include "tensor/geometry.hpp"
+
+namespace tutti::native {
+namespace {
+
+/// The most that one rank may give to a backend's own all-gather, which serves to start it.
+constexpr std::int64_t max_own_learned_bytes = 16 << 20;
+
+template <class T>
+T read_note(const RecvFrame& open) noexcept {
+  T value{};
+  std::memcpy(&value, open.note().data(), std::min(sizeof value, open.note().size()));
+  return value;
+}
+
+Error malformed(const PeerState& link, std::string_view what) {
+  return {errc::mismatch, fmt::format("rank {} announced {}", link.rank, what), {link.rank}};
+}
+
+/// The sizes will be added up, and room made for the sum.
+std::optional<Error> check_learned_size(const PeerState& link) {
+  const Transfer& transfer = *link.transfer;
+  const std::int64_t most = transfer.request.is_internal
+                                ? max_own_learned_bytes
+                                : std::numeric_limits<std::int64_t>::max() / transfer.group().size();
+  if (link.count >= 0 && link.count <= most) return std::nullopt;
+  return malformed(link, fmt::format("a size of {}, which must be from 0 to {}", link.count, most));
+}
+
+/// Empty unless the send describes a tensor. Room is made by its shape, and then filled by its count.
+std::optional<Shape> shape_sent(const RecvFrame& open) {
+  const Signature& sent = open.header.signature;
+  const auto sizes = read_note<std::array<std::int64_t, Shape::max_dims>>(open);
+  const std::size_t dims = std::min(open.note().size() / sizeof sizes[0], sizes.size());
+  const Shape shape = sent.root == 1 ? Shape(sent.count) : Shape(std::span(sizes).first(dims));
+  try {
+    return checked_numel(shape, sent.dtype) == sent.count ? std::optional(shape) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+/// Every count is added by its sender and subtracted by its receiver. From the sum of all balances, a rank learns in
+/// one round that pairs which it is not part of agree too.
+std::uint64_t balance_of(const Collective& collective, const Membership& group) noexcept {
+  const auto term = [](int from, int to, std::int64_t count) { return mix(mix(mix(0, from), to), count); };
+  std::uint64_t balance = 0;
+  for (int peer = 0; peer < group.size(); ++peer) {
+    balance += term(group.rank, peer, share_of(collective, collective.input_counts, peer));
+    balance -= term(peer, group.rank, share_of(collective, collective.output_counts, peer));
+  }
+  return balance;
+}
+
+/// It names all who will not come, once that is all who have not.
+std::optional<Error> find_absentees(const Transfer& monitored) {
+  std::vector<int> absent;
+  for (const PeerState& link : monitored.links) {
+    if (link.is_open) continue;
+    if (!monitored.group().has_left(link.rank)) return std::nullopt;
+    absent.push_back(link.rank);
+  }
+  return absent.empty() ? std::nullopt : std::optional(lost_peers(monitored.group(), absent));
+}
+
+}  // namespace
+
+void write_note(Transfer& transfer) noexcept {
+  const Call& call = *transfer.request.call;
+  Note& note = transfer.note;
+  note.bytes = 0;
+  if (call.signature.counts == Counts::pairwise) {
+    transfer.balance = balance_of(call.collective, transfer.group());
+    std::memcpy(note.data.data(), &transfer.balance, note.bytes = sizeof transfer.balance);
+  } else if (call.shape) {
+    std::memcpy(note.data.data(), call.shape->begin(), note.bytes = call.shape->size() * sizeof(std::int64_t));
+  }
+}
+
+std::optional<Error> compare_collective(PeerState& link, const RecvFrame& open) {
+  Transfer& transfer = *link.transfer;
+  const Call& call = *transfer.request.call;
+  const int rank = transfer.group().rank;
+  const Signature& mine = call.signature;
+  if (mine.counts == Counts::same && open.header.signature == mine && open.note().empty()) return std::nullopt;
+  Signature theirs = open.header.signature;
+  link.count = theirs.count;
+  if (mine.counts == Counts::rejected && theirs.counts == Counts::rejected) return std::nullopt;
+  if (theirs.counts != Counts::same) theirs.count = 0;
+  if (theirs != mine) return mismatch_between(rank, mine, link.rank, theirs);
+
+  if (mine.counts == Counts::dynamic) return check_learned_size(link);
+  if (mine.counts == Counts::pairwise) {
+    transfer.balance += read_note<std::uint64_t>(open);
+    const std::int64_t expected = share_of(call.collective, call.collective.output_counts, link.rank);
+    if (link.count == expected) return std::nullopt;
+    return Error(errc::mismatch,
+                 fmt::format("the ranks disagree on the count: in all_to_all, rank {} sends {} elements to rank {}, "
+                             "which expects {}",
+                             link.rank, link.count, rank, expected),
+                 {rank, link.rank});
+  }
+  if (!open.note().empty()) link.location = read_note<transport::shm::Segment>(open);
+  return std::nullopt;
+}
+
+std::optional<Error> compare_message(PeerState& link, const RecvFrame& open, std::size_t chunk_bytes) {
+  Transfer& transfer = *link.transfer;
+  const Signature& mine = transfer.request.call->signature;
+  const Signature& sent = open.header.signature;
+  Envelope& envelope = transfer.envelope;
+  envelope.source = link.rank;
+  envelope.dtype = sent.dtype;
+  envelope.count = sent.count;
+  envelope.is_complete =
+      open.header.type() == FrameType::open_with_data && sent.count * size_of(sent.dtype) <= chunk_bytes;
+  if (!have_matching_digests(mine, sent)) return mismatch_between(transfer.group().rank, mine, link.rank, sent);
+  if (mine.counts == Counts::dynamic) {
+    const std::optional<Shape> shape = shape_sent(open);
+    if (!shape) return malformed(link, "a tensor whose dtype, shape and count do not fit together");
+    envelope.shape = *shape;
+    return std::nullopt;
+  }
+  const bool fits = transfer.is_token() ? sent.count == mine.count : sent.count >= 0 && sent.count <= mine.count;
+  if (sent.dtype == mine.dtype && fits) return std::nullopt;
+  return mismatch_between(transfer.group().rank, mine, link.rank, sent);
+}
+
+std::string_view describe(MemberState standing) noexcept {
+  switch (standing) {
+    case MemberState::present:  // This rank's own.
+    case MemberState::shrinking: return "has begun to shrink the group";
+    case MemberState::unreachable: return "can no longer be reached";
+    case MemberState::closed: return "has closed the group";
+    case MemberState::dead: return "has died, or exited without closing";
+  }
+  return "has left";
+}
+
+Error lost_peers(const Membership& group, const std::vector<int>& ranks) {
+  constexpr std::size_t most_told = 8;
+  std::vector<std::string> fates;
+  for (const int rank : std::span(ranks).first(std::min(ranks.size(), most_told))) {
+    fates.push_back(fmt::format("rank {} {}", rank, describe(group.states[rank])));
+  }
+  if (ranks.size() > most_told) fates.push_back(fmt::format("and {} more have left", ranks.size() - most_told));
+  // A rank that shrinks the group is not lost, and must not be taken for one to leave out.
+  const bool is_lost =
+      std::ranges::any_of(ranks, [&](int rank) { return group.states[rank] > MemberState::shrinking; });
+  return {is_lost ? errc::peer_lost : errc::aborted, joined(fates), ranks};
+}
+
+std::optional<Error> find_lost_peer(const Transfer& transfer) {
+  const Membership& group = transfer.group();
+  if (transfer.request.call->signature.counts == Counts::monitored && transfer.unopened > 0) {
+    return find_absentees(transfer);
+  }
+  std::optional<int> needed;
+  if (transfer.is_late) needed = group.left.front();
+  for (const PeerState& link : transfer.links) {
+    if (link.peer != nullptr && group.has_left(link.rank) && ScheduleInterpreter::needs(transfer, link))
+      needed = link.rank;
+  }
+  // A rank that waits for a live one learns of a death too, since that one may be waiting for the dead.
+  if (!group.dead.empty() && (needed || (is_point_to_point(transfer.kind()) && transfer.unopened > 0))) {
+    return lost_peers(group, group.dead);
+  }
+  if (needed) return lost_peers(group, {*needed});
+  const bool is_wildcard = transfer.kind() == CallKind::recv && transfer.links.front().peer == nullptr;
+  if (is_wildcard && std::ssize(group.left) == group.size() - 1) {
+    return Error(errc::peer_lost, "every other rank has closed the group", group.left);
+  }
+  return std::nullopt;
+}
+
+bool is_agreed(const Transfer& transfer) noexcept {
+  if (transfer.unopened > 0 || transfer.error || transfer.balance != 0) return false;
+  if (!transfer.is_sparse) return true;
+  return std::ranges::all_of(std::span(transfer.progress).subspan(transfer.schedule.first_agreeing_step),
+                             [](const Transfer::Progress& step) { return step.done == step.total; });
+}
+
+std::vector<int> find_stragglers(const Transfer& transfer) {
+  std::vector<int> ranks;
+  for (const PeerState& link : transfer.links) {
+    if (link.peer == nullptr) continue;
+    if (transfer.unopened > 0 ? !link.is_open : ScheduleInterpreter::needs(transfer, link)) ranks.push_back(link.rank);
+  }
+  return ranks;
+}
+
+}  // namespace tutti::native

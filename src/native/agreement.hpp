@@ -1,0 +1,34 @@
+#pragma once
+
+#include "native/transfer.hpp"
+
+/// What open frames say, and whether a peer's agrees with this rank's call.
+namespace tutti::native {
+
+using tutti::describe;
+
+/// Fills in the note that `transfer` sends to every peer, unless that is a location.
+void write_note(Transfer& transfer) noexcept;
+
+/// Takes in a peer's open frame for a collective. Returns the error if the calls differ.
+std::optional<Error> compare_collective(PeerState& link, const RecvFrame& open);
+
+/// Takes in a send's open frame, as the envelope of a receive. Returns the error if that cannot hold it.
+std::optional<Error> compare_message(PeerState& link, const RecvFrame& open, std::size_t chunk_bytes);
+
+/// Why `transfer` can never finish, given the members that have left its group.
+std::optional<Error> find_lost_peer(const Transfer& transfer);
+
+/// As in "has closed the group".
+std::string_view describe(MemberState standing) noexcept;
+
+/// The error for a call that needs `ranks`, which have left. This rank may be among them, if it shrinks the group.
+Error lost_peers(const Membership& group, const std::vector<int>& ranks);
+
+/// Whether every rank that takes part is known to have made the call.
+bool is_agreed(const Transfer& transfer) noexcept;
+
+/// The neighbours that have not made the call, or else those that it waits for.
+std::vector<int> find_stragglers(const Transfer& transfer);
+
+}  // namespace tutti::native

@@ -1,0 +1,10 @@
+sources += files(
+  'agreement.cpp',
+  'endpoint.cpp',
+  'fast_path.cpp',
+  'matcher.cpp',
+  'planning.cpp',
+  'protocol.cpp',
+  'receiver.cpp',
+  'schedule_interpreter.cpp',
+  'thresholds.cpp')

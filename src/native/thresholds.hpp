@@ -1,0 +1,18 @@
+#pragma once
+
+#include "native/transfer.hpp"
+
+/// The sizes at which a group changes schedule. Each is the same on every member, and lies as near as it can to where
+/// the two schedules cost the same, so that bandwidth does not dip there.
+namespace tutti::native {
+
+/// A smaller tensor is never worth a mapping in every peer.
+inline constexpr std::size_t min_mapped_bytes = 8 << 10;
+
+/// The largest tensor that `group` reduces or broadcasts in the fewest messages, and not the fewest bytes.
+std::size_t small_bytes(const Membership& group, const transport::TransportParams& geometry) noexcept;
+
+/// The smallest that a group on one host reduces where it lies, if its members can map it.
+std::size_t mapped_bytes(const Membership& group, const transport::TransportParams& geometry) noexcept;
+
+}  // namespace tutti::native

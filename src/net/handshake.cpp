@@ -1,0 +1,110 @@
+#include "net/handshake.hpp"
+
+#include <openssl/crypto.h>
+#include <openssl/hmac.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+
+#include <cerrno>
+
+#include "base/raise.hpp"
+
+namespace tutti::bootstrap {
+namespace {
+
+constexpr std::uint64_t hello_magic = 0x216974747574;  // "tutti!"
+constexpr int turns = 4;
+
+Handshake::Status status_after(int error) noexcept {
+  return error == ECONNREFUSED ? Handshake::Status::absent : Handshake::Status::broken;
+}
+
+}  // namespace
+
+std::uint64_t random_bits() {
+  std::uint64_t bits = 0;
+  while (::getrandom(&bits, sizeof bits, 0) != sizeof bits) {
+    if (errno != EINTR) raise_errno("draw a random number");
+  }
+  return bits;
+}
+
+Handshake::Handshake(Descriptor socket, const Credentials& credentials, bool is_caller) noexcept
+    : socket_(std::move(socket)), credentials_(&credentials), is_caller_(is_caller) {
+  if (!socket_) status_ = status_after(errno);
+}
+
+Handshake Handshake::call(Descriptor socket, const Credentials& credentials, int rank, Purpose purpose) {
+  Handshake handshake(std::move(socket), credentials, /*is_caller=*/true);
+  handshake.transcript_.hello = {.magic = hello_magic,
+                                 .token = credentials.token,
+                                 .rank = rank,
+                                 .purpose = purpose,
+                                 .nonce = {random_bits(), random_bits()}};
+  return handshake;
+}
+
+Handshake Handshake::answer(Descriptor socket, const Credentials& credentials) {
+  return {std::move(socket), credentials, /*is_caller=*/false};
+}
+
+pollfd Handshake::watch() const noexcept {
+  return {.fd = socket_.get(), .events = static_cast<short>(is_speaking() ? POLLOUT : POLLIN), .revents = 0};
+}
+
+std::span<std::byte> Handshake::message() noexcept {
+  if (turn_ == 0) return std::as_writable_bytes(std::span(&transcript_.hello, 1));
+  if (turn_ == 1) return std::as_writable_bytes(std::span(&transcript_.challenge, 1));
+  return std::as_writable_bytes(std::span(proof_));
+}
+
+Handshake::Proof Handshake::proof_for(int turn) const {
+  Transcript signed_text = transcript_;
+  signed_text.prover = turn;
+  const std::string& secret = credentials_->secret;
+  Proof proof{};
+  errno = 0;
+  if (::HMAC(::EVP_sha256(), secret.data(), static_cast<int>(secret.size()),
+             reinterpret_cast<const unsigned char*>(&signed_text), sizeof signed_text, proof.data(),
+             nullptr) == nullptr) {
+    if (is_shortage(errno)) raise_errno("compute an HMAC");
+    raise(errc::unsupported, "OpenSSL cannot compute HMAC-SHA-256");
+  }
+  return proof;
+}
+
+/// Judges the message of this turn, and prepares the reply.
+void Handshake::on_heard() {
+  if (turn_ == 0) {
+    const Hello& hello = transcript_.hello;
+    if (hello.magic != hello_magic || hello.purpose > Purpose::probe) status_ = Status::broken;
+    if (hello.token != credentials_->token) verdict_ = Status::absent;
+    const std::uint64_t echo = verdict_ == Status::done ? hello.token : ~hello.token;
+    transcript_.challenge = {.token = echo, .nonce = {random_bits(), random_bits()}};
+  } else if (turn_ == 1) {
+    if (transcript_.challenge.token != credentials_->token) status_ = Status::absent;
+    proof_ = proof_for(turn_ + 1);
+  } else {
+    if (::CRYPTO_memcmp(proof_.data(), proof_for(turn_).data(), proof_.size()) != 0) verdict_ = Status::denied;
+    proof_ = verdict_ == Status::done ? proof_for(turn_ + 1) : Proof();
+  }
+}
+
+Handshake::Status Handshake::advance() {
+  while (status_ == Status::pending) {
+    const std::span<std::byte> rest = message().subspan(moved_);
+    const ssize_t moved = is_speaking() ? ::send(socket_.get(), rest.data(), rest.size(), MSG_DONTWAIT | MSG_NOSIGNAL)
+                                        : ::recv(socket_.get(), rest.data(), rest.size(), MSG_DONTWAIT);
+    if (moved < 0 && (errno == EAGAIN || errno == EINTR)) break;
+    if (moved <= 0) return status_ = status_after(moved < 0 ? errno : 0);
+    moved_ += moved;
+    if (moved_ < message().size()) continue;
+    const bool was_speaking = is_speaking();
+    if (!was_speaking) on_heard();
+    moved_ = 0;
+    if (++turn_ == turns || (was_speaking && verdict_ != Status::done)) status_ = verdict_;
+  }
+  return status_;
+}
+
+}  // namespace tutti::bootstrap

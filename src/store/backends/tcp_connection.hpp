@@ -1,0 +1,33 @@
+#pragma once
+
+#include <tutti/store_backend.hpp>
+
+#include "net/address.hpp"
+#include "store/backends/protocol.hpp"
+
+namespace tutti::stores {
+
+/// A client's blocking connection to a store's server. Its members throw `peer_lost` if that is not there, and
+/// after any exception it is of no more use.
+class TcpConnection {
+ public:
+  /// Gives up on an address that does not answer within a few seconds. It sends nothing.
+  TcpConnection(const bootstrap::Address& address, const Deadline& patience);
+
+  void send(std::string_view bytes, const Deadline& patience);
+  Fields receive(const Shape& shape, const Deadline& patience);
+  /// Sends requests that have no reply, and returns when the server has carried them out.
+  void deliver(const std::string& requests, const Deadline& patience);
+
+  /// Gives up the socket. No reply may have been left unread.
+  Descriptor release() noexcept { return std::move(socket_); }
+
+ private:
+  [[noreturn]] void lose(std::string_view why) const;
+  [[noreturn]] void lose(int error_number) const;
+
+  bootstrap::Address address_;
+  Descriptor socket_;
+};
+
+}  // namespace tutti::stores

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <tutti/call_site.hpp>
+
+#include "async/time_source.hpp"
+#include "call/call.hpp"
+#include "call/call_numbers.hpp"
+
+namespace tutti::runtime {
+
+/// What the records of a group's calls say of it. They may outlast it.
+struct GroupLabel {
+  std::uint64_t context;
+  std::string name;
+  std::string backend;
+  std::vector<int> world_ranks;  ///< Empty in a fake world, which may be vast.
+};
+
+struct CallRecord {
+  void describe(const std::shared_ptr<const GroupLabel>& label, const Signature& call, std::uint64_t call_key,
+                std::int64_t call_number, CallSite call_site) noexcept {
+    if (group != label) group = label;  // Seldom, and that spares an atomic count.
+    signature = call;
+    key = call_key;
+    number = call_key == 0 ? call_number : unnumbered;  // A trace has only those of key 0.
+    site = call_site;
+  }
+
+  std::shared_ptr<const GroupLabel> group;
+  Signature signature;
+  std::uint64_t key = 0;
+  std::int64_t number = unnumbered;
+  CallSite site;
+  TimeSource::Tick began = 0;
+  TimeSource::Tick ended = 0;  ///< 0 while it is pending.
+  int peer = 0;                ///< Of a send or a receive.
+  errc error{};                ///< Zero unless it has failed.
+};
+
+/// The flight recorder: the calls that a world has finished most recently.
+class FlightRecorder {
+ public:
+  explicit FlightRecorder(std::size_t capacity) : ring_(capacity) {}
+
+  /// The record to overwrite, or null if none are kept.
+  CallRecord* next() noexcept {
+    ++total_;
+    if (ring_.empty()) return nullptr;
+    if (next_ == ring_.size()) next_ = 0;
+    return &ring_[next_++];
+  }
+
+  /// Null if there is none.
+  [[nodiscard]] const CallRecord* latest() const noexcept { return next_ == 0 ? nullptr : &ring_[next_ - 1]; }
+
+  /// Calls are numbered from 0 as they finish. Appends those from `first` to before `end` that are still kept.
+  void copy(std::uint64_t first, std::uint64_t end, std::vector<CallRecord>& records) const {
+    for (first = std::max(first, overwritten()); first < end; ++first) records.push_back(ring_[first % ring_.size()]);
+  }
+
+  [[nodiscard]] std::uint64_t total() const noexcept { return total_; }
+  [[nodiscard]] std::uint64_t overwritten() const noexcept {
+    return total_ - std::min<std::uint64_t>(total_, ring_.size());
+  }
+
+ private:
+  std::vector<CallRecord> ring_;
+  std::size_t next_ = 0;
+  std::uint64_t total_ = 0;
+};
+
+}  // namespace tutti::runtime

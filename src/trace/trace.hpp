@@ -1,0 +1,32 @@
+#pragma once
+
+#include "trace/flight_recorder.hpp"
+
+namespace tutti::runtime {
+
+/// A copy of what one rank's flight recorder holds, which needs no lock.
+struct Trace {
+  struct Group {
+    std::shared_ptr<const GroupLabel> label;
+    std::int64_t calls_made;  ///< That have a number.
+    std::optional<Error> error;
+  };
+
+  std::uint64_t world;
+  int rank;
+  int world_size;
+  std::string reason;
+  std::chrono::system_clock::time_point taken;
+  TimeSource::Scale scale;
+  std::uint64_t overwritten;
+  std::vector<Group> open_groups;
+  std::vector<CallRecord> calls;  ///< Finished or pending.
+};
+
+/// In the format of docs/tracing.md.
+std::string json_of(Trace trace);
+
+/// Replaces this rank's file in `folder`, which is made if need be, and returns its path. Throws if it cannot.
+std::string write_trace(Trace trace, const std::string& folder);
+
+}  // namespace tutti::runtime

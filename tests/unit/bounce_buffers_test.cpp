@@ -1,0 +1,52 @@
+#include <doctest/doctest.h>
+
+#include <set>
+#include <vector>
+
+#include "transport/shm/bounce_buffers.hpp"
+
+namespace tutti::transport::shm {
+namespace {
+
+constexpr std::size_t full_bytes = 4096;
+
+struct ShuttlePair {
+  /// Returns the shuttle that carried it.
+  static int send(BounceBuffers& from, BounceBuffers& to, std::size_t bytes) {
+    const int reserved = from.next(bytes);
+    REQUIRE(from.take(bytes) == reserved);
+    REQUIRE(from.data(reserved) == to.data(reserved));
+    to.note_arrival(reserved, bytes);
+    to.give_back(reserved);
+    return reserved;
+  }
+
+  std::vector<std::byte> lows = std::vector<std::byte>(BounceBuffers::per_rank * full_bytes);
+  std::vector<std::byte> highs = lows;
+  BounceBuffers lower{lows.data(), highs.data(), /*is_lower=*/true, full_bytes};
+  BounceBuffers higher{highs.data(), lows.data(), /*is_lower=*/false, full_bytes};
+};
+
+TEST_CASE("a shuttle goes back with a payload like the one that it brought") {
+  ShuttlePair pair;
+  const int full = ShuttlePair::send(pair.lower, pair.higher, full_bytes);
+  const int slight = ShuttlePair::send(pair.lower, pair.higher, 256);
+  CHECK(ShuttlePair::send(pair.higher, pair.lower, full_bytes - 64) == full);
+  CHECK(ShuttlePair::send(pair.higher, pair.lower, 256) == slight);
+  const int other = ShuttlePair::send(pair.lower, pair.higher, 1024);
+  CHECK(other != full);
+  CHECK(other != slight);
+}
+
+TEST_CASE("a one-way stream uses each of the sender's shuttles once") {
+  ShuttlePair pair;
+  CHECK_FALSE(pair.lower.can_carry(full_bytes + 1));
+  std::set<int> used;
+  for (std::size_t bytes = 100; pair.lower.can_carry(bytes); bytes += 100) {
+    REQUIRE(used.insert(ShuttlePair::send(pair.lower, pair.higher, bytes)).second);
+  }
+  CHECK(used.size() == BounceBuffers::per_rank);
+}
+
+}  // namespace
+}  // namespace tutti::transport::shm
