@@ -19,6 +19,10 @@ endif
 foreach name, variables : job_variants
   foreach phase : ['start', 'calls']
     foreach kind, stride : quick_strides
+      # Calls through shared memory need no descriptor.
+      if name == 'native' and phase == 'calls' and kind.startswith('descriptor')
+        continue
+      endif
       # Gloo allocates several times as often.
       step = name == 'gloo' and kind.startswith('memory') ? 5 * stride : stride
       test(f'shortage-@name@-@phase@-@kind@', shortage, args: [phase, kind, '1', f'@step@'], env: variables, timeout: 600)
