@@ -57,8 +57,12 @@ class TUTTI_API Group : public AllocatingCalls {
   [[nodiscard]] Device device() const;
   /// The backends that this world can use, and what each supports.
   [[nodiscard]] const BackendRegistry& registry() const;
-  /// The one that was given to `init`.
-  [[nodiscard]] asio::any_io_executor executor() const;
+#ifndef TUTTI_NO_ASIO
+  /// The executor that was given to `init`. It is the system's if there was none, or once its context has gone.
+  [[nodiscard]] TUTTI_PER_BINDING asio::any_io_executor executor() const {
+    return detail::ExecutorLoop::executor_of(&loop());
+  }
+#endif
   /// A snapshot. It sends nothing.
   [[nodiscard]] Counters counters() const;
   /// How this rank reaches a member, which may be itself.
@@ -143,6 +147,8 @@ class TUTTI_API Group : public AllocatingCalls {
  private:
   friend struct detail::Access;
   using AllocatingCalls::AllocatingCalls;
+
+  [[nodiscard]] detail::Loop& loop() const;
 };
 
 }  // namespace tutti

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tutti/group.hpp>
+#include <tutti/loop_ref.hpp>
 
 #include <functional>
 
@@ -8,13 +9,53 @@ namespace tutti {
 
 /// Joins the job, and gives its world. With no launcher, that is a world of one.
 ///
-/// The world's data moves, and its handlers run, on `executor`. Pending calls keep that context's `run()` going, and
-/// an idle world does not. The context may be destroyed at any time, which aborts what is pending.
+/// The world's data moves, and its handlers run, on the executor `loop`. Pending calls keep that context's `run()`
+/// going, and an idle world does not. The context may be destroyed at any time, which aborts what is pending.
+/// With `no_loop`, a thread of the world's own does the executor's part.
 /// A bad option or environment variable throws from the call.
-[[nodiscard]] TUTTI_API Async<Group> init(const asio::any_io_executor& executor, const InitOptions& options = {});
+[[nodiscard]] TUTTI_API Async<Group> init(LoopRef loop, const InitOptions& options = {});
+
+namespace detail {
+
+/// Prints why a program has failed, and aborts its world if it has one. It needs no memory.
+TUTTI_API void report_program_failure(const Group& world, const char* message) noexcept;
+
+}  // namespace detail
+
+#ifndef TUTTI_NO_ASIO
+
+namespace detail::inline TUTTI_BINDING {
+
+inline asio::awaitable<void> run_in_world(const std::function<asio::awaitable<void>(Group)>* program,
+                                          Async<Group> joining, Group* world) {
+  *world = co_await joining;
+  co_await (*program)(*world);
+  co_await world->close();
+}
+
+}  // namespace detail::inline TUTTI_BINDING
 
 /// A whole program: makes a loop, joins the job, runs `program`, and closes the world. Returns 0, or else prints the
 /// exception, aborts the world and returns 1.
-TUTTI_API int run(const std::function<asio::awaitable<void>(Group)>& program, const InitOptions& options = {}) noexcept;
+inline int run(const std::function<asio::awaitable<void>(Group)>& program, const InitOptions& options = {}) noexcept {
+  std::optional<asio::io_context> loop;
+  Group world;
+  try {
+    loop.emplace();
+    asio::co_spawn(*loop, detail::run_in_world(&program, init(loop->get_executor(), options), &world),
+                   [](const std::exception_ptr& error) {
+                     if (error) std::rethrow_exception(error);
+                   });
+    loop->run();
+    return 0;
+  } catch (const std::exception& error) {
+    detail::report_program_failure(world, error.what());
+  } catch (...) {
+    detail::report_program_failure(world, "an exception that is not a std::exception");
+  }
+  return 1;
+}
+
+#endif
 
 }  // namespace tutti

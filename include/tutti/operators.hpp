@@ -2,10 +2,9 @@
 
 #include <tutti/async.hpp>
 
-#include <asio/experimental/awaitable_operators.hpp>
+#ifndef TUTTI_NO_ASIO
 
-namespace tutti {
-namespace detail {
+namespace tutti::detail::inline TUTTI_BINDING {
 
 template <class T>
 asio::awaitable<T> as_coroutine(const Async<T>& operation) {
@@ -27,7 +26,9 @@ concept Combinable = (HasFuture<Left> || HasFuture<Right>) && requires(Left&& le
   detail::as_coroutine(std::forward<Right>(right));
 };
 
-}  // namespace detail
+}  // namespace tutti::detail::inline TUTTI_BINDING
+
+namespace tutti::inline TUTTI_BINDING {
 
 /// Asio's awaitable operators, with a handle on either side: `co_await (work || timer.async_wait(use_awaitable))`.
 /// As in Asio, `||` waits for the first success. The wait that loses is cancelled, not its operation.
@@ -46,4 +47,6 @@ auto operator&&(Left&& left, Right&& right) {
                                                              detail::as_coroutine(std::forward<Right>(right)));
 }
 
-}  // namespace tutti
+}  // namespace tutti::inline TUTTI_BINDING
+
+#endif

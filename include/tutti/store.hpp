@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tutti/async.hpp>
+#include <tutti/loop_ref.hpp>
 #include <tutti/options.hpp>
 #include <tutti/store_backend.hpp>
 
@@ -26,24 +27,25 @@ static_assert(detail::are_trivially_destructible<StoreOptions>);
 /// call, and a change that fails with `timeout` or `peer_lost` may or may not have been made.
 ///
 /// Handlers run on the executor that it was made with. Destroying that context aborts what is pending.
+/// With `no_loop`, each callback runs on a thread of its own.
 class TUTTI_API Store {
  public:
   /// No store. Every call on it throws.
   Store() noexcept = default;
   /// A store in a database of your own.
-  Store(const asio::any_io_executor& executor, std::shared_ptr<StoreBackend> backend, const StoreOptions& options = {});
+  Store(LoopRef loop, std::shared_ptr<StoreBackend> backend, const StoreOptions& options = {});
 
   /// A new store, which only the copies of this handle share.
-  static Store in_memory(const asio::any_io_executor& executor, const StoreOptions& options = {});
+  static Store in_memory(LoopRef loop, const StoreOptions& options = {});
   /// The store in a file, which exists while it has keys. A file that holds something else fails every call.
-  static Store in_file(const asio::any_io_executor& executor, std::string_view path, const StoreOptions& options = {});
+  static Store in_file(LoopRef loop, std::string_view path, const StoreOptions& options = {});
   /// A new store, served in PyTorch's `TCPStore` protocol until its last handle has gone and its calls have ended.
   /// Anyone who can reach the port may read and change it. `host` is a name or an address of this host, or "::" or
   /// "0.0.0.0" for all. Port 0 takes a free one.
-  [[nodiscard]] static Async<Store> serve(const asio::any_io_executor& executor, std::string_view host, int port,
+  [[nodiscard]] static Async<Store> serve(LoopRef loop, std::string_view host, int port,
                                           const StoreOptions& options = {});
   /// The store that `serve` or PyTorch serves there. It waits for the server to appear.
-  [[nodiscard]] static Async<Store> connect(const asio::any_io_executor& executor, std::string_view host, int port,
+  [[nodiscard]] static Async<Store> connect(LoopRef loop, std::string_view host, int port,
                                             const StoreOptions& options = {});
 
   /// The same store, with `prefix` and a slash before each key, as PyTorch's `PrefixStore` has.

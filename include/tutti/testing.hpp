@@ -3,8 +3,13 @@
 // Tests of distributed code that need no launcher: every rank is a thread of the test's own process.
 // Include doctest first, if you use it. docs/testing.md is the guide.
 
+#include <tutti/detail/rank_loop.hpp>
 #include <tutti/export.hpp>
 #include <tutti/group.hpp>
+
+#ifndef TUTTI_NO_ASIO
+#include <tutti/asio/rank_loop.hpp>
+#endif
 
 #include <chrono>
 #include <exception>
@@ -14,9 +19,6 @@
 #include <string>
 
 namespace tutti::testing {
-
-/// What each rank runs, given its world. All ranks call the same object at once.
-using Program = std::function<asio::awaitable<void>(Group)>;
 
 /// For `run`. Both limits count only the time for which the whole process sleeps and no call starts, moves or ends.
 struct Options {
@@ -42,30 +44,52 @@ class TUTTI_API Failure : public std::runtime_error {
   std::exception_ptr cause_;
 };
 
-/// Ends that rank of `group`, which may be this one, as if its process had died: it tells nobody, and runs no further
-/// handler. Its coroutines are destroyed. A rank that has already ended is left as it is.
-///
-/// Completion:   once the rank is dead, and so never on that rank. It first finishes the handler that it is in.
-/// Failure:      `errc::invalid_argument` if there is no such rank, or this thread is not a rank of `run`.
-[[nodiscard]] TUTTI_API asio::awaitable<void> kill(Group group, int rank);
-
-/// Blocks the thread of that rank of `group` for `time`, as a long computation would.
-///
-/// Completion:   once the delay has begun, and so on that rank once it is over.
-/// Failure:      as for `kill`, or if `time` is negative.
-[[nodiscard]] TUTTI_API asio::awaitable<void> delay(Group group, int rank, std::chrono::nanoseconds time);
-
 }  // namespace tutti::testing
 
 namespace tutti::detail {
 
 /// Runs on a rank's thread, and calls `life`, which is all that the thread does and throws nothing.
 using RankScope = std::function<void(int rank, const std::function<void()>& life)>;
+/// Makes the loop of one rank.
+using MakeRankLoop = std::function<std::unique_ptr<RankLoop>()>;
 
-TUTTI_API void run_ranks(int size, const testing::Program& program, const testing::Options& options,
+/// The compiled part of `testing::run`. An empty `make_loop` stands for an empty program.
+TUTTI_API void run_ranks(int size, const MakeRankLoop& make_loop, const testing::Options& options,
                          const RankScope& scope);
+/// Begins `testing::kill`, and returns what says whether it has happened.
+TUTTI_API std::function<bool()> kill_rank(const Group& group, int rank);
+/// Begins `testing::delay`, and returns what says whether it has begun.
+TUTTI_API std::function<bool()> delay_rank(const Group& group, int rank, std::chrono::nanoseconds time);
 
 }  // namespace tutti::detail
+
+#ifndef TUTTI_NO_ASIO
+
+namespace tutti::testing::inline TUTTI_BINDING {
+
+/// What each rank runs, given its world. All ranks call the same object at once.
+using Program = std::function<asio::awaitable<void>(Group)>;
+
+/// Ends that rank of `group`, which may be this one, as if its process had died: it tells nobody, and runs no further
+/// handler. Its coroutines are destroyed. A rank that has already ended is left as it is.
+///
+/// Completion:   once the rank is dead, and so never on that rank. It first finishes the handler that it is in.
+/// Failure:      `errc::invalid_argument` if there is no such rank, or this thread is not a rank of `run`.
+[[nodiscard]] inline asio::awaitable<void> kill(Group group, int rank) {
+  std::function<bool()> is_dead = detail::kill_rank(group, rank);
+  co_await detail::await_condition(std::move(is_dead));
+}
+
+/// Blocks the thread of that rank of `group` for `time`, as a long computation would.
+///
+/// Completion:   once the delay has begun, and so on that rank once it is over.
+/// Failure:      as for `kill`, or if `time` is negative.
+[[nodiscard]] inline asio::awaitable<void> delay(Group group, int rank, std::chrono::nanoseconds time) {
+  std::function<bool()> has_begun = detail::delay_rank(group, rank, time);
+  co_await detail::await_condition(std::move(has_begun));
+}
+
+}  // namespace tutti::testing::inline TUTTI_BINDING
 
 // `run` has two bodies, which one program may hold side by side.
 #if defined(DOCTEST_LIBRARY_INCLUDED) && !defined(DOCTEST_CONFIG_DISABLE)
@@ -84,22 +108,26 @@ namespace tutti::testing::inline TUTTI_TEST_FRAMEWORK {
 ///           is no `std::exception`, as from `REQUIRE`. A deadlock or a hang is a `Failure` with each rank's last call.
 ///           A bad argument is an `Error`.
 inline void run(int size, const Program& program, const Options& options = {}) {
+  detail::MakeRankLoop make_loop;
+  if (program) make_loop = [&program] { return std::make_unique<detail::AsioRankLoop>(program); };
 #if defined(DOCTEST_LIBRARY_INCLUDED) && !defined(DOCTEST_CONFIG_DISABLE)
   // doctest keeps the context of `INFO` and `CAPTURE` for each thread, so the caller's is carried over as text.
   std::ostringstream context;
   for (int index = 0; index < doctest::IReporter::get_num_active_contexts(); ++index) {
     doctest::IReporter::get_active_contexts()[index]->stringify(&(context << "; "));
   }
-  detail::run_ranks(size, program, options, [size, outer = context.str()](int rank, const std::function<void()>& life) {
+  detail::run_ranks(size, make_loop, options, [size, outer = context.str()](int rank, const std::function<void()>& life) {
     const std::string where = "on rank " + std::to_string(rank) + " of " + std::to_string(size) + outer;
     DOCTEST_INFO(where);
     life();
   });
 #else
-  detail::run_ranks(size, program, options, [](int /*rank*/, const std::function<void()>& life) { life(); });
+  detail::run_ranks(size, make_loop, options, [](int /*rank*/, const std::function<void()>& life) { life(); });
 #endif
 }
 
 }  // namespace tutti::testing::inline TUTTI_TEST_FRAMEWORK
 
 #undef TUTTI_TEST_FRAMEWORK
+
+#endif

@@ -7,9 +7,47 @@
 
 namespace tutti {
 
+namespace detail {
+
+/// The calls of `measure_topology`, one at a time.
+class TUTTI_API TopologyProbe {
+ public:
+  TopologyProbe(DeviceMesh mesh, const CallOptions& options);
+
+  /// Starts the next call, as soon as the last has finished. Empty if there are no more.
+  std::optional<Work> start_next();
+  /// The result, once there are no more calls.
+  [[nodiscard]] MeshTopology topology() const;
+
+ private:
+  std::optional<Work> start_next_all_gather();
+
+  DeviceMesh mesh_;
+  CallOptions options_;
+  Tensor medians_;  // Microseconds of a short and a long all-gather, for each dimension.
+  int measured_ = 0;
+  int reduced_ = 0;
+  Tensor all_;
+  Tensor own_;
+  std::vector<double> times_;
+  std::optional<std::chrono::steady_clock::time_point> started_;
+};
+
+}  // namespace detail
+
+#ifndef TUTTI_NO_ASIO
+inline namespace TUTTI_BINDING {
+
 /// Times all-gathers of a few bytes and of 4 MiB along each dimension. Every rank of the mesh must await it, and all
 /// get the same result: that of the slowest. Unlike a collective, it makes its calls only while it is awaited.
-TUTTI_API asio::awaitable<MeshTopology> measure_topology(DeviceMesh mesh, CallOptions options = {});
+inline asio::awaitable<MeshTopology> measure_topology(DeviceMesh mesh, CallOptions options = {}) {
+  detail::TopologyProbe probe(std::move(mesh), options);
+  while (const std::optional<Work> call = probe.start_next()) co_await *call;
+  co_return probe.topology();
+}
+
+}  // namespace TUTTI_BINDING
+#endif
 
 /// A call that a `TimeEstimator` has seen, with the arguments and the result of `call_cost`.
 struct EstimatedCall {

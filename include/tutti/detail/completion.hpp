@@ -4,6 +4,7 @@
 #include <tutti/export.hpp>
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <exception>
 #include <memory>
@@ -11,13 +12,14 @@
 #include <vector>
 
 namespace tutti::runtime {
-class Engine;
+class ProgressEngine;
 struct Failure;
 }  // namespace tutti::runtime
 
 namespace tutti::detail {
 
 class Handle;
+class Loop;
 
 /// Waits for a `Completion`.
 class Waiter {
@@ -49,13 +51,15 @@ class TUTTI_API Completion {
   bool spin();
   /// Works, or sleeps, until done.
   void wait();
+  /// Works, or sleeps, until done or until `limit` has passed. Returns `is_done()`.
+  bool wait_for(std::chrono::duration<double> limit);
 
-  /// Returns false, and does nothing, if already done.
+  /// Has `waiter` notified at the end. Returns false, and does nothing, if already done.
   bool subscribe(Waiter& waiter) noexcept;
-  /// Returns false if `waiter` has been notified, or is about to be.
+  /// Undoes `subscribe`. Returns false if `waiter` has been notified, or is about to be.
   bool unsubscribe(Waiter& waiter) noexcept;
 
-  /// Once done: null on success.
+  /// The failure, once done. Null on success.
   [[nodiscard]] const std::shared_ptr<runtime::Failure>& failure() const noexcept { return failure_; }
   /// The failure as an exception. The user is then taken to know of it.
   [[nodiscard]] std::exception_ptr report_failure() const noexcept;
@@ -68,15 +72,18 @@ class TUTTI_API Completion {
   /// Throws if waiting for it could never end: it is staged, or was pending in the process that forked this one.
   void require_started() const;
 
-  /// For `order_on`. Null if nothing short of its end will do.
-  virtual Handle follow(Stream stream);
+  /// Makes `stream` wait for the GPU work of this call, and returns what finishes once it does. Null if the stream
+  /// must wait for this completion itself.
+  virtual Handle order_on_stream(Stream stream);
 
-  /// What drives it. May be null.
-  [[nodiscard]] const std::shared_ptr<runtime::Engine>& engine() const noexcept { return engine_; }
+  /// The engine whose progress finishes this completion. Null if a thread of its own does.
+  [[nodiscard]] const std::shared_ptr<runtime::ProgressEngine>& engine() const noexcept { return engine_; }
+  /// The loop that runs its handlers by default, which is the engine's unless overridden. May be null.
+  [[nodiscard]] virtual Loop* loop() const noexcept;
 
  protected:
   /// It starts with one handle, for `Handle` to adopt.
-  explicit Completion(std::shared_ptr<runtime::Engine> engine) noexcept : engine_(std::move(engine)) {}
+  explicit Completion(std::shared_ptr<runtime::ProgressEngine> engine) noexcept : engine_(std::move(engine)) {}
 
   /// Finishes, and tells the waiters. Call it with no lock held. The object may be gone afterwards.
   void publish(const std::shared_ptr<runtime::Failure>& failure) noexcept;
@@ -84,10 +91,10 @@ class TUTTI_API Completion {
   /// The last handle is going before the end. Returns only when borrowed memory is safe.
   virtual void abandon() noexcept {}
 
-  /// Asked while `is_staged_` is set.
+  /// Whether its batch has yet to be submitted. It is asked only while `is_staged_` is set.
   [[nodiscard]] virtual bool is_still_staged() const noexcept { return true; }
 
-  /// Before any other thread can see this: it cannot finish unless `other` does.
+  /// Records that this cannot finish unless `other` does. Call it before any other thread can see this.
   void depend_on(const Completion& other);
 
   /// Whether it may touch borrowed memory until it is done, itself or through what it waits for.
@@ -98,6 +105,7 @@ class TUTTI_API Completion {
   friend class Handle;
   enum class State : std::uint8_t { pending, locked, done };
 
+  bool wait_until(std::chrono::steady_clock::time_point deadline);
   bool lock() noexcept;
   void unlock() noexcept { state_.store(State::pending, std::memory_order_release); }
   void release() noexcept;
@@ -108,8 +116,8 @@ class TUTTI_API Completion {
   std::atomic<std::uint32_t> handles_ = 1;
   Waiter* waiters_ = nullptr;
   std::shared_ptr<runtime::Failure> failure_;
-  std::shared_ptr<runtime::Engine> engine_;
-  std::vector<std::shared_ptr<runtime::Engine>> other_engines_;  // Those of other worlds that it depends on.
+  std::shared_ptr<runtime::ProgressEngine> engine_;
+  std::vector<std::shared_ptr<runtime::ProgressEngine>> other_engines_;  // Those of other worlds that it depends on.
 };
 
 /// A counted reference to a `Completion`. A null one stands for something that has succeeded.

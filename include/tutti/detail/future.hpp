@@ -44,10 +44,15 @@ template <class T>
 struct Future {
   struct NoSource {};
 
-  /// Call it once done.
+  /// The result, once done. Throws the failure.
   [[nodiscard]] T get() const {
     if (handle && handle->failure()) std::rethrow_exception(handle->report_failure());
     if constexpr (!std::is_void_v<T>) return source->get();
+  }
+
+  /// The failure as an exception, once done. Null on success.
+  [[nodiscard]] std::exception_ptr report_failure() const noexcept {
+    return handle ? handle->report_failure() : nullptr;
   }
 
   template <class Convert>
@@ -58,6 +63,16 @@ struct Future {
 
   Handle handle;
   [[no_unique_address]] std::conditional_t<std::is_void_v<T>, NoSource, std::shared_ptr<const Source<T>>> source{};
+};
+
+/// The base of an `Async<T>`, and its only data.
+template <class T>
+class FutureHolder {
+ public:
+  explicit FutureHolder(Future<T> future) noexcept : future_(std::move(future)) {}
+
+ protected:
+  Future<T> future_;
 };
 
 }  // namespace tutti::detail

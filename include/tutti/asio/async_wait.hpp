@@ -1,16 +1,18 @@
 #pragma once
 
-#include <tutti/detail/asio.hpp>
-#include <tutti/detail/future.hpp>
-#include <tutti/detail/retry.hpp>
+// `async_wait`, for any of Asio's completion tokens.
 
-#include <optional>
+#include <tutti/asio/executor_loop.hpp>
+#include <tutti/detail/continuation.hpp>
+
 #include <tuple>
 
-namespace tutti::detail {
+namespace tutti::detail::inline TUTTI_BINDING {
 
-/// The executor of the world that `handle` belongs to, or else the system's.
-TUTTI_API asio::any_io_executor executor_of(const Handle& handle);
+/// The executor of the world or the store that `handle` belongs to, or else the system's.
+inline asio::any_io_executor executor_of(const Handle& handle) {
+  return ExecutorLoop::executor_of(handle ? handle->loop() : nullptr);
+}
 
 template <class T>
 struct WaitSignatureFor {
@@ -21,20 +23,17 @@ struct WaitSignatureFor<void> {
   using type = void(std::exception_ptr);
 };
 
-/// One `async_wait`, in its handler's memory. This is the only place that calls a user's handler: once, on its
+/// One `async_wait`, in its handler's memory. This is the only place that calls an Asio handler: once, on its
 /// executor, after the wait's memory and handle have been given up, and never inside the initiating call.
 template <class T, class Handler>
 class PendingWait final : public Waiter {
  public:
-  using Executor =
-      std::decay_t<decltype(asio::prefer(std::declval<asio::associated_executor_t<Handler, asio::any_io_executor>>(),
-                                         asio::execution::outstanding_work.tracked))>;
+  using Executor = asio::associated_executor_t<Handler, asio::any_io_executor>;
+  using WorkGuard = asio::executor_work_guard<Executor>;
 
   static void start(Future<T> future, Handler handler) {
-    Executor work = retry_while_out_of_memory([&] {
-      return asio::prefer(asio::get_associated_executor(handler, executor_of(future.handle)),
-                          asio::execution::outstanding_work.tracked);
-    });
+    WorkGuard work = retry_while_out_of_memory(
+        [&] { return WorkGuard(asio::get_associated_executor(handler, executor_of(future.handle))); });
     PendingWait* wait = std::construct_at(allocate(handler), std::move(future), std::move(handler), std::move(work));
     const Handle& handle = wait->future_.handle;
     if (!handle) return wait->notify(nullptr);
@@ -47,14 +46,14 @@ class PendingWait final : public Waiter {
     if (!handle->subscribe(*wait)) wait->notify(nullptr);
   }
 
-  PendingWait(Future<T> future, Handler handler, Executor work)
+  PendingWait(Future<T> future, Handler handler, WorkGuard work)
       : future_(std::move(future)), handler_(std::move(handler)), work_(std::move(work)) {}
 
   void notify(const std::shared_ptr<runtime::Failure>& /*failure*/) noexcept override {
-    const Executor work = std::move(work_);  // Another thread may free this object before `post` returns.
+    const WorkGuard work = std::move(work_);  // Another thread may free this object before `post` returns.
     retry_while_out_of_memory([&] {
       const PostAttempt attempt(this);
-      asio::post(work, Delivery(this));
+      asio::post(work.get_executor(), Delivery(this));
     });
   }
 
@@ -102,28 +101,20 @@ class PendingWait final : public Waiter {
 
     void operator()() {
       asio::get_associated_cancellation_slot(wait->handler_).clear();
-      std::exception_ptr error;
-      if constexpr (std::is_void_v<T>) {
-        error = wait->outcome();
-        Free{}(wait.release())(std::move(error));
-      } else {
-        std::optional<T> value;
-        try {
-          error = wait->outcome();
-          if (!error) value.emplace(wait->future_.get());
-        } catch (...) {
-          error = std::current_exception();
-        }
-        Free{}(wait.release())(std::move(error), value ? std::move(*value) : T{});
-      }
+      Outcome<T> outcome(wait->future_, wait->failure());
+      std::move(outcome).give_to(Free{}(wait.release()));
     }
 
     Owner wait;
   };
 
-  [[nodiscard]] std::exception_ptr outcome() const {
-    if (is_cancelled_) return std::make_exception_ptr(asio::system_error(asio::error::operation_aborted));
-    return future_.handle ? future_.handle->report_failure() : nullptr;
+  [[nodiscard]] std::exception_ptr failure() const noexcept {
+    if (!is_cancelled_) return future_.report_failure();
+    try {
+      throw AsioSystemError(asio::error::operation_aborted);
+    } catch (...) {
+      return std::current_exception();
+    }
   }
 
   void cancel() noexcept {
@@ -134,21 +125,32 @@ class PendingWait final : public Waiter {
 
   Future<T> future_;
   Handler handler_;
-  Executor work_;
+  WorkGuard work_;
   bool is_cancelled_ = false;
 };
 
+/// Tokens that need a timer, such as `cancel_after`, make it on this object's executor.
+template <class T>
 struct InitiateWait {
-  template <class Handler, class T>
-  void operator()(Handler&& handler, Future<T> future) const {
+  using executor_type = asio::any_io_executor;
+  [[nodiscard]] executor_type get_executor() const { return executor_of(future.handle); }
+
+  template <class Handler>
+  void operator()(Handler&& handler) && {
     PendingWait<T, std::decay_t<Handler>>::start(std::move(future), std::forward<Handler>(handler));
   }
+  template <class Handler>
+  void operator()(Handler&& handler) const& {
+    PendingWait<T, std::decay_t<Handler>>::start(future, std::forward<Handler>(handler));
+  }
+
+  Future<T> future;
 };
 
 template <class T, class Token>
 auto async_wait(Future<T> future, Token&& token) {
   if (future.handle) future.handle->require_started();
-  return asio::async_initiate<Token, typename WaitSignatureFor<T>::type>(InitiateWait{}, token, std::move(future));
+  return asio::async_initiate<Token, typename WaitSignatureFor<T>::type>(InitiateWait<T>{std::move(future)}, token);
 }
 
-}  // namespace tutti::detail
+}  // namespace tutti::detail::inline TUTTI_BINDING
