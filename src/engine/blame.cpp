@@ -15,7 +15,7 @@ namespace {
 /// A message tells of no more ranks, or sides, than this one by one.
 constexpr std::size_t most_told = 8;
 
-std::vector<int> others_where(const native::Membership& group, const auto& holds) {
+std::vector<int> others_where(const Membership& group, const auto& holds) {
   std::vector<int> ranks;
   for (int rank = 0; rank < group.size(); ++rank) {
     if (rank != group.rank && holds(rank)) ranks.push_back(rank);
@@ -24,7 +24,7 @@ std::vector<int> others_where(const native::Membership& group, const auto& holds
 }
 
 /// A rank has made a collective if it says so, or if its open frame has reached anyone who answers.
-std::vector<int> find_absent(const Operation& operation, const native::Membership& group, const Answers& answers) {
+std::vector<int> find_absent(const Operation& operation, const Membership& group, const Answers& answers) {
   if (operation.is_agreed()) return {};
   if (!operation.transfer->is_sparse) {
     std::vector<int> absent = native::find_stragglers(*operation.transfer);
@@ -43,7 +43,7 @@ std::vector<int> find_absent(const Operation& operation, const native::Membershi
                       [&](int rank) { return !is_heard[rank] && !(answers[rank] && answers[rank]->has_made_it); });
 }
 
-Holdup holdup_of(const Operation& operation, const native::Membership& group, const Answers& answers) {
+Holdup holdup_of(const Operation& operation, const Membership& group, const Answers& answers) {
   if (std::vector<int> absent = find_absent(operation, group, answers); !absent.empty()) {
     return {absent, name_ranks(absent) + " never made the matching call"};
   }
@@ -91,7 +91,7 @@ std::vector<Side> sides_of(const Answers& answers) {
 
 Error current_error(int rank) { return in_context(fmt::format("on rank {}", rank), caught_error(), {rank}); }
 
-Holdup find_holdup(const Operation& operation, const native::Membership& group, const Answers& answers) {
+Holdup find_holdup(const Operation& operation, const Membership& group, const Answers& answers) {
   Holdup holdup = holdup_of(operation, group, answers);
   for (const int rank : std::span(holdup.ranks).first(std::min(holdup.ranks.size(), most_told))) {
     if (rank == group.rank || answers.empty()) continue;
@@ -108,7 +108,7 @@ std::string name_of(const Operation& operation) {
   return fmt::format("{}{} at {}", describe(operation.call.signature), key, text_of(operation.site));
 }
 
-Error timeout_error(const Operation& operation, const native::Membership& group, const Answers& answers) {
+Error timeout_error(const Operation& operation, const Membership& group, const Answers& answers) {
   const auto [ranks, cause] = find_holdup(operation, group, answers);
   return {errc::timeout,
           fmt::format("{} timed out on rank {} after {:g} s: {}", name_of(operation), group.rank,
@@ -116,7 +116,7 @@ Error timeout_error(const Operation& operation, const native::Membership& group,
           ranks};
 }
 
-Error mismatch_error(const Operation& operation, const native::Membership& group, const Answers& answers,
+Error mismatch_error(const Operation& operation, const Membership& group, const Answers& answers,
                      const Error& found) {
   Answers all = answers;
   all[group.rank] = Answer();

@@ -16,15 +16,15 @@ struct Holdup {
   std::vector<int> ranks;
   std::string cause;
 };
-Holdup find_holdup(const Operation& operation, const native::Membership& group, const Answers& answers);
+Holdup find_holdup(const Operation& operation, const Membership& group, const Answers& answers);
 
 /// As in "barrier with key 3 at main.cpp:12".
 std::string name_of(const Operation& operation);
 
-Error timeout_error(const Operation& operation, const native::Membership& group, const Answers& answers);
+Error timeout_error(const Operation& operation, const Membership& group, const Answers& answers);
 
 /// Every side of a mismatch that two ranks have `found`, with the places of their calls.
-Error mismatch_error(const Operation& operation, const native::Membership& group, const Answers& answers,
+Error mismatch_error(const Operation& operation, const Membership& group, const Answers& answers,
                      const Error& found);
 
 }  // namespace tutti::runtime

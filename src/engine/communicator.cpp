@@ -11,21 +11,12 @@
 #include "engine/blame.hpp"
 #include "engine/gpu_calls.hpp"
 #include "engine/room.hpp"
+#include "native/agreement.hpp"
 
 namespace tutti::runtime {
 namespace {
 
 using Event = native::Transfer::Event;
-
-void locate(native::Membership& members, std::span<const int> hosts) {
-  std::vector<int> labels;
-  labels.reserve(members.world_ranks.size());
-  for (const int world_rank : members.world_ranks) labels.push_back(hosts[world_rank]);
-  auto topology = std::make_unique<algorithms::Topology>(labels);
-  members.states.resize(labels.size());
-  members.spans_hosts = topology->hosts() > 1;
-  if (!topology->is_flat()) members.topology = std::move(topology);
-}
 
 /// How NCCL runs a collective depends on what shares its launch, so the ranks must agree on that too.
 void sign_gpu_batch(std::span<Operation* const> operations) noexcept {
@@ -61,7 +52,7 @@ Communicator::Communicator(Engine& engine, std::uint64_t context, int rank, std:
   members_.world_ranks = std::move(world_ranks);
   label_ = std::make_shared<GroupLabel>(
       GroupLabel{context, std::move(name), backend.name, is_fake_ ? std::vector<int>() : members_.world_ranks});
-  if (!is_fake_) locate(members_, engine.network()->hosts());
+  if (!is_fake_) native::locate(members_, engine.network()->hosts());
   if (backend.create) sequencer_ = std::make_shared<Sequencer>(*this, backend);
 }
 
@@ -276,11 +267,10 @@ bool Communicator::abandon(Operation& operation) {
                     {members_.rank});
   // A short send has been copied already, and needs only a turn to be seen as finished.
   const native::Transfer* transfer = operation.transfer;
-  const bool is_copied = transfer != nullptr && transfer->kind() == CallKind::send && transfer->is_planned &&
-                         transfer->unfinished == 0 && transfer->unopened == 0 && !operation.gpu;
+  const bool is_copied = transfer != nullptr && native::is_buffered_send(*transfer) && !operation.gpu;
   if (is_copied) {
     engine_.exchange()->flush();
-    if (!native::ScheduleInterpreter::needs(*transfer, transfer->links.front())) finish(operation, nullptr);
+    if (!native::needs_peers(*transfer)) finish(operation, nullptr);
   } else if (operation.is_unmatched_receive()) {
     const auto withdrawn = std::make_shared<Failure>(error);
     withdrawn->is_reported = true;

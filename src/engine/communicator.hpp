@@ -23,8 +23,8 @@ class Communicator : public std::enable_shared_from_this<Communicator>, public H
   ~Communicator();
 
   [[nodiscard]] Engine& engine() const noexcept { return engine_; }
-  [[nodiscard]] const native::Membership& members() const noexcept { return members_; }
-  [[nodiscard]] native::Membership& members() noexcept { return members_; }
+  [[nodiscard]] const native::GroupView& members() const noexcept { return members_; }
+  [[nodiscard]] native::GroupView& members() noexcept { return members_; }
   [[nodiscard]] bool is_fake() const noexcept { return is_fake_; }
   [[nodiscard]] const std::shared_ptr<const GroupLabel>& label() const noexcept { return label_; }
 
@@ -105,7 +105,7 @@ class Communicator : public std::enable_shared_from_this<Communicator>, public H
   void on_violation(const native::Violation& violation);
   /// In these three, `world_rank` need not be a member, and may have left already.
   void on_peer_out_of_memory(int world_rank);
-  void on_departure(int world_rank, native::MemberState standing);
+  void on_departure(int world_rank, MemberState standing);
   void on_notice(int world_rank, Notice kind, ByteReader& body);
   void expire(Instant now);
 
@@ -151,7 +151,7 @@ class Communicator : public std::enable_shared_from_this<Communicator>, public H
   bool must_linger();
 
   Engine& engine_;
-  native::Membership members_;
+  native::GroupView members_;
   const bool is_fake_;
   std::shared_ptr<const GroupLabel> label_;
   std::shared_ptr<Sequencer> sequencer_;  // For a backend that is neither native nor fake.

@@ -29,7 +29,7 @@ void Directory::open(const std::shared_ptr<Communicator>& group) {
 
 void Directory::announce_failure(const Communicator& group, const Error& error) {
   if (is_silent_) return;
-  const native::Membership& members = group.members();
+  const Membership& members = group.members();
   ByteWriter notice = begin_notice(Notice::failed, members.context);
   write_error(notice, error);
   engine_.exchange()->flush();
@@ -40,7 +40,7 @@ void Directory::announce_failure(const Communicator& group, const Error& error) 
 
 void Directory::announce_departure(const Communicator& group, Notice kind) {
   if (is_silent_) return;
-  const native::Membership& members = group.members();
+  const Membership& members = group.members();
   engine_.exchange()->flush();
   for (const int peer : members.world_ranks) {
     if (peer == engine_.network()->rank()) continue;
@@ -59,7 +59,7 @@ void Directory::announce_out_of_memory() noexcept {
 }
 
 void Directory::close(Communicator& group) {
-  const native::Membership& members = group.members();
+  const Membership& members = group.members();
   Record& record = records_.at(members.context);
   engine_.dispose(std::move(record.group));
   group.Hook<Open>::unlink();
@@ -70,7 +70,7 @@ void Directory::close(Communicator& group) {
   if (!group.is_fake()) {
     announce_departure(group, Notice::goodbye);
     for (int rank = 0; rank < members.size(); ++rank) {
-      if (members.states[rank] <= native::MemberState::shrinking) awaited.push_back(members.world_ranks[rank]);
+      if (members.states[rank] <= MemberState::shrinking) awaited.push_back(members.world_ranks[rank]);
     }
   }
   stop_awaiting(members.context, members.world_ranks[members.rank]);
@@ -101,12 +101,12 @@ void Directory::route(int peer, const std::string& notice) {
   const auto kind = reader.value<Notice>();
   const auto context = reader.value<std::uint64_t>();
   if (kind == Notice::goodbye || kind == Notice::shrinking) {
-    const auto standing = kind == Notice::goodbye ? native::MemberState::closed : native::MemberState::shrinking;
+    const auto standing = kind == Notice::goodbye ? MemberState::closed : MemberState::shrinking;
     return hold({.peer = peer, .standing = standing, .position = reader.value<std::uint64_t>(), .context = context});
   }
   if (kind == Notice::out_of_memory) {
     return hold(
-        {.peer = peer, .standing = native::MemberState::dead, .position = 0, .context = {}, .is_out_of_memory = true});
+        {.peer = peer, .standing = MemberState::dead, .position = 0, .context = {}, .is_out_of_memory = true});
   }
   if (kind > Notice::out_of_memory) raise(errc::mismatch, "a notice is of an unknown kind");
   // An answer comes from the control thread, and so may follow a goodbye.
@@ -121,7 +121,7 @@ void Directory::on_gone(int peer, control::PeerFailure fate) {
   if (engine_.has_left_world()) return;
   const bool is_dead = fate == control::PeerFailure::dead;
   hold({.peer = peer,
-        .standing = is_dead ? native::MemberState::dead : native::MemberState::unreachable,
+        .standing = is_dead ? MemberState::dead : MemberState::unreachable,
         .position = is_dead ? native::Protocol::end_of_frames : 0,
         .context = std::nullopt});
 }
@@ -166,7 +166,7 @@ void Directory::on_left_group(const Departure& departure, std::uint64_t context)
   Record& record = records_[context];
   if (record.group) return tell(*record.group, departure);
   if (!record.awaited) record.departures.push_back(departure);
-  if (departure.standing == native::MemberState::closed) stop_awaiting(context, departure.peer);
+  if (departure.standing == MemberState::closed) stop_awaiting(context, departure.peer);
 }
 
 void Directory::on_left_world(const Departure& departure) {

@@ -61,7 +61,7 @@ class Directory {
 
   struct Departure {
     int peer;
-    native::MemberState standing;
+    MemberState standing;
     std::uint64_t position;                // In its frames.
     std::optional<std::uint64_t> context;  // If it has left only one group.
     bool is_out_of_memory = false;

@@ -139,7 +139,7 @@ std::optional<int> Communicator::rank_of(int world_rank) const noexcept {
   return static_cast<int>(found - members_.world_ranks.begin());
 }
 
-void Communicator::on_departure(int world_rank, native::MemberState standing) {
+void Communicator::on_departure(int world_rank, MemberState standing) {
   const std::optional<int> rank = rank_of(world_rank);
   if (!rank || !engine_.exchange()->note_departure(members_, *rank, standing)) return;
   const Instant now = engine_.time().now();
@@ -151,7 +151,7 @@ void Communicator::on_departure(int world_rank, native::MemberState standing) {
   if (is_needed && !members_.is_broken) {
     fail(native::lost_peers(members_, members_.dead.empty() ? std::vector{*rank} : members_.dead));
   }
-  has_shrinking_peer_ |= standing == native::MemberState::shrinking;
+  has_shrinking_peer_ |= standing == MemberState::shrinking;
   tell_if_ended();
   if (!is_lost || !members_.topology) return;
   agreement_due_ = std::min(agreement_due_, now + wait_for_agreement);

@@ -230,8 +230,8 @@ void GpuCalls::forget(Operation& operation, const std::shared_ptr<Failure>& fail
 }
 
 /// A rank that closes has seen its own kernels end, so those that are under way here will too.
-bool GpuCalls::needs(native::MemberState standing) const noexcept {
-  const bool is_lost = standing == native::MemberState::dead || standing == native::MemberState::unreachable;
+bool GpuCalls::needs(MemberState standing) const noexcept {
+  const bool is_lost = standing == MemberState::dead || standing == MemberState::unreachable;
   return (is_lost && (launches_under_way_ > 0 || group_.is_in_doubt())) ||
          (sequencer_ && sequencer_->needs_every_rank());
 }

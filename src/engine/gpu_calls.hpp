@@ -27,7 +27,7 @@ class GpuCalls {
   void launch(std::vector<Operation*> batch);
 
   /// Whether a member's leaving would go unseen by the native backend, and yet hold up a call.
-  [[nodiscard]] bool needs(native::MemberState standing) const noexcept;
+  [[nodiscard]] bool needs(MemberState standing) const noexcept;
   /// The members without whose first call on the GPU no call can start.
   [[nodiscard]] std::vector<int> unconnected() const;
   /// The group has failed. It finishes only the operations that are `is_in_backend`.

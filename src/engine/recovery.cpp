@@ -54,7 +54,7 @@ void Recovery::run_deferred() {
 
 /// A vote that its proposer has counted is then on its way to everyone, even if this rank dies meanwhile.
 void Recovery::publish_vote() {
-  const native::Membership& members = group_.members();
+  const Membership& members = group_.members();
   ByteWriter notice = begin_notice(Notice::vote, members.context);
   election_.vote().write(notice);
   for (int turn = 1; turn <= members.size(); ++turn) {

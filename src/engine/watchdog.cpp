@@ -5,6 +5,7 @@
 #include "base/hash.hpp"
 #include "engine/communicator.hpp"
 #include "engine/notice.hpp"
+#include "native/agreement.hpp"
 
 namespace tutti::runtime {
 namespace {
@@ -19,9 +20,7 @@ bool extend_if_moving(Operation& operation, Instant now) noexcept {
   const bool is_matched =
       operation.call.signature.kind == CallKind::recv && transfer != nullptr && transfer->unopened == 0;
   if (!is_matched || operation.gpu || operation.group().is_closing()) return false;
-  const native::PeerState& link = transfer->links.front();
-  const std::size_t missing = link.peer->stream() == nullptr ? 0 : link.peer->stream()->missing_bytes();
-  const std::uint64_t progress = mix(link.streams.front().arrived, missing);  // On a slow link a chunk takes seconds.
+  const std::uint64_t progress = native::receive_progress(*transfer);
   if (std::exchange(operation.seen_progress, progress) == progress) return false;
   operation.deadline = std::max(operation.deadline, now + time_to_answer);
   return true;
@@ -62,7 +61,7 @@ void Watchdog::dismiss(const Operation& operation) noexcept {
 }
 
 Watchdog::Inquiry Watchdog::inquire(Operation& subject, Instant ends) {
-  const native::Membership& members = group_.members();
+  const Membership& members = group_.members();
   Inquiry inquiry{.subject = &subject, .id = ++last_id_, .ends = ends, .answers = {}, .awaited = {}};
   if (group_.is_fake()) return inquiry;
   inquiry.answers.resize(members.size());

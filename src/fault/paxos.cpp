@@ -7,8 +7,6 @@
 namespace tutti::runtime {
 namespace {
 
-using native::MemberState;
-
 /// Members take over from a silent proposer one after another, lest they outbid each other. Those further down the
 /// line than this go together, and the highest of them wins.
 constexpr std::ptrdiff_t longest_line = 3;

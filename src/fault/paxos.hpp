@@ -41,7 +41,7 @@ struct PaxosState {
 /// leave the count. It sends nothing and reads no clock. docs/architecture.md shows why it is safe.
 class MembershipPaxos {
  public:
-  explicit MembershipPaxos(const native::Membership& group) : group_(group), votes_(group.size()) {}
+  explicit MembershipPaxos(const Membership& group) : group_(group), votes_(group.size()) {}
 
   void hear(int rank, PaxosState vote);
 
@@ -75,7 +75,7 @@ class MembershipPaxos {
   bool lead(Instant now);
   bool propose(Instant now);
 
-  const native::Membership& group_;
+  const Membership& group_;
   std::vector<PaxosState> votes_;  // The latest of each member, dead or alive.
   Instant last_call_ = never;      // The roll closes `patience_` after a step has seen this pass.
   Instant roll_closes_ = never;

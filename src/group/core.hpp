@@ -19,7 +19,7 @@ struct GroupSettings {
   LaunchOrder launch_order = LaunchOrder::as_called;
   std::int64_t resume_point = 0;
   /// Is shown each call as it is made. `TimeEstimator` sets it, on a new world that nobody else holds yet.
-  mutable std::function<void(const Call&, const native::Membership&)> observer{};
+  mutable std::function<void(const Call&, const Membership&)> observer{};
 };
 
 /// What the handles of one group share. When the last goes, the group closes as soon as its calls have finished.
@@ -32,7 +32,7 @@ struct GroupCore {
   ~GroupCore();
 
   [[nodiscard]] Device device() const noexcept { return gpu(settings.device.value_or(settings.local_rank)); }
-  [[nodiscard]] const native::Membership& members() const noexcept { return communicator->members(); }
+  [[nodiscard]] const Membership& members() const noexcept { return communicator->members(); }
 
   const std::shared_ptr<runtime::Engine> engine;
   const GroupSettings settings;

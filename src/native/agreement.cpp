@@ -52,7 +52,7 @@ std::optional<Shape> shape_sent(const RecvFrame& open) {
 
 /// Every count is added by its sender and subtracted by its receiver. From the sum of all balances, a rank learns in
 /// one round that pairs which it is not part of agree too.
-std::uint64_t balance_of(const Collective& collective, const Membership& group) noexcept {
+std::uint64_t balance_of(const Collective& collective, const GroupView& group) noexcept {
   const auto term = [](int from, int to, std::int64_t count) { return mix(mix(mix(0, from), to), count); };
   std::uint64_t balance = 0;
   for (int peer = 0; peer < group.size(); ++peer) {
@@ -147,7 +147,7 @@ std::string_view describe(MemberState standing) noexcept {
   return "has left";
 }
 
-Error lost_peers(const Membership& group, const std::vector<int>& ranks) {
+Error lost_peers(const GroupView& group, const std::vector<int>& ranks) {
   constexpr std::size_t most_told = 8;
   std::vector<std::string> fates;
   for (const int rank : std::span(ranks).first(std::min(ranks.size(), most_told))) {
@@ -161,7 +161,7 @@ Error lost_peers(const Membership& group, const std::vector<int>& ranks) {
 }
 
 std::optional<Error> find_lost_peer(const Transfer& transfer) {
-  const Membership& group = transfer.group();
+  const GroupView& group = transfer.group();
   if (transfer.request.call->signature.counts == Counts::monitored && transfer.unopened > 0) {
     return find_absentees(transfer);
   }
@@ -197,6 +197,21 @@ std::vector<int> find_stragglers(const Transfer& transfer) {
     if (transfer.unopened > 0 ? !link.is_open : ScheduleInterpreter::needs(transfer, link)) ranks.push_back(link.rank);
   }
   return ranks;
+}
+
+bool is_buffered_send(const Transfer& transfer) noexcept {
+  return transfer.kind() == CallKind::send && transfer.is_planned && transfer.unfinished == 0 && transfer.unopened == 0;
+}
+
+bool needs_peers(const Transfer& transfer) noexcept {
+  return std::ranges::any_of(transfer.links,
+                             [&](const PeerState& link) { return ScheduleInterpreter::needs(transfer, link); });
+}
+
+std::uint64_t receive_progress(const Transfer& receive) noexcept {
+  const PeerState& link = receive.links.front();
+  const std::size_t missing = link.peer->stream() == nullptr ? 0 : link.peer->stream()->missing_bytes();
+  return mix(link.streams.front().arrived, missing);  // On a slow link a chunk takes seconds.
 }
 
 }  // namespace tutti::native

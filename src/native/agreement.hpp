@@ -23,12 +23,21 @@ std::optional<Error> find_lost_peer(const Transfer& transfer);
 std::string_view describe(MemberState standing) noexcept;
 
 /// The error for a call that needs `ranks`, which have left. This rank may be among them, if it shrinks the group.
-Error lost_peers(const Membership& group, const std::vector<int>& ranks);
+Error lost_peers(const GroupView& group, const std::vector<int>& ranks);
 
 /// Whether every rank that takes part is known to have made the call.
 bool is_agreed(const Transfer& transfer) noexcept;
 
 /// The neighbours that have not made the call, or else those that it waits for.
 std::vector<int> find_stragglers(const Transfer& transfer);
+
+/// Whether `transfer` is a send whose data is all in its channel, so that it reads the caller's memory no more.
+bool is_buffered_send(const Transfer& transfer) noexcept;
+
+/// Whether `transfer` can finish only if more frames go to or come from one of its peers.
+bool needs_peers(const Transfer& transfer) noexcept;
+
+/// A digest that changes whenever bytes arrive for `receive`, which must be matched, even within one chunk.
+std::uint64_t receive_progress(const Transfer& receive) noexcept;
 
 }  // namespace tutti::native

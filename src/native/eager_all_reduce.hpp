@@ -68,7 +68,7 @@ struct EagerAllReduce {
             .transfer = &transfer};
   }
 
-  Membership* group;
+  GroupView* group;
   Signature signature;
   std::uint64_t key;
   const std::byte* input;

@@ -9,7 +9,7 @@ bool FastPath::is_open() const noexcept {
 }
 
 bool FastPath::start(EagerAllReduce& call, bool is_borrowed) {
-  Membership& group = *call.group;
+  GroupView& group = *call.group;
   if (group.spans_hosts || !group.left.empty() || !exchange_.is_short(group, call.bytes)) return false;
   if (!is_borrowed && call.bytes >= min_mapped_bytes && exchange_.locate(group, call.input, call.bytes)) return false;
   call.transfer = &exchange_.transfers_.take();
@@ -19,7 +19,7 @@ bool FastPath::start(EagerAllReduce& call, bool is_borrowed) {
 }
 
 FastPath::Outcome FastPath::try_finish(const EagerAllReduce& call) {
-  const Membership& group = *call.group;
+  const GroupView& group = *call.group;
   const std::size_t peers = group.peers.size();
   if (sources_.size() <= peers) [[unlikely]] {
     taken_.resize(peers);

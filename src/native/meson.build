@@ -2,6 +2,7 @@ sources += files(
   'agreement.cpp',
   'endpoint.cpp',
   'fast_path.cpp',
+  'group_view.cpp',
   'matcher.cpp',
   'planning.cpp',
   'protocol.cpp',

@@ -15,7 +15,7 @@ constexpr int windows_per_link = 4;
 
 void plan(Transfer& transfer, const transport::TransportParams& geometry, bool is_mapped) {
   const Collective& moved = *transfer.request.payload;
-  const Membership& group = transfer.group();
+  const GroupView& group = transfer.group();
   const bool has_partials = group.topology && reduces(moved.kind);
   const int element_shift = std::countr_zero(size_of(has_partials ? partial_dtype(moved) : contributed_dtype(moved)));
   const algorithms::PlanKey problem{

@@ -36,7 +36,7 @@ Endpoint& Protocol::peer_for(int world_rank) {
 
 inline void Protocol::prepare(Transfer& transfer) {
   const Request& request = transfer.request;
-  Membership& group = *request.group;
+  GroupView& group = *request.group;
   TUTTI_ASSERT(transfer.unsent.empty() && !transfer.error);
   group.transfers.push_back(transfer);
   const Counts counts = request.call->signature.counts;
@@ -86,7 +86,7 @@ Transfer& Protocol::start(const Request& request) {
 /// Gives a transfer its links and its place. If `is_sent`, it is a short reduction whose open frames have gone.
 void Protocol::enlist(Transfer& transfer, bool is_sent) {
   prepare(transfer);
-  const Membership& group = transfer.group();
+  const GroupView& group = transfer.group();
   if (transfer.kind() != CallKind::send) {
     if (transfer.kind() != CallKind::recv) is_sent ? mark_sent(transfer) : announce(transfer);
     for (PeerState& link : transfer.links) {
@@ -125,7 +125,7 @@ void Protocol::announce(Transfer& transfer) {
   }
 }
 
-void Protocol::measure(Membership& group) {
+void Protocol::measure(GroupView& group) {
   group.peers.clear();
   for (int index = 0; !group.topology && index < group.size() - 1; ++index) {
     group.peers.push_back(&peer_for(group.world_ranks[algorithms::peer_at(index, group.rank)]));
@@ -170,7 +170,7 @@ inline void Protocol::advance_short(Transfer& transfer, std::int64_t& budget) {
 }
 
 /// Where peers can map a tensor, if they can and it is worth their while.
-std::optional<transport::shm::Segment> Protocol::locate(const Membership& group, const std::byte* data,
+std::optional<transport::shm::Segment> Protocol::locate(const GroupView& group, const std::byte* data,
                                                         std::size_t bytes) {
   if (group.spans_hosts || bytes < mapped_bytes(group, geometry_)) return std::nullopt;
   return network_.arena().locate(data, bytes);
@@ -259,7 +259,7 @@ bool Protocol::unblock(Endpoint& peer, std::int64_t& budget) {
 }
 
 void Protocol::advance(Transfer& transfer, std::int64_t& budget) {
-  const Membership& group = transfer.group();
+  const GroupView& group = transfer.group();
   if (group.is_broken) return;
   if (transfer.error) {
     if (transfer.unsent.empty()) return report(transfer, Transfer::Event::call_failed);
@@ -374,7 +374,7 @@ void Protocol::fail_unconnected(const Error& cause) {
     return peer == nullptr || (peer->stream() != nullptr && !peer->stream()->is_connected());
   };
   for (const std::unique_ptr<Transfer>& transfer : transfers_.all()) {
-    const Membership* group = transfer->request.group;
+    const GroupView* group = transfer->request.group;
     if (group == nullptr || !group->spans_hosts) continue;
     const auto waits = [&](const PeerState& link) {
       if (link.peer == nullptr) return std::ranges::any_of(group->world_ranks, is_unconnected);  // From any source.
@@ -385,19 +385,13 @@ void Protocol::fail_unconnected(const Error& cause) {
   }
 }
 
-bool Protocol::note_departure(Membership& group, int rank, MemberState standing) {
-  const MemberState before = group.states[rank];
-  if (before >= standing || before == MemberState::closed) return false;
-  group.states[rank] = standing;
-  if (before == MemberState::present) group.left.push_back(rank);
-  if (before != MemberState::unreachable && standing != MemberState::shrinking && standing != MemberState::closed) {
-    group.dead.push_back(rank);
-  }
+bool Protocol::note_departure(GroupView& group, int rank, MemberState standing) {
+  if (!group.note_departure(rank, standing)) return false;
   for (Transfer& transfer : group.transfers) wake(transfer);
   return true;
 }
 
-void Protocol::revoke(Membership& group) {
+void Protocol::revoke(GroupView& group) {
   group.is_broken = true;
   revoked_.insert(group.context);
   matcher_.forget(group.context);

@@ -54,9 +54,9 @@ class Protocol final : private transport::tcp::RecvPlacement {
   /// Fails the transfers that wait for a connection which this rank cannot make.
   void fail_unconnected(const Error& cause);
   /// A member will send no more frames. Transfers that still need it fail. Returns whether this is news.
-  bool note_departure(Membership& group, int rank, MemberState standing);
+  bool note_departure(GroupView& group, int rank, MemberState standing);
   /// Drops a group's early frames, and those that are still to come, until `forget`. Release its transfers next.
-  void revoke(Membership& group);
+  void revoke(GroupView& group);
   void forget(std::uint64_t context) noexcept;
 
   /// A position in the frames to a rank of the world, before which all have left.
@@ -75,17 +75,17 @@ class Protocol final : private transport::tcp::RecvPlacement {
   void prepare(Transfer& transfer);
   void enlist(Transfer& transfer, bool is_sent);
   void announce(Transfer& transfer);
-  bool is_short(Membership& group, std::size_t bytes) {
+  bool is_short(GroupView& group, std::size_t bytes) {
     if (!group.short_bytes) [[unlikely]] {
       measure(group);
     }
     return bytes > 0 && bytes <= *group.short_bytes;
   }
-  void measure(Membership& group);
+  void measure(GroupView& group);
   std::optional<EagerAllReduce> as_short(Transfer& transfer);
   static void mark_sent(Transfer& transfer) noexcept;
   void advance_short(Transfer& transfer, std::int64_t& budget);
-  std::optional<transport::shm::Segment> locate(const Membership& group, const std::byte* data, std::size_t bytes);
+  std::optional<transport::shm::Segment> locate(const GroupView& group, const std::byte* data, std::size_t bytes);
   bool advertise(Transfer& transfer);
 
   bool poll_other_hosts();

@@ -30,7 +30,7 @@ constexpr std::size_t max_tree_bytes = 64 << 10;
 /// It also serves any tensor that would give each host less than this to reduce.
 constexpr std::size_t min_bytes_per_host = 2 << 10;
 
-std::size_t cost_of_round(const Membership& group, const transport::TransportParams& geometry) noexcept {
+std::size_t cost_of_round(const GroupView& group, const transport::TransportParams& geometry) noexcept {
   const RoundCost& within_host = geometry.has_shared_cores ? on_shared_cores : between_cores;
   const RoundCost& cost = group.spans_hosts ? between_hosts : within_host;
   return cost.wait + cost.frame * (group.size() - 1);
@@ -39,7 +39,7 @@ std::size_t cost_of_round(const Membership& group, const transport::TransportPar
 }  // namespace
 
 /// For n ranks and S bytes, one round moves S(n-1)(n-2)/n more than two do, and reduces S(n-1)(n-1)/n more.
-std::size_t small_bytes(const Membership& group, const transport::TransportParams& geometry) noexcept {
+std::size_t small_bytes(const GroupView& group, const transport::TransportParams& geometry) noexcept {
   if (group.topology) {
     const auto hosts = static_cast<std::size_t>(group.topology->hosts());
     return std::max(max_tree_bytes >> std::bit_width(hosts - 2), min_bytes_per_host * hosts);
@@ -53,7 +53,7 @@ std::size_t small_bytes(const Membership& group, const transport::TransportParam
 }
 
 /// One round moves S(n-1)(n-1)/n more than reducing in place does, whose own two rounds have no data to hide behind.
-std::size_t mapped_bytes(const Membership& group, const transport::TransportParams& geometry) noexcept {
+std::size_t mapped_bytes(const GroupView& group, const transport::TransportParams& geometry) noexcept {
   const auto ranks = static_cast<std::size_t>(group.size());
   const std::size_t extra = std::max<std::size_t>((ranks - 1) * (ranks - 1), 1);
   const std::size_t level = 2 * cost_of_round(group, geometry) * ranks / extra;

@@ -10,9 +10,9 @@ namespace tutti::native {
 inline constexpr std::size_t min_mapped_bytes = 8 << 10;
 
 /// The largest tensor that `group` reduces or broadcasts in the fewest messages, and not the fewest bytes.
-std::size_t small_bytes(const Membership& group, const transport::TransportParams& geometry) noexcept;
+std::size_t small_bytes(const GroupView& group, const transport::TransportParams& geometry) noexcept;
 
 /// The smallest that a group on one host reduces where it lies, if its members can map it.
-std::size_t mapped_bytes(const Membership& group, const transport::TransportParams& geometry) noexcept;
+std::size_t mapped_bytes(const GroupView& group, const transport::TransportParams& geometry) noexcept;
 
 }  // namespace tutti::native

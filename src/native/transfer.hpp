@@ -4,40 +4,9 @@
 
 #include "algorithms/plan.hpp"
 #include "native/endpoint.hpp"
+#include "native/group_view.hpp"
 
 namespace tutti::native {
-
-/// What this rank knows of a member. It only ever moves down the list.
-enum class MemberState : std::uint8_t {
-  present,
-  shrinking,    ///< It makes no more calls, but still votes.
-  unreachable,  ///< Its connection has broken, though it may live on.
-  closed,
-  dead,  ///< Proven to have ended without closing.
-};
-
-struct InGroup;
-
-/// A group, as the native backend sees it.
-struct Membership {
-  [[nodiscard]] int size() const noexcept { return static_cast<int>(world_ranks.size()); }
-  [[nodiscard]] bool has_left(int member) const noexcept { return states[member] != MemberState::present; }
-
-  std::uint64_t context = 0;  ///< Names the group in frames. Its members all compute the same one.
-  int rank = 0;
-  std::vector<int> world_ranks;
-  bool spans_hosts = false;
-  std::unique_ptr<algorithms::Topology> topology;  ///< Null if it is flat.
-  /// Set at its first call that may be short: the most bytes that one has, and if that is not 0, the other members.
-  std::optional<std::size_t> short_bytes;
-  std::vector<Endpoint*> peers;
-
-  std::vector<MemberState> states;      ///< By rank. Empty in a fake world.
-  std::vector<int> left;                ///< The members that have left, in that order.
-  std::vector<int> dead;                ///< Those of them that are dead or unreachable.
-  bool is_broken = false;               ///< A transfer has failed it, so the others must not go on.
-  List<Transfer, InGroup> transfers{};  ///< Until each is released.
-};
 
 /// Hears what becomes of a transfer.
 class TransferListener {
@@ -49,7 +18,7 @@ class TransferListener {
 };
 
 struct Request {
-  Membership* group;
+  GroupView* group;
   const Call* call;  ///< What is announced and compared.
   /// What is sent. For a call that another backend will run, this is a token and not the call's own data.
   const Collective* payload;
@@ -123,7 +92,7 @@ struct Transfer : Hook<Queued>, Hook<InGroup> {
   };
 
   [[nodiscard]] CallKind kind() const noexcept { return request.call->signature.kind; }
-  [[nodiscard]] Membership& group() const noexcept { return *request.group; }
+  [[nodiscard]] GroupView& group() const noexcept { return *request.group; }
 
   [[nodiscard]] Space space() const noexcept {
     if (is_point_to_point(kind())) return request.is_internal ? Space::own_message : Space::message;

@@ -138,7 +138,7 @@ class Census {
 
   Job job_;
   int size_;
-  native::Membership group_;
+  native::GroupView group_;
   algorithms::PlanKey problem_;
   Schedule schedule_;
   std::vector<std::uint32_t> first_stream_;  // In `hops_`, by receiver and then by sender.

@@ -35,7 +35,7 @@ class Listener {
   }
 
  private:
-  Membership group_;
+  GroupView group_;
   Call call_;
   Transfer transfer_;
   PeerState link_;

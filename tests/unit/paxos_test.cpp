@@ -11,7 +11,7 @@ namespace {
 TEST_CASE("the ballots of earlier attempts do not delay a takeover") {
   constexpr Duration patience = std::chrono::seconds(1);
   const Instant roll_closes = Instant() + 16 * patience;
-  native::Membership group;
+  Membership group;
   group.rank = 1;
   group.world_ranks = {0, 1, 2};
   group.states.resize(3);
@@ -39,10 +39,10 @@ TEST_CASE("proposers that hear of each other only through a third do not outbid 
   constexpr Duration patience = std::chrono::seconds(1);
   constexpr int most_votes = 100;
   const Instant roll_closes = Instant() + 16 * patience;
-  std::array<native::Membership, 3> groups;
+  std::array<Membership, 3> groups;
   std::vector<MembershipPaxos> elections;
   for (int rank = 0; rank < 3; ++rank) {
-    native::Membership& group = groups[rank];
+    Membership& group = groups[rank];
     group.rank = rank;
     group.world_ranks = {0, 1, 2, 3, 4};
     group.states.resize(5);

@@ -14,7 +14,7 @@ enum class Way : std::uint8_t { own_cores, shared_cores, tcp };
 std::vector<std::size_t> tenths_by_size(auto threshold, Way way, std::size_t cache_bytes = 1 << 20) {
   std::vector<std::size_t> tenths;
   for (const int ranks : {2, 3, 4, 8, 64}) {
-    Membership group;
+    GroupView group;
     group.world_ranks.resize(ranks);
     group.spans_hosts = way == Way::tcp;
     if (group.spans_hosts && ranks > 8) break;
