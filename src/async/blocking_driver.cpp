@@ -12,39 +12,36 @@ constexpr Duration poll_interval_without_doorbell = std::chrono::milliseconds(1)
 
 }  // namespace
 
-BlockingDriver::BlockingDriver(const std::shared_ptr<Engine>& engine, std::span<const std::shared_ptr<Engine>> others) {
-  for (const std::shared_ptr<Engine>& other : others) seats_.emplace_back(*this, other);
-  if (engine) seats_.emplace_back(*this, engine);
-  watched_.reserve(seats_.size() + 1);
+BlockingDriver::BlockingDriver(const EnginePtr& engine, std::span<const EnginePtr> others) {
+  for (const EnginePtr& other : others) entries_.emplace_back(*this, other);
+  if (engine) entries_.emplace_back(*this, engine);
+  watched_.reserve(entries_.size() + 1);
 }
 
 BlockingDriver::~BlockingDriver() {
   if (awaited_ != nullptr) {
-    for (const Seat& seat : seats_) --seat.engine->blocked_waits;
+    for (const EngineEntry& entry : entries_) --entry.engine->blocked_waits;
     // Whoever finishes it is not done with this object until it says so.
     const bool is_due = !awaited_->unsubscribe(*this);
     while (is_due && !is_notified_.load(std::memory_order_acquire)) std::this_thread::yield();
   }
-  for (Seat& seat : seats_) {
-    const Engine::Lock lock(*seat.engine);
-    seat.unlink();
-  }
+  for (EngineEntry& entry : entries_) entry.engine->forget(entry);
 }
 
-void BlockingDriver::Seat::sleep(const std::shared_ptr<PostQueue>& watched, Instant deadline) noexcept {
-  inbox = watched;
-  descriptor = watched ? watched->descriptor() : -1;
+void BlockingDriver::EngineEntry::sleep(const std::shared_ptr<PostQueue>& watched, Instant deadline) noexcept {
+  queue = watched;
+  descriptor = watched ? watched->poll_fd() : -1;
   until = deadline;
 }
 
-void BlockingDriver::Seat::idle() noexcept {
+void BlockingDriver::EngineEntry::idle(bool is_stopped) noexcept {
   sleep(nullptr, never);
-  has_stopped = engine->is_stopped();
+  has_stopped = is_stopped;
 }
 
 bool BlockingDriver::drive() {
   bool may_pause = true;
-  for (Seat& seat : seats_) may_pause &= !seat.engine->drive(seat);
+  for (EngineEntry& entry : entries_) may_pause &= !entry.engine->drive(entry);
   return may_pause;
 }
 
@@ -53,14 +50,14 @@ void BlockingDriver::ring() noexcept {
   if (!std::exchange(is_rung_, true) && doorbell_) doorbell_->ring();
 }
 
-void BlockingDriver::sleep() noexcept {
-  const TimeSource time = seats_.empty() ? TimeSource() : seats_.back().engine->time();
+void BlockingDriver::sleep(Instant deadline) noexcept {
+  const TimeSource time = entries_.empty() ? TimeSource() : entries_.back().engine->time();
   const auto watch = [this](int fd) { watched_.push_back({.fd = fd, .events = POLLIN, .revents = 0}); };
   watched_.clear();
-  Instant until = never;
-  for (const Seat& seat : seats_) {
-    until = std::min(until, seat.until);
-    if (seat.inbox) watch(seat.descriptor);
+  Instant until = deadline;
+  for (const EngineEntry& entry : entries_) {
+    until = std::min(until, entry.until);
+    if (entry.queue) watch(entry.descriptor);
   }
   std::unique_lock lock(mutex_);
   if (!is_rung_) {
@@ -81,22 +78,28 @@ void BlockingDriver::notify(const std::shared_ptr<Failure>& /*failure*/) noexcep
   is_notified_.store(true, std::memory_order_release);
 }
 
-void BlockingDriver::run_until_done(detail::Completion& awaited) {
+void BlockingDriver::run_until_done(detail::Completion& awaited, Instant deadline) {
   TUTTI_ASSERT(awaited_ == nullptr);
   if (!awaited.subscribe(*this)) return;
   awaited_ = &awaited;
-  for (const Seat& seat : seats_) ++seat.engine->blocked_waits;
+  for (const EngineEntry& entry : entries_) ++entry.engine->blocked_waits;
   while (!awaited.is_done()) {
-    if (drive() && !awaited.is_done()) sleep();
+    const bool may_pause = drive();
+    if (deadline != never && Clock::now() >= deadline) return;
+    if (may_pause && !awaited.is_done()) sleep(deadline);
   }
 }
 
 void BlockingDriver::run_until_stopped() {
   while (true) {
     if (!drive()) continue;
-    if (std::ranges::all_of(seats_, &Seat::has_stopped)) return;
-    sleep();
+    if (std::ranges::all_of(entries_, &EngineEntry::has_stopped)) return;
+    sleep(never);
   }
+}
+
+void drive_until_stopped(const std::shared_ptr<ProgressEngine>& engine) noexcept {
+  retry_while_out_of_memory([&] { BlockingDriver(engine).run_until_stopped(); });
 }
 
 }  // namespace tutti::runtime

@@ -6,11 +6,10 @@
 #include "async/failure.hpp"
 #include "base/assert.hpp"
 #include "base/raise.hpp"
-#include "engine/engine.hpp"
 
 namespace tutti::detail {
 
-/// Returns false if it is done, which needs no lock.
+/// Locks the list of waiters. Returns false, and takes no lock, if the completion is done.
 bool Completion::lock() noexcept {
   if (is_done()) return false;
   for (State seen = State::pending; !state_.compare_exchange_weak(seen, State::locked, std::memory_order_acquire);
@@ -71,7 +70,7 @@ void Completion::depend_on(const Completion& other) {
   if (other.is_done()) return;
   borrows_ |= other.borrows_;
   if (other.engine_ == engine_ && other.other_engines_.empty()) return;
-  const auto add = [this](const std::shared_ptr<runtime::Engine>& engine) {
+  const auto add = [this](const std::shared_ptr<runtime::ProgressEngine>& engine) {
     if (engine && engine != engine_ && std::ranges::count(other_engines_, engine) == 0) {
       other_engines_.push_back(engine);
     }
@@ -86,22 +85,24 @@ std::exception_ptr Completion::report_failure() const noexcept {
   return std::make_exception_ptr(failure_->error);
 }
 
-Handle Completion::follow(Stream /*stream*/) { return {}; }
+Handle Completion::order_on_stream(Stream /*stream*/) { return {}; }
 
 Handle order_on(const Handle& work, Stream stream) {
-  Handle follower = work ? work->follow(stream) : Handle();
-  return follower ? follower : work;
+  Handle ordered = work ? work->order_on_stream(stream) : Handle();
+  return ordered ? ordered : work;
 }
+
+Loop* Completion::loop() const noexcept { return engine_ ? &engine_->loop() : nullptr; }
 
 void Completion::require_started() const {
   if (is_staged()) reject("this call is in a batch that has not been submitted");
-  if (engine_ && engine_->is_inherited() && !is_done()) runtime::Engine::reject_inherited();
+  if (engine_ && !is_done()) engine_->require_own();
 }
 
 bool Completion::poll() {
   if (is_done()) return true;
-  if (engine_ && engine_->is_inherited()) runtime::Engine::reject_inherited();
-  for (const std::shared_ptr<runtime::Engine>& engine : other_engines_) engine->poll();
+  if (engine_) engine_->require_own();
+  for (const std::shared_ptr<runtime::ProgressEngine>& engine : other_engines_) engine->poll();
   if (engine_) engine_->poll();
   return is_done();
 }
@@ -115,14 +116,30 @@ bool Completion::spin() {
 void Completion::wait() {
   if (is_done()) return;
   require_started();
-  if (engine_ && engine_->spin(*this)) return;
+  wait_until(never);
+}
+
+bool Completion::wait_for(std::chrono::duration<double> limit) {
+  if (is_done()) return true;
+  require_started();
+  constexpr std::chrono::years as_good_as_never(100);
+  if (limit.count() > 0) {
+    return wait_until(limit < as_good_as_never ? Clock::now() + std::chrono::ceil<Duration>(limit) : never);
+  }
+  return poll();
+}
+
+bool Completion::wait_until(Instant deadline) {
+  if (engine_ && engine_->spin(*this)) return true;
   do {
     try {
-      return runtime::BlockingDriver(engine_, other_engines_).run_until_done(*this);
+      runtime::BlockingDriver(engine_, other_engines_).run_until_done(*this, deadline);
+      break;
     } catch (const std::bad_alloc&) {
       std::this_thread::yield();  // Sleeping needs memory, and polling does not.
     }
-  } while (!poll());
+  } while (!poll() && Clock::now() < deadline);
+  return is_done();
 }
 
 }  // namespace tutti::detail

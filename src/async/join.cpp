@@ -1,5 +1,7 @@
 #include "async/join.hpp"
 
+#include <tutti/detail/loop.hpp>
+
 #include <algorithm>
 #include <mutex>
 
@@ -9,11 +11,13 @@
 namespace tutti::detail {
 namespace {
 
-/// It waits for one member at a time, last first: when that one is done, the earlier ones usually are.
+/// The completion of `when_all`. It waits for one member at a time, last first: when that one is done, the earlier
+/// ones usually are.
 class Join final : public Completion, private Waiter {
  public:
-  Join(std::shared_ptr<runtime::Engine> engine, std::vector<Handle>& members)
-      : Completion(std::move(engine)), unchecked_(members.size()) {
+  /// It has the engine and the loop of `first`.
+  Join(const Completion& first, std::vector<Handle>& members) : Completion(first.engine()), unchecked_(members.size()) {
+    if (!engine() && first.loop() != nullptr) loop_ = first.loop()->shared_from_this();
     for (const Handle& member : members) depend_on(*member);
     members_ = std::exchange(members, {});
     is_staged_.store(has_staged_member(), std::memory_order_relaxed);
@@ -39,13 +43,15 @@ class Join final : public Completion, private Waiter {
     trampoline([this] { watch(); });
   }
 
-  Handle follow(Stream stream) override {
+  [[nodiscard]] Loop* loop() const noexcept override { return engine() ? Completion::loop() : loop_.get(); }
+
+  Handle order_on_stream(Stream stream) override {
     detach();
     std::unique_lock lock(mutex_);
-    std::vector<Handle> followers = members_;
+    std::vector<Handle> ordered = members_;
     lock.unlock();
-    for (Handle& member : followers) member = order_on(member, stream);
-    return join(std::move(followers));
+    for (Handle& member : ordered) member = order_on(member, stream);
+    return join(std::move(ordered));
   }
 
   void abandon() noexcept override {
@@ -61,6 +67,7 @@ class Join final : public Completion, private Waiter {
     return std::ranges::any_of(members_, [](const Handle& member) { return member->is_staged(); });
   }
 
+  std::shared_ptr<Loop> loop_;  // Unless it has an engine.
   std::mutex mutex_;
   std::vector<Handle> members_;
   std::size_t unchecked_;
@@ -80,9 +87,9 @@ detail::Handle join_from(std::vector<detail::Handle>& members) {
   using detail::Handle;
   std::erase_if(members, [](const Handle& member) { return !member; });
   if (members.empty()) return {};
-  std::shared_ptr<Engine> engine = members.front()->engine();
+  const Handle first = members.front();
   std::erase_if(members, [](const Handle& member) { return member->is_done() && !member->failure(); });
-  auto* joined = new detail::Join(std::move(engine), members);
+  auto* joined = new detail::Join(*first, members);
   Handle handle(joined);
   joined->watch();
   return handle;

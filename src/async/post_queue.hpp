@@ -10,17 +10,17 @@
 
 namespace tutti::runtime {
 
-/// How Tutti's background threads reach the engine. They never wait long for its lock, so it can wait for them.
+/// How Tutti's background threads hand work to a world. They need not take its lock, so the world can wait for them.
 class PostQueue {
  public:
-  using Letter = std::function<void()>;
+  using Callback = std::function<void()>;
 
-  /// A copy of `letter` runs at the engine's next turn, under its lock.
+  /// Has a copy of `callback` run in the next progress pass, under the world's lock.
   template <class Function>
-  void post(const Function& letter) noexcept {
+  void post(const Function& callback) noexcept {
     retry_while_out_of_memory([&] {
       const std::lock_guard lock(mutex_);
-      letters_.emplace_back(letter);
+      callbacks_.emplace_back(callback);
       announce();
     });
   }
@@ -33,35 +33,33 @@ class PostQueue {
   }
   [[nodiscard]] bool is_out_of_memory() const noexcept { return is_out_of_memory_; }
 
-  [[nodiscard]] bool has_mail() const noexcept { return has_mail_.load(std::memory_order_relaxed); }
+  [[nodiscard]] bool has_work() const noexcept { return has_work_.load(std::memory_order_relaxed); }
 
-  std::vector<Letter> take() {
+  std::vector<Callback> take() {
     const std::lock_guard lock(mutex_);
-    has_mail_.store(false, std::memory_order_relaxed);
-    return std::exchange(letters_, {});
+    has_work_.store(false, std::memory_order_relaxed);
+    return std::exchange(callbacks_, {});
   }
 
-  /// Peers on this host ring it too.
+  /// The doorbell that `post` rings. Peers on this host ring it too.
   [[nodiscard]] const Doorbell& doorbell() const noexcept { return doorbell_; }
 
-  // Under the engine's lock.
-
-  /// The one descriptor that the engine sleeps on.
-  [[nodiscard]] int descriptor() const noexcept { return wider_ ? wider_.get() : doorbell_.fd(); }
-  /// Replaces it with one that is readable for the doorbell and for more.
-  void widen(Descriptor wider) noexcept { wider_ = std::move(wider); }
+  /// The one descriptor that the world sleeps on. Needs the world's lock.
+  [[nodiscard]] int poll_fd() const noexcept { return poll_fd_ ? poll_fd_.get() : doorbell_.fd(); }
+  /// Replaces `poll_fd` with a descriptor that is readable for the doorbell and for more. Needs the world's lock.
+  void set_poll_fd(Descriptor descriptor) noexcept { poll_fd_ = std::move(descriptor); }
 
  private:
   void announce() noexcept {
-    has_mail_.store(true, std::memory_order_relaxed);
+    has_work_.store(true, std::memory_order_relaxed);
     doorbell_.ring();
   }
 
   Doorbell doorbell_;
-  Descriptor wider_;
+  Descriptor poll_fd_;
   std::mutex mutex_;
-  std::vector<Letter> letters_;
-  std::atomic<bool> has_mail_ = false;
+  std::vector<Callback> callbacks_;
+  std::atomic<bool> has_work_ = false;
   std::atomic<bool> is_out_of_memory_ = false;
 };
 

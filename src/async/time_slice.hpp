@@ -5,7 +5,7 @@
 /// A coroutine whose results are always ready never suspends by itself. Each thread's time slice makes it.
 namespace tutti::runtime::time_slice {
 
-/// The longest that Tutti keeps a loop from its other handlers, give or take one bounded turn.
+/// The longest that Tutti keeps a loop from its other handlers, give or take one progress pass.
 inline constexpr Duration length = std::chrono::microseconds(250);
 
 /// True once per slice, and the next slice then begins.
@@ -17,7 +17,7 @@ inline bool is_over() noexcept {
   return true;
 }
 
-/// The same, but it reads the clock at only some awaits, since that costs a tenth of a short call.
+/// `is_over`, but it reads the clock at only some awaits, since that costs a tenth of a short call.
 inline bool is_over_at_await() noexcept {
   thread_local unsigned awaits = 0;
   return ++awaits % 8 == 0 && is_over();

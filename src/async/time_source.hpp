@@ -12,14 +12,14 @@ namespace tutti::runtime {
 class SimulatedTime {
  public:
   [[nodiscard]] virtual Instant now() const noexcept = 0;
-  /// As `poll_until`.
+  /// Takes the place of `poll_until`.
   virtual void sleep(std::span<pollfd> watched, Instant until) noexcept = 0;
 
  protected:
   ~SimulatedTime() = default;
 };
 
-/// An engine's clock: the system's, or a simulator's.
+/// A world's clock: the system's, or a simulator's.
 class TimeSource {
  public:
   /// A reading that is cheap enough to take for every call, and means something only to a `Scale`.

@@ -11,12 +11,12 @@ namespace tutti {
 template <class T>
 class FreeListAllocated {
  public:
-  static void* operator new(std::size_t bytes) { return spares.first != nullptr ? take() : ::operator new(bytes); }
+  static void* operator new(std::size_t bytes) { return free_list.first != nullptr ? take() : ::operator new(bytes); }
 
   static void operator delete(void* memory) noexcept {
-    if (spares.room == 0 || !(spares.is_swept || sweep_with_thread())) return ::operator delete(memory);
-    --spares.room;
-    *static_cast<void**>(memory) = std::exchange(spares.first, memory);
+    if (free_list.vacancies == 0 || !(free_list.has_cleanup || register_cleanup())) return ::operator delete(memory);
+    --free_list.vacancies;
+    *static_cast<void**>(memory) = std::exchange(free_list.first, memory);
   }
 
  private:
@@ -24,27 +24,27 @@ class FreeListAllocated {
   FreeListAllocated() = default;
 
   /// A `thread_local` with a destructor would end the process if there were no memory to register that.
-  static bool sweep_with_thread() noexcept {
+  static bool register_cleanup() noexcept {
     static pthread_key_t key;
-    static const bool has_key = ::pthread_key_create(&key, sweep) == 0;
-    return spares.is_swept = has_key && ::pthread_setspecific(key, &spares) == 0;
+    static const bool has_key = ::pthread_key_create(&key, clean_up) == 0;
+    return free_list.has_cleanup = has_key && ::pthread_setspecific(key, &free_list) == 0;
   }
 
-  static void sweep(void* /*spares*/) noexcept {
-    while (spares.first != nullptr) ::operator delete(take());
-    spares.room = 0;
+  static void clean_up(void* /*free_list*/) noexcept {
+    while (free_list.first != nullptr) ::operator delete(take());
+    free_list.vacancies = 0;
   }
 
-  /// Trivially destructible, since a handle may outlive the thread's other variables.
-  struct Spares {
+  /// The list is trivially destructible, since a handle may outlive the thread's other variables.
+  struct FreeList {
     void* first;
-    int room;
-    bool is_swept;  // They will be freed when the thread ends.
+    int vacancies;
+    bool has_cleanup;  // The list will be freed when the thread ends.
   };
 
   static void* take() noexcept {
-    ++spares.room;
-    return std::exchange(spares.first, *static_cast<void**>(spares.first));
+    ++free_list.vacancies;
+    return std::exchange(free_list.first, *static_cast<void**>(free_list.first));
   }
 
 #ifdef __SANITIZE_ADDRESS__
@@ -52,7 +52,7 @@ class FreeListAllocated {
 #else
   static constexpr int capacity = 1024;
 #endif
-  static inline thread_local Spares spares{.first = nullptr, .room = capacity, .is_swept = false};
+  static inline thread_local FreeList free_list{.first = nullptr, .vacancies = capacity, .has_cleanup = false};
 };
 
 }  // namespace tutti

@@ -6,8 +6,8 @@
 
 namespace tutti {
 
-/// The engine's mutex. It is seldom contended and never held for long, so a waiter polls, and unlocking is one plain
-/// store; `std::mutex` takes a tenth of a short call.
+/// A mutex that is seldom contended and never held for long. A waiter polls, and unlocking is one plain store,
+/// since `std::mutex` takes a tenth of a short call.
 class SpinLock {
  public:
   void lock() noexcept {
@@ -16,17 +16,17 @@ class SpinLock {
     }
   }
 
-  /// Gives up after about that long.
-  bool try_lock_for(std::chrono::nanoseconds patience) noexcept {
-    return wait(std::chrono::steady_clock::now() + patience);
+  /// Takes the lock, or gives up after about `limit`.
+  bool try_lock_for(std::chrono::nanoseconds limit) noexcept {
+    return wait(std::chrono::steady_clock::now() + limit);
   }
 
   void unlock() noexcept { is_held_.store(false, std::memory_order_release); }
 
-  /// Its holder should then let go soon, and `give_way` before it takes it again.
+  /// Whether a thread is waiting. The holder should then unlock soon, and `give_way` before it locks again.
   [[nodiscard]] bool is_wanted() const noexcept { return waiters_.load(std::memory_order_relaxed) > 0; }
 
-  /// Returns once a waiter has taken it, or none is left.
+  /// Returns once a waiter has taken the lock, or none is left.
   void give_way() const noexcept {
     for (int tries = 0; is_wanted() && !is_held_.load(std::memory_order_relaxed); ++tries) back_off(tries);
   }

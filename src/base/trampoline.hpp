@@ -8,9 +8,9 @@
 namespace tutti {
 
 /// The calls of `trampoline` that are under way on one thread.
-struct Nest {
+struct TrampolineState {
   static constexpr int max_depth = 16;
-  static inline thread_local Nest* current = nullptr;
+  static inline thread_local TrampolineState* current = nullptr;
 
   int depth = 0;
   std::list<std::function<void()>> queued;
@@ -21,28 +21,28 @@ struct Nest {
 /// before it returns, so that no length of chain can overflow the stack.
 template <class Work>
 void trampoline(Work work) noexcept {
-  if (Nest::current == nullptr) {
-    Nest outermost;
-    Nest::current = &outermost;
+  if (TrampolineState::current == nullptr) {
+    TrampolineState outermost;
+    TrampolineState::current = &outermost;
     work();
     for (; !outermost.queued.empty(); outermost.queued.pop_front()) std::exchange(outermost.queued.front(), nullptr)();
-    Nest::current = nullptr;
+    TrampolineState::current = nullptr;
     return;
   }
-  Nest& nest = *Nest::current;
-  if (nest.depth >= Nest::max_depth) {
+  TrampolineState& state = *TrampolineState::current;
+  if (state.depth >= TrampolineState::max_depth) {
     try {
-      nest.queued.emplace_back(std::move(work));
+      state.queued.emplace_back(std::move(work));
       return;
     } catch (const std::bad_alloc&) {  // `work` has not been moved yet, and the stack must do.
     }
   }
-  ++nest.depth;
+  ++state.depth;
   work();  // NOLINT(bugprone-use-after-move)
-  --nest.depth;
+  --state.depth;
 }
 
-/// Destroys `handles` that way.
+/// Destroys `handles` through `trampoline`.
 template <class Handles>
 void release_on_trampoline(Handles handles) noexcept {
   if (!handles.empty()) trampoline([held = std::move(handles)]() mutable { held.clear(); });

@@ -7,27 +7,27 @@
 namespace tutti::runtime {
 namespace {
 
-/// Members take over from a silent proposer one after another, lest they outbid each other. Those further down the
-/// line than this go together, and the highest of them wins.
-constexpr std::ptrdiff_t longest_line = 3;
+/// Members take over from a silent proposer one after another, lest they outbid each other. Those later in the
+/// order of proposers than this go together, and the highest of them wins.
+constexpr std::ptrdiff_t most_staggered_proposers = 3;
 
 }  // namespace
 
 void PaxosState::write(ByteWriter& writer) const {
-  writer.flag(is_waiting).value(calls_completed).values(unwanted).value(promised).value(accepted);
+  writer.flag(is_waiting).value(calls_completed).values(excluded).value(promised).value(accepted);
   writer.values(survivors.ranks).value(survivors.calls_completed).flag(is_final);
 }
 
 PaxosState PaxosState::read(ByteReader& reader, int size) {
   PaxosState vote{.is_waiting = reader.flag(),
                   .calls_completed = reader.value<std::int64_t>(),
-                  .unwanted = reader.values<int>(),
+                  .excluded = reader.values<int>(),
                   .promised = reader.value<Ballot>(),
                   .accepted = reader.value<Ballot>(),
                   .survivors = {.ranks = reader.values<int>(), .calls_completed = reader.value<std::int64_t>()},
                   .is_final = reader.flag()};
   const auto is_rank = [size](int rank) { return rank >= 0 && rank < size; };
-  if (!is_rank(vote.promised.proposer) || !std::ranges::all_of(vote.unwanted, is_rank) ||
+  if (!is_rank(vote.promised.proposer) || !std::ranges::all_of(vote.excluded, is_rank) ||
       !std::ranges::all_of(vote.survivors.ranks, is_rank)) {
     raise(errc::mismatch, "a vote names a rank that is not in the group");
   }
@@ -36,21 +36,21 @@ PaxosState PaxosState::read(ByteReader& reader, int size) {
 
 void MembershipPaxos::hear(int rank, PaxosState vote) { votes_[rank] = std::move(vote); }
 
-void MembershipPaxos::join(const std::vector<int>& excluded, std::int64_t calls_completed, Instant roll_closes,
-                           Duration patience) {
+void MembershipPaxos::join(const std::vector<int>& excluded, std::int64_t calls_completed, Instant join_window_ends,
+                           Duration takeover_delay) {
   own().is_waiting = true;
   own().calls_completed = calls_completed;
-  own().unwanted = excluded;
-  last_call_ = roll_closes - patience;
-  roll_closes_ = never;
-  patience_ = patience;
+  own().excluded = excluded;
+  join_window_due_ = join_window_ends - takeover_delay;
+  join_window_ends_ = never;
+  takeover_delay_ = takeover_delay;
   rounds_seen_ = 0;
   takes_over_ = never;
 }
 
 void MembershipPaxos::withdraw() noexcept {
   own().is_waiting = false;
-  own().unwanted.clear();
+  own().excluded.clear();
 }
 
 bool MembershipPaxos::counts(int rank) const noexcept {
@@ -70,13 +70,13 @@ bool MembershipPaxos::is_quorum(Ballot PaxosState::* stage) const noexcept {
   return lead > 0 || (lead == 0 && has_lowest == true);
 }
 
-/// The members that remain, whether or not they have joined, once no one of them is unwanted by another. The rank
+/// The members that remain, whether or not they have joined, once no one of them is excluded by another. The rank
 /// that most object to goes first, and its own objections with it.
 std::vector<int> MembershipPaxos::wanted_ranks() const {
   std::vector<int> ranks;
   std::vector<int> objections(group_.size());
   const auto tally = [&](int voter, int weight) {
-    for (const int rank : votes_[voter].unwanted) objections[rank] += weight;
+    for (const int rank : votes_[voter].excluded) objections[rank] += weight;
   };
   for (int rank = 0; rank < group_.size(); ++rank) {
     if (!counts(rank)) continue;
@@ -88,13 +88,13 @@ std::vector<int> MembershipPaxos::wanted_ranks() const {
     if (objections[worst] == 0) break;
     std::erase(ranks, worst);
     // One that asks to go may ask for others too.
-    if (std::ranges::count(votes_[worst].unwanted, worst) == 0) tally(worst, -1);
+    if (std::ranges::count(votes_[worst].excluded, worst) == 0) tally(worst, -1);
   }
   return ranks;
 }
 
-bool MembershipPaxos::is_roll_closed(Instant now) const {
-  return now >= roll_closes_ ||
+bool MembershipPaxos::has_join_window_ended(Instant now) const {
+  return now >= join_window_ends_ ||
          std::ranges::all_of(wanted_ranks(), [this](int rank) { return votes_[rank].is_waiting; });
 }
 
@@ -115,11 +115,11 @@ void MembershipPaxos::promise(Ballot ballot) noexcept {
 }
 
 bool MembershipPaxos::note_unreachable() {
-  const std::size_t before = vote().unwanted.size();
+  const std::size_t before = vote().excluded.size();
   for (const int rank : group_.dead) {
-    if (counts(rank) && std::ranges::count(vote().unwanted, rank) == 0) own().unwanted.push_back(rank);
+    if (counts(rank) && std::ranges::count(vote().excluded, rank) == 0) own().excluded.push_back(rank);
   }
-  return vote().unwanted.size() > before;
+  return vote().excluded.size() > before;
 }
 
 /// Takes up the result, the highest ballot, or what that ballot's proposer has accepted.
@@ -143,7 +143,7 @@ bool MembershipPaxos::follow() {
 /// Only a proposer counts votes, and only while it knows of no higher ballot.
 bool MembershipPaxos::lead(Instant now) {
   if (vote().accepted == vote().promised) return own().is_final = is_quorum(&PaxosState::accepted);
-  if (!is_quorum(&PaxosState::promised) || !is_roll_closed(now)) return false;
+  if (!is_quorum(&PaxosState::promised) || !has_join_window_ended(now)) return false;
   const PaxosState& latest = *std::ranges::max_element(votes_, {}, &PaxosState::accepted);
   own().survivors = latest.accepted.round > 0 ? latest.survivors : choose();
   own().accepted = vote().promised;
@@ -159,11 +159,11 @@ bool MembershipPaxos::has_proposer() const noexcept {
 }
 
 bool MembershipPaxos::propose(Instant now) {
-  if (!is_roll_closed(now)) return false;
-  const std::vector<int> line = choose().ranks;
-  const std::ptrdiff_t place = std::ranges::find(line, group_.rank) - line.begin();
+  if (!has_join_window_ended(now)) return false;
+  const std::vector<int> proposer_order = choose().ranks;
+  const std::ptrdiff_t place = std::ranges::find(proposer_order, group_.rank) - proposer_order.begin();
   if (takes_over_ == never) {
-    takes_over_ = after(now, patience_ * (std::min(place, longest_line) + 1) * std::max(rounds_seen_, 1));
+    takes_over_ = after(now, takeover_delay_ * (std::min(place, most_staggered_proposers) + 1) * std::max(rounds_seen_, 1));
   }
   if ((has_proposer() || place > 0) && now < takes_over_) return false;
   promise({.round = vote().promised.round + 1, .proposer = group_.rank});
@@ -174,7 +174,7 @@ bool MembershipPaxos::step(Instant now) {
   if (vote().is_final) return false;
   TUTTI_ASSERT(vote().is_waiting && vote().accepted <= vote().promised);
   // A rank that was frozen sees the clock before it has read the votes that came meanwhile.
-  if (now >= last_call_ && roll_closes_ == never) roll_closes_ = after(now, patience_);
+  if (now >= join_window_due_ && join_window_ends_ == never) join_window_ends_ = after(now, takeover_delay_);
   if (follow() || note_unreachable()) return true;
   const bool is_proposer = vote().promised.round > 0 && vote().promised.proposer == group_.rank;
   return is_proposer ? lead(now) : propose(now);
@@ -182,7 +182,7 @@ bool MembershipPaxos::step(Instant now) {
 
 Instant MembershipPaxos::next_step(Instant now) const noexcept {
   const auto if_ahead = [now](Instant when) { return when > now ? when : never; };
-  return std::min({if_ahead(last_call_), if_ahead(roll_closes_), if_ahead(takes_over_)});
+  return std::min({if_ahead(join_window_due_), if_ahead(join_window_ends_), if_ahead(takes_over_)});
 }
 
 std::vector<int> MembershipPaxos::missing() const {

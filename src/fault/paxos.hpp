@@ -4,17 +4,17 @@
 
 #include "base/bytes.hpp"
 #include "base/clock.hpp"
-#include "native/transfer.hpp"
+#include "call/membership.hpp"
 
 namespace tutti::runtime {
 
 /// What the members of a group agree on when it shrinks.
 struct Survivors {
   std::vector<int> ranks;
-  std::int64_t calls_completed = 0;  ///< On every one of them.
+  std::int64_t calls_completed = 0;  ///< The least that any of them has completed.
 };
 
-/// Round 0 stands for none.
+/// A proposal's number. Round 0 stands for none.
 struct Ballot {
   std::int32_t round = 0;
   std::int32_t proposer = 0;
@@ -28,12 +28,12 @@ struct PaxosState {
   static PaxosState read(ByteReader& reader, int size);
   void write(ByteWriter& writer) const;
 
-  bool is_waiting = false;  ///< In `shrink`, and so fit to be a survivor.
+  bool is_waiting = false;  ///< The member is in `shrink`, and so fit to be a survivor.
   std::int64_t calls_completed = 0;
-  std::vector<int> unwanted;  ///< Those that it was told to leave out, or cannot reach.
+  std::vector<int> excluded;  ///< The ranks that it was told to leave out, or cannot reach.
   Ballot promised;
   Ballot accepted;
-  Survivors survivors;  ///< What it accepted.
+  Survivors survivors;  ///< The value that it accepted.
   bool is_final = false;
 };
 
@@ -45,13 +45,13 @@ class MembershipPaxos {
 
   void hear(int rank, PaxosState vote);
 
-  /// Members that have neither joined nor left by `roll_closes` may be left out. `patience` is how long another
+  /// Members that have neither joined nor left by `join_window_ends` may be left out. `takeover_delay` is how long another
   /// proposer is given at first.
-  void join(const std::vector<int>& excluded, std::int64_t calls_completed, Instant roll_closes, Duration patience);
-  /// It may join again. What it has promised stands.
+  void join(const std::vector<int>& excluded, std::int64_t calls_completed, Instant join_window_ends, Duration takeover_delay);
+  /// Stops this member from waiting. It may join again, and what it has promised stands.
   void withdraw() noexcept;
 
-  /// Returns whether its own vote has changed. That must be sent before the next step, to its proposer last.
+  /// Returns whether this member's vote has changed. It must then be sent before the next step, to its proposer last.
   bool step(Instant now);
   /// When a step may be due, even if nothing is heard.
   [[nodiscard]] Instant next_step(Instant now) const noexcept;
@@ -65,7 +65,7 @@ class MembershipPaxos {
   [[nodiscard]] bool counts(int rank) const noexcept;
   [[nodiscard]] bool is_quorum(Ballot PaxosState::* stage) const noexcept;
   [[nodiscard]] std::vector<int> wanted_ranks() const;
-  [[nodiscard]] bool is_roll_closed(Instant now) const;
+  [[nodiscard]] bool has_join_window_ended(Instant now) const;
   [[nodiscard]] Survivors choose() const;
   [[nodiscard]] bool has_proposer() const noexcept;
 
@@ -76,12 +76,12 @@ class MembershipPaxos {
   bool propose(Instant now);
 
   const Membership& group_;
-  std::vector<PaxosState> votes_;  // The latest of each member, dead or alive.
-  Instant last_call_ = never;      // The roll closes `patience_` after a step has seen this pass.
-  Instant roll_closes_ = never;
-  Duration patience_{};
+  std::vector<PaxosState> votes_;  // The latest vote of each member, dead or alive.
+  Instant join_window_due_ = never;      // The join window ends `takeover_delay_` after a step has seen this pass.
+  Instant join_window_ends_ = never;
+  Duration takeover_delay_{};
   Instant takes_over_ = never;
-  int rounds_seen_ = 0;  // Since it last joined. Each makes it more patient.
+  int rounds_seen_ = 0;  // Since it last joined. Each lengthens the takeover delay.
 };
 
 }  // namespace tutti::runtime

@@ -8,7 +8,7 @@
 
 namespace tutti::runtime {
 
-/// What the records of a group's calls say of it. They may outlast it.
+/// What the records of a group's calls say of it. They may outlast the group.
 struct GroupLabel {
   std::uint64_t context;
   std::string name;
@@ -16,14 +16,26 @@ struct GroupLabel {
   std::vector<int> world_ranks;  ///< Empty in a fake world, which may be vast.
 };
 
+/// What the flight recorder is told of a call.
+struct CallSummary {
+  const Signature& signature;
+  std::uint64_t key;
+  std::int64_t number;
+  CallSite site;
+  TimeSource::Tick began;
+  int peer;
+};
+
 struct CallRecord {
-  void describe(const std::shared_ptr<const GroupLabel>& label, const Signature& call, std::uint64_t call_key,
-                std::int64_t call_number, CallSite call_site) noexcept {
-    if (group != label) group = label;  // Seldom, and that spares an atomic count.
-    signature = call;
-    key = call_key;
-    number = call_key == 0 ? call_number : unnumbered;  // A trace has only those of key 0.
-    site = call_site;
+  /// Fills in all but how the call ended.
+  void describe(const std::shared_ptr<const GroupLabel>& label, const CallSummary& call) noexcept {
+    if (group != label) group = label;  // It seldom differs, and comparing spares an atomic count.
+    signature = call.signature;
+    key = call.key;
+    number = call.key == 0 ? call.number : unnumbered;  // A trace has only the numbers of key 0.
+    site = call.site;
+    began = call.began;
+    peer = call.peer;
   }
 
   std::shared_ptr<const GroupLabel> group;
@@ -32,10 +44,13 @@ struct CallRecord {
   std::int64_t number = unnumbered;
   CallSite site;
   TimeSource::Tick began = 0;
-  TimeSource::Tick ended = 0;  ///< 0 while it is pending.
-  int peer = 0;                ///< Of a send or a receive.
-  errc error{};                ///< Zero unless it has failed.
+  TimeSource::Tick ended = 0;  ///< 0 while the call is pending.
+  int peer = 0;                ///< The other rank of a send or a receive.
+  errc error{};                ///< Zero unless the call has failed.
 };
+
+/// As in "main.cpp:12".
+inline std::string text_of(const CallSite& site) { return std::string(site.file) + ":" + std::to_string(site.line); }
 
 /// The flight recorder: the calls that a world has finished most recently.
 class FlightRecorder {
@@ -50,7 +65,7 @@ class FlightRecorder {
     return &ring_[next_++];
   }
 
-  /// Null if there is none.
+  /// The record that was written last. Null if there is none.
   [[nodiscard]] const CallRecord* latest() const noexcept { return next_ == 0 ? nullptr : &ring_[next_ - 1]; }
 
   /// Calls are numbered from 0 as they finish. Appends those from `first` to before `end` that are still kept.

@@ -8,7 +8,7 @@ namespace tutti::runtime {
 struct Trace {
   struct Group {
     std::shared_ptr<const GroupLabel> label;
-    std::int64_t calls_made;  ///< That have a number.
+    std::int64_t calls_made;  ///< The collectives with key 0.
     std::optional<Error> error;
   };
 
@@ -20,10 +20,10 @@ struct Trace {
   TimeSource::Scale scale;
   std::uint64_t overwritten;
   std::vector<Group> open_groups;
-  std::vector<CallRecord> calls;  ///< Finished or pending.
+  std::vector<CallRecord> calls;  ///< The calls that are finished or pending.
 };
 
-/// In the format of docs/tracing.md.
+/// The trace in the format of docs/tracing.md.
 std::string json_of(Trace trace);
 
 /// Replaces this rank's file in `folder`, which is made if need be, and returns its path. Throws if it cannot.

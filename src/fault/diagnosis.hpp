@@ -1,0 +1,23 @@
+#pragma once
+
+#include "fault/call_status.hpp"
+
+/// Errors that say which rank is at fault.
+namespace tutti::runtime {
+
+/// What the members have replied about one call, by rank. It is empty if nobody was asked.
+using StatusReplies = std::vector<std::optional<StatusReply>>;
+
+/// Whom `operation` is waiting for, and what those ranks are doing.
+StallCause find_stall_cause(const Operation& operation, const Membership& group, const StatusReplies& replies);
+
+/// As in "barrier with key 3 at main.cpp:12".
+std::string name_of(const Operation& operation);
+
+Error timeout_error(const Operation& operation, const Membership& group, const StatusReplies& replies);
+
+/// The error for a mismatch that two ranks have `found`. It shows every variant of the call, and where each was made.
+Error mismatch_error(const Operation& operation, const Membership& group, const StatusReplies& replies,
+                     const Error& found);
+
+}  // namespace tutti::runtime

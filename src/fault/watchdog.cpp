@@ -1,0 +1,161 @@
+#include "fault/watchdog.hpp"
+
+#include <fmt/format.h>
+
+namespace tutti::runtime {
+namespace {
+
+/// How long a rank has to reply. The request goes out this long before a deadline, unless the timeout is short.
+constexpr Duration time_to_reply = std::chrono::milliseconds(250);
+
+Instant when_to_ask(const Operation& operation) noexcept {
+  if (operation.seen_progress) return operation.deadline - time_to_reply;
+  return operation.deadline - std::min(time_to_reply, operation.timeout.value_or(Duration()) / 2);
+}
+
+}  // namespace
+
+void Watchdog::set_stall_hook(StallHook hook, std::optional<Duration> delay) {
+  group_.scheduler.destroy_after_unlock(std::move(stall_hook_));
+  stall_hook_ = hook ? std::make_shared<StallHook>(std::move(hook)) : nullptr;
+  stall_delay_ = delay;
+}
+
+Instant Watchdog::start_of(Duration timeout) const noexcept {
+  const TimeSource& time = group_.scheduler.time();
+  return stall_hook_ ? time.now() : time.start_of(timeout);
+}
+
+Instant Watchdog::watch(Operation& operation, Duration timeout, Instant start) const noexcept {
+  operation.timeout = timeout;
+  operation.deadline = after(start, timeout);
+  if (stall_hook_ && operation.stalls_at == never) {
+    operation.stalls_at = after(start, stall_delay_ && *stall_delay_ < timeout ? *stall_delay_ : timeout / 2);
+  }
+  return std::min(operation.stalls_at, when_to_ask(operation));
+}
+
+/// A receive whose message has begun to come cannot fail alone, and would lose it. So one that is due gets more time
+/// for as long as it moves. Returns whether it got any.
+bool Watchdog::extend_if_moving(Operation& operation, Instant now) const noexcept {
+  const std::optional<std::uint64_t> progress = operation.runner->receive_progress(operation);
+  if (!progress || group_.lifecycle.is_closing() || std::exchange(operation.seen_progress, progress) == progress) {
+    return false;
+  }
+  operation.deadline = std::max(operation.deadline, now + time_to_reply);
+  return true;
+}
+
+/// The groups are then expired again, since another call may have been waiting for the query to end.
+void Watchdog::end_queries_about(const Operation& operation) noexcept {
+  if (stall_query_.subject == &operation) stall_query_ = {};
+  if (failure_query_.subject == &operation) failure_query_ = {};
+  group_.scheduler.watch_deadline(Instant::min());
+}
+
+Watchdog::StatusQuery Watchdog::ask(Operation& subject, Instant ends) {
+  const Membership& members = group_.members;
+  StatusQuery query{.subject = &subject, .id = ++last_id_, .ends = ends, .replies = {}, .awaited = {}};
+  if (members.states.empty()) return query;
+  query.replies.resize(members.size());
+  ByteWriter request = begin_message(ControlMessage::status_request, members.context);
+  request.value(StatusRequest::about(subject, group_, query.id));
+  const bool is_message = is_point_to_point(subject.call.signature.kind);
+  const int peer = subject.transfer != nullptr && is_message ? subject.transfer->links.front().rank : -1;
+  for (int rank = 0; rank < members.size(); ++rank) {
+    if (rank == members.rank || members.has_left(rank) || (is_message && rank != peer)) continue;
+    messenger_.send(members, rank, request);
+    query.awaited.push_back(rank);
+  }
+  return query;
+}
+
+void Watchdog::expire(Instant now) {
+  std::vector<Operation*> unmatched;
+  Operation* urgent = nullptr;
+  Operation* stalled = nullptr;
+  for (Operation& operation : group_.pending) {
+    if (operation.stalls_at > now) {
+      group_.scheduler.watch_deadline(operation.stalls_at);
+    } else if (stalled == nullptr) {
+      stalled = &operation;
+    }
+    if (when_to_ask(operation) <= now && extend_if_moving(operation, now) && failure_query_.subject == &operation) failure_query_ = {};
+    // A receive that times out unmatched fails alone, and may be a routine poll. So it asks nobody.
+    const bool is_unmatched = operation.runner->can_withdraw(operation);
+    const Instant due = is_unmatched ? operation.deadline : when_to_ask(operation);
+    if (due > now) {
+      group_.scheduler.watch_deadline(due);
+    } else if (is_unmatched) {
+      unmatched.push_back(&operation);
+    } else if (urgent == nullptr || operation.deadline < urgent->deadline) {
+      urgent = &operation;
+    }
+  }
+  if (stalled != nullptr && stall_query_.subject == nullptr) {
+    stall_query_ = ask(*stalled, now + std::min(time_to_reply, (stalled->deadline - now) / 2));
+  }
+  if (urgent != nullptr && urgent != failure_query_.subject && !mismatch_) failure_query_ = ask(*urgent, now + time_to_reply);
+  for (Operation* operation : unmatched) {
+    group_.finish(*operation, std::make_shared<Failure>(timeout_error(*operation, group_.members, {})));
+  }
+  review(now);
+}
+
+void Watchdog::on_mismatch(Operation& operation, const Error& found) {
+  // A later call can differ merely because an earlier one did.
+  const auto order = [](const Operation& call) { return std::pair(call.began, call.number); };
+  if (mismatch_ && failure_query_.subject != nullptr && order(*failure_query_.subject) <= order(operation)) return;
+  mismatch_ = found;
+  const Instant now = group_.scheduler.time().now();
+  failure_query_ = ask(operation, now + time_to_reply);
+  review(now);
+}
+
+void Watchdog::on_reply(int rank, StatusReply reply) {
+  StatusQuery& query = reply.id == stall_query_.id ? stall_query_ : failure_query_;
+  if (reply.id != query.id || std::erase(query.awaited, rank) == 0) return;
+  query.replies[rank] = std::move(reply);
+  if (query.awaited.empty()) review(group_.scheduler.time().now());
+}
+
+bool Watchdog::is_over(StatusQuery& query, Instant now) {
+  if (query.subject == nullptr) return false;
+  std::erase_if(query.awaited, [this](int rank) { return group_.members.has_left(rank); });
+  if (query.awaited.empty() || now >= query.ends) return true;
+  group_.scheduler.watch_deadline(query.ends);
+  return false;
+}
+
+void Watchdog::review(Instant now) {
+  if (group_.failure()) return;
+  if (is_over(stall_query_, now)) report_stall(now);
+  if (mismatch_ && failure_query_.subject == nullptr) return group_.fail(*mismatch_);
+  if (!is_over(failure_query_, now)) return;
+  Operation& subject = *failure_query_.subject;
+  if (mismatch_) return group_.fail(mismatch_error(subject, group_.members, failure_query_.replies, *mismatch_));
+  if (now < subject.deadline) return group_.scheduler.watch_deadline(subject.deadline);
+  if (extend_if_moving(subject, now)) return end_queries_about(subject);
+  group_.fail(timeout_error(subject, group_.members, failure_query_.replies));
+}
+
+/// One report stands for all the calls that have stalled by now.
+void Watchdog::report_stall(Instant now) {
+  const StatusQuery query = std::exchange(stall_query_, {});
+  const Operation& subject = *query.subject;
+  for (Operation& operation : group_.pending) {
+    if (operation.stalls_at <= now) operation.stalls_at = never;
+  }
+  const auto [ranks, cause] = find_stall_cause(subject, group_.members, query.replies);
+  const Duration waited = TimeSource::Scale(group_.scheduler.time()).age_of(subject.began);
+  const Stall stall{.message = fmt::format("{} has waited {:.3f} s on rank {}: {}", name_of(subject),
+                                           seconds_in(waited), group_.members.rank, cause),
+                    .ranks = ranks,
+                    .site = subject.site,
+                    .waited = waited};
+  ++group_.counters.stalls;
+  group_.log(LogLevel::warning, stall.message);
+  if (stall_hook_) group_.scheduler.post_to_loop([hook = stall_hook_, stall] { (*hook)(stall); });
+}
+
+}  // namespace tutti::runtime

@@ -1,0 +1,126 @@
+#pragma once
+
+#include "base/free_list.hpp"
+#include "native/transfer.hpp"
+#include "operation/runner.hpp"
+#include "scheduler/scheduler.hpp"
+#include "trace/flight_recorder.hpp"
+
+namespace tutti::runtime {
+
+/// What a rank learns when its call has been matched with its peers'.
+struct MatchInfo {
+  native::Envelope envelope;        ///< What a receive has matched.
+  std::vector<std::int64_t> sizes;  ///< What each rank announced, for a collective with `Counts::dynamic`.
+};
+
+/// The part of a call that depends on what the peers say. Both members run under the scheduler's lock, and may throw.
+class CallHooks {
+ public:
+  /// Gives a collective with `Counts::dynamic` its output.
+  virtual void allocate_output(const MatchInfo& /*match*/, Collective& /*collective*/) {}
+  virtual void on_success(const MatchInfo& /*match*/) {}
+
+ protected:
+  ~CallHooks() = default;
+};
+
+/// What an operation asks of its group, under the scheduler's lock.
+class OperationOwner {
+ public:
+  /// Gives `operations` their places, in order and so that they share a write.
+  virtual void start(std::span<Operation* const> operations) = 0;
+  virtual void on_inputs_ready(Operation& operation) = 0;
+  virtual void on_failed_input(Failure& cause) = 0;
+  /// The last handle of a call on borrowed memory has gone. Returns whether the call may touch that until it finishes.
+  virtual bool abandon(Operation& operation) = 0;
+
+ protected:
+  ~OperationOwner() = default;
+};
+
+/// A copy that `Copier` makes for an operation, a slice at a time. It stops when it is unlinked.
+struct LocalCopy : Hook<> {
+  enum class Kind : std::uint8_t { separate_input, unshare_output };
+
+  Operation* operation = nullptr;
+  Kind kind = Kind::separate_input;
+  std::int64_t copied = 0;  ///< Elements.
+  FlatTensors other;        ///< The copy of the input while that is being made, and then the original.
+};
+
+/// One of the user's calls, from when it is built until it is published.
+class Operation final : public Task,
+                        public Hook<>,
+                        public native::TransferListener,
+                        public FreeListAllocated<Operation> {
+ public:
+  Operation(std::shared_ptr<ProgressEngine> scheduler, OperationOwner& owner) noexcept
+      : Task(std::move(scheduler)), owner_(&owner) {}
+  ~Operation() override;
+
+  // Before it starts. No lock is held.
+
+  /// Keeps the operation from touching any data until `producer` has succeeded.
+  void await_input(const detail::Handle& producer);
+  /// Ends its description. If `is_staged`, it belongs to a batch that is yet to be submitted.
+  void seal(bool is_staged) noexcept;
+  /// Fails an operation that will never start.
+  void discard(const char* why) noexcept;
+  /// Starts `operations`, which are of one group, in order and so that they share a write.
+  static void start(std::span<Operation* const> operations);
+
+  // Once it has started, under the scheduler's lock.
+
+  [[nodiscard]] bool is_waiting_for_input() const noexcept { return awaited_inputs_ > 0; }
+  /// Whether every rank that takes part is known to have made the call.
+  [[nodiscard]] bool is_agreed() const noexcept;
+  [[nodiscard]] CallSummary summary() const noexcept {
+    return {call.signature, call.key, number, site, began, call.collective.root};
+  }
+  /// Takes it out of its group, which is done with it.
+  void leave_group() noexcept;
+
+  // Its description.
+
+  Call call;
+  CallSite site;
+  std::optional<Duration> timeout;  ///< Its own timeout until it starts, and then the one that applies.
+  std::shared_ptr<CallHooks> hooks;
+  RunnerKind runner_kind = RunnerKind::backend;
+  bool copies_input = false;  ///< Its input overlaps its output.
+
+  // Its group's bookkeeping.
+
+  std::int64_t number = unnumbered;
+  TimeSource::Tick began = 0;
+  Instant stalls_at = never;
+  Instant deadline = never;
+  std::optional<std::uint64_t> seen_progress;  ///< The last `Runner::receive_progress` of a receive that is due.
+
+  // Its runner's bookkeeping.
+
+  Runner* runner = nullptr;  ///< Set while it is pending.
+  std::unique_ptr<RunnerState> runner_state;
+  native::Transfer* transfer = nullptr;
+  bool is_memory_in_use = false;  ///< Another thread or process may be using its memory, so it must not finish.
+  LocalCopy copy;
+
+ private:
+  class InputDependency;
+
+  void on_event(native::Transfer& changed) override { runner->on_transfer_event(*this, changed); }
+  void on_input(const InputDependency& input, const std::shared_ptr<Failure>& failure);
+  detail::Handle order_on_stream(Stream stream) override;
+  void abandon() noexcept override;
+  void release_resources() noexcept override;
+  [[nodiscard]] bool borrows_itself() const noexcept;
+
+  OperationOwner* owner_;  // Null once it has finished.
+  std::vector<detail::Handle> producers_;
+  // One for each producer, until that has finished. They own themselves once the operation has started.
+  std::vector<InputDependency*> inputs_;
+  int awaited_inputs_ = 0;
+};
+
+}  // namespace tutti::runtime

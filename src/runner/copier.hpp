@@ -1,0 +1,40 @@
+#pragma once
+
+#include "operation/operation.hpp"
+#include "transport/shm/arena.hpp"
+
+namespace tutti::runtime {
+
+/// Makes the local copies that calls need, a slice in each progress pass, so that a long one does not hold up the loop.
+/// It needs the scheduler's lock.
+class Copier {
+ public:
+  /// The runner of an operation that has a copy made.
+  class Client : public Runner {
+   public:
+    virtual void on_copied(Operation& operation) = 0;
+  };
+
+  Copier(Scheduler& scheduler, transport::shm::Arena& arena) noexcept : scheduler_(scheduler), arena_(arena) {}
+
+  /// Replaces the operation's input with a copy. Unless it returns true, it calls `Client::on_copied` later.
+  bool separate_input(Operation& operation);
+  /// Takes a failed operation's output away from the peers that have mapped it, and calls `Client::on_copied` later.
+  /// No failure is published meanwhile, since a write to the tensor could be lost.
+  void unshare_output(Operation& operation) noexcept;
+
+  [[nodiscard]] bool empty() const noexcept { return copies_.empty(); }
+  /// Makes one slice of the oldest copy.
+  void run();
+
+ private:
+  /// These two return whether that was the last slice.
+  static bool copy_slice(LocalCopy& copy) noexcept;
+  bool unshare_slice(const LocalCopy& copy) noexcept;
+
+  Scheduler& scheduler_;
+  transport::shm::Arena& arena_;
+  List<LocalCopy> copies_;
+};
+
+}  // namespace tutti::runtime

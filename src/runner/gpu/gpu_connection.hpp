@@ -1,0 +1,47 @@
+#pragma once
+
+#include "runner/internal_calls.hpp"
+#include "runner/services.hpp"
+
+namespace tutti::runtime {
+
+/// One group's `GpuBackend`, from connecting until it has let go. The backend answers on its own thread, and this class
+/// brings each answer under the scheduler's lock.
+class GpuConnection {
+ public:
+  /// Starts to connect, which takes a call on GPU tensors from every member.
+  GpuConnection(GroupSink& group, const RunnerServices& services, int device);
+
+  [[nodiscard]] bool is_connected() const noexcept { return is_connected_; }
+  /// Runs `work` once the backend is connected, which may be at once. It replaces earlier work that is still waiting.
+  void when_connected(std::function<void()> work);
+  /// The members without whose first call on the GPU it cannot connect.
+  [[nodiscard]] std::vector<int> unconnected() const;
+
+  /// Launches `calls`, which stand for `operations`. `done` runs under the scheduler's lock.
+  void submit(const std::vector<Operation*>& operations, std::vector<GpuLaunch::Call> calls, Backend::Done done);
+  [[nodiscard]] bool has_launch_under_way() const noexcept { return launches_under_way_ > 0; }
+  /// Makes the streams that wait for `call` do so, if it has been enqueued.
+  void serve_waiters(GpuCall& call);
+
+  /// Makes every launch end soon.
+  void abort();
+  /// As `Runner::release`.
+  bool release();
+
+ private:
+  void on_unique_id(const std::string& id, const std::optional<Error>& error);
+
+  GroupSink& group_;
+  GpuOrder& order_;
+  const int device_;
+  std::unique_ptr<GpuBackend> backend_;
+  InternalCalls calls_;
+  std::function<void()> on_connected_;
+  std::int64_t launches_under_way_ = 0;
+  bool is_connected_ = false;
+  bool is_released_ = false;
+  std::optional<PendingWork> releasing_;
+};
+
+}  // namespace tutti::runtime

@@ -1,0 +1,184 @@
+#include "runner/gpu/gpu_runner.hpp"
+
+#include <algorithm>
+
+#include "base/hash.hpp"
+#include "base/text.hpp"
+
+namespace tutti::runtime {
+namespace {
+
+/// What the transfer moves for a call whose data NCCL does: nothing but headers.
+const Collective& header_only(CallKind kind) noexcept {
+  static const Collective barrier{};
+  static const Collective send{.kind = CallKind::send};
+  static const Collective recv{.kind = CallKind::recv};
+  if (!is_point_to_point(kind)) return barrier;
+  return kind == CallKind::send ? send : recv;
+}
+
+}  // namespace
+
+GpuRunner::GpuRunner(GroupSink& group, const RunnerServices& services, int device)
+    : TransferRunner(group, services),
+      connection_(group, services, device),
+      confirmations_(group, services.protocol, InternalTag::gpu_confirmation),
+      agreed_launch_(group, services, connection_),
+      sequencer_(group, services, InternalTag::gpu_sequence, agreed_launch_) {}
+
+void GpuRunner::sign_batch(std::span<Operation* const> operations) noexcept {
+  const auto shares_launch = [](const Operation* operation) {
+    return operation->runner_kind == RunnerKind::gpu && gpu_call_of(*operation).order == LaunchOrder::as_called &&
+           !is_point_to_point(operation->call.signature.kind);
+  };
+  const std::int64_t count = std::ranges::count_if(operations, shares_launch);
+  for (Operation* operation : operations) {
+    std::uint64_t& digest = operation->call.signature.digest;
+    if (count > 1 && shares_launch(operation)) digest = mix(digest, count);
+  }
+}
+
+void GpuRunner::end_batch() {
+  if (std::exchange(batch_, 0) != 0) services_.gpu_order.run_deferred();
+}
+
+void GpuRunner::start(Operation& operation) {
+  if (batch_ == 0) batch_ = services_.gpu_order.next_batch();
+  GpuCall& call = gpu_call_of(operation);
+  call.operation = &operation;
+  call.launcher = this;
+  call.batch = batch_;
+  call.mark_streams();
+  services_.gpu_order.add(call);
+  const bool is_agreed = call.order == LaunchOrder::agreed;
+  // Paused at first, a send never goes ahead of its receive, and so hears if that differs.
+  start_transfer(operation, is_agreed ? sequencer_.enqueue(operation) : header_only(operation.call.signature.kind),
+                 /*is_paused=*/true);
+  if (!is_agreed) TransferRunner::on_inputs_ready(operation);
+  if (const Collective& own = operation.call.collective; own.kind == CallKind::recv) {
+    confirmations_.receive(Tensor::empty({0}, DType::u8), own.root, confirmer_of({&operation}));
+  }
+}
+
+void GpuRunner::on_inputs_ready(Operation& operation) {
+  services_.gpu_order.reconsider();
+  const GpuCall& call = gpu_call_of(operation);
+  if (call.order != LaunchOrder::agreed || call.is_agreeing) TransferRunner::on_inputs_ready(operation);
+}
+
+void GpuRunner::begin_agreement(Operation& operation) { TransferRunner::on_inputs_ready(operation); }
+
+void GpuRunner::on_output_allocated(Operation& operation) {
+  gpu_call_of(operation).mark_streams();
+  services_.gpu_order.reconsider();
+}
+
+void GpuRunner::on_matched(Operation& operation) {
+  if (gpu_call_of(operation).order != LaunchOrder::agreed) return succeed_if_complete(operation);
+  release_transfer(operation);
+  sequencer_.on_matched(operation);
+}
+
+bool GpuRunner::can_launch(const Operation& operation) const noexcept {
+  return connection_.is_connected() && !group_.members.is_broken && !operation.is_waiting_for_input() &&
+         operation.transfer->is_sized;
+}
+
+void GpuRunner::launch(std::vector<Operation*> batch) {
+  std::vector<GpuLaunch::Call> calls;
+  calls.reserve(batch.size());
+  for (Operation* operation : batch) {
+    calls.push_back({.collective = &operation->call.collective, .operands = &gpu_call_of(*operation).operands});
+  }
+  ++group_.counters.launches;
+  if (batch.size() > 1) group_.counters.fused_calls += batch.size();
+  connection_.submit(batch, std::move(calls), std::bind_front(&GpuRunner::on_launch_done, this, batch));
+  for (Operation* operation : batch) operation->is_memory_in_use = true;
+}
+
+void GpuRunner::on_launch_done(const std::vector<Operation*>& batch, const std::optional<Error>& error) try {
+  std::vector<Operation*> collectives;
+  // Each call stays marked until it is reached, or another's failure could finish it first.
+  for (Operation* operation : batch) {
+    operation->is_memory_in_use = false;
+    gpu_call_of(*operation).is_done = !error;
+    const Collective& call = operation->call.collective;
+    if (group_.failure()) {
+      group_.finish(*operation, group_.failure());
+    } else if (!is_point_to_point(call.kind)) {
+      collectives.push_back(operation);
+    } else if (call.kind == CallKind::recv) {
+      succeed_if_complete(*operation);
+    } else if (!error) {
+      confirmations_.send(Tensor::empty({0}, DType::u8), call.root, confirmer_of({operation}));
+    }
+  }
+  if (error) return group_.on_backend_error(*error);
+  if (!group_.failure() && !collectives.empty()) confirmations_.barrier(confirmer_of(std::move(collectives)));
+} catch (...) {
+  for (Operation* operation : batch) operation->is_memory_in_use = false;  // So that leaving the world finishes them.
+  throw;
+}
+
+InternalCalls::Callback GpuRunner::confirmer_of(std::vector<Operation*> operations) {
+  return [this, confirmed = std::move(operations)](const Call&, std::int64_t) {
+    for (Operation* operation : confirmed) {
+      if (group_.failure()) return;
+      gpu_call_of(*operation).is_confirmed = true;
+      succeed_if_complete(*operation);
+    }
+  };
+}
+
+void GpuRunner::succeed_if_complete(Operation& operation) {
+  const GpuCall& call = gpu_call_of(operation);
+  const bool is_matched = operation.transfer->event == native::Transfer::Event::succeeded;
+  if (is_matched && call.is_done && call.is_confirmed) group_.succeed(operation);
+}
+
+detail::Handle GpuRunner::order_on_stream(Operation& operation, Stream stream) {
+  GpuCall& call = gpu_call_of(operation);
+  operation.detach();
+  call.waiters.reserve(call.waiters.size() + 1);
+  auto* task = new Task(operation.engine());
+  call.waiters.push_back({.stream = stream, .task = task});
+  group_.scheduler.contain([&] { connection_.serve_waiters(call); });
+  return detail::Handle(task);
+}
+
+void GpuRunner::on_finish(Operation& operation, const std::shared_ptr<Failure>& failure) {
+  release_transfer(operation);
+  GpuCall& call = gpu_call_of(operation);
+  services_.gpu_order.remove(call);
+  for (const GpuCall::StreamWaiter& waiter : std::exchange(call.waiters, {})) {
+    group_.scheduler.finish(*waiter.task, failure);
+  }
+}
+
+std::optional<StallCause> GpuRunner::stall_cause() const {
+  const std::vector<int> ranks = connection_.unconnected();
+  if (ranks.empty()) return std::nullopt;
+  return StallCause{
+      ranks, "NCCL connects when every rank has made a call on GPU tensors, and " + name_ranks(ranks) + " made none"};
+}
+
+/// A rank that closes has seen its own kernels end, so those that are under way here will too.
+bool GpuRunner::needs(MemberState state) const noexcept {
+  const bool is_lost = state == MemberState::dead || state == MemberState::unreachable;
+  return (is_lost && (connection_.has_launch_under_way() || group_.has_pending_backend_error())) ||
+         sequencer_.needs_every_rank();
+}
+
+void GpuRunner::stop(const Error& /*why*/) {
+  confirmations_.cancel_all();
+  sequencer_.stop();
+  connection_.abort();
+}
+
+bool GpuRunner::release() {
+  confirmations_.cancel_all();
+  sequencer_.stop();
+  return connection_.release();
+}
+
+}  // namespace tutti::runtime

@@ -1,0 +1,49 @@
+#include "runner/runner_set.hpp"
+
+#include "backend/registry.hpp"
+#include "runner/fake_runner.hpp"
+#include "runner/gpu/gpu_runner.hpp"
+#include "runner/ordered_runner.hpp"
+
+namespace tutti::runtime {
+
+RunnerSet::RunnerSet(GroupSink& group, const RunnerServices* services, const BackendInfo& backend)
+    : group_(group), services_(services) {
+  if (backend.name == fake_backend) {
+    backend_ = std::make_shared<FakeRunner>(group);
+    return;
+  }
+  native::locate(group.members, services->network.hosts());
+  native_.emplace(group, *services);
+  if (backend.name != native_backend) backend_ = std::make_shared<OrderedRunner>(group, *services, backend);
+}
+
+Runner& RunnerSet::gpu_runner(const Operation& operation) {
+  if (!gpu_) gpu_ = std::make_shared<GpuRunner>(group_, *services_, gpu_call_of(operation).queues.front().device);
+  return *gpu_;
+}
+
+void RunnerSet::prepare_batch(std::span<Operation* const> operations) noexcept { GpuRunner::sign_batch(operations); }
+
+void RunnerSet::end_gpu_batch() { gpu_->end_batch(); }
+
+bool RunnerSet::needs(MemberState state) const noexcept {
+  return (backend_ && backend_->needs(state)) || (gpu_ && gpu_->needs(state));
+}
+
+/// The native runner goes first, since the others' transfers may be released only once the group's frames are dropped.
+void RunnerSet::stop(const Error& why) {
+  if (native_) native_->stop(why);
+  if (backend_) backend_->stop(why);
+  if (gpu_) gpu_->stop(why);
+}
+
+bool RunnerSet::release() { return (!backend_ || backend_->release()) && (!gpu_ || gpu_->release()); }
+
+void RunnerSet::close() {
+  group_.scheduler.destroy_after_unlock(std::move(gpu_));
+  stop(group_.failure() ? group_.failure()->error : Error(errc::aborted, "the group is closed"));
+  if (native_) group_.scheduler.destroy_after_unlock(std::move(backend_));
+}
+
+}  // namespace tutti::runtime

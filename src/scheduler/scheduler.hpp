@@ -1,0 +1,243 @@
+#pragma once
+
+#include "async/failure.hpp"
+#include "async/progress_engine.hpp"
+#include "base/assert.hpp"
+#include "base/fork.hpp"
+#include "base/spin_lock.hpp"
+#include "scheduler/deferred.hpp"
+#include "scheduler/driver.hpp"
+#include "scheduler/spinning.hpp"
+#include "scheduler/task.hpp"
+#include "scheduler/workload.hpp"
+
+namespace tutti::runtime {
+
+/// Decides when one world's work is done, and by which thread. It has the world's lock, counts its pending work, keeps
+/// its earliest deadline and publishes its results. It has no thread, and knows nothing of groups or frames.
+///
+/// It stops for good once nothing is pending and no group is open. Members need the lock unless they say otherwise.
+class Scheduler final : public ProgressEngine, public std::enable_shared_from_this<Scheduler> {
+ public:
+  static constexpr struct KeepFastCalls {
+  } keep_fast_calls{};
+
+  /// Guards a world and all its groups. Tasks are published, and the user's objects destroyed, only after it is
+  /// released, so nothing that they do can find it held.
+  class Lock {
+   public:
+    /// Makes fast calls fall back, so that the holder sees only operations.
+    explicit Lock(Scheduler& scheduler) noexcept : Lock(scheduler, keep_fast_calls) { scheduler.fall_back(); }
+    Lock(Scheduler& scheduler, KeepFastCalls /*tag*/) noexcept : scheduler_(scheduler) { scheduler.mutex_.lock(); }
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+    ~Lock() { scheduler_.unlock(); }
+
+   private:
+    Scheduler& scheduler_;
+  };
+
+  Scheduler(std::shared_ptr<detail::Loop> loop, const Spinning& spinning, const TimeSource& time);
+  ~Scheduler();
+
+  // These need no lock, and take it if they must.
+
+  bool poll() override;
+  bool spin(const detail::Completion& awaited) override;
+  bool drive(Poller& poller) override;
+  void forget(Poller& poller) noexcept override;
+  /// The lock, for a background thread that makes no pass and publishes nothing. It is not owned if `limit` passed.
+  [[nodiscard]] std::unique_lock<SpinLock> borrow_lock(Duration limit) noexcept;
+  /// Aborts every group, and returns when the scheduler has stopped. The loop is about to be destroyed.
+  void shut_down() noexcept;
+
+  // Setting up, in this order.
+
+  void set_workload(std::unique_ptr<Workload> workload) noexcept { workload_ = std::move(workload); }
+  /// Some work must be pending before the lock is released, and before the driver is started.
+  Driver& set_driver(std::unique_ptr<Driver> driver) noexcept { return *(driver_ = std::move(driver)); }
+  /// Pollers sleep on a copy of `poll_fd` unless it is negative, and poll the channels of `ranks_on_host` ranks.
+  void set_network(int poll_fd, int ranks_on_host, bool is_oversubscribed);
+
+  // Pending work, which keeps pollers and the loop going.
+
+  /// Counts `task` as pending until it finishes.
+  void add_pending(Task& task, Instant deadline = never) noexcept {
+    task.pending_ = Task::Pending::active;
+    count_pending(deadline);
+  }
+  /// The same for a task that waits only for control messages, and so leaves the scheduler idle.
+  void add_passive(Task& task) noexcept;
+  /// Decides the outcome of `task`, which is a success if `failure` is null. A failure obeys `hold_failures`.
+  void finish(Task& task, std::shared_ptr<Failure> failure) noexcept;
+  /// The same for a task that tells of a group's end, and so obeys `hold_failures` even if it succeeds.
+  void finish_after_hold(Task& task, std::shared_ptr<Failure> failure) noexcept;
+  /// Keeps failures from being published until the matching `release_failures`. A program that hears of one may exit
+  /// or write to its tensors, so its trace must be on disk by then, and its memory out of the peers' reach.
+  void hold_failures() noexcept { ++holds_; }
+  void release_failures() noexcept;
+
+  /// Counts the workload's fast calls, as one piece of pending work, from the first until none is left.
+  void set_has_fast_calls(bool has_fast_calls) noexcept {
+    has_fast_calls_ = has_fast_calls;
+    has_fast_calls ? count_pending(never) : uncount_pending();
+  }
+
+  /// Counts a group that opens, for 1, or that closes, for -1.
+  void count_open_groups(int change) noexcept {
+    open_groups_ += change;
+    notify_pollers();
+  }
+  [[nodiscard]] int open_groups() const noexcept { return open_groups_; }
+  [[nodiscard]] bool is_idle() const noexcept { return pending_ == passive_waits_ && deferred_.empty(); }
+  [[nodiscard]] bool is_stopped() const noexcept { return queue_ == nullptr; }
+
+  // Doing things later.
+
+  /// Has `Workload::expire` called at `deadline`, if not before.
+  void watch_deadline(Instant deadline) noexcept {
+    next_deadline_ = std::min(next_deadline_, deadline);
+    notify_pollers();
+  }
+  /// Makes sleeping pollers look again, when the lock is released.
+  void notify_pollers() noexcept { has_news_ = true; }
+  void defer(Deferred& work) noexcept {
+    deferred_.push_back(work);
+    notify_pollers();
+  }
+  /// Runs the deferred work, and returns whether there was any.
+  bool run_deferred();
+  /// Destroys `object` when the lock is released, before any task is published.
+  void destroy_after_unlock(std::shared_ptr<void> object) noexcept;
+  /// Has the loop run a user's hook.
+  void post_to_loop(std::function<void()> hook);
+  /// The way in for background threads. Null once the scheduler has stopped.
+  [[nodiscard]] const std::shared_ptr<PostQueue>& queue() const noexcept { return queue_; }
+
+  // For a call that is being made.
+
+  /// Acts on the control messages that have come, so that the call sees what is already known. It may close groups.
+  void catch_up() {
+    if (queue_ && (queue_->has_work() || has_held_messages_)) read_messages();
+  }
+  /// Says whether control messages are waiting for frames that were sent before them, which `catch_up` must then read.
+  void set_has_held_messages(bool has_held_messages) noexcept { has_held_messages_ = has_held_messages; }
+  /// True for the first call since the last pass, which is sent at once. Later calls share the next pass's write.
+  bool take_first_write() noexcept { return !std::exchange(has_written_call_, true); }
+  /// A reading of the clock that serves all the calls that finish in one pass.
+  TimeSource::Tick tick_of_pass() noexcept {
+    return tick_of_pass_ != 0 ? tick_of_pass_ : tick_of_pass_ = time().tick();
+  }
+
+  // Running out of memory.
+
+  /// Runs `work`, and leaves the world if that runs out of memory. It must not be used inside other work on the world.
+  template <class Work>
+  void contain(const Work& work) {
+    try {
+      work();
+    } catch (...) {
+      on_exception();
+    }
+  }
+  /// What a rank does when it may have lost a frame or a message for want of memory. Every group fails, now and later,
+  /// and peers are told why. It needs no memory, and trusts nothing but the lists of what is pending.
+  void leave_world() noexcept;
+  [[nodiscard]] bool has_left_world() const noexcept { return has_left_world_; }
+  /// The failure of everything after `leave_world`.
+  [[nodiscard]] const std::shared_ptr<Failure>& shortage() const noexcept { return shortage_; }
+  /// A new failure, or `shortage` if there is no memory for one.
+  [[nodiscard]] std::shared_ptr<Failure> make_failure(errc code, const char* message) const noexcept;
+
+ private:
+  friend class PendingWork;
+
+  void unlock() noexcept {
+    tick_of_pass_ = 0;
+    const bool is_plain = !has_news_ && !should_yield_ && finished_.empty() && to_destroy_.empty();
+    is_plain ? mutex_.unlock() : unlock_and_publish();
+  }
+  void unlock_and_publish() noexcept;
+
+  /// Returns whether there were any fast calls.
+  bool fall_back() noexcept {
+    if (!has_fast_calls_) return false;
+    workload_->fall_back();
+    return true;
+  }
+
+  void count_pending(Instant deadline) noexcept {
+    watch_deadline(deadline);
+    // A call that wakes the pollers is worth spinning for, even if a receive has been pending all along.
+    if (pending_ == 0 || quiet_rounds_ >= spinning_.rounds_before_sleeping) quiet_rounds_ = 0;
+    if (pending_++ == 0) driver_->set_busy(true);
+  }
+  void uncount_pending() noexcept {
+    TUTTI_ASSERT(pending_ > passive_waits_);
+    has_written_call_ = false;
+    notify_pollers();
+    if (--pending_ == 0) driver_->set_busy(false);
+  }
+  void uncount(Task& task) noexcept;
+
+  void on_exception();
+  void read_messages();
+  bool pass();
+  bool progress();
+  void run_posted();
+  bool poll_round();
+  void expire(Instant now);
+  bool may_sleep();
+  void wake_pollers() noexcept;
+  void stop() noexcept;
+
+  const Spinning spinning_;
+  SpinLock mutex_;
+  std::unique_ptr<Driver> driver_;
+  std::unique_ptr<Workload> workload_;
+  std::shared_ptr<PostQueue> queue_ = std::make_shared<PostQueue>();
+
+  std::int64_t pending_ = 0;
+  std::int64_t passive_waits_ = 0;
+  int open_groups_ = 0;
+  Instant next_deadline_ = never;  // No deadline is earlier, though this one may have gone.
+  TimeSource::Tick tick_of_pass_ = 0;
+  List<Deferred> deferred_;
+  bool has_fast_calls_ = false;
+  bool has_held_messages_ = false;
+  bool has_written_call_ = false;
+  bool has_left_world_ = false;
+  const std::shared_ptr<Failure> shortage_ = std::make_shared<Failure>(out_of_memory());
+
+  int polls_per_round_ = 1;
+  int quiet_rounds_ = 0;
+  bool is_oversubscribed_ = false;
+  bool should_yield_ = false;
+  bool has_news_ = false;
+  List<Poller> sleeping_pollers_;
+  List<Poller> idle_pollers_;
+
+  TaskQueue finished_;
+  TaskQueue held_;
+  int holds_ = 0;
+  std::vector<std::shared_ptr<void>> to_destroy_;
+
+  std::shared_ptr<Scheduler> self_;  // Set in a forked child, so that it is never destroyed there.
+  ForkHandler on_fork_;
+};
+
+/// Counts as pending work for as long as it lives, for work that is no task. It is made and destroyed under the lock.
+class PendingWork {
+ public:
+  explicit PendingWork(Scheduler& scheduler) noexcept : scheduler_(scheduler) { scheduler.count_pending(never); }
+  PendingWork(const PendingWork&) = delete;
+  PendingWork& operator=(const PendingWork&) = delete;
+  ~PendingWork() { scheduler_.uncount_pending(); }
+
+ private:
+  Scheduler& scheduler_;
+};
+
+inline Scheduler& scheduler_of(const Task& task) noexcept { return static_cast<Scheduler&>(*task.engine()); }
+
+}  // namespace tutti::runtime

@@ -1,0 +1,331 @@
+#include "world/communicator.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "native/agreement.hpp"
+
+namespace tutti::runtime {
+namespace {
+
+Error too_many_pending(int rank, std::uint64_t pending) {
+  return {errc::exhausted,
+          fmt::format("rank {} has {} operations pending, which is its max_pending: await them or room() first", rank,
+                      pending),
+          {rank}};
+}
+
+Membership membership_of(GroupSpec& spec) {
+  Membership members;
+  members.context = spec.context;
+  members.rank = spec.rank;
+  members.world_ranks = std::move(spec.world_ranks);
+  return members;
+}
+
+}  // namespace
+
+Communicator::Communicator(WorldServices& world, GroupSpec spec, OnClosed on_closed)
+    : GroupSink(world.scheduler, world.telemetry, world.groups, membership_of(spec), spec.timeout),
+      world_(world),
+      on_closed_(std::move(on_closed)),
+      runners_(*this, world.data, spec.backend),
+      permits_(*this, world.limits.max_pending),
+      watchdog_(*this, world.messenger) {
+  label = std::make_shared<GroupLabel>(GroupLabel{spec.context, std::move(spec.name), spec.backend.name,
+                                                  has_real_peers() ? members.world_ranks : std::vector<int>()});
+}
+
+// Starting and finishing calls.
+
+void Communicator::start(std::span<Operation* const> operations) {
+  scheduler.catch_up();
+  const bool is_batch = operations.size() > 1;
+  if (is_batch) RunnerSet::prepare_batch(operations);
+  // A receive sends nothing, and nor does a call that is refused, so the call after one may still go at once.
+  const bool is_receive = operations.front()->call.signature.kind == CallKind::recv;
+  const bool goes_at_once = lifecycle.is_open() && has_real_peers() &&
+                            (is_batch || (is_receive ? scheduler.is_idle() : scheduler.take_first_write()));
+  for (Operation* operation : operations) {
+    if (permits_.is_full() && !lifecycle.is_closing()) [[unlikely]] {
+      scheduler.contain([this] { fail(too_many_pending(members.rank, counters.pending)); });
+    }
+    scheduler.contain([&] { admit(*operation); });
+  }
+  scheduler.contain([&] { runners_.end_batch(goes_at_once && !scheduler.has_left_world()); });
+}
+
+/// The operation is pending or finished before anything can throw.
+inline void Communicator::admit(Operation& operation) {
+  if (!lifecycle.is_open()) [[unlikely]] {
+    operation.leave_group();
+    if (failure()) lifecycle.note_failed_call(failure());
+    return scheduler.finish(operation, refusal());
+  }
+  const Duration limit = limit_for(operation.timeout);
+  operation.began = scheduler.time().tick();
+  operation.number = record_start(operation.call.signature.kind, operation.call.key);
+  add_pending(operation, limit, watchdog_.start_of(limit));
+  try {
+    operation.runner = &runners_.choose(operation);
+    operation.runner->start(operation);
+  } catch (...) {
+    fail_with_current_exception();
+  }
+}
+
+void Communicator::add_pending(Operation& operation, Duration limit, Instant start) noexcept {
+  TUTTI_ASSERT(lifecycle.is_open());
+  operation.runner = &runners_.native();
+  pending.push_back(operation);
+  keep_time();
+  scheduler.add_pending(operation, watchdog_.watch(operation, limit, start));
+}
+
+void Communicator::on_inputs_ready(Operation& operation) {
+  if (failure()) return;
+  scheduler.notify_pollers();
+  try {
+    operation.runner->on_inputs_ready(operation);
+  } catch (...) {
+    fail_with_current_exception();
+  }
+}
+
+void Communicator::on_failed_input(Failure& cause) {
+  if (&cause != failure().get()) cause.is_reported = true;  // It lives on in this group's failure.
+  // The cause's ranks are another group's, so only its text can name them.
+  fail(in_context(fmt::format("an input on rank {} came from a call that failed", members.rank), cause.error,
+                  {members.rank}));
+}
+
+bool Communicator::abandon(Operation& operation) {
+  if (operation.runner->flush_if_buffered(operation)) return false;
+  const Error error(errc::aborted,
+                    fmt::format("rank {} dropped the last handle of an unfinished {} on borrowed memory", members.rank,
+                                describe(operation.call.signature)),
+                    {members.rank});
+  if (operation.runner->can_withdraw(operation)) {
+    const auto withdrawn = std::make_shared<Failure>(error);
+    withdrawn->is_reported = true;
+    finish(operation, withdrawn);
+  } else {
+    fail(error);
+  }
+  return true;
+}
+
+void Communicator::succeed(Operation& operation) {
+  try {
+    if (operation.hooks) {
+      const native::Transfer* transfer = operation.transfer;
+      operation.hooks->on_success({.envelope = transfer != nullptr ? transfer->envelope : native::Envelope(), .sizes = {}});
+    }
+  } catch (const std::bad_alloc&) {
+    throw;  // Peers may be using a group that this rank has failed to open.
+  } catch (...) {
+    return fail_with_current_exception();
+  }
+  finish(operation, nullptr);
+}
+
+void Communicator::finish(Operation& operation, std::shared_ptr<Failure> failure) {
+  TUTTI_ASSERT(operation.is_linked() && !operation.is_memory_in_use);
+  operation.runner->on_finish(operation, failure);
+  operation.leave_group();
+  watchdog_.forget(operation);
+  record_finish(operation.summary(), failure);
+  scheduler.finish(operation, std::move(failure));
+  if (permits_.has_waiters()) permits_.grant();
+  stop_time_if_idle();
+  if (!members.dead.empty()) tell_if_ended();
+  if (lifecycle.is_closing()) close_if_drained();
+}
+
+void Communicator::expire(Instant now) {
+  permits_.expire(now);
+  detector_.expire(now);
+  if (!failure()) watchdog_.expire(now);
+  if (shrinker_) shrinker_->reconsider();
+  if (linger_.is_waiting()) close_if_drained();
+  if (!detector_.has_pending_backend_error() || failure()) stop_time_if_idle();
+}
+
+inline void Communicator::stop_time_if_idle() noexcept {
+  if (!is_busy() && !permits_.has_waiters() && !linger_.is_waiting()) Hook<Timed>::unlink();
+}
+
+// Failing.
+
+void Communicator::abort(const Error& error, bool is_reported) {
+  fail_everywhere(error, is_reported);
+  if (shrinker_) shrinker_->give_up(error);
+}
+
+void Communicator::fail_everywhere(const Error& error, bool is_reported) {
+  if (!lifecycle.can_fail()) return;
+  // Peers must hear the cause before they feel its effects, so even one that came from a peer is passed on.
+  world_.messenger.announce_failure(members, error);
+  scheduler.destroy_after_unlock(world_.tracer.on_failure(members.context, error));
+  log(LogLevel::error, error.what());
+  fail_here(error, is_reported);
+}
+
+void Communicator::fail_here(const Error& error, bool is_reported) {
+  lifecycle.fail(std::make_shared<Failure>(error));
+  failure()->is_reported = is_reported;
+  stop_calls();
+}
+
+/// Fails what is pending, each call as soon as its memory is safe. All are aborted before any finishes, since an abort
+/// may hold failures back.
+void Communicator::stop_calls() {
+  runners_.stop(failure()->error);
+  for (Operation& operation : pending) operation.runner->abort(operation);
+  permits_.grant();
+  for (auto next = pending.begin(); next != pending.end();) {
+    Operation& operation = *next;
+    ++next;
+    if (!operation.is_memory_in_use) finish(operation, failure());
+  }
+  tell_if_ended();
+}
+
+void Communicator::on_out_of_memory() {
+  lifecycle.fail(scheduler.shortage());
+  stop_calls();
+  if (shrinker_) shrinker_->abandon(scheduler.shortage());
+  close_if_drained();
+}
+
+// What peers do.
+
+/// Empty if `world_rank` is no member, or none that this rank still listens to.
+std::optional<int> Communicator::rank_of(int world_rank) const noexcept {
+  if (!has_real_peers() || lifecycle.is_closed()) return std::nullopt;
+  const auto found = std::ranges::find(members.world_ranks, world_rank);
+  if (found == members.world_ranks.end()) return std::nullopt;
+  return static_cast<int>(found - members.world_ranks.begin());
+}
+
+void Communicator::on_message(int world_rank, ControlMessage kind, ByteReader& body) {
+  const std::optional<int> rank = rank_of(world_rank);
+  if (!rank) return;
+  if (kind == ControlMessage::abort) fail(read_error(body));
+  if (kind == ControlMessage::status_reply) watchdog_.on_reply(*rank, StatusReply::read(body));
+  if (kind == ControlMessage::vote) shrinker().on_vote(*rank, PaxosState::read(body, members.size()));
+}
+
+void Communicator::on_departure(int world_rank, MemberState state) {
+  const std::optional<int> rank = rank_of(world_rank);
+  if (!rank || !world_.data->protocol.note_departure(members, *rank, state)) return;
+  const Instant now = scheduler.time().now();
+  const bool is_lost = std::ranges::count(members.dead, *rank) > 0;
+  if (is_lost) log(LogLevel::warning, native::lost_peers(members, {*rank}).message());
+  if (shrinker_) shrinker_->reconsider();
+  watchdog_.review(now);
+  if (!members.is_broken && runners_.needs(state)) {
+    fail(native::lost_peers(members, members.dead.empty() ? std::vector{*rank} : members.dead));
+  }
+  if (state == MemberState::shrinking) lifecycle.on_peer_shrinking();
+  tell_if_ended();
+  if (is_lost) detector_.on_member_lost(now);
+}
+
+void Communicator::on_peer_out_of_memory(int world_rank) {
+  const std::optional<int> rank = rank_of(world_rank);
+  if (!rank || members.has_left(*rank)) return;
+  fail(Error(errc::exhausted, fmt::format("rank {} has run out of memory", *rank), {*rank}));
+}
+
+/// Frames that were on their way when a group broke, or when their sender left, may have lost their calls.
+void Communicator::on_violation(const native::Violation& violation) {
+  const std::optional<int> rank = rank_of(violation.world_rank);
+  if (members.is_broken || (violation.is_stray && rank && members.has_left(*rank))) return;
+  const std::string sender =
+      rank ? fmt::format("rank {}", *rank) : fmt::format("rank {} of the world", violation.world_rank);
+  fail(Error(errc::mismatch,
+             fmt::format("{} sent rank {} a frame that makes no sense: {}", sender, members.rank, violation.what),
+             rank ? std::vector{*rank} : std::vector<int>()));
+}
+
+// Ending.
+
+detail::Handle Communicator::await_end() {
+  scheduler.catch_up();
+  if (end_) return end_;
+  auto* task = new Task(scheduler.shared_from_this());
+  detail::Handle handle(task);
+  if (lifecycle.is_closing()) {
+    scheduler.finish(*task, nullptr);
+    return handle;
+  }
+  end_ = handle;
+  scheduler.add_passive(*task);
+  scheduler.contain([this] { tell_if_ended(); });
+  return handle;
+}
+
+void Communicator::tell_if_ended() {
+  if (end_ && !lifecycle.is_closing()) fail_if_peer_dead();
+  if (end_ && lifecycle.has_ended()) scheduler.finish_after_hold(static_cast<Task&>(*std::exchange(end_, {})), nullptr);
+}
+
+ShrinkDriver& Communicator::shrinker() {
+  if (!shrinker_) shrinker_ = std::make_unique<ShrinkDriver>(*this, world_.messenger);
+  return *shrinker_;
+}
+
+void Communicator::shrink(const std::vector<int>& excluded, Duration limit, Task& task,
+                          ShrinkDriver::OnDecided on_decided) {
+  scheduler.catch_up();
+  if (scheduler.has_left_world()) return scheduler.finish(task, scheduler.shortage());
+  shrinker().add_waiter(task, std::move(on_decided));
+  keep_time();
+  scheduler.contain([&] {
+    if (lifecycle.state() != Lifecycle::State::shrinking) begin_shrinking();
+    shrinker_->start(excluded, limit);
+  });
+}
+
+void Communicator::begin_shrinking() {
+  const Error cause = native::lost_peers(members, members.dead.empty() ? std::vector{members.rank} : members.dead);
+  // If all is well, peers that are still in a call which this rank has finished must be let finish it too.
+  if (!pending.empty() || !members.dead.empty()) fail(cause);
+  if (!failure()) fail_here(cause, /*is_reported=*/true);
+  failure()->is_reported = true;
+  lifecycle.begin_shrinking();
+  world_.messenger.announce_departure(members, ControlMessage::revoke);
+}
+
+void Communicator::close(Task* waiter) {
+  if (waiter != nullptr) {
+    if (lifecycle.is_closed()) return scheduler.finish(*waiter, nullptr);
+    closers_.push(*waiter);
+    const Instant start = watchdog_.start_of(timeout);
+    const Instant latest = after(start, timeout);
+    linger_.limit_to(latest);
+    for (Operation& operation : pending) {
+      if (operation.deadline > latest) scheduler.watch_deadline(watchdog_.watch(operation, timeout, start));
+    }
+  }
+  lifecycle.begin_closing();
+  tell_if_ended();
+  permits_.grant();
+  close_if_drained();
+}
+
+void Communicator::close_if_drained() {
+  if (!lifecycle.is_closing() || lifecycle.is_closed() || is_busy() || !runners_.release()) return;
+  if (has_real_peers() && linger_.must_wait(world_.data->network)) return;
+  runners_.close();
+  lifecycle.finish_closing();
+  if (shrinker_) shrinker_->unlink();
+  watchdog_.set_stall_hook(nullptr, std::nullopt);
+  const std::shared_ptr<Failure> unreported = lifecycle.first_unreported();
+  while (!closers_.empty()) scheduler.finish_after_hold(closers_.pop(), unreported);
+  on_closed_(*this);
+}
+
+}  // namespace tutti::runtime

@@ -1,0 +1,108 @@
+#pragma once
+
+#include "fault/failure_detector.hpp"
+#include "fault/shrink_driver.hpp"
+#include "fault/watchdog.hpp"
+#include "runner/runner_set.hpp"
+#include "world/linger.hpp"
+#include "world/permits.hpp"
+#include "world/services.hpp"
+
+namespace tutti::runtime {
+
+/// What a new group is, as far as its world cares.
+struct GroupSpec {
+  std::uint64_t context;
+  int rank;
+  std::vector<int> world_ranks;
+  std::string name;
+  const BackendInfo& backend;
+  Duration timeout;
+};
+
+/// One group on one rank. It admits calls and hands each to a runner, finishes them, and carries out the changes of its
+/// `Lifecycle`. Every member needs the scheduler's lock.
+class Communicator final : public GroupSink, public OperationOwner, public std::enable_shared_from_this<Communicator> {
+ public:
+  using OnClosed = std::function<void(Communicator&)>;
+
+  Communicator(WorldServices& world, GroupSpec spec, OnClosed on_closed);
+  ~Communicator() = default;
+
+  // What the user asks for.
+
+  /// As `Group::room`.
+  detail::Handle acquire_permit() { return permits_.acquire(shared_from_this()); }
+  /// As `Group::ended`.
+  detail::Handle await_end();
+  /// Fails the group, and ends a `shrink` too. `is_reported` says that the user knows of the error.
+  void abort(const Error& error, bool is_reported = false);
+  /// Ends the group's calls, and joins the vote on who goes on. If it throws, it has not taken `task`.
+  void shrink(const std::vector<int>& excluded, Duration limit, Task& task, ShrinkDriver::OnDecided on_decided);
+  /// Refuses new calls, and closes when the pending ones have finished. `waiter`, if any, finishes then.
+  void close(Task* waiter);
+  void fail_if_peer_dead() { detector_.fail_if_peer_dead(); }
+
+  [[nodiscard]] Watchdog& watchdog() noexcept { return watchdog_; }
+  [[nodiscard]] bool has_real_peers() const noexcept { return runners_.has_real_peers(); }
+  [[nodiscard]] bool is_busy() const noexcept { return !pending.empty() || (shrinker_ && shrinker_->is_waiting()); }
+
+  // For `FastCalls`, which does without `start`.
+
+  [[nodiscard]] bool takes_fast_calls() const noexcept {
+    return lifecycle.is_open() && runners_.is_native() && !permits_.is_full();
+  }
+  /// Makes a call pending, on the native runner. `record_start` has counted it.
+  void add_pending(Operation& operation, Duration limit, Instant start) noexcept;
+
+  // What the world finds out. A `world_rank` need not be a member, and may have left already.
+
+  void on_message(int world_rank, ControlMessage kind, ByteReader& body);
+  void on_departure(int world_rank, MemberState state);
+  void on_peer_out_of_memory(int world_rank);
+  /// This rank has left the world. It may be called again, and on a group that an exception has left half changed.
+  void on_out_of_memory();
+  void on_violation(const native::Violation& violation);
+  void expire(Instant now);
+
+ private:
+  // As an `OperationOwner`.
+  void start(std::span<Operation* const> operations) override;
+  void on_inputs_ready(Operation& operation) override;
+  void on_failed_input(Failure& cause) override;
+  bool abandon(Operation& operation) override;
+
+  // As a `GroupSink`.
+  void succeed(Operation& operation) override;
+  void finish(Operation& operation, std::shared_ptr<Failure> failure) override;
+  void fail(const Error& error) override { fail_everywhere(error, /*is_reported=*/false); }
+  void on_mismatch(Operation& operation, const Error& found) override { watchdog_.on_mismatch(operation, found); }
+  void on_backend_error(const Error& error) override { detector_.on_backend_error(error); }
+  [[nodiscard]] bool has_pending_backend_error() const noexcept override {
+    return detector_.has_pending_backend_error();
+  }
+  void close_if_drained() override;
+
+  void admit(Operation& operation);
+  void fail_everywhere(const Error& error, bool is_reported);
+  void fail_here(const Error& error, bool is_reported);
+  void stop_calls();
+  void begin_shrinking();
+  void tell_if_ended();
+  void stop_time_if_idle() noexcept;
+  [[nodiscard]] std::optional<int> rank_of(int world_rank) const noexcept;
+  ShrinkDriver& shrinker();
+
+  WorldServices& world_;
+  OnClosed on_closed_;
+  RunnerSet runners_;
+  Permits permits_;
+  Watchdog watchdog_;
+  FailureDetector detector_{*this};
+  Linger linger_{*this};
+  std::unique_ptr<ShrinkDriver> shrinker_;  // Once any member has begun to shrink.
+  TaskQueue closers_;
+  detail::Handle end_;  // A pending `Task`, which all who await the end share.
+};
+
+}  // namespace tutti::runtime

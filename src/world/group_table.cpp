@@ -1,0 +1,161 @@
+#include "world/group_table.hpp"
+
+#include <algorithm>
+
+namespace tutti::runtime {
+
+std::shared_ptr<Communicator> GroupTable::open(GroupSpec spec) {
+  Record& record = records_[spec.context];
+  TUTTI_ASSERT(!record.group);
+  auto group = std::make_shared<Communicator>(world_, std::move(spec), [this](Communicator& own) { on_closed(own); });
+  record.group = group;
+  world_.groups.open.push_back(*group);
+  world_.scheduler.count_open_groups(1);
+  if (world_.scheduler.has_left_world()) {
+    group->on_out_of_memory();
+  } else if (group->has_real_peers()) {
+    replay(record, *group);
+  }
+  return group;
+}
+
+/// Tells a group what was heard before it opened. If that runs out of memory, nobody will hold the group, and it closes
+/// when the rank leaves the world.
+void GroupTable::replay(Record& record, Communicator& group) try {
+  const std::vector<Departure> departures = std::exchange(record.departures, {});
+  for (const auto& [peer, message] : std::exchange(record.messages, {})) on_message(peer, message);
+  if (record.violation) group.on_violation(*record.violation);
+  for (const Departure& departure : departures) tell(group, departure);
+  for (const Departure& departure : gone_) tell(group, departure);
+} catch (...) {
+  group.lifecycle.begin_closing();
+  throw;
+}
+
+void GroupTable::on_closed(Communicator& group) {
+  const Membership& members = group.members;
+  Record& record = records_.at(members.context);
+  world_.scheduler.destroy_after_unlock(std::move(record.group));
+  group.Hook<Open>::unlink();
+  group.Hook<Timed>::unlink();
+  world_.scheduler.count_open_groups(-1);
+  if (world_.scheduler.has_left_world()) return;
+  std::vector<int>& awaited = record.awaited.emplace();
+  world_.messenger.announce_departure(members, ControlMessage::close);
+  for (int rank = 0; rank < std::ssize(members.states); ++rank) {
+    if (members.states[rank] <= MemberState::shrinking) awaited.push_back(members.world_ranks[rank]);
+  }
+  stop_awaiting(members.context, members.world_ranks[members.rank]);
+}
+
+void GroupTable::stop_awaiting(std::uint64_t context, int peer) {
+  std::optional<std::vector<int>>& awaited = records_.at(context).awaited;
+  if (!awaited) return;
+  std::erase(*awaited, peer);
+  if (!awaited->empty()) return;
+  records_.erase(context);
+  if (world_.data != nullptr) world_.data->protocol.forget(context);
+}
+
+/// Whoever sends a message that cannot be read is not to be relied on.
+void GroupTable::on_message(int peer, const std::string& message) {
+  if (world_.scheduler.has_left_world()) return;
+  try {
+    route(peer, message);
+  } catch (const Error& error) {
+    if (code_of(error) == errc::exhausted) throw;
+    on_peer_down(peer, control::PeerFailure::unreachable);
+  }
+}
+
+void GroupTable::route(int peer, const std::string& message) {
+  ByteReader reader(message);
+  const auto kind = reader.value<ControlMessage>();
+  const auto context = reader.value<std::uint64_t>();
+  if (kind == ControlMessage::close || kind == ControlMessage::revoke) {
+    const auto state = kind == ControlMessage::close ? MemberState::closed : MemberState::shrinking;
+    return hold({.peer = peer, .state = state, .position = reader.value<std::uint64_t>(), .context = context});
+  }
+  if (kind == ControlMessage::out_of_memory) {
+    return hold(
+        {.peer = peer, .state = MemberState::dead, .position = 0, .context = {}, .is_out_of_memory = true});
+  }
+  if (kind > ControlMessage::out_of_memory) raise(errc::mismatch, "a control message is of an unknown kind");
+  // A reply comes from the control thread, and so may follow a `close`.
+  if (kind == ControlMessage::status_reply && !records_.contains(context)) return;
+  Record& record = records_[context];
+  if (const std::shared_ptr<Communicator> group = record.group) return group->on_message(peer, kind, reader);
+  if (!record.awaited) record.messages.emplace_back(peer, message);
+}
+
+/// A dead rank's connection is sure to end. Nothing more is to be had from one that is cut off.
+void GroupTable::on_peer_down(int peer, control::PeerFailure failure) {
+  if (world_.scheduler.has_left_world()) return;
+  const bool is_dead = failure == control::PeerFailure::dead;
+  hold({.peer = peer,
+        .state = is_dead ? MemberState::dead : MemberState::unreachable,
+        .position = is_dead ? native::Protocol::end_of_frames : 0,
+        .context = std::nullopt});
+}
+
+/// The frames that a failed group could not send before its `close` may come when nothing is left of it here.
+void GroupTable::on_violation(const native::Violation& violation) {
+  const auto known = records_.find(violation.context);
+  if (known != records_.end() && known->second.group) return known->second.group->on_violation(violation);
+  if (!violation.is_stray) records_[violation.context].violation = violation;
+  world_.telemetry.log(violation.is_stray ? LogLevel::info : LogLevel::warning, "",
+                        fmt::format("rank {} of the world sent a frame for a group that is not open here, and {}",
+                                    violation.world_rank, violation.what));
+}
+
+void GroupTable::hold(const Departure& departure) {
+  held_[departure.peer].push_back(departure);
+  release_departures();
+}
+
+/// Each peer's departures keep their order.
+bool GroupTable::release_departures() {
+  bool has_released = false;
+  for (auto next = held_.begin(); next != held_.end();) {
+    auto& [peer, departures] = *next;
+    while (!departures.empty() && world_.data->protocol.has_heard(peer, departures.front().position)) {
+      const Departure departure = departures.front();
+      departures.pop_front();
+      departure.context ? on_left_group(departure, *departure.context) : on_left_world(departure);
+      has_released = true;
+    }
+    next = departures.empty() ? held_.erase(next) : std::next(next);
+  }
+  world_.scheduler.set_has_held_messages(has_held_departures());
+  return has_released;
+}
+
+void GroupTable::drop_departures() noexcept {
+  held_.clear();
+  world_.scheduler.set_has_held_messages(false);
+}
+
+void GroupTable::tell(Communicator& group, const Departure& departure) {
+  if (departure.is_out_of_memory) group.on_peer_out_of_memory(departure.peer);
+  group.on_departure(departure.peer, departure.state);
+}
+
+void GroupTable::on_left_group(const Departure& departure, std::uint64_t context) {
+  Record& record = records_[context];
+  if (record.group) return tell(*record.group, departure);
+  if (!record.awaited) record.departures.push_back(departure);
+  if (departure.state == MemberState::closed) stop_awaiting(context, departure.peer);
+}
+
+void GroupTable::on_left_world(const Departure& departure) {
+  gone_.push_back(departure);
+  for_each_open([&](Communicator& group) { tell(group, departure); });
+  for (auto next = records_.begin(); next != records_.end();) stop_awaiting((next++)->first, departure.peer);
+}
+
+const Communicator* GroupTable::find_open(std::uint64_t context) const noexcept {
+  const auto found = records_.find(context);
+  return found == records_.end() ? nullptr : found->second.group.get();
+}
+
+}  // namespace tutti::runtime
