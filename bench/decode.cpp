@@ -15,7 +15,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// The slowest rank's seconds.
+/// Returns the seconds that `steps` decode steps take on the slowest rank.
 asio::awaitable<double> time_steps(tutti::Group world, bench::Layers& layers, std::int64_t steps, bool sums) {
   co_await world.barrier();
   const Clock::time_point start = Clock::now();

@@ -36,7 +36,7 @@ asio::awaitable<ncclComm_t> connect_raw(Group world) {
   co_return comm;
 }
 
-/// Microseconds for each call. Through Tutti if `raw` is null.
+/// Returns the microseconds for each call, made on `raw`, or through Tutti if that is null.
 asio::awaitable<double> time_calls(Group world, ncclComm_t raw, Tensor input, Tensor output, int calls) {
   co_await world.barrier();
   std::vector<Work> works;
@@ -93,7 +93,7 @@ asio::awaitable<void> compare(Group everyone, std::int64_t most_bytes) {
 
 }  // namespace
 
-/// Its one argument is the largest size, in bytes.
+/// The one argument is the largest size, in bytes.
 int main(int argc, char** argv) {
   const std::int64_t most_bytes = argc > 1 ? std::strtoll(argv[1], nullptr, 10) : std::int64_t{256} << 20;
   return tutti::run([&](Group world) { return compare(std::move(world), most_bytes); });

@@ -13,12 +13,12 @@ namespace {
 
 constexpr std::size_t page_floats = 4096 / sizeof(float);
 
-/// Even between -1 and 1, so its variance is a third.
+/// A pseudo-random value, uniform between -1 and 1, so its variance is a third.
 float noise(std::uint64_t stream, std::uint64_t index) {
   return static_cast<float>(static_cast<int>(tutti::mix(stream, index) >> 48) - 32'768) / 32'768;
 }
 
-/// Keeps a vector's length about the same from layer to layer, clear of overflow and of slow subnormals.
+/// A factor that keeps a vector's length about the same from layer to layer, clear of overflow and of slow subnormals.
 float weight_scale(std::size_t width) { return std::sqrt(3 / static_cast<float>(width)); }
 
 #if defined(__x86_64__)

@@ -25,7 +25,7 @@ void compute_slice() {
   seed = state;
 }
 
-/// The slowest rank's seconds. Either `data` or `slices` may be nothing.
+/// Returns the slowest rank's seconds to reduce `data` while computing `slices`. Either may be nothing.
 asio::awaitable<double> time_both(tutti::Group world, std::span<float> data, int slices, bool yields) {
   co_await world.barrier();
   const Clock::time_point start = Clock::now();
@@ -45,7 +45,7 @@ asio::awaitable<void> measure(tutti::Group world, std::size_t bytes, bool yields
   std::vector<float> data(bytes / sizeof(float), 1);
   co_await time_both(world, data, 0, yields);
   const double call = co_await time_both(world, data, 0, yields);
-  // The two are made about as long, which is when least can hide.
+  // The call and the computing are made about as long, which is when least can hide.
   const double trial = co_await time_both(world, {}, trial_slices, yields);
   const auto slices = static_cast<int>(trial_slices * call / trial);
   const double computing = co_await time_both(world, {}, slices, yields);

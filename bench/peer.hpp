@@ -138,7 +138,7 @@ double time_decode(auto& library, const Call& call, double seconds) {
   return batches.median_seconds();
 }
 
-/// Throws if an argument or a result is wrong.
+/// Times and prints each call that `arguments` name. Throws if an argument or a result is wrong.
 void time_calls(auto& library, std::span<char*> arguments) {
   if (arguments.size() % 4 != 1) throw std::invalid_argument("give SECONDS [NAME BYTES NONBLOCKING REFILLS]...");
   const double seconds = std::stod(arguments[0]);

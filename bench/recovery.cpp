@@ -21,7 +21,7 @@ using Clock = std::chrono::steady_clock;  // CLOCK_MONOTONIC, which all the proc
 
 constexpr int rounds = 15;
 
-/// Until the slowest survivor has `peer_lost`, has finished a sum in the new group, and has a mismatch.
+/// The times until the slowest survivor has `peer_lost`, has finished a sum in the new group, and has a mismatch.
 using Milliseconds = std::array<double, 3>;
 
 double milliseconds_since(Clock::time_point start) {

@@ -8,11 +8,11 @@ namespace tutti {
 
 /// What a call on GPU tensors has beside its `Collective`.
 struct GpuOperands {
-  /// What the collective's sides are made of. Only a side that is not one dense block needs them.
+  /// The tensors of the collective's input and output. Each list is needed only if it is not one dense block.
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
-  std::vector<cuda::Event> ready;  ///< It starts after these.
-  bool copies_input = false;       ///< Its input overlaps its output.
+  std::vector<cuda::Event> ready;  ///< The call starts after these events.
+  bool copies_input = false;       ///< The input overlaps the output, and so is copied first.
 };
 
 /// Calls that are enqueued as one. Its functions run on the backend's thread, and must not block.
@@ -23,9 +23,9 @@ struct GpuLaunch {
   };
 
   std::vector<Call> calls;  ///< Valid until `done`.
-  /// Gets the event at which their output is complete. It is not called if they fail first.
+  /// Gets the event at which the calls' output is complete. It is not called if they fail first.
   std::function<void(const cuda::Event&)> on_enqueued;
-  /// Called when the GPU will touch their memory no more.
+  /// Called when the GPU will touch the calls' memory no more.
   Backend::Done done;
 };
 
@@ -38,14 +38,15 @@ class GpuBackend {
   GpuBackend& operator=(const GpuBackend&) = delete;
   virtual ~GpuBackend() = default;
 
-  /// Makes sure that the device can be used, and gives the bytes that other ranks need of this one.
+  /// Makes sure that the device can be used, and gives `then` the id that `connect` needs. Only rank 0 of several has
+  /// one.
   virtual void introduce(std::function<void(std::string, std::optional<Error>)> then) = 0;
-  /// Takes rank 0's. It comes before any launch.
+  /// Takes the id that `get_unique_id` gave on rank 0. It must be called before any launch.
   virtual void connect(std::string introduction) = 0;
   virtual void launch(GpuLaunch launch) = 0;
   /// Makes every launch end soon, whatever the other ranks do.
   virtual void abort() noexcept = 0;
-  /// Frees what it holds, once no launch is under way. It may be destroyed after `then`, and not before.
+  /// Frees the backend's resources, once no launch is under way. It may be destroyed after `then`, and not before.
   virtual void release(std::function<void()> then) = 0;
 };
 

@@ -14,11 +14,11 @@ inline constexpr std::string_view default_backends = "cpu:native,cuda:nccl";
 /// The name of the backend for each type of device.
 class BackendMap {
  public:
-  /// From "gloo" or "cpu:native,cuda:nccl". A lone name serves the devices that it can, and leaves the CPU to
+  /// Parses "gloo" or "cpu:native,cuda:nccl". A lone name serves the devices that it can, and leaves the CPU to
   /// `native` if that is not one. Errors name `setting`.
   static BackendMap parse(std::string_view text, std::string_view setting, const BackendRegistry& registry);
 
-  /// Empty if there is none.
+  /// The name of the backend for `device`. Empty if there is none.
   [[nodiscard]] const std::string& operator[](DeviceType device) const noexcept {
     return names_[static_cast<std::size_t>(device)];
   }

@@ -24,7 +24,7 @@ inline Instant start_of(Duration wait) noexcept {
   return Instant(std::chrono::seconds(coarse.tv_sec) + Duration(coarse.tv_nsec) + 20ms);
 }
 
-/// For messages, which give durations in seconds.
+/// `duration` in seconds, as messages give it.
 constexpr double seconds_in(Duration duration) noexcept { return std::chrono::duration<double>(duration).count(); }
 
 }  // namespace tutti

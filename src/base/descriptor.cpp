@@ -26,9 +26,9 @@ void mark_owned(int fd, bool is_owned) noexcept {
   is_owned ? word.fetch_or(bit) : word.fetch_and(~bit);
 }
 
-/// A new descriptor takes the number of a standard stream that is closed, and a later `printf` would then write to a
-/// peer. So it moves to another, which is returned, or -1. Each closed stream gets a stand-in that fails as it did,
-/// which also keeps the descriptors of Gloo and io_uring away.
+/// Moves `fd` off the number of a closed standard stream, where a later `printf` would write to a peer. Returns its new
+/// number, or -1. Each closed standard stream gets a stand-in that fails as it did, which also keeps the descriptors of
+/// Gloo and io_uring away.
 int vacate_standard_stream(int fd) noexcept {
   const int moved = ::fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
   const int cause = errno;
@@ -41,7 +41,8 @@ int vacate_standard_stream(int fd) noexcept {
   return moved;
 }
 
-/// A child may close every number and use it again, so its own children must not find these bits.
+/// Returns and clears one word of the ownership bits. A child may close every number and use it again, so its own
+/// children must not find them.
 std::uint64_t take_owned(int word) noexcept {
   return owned_descriptors[word] == 0 ? 0 : owned_descriptors[word].exchange(0);
 }

@@ -20,7 +20,7 @@ bool is_shortage(int error_number) noexcept;
 class Descriptor {
  public:
   Descriptor() noexcept = default;
-  /// It may get another number, so use `get()` from then on.
+  /// Takes ownership of `fd`. That may get another number, so use `get()` from then on.
   explicit Descriptor(int fd) noexcept;
   /// Takes the result of a system call, and throws if that failed.
   Descriptor(int fd, std::string_view action) : Descriptor(fd) {
@@ -38,7 +38,7 @@ class Descriptor {
 
   [[nodiscard]] int get() const noexcept { return fd_; }
   explicit operator bool() const noexcept { return fd_ >= 0; }
-  /// Someone else has taken it over.
+  /// Gives up the descriptor without closing it, when something else has taken it over.
   void release() noexcept;
 
   /// In a forked child: makes every owned descriptor name /dev/null, so that closing it later is still right.
@@ -55,7 +55,7 @@ class Doorbell {
   explicit Doorbell(Descriptor eventfd) noexcept : eventfd_(std::move(eventfd)) {}
 
   void ring() const noexcept;
-  /// Returns whether it had been rung.
+  /// Resets the doorbell, and returns whether it had been rung.
   [[nodiscard]] bool drain() const noexcept;
   [[nodiscard]] int fd() const noexcept { return eventfd_.get(); }
 

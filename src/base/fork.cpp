@@ -11,7 +11,7 @@ namespace {
 
 std::mutex fork_mutex;  // Held across a fork, so that the child's list is whole.
 
-/// Never destroyed, since a static object of the program's may hold a handler.
+/// The process's handlers. Never destroyed, since a static object of the program's may hold one.
 List<ForkHandler>& fork_handlers() {
   static auto* const handlers = new List<ForkHandler>;
   return *handlers;
@@ -34,7 +34,7 @@ ForkHandler::~ForkHandler() {
   unlink();
 }
 
-/// The handlers leave the list, since what they belong to is no longer shared with the child's own children.
+/// Runs every handler in the child, and unlists it: what it belongs to is not shared with the child's own children.
 void ForkHandler::run_all() noexcept {
   while (!fork_handlers().empty()) fork_handlers().pop_front().in_child_();
   Descriptor::disconnect_all();

@@ -55,7 +55,7 @@ class List {
   [[nodiscard]] Iterator begin() const noexcept { return Iterator(head_.next_); }
   [[nodiscard]] Iterator end() const noexcept { return Iterator(&head_); }
 
-  /// Takes `item` from any other list with this tag.
+  /// Appends `item`, and takes it from any other list with this tag.
   void push_back(T& item) noexcept {
     Hook<Tag>& hook = item;
     hook.unlink();

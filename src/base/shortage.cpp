@@ -11,7 +11,8 @@
 namespace tutti {
 namespace {
 
-/// glibc grows its heap by this much at a time when it must map memory. The block is never written, so takes no pages.
+/// The reserve's size: what glibc grows its heap by when it must map memory. The block is never written, so takes no
+/// pages.
 constexpr std::size_t reserve_bytes = 1 << 20;
 
 std::atomic<void*> memory_reserve = nullptr;

@@ -14,7 +14,7 @@ const Error& out_of_memory() noexcept;
 
 /// Sets aside a block of the heap, one for the whole process, unless that has been done.
 void keep_memory_reserve() noexcept;
-/// Frees that block, so that a failure can be reported and handled. Returns whether there was one.
+/// Frees the reserved block of the heap, so that a failure can be reported and handled. Returns whether there was one.
 bool release_memory_reserve() noexcept;
 
 /// The size that a file may have. Growing one past it raises SIGXFSZ, which ends the process.

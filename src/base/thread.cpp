@@ -9,7 +9,8 @@
 namespace tutti {
 namespace {
 
-/// A new thread inherits its creator's mask, which leaves no moment in which it could take a signal.
+/// Blocks signals while it lives. A thread started meanwhile inherits the mask, so has no moment in which it could take
+/// one.
 class SignalsBlocked {
  public:
   SignalsBlocked() noexcept {

@@ -25,7 +25,7 @@ constexpr int max_burst = 65536;
 constexpr std::uint64_t max_bytes = std::uint64_t{1} << 40;
 constexpr double max_seconds = 86400;
 
-/// CLI11's own range check lets NaN through.
+/// Checks a number of seconds. CLI11's own range check lets NaN through.
 const CLI::Validator seconds_check(
     [](const std::string& text) {
       double value = 0;
@@ -34,7 +34,7 @@ const CLI::Validator seconds_check(
     },
     "");
 
-/// After `seconds_check`, which has found a number.
+/// Checks that a number is positive. It must come after `seconds_check`, which has found a number.
 const CLI::Validator positive_check(
     [](const std::string& text) { return std::strtod(text.c_str(), nullptr) > 0 ? "" : text + " is not above 0"; }, "");
 
@@ -59,7 +59,7 @@ std::string to_bytes(const std::string& size) {
     std::string bytes = size;
     if (CLI::AsSizeValue(/*kb_is_1000=*/false)(bytes).empty() && std::stoull(bytes) <= max_bytes) return bytes;
   } catch (const CLI::ValidationError&) {
-    // Its message leaves out the value.
+    // CLI11's own message leaves out the value.
   }
   throw CLI::ValidationError(fmt::format("'{}' is not a size from 0 to 1T, such as 8, 16K or 4MiB", size));
 }
@@ -151,7 +151,7 @@ int dispatch(std::span<char*> words) {
   CLI::App& trace = *app.add_subcommand("trace", "Say from a job's dumps which rank diverged at which call");
   declare_trace(trace, trace_options);
 
-  // Only now, since a subcommand takes the footer that its parent has when it is added.
+  // The footer is set last, since a subcommand takes the one that its parent has when it is added.
   app.footer("Each subcommand has its own --help. A bad command line exits with status 2.");
   try {
     app.parse(static_cast<int>(words.size()), words.data());

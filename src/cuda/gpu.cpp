@@ -44,14 +44,14 @@ const Runtime& runtime() {
 
 void check(cudaError_t result, std::string_view action) {
   if (result == cudaSuccess) return;
-  runtime().cudaGetLastError();  // Or the program would take it for one of its own.
+  runtime().cudaGetLastError();  // Clears the error, or the program would take it for one of its own.
   const errc code = result == cudaErrorMemoryAllocation ? errc::exhausted : errc::aborted;
   raise(code, "CUDA cannot {}: {}", action, runtime().cudaGetErrorString(result));
 }
 
 std::string version_text(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
 
-/// While it lives, the thread's current device is this one.
+/// Makes a device the thread's current one, for as long as this lives.
 class OnDevice {
  public:
   explicit OnDevice(int device) : wanted_(device) {
@@ -61,7 +61,8 @@ class OnDevice {
   OnDevice(const OnDevice&) = delete;
   OnDevice& operator=(const OnDevice&) = delete;
 
-  /// Device 0 is also what a thread has that never chose, and going back would then make a context on it.
+  /// Restores the device. Device 0 is also what a thread has that never chose, so going back must not make a context on
+  /// it.
   ~OnDevice() {
     if (before_ != wanted_ && (before_ != 0 || has_context_on_first_device())) runtime().cudaSetDevice(before_);
   }

@@ -18,16 +18,16 @@ struct Queue {
   bool operator==(const Queue&) const = default;
 };
 
-/// As in "13.0".
+/// The CUDA runtime's version, as in "13.0".
 std::string runtime_version();
-/// At least 1.
+/// How many GPUs this process sees. Throws if there is none.
 int device_count();
 /// Throws unless the device exists, and other threads can use the stream.
 void check_queue(Queue queue);
 /// Throws unless `data` is in that device's memory.
 void check_pointer(const void* data, int device);
 
-/// Usable, and freed, in the order of `queue`.
+/// Allocates device memory that is usable, and freed, in the order of `queue`.
 std::shared_ptr<void> allocate(std::size_t bytes, Queue queue);
 void fill_with_zeros(void* data, std::size_t bytes, Queue queue);
 
@@ -42,17 +42,18 @@ struct Rows {
   std::size_t to_pitch = 0;
   std::size_t from_pitch = 0;
 };
-/// It blocks if either side is in the host's memory, or if the stream has a thousand or so entries waiting.
+/// Enqueues a copy. It blocks if either end is in the host's memory, or if the stream has a thousand or so entries
+/// waiting.
 void copy_rows(const Rows& rows, Queue queue);
 
 /// The end of the work that is on a stream when this is made. Copies share it.
 class Event {
  public:
-  /// Throws if the stream is being captured into a graph.
+  /// Records the event. Throws if the stream is being captured into a graph.
   explicit Event(Queue queue);
 
   [[nodiscard]] bool has_passed() const;
-  /// Makes `queue`'s later work wait for it.
+  /// Makes the later work of `queue` wait for this event.
   void hold_back(Queue queue) const;
 
  private:
@@ -61,7 +62,7 @@ class Event {
 
 /// For a thread of Tutti's own: makes the device current, and gives a stream that waits for no other.
 std::shared_ptr<const Queue> adopt_thread(int device);
-/// Blocks until its work is done.
+/// Blocks until the work of `queue` is done.
 void synchronize(Queue queue);
 
 }  // namespace tutti::cuda

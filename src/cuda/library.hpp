@@ -12,7 +12,8 @@ namespace tutti::cuda {
 /// One of NVIDIA's shared libraries. It stays loaded for good, since it may have threads.
 class Library {
  public:
-  /// From the path in `variable`, or else by `name`: where the system looks, then in the Toolkit of the build.
+  /// Loads the library at the path in `variable`, or else by `name`: where the system looks, then in the Toolkit of the
+  /// build.
   Library(const char* variable, const std::string& name) : name_(name) {
     const char* setting = std::getenv(variable);
     const std::string chosen(trimmed(setting == nullptr ? "" : setting));
@@ -24,7 +25,7 @@ class Library {
     if (handle_ == nullptr) raise(errc::unsupported, "cannot load {} ({} chooses it): {}", name_, variable, reason);
   }
 
-  /// Null if it has none.
+  /// The function named `symbol`. Null if the library has none.
   template <class Function>
   Function* find(const char* symbol) const noexcept {
     return reinterpret_cast<Function*>(::dlsym(handle_, symbol));

@@ -115,7 +115,7 @@ void await_work(AsyncTensor& tensor, const Work& work) noexcept {
   static_cast<Async<Tensor>&>(tensor) = Async<Tensor>({work.future().handle, tensor.future().source});
 }
 
-/// `describe(CallBuilder&)` returns the tensor that the call will fill.
+/// Starts one call. `describe(CallBuilder&)` returns the tensor that the call will fill.
 template <class Options, class Describe>
 AsyncTensor start(GroupRef group, const char* name, CallKind kind, const Options& options, const Describe& describe) {
   std::optional<AsyncTensor> result;
@@ -126,7 +126,8 @@ AsyncTensor start(GroupRef group, const char* name, CallKind kind, const Options
   return std::move(*result);
 }
 
-/// The same for each input, with `describe(CallBuilder&, const Input&, index)`. A `check`, if there is one, runs first.
+/// Starts a call for each input, with `describe(CallBuilder&, const Input&, index)`, which returns the tensor that it
+/// will fill. A `check`, if there is one, runs first.
 template <class Options, class Describe, class... Check>
 std::vector<AsyncTensor> start_each(GroupRef group, const char* name, CallKind kind, const Options& options,
                                     const Inputs& inputs, const Describe& describe, const Check&... check) {

@@ -59,7 +59,7 @@ HWY_INLINE void skip(Copy& copy, std::size_t bytes) {
   copy = {.source = copy.source + bytes, .sink = copy.sink + bytes, .bytes = copy.bytes - bytes};
 }
 
-/// A `WeaveKernel`. With several streams to follow, the processor's own prefetcher is enough.
+/// An `InterleavedCopyKernel`. With several sequences of addresses to follow, the processor's own prefetcher is enough.
 inline void weave(std::span<Copy> copies) noexcept {
   constexpr std::size_t turn_bytes = 512;
   for (Copy& each : copies) skip(each, copy_head(each.source, each.sink));

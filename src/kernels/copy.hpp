@@ -12,7 +12,8 @@ inline void copy(const std::byte* source, std::byte* sink, std::size_t bytes, Li
   bytes < least_copy_bytes ? void(std::memcpy(sink, source, bytes)) : kernel_table().find(lines)(source, sink, bytes);
 }
 
-/// Makes one or more copies in one pass, so that each waits for its lines while the others move. It uses them up.
+/// Makes one or more copies interleaved, so that each waits for its lines while the others move. It overwrites
+/// `copies`.
 inline void copy_together(std::span<Copy> copies) noexcept {
   const auto [source, sink, bytes] = copies.front();
   copies.size() == 1 ? copy(source, sink, bytes) : kernel_table().find_weave()(copies);

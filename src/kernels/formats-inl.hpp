@@ -21,7 +21,8 @@ namespace tutti::kernels::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-/// Which NaN an instruction returns depends on the processor and on the compiler's order of operands.
+/// Replaces each NaN with the positive quiet one. Which NaN an instruction returns depends on the processor and on the
+/// compiler's order of operands.
 template <class D>
 HWY_INLINE hn::Vec<D> canonical_nan(D d, hn::Vec<D> lanes) {
   return hn::IfThenElse(hn::Eq(lanes, lanes), lanes, hn::Set(d, std::numeric_limits<hn::TFromD<D>>::quiet_NaN()));
@@ -60,7 +61,7 @@ struct Plain {
   }
 };
 
-/// Any byte but 0 is true.
+/// The format of bool, in which any byte but 0 is true.
 struct Boolean : Plain<std::uint8_t> {
   template <class D>
   static HWY_INLINE hn::Vec<D> decode(D d, hn::Vec<D> stored) {
@@ -85,7 +86,7 @@ struct WideByte {
   }
 };
 
-/// bf16. Highway's own narrowing truncates.
+/// The format of bf16. It rounds by itself, since Highway's own narrowing truncates.
 struct Brain {
   using Stored = std::uint16_t;
   using Lane = float;

@@ -15,7 +15,8 @@
 namespace tutti::kernels {
 namespace {
 
-// Below this, the single elements before the first cache line cost more than they save.
+// The least count for `reduce_aligned`. Below it, the single elements before the first cache line cost more than they
+// save.
 constexpr std::int64_t worth_aligning_from_count = 2048;
 
 bool is_complex(DType dtype) noexcept { return dtype == DType::complex64 || dtype == DType::complex128; }
@@ -38,7 +39,8 @@ Formula inner_formula(ReduceOp op) noexcept {
   return {.step = steps[static_cast<std::size_t>(op)]};
 }
 
-/// The reciprocal of a power of two is exact, so multiplying by it gives the quotient's own bits, and is faster.
+/// Whether an average may multiply, which is faster. The reciprocal of a power of two is exact, so gives the quotient's
+/// own bits.
 bool can_multiply(const Reduce& how) noexcept {
   return is_floating(how.sink_dtype) && std::has_single_bit(static_cast<unsigned>(how.divisor));
 }
@@ -50,7 +52,7 @@ Formula root_formula(const Reduce& how) noexcept {
                            : Formula{.step = Step::average, .operand = divisor};
 }
 
-/// Given one array as both inputs, gives back its values.
+/// A formula that, given one array as both inputs, gives back its values.
 Formula identity_formula(DType dtype) noexcept { return {.step = is_floating(dtype) ? Step::scale : Step::bor}; }
 
 /// The whole reduction, if there are only one or two sources.
@@ -79,7 +81,7 @@ class Pass {
   std::size_t source_bytes_;
 };
 
-/// Out of line, so that the common case does not set up the tree's stack frame.
+/// Reduces any number of sources. Out of line, so that the common case does not set up the tree's stack frame.
 [[gnu::noinline]] void reduce_by_tree(const Reduce& how, Sources sources, Sinks sinks, std::size_t count) noexcept {
   const KernelTable& table = kernel_table();
   const DType source = how.source_dtype;
@@ -96,7 +98,7 @@ class Pass {
   Tree<Pass>(nodes, sources).run(sinks, count);
 }
 
-/// A pass that starts its vectors on a cache line of the first sink: stores across two lines halve the speed.
+/// Reduces with vectors that start on a cache line of the first sink: stores across two lines halve the speed.
 [[gnu::noinline]] void reduce_aligned(const Reduce& how, Sources sources, Sinks sinks, std::size_t count) noexcept {
   const Pass pass(kernel_table(), whole_formula(how, sources.size()), how.source_dtype, how.sink_dtype);
   const std::size_t source_bytes = size_of(how.source_dtype);

@@ -36,8 +36,8 @@ struct Reduce {
 void reduce(const Reduce& how, std::span<const std::byte* const> sources, std::span<std::byte* const> sinks,
             std::int64_t count) noexcept;
 
-/// The same along the same tree with a `Reduction::custom`, whose exceptions pass through. It runs in the thread's own
-/// floating-point mode.
+/// As `reduce`, along the same tree, with a `Reduction::custom`, whose exceptions propagate. It runs in the thread's
+/// own floating-point mode.
 void reduce_custom(const Reduction& reduction, std::span<const std::byte* const> sources,
                    std::span<std::byte* const> sinks, std::int64_t count);
 

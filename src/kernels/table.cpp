@@ -41,7 +41,8 @@ HWY_INLINE std::size_t run_vectors(D d, const typename In::Stored* left, const t
   return i;
 }
 
-/// The same for bf16, with two elements in each lane. Neither then moves to another lane, which is what costs the most.
+/// As `run_vectors`, for bf16, with two elements in each lane. Neither then moves to another lane, which is what costs
+/// the most.
 template <Step step, class D>
 HWY_INLINE std::size_t run_brain_pairs(D d, const std::uint16_t* left, const std::uint16_t* right, std::uint16_t* sink,
                                        std::uint16_t* second_sink, std::size_t count, float operand) {
@@ -106,7 +107,7 @@ constexpr void add_halves(KernelTable& table, DType dtype) {
   add_floats<Plain<float>, Format>(table, DType::f32, dtype);
 }
 
-/// Wrapping sums and products do not depend on the sign, nor bitwise steps on the width.
+/// Adds the kernels of `T`. Wrapping sums and products do not depend on the sign, nor bitwise steps on the width.
 template <class T>
 constexpr void add_integers(KernelTable& table) {
   using Unsigned = Plain<std::make_unsigned_t<T>>;

@@ -10,15 +10,15 @@
 
 namespace tutti::kernels {
 
-/// One pass over two arrays of `source_bytes` each. It writes to `sink` and, unless that is null, to `second_sink`.
-/// Either sink may be either source if their types are equal. Counting in bytes lets dtypes share kernels.
+/// Combines two arrays of `source_bytes` each. It writes to `sink` and, unless that is null, to `second_sink`. Either
+/// sink may be either source if their types are equal. Counting in bytes lets dtypes share kernels.
 using Kernel = void (*)(const std::byte* left, const std::byte* right, std::byte* sink, std::byte* second_sink,
                         std::size_t source_bytes, double operand) noexcept;
 
 /// Where a copy's lines are, or should go.
 enum class Lines : std::uint8_t {
-  near,         ///< Both sides are probably in this core's caches.
-  far,          ///< Either may be in another core's, or in memory.
+  near,         ///< Source and sink are probably in this core's caches.
+  far,          ///< Source or sink may be in another core's caches, or in memory.
   past_caches,  ///< The sink goes straight to memory, so no core has to give up its copy first. Later stores follow it.
 };
 
@@ -33,7 +33,8 @@ struct Copy {
   std::size_t bytes;  ///< At least `least_copy_bytes`.
 };
 
-/// Makes several copies by turns, a few lines of each, and uses them up. No sink may overlap any other array.
+/// Makes several copies together, a few lines of each at a time, and overwrites `copies`. No sink may overlap any other
+/// array.
 using WeaveKernel = void (*)(std::span<Copy> copies) noexcept;
 
 /// What a kernel computes.
@@ -60,7 +61,7 @@ class KernelTable {
   /// Highway's number for the instruction set.
   [[nodiscard]] constexpr std::int64_t target() const noexcept { return target_; }
 
-  /// The two dtypes are equal, or one is the other's accumulator. Null if there is no such kernel.
+  /// The kernel for `step`, or null. The two dtypes are equal, or one is the other's accumulator.
   [[nodiscard]] constexpr Kernel find(Step step, DType source, DType sink) const noexcept {
     return kernels_[row_of(source, sink)][static_cast<std::size_t>(step)];
   }
@@ -94,7 +95,8 @@ class KernelTable {
 /// Asks Highway for the best instruction set of this processor, and makes its table the one in use.
 const KernelTable& choose_kernel_table() noexcept;
 
-/// Highway's own dispatch calls into its shared library every time, which costs more than a small reduction.
+/// Caches the choice: Highway's own dispatch calls into its shared library every time, which costs more than a small
+/// reduction.
 inline constinit std::atomic<const KernelTable*> chosen_kernel_table = nullptr;
 
 /// The table in use.

@@ -57,7 +57,8 @@ class Tree {
     return source + (first_ * nodes_.source_bytes);
   }
 
-  /// Pairing neighbours level by level puts the largest power of two that leaves something over on the left.
+  /// How many of `sources` are in the left subtree: the largest power of two that leaves something over, as pairing
+  /// neighbours level by level gives.
   static std::size_t left_size(Sources sources) noexcept { return std::bit_floor(sources.size() - 1); }
 
   void finish(std::byte* out) {

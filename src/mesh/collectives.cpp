@@ -24,13 +24,13 @@ std::vector<AsyncTensor> pending_shards(const AsyncTensor& tensor, int dim, int 
   return shards;
 }
 
-/// Room for this rank's shard of `whole`.
+/// Allocates this rank's shard of `whole`.
 Tensor room_for_shard(const CallBuilder& builder, const AsyncTensor& like, Shape whole, int dim) {
   whole[dim] = shard_interval(whole[dim], builder.size(), builder.rank()).length;
   return builder.new_output(like, whole);
 }
 
-/// A longer tensor is filled by the engine, in slices.
+/// The most bytes that the caller's thread fills. A longer tensor is filled by the engine, in slices.
 constexpr std::int64_t most_filled_at_once_bytes = std::int64_t{64} << 10;
 
 /// The one element that `op`, which is `sum`, `product` or `bxor`, can combine with any other without changing it.
@@ -69,7 +69,7 @@ AsyncTensor Line::broadcast(const AsyncTensor& input, int root) const {
   return {work, output};
 }
 
-// An all-to-all in which only the root sends, since the parts of a scatter must be equal.
+// This is an all-to-all in which only the root sends, since the parts of a scatter must be equal.
 AsyncTensor Line::scatter(const AsyncTensor& input, int dim, int root) const {
   Tensor output;
   const Work work = start(CallKind::all_to_all, [&](CallBuilder& builder) {

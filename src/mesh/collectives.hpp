@@ -13,7 +13,7 @@ namespace tutti::mesh {
 /// The collectives that change a placement along one dimension of a mesh. Each starts at once, whether its input is
 /// ready or not, and gives a new tensor. Shards go as they are, without padding.
 ///
-/// `whole` is the shape of what the ranks of the line have together.
+/// `whole` is the shape of what the ranks of the group have together.
 struct Line {
   [[nodiscard]] AsyncTensor broadcast(const AsyncTensor& input, int root) const;
   [[nodiscard]] AsyncTensor scatter(const AsyncTensor& input, int dim, int root) const;
@@ -22,9 +22,9 @@ struct Line {
   [[nodiscard]] AsyncTensor reduce_scatter(const AsyncTensor& input, ReduceOp op, int dim) const;
   [[nodiscard]] AsyncTensor all_to_all(const AsyncTensor& input, const Shape& whole, int from_dim, int to_dim) const;
 
-  /// A view of this rank's shard. It is no call.
+  /// A view of this rank's shard. Nothing is communicated.
   [[nodiscard]] AsyncTensor own_shard(const AsyncTensor& input, int dim) const;
-  /// This rank's part of values that reduce to `input`, which every rank has. It is no call.
+  /// This rank's part of values that reduce to `input`, which every rank has. Nothing is communicated.
   [[nodiscard]] AsyncTensor own_term(const AsyncTensor& input, ReduceOp op) const;
   /// A contiguous copy, made by the engine so that it does not block. The other ranks take no part.
   [[nodiscard]] AsyncTensor copy(const AsyncTensor& input) const;
@@ -33,14 +33,14 @@ struct Line {
   Work start(CallKind kind, const std::function<void(CallBuilder&)>& describe) const;
 
   const Group& group;
-  const char* name;  ///< Of the public call.
+  const char* name;  ///< The public call's name, for errors.
   const CallOptions& options;
-  std::uint64_t digest = 0;              ///< Of what the ranks must agree on, beyond the counts.
-  std::vector<Work>* started = nullptr;  ///< If not null, it gets a handle of each call.
+  std::uint64_t digest = 0;              ///< A hash of what the ranks must agree on, beyond the counts.
+  std::vector<Work>* started = nullptr;  ///< If not null, gets a handle of each call that is started.
 };
 
-/// Call it in a `catch` block. Rethrows an `Error` with `name` in front, once the refused call has taken its place in
-/// each of `groups`, so that ranks whose call was sound get a mismatch and do not wait.
+/// Rethrows the `Error` that is being handled, with `name` in front, once the refused call has taken its place in each
+/// of `groups`, so that ranks whose call was sound get a mismatch and do not wait.
 [[noreturn]] void refuse_in(std::span<const Group> groups, const char* name, const CallOptions& options);
 
 /// Fails each of `groups` on every rank with `error`, which is this rank's fault and which its caller is told of.

@@ -12,8 +12,8 @@
 namespace tutti {
 namespace {
 
-/// Adds the pieces of `mode` to the front of `pieces`, and takes from `room` how far they move each of `digits`.
-/// False if there is no such cut.
+/// Adds the pieces of `mode` to the front of `pieces`, and takes from `headroom` how much they move each of `digits`.
+/// Returns false if there is no such cut.
 bool cut_at_digits(Layout::Mode mode, const Layout::Axis& digits, std::vector<std::int64_t>& room,
                    Layout::Axis& pieces) {
   if (mode.stride == 0) {

@@ -57,19 +57,19 @@ class Chain {
     return {.group = mesh_.group(dim), .name = name_, .options = options_, .digest = digest_, .started = &started_};
   }
 
-  /// From values that only `root` has.
+  /// Places along `dim` values that only `root` has.
   void spread(int dim, Placement to, int root) {
     replace(to.is_shard() ? line(dim).scatter(local_, to.dim(), root) : line(dim).broadcast(local_, root));
   }
 
-  /// From values that every rank has. Becoming partial is left to `finish`.
+  /// Places along `dim` values that every rank has. Becoming partial is left to `finish`.
   void narrow(int dim, Placement to) {
     if (!to.is_shard()) return;
     local_ = line(dim).own_shard(local_, to.dim());
     needs_copy_ = true;
   }
 
-  /// `whole` is the shape that the part would have if the step's dimension were replicated.
+  /// Starts `step`. `whole` is the shape that the part would have if the step's dimension were replicated.
   void take(const RedistributeStep& step, const Shape& whole) {
     const auto [dim, from, to, cost] = step;
     if (from.is_replicate()) return narrow(dim, to);
@@ -82,10 +82,11 @@ class Chain {
     }
   }
 
-  /// The result must not be the input.
+  /// Makes `finish` give a tensor that is not the input.
   void insist_on_copy() noexcept { needs_copy_ = true; }
 
-  /// Values become partial last, since a reduction of another kind would change what the ranks fill in.
+  /// Returns the result. Values become partial here, last, since a reduction of another kind would change what the
+  /// ranks fill in.
   AsyncTensor finish(const Placements& from, const Placements& to) {
     if (needs_copy_) local_ = line(0).copy(local_);
     for (int dim = 0; dim < mesh_.ndim(); ++dim) {
@@ -143,7 +144,7 @@ AsyncDistTensor DistTensor::distribute(const Input& tensor, const DeviceMesh& me
     chain.insist_on_copy();
     for (int dim = 0; dim < mesh.ndim(); ++dim) {
       if (mesh.size(dim) == 1) continue;
-      // The values have not yet spread along the later dimensions. A line that they have not reached only keeps count.
+      // The values have not yet spread along the later dimensions. A group that they have not reached only keeps count.
       if (source && std::equal(own.begin() + dim + 1, own.end(), root.begin() + dim + 1)) {
         chain.spread(dim, spec.placements()[dim], root[dim]);
       } else {

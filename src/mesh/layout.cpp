@@ -16,7 +16,7 @@ std::int64_t exact_product(std::int64_t a, std::int64_t b) {
   return product;
 }
 
-/// The fewest modes, smallest stride first.
+/// The fewest modes that give the ranks of `layout`, smallest stride first.
 Layout::Axis modes_by_stride(const Layout& layout) {
   Layout::Axis modes = layout.coalesce().axes().front();
   std::ranges::sort(modes, {}, &Layout::Mode::stride);

@@ -18,9 +18,9 @@ namespace {
 
 using Steps = std::vector<RedistributeStep>;
 
-/// Prices the steps of one plan.
+/// Makes the steps of one plan, each with its cost.
 struct Pricer {
-  /// The step that changes `now` on one mesh dimension. It makes that change.
+  /// Changes `now` on one mesh dimension, and returns the step that does so.
   RedistributeStep take(Placements& now, int mesh_dim, Placement to) const {
     RedistributeStep step{.mesh_dim = mesh_dim, .from = now[mesh_dim], .to = to};
     const double before = largest_bytes(now);
@@ -72,7 +72,7 @@ class PlanSearch {
     reach(start, {});
   }
 
-  /// Empty if it gives up.
+  /// Returns the cheapest steps, or nothing if the search gives up.
   std::optional<Steps> run() {
     while (!frontier_.empty() && std::ssize(routes_) <= RedistributePlan::max_searched) {
       const Placements now = std::get<Placements>(frontier_.extract(frontier_.begin()).value());
@@ -93,8 +93,8 @@ class PlanSearch {
     RedistributeStep last{};
   };
 
-  /// A shard that a later mesh dimension has split again is not whole on any rank, and one that is split now would
-  /// be split in the wrong order.
+  /// Whether a mesh dimension after `dim` has `shard` too. Such a shard is not whole on any rank, and one that is split
+  /// now would be split in the wrong order.
   [[nodiscard]] bool is_split_later(const Placements& now, int dim, Placement shard) const {
     return shard.is_shard() &&
            std::ranges::any_of(movable_, [&](int later) { return later > dim && now[later] == shard; });

@@ -15,7 +15,7 @@ struct Interval {
 /// Shard number `index` of the `count` into which `size` entries are split.
 Interval shard_interval(std::int64_t size, std::int64_t count, std::int64_t index) noexcept;
 
-/// As `DistSpec::region_at`. An empty `coordinate` is the origin, whose region is the largest.
+/// The region that `DistSpec::region_at` gives. An empty `coordinate` is the origin, whose region is the largest.
 ShardRegion region_of(const Shape& shape, const Placements& placements, std::span<const std::int64_t> mesh_shape,
                       std::span<const int> coordinate = {}) noexcept;
 

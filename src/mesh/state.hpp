@@ -16,7 +16,7 @@ Settings settings_of(const GroupOptions& options);
 
 /// One dimension of a mesh.
 struct Dimension {
-  std::string name;  ///< Empty if it has none.
+  std::string name;  ///< Empty if the dimension has no name.
   Layout layout;     ///< One axis, of offsets into the root's ranks.
   Group group;
 };
@@ -28,17 +28,17 @@ class Family {
 
   [[nodiscard]] const Group& world() const noexcept { return world_; }
   [[nodiscard]] const std::vector<int>& ranks() const noexcept { return ranks_; }
-  /// This rank's index in those.
+  /// This rank's index in `ranks()`, if it is there.
   [[nodiscard]] std::optional<std::int64_t> position() const noexcept { return position_; }
 
   /// The ranks of the copy of `layout` that has this rank, or else of the first. The copies must tile the root.
   [[nodiscard]] std::vector<int> ranks_in(const Layout& layout) const;
-  /// This rank's index in its copy of `layout`. It must be in the root.
+  /// This rank's index in its copy of `layout`. This rank must be in the root.
   [[nodiscard]] std::int64_t index_in(const Layout& layout) const;
 
   /// A dimension along `layout`, whose group is made unless there is an equal one.
   Dimension dimension(std::string name, Layout layout, const GroupOptions& options);
-  /// The same, which the root knows by its name from then on.
+  /// As `dimension`, and the root knows the result by its name from then on.
   Dimension flatten(const std::string& name, const Layout& layout, const GroupOptions& options);
   [[nodiscard]] std::vector<Dimension> flattened() const;
 
@@ -94,7 +94,7 @@ struct MeshState {
   std::shared_ptr<const MeshState> root;
   std::vector<mesh::Dimension> dimensions;
 
-  // These follow from the above.
+  // The constructor derives these from the members above.
   Layout layout;
   std::vector<std::int64_t> shape;
   DimNames names;

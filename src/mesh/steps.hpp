@@ -1,6 +1,6 @@
 #pragma once
 
-// What a step of a redistribution is, for those who price it and those who run it.
+// What a step of a redistribution is, for the planner and for `DistTensor`.
 
 #include <tutti/cost_model.hpp>
 
@@ -9,12 +9,12 @@ namespace tutti::mesh {
 /// The unit of `DimTopology::bandwidth_gib_per_s`.
 inline constexpr double gibibyte = 1 << 30;
 
-/// Only replicated values can become partial.
+/// Whether one placement can change to another. Only replicated values can become partial.
 constexpr bool is_possible(Placement from, Placement to) noexcept {
   return !to.is_partial() || from.is_replicate() || from == to;
 }
 
-/// Throws unless that holds on each dimension of the mesh.
+/// Throws unless `is_possible` holds on each dimension of the mesh.
 void check_possible(const Placements& from, const Placements& to);
 
 /// The collective of a possible change of placement, unless it needs none.
@@ -24,7 +24,7 @@ constexpr std::optional<CallKind> collective_for(Placement from, Placement to) n
   return to.is_shard() ? CallKind::reduce_scatter : CallKind::all_reduce;
 }
 
-/// Throws unless each figure is in range.
+/// Throws unless each figure of `topology` is in range.
 void check_topology(const DimTopology& topology);
 
 }  // namespace tutti::mesh

@@ -52,7 +52,7 @@ class MetaComparison final : public runtime::CallHooks {
 
 }  // namespace
 
-// One dimension after another, so that a difference anywhere reaches every rank as a failed input.
+// The dimensions are compared one after another, so that a difference anywhere reaches every rank as a failed input.
 Work compare_meta(const Tensor& tensor, const DeviceMesh& mesh, TensorMeta meta, const char* name,
                   std::string_view advice, const CallOptions& options, std::vector<Work>& started) {
   const Tensor record = MetaComparison::record_of(tensor, meta);

@@ -21,7 +21,7 @@ class Wiring {
     for (int place = 0; place < std::ssize(ranks); ++place) places_[ranks[place]] = place;
   }
 
-  /// The worst figures of the dimensions along which `ranks` differ. There are at least two.
+  /// The worst figures of the dimensions along which `ranks`, at least two, differ.
   [[nodiscard]] DimTopology among(const std::vector<int>& ranks) const {
     DimTopology worst{.size = static_cast<int>(ranks.size()),
                       .bandwidth_gib_per_s = std::numeric_limits<double>::infinity(),
@@ -41,7 +41,7 @@ class Wiring {
   }
 
  private:
-  std::vector<int> places_;  // Of each rank, in row-major order.
+  std::vector<int> places_;  // Each rank's index in the mesh, in row-major order.
   MeshTopology topology_;
 };
 
@@ -49,7 +49,7 @@ std::int64_t priced_bytes(const Call& call, int ranks) {
   const Collective& data = call.collective;
   std::int64_t count = std::max(data.input.count(), data.output.count());
   if (data.kind == CallKind::gather || data.kind == CallKind::scatter) count = data.count * ranks;
-  // Its output is yet to be made. The other ranks are taken to send as much as this one.
+  // A dynamic call's output is yet to be made. The other ranks are taken to send as much as this one.
   if (data.kind == CallKind::all_gather && call.signature.counts == Counts::dynamic) count *= ranks;
   return count * static_cast<std::int64_t>(size_of(data.dtype));
 }

@@ -21,7 +21,7 @@ class FlatTensors::Pieces {
     if (owner.use_count() != 0) owners_.push_back(owner);
   }
 
-  /// `flat` has elements, and its pieces are not these.
+  /// Appends the pieces of `flat`, which must have elements and must not share this list.
   void add(const FlatTensors& flat) {
     if (flat.scattered_) {
       for (const auto& owner : flat.pieces().owners_) keep(owner);
@@ -57,7 +57,7 @@ class FlatTensors::Pieces {
 
  private:
   struct Piece {
-    std::int64_t first;  // The number of elements before it.
+    std::int64_t first;  // The number of elements before this piece.
     ElementLayout layout;
   };
 

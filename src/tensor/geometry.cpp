@@ -27,7 +27,7 @@ bool is_nested(const Shape& shape, const Strides& strides) {
   return true;
 }
 
-/// Visits every element, with one bit of memory for each that the tensor spans.
+/// Whether two elements share an address. Visits every element, with one bit of memory for each that the tensor spans.
 bool repeats_an_address(const Tensor& tensor) {
   const ElementLayout layout(tensor);
   const Extent extent = layout.extent();

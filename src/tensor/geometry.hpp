@@ -21,8 +21,8 @@ struct Reach {
   std::int64_t highest = 0;
 };
 
-/// Throws unless there is one stride per dimension and the distance in bytes fits in 63 bits. Dimensions of size 0
-/// count as 1.
+/// The offsets that a view spans. Throws unless there is one stride per dimension and the distance in bytes fits in 63
+/// bits. Dimensions of size 0 count as 1.
 Reach checked_reach(const Shape& shape, const Strides& strides, DType dtype);
 
 /// Whether the spans from each tensor's lowest address to its highest meet. False if either is empty.

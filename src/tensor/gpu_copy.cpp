@@ -63,7 +63,8 @@ void copy_on_gpu(const Tensor& to, const Tensor& from) {
   const cuda::Queue other = queue_of(from);
   if (other != queue) cuda::Event(other).hold_back(queue);
   for_each_copy(to, from, [&](const cuda::Rows& rows) { cuda::copy_rows(rows, queue); });
-  if (other != queue) cuda::Event(queue).hold_back(other);  // Which may go on to change or free it.
+  // The other stream may go on to change or free the source.
+  if (other != queue) cuda::Event(queue).hold_back(other);
 }
 
 }  // namespace tutti

@@ -16,7 +16,7 @@ inline cuda::Queue queue_of(const Tensor& tensor) noexcept {
 /// That is one part if they differ in one stride at most, and at worst one for each element.
 void for_each_copy(const Tensor& to, const Tensor& from, const std::function<void(const cuda::Rows&)>& visit);
 
-/// Such a copy between tensors on GPUs, in the order of both their streams.
+/// Copies between tensors on GPUs, of one shape and dtype and with no overlap, in the order of both their streams.
 void copy_on_gpu(const Tensor& to, const Tensor& from);
 
 }  // namespace tutti

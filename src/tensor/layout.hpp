@@ -33,7 +33,7 @@ class ElementLayout {
 
   [[nodiscard]] std::int64_t count() const noexcept { return count_; }
 
-  /// From the lowest element to the end of the highest.
+  /// The addresses from the lowest element to the end of the highest.
   [[nodiscard]] Extent extent() const noexcept;
 
   /// If both are contiguous and `next` starts where this ends, grows to include it and returns true.

@@ -14,10 +14,10 @@ namespace {
 constexpr std::size_t alignment_bytes = 64;
 constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
 
-// Fresh pages are zero already, and cost nothing until they are touched.
+// Zeros of this size or more are mapped: fresh pages are zero already, and cost nothing until they are touched.
 constexpr std::size_t map_zeros_from_bytes = std::size_t{1} << 20;
 
-// Below this, glibc's heap reuses freed blocks, which spares a loop of allocations its page faults.
+// Storage of this size or more is always mapped. Below it, glibc's heap reuses freed blocks, which spares page faults.
 constexpr std::size_t map_always_from_bytes = std::size_t{32} << 20;
 
 std::size_t distance_to_multiple(const void* address, std::size_t multiple) {

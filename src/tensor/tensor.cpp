@@ -30,7 +30,7 @@ void check_address(const void* data, const Shape& shape, DType dtype) {
   }
 }
 
-/// Returns whether it is a GPU.
+/// Validates `device` and `stream`, and returns whether the device is a GPU.
 bool check_device(Device device, Stream stream) {
   if (device.type == DeviceType::cuda) {
     cuda::check_queue({.device = device.index, .stream = stream});
@@ -49,7 +49,7 @@ bool is_row_major(const Shape& shape, const Strides& strides) {
   return true;
 }
 
-/// The two have the same dtype and number of elements, at least one, and do not overlap.
+/// Copies between tensors that have the same dtype and number of elements, at least one, and do not overlap.
 void copy_disjoint(const Tensor& to, const Tensor& from) {
   if (to.device().type == DeviceType::cuda) return copy_on_gpu(to, from);
   const ElementLayout sink(to);

@@ -130,7 +130,7 @@ class Caller {
     return giving(in_parts(output, input), output);
   }
 
-  /// Each rank decides for itself whether to give a side's parts as a list.
+  /// Makes a call whose input or output has a part for each rank. Each rank decides whether to give those as a list.
   Work in_parts(const Tensor& output, const AsyncTensor& input) {
     const Shares sent = shares_from(step_, rank_, size_);
     const Shares got = shares_to(step_, rank_, size_);

@@ -11,16 +11,16 @@ namespace tutti::simulator {
 /// A step that one rank has started.
 struct Started {
   Work work;
-  /// Once it has succeeded. Sizes and a source that the call has learned follow the elements. It holds no handle of a
-  /// step that can be a producer.
+  /// Reads the result, once the step has succeeded. Sizes and a source that the call has found out follow the elements.
+  /// It holds no handle of a step that can be a producer.
   std::function<Values()> output;
-  /// What such a step fills.
+  /// The tensor that the step fills, if it can be a producer.
   Tensor tensor{};
-  /// What its borrowed tensors lie in.
+  /// The memory of the step's borrowed tensors.
   std::shared_ptr<void> memory{};
 };
 
-/// Whether `start` can put it in a batch.
+/// Whether `start` can put `step` in a batch.
 bool can_be_batched(const Step& step);
 
 /// Makes the call through the public API, on `calls`, which is `group` or a batch of it. `input` is the result of the

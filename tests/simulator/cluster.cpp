@@ -27,13 +27,13 @@ void Cluster::send(Link& way, Pipe& pipe, Action arrive, bool needs_engine) {
   timeline.at(due, [this, &way] { deliver(way); });
 }
 
-/// Returns false if nothing can pass.
+/// Delivers the first packet of `pipe`. Returns false if nothing can be delivered.
 bool Cluster::deliver_first(Link& way, Pipe& pipe) {
   if (way.cuts > 0 || is_frozen(way.to)) return false;
   const Action arrive = std::move(pipe.packets.front().arrive);
   pipe.packets.pop_front();
   if (has_ended(way.to) || !hooks(way.to).control.on_message) return true;
-  way.ring.published.show();  // Frames that were flushed before a notice arrive before it.
+  way.ring.published.show();  // Frames that were flushed before a control message arrive before it.
   arrive();
   hooks(way.to).signal();
   return true;
@@ -92,7 +92,7 @@ void Cluster::notify(int from, int to, const std::string& notice) {
   });
 }
 
-/// Each end has the connection once the other's control thread has asked for it, or answered.
+/// Connects two ranks. Each end has the connection once the other's control thread has asked for it, or answered.
 void Cluster::connect(int from, int to) {
   Link& way = link(from, to);
   if (std::exchange(way.has_dialled, true)) return;

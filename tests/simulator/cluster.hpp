@@ -13,9 +13,9 @@ namespace tutti::simulator {
 struct Hardware {
   std::vector<int> hosts;  ///< For each rank, the lowest one on its host.
   transport::TransportParams geometry{};
-  std::size_t ring_frames = 0;   ///< How many a channel within a host holds.
-  std::size_t socket_bytes = 0;  ///< How many may be on their way between hosts, or unread.
-  // The longest that each takes.
+  std::size_t ring_frames = 0;   ///< How many frames a channel within a host holds.
+  std::size_t socket_bytes = 0;  ///< How many bytes may be on their way between hosts, or unread.
+  // The longest delay of each kind.
   Duration notice_delay{};
   Duration data_delay{};
   Duration wake_delay{};
@@ -29,8 +29,8 @@ class Cluster {
  public:
   using Action = Timeline::Action;
 
-  /// A count in shared memory. What is written may stay unseen for a moment, or until its reader fences. That is how
-  /// a frame can come between a rank's last look and its asking to be woken, though a turn is one event.
+  /// A count in shared memory. What is written may stay unseen for a moment, or until its reader fences. That is how a
+  /// frame can come between a rank's last poll and its asking to be woken, though a progress pass is one event.
   struct SharedCount {
     void write(std::uint64_t count, Instant due) noexcept {
       if (written == seen) shows_at = due;
@@ -54,14 +54,14 @@ class Cluster {
   /// Bytes from one rank to another on another host.
   struct Socket {
     std::string bytes;        ///< Written and not yet read.
-    std::size_t arrived = 0;  ///< Of those.
+    std::size_t arrived = 0;  ///< How many of `bytes` the reader can see.
     bool has_ended = false;
   };
 
-  /// What a rank's own code leaves here.
+  /// The callbacks and flags that a rank's own code registers with the cluster.
   struct Hooks {
-    Action wake;    ///< It has been killed, or has thawed.
-    Action signal;  ///< Something that it sleeps on may be ready.
+    Action wake;    ///< Called when the rank has been killed, or has thawed.
+    Action signal;  ///< Called when something that the rank sleeps on may be ready.
     std::shared_ptr<const Doorbell> doorbell;
     std::function<bool()> has_socket_event;
     bool wants_wakeup = false;  ///< The sleep flag in its shared memory.
@@ -89,11 +89,11 @@ class Cluster {
   [[nodiscard]] bool is_engine_descriptor(int rank, int fd) const noexcept;
   void ring_doorbell(int rank);
   void signal_at(int rank, Instant due);
-  /// May let a notice that is on its way to `rank` arrive now, in the middle of that rank's turn.
+  /// May let a control message that is on its way to `rank` arrive now, in the middle of that rank's progress pass.
   void hasten_notice(int rank);
 
-  // What a rank does to others. One that is killed or frozen in mid-turn still runs to the end of that turn, so from
-  // then on these are dropped, or kept until it thaws.
+  // What a rank does to others. One that is killed or frozen within a progress pass still runs to the end of it, so
+  // from then on these are dropped, or kept until it thaws.
 
   template <class Deed>
   void act(int rank, Deed action) {
@@ -109,11 +109,11 @@ class Cluster {
 
   // Faults.
 
-  /// `fault` strikes in place of the rank's `actions`-th action from now.
+  /// Runs `fault` in place of the rank's `actions`-th action from now.
   void light_fuse(int rank, int actions, Action fault);
   void kill(int rank);
   void freeze(int rank, Duration length);
-  /// Nothing passes meanwhile, and nothing is lost.
+  /// Cuts the link of two ranks for a time. Nothing is delivered meanwhile, and nothing is lost.
   void cut(int a, int b, Instant until);
   /// Breaks the data connection of two ranks for good, and perhaps their control link. Both are told.
   void reset(int a, int b, bool breaks_control);
@@ -121,13 +121,13 @@ class Cluster {
   const Hardware& hardware;
   Timeline& timeline;
   Random random;
-  bool has_blocked_rank = false;  ///< One is in `wait()`.
+  bool has_blocked_rank = false;  ///< Whether some rank is in `wait()`.
 
  private:
   struct Packet {
     Instant due;
     Action arrive;
-    bool needs_engine;  ///< The control thread takes the engine's lock for it.
+    bool needs_engine;  ///< The control thread takes the engine's lock to handle this packet.
   };
 
   struct Pipe {

@@ -7,7 +7,7 @@
 namespace tutti::simulator {
 namespace {
 
-/// Neighbours are paired, an odd one out moves up as it is, and so on.
+/// Reduces along the fixed tree: neighbours are paired, an odd one out moves up as it is, and so on.
 Values fold(std::vector<Values> level, ReduceOp op) {
   for (std::size_t stride = 1; stride < level.size(); stride *= 2) {
     for (std::size_t left = 0; left + stride < level.size(); left += 2 * stride) {
@@ -35,7 +35,7 @@ Values Expectation::part(int from, int to) {
   return input_of(from, step_.has_part_for_each() ? total(shares_from(step_, from, to)) : 0, share(step_, from, to));
 }
 
-/// Within each host by rank, then over the hosts by their lowest ranks.
+/// The step's inputs, reduced within each host by rank, then over the hosts by their lowest ranks.
 const Values& Expectation::reduction() {
   if (reduction_) return *reduction_;
   const auto host_of = [this](int member) { return hosts_[member]; };

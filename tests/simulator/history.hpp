@@ -6,17 +6,17 @@
 
 #include "simulator/expectation.hpp"
 
-/// What happened in a run, for the judge to read afterwards.
+/// What happened in a run, for the checkers to read afterwards.
 namespace tutti::simulator {
 
-/// Of something that one rank waited for.
+/// The outcome of something that one rank waited for.
 struct Outcome {
   [[nodiscard]] bool has_succeeded() const noexcept { return ended != never && !error; }
   [[nodiscard]] bool has_failed_with(errc code) const noexcept { return error && error->code() == code; }
 
   Instant began = never;
   Instant ended = never;
-  Instant resumed;  ///< When its rank had last been frozen or computing, as it ended.
+  Instant resumed;  ///< When the rank had last been frozen or computing, as of the end.
   std::optional<Error> error;
   bool has_wrong_output = false;
 };
@@ -26,7 +26,7 @@ struct Attempt {
   int rank = 0;
   std::vector<int> excluded;
   Outcome outcome{};
-  std::vector<int> survivors{};  ///< Empty if it gave no group.
+  std::vector<int> survivors{};  ///< Empty if the attempt gave no group.
   std::int64_t resume_point = 0;
 };
 
@@ -43,14 +43,14 @@ struct Epoch {
   int arrivals = 0;  ///< Members that have got the group.
 };
 
-/// A fault that has struck. Ranks are the world's.
+/// A fault that has been injected. Ranks are the world's.
 struct Trouble {
   Fault::Kind kind;
   int rank;
   int peer;  ///< The other end of a link, or else `rank`.
   Instant began;
   Instant ended;
-  bool is_scripted = false;  ///< It is how an absent rank stays away.
+  bool is_scripted = false;  ///< Whether the fault is how an absent rank stays away.
 };
 
 struct History {

@@ -19,11 +19,11 @@ using Tally = std::map<std::string_view, std::int64_t>;
 void judge_calls(const History& history, int epoch, Tally& tally);
 void judge_shrink(const History& history, int epoch, Duration timeout, Tally& tally);
 
-/// More than it ever takes a rank that can run to do so.
+/// More than it ever takes a runnable rank to be scheduled.
 inline constexpr Duration scheduling = 10ms;
 
 /// Whether something ended by its deadline, or else as soon as its rank ran again, give or take the time that ranks
-/// have to answer an inquiry.
+/// have to answer a status request.
 inline bool is_punctual(const Outcome& outcome, Duration timeout) noexcept {
   constexpr Duration inquiry = 250ms;
   return outcome.ended == never ||

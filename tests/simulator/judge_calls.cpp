@@ -57,7 +57,7 @@ class CallJudge {
                                 outcome().error ? outcome().error->what() : "it succeeded"));
   }
 
-  /// A receive that times out leaves its message for the next.
+  /// Whether an earlier receive failed. One that times out leaves its message for the next.
   [[nodiscard]] bool follows_failed_receive() const {
     for (int earlier = 0; earlier < index_; ++earlier) {
       const Step& other = epoch_.script.steps[earlier];
@@ -67,7 +67,8 @@ class CallJudge {
     return false;
   }
 
-  /// Deaths, aborts and departures are all announced. Only a receive from any source cannot tell that they matter.
+  /// Whether a receive from any source was waiting. Deaths, aborts and departures are all announced, and only such a
+  /// receive cannot tell that they matter.
   [[nodiscard]] bool has_waited_for_any_source() const {
     for (std::size_t index = 0; index < epoch_.outcomes.size(); ++index) {
       const Step& other = epoch_.script.steps[index];
@@ -113,8 +114,8 @@ class CallJudge {
   const Epoch& epoch_;
   const Slip& slip_;
   Tally& tally_;
-  Instant calm_until_ = never;   // No fault has touched a member.
-  Instant brisk_until_ = never;  // None but deaths.
+  Instant calm_until_ = never;   // Until then, no fault has touched a member.
+  Instant brisk_until_ = never;  // Until then, no fault but a death has touched one.
   int index_ = 0;
   int rank_ = 0;
   Instant last_began_;

@@ -136,7 +136,7 @@ class ShrinkJudge {
   Duration timeout_;
   Duration voting_;
   Tally& tally_;
-  const Attempt* decision_ = nullptr;  // One that gave a group.
+  const Attempt* decision_ = nullptr;  // An attempt that gave a group.
 };
 
 }  // namespace

@@ -27,7 +27,7 @@ constexpr std::string_view usage =
   --replay    Run one seed, and print all that happens
 )";
 
-/// Far more than any run needs, in real time.
+/// A run's limit in real time, far more than any needs.
 constexpr unsigned most_seconds = 600;
 
 struct Options {
@@ -66,7 +66,7 @@ std::array<char, 160> last_words;
 
 void say_last_words() { std::ignore = ::write(STDERR_FILENO, last_words.data(), std::strlen(last_words.data())); }
 
-/// So that a crash, a failed assertion, or a turn that never ends, names its seed too.
+/// Makes a crash, a failed assertion, or a progress pass that never ends, name its seed too.
 void prepare_for_crashes() {
   for (const int signal : {SIGABRT, SIGALRM, SIGBUS, SIGFPE, SIGSEGV}) {
     struct sigaction old{};
@@ -126,7 +126,7 @@ bool run_seed(int seed, const Options& options, Tally& tally) {
 }
 
 int run_seeds(const Options& options) {
-  // Or else each simulated connection would map and unmap its buffers.
+  // Keeps each simulated connection from mapping and unmapping its buffers.
   ::mallopt(M_MMAP_THRESHOLD, 32 << 20);
   ::mallopt(M_TRIM_THRESHOLD, 1 << 30);
   assertions_are_on = true;

@@ -21,7 +21,7 @@ std::int64_t total(const Shares& shares);
 /// How many elements the input of `rank` has.
 std::int64_t input_count(const Step& step, int rank, int size);
 
-/// Rounds each to the step's dtype.
+/// Rounds each of `values` to the step's dtype.
 void round_all(const Step& step, Values& values);
 
 /// Elements of the input of `rank`, for a step that has no producer.

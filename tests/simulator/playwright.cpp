@@ -57,7 +57,8 @@ class Playwright {
     }
   }
 
-  /// A call on one whole tensor is sometimes long enough for the schedules that relay slices between hosts.
+  /// Draws a step's count. A call on one whole tensor is sometimes long enough for the hierarchical schedules to slice
+  /// it.
   std::int64_t draw_count(const Step& step) {
     if (step.is_whole() && chunk_bytes_ >= 4096 && random_.one_in(8)) return random_.between(8000, 40000);
     const int few_chunks = std::min(chunk_bytes_ * 2, 2048) / (step.is_whole() ? 1 : (size_of(step) + 1) / 2);
@@ -89,7 +90,8 @@ class Playwright {
     return step;
   }
 
-  /// Its two calls have one outcome, which would not tell the judge how many calls with key 0 have succeeded.
+  /// Makes `step` coalesced if it may be. Its two calls then have one outcome, which would not tell the checker how
+  /// many calls with key 0 have succeeded.
   static void try_to_coalesce(Step& step) {
     const bool has_form =
         step.is(all_reduce, all_gather, reduce_scatter) || (step.verb == broadcast && step.form == Form::in_place);
@@ -114,7 +116,7 @@ class Playwright {
     const std::optional<std::int64_t> count = result_count(index);
     const Step& producer = script_.steps[index];
     Step chained = step;
-    // A failed input fails its consumer's group, which would hide what the judge expects of a slip there.
+    // A failed input fails its consumer's group, which would hide what the checker expects of a misuse there.
     if (producer.group != 0 || slipping_burst_ >= 0) chained.group = producer.group;
     const int size = size_of(chained);
     if (!count || *count * (step.collects() ? size : 1) > longest_input) return;
@@ -144,7 +146,7 @@ class Playwright {
     }
   }
 
-  /// One that is cut into a piece for each agent of the fullest host.
+  /// Adds a call that is cut into a piece for each local leader of the fullest host.
   void add_call_of_many_streams() {
     Step step = draw_step(random_.one_in(8) ? random_.pick({all_reduce, reduce}) : broadcast);
     if (step.verb == broadcast && !random_.one_in(4)) step.form = Form::object;
@@ -199,7 +201,7 @@ class Playwright {
     using enum Slip::Kind;
     const bool is_roll_call = kind == absence && random_.one_in(2);
     Step step = draw_step(is_roll_call ? monitored_barrier : draw_verb(barrier, kind == absence ? permute : split));
-    // In line behind the call before it, so that the ranks may be at different calls when they find out.
+    // The step is ordered behind the call before it, so that the ranks may be at different calls when they find out.
     if (!script_.steps.empty() && !script_.steps.back().is_message() && !step.is(monitored_barrier, split) &&
         random_.one_in(2)) {
       step.group = script_.steps.back().group;

@@ -31,7 +31,7 @@ class Program {
   Routine run() {
     for (int number = 0; group_; ++number) {
       epoch_ = &stage_.enter(number, group_.global_ranks());
-      if (epoch_->members != group_.global_ranks()) break;  // The judge will have more to say.
+      if (epoch_->members != group_.global_ranks()) break;  // The checker reports this.
       ++epoch_->arrivals;
       stage_.reach(world_rank_, number, /*is_in_vote=*/false);
       co_await follow_script();
@@ -78,7 +78,7 @@ class Program {
     batch_.reset();
   }
 
-  /// Each rank decides for itself which calls to batch.
+  /// The group or the batch on which to make `step`. Each rank decides for itself which calls to batch.
   const AllocatingCalls& calls_for(const Step& step) {
     const Group& group = groups_[step.group];
     if (step.group != batch_group_ || !can_be_batched(step) || random_.one_in(4)) submit_batch();
@@ -117,7 +117,8 @@ class Program {
         });
   }
 
-  /// Only a monitored barrier promises to name all of several ranks that die or close.
+  /// Makes this rank absent from `step`. Only a monitored barrier promises to name all of several ranks that die or
+  /// close.
   Routine stay_away(const Step& step) {
     const Duration length = step.timeout + 3s;
     const int manner = random_.below(step.verb == Verb::monitored_barrier ? 4 : 2);
@@ -133,7 +134,8 @@ class Program {
     for (const std::vector<int>& ranks : std::span(script.groups).subspan(1)) {
       groups_.push_back(group_.new_group(ranks).future().get());
     }
-    // The engine then sleeps between calls, and is not idle. It would also report a death before a roll call does.
+    // The engine then sleeps between calls, and is not idle. It would also report a death before a monitored barrier
+    // does.
     if (script.slip.kind != Slip::Kind::absence && random_.one_in(8)) std::ignore = group_.ended();
     for (int burst = 0; burst < script.bursts; ++burst) {
       const std::vector<int> order = order_of(burst);
@@ -197,11 +199,11 @@ class Program {
   std::vector<std::shared_ptr<void>> borrowed_;  // What the pending calls' borrowed tensors lie in.
   Group group_;
   Epoch* epoch_ = nullptr;
-  std::vector<Group> groups_;   // The script's. Those that this rank is not in are empty.
+  std::vector<Group> groups_;   // The script's groups. Those that this rank is not in are empty.
   std::vector<Group> kept_;     // Shrunk, but not closed until the end.
   std::optional<Batch> batch_;  // Calls of one group that have been made and not submitted.
   int batch_group_ = 0;
-  std::map<int, AsyncTensor> results_;  // Of this burst's steps, until a later one takes them.
+  std::map<int, AsyncTensor> results_;  // The results of this burst's steps, until a later one takes them.
   bool is_leaving_ = false;
 };
 

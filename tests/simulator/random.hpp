@@ -18,7 +18,7 @@ class Random {
 
   std::uint64_t bits() noexcept { return mix(seed_, ++draws_); }
   int below(std::integral auto end) noexcept { return static_cast<int>(bits() % static_cast<std::uint64_t>(end)); }
-  /// Both ends are included.
+  /// A number from `least` to `most`, both included.
   int between(int least, int most) noexcept { return least + below(most - least + 1); }
   bool one_in(int tries) noexcept { return below(tries) == 0; }
   Duration up_to(Duration most) noexcept { return Duration(bits() % (most.count() + 1)); }

@@ -19,7 +19,8 @@ std::vector<int> hosts_of(const std::vector<int>& labels) {
   return lowest;
 }
 
-/// One full host and several small ones. A rank of a small one is the agent for many pieces of a long tensor.
+/// Draws one full host and several small ones. A rank of a small one is the local leader for many pieces of a long
+/// tensor.
 std::vector<int> draw_lopsided_hosts(Random& random) {
   std::vector<int> labels(random.between(3, 5), 0);
   labels.insert(labels.end(), 2, 1);
@@ -50,7 +51,7 @@ std::vector<int> draw_hosts(Random& random, int ranks) {
   return hosts_of(labels);
 }
 
-/// Mostly far shorter than in production, so that ranks sleep often and a seed is cheap.
+/// Draws spin times, mostly far shorter than in production, so that ranks sleep often and a seed is cheap.
 runtime::Spinning draw_spinning(Random& random) {
   if (random.one_in(500)) return {.channel_polls_per_round = 4};
   const int rounds = random.pick({1, 1, 2, 3});

@@ -41,12 +41,12 @@ enum class Form : std::uint8_t {
 struct Step {
   [[nodiscard]] bool is(std::same_as<Verb> auto... verbs) const noexcept { return ((verb == verbs) || ...); }
   [[nodiscard]] bool is_message() const noexcept { return is(Verb::send, Verb::recv); }
-  /// Whether its input is as long as its output.
+  /// Whether the step's input is as long as its output.
   [[nodiscard]] bool is_whole() const noexcept { return !has_part_for_each() && !collects(); }
   [[nodiscard]] bool has_part_for_each() const noexcept {
     return is(Verb::reduce_scatter, Verb::scatter, Verb::all_to_all);
   }
-  /// Whether its output has a part from each rank.
+  /// Whether the step's output has a part from each rank.
   [[nodiscard]] bool collects() const noexcept { return is(Verb::all_gather, Verb::gather, Verb::all_to_all); }
   [[nodiscard]] bool learns_sizes() const noexcept { return form == Form::learned || form == Form::object; }
   [[nodiscard]] bool is_made_by(int rank) const noexcept {
@@ -54,37 +54,37 @@ struct Step {
   }
 
   int group = 0;
-  int burst = 0;  ///< A rank starts all the calls of one, in an order of its own, and then waits for them.
+  int burst = 0;  ///< A rank starts all the calls of one burst, in an order of its own, and then waits for them.
   Verb verb = Verb::barrier;
   Form form = Form::in_place;
   DType dtype = DType::f32;
   ReduceOp op = ReduceOp::sum;
   std::int64_t count = 0;
-  int root = 0;  ///< Or a message's source.
+  int root = 0;  ///< The root, or a message's source.
   int destination = 0;
   int producer = -1;       ///< The earlier step of its burst whose result, ready or not, is its input.
-  std::uint64_t key = 0;   ///< Or the tag.
-  std::uint64_t salt = 0;  ///< Of its data and its shares.
+  std::uint64_t key = 0;   ///< The key, or a message's tag.
+  std::uint64_t salt = 0;  ///< Decides the step's data and shares.
   Duration timeout = group_timeout;
   bool is_uneven = false;
   bool is_mapped = false;
   bool is_from_any = false;
-  bool is_coalesced = false;     ///< It is two calls with one handle.
+  bool is_coalesced = false;     ///< The step is two calls with one handle.
   bool follows_refusal = false;  ///< A call with a bad argument is made first.
 };
 
-/// As in "functional all_reduce(f32, 20, sum, root 1, key 0) of step 3".
+/// Describes `step`, as in "functional all_reduce(f32, 20, sum, root 1, key 0) of step 3".
 std::string text_of(const Step& step);
 
 /// What some ranks' programs do wrong in an epoch.
 struct Slip {
   enum class Kind : std::uint8_t {
     none,
-    mismatch,      ///< They make `variant` in place of the call.
-    absence,       ///< They come after its deadline, or never. It is alone in its burst.
-    abort,         ///< Its group, in place of making it.
-    early_close,   ///< They leave without waiting for its burst.
-    early_shrink,  ///< They shrink without waiting for its burst.
+    mismatch,      ///< The ranks make `variant` in place of the call.
+    absence,       ///< The ranks come after the call's deadline, or never. It is alone in its burst.
+    abort,         ///< The ranks abort the group in place of making the call.
+    early_close,   ///< The ranks leave without waiting for the call's burst.
+    early_shrink,  ///< The ranks shrink without waiting for the call's burst.
   };
 
   Kind kind = Kind::none;
@@ -105,23 +105,24 @@ struct Fault {
   enum class Kind : std::uint8_t {
     kill,
     freeze,
-    stall,      ///< The rank computes, and so answers questions but drives nothing.
-    partition,  ///< Of some hosts from the rest.
-    cut,        ///< Of one link.
-    reset,      ///< Of one connection.
+    stall,      ///< The rank computes, and so answers status requests but drives nothing.
+    partition,  ///< Some hosts are cut off from the rest.
+    cut,        ///< One link is cut for a time.
+    reset,      ///< One connection is reset.
   };
 
   Kind kind = Kind::kill;
-  // It is armed when a rank of the world begins the calls of an epoch, or its vote.
+  // The fault is armed when a rank of the world begins the calls of an epoch, or its vote.
   int rank = 0;
   int epoch = 0;
   bool is_in_vote = false;
-  int actions = 0;  ///< It strikes at this many of the rank's notices and writes, or if that is 0, after `delay`.
+  /// The fault comes at this many of the rank's control messages and writes, or if that is 0, after `delay`.
+  int actions = 0;
   Duration delay{};
   Duration length{};
 };
 
-/// In larger groups scripts are short, since a call can cost the square of the size.
+/// The most ranks that get long scripts, since a call can cost the square of the size.
 inline constexpr int most_ranks_for_long_scripts = 8;
 
 struct Scenario {
@@ -131,7 +132,7 @@ struct Scenario {
   [[nodiscard]] Script script_for(int epoch, int members) const;
 
   std::uint64_t seed;
-  bool is_lopsided = false;  ///< Its hosts are very unequal, and its scripts have calls of many streams.
+  bool is_lopsided = false;  ///< The hosts are very unequal, and the scripts have calls of many flows.
   Hardware hardware;
   int epochs = 1;
   Duration shrink_timeout{};

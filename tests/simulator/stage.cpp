@@ -3,7 +3,7 @@
 namespace tutti::simulator {
 namespace {
 
-/// Far more events than any run needs.
+/// A run's limit of events, far more than any needs.
 std::int64_t most_events(const Hardware& hardware) {
   return 200'000 * std::ssize(hardware.hosts) * std::ssize(hardware.hosts);
 }

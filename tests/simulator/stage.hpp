@@ -4,7 +4,7 @@
 
 namespace tutti::simulator {
 
-/// What the ranks of one run share. It also makes the scenario's faults strike.
+/// What the ranks of one run share. It also injects the scenario's faults.
 class Stage {
  public:
   explicit Stage(const Scenario& given);
@@ -14,7 +14,7 @@ class Stage {
 
   /// The record of an epoch, which is begun by the first rank to reach it.
   Epoch& enter(int epoch, const std::vector<int>& members);
-  /// Arms the faults that were waiting for a rank to get this far.
+  /// Arms the faults that were waiting for `rank` to reach this point.
   void reach(int rank, int epoch, bool is_in_vote);
   void strike(const Fault& fault, bool is_scripted = false);
 
@@ -28,7 +28,7 @@ class Stage {
   void partition(int rank, Instant until);
 };
 
-/// The whole life of a rank, which uses nothing of Tutti but its public API.
+/// The whole program of a rank, which uses nothing of Tutti but its public API.
 Routine live(Stage& stage, Group world);
 
 }  // namespace tutti::simulator

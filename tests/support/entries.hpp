@@ -5,7 +5,7 @@
 
 namespace tutti::test {
 
-/// For counting this process's descriptors, in /proc/self/fd, and its threads, in /proc/self/task.
+/// Counts the entries of `folder`: this process's descriptors in /proc/self/fd, or its threads in /proc/self/task.
 inline std::ptrdiff_t entries_in(const char* folder) {
   static std::mutex mutex;  // Or one thread could count the descriptor that another is counting with.
   const std::lock_guard lock(mutex);

@@ -14,7 +14,7 @@
 
 namespace tutti::test {
 
-/// Where two ranks meet.
+/// A private file through which two ranks start a world.
 class Venue {
  public:
   /// `options`, completed for `rank`.
@@ -55,7 +55,7 @@ struct Pair {
     loop->run();
   }
 
-  /// The same, with `coroutine` on it. Rethrows its exception.
+  /// Runs `loop`, with `coroutine` on it, until it has no work. Rethrows the coroutine's exception.
   void run(asio::awaitable<void> coroutine) const;
 
   Venue venue;
@@ -85,7 +85,7 @@ inline void on_each_backend(const std::function<void(InitOptions)>& test) {
   }
 }
 
-/// The same, with each kind of `Progress` too.
+/// Calls `test` with the options for each real backend and each kind of `Progress`.
 inline void on_each_setup(const std::function<void(InitOptions)>& test) {
   on_each_backend([&](InitOptions options) {
     for (const Progress progress : {Progress::executor, Progress::thread}) {
@@ -126,7 +126,7 @@ inline std::error_code code_of(const std::exception_ptr& error) {
   return error ? code_of([&] { std::rethrow_exception(error); }) : std::error_code();
 }
 
-/// Waits for `operation`.
+/// Waits for `operation`, and returns the code that it fails with, or none.
 template <class T>
 std::error_code code_of(const Async<T>& operation) {
   return code_of([&] { operation.wait(); });

@@ -25,7 +25,7 @@ asio::awaitable<void> run_rank(const std::function<asio::awaitable<void>(Group)>
   co_await world.close();
 }
 
-/// Moves this thread, and those that it starts.
+/// Moves this thread, and those that it starts, to the namespaces of `host`.
 void enter_host(int host) {
   const std::string path = fmt::format("{}/host{}", std::getenv("TEST_HOSTS"), host);
   const int fd = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);

@@ -53,7 +53,7 @@ class Caller {
 
   void say(std::string_view bytes) const { ::send(fd_, bytes.data(), bytes.size(), MSG_NOSIGNAL); }
 
-  /// Fewer bytes if the other end hangs up. One that is silent for half a minute fails the test.
+  /// Reads `bytes`, or fewer if the other end hangs up. One that is silent for half a minute fails the test.
   [[nodiscard]] std::string hear(std::size_t bytes) const {
     std::string heard(bytes, '\0');
     for (std::size_t filled = 0; filled < bytes;) {

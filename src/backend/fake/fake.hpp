@@ -4,8 +4,8 @@
 
 namespace tutti::fake {
 
-/// Plays `rank` of `size` with no traffic. Gathered output is filled with this rank's own input, as far as that goes,
-/// a reduction leaves this rank's own values, and what only another rank could supply is left as it was.
+/// Runs `collective` as `rank` of `size` with no traffic. Gathered output is filled with this rank's own input, as far
+/// as that goes, a reduction leaves this rank's own values, and what only another rank could supply is left as it was.
 void run(const Collective& collective, int rank, int size);
 
 }  // namespace tutti::fake

@@ -37,7 +37,7 @@ Error current_error() noexcept try {
 }
 
 /// Keeps this thread, and the I/O thread if this one starts it, from taking the core of whoever wakes them. The I/O
-/// thread spins while a worker holds a connection's lock, so displacing that worker wastes a whole time slice.
+/// thread spins while a group's thread holds a connection's lock, so displacing that one wastes a whole time slice.
 void wake_without_preempting() noexcept {
   const sched_param priority{};
   pthread_setschedparam(pthread_self(), SCHED_BATCH, &priority);

@@ -35,14 +35,14 @@ inline int epoll_of(tcp::Loop& loop) { return loop.*pointer_to(LoopEpoll{}); }
 
 #if __has_include(<gloo/transport/tcp/listener.h>)
 
-/// Since May 2023 a device has one listener for all its connections. Before, each had its own.
+/// Whether a device has one listener for all its connections, as it has since May 2023, and not one for each.
 inline constexpr bool shares_listener = true;
 
 TUTTI_EXPOSE(DeviceListener, Device::listener_);
 TUTTI_EXPOSE(LoopPipe, Loop::deferrables_);
 TUTTI_EXPOSE(PipeInput, Deferrables::wfd_);
 
-/// The loop's descriptors that it does not watch.
+/// The descriptors that `loop` owns but does not watch.
 inline std::vector<int> unwatched_descriptors(tcp::Loop& loop) {
   return {epoll_of(loop), loop.*pointer_to(LoopPipe{}).*pointer_to(PipeInput{})};
 }
@@ -59,7 +59,7 @@ inline void* listener_of(tcp::Device& /*device*/) { return nullptr; }
 #endif
 #undef TUTTI_EXPOSE
 
-/// Since April 2025 a device may put off connecting. This one does not.
+/// Makes a device that connects eagerly. Since April 2025 a device may put that off.
 template <class Device = tcp::Device>
 std::shared_ptr<Device> new_device(const tcp::attr& address) {
   if constexpr (std::is_constructible_v<Device, const tcp::attr&, bool>) {

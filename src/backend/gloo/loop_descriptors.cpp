@@ -17,7 +17,7 @@
 namespace tutti::gloo_backend {
 namespace {
 
-/// Empty if the system has no /proc.
+/// The kernel's fdinfo text for `fd`. Empty if the system has no /proc.
 std::string description_of(int fd) {
   const std::string path = fmt::format("/proc/self/fdinfo/{}", fd);
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));

@@ -15,14 +15,15 @@ namespace tutti::gloo_backend {
 /// show them, so they are found in the kernel's list of what its epoll descriptor watches.
 class LoopDescriptors {
  public:
-  /// `unwatched` are the others, `epoll` among them. They must outlive this.
+  /// `unwatched` are the loop's descriptors that `epoll` does not watch, itself among them. They must outlive this.
   LoopDescriptors(int epoll, std::vector<int> unwatched);
 
-  /// Those that the loop watches now will close at `exec`, and in a forked child. Safe from any thread.
+  /// Makes the descriptors that the loop watches now close at `exec`, and in a forked child. Safe from any thread.
   void update();
 
  private:
-  /// Gloo may close a socket at any time, and the inode tells it from the next file of that number.
+  /// A descriptor that the loop watches. Gloo may close it at any time, so the inode tells it from a later file of the
+  /// same number.
   struct Watched {
     int fd;
     ino_t inode;
@@ -39,7 +40,8 @@ class LoopDescriptors {
   const std::vector<int> unwatched_;
   std::mutex mutex_;
   std::unique_ptr<const Snapshot> snapshot_ = std::make_unique<const Snapshot>();  // Sorted. `mutex_` guards it.
-  std::atomic<const Snapshot*> published_ = snapshot_.get();                       // For a child, which cannot lock.
+  // `snapshot_`, for a forked child, which cannot lock.
+  std::atomic<const Snapshot*> published_ = snapshot_.get();
   ForkHandler on_fork_{[this] { close_all(); }};
 };
 

@@ -17,7 +17,8 @@ namespace {
 using gloo::transport::UnboundBuffer;
 using std::chrono::milliseconds;
 
-/// Deadlines are the engine's. Gloo's own value for "none", and the largest one, both expire at once.
+/// The timeout given to Gloo, since Tutti keeps deadlines itself. Gloo's own value for "none", and the largest one,
+/// both expire at once.
 constexpr milliseconds forever = std::chrono::years(10);
 
 /// Closes every connection and wakes a thread that is making one, as Gloo does when any wait times out.
@@ -25,7 +26,7 @@ void force_timeout(gloo::transport::Context& transport) noexcept {
   try {
     retry_while_out_of_memory([&] { transport.createUnboundBuffer(nullptr, 0)->waitRecv(milliseconds(0)); });
   } catch (const std::exception&) {
-    // That is the timeout.
+    // The exception is the timeout that was wanted.
   }
 }
 
@@ -85,7 +86,7 @@ class Mesh::Buffer final : public UnboundBuffer {
   void abortWaitRecv() override { mesh_.interrupt(); }
 
  private:
-  /// With nothing pending, the wait is for an empty transfer.
+  /// Waits for one of the `pending` transfers. With none, the caller awaits an empty transfer, so this returns at once.
   template <class Wait>
   bool wait_for_one(int& pending, Wait wait) {
     if (pending > 0) {
@@ -159,7 +160,7 @@ void Mesh::connect_to(int peer, std::string_view listing) {
   has_unfinished_connection_ = false;
 }
 
-/// Gloo has an address for each peer to call. Returns them in rank order, with an empty one for this rank.
+/// Makes an address for each peer to connect to. Returns them in rank order, with an empty one for this rank.
 std::string Mesh::listen() {
   ByteWriter listing;
   try {

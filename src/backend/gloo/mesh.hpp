@@ -29,13 +29,13 @@ class Mesh final : TcpDevice::Observer {
 
   [[nodiscard]] bool connected() const noexcept { return connected_; }
 
-  /// For Gloo's collectives. When one of them throws, Gloo has stopped using its buffers.
+  /// The context for Gloo's collectives. When one of them throws, Gloo has stopped using its buffers.
   [[nodiscard]] const std::shared_ptr<gloo::Context>& context() const noexcept { return context_; }
 
   /// Makes the current wait, and every later one, throw `errc::aborted`.
   void interrupt() noexcept;
 
-  /// Throws the same if `interrupt` has been called, or `exhausted` after a shortage on the I/O thread.
+  /// Throws `aborted` if `interrupt` has been called, or `exhausted` after a shortage on the I/O thread.
   void check() const;
 
   /// Drops the connections, if there are any.
@@ -54,7 +54,7 @@ class Mesh final : TcpDevice::Observer {
   void connect_to(int peer, std::string_view listing);
   bool on_shortage(Shortage shortage) noexcept override;
 
-  // These need `mutex_`.
+  // The caller of these two holds `mutex_`.
   void throw_if_stopped() const;
   void abort_wait() noexcept;
 

@@ -9,7 +9,7 @@
 namespace tutti::gloo_backend {
 namespace {
 
-/// In a large group, smaller messages than this would cost more than they carry.
+/// The least size of a chunk's message to one peer. In a large group, smaller ones would cost more than they carry.
 constexpr std::int64_t smallest_step_bytes = 64 << 10;
 
 std::int64_t elements_in(std::int64_t bytes, DType dtype) noexcept {
@@ -31,7 +31,8 @@ DType operand_dtype(const Collective& call) noexcept {
   return call.reduction.op() == ReduceOp::premul_sum ? kernels::accumulator_of(call.dtype) : call.dtype;
 }
 
-/// The ring takes the ranks in an order that varies along the buffer, and rounds at every hop.
+/// Whether Gloo's ring may reduce `call`. It takes the ranks in an order that varies along the buffer, and rounds at
+/// every hop.
 bool suits_ring(const Collective& call) noexcept {
   return call.reduction.op() != ReduceOp::custom && kernels::accumulator_of(call.dtype) == call.dtype;
 }
@@ -87,9 +88,9 @@ void Rounds::run(const Collective& call) {
   }
 }
 
-// A round takes a part of every share, and only alltoallv can leave gaps between them; so the other collectives serve
-// calls of one round. The ranks of an all_to_all may count different numbers of rounds, but each pair agrees on those
-// in which it has something to say.
+// A chunk takes a part of every share, and only alltoallv can leave gaps between them; so the other collectives serve
+// calls of one chunk. The ranks of an all_to_all may count different numbers of chunks, but each pair agrees on those
+// in which it exchanges data.
 void Rounds::move_shares(const Collective& call, const Ranges& sends, const Ranges& receives) {
   const std::int64_t step = share_step(call.dtype);
   const std::int64_t length = std::max(longest(sends), longest(receives));

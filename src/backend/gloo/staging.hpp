@@ -23,10 +23,10 @@ struct Range {
 
 using Ranges = std::vector<Range>;
 
-/// Memory that is kept from one round to the next.
+/// Memory that is kept from one chunk to the next.
 class Scratch {
  public:
-  /// At least `bytes`, with unspecified contents. Never null.
+  /// Returns at least `bytes`, with unspecified contents. Never null.
   std::byte* reserve(std::size_t bytes) {
     if (!memory_ || bytes > capacity_) {
       memory_ = allocate_storage(bytes, Fill::unspecified);
@@ -35,7 +35,7 @@ class Scratch {
     return static_cast<std::byte*>(memory_.get());
   }
 
-  /// Room for `ranges`, end to end.
+  /// Returns a block for each of `ranges`, end to end.
   wire::Blocks blocks_for(const Ranges& ranges, std::size_t element_bytes) {
     wire::Blocks blocks;
     std::size_t end = 0;

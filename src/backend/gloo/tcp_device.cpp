@@ -24,7 +24,7 @@ namespace tcp = gloo::transport::tcp;
 
 constexpr long hurried_tick_ns = 100'000;
 
-/// Gloo would find this out too, but leaks its list of interfaces when it does.
+/// Whether `interface` has an IP address. Gloo checks too, but leaks its list of interfaces if there is none.
 bool has_ip_address(const std::string& interface) {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) raise_errno("list the network interfaces");
@@ -36,7 +36,7 @@ bool has_ip_address(const std::string& interface) {
   return false;
 }
 
-/// Gloo could parse it too, but an older one crashes if `getaddrinfo` fails.
+/// Parses a numeric address. Gloo could, but an older one crashes if `getaddrinfo` fails.
 tcp::attr parse_address(const std::string& text) {
   addrinfo hints{};
   hints.ai_flags = AI_NUMERICHOST;
@@ -148,7 +148,7 @@ class TcpDevice::State final : internals::Handler {
     if (has_news_) tell_observers();
   }
 
-  /// A listener that cannot accept stays ready, and would keep the loop from all else.
+  /// Shuts the listener down, once. One that cannot accept stays ready, and would keep the loop from all else.
   void stop_listening() {
     if (is_listening_.exchange(false)) internals::shut_down(internals::listener_of(*device_));
   }
@@ -172,9 +172,9 @@ class TcpDevice::State final : internals::Handler {
     set_timer();
   }
 
-  /// If a peer goes just as the I/O thread finishes a connection or starts a send, Gloo throws on that thread, where
-  /// nothing catches it and the process would end. So on its first tick, before it has any connection, the thread
-  /// re-enters its own loop under a handler and stays there until the device goes.
+  /// Re-enters Gloo's loop under an exception handler, on the first tick, and stays there until the device goes. If a
+  /// peer goes just as the I/O thread finishes a connection or starts a send, Gloo throws on that thread, where nothing
+  /// else catches it and the process would end.
   void run_guarded() {
     guarded_.count_down();
     for (;;) {
@@ -194,8 +194,8 @@ class TcpDevice::State final : internals::Handler {
 
   std::mutex mutex_;  // Guards the timer's setting, and changes to this block.
   int hurries_ = 0;
-  std::map<Observer*, bool> observers_;  // With whether each has yet to hear of `shortage_`.
-  bool has_news_ = false;                // Some have. Only the I/O thread changes it.
+  std::map<Observer*, bool> observers_;  // True for those that have yet to hear of `shortage_`.
+  bool has_news_ = false;                // Whether any of `observers_` has yet to hear. Only the I/O thread changes it.
   std::atomic<Shortage> shortage_ = Shortage::none;
   std::vector<std::shared_ptr<gloo::transport::Context>> kept_;
 

@@ -19,7 +19,7 @@ inline constexpr const char* interface_variable = "GLOO_SOCKET_IFNAME";
 
 enum class Shortage : std::uint8_t {
   none,
-  descriptors,  ///< Or ports, or buffers of the kernel's. Only new connections need them.
+  descriptors,  ///< Descriptors, ports or kernel buffers, which only new connections need.
   memory,
 };
 
@@ -32,8 +32,8 @@ Error starvation();
 /// A local address, and the thread on which Gloo does all the I/O of the connections made from it.
 class TcpDevice {
  public:
-  /// Gloo lets go of a socket only when its I/O thread next wakes, which an idle one does every 10 ms. That is paid
-  /// for each peer, to connect and again to close. While a `Hurry` exists the thread wakes far more often.
+  /// While one exists, the I/O thread wakes far more often. Gloo frees a socket only when that thread next wakes, which
+  /// an idle one does every 10 ms, and that is paid for each peer, to connect and again to close.
   class Hurry {
    public:
     explicit Hurry(TcpDevice& device) noexcept : device_(device) { device_.count_hurries(1); }
@@ -48,21 +48,21 @@ class TcpDevice {
   /// Hears of a shortage on the I/O thread, which cannot tell whose connection it was serving.
   class Observer {
    public:
-    /// Called on that thread, so it must not wait for a lock. Returns false to be called again.
+    /// Called on the I/O thread, so it must not wait for a lock. Returns false to be called again.
     virtual bool on_shortage(Shortage shortage) noexcept = 0;
 
    protected:
     ~Observer() = default;
   };
 
-  /// On the first interface named in `setting`, the value of `interface_variable`; on `address` if that is blank.
-  /// The I/O thread inherits the caller's signal mask, which must block SIGPIPE.
+  /// Opens a device on the first interface named in `setting`, the value of `interface_variable`, or on `address` if
+  /// that is blank. The I/O thread inherits the caller's signal mask, which must block SIGPIPE.
   TcpDevice(const std::string& setting, const std::string& address);
   TcpDevice(const TcpDevice&) = delete;
   TcpDevice& operator=(const TcpDevice&) = delete;
   ~TcpDevice();
 
-  /// Room for one group's connections. It must not outlive this.
+  /// Makes the transport that holds one group's connections. It must not outlive the device.
   [[nodiscard]] std::shared_ptr<gloo::transport::Context> new_transport(int rank, int size);
   /// Keeps a transport until the I/O thread has ended, since Gloo cannot cancel a connection that it is making.
   void keep_until_end(const std::shared_ptr<gloo::transport::Context>& transport) noexcept;
@@ -70,7 +70,7 @@ class TcpDevice {
   /// Makes the sockets that are open now close in a child process.
   void hide_from_children();
 
-  /// Throws `exhausted` if the device is spent.
+  /// Subscribes `observer` to shortages. Throws `exhausted` if there has already been one.
   void add(Observer& observer);
   void remove(Observer& observer) noexcept;
   /// Whether the I/O thread has met a shortage, after which it takes no new group.
@@ -87,7 +87,7 @@ class TcpDevice {
 /// The devices that some group is using. Safe from any thread.
 class TcpDevices {
  public:
-  /// The one for these arguments, which is made if no group holds it or it is spent.
+  /// The device for these arguments. A new one is made if no group holds one, or if that has met a shortage.
   std::shared_ptr<TcpDevice> get(const std::string& setting, const std::string& address);
 
  private:

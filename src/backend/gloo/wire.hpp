@@ -11,7 +11,7 @@ namespace tutti::gloo_backend {
 
 class Mesh;
 
-/// Gloo's collectives on dense memory. They block, and throw what Gloo or the mesh throws. Only `all_to_all` and
+/// Gloo's collectives on dense memory. They block, and throw what Gloo or the context throws. Only `all_to_all` and
 /// `barrier` take a group of one. An input may be its output exactly; Gloo writes to no other input.
 namespace wire {
 
@@ -29,7 +29,8 @@ struct Ring {
   ReduceOp op{};
   DType dtype{};
   std::byte* input = nullptr;
-  std::byte* output = nullptr;  ///< On every rank. Away from the root of `reduce`, it is left with partial results.
+  /// Needed on every rank. Away from the root of `reduce`, it is left with partial results.
+  std::byte* output = nullptr;
   std::int64_t count = 0;
 };
 
@@ -38,14 +39,15 @@ void broadcast(const Mesh& mesh, std::byte* data, std::size_t bytes, int root);
 void all_reduce(const Mesh& mesh, const Ring& ring);
 void reduce(const Mesh& mesh, const Ring& ring, int root);
 
-/// In place. The blocks lie end to end from their base.
+/// Gathers in place. The blocks lie end to end from their base.
 void all_gather(const Mesh& mesh, const Blocks& blocks);
 
-/// The side that has a block per rank is used only at the root, where its blocks lie end to end from their base.
+/// In `gather` and `scatter`, only the root uses the argument that has a block per rank, and its blocks lie end to end
+/// from their base.
 void gather(const Mesh& mesh, const Blocks& input, const Blocks& output, int root);
 void scatter(const Mesh& mesh, const Blocks& input, const Blocks& output, int root);
 
-/// Leaves out this rank's own block. A rank that has nothing to send or receive need not call it.
+/// Exchanges every block but this rank's own. A rank that has nothing to send or receive need not call it.
 void all_to_all(const Mesh& mesh, const Blocks& input, const Blocks& output);
 
 }  // namespace wire

@@ -5,7 +5,7 @@
 namespace tutti::nccl {
 namespace {
 
-/// The first in which several communicators can be aborted as one.
+/// The first NCCL in which several communicators can be aborted as one.
 constexpr int oldest_version = NCCL_VERSION(2, 22, 0);
 
 const cuda::Library& library() {

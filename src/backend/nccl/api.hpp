@@ -6,7 +6,7 @@
 
 namespace tutti::nccl {
 
-/// The functions of NCCL that Tutti calls. Only a launcher's thread may.
+/// The functions of NCCL that Tutti calls. Only a `DeviceThread` may call them.
 // NOLINTBEGIN(readability-identifier-naming)
 struct Api {
   cuda::Library library;
@@ -33,12 +33,12 @@ struct Api {
 };
 // NOLINTEND(readability-identifier-naming)
 
-/// Loads it at the first call. Throws `errc::unsupported` if it is missing or too old.
+/// NCCL's functions, loaded at the first call. Throws `errc::unsupported` if the library is missing or too old.
 const Api& api();
 
 constexpr bool is_fault(ncclResult_t result) noexcept { return result != ncclSuccess && result != ncclInProgress; }
 
-/// The error for such a result. One that a peer's failure can cause is `peer_lost`.
+/// The error for a `result` that is a fault. One that a peer's failure can cause is `peer_lost`.
 Error error_of(ncclResult_t result, std::string_view action);
 
 inline void check(ncclResult_t result, std::string_view action) {

@@ -3,7 +3,7 @@
 namespace tutti::nccl {
 namespace {
 
-/// Finalizing may wait for the other ranks. So may destroying, which nothing can limit.
+/// How long finalizing may wait for the other ranks. Destroying may wait too, which nothing can limit.
 constexpr Duration wait_for_other_ranks = std::chrono::seconds(2);
 
 }  // namespace
@@ -39,7 +39,7 @@ bool Comm::is_busy() {
   if (is_fault(state)) {
     fail(error_of(state, "go on"));
     is_revoked_ = false;
-    has_tried_revoking_ = true;  // Its faults last, so the end of a revocation would not show.
+    has_tried_revoking_ = true;  // NCCL's faults persist, so the end of a revocation would not show.
   }
   return state == ncclInProgress;
 }

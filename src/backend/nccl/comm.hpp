@@ -9,38 +9,39 @@
 
 namespace tutti::nccl {
 
-/// A group's communicator, which never blocks but to abort or be destroyed. It belongs to its launcher's thread.
+/// A group's communicator, which never blocks but to abort or be destroyed. It belongs to its `DeviceThread`.
 class Comm {
  public:
   Comm(int own_rank, int ranks) noexcept : rank(own_rank), size(ranks) {}
 
-  /// Null before `connect`, and once it has been aborted.
+  /// NCCL's handle. Null before `connect`, and after an abort.
   [[nodiscard]] ncclComm_t handle() const noexcept { return handle_; }
-  /// Why it will run nothing more. It is set before its kernels are stopped, which then end as if all were well.
+  /// Why the communicator will run nothing more. It is set before the kernels are stopped, which then end as if all
+  /// were well.
   [[nodiscard]] const std::optional<Error>& error();
   void fail(const Error& why);
 
   /// Starts to connect. Throws on failure.
   void connect();
-  /// Whether what was last started on it is still being enqueued, connected or ended. It notes any fault.
+  /// Whether NCCL is still enqueueing, connecting or finalizing on this communicator. Any fault goes to `error`.
   bool is_busy();
 
-  /// Stops its kernels and no others, without blocking, if NCCL can.
+  /// Stops this communicator's kernels and no others, without blocking, if NCCL can.
   void revoke();
-  /// It has failed, and nothing but an abort will stop its kernels.
+  /// Whether the communicator has failed, and nothing but an abort will stop its kernels.
   [[nodiscard]] bool is_stuck() { return error() && handle_ != nullptr && !is_revoked_; }
-  /// Blocks until every kernel on the device has ended, so `comms` must include any that might not.
+  /// Aborts `comms`. Blocks until every kernel on the device has ended, so they must include any that might not.
   static void abort_together(std::span<Comm* const> comms);
 
   /// Starts or goes on with an orderly end. Returns whether it is time to `destroy`.
   bool wind_down(Instant now);
-  /// Blocks as `abort_together` does.
+  /// Frees the communicator. Blocks until every kernel on the device has ended.
   void destroy();
 
   const int rank;
   const int size;
-  std::string id;                         ///< Set before the first launch is handed over.
-  std::atomic<bool> is_unwanted = false;  ///< From any thread: its group has failed.
+  std::string id;                         ///< NCCL's unique id. Set before the first launch is submitted.
+  std::atomic<bool> is_unwanted = false;  ///< Set from any thread when the group has failed.
 
  private:
   ncclComm_t handle_ = nullptr;

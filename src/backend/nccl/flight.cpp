@@ -5,7 +5,7 @@
 namespace tutti::nccl {
 namespace {
 
-/// After a fault of the network a kernel seldom ends, so its communicator is asked this often.
+/// How often communicators are asked for faults, since a kernel seldom ends after a fault of the network.
 constexpr Duration inspection_interval = std::chrono::milliseconds(1);
 
 }  // namespace
@@ -14,7 +14,7 @@ bool Flight::has_ended(const Job& job) {
   try {
     return !job.end || job.end->has_passed();
   } catch (const Error& error) {
-    job.comm->fail(error);  // The context is lost, and runs nothing more.
+    job.comm->fail(error);  // The CUDA context is lost, and runs nothing more.
     return true;
   }
 }
@@ -35,8 +35,9 @@ bool Flight::tend(Comm* launching) {
   return has_moved;
 }
 
-/// An abort waits for the whole device, and so for kernels that may hang in their turn. It is therefore the last
-/// resort, is put off until its job is the first, and takes along every communicator that has a job behind that.
+/// Revokes or aborts the communicators that have failed. An abort waits for the whole device, and so for other kernels
+/// that may hang. It is therefore the last resort, is put off until its submission is the first, and includes every
+/// communicator that has a submission behind that.
 void Flight::stop_failed(Comm* launching) {
   std::vector<Comm*> comms;
   for (const Job& job : jobs_) {

@@ -10,16 +10,17 @@ namespace tutti::nccl {
 struct Job {
   std::shared_ptr<Comm> comm;
   GpuLaunch launch;
-  std::optional<cuda::Event> end{};  ///< Empty if the device can record none.
+  std::optional<cuda::Event> end{};  ///< Follows the launch on the stream. Empty if the device can record none.
 };
 
-/// The jobs that are on a device's stream, in order. It ends them, and stops those whose group has failed.
+/// The submissions that are on a device's stream, in order. It completes them, and stops those whose group has failed.
 class Flight {
  public:
   [[nodiscard]] bool empty() const noexcept { return jobs_.empty(); }
   void add(Job job) { jobs_.push_back(std::move(job)); }
 
-  /// Returns whether any job has ended. `launching` is the communicator, if any, whose job is being enqueued.
+  /// Completes the submissions that have ended, and returns whether there were any. `launching` is the communicator, if
+  /// any, whose submission is being enqueued.
   bool tend(Comm* launching);
 
  private:

@@ -10,14 +10,15 @@
 namespace tutti::nccl {
 namespace {
 
-/// After any news the thread polls for this long. Then it sleeps between polls, for an eighth of the time since.
+/// How long the thread spins after any activity. Then it sleeps between polls, for an eighth of the time since.
 constexpr Duration eager_time = std::chrono::microseconds(200);
 constexpr Duration longest_sleep = std::chrono::milliseconds(1);
 
-/// CUDA blocks a caller whose stream holds about a thousand entries, and this thread must stay free to abort.
+/// The most entries put on the stream at once. CUDA blocks a caller at about a thousand, and this thread must stay free
+/// to abort.
 constexpr int most_entries = 512;
 
-/// A group of one rank needs a communicator only to compute, or to match a send.
+/// Whether a group of one rank can run `call` as a copy. It needs a communicator only to compute, or to match a send.
 bool is_plain_copy(const GpuLaunch::Call& call) noexcept {
   return !is_point_to_point(call.collective->kind) && !call.collective->reduction.factor();
 }
@@ -93,7 +94,7 @@ void Launcher::run() {
   queue_.reset();
 }
 
-/// All that can be done while a job is being enqueued.
+/// Polls the stream and takes new requests: all that can be done while a submission is being enqueued.
 void Launcher::serve() {
   bool has_news = flight_.tend(launching_);
   if (has_mail_) {
@@ -125,7 +126,8 @@ void Launcher::pause() {
   changed_.wait_for(lock, std::min(quiet / 8, longest_sleep), has_mail);
 }
 
-/// Freeing a communicator waits for the whole device. Returns whether one is waiting for the stream to empty.
+/// Finalizes and destroys released communicators. Destroying one waits for the whole device, so it is put off until the
+/// stream is empty. Returns whether one has been put off.
 bool Launcher::end_comms() {
   bool is_due = false;
   std::erase_if(endings_, [&](const Ending& ending) {
@@ -140,7 +142,7 @@ bool Launcher::end_comms() {
   return is_due;
 }
 
-/// Throws if `comm` fails first.
+/// Goes on serving until `is_over()`. Throws if `comm` fails first.
 void Launcher::await(Comm& comm, const std::function<bool()>& is_over) {
   last_news_ = Clock::now();
   while (!is_over() && !comm.error()) {

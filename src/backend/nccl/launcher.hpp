@@ -10,25 +10,25 @@
 
 namespace tutti::nccl {
 
-/// The thread that makes every NCCL call for one device. It puts all jobs on one stream, in the order in which they
-/// come, and has finished enqueueing each before it starts the next.
+/// The thread that makes every NCCL call for one device. It puts all submissions on one stream, in the order in which
+/// they come, and has finished enqueueing each before it starts the next.
 class Launcher {
  public:
-  /// Runs on that thread, and gets the reason if the device cannot be used.
+  /// Runs on the device's thread, and gets the reason if the device cannot be used.
   using Errand = std::function<void(const std::optional<Error>&)>;
 
-  /// The whole process has one for each device, whatever its worlds, for as long as any group holds it.
+  /// The thread of `device`. The process has one for each, whatever its worlds, for as long as any group holds it.
   static std::shared_ptr<Launcher> of(int device);
 
   explicit Launcher(int device);
   Launcher(const Launcher&) = delete;
   Launcher& operator=(const Launcher&) = delete;
-  /// Every communicator has been released.
+  /// Every communicator must have been released.
   ~Launcher();
 
-  // From any thread.
+  // These may be called from any thread.
 
-  /// It need not wait for the jobs before it.
+  /// Runs `callback` on the device's thread, without waiting for earlier submissions.
   void run_soon(Errand errand);
   void submit(Job job);
   void abort(Comm& comm) noexcept;
@@ -53,14 +53,14 @@ class Launcher {
 
   const int device_;
 
-  // The thread's own.
+  // Only the device's thread uses this block.
   std::shared_ptr<const cuda::Queue> queue_;
   std::optional<Error> obstacle_;
   std::deque<Job> waiting_;
   Flight flight_;
   Comm* launching_ = nullptr;
   std::list<Ending> endings_;
-  int entries_ = 0;  // On the stream, since it was last seen empty.
+  int entries_ = 0;  // Put on the stream since it was last seen empty.
   Instant last_news_;
 
   std::mutex mutex_;

@@ -11,7 +11,7 @@ class Nccl final : public GpuBackend {
  public:
   Nccl(int rank, int size, int device) : launcher_(Launcher::of(device)), comm_(std::make_shared<Comm>(rank, size)) {}
 
-  /// Each id starts a thread that waits for the ranks, so only one that will be used is made.
+  /// Each id starts a thread in NCCL that waits for the ranks, so only an id that will be used is made.
   void introduce(std::function<void(std::string, std::optional<Error>)> then) override {
     const bool needs_id = comm_->rank == 0 && comm_->size > 1;
     launcher_->run_soon([needs_id, then = std::move(then)](const std::optional<Error>& obstacle) {

@@ -4,7 +4,7 @@
 
 namespace tutti::nccl {
 
-/// Gives a call's sides to NCCL as dense blocks, through scratch memory where they are not.
+/// Gives a call's input and output to NCCL as dense blocks, through scratch memory where they are not.
 class Staging {
  public:
   using Copy = std::function<void(const cuda::Rows&)>;

@@ -6,7 +6,7 @@
 namespace tutti::nccl {
 namespace {
 
-/// That of its parts, for a complex one.
+/// NCCL's type for `dtype`, or for the parts of a complex one. Empty if NCCL has none.
 std::optional<ncclDataType_t> type_of(DType dtype) noexcept {
   switch (dtype) {
     case DType::boolean:
@@ -26,7 +26,8 @@ std::optional<ncclDataType_t> type_of(DType dtype) noexcept {
   }
 }
 
-/// For `premul_sum` it is only a sign that there is one.
+/// NCCL's operator for `op`, if it has one. For `premul_sum` the result says only that; the real operator is made per
+/// call.
 std::optional<ncclRedOp_t> operator_of(DType dtype, ReduceOp op) noexcept {
   if (dtype == DType::boolean) {
     if (op == ReduceOp::sum || op == ReduceOp::bor) op = ReduceOp::max;
@@ -66,7 +67,7 @@ bool can_run(CallKind kind, DType dtype, ReduceOp op) noexcept {
 struct Translation::Arithmetic {
   ncclDataType_t type;
   ncclRedOp_t op;
-  std::size_t parts;  // Of an element.
+  std::size_t parts;  // How many of `type` make one element.
 };
 
 Translation::Arithmetic Translation::arithmetic_of(const Collective& call) {
@@ -108,7 +109,7 @@ void Translation::add_reduction(const Collective& call, const std::byte* input, 
   }
 }
 
-/// Any call in which each part has one sender and one receiver. Both know that an empty part is not sent.
+/// Adds a gather, scatter or all_to_all as sends and receives. Both ends know that an empty part is not sent.
 void Translation::add_exchange(const Collective& call, const std::byte* input, std::byte* output) const {
   const bool gathers = call.kind == CallKind::gather;
   const bool scatters = call.kind == CallKind::scatter;

@@ -6,7 +6,7 @@
 
 namespace tutti::nccl {
 
-/// Whether NCCL can do this, or it can be made of what NCCL can.
+/// Whether NCCL has this call, or it can be made of calls that NCCL has.
 bool can_run(CallKind kind, DType dtype, ReduceOp op) noexcept;
 
 /// Turns calls into NCCL's, between `ncclGroupStart` and `ncclGroupEnd`. NCCL takes a bad argument for a fault of the
@@ -16,9 +16,9 @@ class Translation {
   Translation(ncclComm_t comm, int rank, int size, Stream stream) noexcept
       : comm_(comm), rank_(rank), size_(size), stream_(stream) {}
 
-  /// `input` and `output` are the call's sides as dense blocks.
+  /// Makes NCCL's calls for `call`, whose `input` and `output` are given as dense blocks.
   void add(const Collective& call, const std::byte* input, std::byte* output);
-  /// Once the calls have been enqueued.
+  /// Frees the operators that `add` made for `premul_sum`. Call it once the calls have been enqueued.
   void destroy_operators();
 
  private:

@@ -12,11 +12,11 @@ namespace tutti::cli {
 /// make the same decisions.
 class Batches {
  public:
-  /// The batches that count take about `seconds` in all.
+  /// Plans batches that take about `seconds` in all, after the warm-up.
   explicit Batches(double seconds) : batch_seconds_(seconds / usual_batches) {}
 
   [[nodiscard]] bool is_done() const { return wanted_ > 0 && times_.size() == wanted_; }
-  /// In the next batch.
+  /// How many calls the next batch has.
   [[nodiscard]] std::int64_t calls() const { return calls_; }
 
   /// Takes the slowest rank's time for `calls()` calls. The first batches only find their length, and warm up.
@@ -32,7 +32,7 @@ class Batches {
     }
   }
 
-  /// For one call, once `is_done()`.
+  /// The median time of one call. Valid once `is_done()`.
   [[nodiscard]] double median_seconds() {
     std::ranges::sort(times_);
     return times_[times_.size() / 2];

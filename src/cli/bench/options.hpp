@@ -43,7 +43,7 @@ struct BenchOptions {
   double seconds = 0.1;  ///< About how long to time each size.
   bool timer = false;    ///< Also measure how late a timer on the same loop fires.
   bool json = false;
-  std::optional<std::int64_t> fusion_bytes;  ///< For `InitOptions`.
+  std::optional<std::int64_t> fusion_bytes;  ///< Goes to `InitOptions`.
 };
 
 }  // namespace tutti::cli

@@ -8,7 +8,7 @@
 namespace tutti::cli {
 namespace {
 
-/// From 0 to 7, so that a sum over 32 ranks is exact even if it is added up in bf16.
+/// An input element. It is from 0 to 7, so that a sum over 32 ranks is exact even if it is added up in bf16.
 int input_value(const Call& call, int rank, std::int64_t index) {
   return static_cast<int>(mix(call.seed * call.ranks + rank, index) % 8);
 }

@@ -5,7 +5,7 @@
 namespace tutti::cli {
 namespace {
 
-/// Raised when a field changes its meaning or goes. A new field does not raise it.
+/// The JSON report's version. Raise it when a field changes its meaning or goes, but not for a new field.
 constexpr int json_format_version = 1;
 
 constexpr double microseconds(double seconds) { return seconds * 1e6; }

@@ -11,11 +11,11 @@ namespace tutti::cli {
 
 /// The result for one size.
 struct Row {
-  std::int64_t bytes = 0;  ///< In the larger of one call's buffers.
+  std::int64_t bytes = 0;  ///< The size of the larger of one call's buffers.
   std::int64_t count = 0;  ///< Elements in the buffer, or in one rank's block of it.
-  double seconds = 0;      ///< For one call, or one whole burst.
+  double seconds = 0;      ///< The time of one call, or of one whole burst.
   std::int64_t wrong = 0;
-  double timer_late_seconds = 0;  ///< The 99th percentile, on the worst rank.
+  double timer_late_seconds = 0;  ///< The timer's lateness: the 99th percentile, on the worst rank.
 };
 
 /// Turns rows into text. Each string ends with a newline.
@@ -30,7 +30,7 @@ struct Report {
 
   /// Bytes over time, in GB/s.
   [[nodiscard]] double algorithm_bandwidth(const Row& row) const;
-  /// The same, scaled to what each rank's link must carry, so that it compares across numbers of ranks.
+  /// `algorithm_bandwidth`, scaled to what each rank's link must carry, so that it compares across numbers of ranks.
   [[nodiscard]] double bus_bandwidth(const Row& row) const;
 };
 

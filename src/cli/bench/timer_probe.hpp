@@ -18,7 +18,8 @@ class TimerProbe {
     arm(state_);
   }
 
-  /// The 99th percentile so far. A wait that is overdue counts too, or a loop that never ran it would look perfect.
+  /// The 99th percentile of lateness so far. An overdue wait counts too, or a loop that never ran it would look
+  /// perfect.
   [[nodiscard]] Duration p99_lateness() const {
     std::vector<Duration> samples = state_->lateness;
     samples.push_back(std::max(Duration::zero(), Clock::now() - state_->timer.expiry()));

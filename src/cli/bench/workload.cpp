@@ -37,7 +37,7 @@ Workload::Workload(const Group& world, const BenchOptions& options, std::int64_t
       starters_.push_back(make_starter(world_, options, outputs_[i], inputs_[i]));
       continue;
     }
-    // As a range, so that the time includes what a call on a vector does to borrow it.
+    // The buffer is given as a range, so that the time includes what a call on a vector does to borrow it.
     starters_.push_back(visit_dtype(options.dtype, [&]<class T>(std::type_identity<T>) {
       return make_starter(world_, options, outputs_[i].span<T>(), inputs_[i].span<T>());
     }));

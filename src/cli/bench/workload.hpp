@@ -20,7 +20,7 @@ class Workload {
   Workload(const Workload&) = delete;
   Workload& operator=(const Workload&) = delete;
 
-  /// In the larger of one call's buffers.
+  /// The size of the larger of one call's buffers.
   [[nodiscard]] std::int64_t bytes() const { return std::max(inputs_[0].nbytes(), outputs_[0].nbytes()); }
   /// Elements in the buffer, or in one rank's block of it.
   [[nodiscard]] std::int64_t count() const { return count_; }

@@ -13,7 +13,7 @@ using Kind = Finding::Kind;
 /// One rank's collectives in a group and a key, by their place in the order that all ranks share.
 struct Lane {
   std::map<std::int64_t, const Call*> calls;
-  std::optional<std::int64_t> made;  ///< Empty if the dump does not tell.
+  std::optional<std::int64_t> made;  ///< How many calls the rank has made. Empty if the dump does not tell.
 };
 
 /// The pending sends and receives of a group, by what a counterpart knows of them.
@@ -37,7 +37,8 @@ class PendingMessages {
 
   static bool is_send(const Call& call) noexcept { return call.kind == "send"; }
 
-  /// Whether it is a send, its tag, its caller and its peer. Each call is also listed with `any_rank` as its caller.
+  /// Each key is: whether the call is a send, its tag, its caller and its peer. Each call is also listed with
+  /// `any_rank` as its caller.
   std::set<std::tuple<bool, std::int64_t, int, int>> keys_;
 };
 
@@ -92,8 +93,8 @@ class GroupInquest {
     }
   }
 
-  /// Calls with other keys than 0 have no number. They are counted from the start if every dump goes back that far,
-  /// and otherwise from the oldest that is unfinished.
+  /// The collectives with `key` in `dump`. Calls with other keys than 0 have no number. They are counted from the start
+  /// if every dump goes back that far, and otherwise from the oldest that is unfinished.
   [[nodiscard]] Lane lane_of(const Dump& dump, std::uint64_t key, const CallsByRank& calls) const {
     Lane lane;
     if (const auto own = calls.find(dump.rank); own != calls.end()) {
@@ -178,7 +179,7 @@ class GroupInquest {
     return finding;
   }
 
-  /// A failure other than a timeout stops ranks that would have come in time.
+  /// Whether there was a failure other than a timeout, which stops ranks that would have come in time.
   static bool has_other_cause(const Finding& finding) {
     if (finding.error != nullptr) return finding.error->code != "timeout";
     return std::ranges::any_of(finding.sides, [](const Side& side) {

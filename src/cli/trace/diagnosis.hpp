@@ -10,28 +10,29 @@ struct Side {
   const Call* call;
 };
 
-/// Where a group first went wrong. It points into the evidence.
+/// Where a group first went wrong. It points into the `TraceSet`.
 struct Finding {
   enum class Kind : std::uint8_t {
     mismatch,    ///< The ranks' calls differ.
-    absent,      ///< Some never entered the call.
-    no_dump,     ///< All that left a dump entered it.
+    absent,      ///< Some ranks never entered the call.
+    no_dump,     ///< Every rank that left a dump entered the call.
     failed,      ///< Only the recorded error tells what happened.
-    unfinished,  ///< Nothing tells.
+    unfinished,  ///< The call did not finish, and nothing tells why.
     unanswered,  ///< A send or a receive has no counterpart.
   };
 
   Kind kind = Kind::unfinished;
   const GroupRecord* group = nullptr;
   std::vector<int> culprits;
-  std::vector<Side> sides;  ///< The largest first. Empty if the group failed with no call under way.
+  /// The forms of the call, the commonest first. Empty if the group failed with no call under way.
+  std::vector<Side> sides;
   std::vector<int> absent;
   std::vector<int> without_dump;
   const GroupError* error = nullptr;
   std::int64_t time_us = 0;
 };
 
-/// Earliest first, and at most one for each group and key.
+/// The findings in `traces`, earliest first, and at most one for each group and key.
 std::vector<Finding> diagnose(const Evidence& evidence);
 
 }  // namespace tutti::cli::trace

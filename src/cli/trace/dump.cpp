@@ -18,10 +18,10 @@ using nlohmann::json;
 
 constexpr int newest_version = 1;
 constexpr std::int64_t most_ranks = 1 << 24;
-/// Of times and call numbers, so that arithmetic on them cannot overflow.
+/// The limit of times and call numbers, so that arithmetic on them cannot overflow.
 constexpr std::int64_t largest_number = std::int64_t{1} << 60;
 
-/// Why a file is passed over.
+/// Why a file is skipped.
 struct Unreadable : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
@@ -79,7 +79,7 @@ Call read_call(const json& source, const Dump& dump) {
   return call;
 }
 
-/// Spares each group and each finding a search through all the calls.
+/// Lists each group's calls and the newest pending one, so that nothing need search through all the calls.
 void index_calls(Dump& dump) {
   for (std::size_t place = 0; place < dump.calls.size(); ++place) {
     dump.groups.at(dump.calls[place].group).calls.push_back(place);

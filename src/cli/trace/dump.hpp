@@ -17,7 +17,7 @@ struct Call {
   [[nodiscard]] bool is_pending() const noexcept { return state == "pending"; }
   [[nodiscard]] bool is_done() const noexcept { return state == "done"; }
 
-  std::string group;  ///< Its id.
+  std::string group;  ///< The id of the call's group.
   std::string kind;
   std::string text;
   std::string digest;
@@ -41,9 +41,9 @@ struct GroupError {
 struct GroupRecord {
   std::string name;
   std::vector<int> ranks;
-  std::optional<std::int64_t> calls_made;  ///< Empty once it is closed.
+  std::optional<std::int64_t> calls_made;  ///< How many collectives were made. Empty once the group is closed.
   std::optional<GroupError> error;
-  std::vector<std::size_t> calls;  ///< Its calls' places in `Dump::calls`, oldest first.
+  std::vector<std::size_t> calls;  ///< Indices into `Dump::calls`, oldest first.
 };
 
 /// One rank's flight recorder.
@@ -52,10 +52,10 @@ struct Dump {
   int rank = 0;
   int world_size = 0;
   std::int64_t time_us = 0;
-  bool is_whole = true;  ///< It has every call since the world began.
+  bool is_whole = true;  ///< Whether the dump has every call since the world began.
   std::map<std::string, GroupRecord> groups;
   std::vector<Call> calls;                    ///< Oldest first.
-  std::optional<std::size_t> newest_pending;  ///< A place in `calls`.
+  std::optional<std::size_t> newest_pending;  ///< An index into `calls`.
 };
 
 /// The dumps of one world.
@@ -63,7 +63,7 @@ struct Evidence {
   std::string world;
   int world_size = 0;
   std::map<int, Dump> dumps;
-  std::vector<std::string> notes;  ///< On what was passed over or only partly read.
+  std::vector<std::string> notes;  ///< Messages about files that were skipped or only partly read.
 };
 
 /// Reads files, and the *.json files of folders, and keeps the latest dump of each rank of the latest world.

@@ -11,7 +11,7 @@ namespace tutti::cli::trace {
 namespace {
 
 constexpr int report_version = 1;
-/// The text tells of no more findings, sides or absent ranks than this one by one.
+/// The most findings, variants or absent ranks that the text report lists one by one.
 constexpr std::size_t most_told = 5;
 
 template <class Items>

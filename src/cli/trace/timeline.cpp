@@ -11,10 +11,11 @@
 namespace tutti::cli::trace {
 namespace {
 
-/// The slices of one thread must nest, which calls need not. So each call gets the first row that is free.
+/// Gives each call the first row of the timeline that is free, since the slices of one row must nest and calls need
+/// not.
 class Rows {
  public:
-  /// Calls must come in the order in which they began.
+  /// Returns the row for `call`. Calls must come in the order in which they began.
   int place(const Call& call) {
     while (!busy_.empty() && busy_.begin()->first <= call.began_us) free_.insert(busy_.extract(busy_.begin()).mapped());
     const int row = free_.empty() ? count() : free_.extract(free_.begin()).value();
