@@ -40,9 +40,9 @@ class GpuBackend {
 
   /// Makes sure that the device can be used, and gives `then` the id that `connect` needs. Only rank 0 of several has
   /// one.
-  virtual void introduce(std::function<void(std::string, std::optional<Error>)> then) = 0;
+  virtual void get_unique_id(std::function<void(std::string, std::optional<Error>)> then) = 0;
   /// Takes the id that `get_unique_id` gave on rank 0. It must be called before any launch.
-  virtual void connect(std::string introduction) = 0;
+  virtual void connect(std::string unique_id) = 0;
   virtual void launch(GpuLaunch launch) = 0;
   /// Makes every launch end soon, whatever the other ranks do.
   virtual void abort() noexcept = 0;

@@ -4,12 +4,9 @@
 
 #include <array>
 
-namespace tutti {
+#include "backend/names.hpp"
 
-inline constexpr std::string_view native_backend = "native";
-inline constexpr std::string_view nccl_backend = "nccl";
-inline constexpr std::string_view fake_backend = "fake";
-inline constexpr std::string_view default_backends = "cpu:native,cuda:nccl";
+namespace tutti {
 
 /// The name of the backend for each type of device.
 class BackendMap {

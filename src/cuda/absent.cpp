@@ -18,8 +18,8 @@ std::shared_ptr<void> allocate(std::size_t, Queue) { refuse(); }
 void fill_with_zeros(void*, std::size_t, Queue) { refuse(); }
 void copy_rows(const Rows&, Queue) { refuse(); }
 Event::Event(Queue) { refuse(); }
-bool Event::has_passed() const { refuse(); }
-void Event::hold_back(Queue) const { refuse(); }
+bool Event::query() const { refuse(); }
+void Event::stream_wait(Queue) const { refuse(); }
 std::shared_ptr<const Queue> adopt_thread(int) { refuse(); }
 void synchronize(Queue) { refuse(); }
 // NOLINTEND(readability-named-parameter, readability-convert-member-functions-to-static)

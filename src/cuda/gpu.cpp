@@ -162,13 +162,13 @@ Event::Event(Queue queue) {
   check(runtime().cudaEventRecord(event, queue.stream), "record an event");
 }
 
-bool Event::has_passed() const {
+bool Event::query() const {
   const cudaError_t result = runtime().cudaEventQuery(static_cast<cudaEvent_t>(event_.get()));
   if (result != cudaErrorNotReady) check(result, "finish a stream's work");
   return result == cudaSuccess;
 }
 
-void Event::hold_back(Queue queue) const {
+void Event::stream_wait(Queue queue) const {
   const OnDevice current(queue.device);
   check(runtime().cudaStreamWaitEvent(queue.stream, static_cast<cudaEvent_t>(event_.get()), 0), "order two streams");
 }

@@ -52,9 +52,10 @@ class Event {
   /// Records the event. Throws if the stream is being captured into a graph.
   explicit Event(Queue queue);
 
-  [[nodiscard]] bool has_passed() const;
+  /// Whether the work before this event is done.
+  [[nodiscard]] bool query() const;
   /// Makes the later work of `queue` wait for this event.
-  void hold_back(Queue queue) const;
+  void stream_wait(Queue queue) const;
 
  private:
   std::shared_ptr<void> event_;

@@ -85,7 +85,7 @@ GpuCalls::GpuCalls(Communicator& group, int device)
       backend_(nccl::create(group.members().rank, group.members().size(), device)),
       errands_(group, Errands::Lane::gpu),
       confirmations_(group, Errands::Lane::gpu_confirmation) {
-  backend_->introduce(
+  backend_->get_unique_id(
       by_mail<std::string, std::optional<Error>>(group.engine(), std::bind_front(&GpuCalls::connect, this)));
 }
 
@@ -214,7 +214,7 @@ void GpuCalls::serve_followers(GpuCall& call) {
   for (const GpuCall::Follower& follower : std::exchange(call.followers, {})) {
     std::shared_ptr<Failure> failure;
     try {
-      call.end->hold_back({.device = device_, .stream = follower.stream});
+      call.end->stream_wait({.device = device_, .stream = follower.stream});
     } catch (const Error& error) {
       failure = std::make_shared<Failure>(error);
     }

@@ -38,7 +38,7 @@ class Copy final : public detail::Completion {
       if (is_abandoned_) throw Error(errc::aborted, "the last handle of a copy of borrowed memory was dropped");
       if (producers_ && !producers_->is_done()) return false;
       if (producers_) failure = producers_->failure();
-      if (!failure && !ready_.has_passed()) return false;
+      if (!failure && !ready_.query()) return false;
       if (!failure) run(*queue);
     } catch (...) {
       failure = std::make_shared<runtime::Failure>(caught_error());

@@ -61,10 +61,10 @@ void for_each_copy(const Tensor& to, const Tensor& from, const std::function<voi
 void copy_on_gpu(const Tensor& to, const Tensor& from) {
   const cuda::Queue queue = queue_of(to);
   const cuda::Queue other = queue_of(from);
-  if (other != queue) cuda::Event(other).hold_back(queue);
+  if (other != queue) cuda::Event(other).stream_wait(queue);
   for_each_copy(to, from, [&](const cuda::Rows& rows) { cuda::copy_rows(rows, queue); });
   // The other stream may go on to change or free the source.
-  if (other != queue) cuda::Event(queue).hold_back(other);
+  if (other != queue) cuda::Event(queue).stream_wait(other);
 }
 
 }  // namespace tutti

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <random>
 
-#include "backend/gloo/rounds.hpp"
+#include "backend/gloo/chunked_calls.hpp"
 #include "gloo/ranks.hpp"
 #include "kernels/reduce.hpp"
 #include "unit/reference.hpp"
@@ -208,7 +208,7 @@ TEST_CASE("calls of several rounds give the serial result") {
     Ranks ranks(size);
     for (const CallKind kind : kinds) {
       const bool whole = kind == CallKind::broadcast || kind == CallKind::all_reduce || kind == CallKind::reduce;
-      const std::int64_t bytes = gloo_backend::round_bytes / (whole ? 1 : size) * 5 / 4;
+      const std::int64_t bytes = gloo_backend::chunk_bytes / (whole ? 1 : size) * 5 / 4;
       for (int i = 0; i < 3; ++i) Trial(random, size, kind, DType::f64, ReduceOp::avg, bytes / 8).check(ranks);
       if (!reduces(kind)) continue;
       Trial(random, size, kind, DType::bf16, ReduceOp::premul_sum, bytes / 4).check(ranks);

@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "backend/gloo/mesh.hpp"
-#include "backend/gloo/rounds.hpp"
+#include "backend/gloo/chunked_calls.hpp"
+#include "backend/gloo/group_connections.hpp"
 #include "backend/gloo/tcp_device.hpp"
 #include "base/error_context.hpp"
 #include "base/raise.hpp"
@@ -44,14 +44,14 @@ void wake_without_preempting() noexcept {
 }
 
 /// Runs one group's launches on a thread of its own, since Gloo's collectives block.
-class Worker final : public Backend {
+class GlooBackend final : public Backend {
  public:
-  Worker(BackendContext context, std::shared_ptr<TcpDevices> devices)
-      : context_(std::move(context)), devices_(std::move(devices)), rounds_(mesh_, context_.rank, context_.size) {
+  GlooBackend(BackendContext context, std::shared_ptr<TcpDevices> devices)
+      : context_(std::move(context)), devices_(std::move(devices)), calls_(connections_, context_.rank, context_.size) {
     if (const char* value = std::getenv(interface_variable)) interface_setting_ = value;
   }
 
-  ~Worker() override {
+  ~GlooBackend() override {
     if (!thread_.joinable()) return;
     {
       const std::lock_guard lock(mutex_);
@@ -76,7 +76,7 @@ class Worker final : public Backend {
     changed_.notify_one();
   }
 
-  void abort() noexcept override { mesh_.interrupt(); }
+  void abort() noexcept override { connections_.interrupt(); }
 
  private:
   void serve() {
@@ -90,17 +90,18 @@ class Worker final : public Backend {
       lock.unlock();
       done(attempt(call));
     }
-    mesh_.close();
+    connections_.close();
   }
 
   std::optional<Error> attempt(const Collective& call) {
     try {
-      if (!mesh_.connected()) mesh_.connect(devices_->get(interface_setting_, context_.address), context_);
-      rounds_.run(call);
+      if (!connections_.connected())
+        connections_.connect(devices_->get(interface_setting_, context_.address), context_);
+      calls_.run(call);
       return std::nullopt;
     } catch (...) {
       // Until its connection is closed, Gloo's I/O thread spins on a transfer whose buffer has gone.
-      mesh_.close();
+      connections_.close();
       return current_error();
     }
   }
@@ -108,8 +109,8 @@ class Worker final : public Backend {
   const BackendContext context_;
   const std::shared_ptr<TcpDevices> devices_;
   std::string interface_setting_;
-  Mesh mesh_;
-  Rounds rounds_;
+  GroupConnections connections_;
+  ChunkedCalls calls_;
   std::thread thread_;
 
   std::mutex mutex_;  // Guards what follows.
@@ -124,7 +125,7 @@ class Worker final : public Backend {
 BackendInfo info() {
   return {.name = "gloo",
           .create = [devices = std::make_shared<TcpDevices>()](
-                        const BackendContext& context) { return std::make_unique<Worker>(context, devices); },
+                        const BackendContext& context) { return std::make_unique<GlooBackend>(context, devices); },
           .version = fmt::format("{}.{}.{}", GLOO_VERSION_MAJOR, GLOO_VERSION_MINOR, GLOO_VERSION_PATCH)};
 }
 

@@ -18,5 +18,6 @@ if gloo.found() and not cpp.links(gloo_probe,
 endif
 
 if gloo.found()
-  sources += files('gloo.cpp', 'loop_descriptors.cpp', 'mesh.cpp', 'rounds.cpp', 'tcp_device.cpp', 'wire.cpp')
+  sources += files('chunked_calls.cpp', 'collectives.cpp', 'gloo.cpp', 'group_connections.cpp',
+    'loop_descriptors.cpp', 'tcp_device.cpp')
 endif

@@ -22,7 +22,7 @@ namespace {
 
 namespace tcp = gloo::transport::tcp;
 
-constexpr long hurried_tick_ns = 100'000;
+constexpr long fast_poll_ns = 100'000;
 
 /// Whether `interface` has an IP address. Gloo checks too, but leaks its list of interfaces if there is none.
 bool has_ip_address(const std::string& interface) {
@@ -78,7 +78,7 @@ Shortage shortage_behind(const std::exception& error) noexcept {
   return Shortage::none;
 }
 
-Error starvation() { return {errc::exhausted, "Gloo's I/O thread ran out of memory or descriptors"}; }
+Error io_shortage_error() { return {errc::exhausted, "Gloo's I/O thread ran out of memory or descriptors"}; }
 
 /// Gloo's device, with a timer in its event loop through which the I/O thread is woken and guarded.
 class TcpDevice::State final : internals::Handler {
@@ -88,9 +88,9 @@ class TcpDevice::State final : internals::Handler {
         loop_(internals::loop_of(*device_)),
         descriptors_(std::in_place, internals::epoll_of(loop_), internals::unwatched_descriptors(loop_)) {
     internals::watch_for_input(loop_, timer_.get(), *this);
-    count_hurries(1);
+    count_fast_polls(1);
     guarded_.wait();
-    count_hurries(-1);
+    count_fast_polls(-1);
   }
 
   State(const State&) = delete;
@@ -99,7 +99,7 @@ class TcpDevice::State final : internals::Handler {
   ~State() override {
     descriptors_.reset();
     // A later Gloo's loop ends only once it has been idle for a while.
-    if (!internals::shares_listener) count_hurries(1);
+    if (!internals::shares_listener) count_fast_polls(1);
     stop_listening();
     internals::shut_down(device_.get());
     kept_.clear();
@@ -108,9 +108,9 @@ class TcpDevice::State final : internals::Handler {
 
   [[nodiscard]] tcp::Device& device() const noexcept { return *device_; }
 
-  void count_hurries(int change) noexcept {
+  void count_fast_polls(int change) noexcept {
     const std::lock_guard lock(mutex_);
-    hurries_ += change;
+    fast_polls_ += change;
     set_timer();
   }
 
@@ -123,7 +123,7 @@ class TcpDevice::State final : internals::Handler {
 
   void add(Observer& observer) {
     const std::lock_guard lock(mutex_);
-    if (is_spent()) throw starvation();
+    if (is_exhausted()) throw io_shortage_error();
     observers_.emplace(&observer, false);
   }
 
@@ -132,11 +132,11 @@ class TcpDevice::State final : internals::Handler {
     observers_.erase(&observer);
   }
 
-  [[nodiscard]] bool is_spent() const noexcept { return shortage_ != Shortage::none; }
+  [[nodiscard]] bool is_exhausted() const noexcept { return shortage_ != Shortage::none; }
 
  private:
   void set_timer() noexcept {
-    const timespec period{.tv_sec = 0, .tv_nsec = hurries_ > 0 || has_news_ ? hurried_tick_ns : 0};
+    const timespec period{.tv_sec = 0, .tv_nsec = fast_polls_ > 0 || has_unnotified_ ? fast_poll_ns : 0};
     const itimerspec setting{.it_interval = period, .it_value = period};
     timerfd_settime(timer_.get(), 0, &setting, nullptr);
   }
@@ -145,7 +145,7 @@ class TcpDevice::State final : internals::Handler {
     std::uint64_t ticks = 0;
     std::ignore = read(timer_.get(), &ticks, sizeof ticks);
     if (!guarded_.try_wait()) run_guarded();
-    if (has_news_) tell_observers();
+    if (has_unnotified_) notify_observers();
   }
 
   /// Shuts the listener down, once. One that cannot accept stays ready, and would keep the loop from all else.
@@ -157,17 +157,17 @@ class TcpDevice::State final : internals::Handler {
     stop_listening();
     std::unique_lock lock(mutex_);
     shortage_ = std::max(shortage_.load(), shortage);
-    for (auto& [observer, is_owed] : observers_) is_owed = true;
+    for (auto& [observer, is_unnotified] : observers_) is_unnotified = true;
     lock.unlock();
-    tell_observers();
+    notify_observers();
   }
 
-  void tell_observers() noexcept {
+  void notify_observers() noexcept {
     const std::lock_guard lock(mutex_);
-    has_news_ = false;
-    for (auto& [observer, is_owed] : observers_) {
-      is_owed = is_owed && !observer->on_shortage(shortage_);
-      has_news_ |= is_owed;
+    has_unnotified_ = false;
+    for (auto& [observer, is_unnotified] : observers_) {
+      is_unnotified = is_unnotified && !observer->on_shortage(shortage_);
+      has_unnotified_ |= is_unnotified;
     }
     set_timer();
   }
@@ -193,9 +193,9 @@ class TcpDevice::State final : internals::Handler {
   std::atomic<bool> is_listening_ = true;
 
   std::mutex mutex_;  // Guards the timer's setting, and changes to this block.
-  int hurries_ = 0;
+  int fast_polls_ = 0;
   std::map<Observer*, bool> observers_;  // True for those that have yet to hear of `shortage_`.
-  bool has_news_ = false;                // Whether any of `observers_` has yet to hear. Only the I/O thread changes it.
+  bool has_unnotified_ = false;          // Whether any of `observers_` has yet to hear. Only the I/O thread changes it.
   std::atomic<Shortage> shortage_ = Shortage::none;
   std::vector<std::shared_ptr<gloo::transport::Context>> kept_;
 
@@ -227,14 +227,14 @@ void TcpDevice::keep_until_end(const std::shared_ptr<gloo::transport::Context>& 
 void TcpDevice::hide_from_children() { state_->hide_from_children(); }
 void TcpDevice::add(Observer& observer) { state_->add(observer); }
 void TcpDevice::remove(Observer& observer) noexcept { state_->remove(observer); }
-bool TcpDevice::is_spent() const noexcept { return state_->is_spent(); }
-void TcpDevice::count_hurries(int change) noexcept { state_->count_hurries(change); }
+bool TcpDevice::is_exhausted() const noexcept { return state_->is_exhausted(); }
+void TcpDevice::count_fast_polls(int change) noexcept { state_->count_fast_polls(change); }
 
 std::shared_ptr<TcpDevice> TcpDevices::get(const std::string& setting, const std::string& address) {
   const std::lock_guard lock(mutex_);
   std::weak_ptr<TcpDevice>& known = devices_[{setting, address}];
   std::shared_ptr<TcpDevice> device = known.lock();
-  if (!device || device->is_spent()) known = device = std::make_shared<TcpDevice>(setting, address);
+  if (!device || device->is_exhausted()) known = device = std::make_shared<TcpDevice>(setting, address);
   return device;
 }
 

@@ -27,19 +27,19 @@ enum class Shortage : std::uint8_t {
 Shortage shortage_behind(const std::exception& error) noexcept;
 
 /// The error for a group that a shortage on the I/O thread has stopped.
-Error starvation();
+Error io_shortage_error();
 
 /// A local address, and the thread on which Gloo does all the I/O of the connections made from it.
 class TcpDevice {
  public:
   /// While one exists, the I/O thread wakes far more often. Gloo frees a socket only when that thread next wakes, which
   /// an idle one does every 10 ms, and that is paid for each peer, to connect and again to close.
-  class Hurry {
+  class FastPollGuard {
    public:
-    explicit Hurry(TcpDevice& device) noexcept : device_(device) { device_.count_hurries(1); }
-    Hurry(const Hurry&) = delete;
-    Hurry& operator=(const Hurry&) = delete;
-    ~Hurry() { device_.count_hurries(-1); }
+    explicit FastPollGuard(TcpDevice& device) noexcept : device_(device) { device_.count_fast_polls(1); }
+    FastPollGuard(const FastPollGuard&) = delete;
+    FastPollGuard& operator=(const FastPollGuard&) = delete;
+    ~FastPollGuard() { device_.count_fast_polls(-1); }
 
    private:
     TcpDevice& device_;
@@ -74,12 +74,12 @@ class TcpDevice {
   void add(Observer& observer);
   void remove(Observer& observer) noexcept;
   /// Whether the I/O thread has met a shortage, after which it takes no new group.
-  [[nodiscard]] bool is_spent() const noexcept;
+  [[nodiscard]] bool is_exhausted() const noexcept;
 
  private:
   class State;
 
-  void count_hurries(int change) noexcept;
+  void count_fast_polls(int change) noexcept;
 
   std::unique_ptr<State> state_;
 };

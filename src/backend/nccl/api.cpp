@@ -1,7 +1,5 @@
 #include "backend/nccl/api.hpp"
 
-#include "backend/nccl/nccl.hpp"
-
 namespace tutti::nccl {
 namespace {
 
@@ -26,19 +24,18 @@ std::string text_of_version(int code) {
 
 }  // namespace
 
-std::string version() { return text_of_version(version_code()); }
+std::string library_version() { return text_of_version(version_code()); }
 
 const Api& api() {
   static const auto* const loaded = [] {
     if (version_code() < oldest_version) {
-      raise(errc::unsupported, "NCCL {} is too old: Tutti needs {}", version(), text_of_version(oldest_version));
+      raise(errc::unsupported, "NCCL {} is too old: Tutti needs {}", library_version(),
+            text_of_version(oldest_version));
     }
     return new Api{library()};
   }();
   return *loaded;
 }
-
-void check_library() { api(); }
 
 Error error_of(ncclResult_t result, std::string_view action) {
   const bool may_be_a_peer = result == ncclRemoteError || result == ncclSystemError;

@@ -33,6 +33,9 @@ struct Api {
 };
 // NOLINTEND(readability-identifier-naming)
 
+/// The library's version, as in "2.28.9", even if it is too old. Throws `errc::unsupported` if it is missing.
+std::string library_version();
+
 /// NCCL's functions, loaded at the first call. Throws `errc::unsupported` if the library is missing or too old.
 const Api& api();
 

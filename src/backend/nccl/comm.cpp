@@ -9,7 +9,7 @@ constexpr Duration wait_for_other_ranks = std::chrono::seconds(2);
 }  // namespace
 
 const std::optional<Error>& Comm::error() {
-  if (!error_ && is_unwanted) error_ = Error(errc::aborted, "the NCCL call was aborted");
+  if (!error_ && abort_requested) error_ = Error(errc::aborted, "the NCCL call was aborted");
   return error_;
 }
 
@@ -58,16 +58,16 @@ void Comm::abort_together(std::span<Comm* const> comms) {
   if (comms.size() > 1) api().ncclGroupEnd();
 }
 
-bool Comm::wind_down(Instant now) {
+bool Comm::finalize(Instant now) {
   if (handle_ == nullptr) return true;
-  if (!winds_down_until_) {
-    winds_down_until_ = now + wait_for_other_ranks;
+  if (!finalize_deadline_) {
+    finalize_deadline_ = now + wait_for_other_ranks;
     if (!is_busy() && !error()) {
       if (const ncclResult_t result = api().ncclCommFinalize(handle_); is_fault(result)) fail(error_of(result, "end"));
     }
   }
   if (!is_busy()) return true;
-  if (now < *winds_down_until_) return false;
+  if (now < *finalize_deadline_) return false;
   fail(Error(errc::timeout, "the other ranks did not close"));
   return true;
 }

@@ -34,21 +34,21 @@ class Comm {
   static void abort_together(std::span<Comm* const> comms);
 
   /// Starts or goes on with an orderly end. Returns whether it is time to `destroy`.
-  bool wind_down(Instant now);
+  bool finalize(Instant now);
   /// Frees the communicator. Blocks until every kernel on the device has ended.
   void destroy();
 
   const int rank;
   const int size;
-  std::string id;                         ///< NCCL's unique id. Set before the first launch is submitted.
-  std::atomic<bool> is_unwanted = false;  ///< Set from any thread when the group has failed.
+  std::string id;                             ///< NCCL's unique id. Set before the first launch is submitted.
+  std::atomic<bool> abort_requested = false;  ///< Set from any thread when the group has failed.
 
  private:
   ncclComm_t handle_ = nullptr;
   std::optional<Error> error_;
   bool has_tried_revoking_ = false;
   bool is_revoked_ = false;
-  std::optional<Instant> winds_down_until_;
+  std::optional<Instant> finalize_deadline_;
 };
 
 }  // namespace tutti::nccl

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "backend/gloo/wire.hpp"
+#include "backend/gloo/collectives.hpp"
 #include "tensor/storage.hpp"
 
 namespace tutti::gloo_backend {
@@ -36,8 +36,8 @@ class Scratch {
   }
 
   /// Returns a block for each of `ranges`, end to end.
-  wire::Blocks blocks_for(const Ranges& ranges, std::size_t element_bytes) {
-    wire::Blocks blocks;
+  collectives::Blocks blocks_for(const Ranges& ranges, std::size_t element_bytes) {
+    collectives::Blocks blocks;
     std::size_t end = 0;
     for (const Range& range : ranges) {
       blocks.offsets.push_back(end);
@@ -54,9 +54,9 @@ class Scratch {
 
 /// Some ranges of a call's input or output as dense memory: their own if it is dense, or else scratch.
 /// Either way, ranges that lie end to end give blocks that do.
-class Staged {
+class DenseBlocks {
  public:
-  Staged(const FlatTensors& tensors, DType dtype, Ranges ranges, Scratch& scratch)
+  DenseBlocks(const FlatTensors& tensors, DType dtype, Ranges ranges, Scratch& scratch)
       : tensors_(tensors), ranges_(std::move(ranges)) {
     std::int64_t first = tensors.count();
     std::int64_t end = 0;
@@ -77,7 +77,7 @@ class Staged {
     }
   }
 
-  [[nodiscard]] const wire::Blocks& blocks() const noexcept { return blocks_; }
+  [[nodiscard]] const collectives::Blocks& blocks() const noexcept { return blocks_; }
 
   /// Makes the blocks hold the tensors' elements.
   void pack() const noexcept {
@@ -99,7 +99,7 @@ class Staged {
 
   const FlatTensors& tensors_;
   Ranges ranges_;
-  wire::Blocks blocks_;
+  collectives::Blocks blocks_;
   bool in_scratch_ = false;
 };
 

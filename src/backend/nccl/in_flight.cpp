@@ -1,4 +1,4 @@
-#include "backend/nccl/flight.hpp"
+#include "backend/nccl/in_flight.hpp"
 
 #include <algorithm>
 
@@ -10,38 +10,38 @@ constexpr Duration inspection_interval = std::chrono::milliseconds(1);
 
 }  // namespace
 
-bool Flight::has_ended(const Job& job) {
+bool InFlight::has_ended(const Submission& submission) {
   try {
-    return !job.end || job.end->has_passed();
+    return !submission.end || submission.end->query();
   } catch (const Error& error) {
-    job.comm->fail(error);  // The CUDA context is lost, and runs nothing more.
+    submission.comm->fail(error);  // The CUDA context is lost, and runs nothing more.
     return true;
   }
 }
 
-bool Flight::tend(Comm* launching) {
-  bool has_moved = false;
-  while (!jobs_.empty() && has_ended(jobs_.front())) {
-    const Job job = std::move(jobs_.front());
-    jobs_.pop_front();
-    job.comm->is_busy();
-    job.launch.done(job.comm->error());
-    has_moved = true;
+bool InFlight::poll(Comm* launching) {
+  bool has_completed = false;
+  while (!submissions_.empty() && has_ended(submissions_.front())) {
+    const Submission submission = std::move(submissions_.front());
+    submissions_.pop_front();
+    submission.comm->is_busy();
+    submission.launch.done(submission.comm->error());
+    has_completed = true;
   }
   if (const Instant now = Clock::now(); now >= next_inspection_) {
     next_inspection_ = now + inspection_interval;
     stop_failed(launching);
   }
-  return has_moved;
+  return has_completed;
 }
 
 /// Revokes or aborts the communicators that have failed. An abort waits for the whole device, and so for other kernels
 /// that may hang. It is therefore the last resort, is put off until its submission is the first, and includes every
 /// communicator that has a submission behind that.
-void Flight::stop_failed(Comm* launching) {
+void InFlight::stop_failed(Comm* launching) {
   std::vector<Comm*> comms;
-  for (const Job& job : jobs_) {
-    if (std::ranges::count(comms, job.comm.get()) == 0) comms.push_back(job.comm.get());
+  for (const Submission& submission : submissions_) {
+    if (std::ranges::count(comms, submission.comm.get()) == 0) comms.push_back(submission.comm.get());
   }
   for (Comm* comm : comms) {
     if (!comm->is_busy() && comm->error()) comm->revoke();

@@ -1,4 +1,4 @@
-#include "backend/gloo/rounds.hpp"
+#include "backend/gloo/chunked_calls.hpp"
 
 #include <array>
 
@@ -61,7 +61,7 @@ void combine(const Collective& call, int size, std::span<const std::byte* const>
 
 }  // namespace
 
-void Rounds::run(const Collective& call) {
+void ChunkedCalls::run(const Collective& call) {
   if (size_ == 1) {
     if (call.is_in_place && !reduces(call.kind)) return;
     const Ranges all = only(0, call.input.count());
@@ -70,7 +70,7 @@ void Rounds::run(const Collective& call) {
   }
   const Ranges at_root = rank_ == call.root ? shares(call, {}) : Ranges(size_);
   switch (call.kind) {
-    case CallKind::barrier: wire::barrier(mesh_); break;
+    case CallKind::barrier: collectives::barrier(connections_.context()); break;
     case CallKind::broadcast: broadcast(call); break;
     case CallKind::all_reduce:
     case CallKind::reduce: reduce(call); break;
@@ -91,62 +91,63 @@ void Rounds::run(const Collective& call) {
 // A chunk takes a part of every share, and only alltoallv can leave gaps between them; so the other collectives serve
 // calls of one chunk. The ranks of an all_to_all may count different numbers of chunks, but each pair agrees on those
 // in which it exchanges data.
-void Rounds::move_shares(const Collective& call, const Ranges& sends, const Ranges& receives) {
+void ChunkedCalls::move_shares(const Collective& call, const Ranges& sends, const Ranges& receives) {
   const std::int64_t step = share_step(call.dtype);
   const std::int64_t length = std::max(longest(sends), longest(receives));
   const CallKind pattern = length <= step && size_ > 1 ? call.kind : CallKind::all_to_all;
   for (std::int64_t done = 0; done < length; done += step) {
-    mesh_.check();
-    const Staged input(call.input, call.dtype, parts_of(sends, done, step), input_);
-    const Staged output(call.output, call.dtype, parts_of(receives, done, step), output_);
-    const wire::Blocks& from = input.blocks();
-    const wire::Blocks& to = output.blocks();
+    connections_.check();
+    const DenseBlocks input(call.input, call.dtype, parts_of(sends, done, step), input_);
+    const DenseBlocks output(call.output, call.dtype, parts_of(receives, done, step), output_);
+    const collectives::Blocks& from = input.blocks();
+    const collectives::Blocks& to = output.blocks();
     input.pack();
     if (pattern == CallKind::gather) {
-      wire::gather(mesh_, from, to, call.root);
+      collectives::gather(connections_.context(), from, to, call.root);
     } else if (pattern == CallKind::scatter) {
-      wire::scatter(mesh_, from, to, call.root);
+      collectives::scatter(connections_.context(), from, to, call.root);
     } else {
       copy_bytes(from[rank_], to[rank_], to.lengths[rank_]);
-      pattern == CallKind::all_gather ? wire::all_gather(mesh_, to) : wire::all_to_all(mesh_, from, to);
+      pattern == CallKind::all_gather ? collectives::all_gather(connections_.context(), to)
+                                      : collectives::all_to_all(connections_.context(), from, to);
     }
     output.unpack();
   }
 }
 
-void Rounds::reduce_shares(const Collective& call, const Ranges& shares) {
+void ChunkedCalls::reduce_shares(const Collective& call, const Ranges& shares) {
   const std::int64_t step = share_step(operand_dtype(call));
   const Range own{.count = shares[rank_].count};
   for (std::int64_t done = 0; done < longest(shares); done += step) {
-    mesh_.check();
-    const Staged output(call.output, call.dtype, {own.part(done, step)}, output_);
+    connections_.check();
+    const DenseBlocks output(call.output, call.dtype, {own.part(done, step)}, output_);
     reduce_own_part(call, parts_of(shares, done, step), output.blocks()[0]);
     output.unpack();
   }
 }
 
-void Rounds::broadcast(const Collective& call) {
-  const std::int64_t step = elements_in(round_bytes, call.dtype);
+void ChunkedCalls::broadcast(const Collective& call) {
+  const std::int64_t step = elements_in(chunk_bytes, call.dtype);
   for (std::int64_t done = 0; done < call.count; done += step) {
-    mesh_.check();
+    connections_.check();
     const Range range = Range{.count = call.count}.part(done, step);
-    const Staged output(call.output, call.dtype, {range}, output_);
+    const DenseBlocks output(call.output, call.dtype, {range}, output_);
     std::byte* data = output.blocks()[0];
     if (rank_ == call.root && call.input.dense(range.first, range.count) != data) {
       call.input.read(range.first, range.count, data);
     }
-    wire::broadcast(mesh_, data, output.blocks().lengths[0], call.root);
+    collectives::broadcast(connections_.context(), data, output.blocks().lengths[0], call.root);
     if (!call.is_in_place) output.unpack();
   }
 }
 
-void Rounds::reduce(const Collective& call) {
-  const std::int64_t step = elements_in(round_bytes, operand_dtype(call));
+void ChunkedCalls::reduce(const Collective& call) {
+  const std::int64_t step = elements_in(chunk_bytes, operand_dtype(call));
   const bool gets_result = call.kind == CallKind::all_reduce || rank_ == call.root;
   for (std::int64_t done = 0; done < call.count; done += step) {
-    mesh_.check();
+    connections_.check();
     const Range range = Range{.count = call.count}.part(done, step);
-    const Staged output(call.output, call.dtype, {gets_result ? range : Range{}}, output_);
+    const DenseBlocks output(call.output, call.dtype, {gets_result ? range : Range{}}, output_);
     std::byte* data = gets_result ? output.blocks()[0] : output_.reserve(range.count * size_of(call.dtype));
     suits_ring(call) ? reduce_by_ring(call, range, data) : reduce_by_owners(call, range, data);
     if (gets_result && suits_ring(call) && call.reduction.op() == ReduceOp::avg) {
@@ -156,22 +157,23 @@ void Rounds::reduce(const Collective& call) {
   }
 }
 
-void Rounds::reduce_by_ring(const Collective& call, Range range, std::byte* output) {
+void ChunkedCalls::reduce_by_ring(const Collective& call, Range range, std::byte* output) {
   const ReduceOp op = call.reduction.op();
-  const wire::Ring ring{.op = op == ReduceOp::avg || op == ReduceOp::premul_sum ? ReduceOp::sum : op,
-                        .dtype = call.dtype,
-                        .input = operands(call, {range})[0],
-                        .output = output,
-                        .count = range.count};
-  call.kind == CallKind::all_reduce ? wire::all_reduce(mesh_, ring) : wire::reduce(mesh_, ring, call.root);
+  const collectives::Ring ring{.op = op == ReduceOp::avg || op == ReduceOp::premul_sum ? ReduceOp::sum : op,
+                               .dtype = call.dtype,
+                               .input = operands(call, {range})[0],
+                               .output = output,
+                               .count = range.count};
+  call.kind == CallKind::all_reduce ? collectives::all_reduce(connections_.context(), ring)
+                                    : collectives::reduce(connections_.context(), ring, call.root);
 }
 
 // Each rank reduces one part of the range from everyone's operands, and passes on the result. That sends as many
 // bytes as the ring does.
-void Rounds::reduce_by_owners(const Collective& call, Range range, std::byte* output) {
+void ChunkedCalls::reduce_by_owners(const Collective& call, Range range, std::byte* output) {
   const std::int64_t step = (range.count + size_ - 1) / size_;
   Ranges parts;
-  wire::Blocks results{.base = output};
+  collectives::Blocks results{.base = output};
   for (int rank = 0; rank < size_; ++rank) {
     const Range part = parts.emplace_back(range.part(rank * step, step));
     results.offsets.push_back((part.first - range.first) * size_of(call.dtype));
@@ -179,37 +181,37 @@ void Rounds::reduce_by_owners(const Collective& call, Range range, std::byte* ou
   }
   reduce_own_part(call, parts, results[rank_]);
   if (call.kind == CallKind::all_reduce) {
-    wire::all_gather(mesh_, results);
+    collectives::all_gather(connections_.context(), results);
     return;
   }
   const std::vector<std::size_t> zeros(size_);
-  wire::Blocks to_root{.base = results[rank_], .offsets = zeros, .lengths = zeros};
+  collectives::Blocks to_root{.base = results[rank_], .offsets = zeros, .lengths = zeros};
   to_root.lengths[call.root] = results.lengths[rank_];
   if (rank_ != call.root) results.lengths = zeros;
-  wire::all_to_all(mesh_, to_root, results);
+  collectives::all_to_all(connections_.context(), to_root, results);
 }
 
-void Rounds::reduce_own_part(const Collective& call, const Ranges& parts, std::byte* output) {
-  const wire::Blocks mine = operands(call, parts);
-  const wire::Blocks theirs = arrivals_.blocks_for(Ranges(size_, parts[rank_]), size_of(operand_dtype(call)));
-  wire::all_to_all(mesh_, mine, theirs);
+void ChunkedCalls::reduce_own_part(const Collective& call, const Ranges& parts, std::byte* output) {
+  const collectives::Blocks mine = operands(call, parts);
+  const collectives::Blocks theirs = received_.blocks_for(Ranges(size_, parts[rank_]), size_of(operand_dtype(call)));
+  collectives::all_to_all(connections_.context(), mine, theirs);
   std::vector<const std::byte*> sources(size_);
   for (int rank = 0; rank < size_; ++rank) sources[rank] = rank == rank_ ? mine[rank] : theirs[rank];
   combine(call, size_, sources, output, parts[rank_].count);
 }
 
-wire::Blocks Rounds::operands(const Collective& call, const Ranges& ranges) {
-  const Staged input(call.input, call.dtype, ranges, input_);
+collectives::Blocks ChunkedCalls::operands(const Collective& call, const Ranges& ranges) {
+  const DenseBlocks input(call.input, call.dtype, ranges, input_);
   input.pack();
   if (call.reduction.op() != ReduceOp::premul_sum) return input.blocks();
-  wire::Blocks products = products_.blocks_for(ranges, size_of(operand_dtype(call)));
+  collectives::Blocks products = products_.blocks_for(ranges, size_of(operand_dtype(call)));
   for (int i = 0; i < std::ssize(ranges); ++i) {
     kernels::premultiply(call.dtype, *call.reduction.factor(), input.blocks()[i], products[i], ranges[i].count);
   }
   return products;
 }
 
-Ranges Rounds::shares(const Collective& call, const std::vector<std::int64_t>& counts) const {
+Ranges ChunkedCalls::shares(const Collective& call, const std::vector<std::int64_t>& counts) const {
   Ranges ranges(size_);
   std::int64_t first = 0;
   for (int rank = 0; rank < size_; ++rank) {
@@ -219,14 +221,14 @@ Ranges Rounds::shares(const Collective& call, const std::vector<std::int64_t>& c
   return ranges;
 }
 
-Ranges Rounds::only(int rank, std::int64_t count) const {
+Ranges ChunkedCalls::only(int rank, std::int64_t count) const {
   Ranges ranges(size_);
   ranges[rank].count = count;
   return ranges;
 }
 
-std::int64_t Rounds::share_step(DType dtype) const noexcept {
-  return elements_in(std::max(round_bytes / size_, smallest_step_bytes), dtype);
+std::int64_t ChunkedCalls::share_step(DType dtype) const noexcept {
+  return elements_in(std::max(chunk_bytes / size_, smallest_step_bytes), dtype);
 }
 
 }  // namespace tutti::gloo_backend

@@ -1,4 +1,4 @@
-#include "backend/nccl/staging.hpp"
+#include "backend/nccl/dense_operands.hpp"
 
 #include "tensor/gpu_copy.hpp"
 
@@ -13,16 +13,19 @@ void for_each_place(const std::vector<Tensor>& tensors, std::byte* block, const 
   }
 }
 
-std::byte* dense(const FlatTensors& side) noexcept { return side.count() == 0 ? nullptr : side.dense(0, side.count()); }
+std::byte* dense(const FlatTensors& tensors) noexcept {
+  return tensors.count() == 0 ? nullptr : tensors.dense(0, tensors.count());
+}
 
 }  // namespace
 
-Staging::Staging(const GpuLaunch::Call& call, int rank, cuda::Queue queue, Scratch& scratch, const Copy& copy)
+DenseOperands::DenseOperands(const GpuLaunch::Call& call, int rank, cuda::Queue queue, Scratch& scratch,
+                             const Copy& copy)
     : input(dense(call.collective->input)), output(dense(call.collective->output)), call_(call) {
   const Collective& collective = *call.collective;
-  const auto allocate = [&](const FlatTensors& side) {
+  const auto allocate = [&](const FlatTensors& tensors) {
     return static_cast<std::byte*>(
-        scratch.emplace_back(cuda::allocate(side.count() * size_of(collective.dtype), queue)).get());
+        scratch.emplace_back(cuda::allocate(tensors.count() * size_of(collective.dtype), queue)).get());
   };
   if (collective.input.count() > 0 && (input == nullptr || call.operands->copies_input)) {
     std::byte* packed = allocate(collective.input);
@@ -39,7 +42,7 @@ Staging::Staging(const GpuLaunch::Call& call, int rank, cuda::Queue queue, Scrat
   }
 }
 
-void Staging::finish(const Copy& copy) const {
+void DenseOperands::finish(const Copy& copy) const {
   if (!is_output_staged_) return;
   for_each_place(call_.operands->outputs, output,
                  [&](const Tensor& tensor, const Tensor& place) { for_each_copy(tensor, place, copy); });

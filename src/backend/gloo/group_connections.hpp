@@ -22,7 +22,7 @@ namespace tutti::gloo_backend {
 /// must block SIGPIPE; only `interrupt` may be called from others.
 ///
 /// It differs from Gloo's own context in one more way: an empty transfer sends nothing and waits for nobody.
-class Mesh final : TcpDevice::Observer {
+class GroupConnections final : TcpDevice::Observer {
  public:
   /// Connects to every other rank, each of which must do the same. After a failure, call `close`.
   void connect(std::shared_ptr<TcpDevice> device, const BackendContext& group);
@@ -51,7 +51,7 @@ class Mesh final : TcpDevice::Observer {
   void interruptibly(Target*& slot, Target& target, Wait wait);
 
   [[nodiscard]] std::string listen();
-  void connect_to(int peer, std::string_view listing);
+  void connect_to(int peer, std::string_view address_list);
   bool on_shortage(Shortage shortage) noexcept override;
 
   // The caller of these two holds `mutex_`.
@@ -66,7 +66,7 @@ class Mesh final : TcpDevice::Observer {
 
   mutable std::mutex mutex_;  // Guards what follows.
   bool interrupted_ = false;
-  bool starved_ = false;
+  bool has_shortage_ = false;
   gloo::transport::Pair* connecting_ = nullptr;
   gloo::transport::UnboundBuffer* awaited_ = nullptr;
 };

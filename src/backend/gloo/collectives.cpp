@@ -1,4 +1,4 @@
-#include "backend/gloo/wire.hpp"
+#include "backend/gloo/collectives.hpp"
 
 #include <gloo/allgatherv.h>
 #include <gloo/barrier.h>
@@ -10,10 +10,9 @@
 #include <array>
 
 #include "backend/gloo/internals.hpp"
-#include "backend/gloo/mesh.hpp"
 #include "kernels/reduce.hpp"
 
-namespace tutti::gloo_backend::wire {
+namespace tutti::gloo_backend::collectives {
 namespace {
 
 std::unique_ptr<gloo::transport::UnboundBuffer> buffer_over(gloo::Context& context, const Blocks& blocks) {
@@ -38,52 +37,50 @@ void describe(Options& options, const Ring& ring) {
 
 }  // namespace
 
-void barrier(const Mesh& mesh) {
-  gloo::BarrierOptions options(mesh.context());
+void barrier(const SharedContext& context) {
+  gloo::BarrierOptions options(context);
   gloo::barrier(options);
 }
 
-void broadcast(const Mesh& mesh, std::byte* data, std::size_t bytes, int root) {
-  gloo::BroadcastOptions options(mesh.context());
+void broadcast(const SharedContext& context, std::byte* data, std::size_t bytes, int root) {
+  gloo::BroadcastOptions options(context);
   options.setOutput(data, bytes);
   options.setRoot(root);
   gloo::broadcast(options);
 }
 
-void all_reduce(const Mesh& mesh, const Ring& ring) {
-  internals::AllReduceOptions options(mesh.context());
+void all_reduce(const SharedContext& context, const Ring& ring) {
+  internals::AllReduceOptions options(context);
   describe(options, ring);
   gloo::allreduce(options);
 }
 
-void reduce(const Mesh& mesh, const Ring& ring, int root) {
-  internals::ReduceOptions options(mesh.context());
+void reduce(const SharedContext& context, const Ring& ring, int root) {
+  internals::ReduceOptions options(context);
   describe(options, ring);
   options.setRoot(root);
   gloo::reduce(options);
 }
 
-void all_gather(const Mesh& mesh, const Blocks& blocks) {
-  gloo::AllgathervOptions options(mesh.context());
+void all_gather(const SharedContext& context, const Blocks& blocks) {
+  gloo::AllgathervOptions options(context);
   options.setOutput(blocks.base, blocks.lengths);
   gloo::allgatherv(options);
 }
 
-void gather(const Mesh& mesh, const Blocks& input, const Blocks& output, int root) {
-  const gloo::Context& context = *mesh.context();
-  gloo::GatherOptions options(mesh.context());
+void gather(const SharedContext& context, const Blocks& input, const Blocks& output, int root) {
+  gloo::GatherOptions options(context);
   options.setInput(input[root], input.lengths[root]);
-  if (context.rank == root) options.setOutput(output.base, input.lengths[root] * context.size);
+  if (context->rank == root) options.setOutput(output.base, input.lengths[root] * context->size);
   options.setRoot(root);
   gloo::gather(options);
 }
 
-void scatter(const Mesh& mesh, const Blocks& input, const Blocks& output, int root) {
-  const gloo::Context& context = *mesh.context();
-  gloo::ScatterOptions options(mesh.context());
-  if (context.rank == root) {
-    std::vector<std::byte*> blocks(context.size);
-    for (int rank = 0; rank < context.size; ++rank) blocks[rank] = input[rank];
+void scatter(const SharedContext& context, const Blocks& input, const Blocks& output, int root) {
+  gloo::ScatterOptions options(context);
+  if (context->rank == root) {
+    std::vector<std::byte*> blocks(context->size);
+    for (int rank = 0; rank < context->size; ++rank) blocks[rank] = input[rank];
     options.setInputs(std::move(blocks), output.lengths[root]);
   }
   options.setOutput(output[root], output.lengths[root]);
@@ -91,18 +88,17 @@ void scatter(const Mesh& mesh, const Blocks& input, const Blocks& output, int ro
   gloo::scatter(options);
 }
 
-void all_to_all(const Mesh& mesh, const Blocks& input, const Blocks& output) {
-  gloo::Context& context = *mesh.context();
-  internals::AllToAllOptions options(mesh.context());
+void all_to_all(const SharedContext& context, const Blocks& input, const Blocks& output) {
+  internals::AllToAllOptions options(context);
   options.elementSize = 1;
-  options.in = buffer_over(context, input);
+  options.in = buffer_over(*context, input);
   options.inOffsetPerRank = input.offsets;
   options.inLengthPerRank = input.lengths;
-  options.out = buffer_over(context, output);
+  options.out = buffer_over(*context, output);
   options.outOffsetPerRank = output.offsets;
   options.outLengthPerRank = output.lengths;
-  options.inLengthPerRank[context.rank] = options.outLengthPerRank[context.rank] = 0;
+  options.inLengthPerRank[context->rank] = options.outLengthPerRank[context->rank] = 0;
   gloo::alltoallv(options);
 }
 
-}  // namespace tutti::gloo_backend::wire
+}  // namespace tutti::gloo_backend::collectives

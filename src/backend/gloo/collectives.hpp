@@ -5,15 +5,18 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
-namespace tutti::gloo_backend {
-
-class Mesh;
+namespace gloo {
+class Context;
+}  // namespace gloo
 
 /// Gloo's collectives on dense memory. They block, and throw what Gloo or the context throws. Only `all_to_all` and
 /// `barrier` take a group of one. An input may be its output exactly; Gloo writes to no other input.
-namespace wire {
+namespace tutti::gloo_backend::collectives {
+
+using SharedContext = std::shared_ptr<gloo::Context>;
 
 /// A block of bytes for each rank, anywhere after `base`.
 struct Blocks {
@@ -34,21 +37,20 @@ struct Ring {
   std::int64_t count = 0;
 };
 
-void barrier(const Mesh& mesh);
-void broadcast(const Mesh& mesh, std::byte* data, std::size_t bytes, int root);
-void all_reduce(const Mesh& mesh, const Ring& ring);
-void reduce(const Mesh& mesh, const Ring& ring, int root);
+void barrier(const SharedContext& context);
+void broadcast(const SharedContext& context, std::byte* data, std::size_t bytes, int root);
+void all_reduce(const SharedContext& context, const Ring& ring);
+void reduce(const SharedContext& context, const Ring& ring, int root);
 
 /// Gathers in place. The blocks lie end to end from their base.
-void all_gather(const Mesh& mesh, const Blocks& blocks);
+void all_gather(const SharedContext& context, const Blocks& blocks);
 
 /// In `gather` and `scatter`, only the root uses the argument that has a block per rank, and its blocks lie end to end
 /// from their base.
-void gather(const Mesh& mesh, const Blocks& input, const Blocks& output, int root);
-void scatter(const Mesh& mesh, const Blocks& input, const Blocks& output, int root);
+void gather(const SharedContext& context, const Blocks& input, const Blocks& output, int root);
+void scatter(const SharedContext& context, const Blocks& input, const Blocks& output, int root);
 
 /// Exchanges every block but this rank's own. A rank that has nothing to send or receive need not call it.
-void all_to_all(const Mesh& mesh, const Blocks& input, const Blocks& output);
+void all_to_all(const SharedContext& context, const Blocks& input, const Blocks& output);
 
-}  // namespace wire
-}  // namespace tutti::gloo_backend
+}  // namespace tutti::gloo_backend::collectives

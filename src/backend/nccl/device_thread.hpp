@@ -5,37 +5,37 @@
 #include <mutex>
 #include <thread>
 
-#include "backend/nccl/flight.hpp"
-#include "backend/nccl/staging.hpp"
+#include "backend/nccl/dense_operands.hpp"
+#include "backend/nccl/in_flight.hpp"
 
 namespace tutti::nccl {
 
 /// The thread that makes every NCCL call for one device. It puts all submissions on one stream, in the order in which
 /// they come, and has finished enqueueing each before it starts the next.
-class Launcher {
+class DeviceThread {
  public:
   /// Runs on the device's thread, and gets the reason if the device cannot be used.
-  using Errand = std::function<void(const std::optional<Error>&)>;
+  using Callback = std::function<void(const std::optional<Error>&)>;
 
   /// The thread of `device`. The process has one for each, whatever its worlds, for as long as any group holds it.
-  static std::shared_ptr<Launcher> of(int device);
+  static std::shared_ptr<DeviceThread> of(int device);
 
-  explicit Launcher(int device);
-  Launcher(const Launcher&) = delete;
-  Launcher& operator=(const Launcher&) = delete;
+  explicit DeviceThread(int device);
+  DeviceThread(const DeviceThread&) = delete;
+  DeviceThread& operator=(const DeviceThread&) = delete;
   /// Every communicator must have been released.
-  ~Launcher();
+  ~DeviceThread();
 
   // These may be called from any thread.
 
   /// Runs `callback` on the device's thread, without waiting for earlier submissions.
-  void run_soon(Errand errand);
-  void submit(Job job);
+  void run_soon(Callback callback);
+  void submit(Submission submission);
   void abort(Comm& comm) noexcept;
   void release(std::shared_ptr<Comm> comm, std::function<void()> then);
 
  private:
-  struct Ending {
+  struct PendingDestroy {
     std::shared_ptr<Comm> comm;
     std::function<void()> then;
   };
@@ -44,31 +44,31 @@ class Launcher {
   void run();
   void serve();
   void pause();
-  bool end_comms();
+  bool destroy_released();
 
-  void start(Job job);
-  void enqueue(const Job& job, Staging::Scratch& scratch);
+  void start(Submission submission);
+  void enqueue(const Submission& submission, DenseOperands::Scratch& scratch);
   void await(Comm& comm, const std::function<bool()>& is_over);
-  void make_room(Comm& comm);
+  void reserve_stream_entry(Comm& comm);
 
   const int device_;
 
   // Only the device's thread uses this block.
   std::shared_ptr<const cuda::Queue> queue_;
-  std::optional<Error> obstacle_;
-  std::deque<Job> waiting_;
-  Flight flight_;
+  std::optional<Error> unavailable_reason_;
+  std::deque<Submission> waiting_;
+  InFlight in_flight_;
   Comm* launching_ = nullptr;
-  std::list<Ending> endings_;
+  std::list<PendingDestroy> pending_destroys_;
   int entries_ = 0;  // Put on the stream since it was last seen empty.
-  Instant last_news_;
+  Instant last_activity_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::atomic<bool> has_mail_ = false;
-  std::vector<Errand> new_errands_;
-  std::vector<Job> new_jobs_;
-  std::list<Ending> new_endings_;
+  std::atomic<bool> has_requests_ = false;
+  std::vector<Callback> new_callbacks_;
+  std::vector<Submission> new_submissions_;
+  std::list<PendingDestroy> new_destroys_;
   std::atomic<bool> is_stopping_ = false;
   std::thread thread_;
 };

@@ -1,12 +1,12 @@
-#include "backend/gloo/mesh.hpp"
+#include "backend/gloo/group_connections.hpp"
 
 #include <gloo/context.h>
 #include <gloo/transport/context.h>
 
 #include <chrono>
 
+#include "backend/gloo/collectives.hpp"
 #include "backend/gloo/internals.hpp"
-#include "backend/gloo/wire.hpp"
 #include "base/bytes.hpp"
 #include "base/raise.hpp"
 #include "base/shortage.hpp"
@@ -33,7 +33,7 @@ void force_timeout(gloo::transport::Context& transport) noexcept {
 }  // namespace
 
 template <class Target, class Wait>
-void Mesh::interruptibly(Target*& slot, Target& target, Wait wait) {
+void GroupConnections::interruptibly(Target*& slot, Target& target, Wait wait) {
   std::unique_lock lock(mutex_);
   throw_if_stopped();
   slot = &target;
@@ -52,10 +52,12 @@ void Mesh::interruptibly(Target*& slot, Target& target, Wait wait) {
 
 /// Gloo's buffer, but an aborted wait throws. Gloo's own returns false, which its collectives take for success.
 /// Destroying the real buffer, as the stack unwinds, waits until the I/O thread has let go of the memory.
-class Mesh::Buffer final : public UnboundBuffer {
+class GroupConnections::Buffer final : public UnboundBuffer {
  public:
-  Buffer(Mesh& mesh, void* data, std::size_t bytes)
-      : UnboundBuffer(data, bytes), mesh_(mesh), real_(mesh.transport_->createUnboundBuffer(data, bytes)) {}
+  Buffer(GroupConnections& connections, void* data, std::size_t bytes)
+      : UnboundBuffer(data, bytes),
+        connections_(connections),
+        real_(connections.transport_->createUnboundBuffer(data, bytes)) {}
 
   void send(int to, std::uint64_t slot, std::size_t offset, std::size_t bytes) override {
     if (bytes == 0) return;
@@ -82,8 +84,8 @@ class Mesh::Buffer final : public UnboundBuffer {
     return wait_for_one(receives_, [&] { real_->waitRecv(from, timeout); });
   }
 
-  void abortWaitSend() override { mesh_.interrupt(); }
-  void abortWaitRecv() override { mesh_.interrupt(); }
+  void abortWaitSend() override { connections_.interrupt(); }
+  void abortWaitRecv() override { connections_.interrupt(); }
 
  private:
   /// Waits for one of the `pending` transfers. With none, the caller awaits an empty transfer, so this returns at once.
@@ -91,63 +93,67 @@ class Mesh::Buffer final : public UnboundBuffer {
   bool wait_for_one(int& pending, Wait wait) {
     if (pending > 0) {
       --pending;
-      mesh_.interruptibly(mesh_.awaited_, *real_, wait);
+      connections_.interruptibly(connections_.awaited_, *real_, wait);
     }
     return true;
   }
 
-  Mesh& mesh_;
+  GroupConnections& connections_;
   std::unique_ptr<UnboundBuffer> real_;
   int sends_ = 0;
   int receives_ = 0;
 };
 
 /// Gloo's transport, but with our buffers, so that those which a collective makes for itself are ours too.
-class Mesh::Transport final : public gloo::transport::Context {
+class GroupConnections::Transport final : public gloo::transport::Context {
  public:
-  explicit Transport(Mesh& mesh)
-      : gloo::transport::Context(mesh.transport_->rank, mesh.transport_->size), mesh_(mesh) {}
+  explicit Transport(GroupConnections& connections)
+      : gloo::transport::Context(connections.transport_->rank, connections.transport_->size),
+        connections_(connections) {}
 
-  std::unique_ptr<gloo::transport::Pair>& getPair(int peer) override { return mesh_.transport_->getPair(peer); }
-  std::unique_ptr<gloo::transport::Pair>& createPair(int peer) override { return mesh_.transport_->createPair(peer); }
+  std::unique_ptr<gloo::transport::Pair>& getPair(int peer) override { return connections_.transport_->getPair(peer); }
+  std::unique_ptr<gloo::transport::Pair>& createPair(int peer) override {
+    return connections_.transport_->createPair(peer);
+  }
 
   std::unique_ptr<UnboundBuffer> createUnboundBuffer(void* data, std::size_t bytes) override {
-    return std::make_unique<Buffer>(mesh_, data, bytes);
+    return std::make_unique<Buffer>(connections_, data, bytes);
   }
 
  private:
-  Mesh& mesh_;
+  GroupConnections& connections_;
 };
 
-class Mesh::Context final : public gloo::Context {
+class GroupConnections::Context final : public gloo::Context {
  public:
-  explicit Context(Mesh& mesh) : gloo::Context(mesh.transport_->rank, mesh.transport_->size) {
-    transportContext_ = std::make_shared<Transport>(mesh);
+  explicit Context(GroupConnections& connections)
+      : gloo::Context(connections.transport_->rank, connections.transport_->size) {
+    transportContext_ = std::make_shared<Transport>(connections);
     setTimeout(forever);
   }
 };
 
 // Gloo's connectFullMesh takes the same steps, but hides the transport until it returns and so cannot be interrupted.
-void Mesh::connect(std::shared_ptr<TcpDevice> device, const BackendContext& group) {
+void GroupConnections::connect(std::shared_ptr<TcpDevice> device, const BackendContext& group) {
   device_ = std::move(device);
   device_->add(*this);
   transport_ = device_->new_transport(group.rank, group.size);
   transport_->setTimeout(forever);
   context_ = std::make_shared<Context>(*this);
   if (group.size > 1) {
-    const std::vector<std::string> listings = group.all_gather(listen());
-    const TcpDevice::Hurry hurry(*device_);
+    const std::vector<std::string> address_lists = group.all_gather(listen());
+    const TcpDevice::FastPollGuard fast_poll(*device_);
     for (int peer = 0; peer < group.size; ++peer) {
-      if (peer != group.rank) connect_to(peer, listings[peer]);
+      if (peer != group.rank) connect_to(peer, address_lists[peer]);
     }
     device_->hide_from_children();
-    wire::barrier(*this);  // Now every peer has accepted its connection, which `close` relies on.
+    collectives::barrier(context_);  // Now every peer has accepted its connection, which `close` relies on.
   }
   connected_ = true;
 }
 
-void Mesh::connect_to(int peer, std::string_view listing) {
-  ByteReader addresses(listing);
+void GroupConnections::connect_to(int peer, std::string_view address_list) {
+  ByteReader addresses(address_list);
   for (int skipped = 0; skipped < transport_->rank; ++skipped) addresses.text();
   const std::vector<char> address = addresses.values<char>();
   gloo::transport::Pair& pair = *transport_->getPair(peer);
@@ -161,20 +167,21 @@ void Mesh::connect_to(int peer, std::string_view listing) {
 }
 
 /// Makes an address for each peer to connect to. Returns them in rank order, with an empty one for this rank.
-std::string Mesh::listen() {
-  ByteWriter listing;
+std::string GroupConnections::listen() {
+  ByteWriter address_list;
   try {
     for (int peer = 0; peer < transport_->size; ++peer) {
-      listing.values(peer == transport_->rank ? std::vector<char>() : transport_->createPair(peer)->address().bytes());
+      address_list.values(peer == transport_->rank ? std::vector<char>()
+                                                   : transport_->createPair(peer)->address().bytes());
     }
   } catch (const std::exception& error) {
     raise(errc::exhausted, "Gloo cannot listen for {} peers: {}", transport_->size - 1, error.what());
   }
   device_->hide_from_children();
-  return listing.bytes();
+  return address_list.bytes();
 }
 
-void Mesh::interrupt() noexcept {
+void GroupConnections::interrupt() noexcept {
   const std::lock_guard lock(mutex_);
   interrupted_ = true;
   // An older Gloo ends the process if a connection is reset before it is accepted, so closing will not do there.
@@ -182,37 +189,37 @@ void Mesh::interrupt() noexcept {
   abort_wait();
 }
 
-bool Mesh::on_shortage(Shortage shortage) noexcept {
+bool GroupConnections::on_shortage(Shortage shortage) noexcept {
   if (connected_ && shortage != Shortage::memory) return true;
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) return false;
-  starved_ = true;
+  has_shortage_ = true;
   abort_wait();
   return true;
 }
 
-void Mesh::abort_wait() noexcept {
+void GroupConnections::abort_wait() noexcept {
   if (connecting_ != nullptr && internals::shares_listener) connecting_->close();
   if (awaited_ == nullptr) return;
   awaited_->abortWaitSend();
   awaited_->abortWaitRecv();
 }
 
-void Mesh::throw_if_stopped() const {
-  if (starved_) throw starvation();
+void GroupConnections::throw_if_stopped() const {
+  if (has_shortage_) throw io_shortage_error();
   if (interrupted_) raise(errc::aborted, "the Gloo call was aborted");
 }
 
-void Mesh::check() const {
+void GroupConnections::check() const {
   const std::lock_guard lock(mutex_);
   throw_if_stopped();
 }
 
-void Mesh::close() noexcept {
+void GroupConnections::close() noexcept {
   if (!device_) return;
   device_->remove(*this);
   {
-    const TcpDevice::Hurry hurry(*device_);
+    const TcpDevice::FastPollGuard fast_poll(*device_);
     // A reset leaves no port in TIME_WAIT, of which short-lived groups would run out. It is safe once every peer has
     // accepted its connection.
     const bool is_still_in_use = std::exchange(has_unfinished_connection_, false) && internals::shares_listener;
