@@ -7,10 +7,10 @@ namespace tutti {
 inline constexpr std::size_t cache_line = 64;
 
 /// Asks for a cache line in order to read it.
-inline void fetch(const void* line) noexcept { __builtin_prefetch(line); }
+inline void prefetch_read(const void* line) noexcept { __builtin_prefetch(line); }
 
 /// Asks for a cache line in order to write it.
-inline void claim(const void* line) noexcept {
+inline void prefetch_write(const void* line) noexcept {
 #ifdef __x86_64__
   asm("prefetchw %0" : : "m"(*static_cast<const char*>(line)));  // The builtin would need a -march that has it.
 #else

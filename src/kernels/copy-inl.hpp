@@ -16,7 +16,7 @@
 #include <utility>
 
 #include "base/cache.hpp"
-#include "kernels/table.hpp"
+#include "kernels/types.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tutti::kernels::HWY_NAMESPACE {
@@ -30,29 +30,29 @@ HWY_INLINE std::size_t copy_head(const std::byte* source, std::byte* sink) {
 }
 
 /// Copies one line to an aligned sink, with `bytes_left` to go from its start.
-template <Lines lines>
+template <Locality locality>
 HWY_INLINE void copy_line(const std::byte* source, std::byte* sink, std::size_t bytes_left) {
   // A processor's own prefetcher keeps too few lines on their way from another core.
   constexpr std::size_t prefetch_bytes = 1024;
-  if (lines != Lines::near && prefetch_bytes < bytes_left) {
-    fetch(source + prefetch_bytes);
-    if constexpr (lines == Lines::far) claim(sink + prefetch_bytes);
+  if (locality != Locality::local && prefetch_bytes < bytes_left) {
+    prefetch_read(source + prefetch_bytes);
+    if constexpr (locality == Locality::remote) prefetch_write(sink + prefetch_bytes);
   }
   const hn::CappedTag<std::uint8_t, cache_line> d;
   for (std::size_t at = 0; at < cache_line; at += hn::Lanes(d)) {
     const auto vector = hn::LoadU(d, reinterpret_cast<const std::uint8_t*>(source + at));
     auto* to = reinterpret_cast<std::uint8_t*>(sink + at);
-    lines == Lines::past_caches ? hn::Stream(vector, d, to) : hn::Store(vector, d, to);
+    locality == Locality::non_temporal ? hn::Stream(vector, d, to) : hn::Store(vector, d, to);
   }
 }
 
 /// A `CopyKernel`.
-template <Lines lines>
+template <Locality locality>
 void copy(const std::byte* source, std::byte* sink, std::size_t bytes) noexcept {
   std::size_t at = copy_head(source, sink);
-  for (; at + cache_line <= bytes; at += cache_line) copy_line<lines>(source + at, sink + at, bytes - at);
+  for (; at + cache_line <= bytes; at += cache_line) copy_line<locality>(source + at, sink + at, bytes - at);
   std::memcpy(sink + at, source + at, bytes - at);
-  if constexpr (lines == Lines::past_caches) hwy::FlushStream();
+  if constexpr (locality == Locality::non_temporal) hwy::FlushStream();
 }
 
 HWY_INLINE void skip(Copy& copy, std::size_t bytes) {
@@ -60,17 +60,17 @@ HWY_INLINE void skip(Copy& copy, std::size_t bytes) {
 }
 
 /// An `InterleavedCopyKernel`. With several sequences of addresses to follow, the processor's own prefetcher is enough.
-inline void weave(std::span<Copy> copies) noexcept {
-  constexpr std::size_t turn_bytes = 512;
+inline void copy_interleaved(std::span<Copy> copies) noexcept {
+  constexpr std::size_t slice_bytes = 512;
   for (Copy& each : copies) skip(each, copy_head(each.source, each.sink));
   for (bool has_copied = true; std::exchange(has_copied, false);) {
     for (Copy& each : copies) {
       const auto [source, sink, bytes] = each;
-      if (bytes < turn_bytes) continue;
-      for (std::size_t at = 0; at < turn_bytes; at += cache_line) {
-        copy_line<Lines::near>(source + at, sink + at, bytes - at);
+      if (bytes < slice_bytes) continue;
+      for (std::size_t at = 0; at < slice_bytes; at += cache_line) {
+        copy_line<Locality::local>(source + at, sink + at, bytes - at);
       }
-      skip(each, turn_bytes);
+      skip(each, slice_bytes);
       has_copied = true;
     }
   }

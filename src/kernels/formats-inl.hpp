@@ -87,7 +87,7 @@ struct WideByte {
 };
 
 /// The format of bf16. It rounds by itself, since Highway's own narrowing truncates.
-struct Brain {
+struct Bf16 {
   using Stored = std::uint16_t;
   using Lane = float;
 
@@ -108,7 +108,7 @@ struct Brain {
 #if (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3) && !defined(HWY_DISABLE_F16C)
 
 /// f16, through the F16C instructions.
-struct Half {
+struct F16 {
   using Stored = std::uint16_t;
   using Lane = float;
 
@@ -126,7 +126,7 @@ struct Half {
 #else
 
 /// f16 without F16C, where Highway's own conversions truncate and know neither infinity nor NaN.
-struct Half {
+struct F16 {
   using Stored = std::uint16_t;
   using Lane = float;
 

@@ -65,9 +65,9 @@ Formula whole_formula(const Reduce& how, std::size_t source_count) noexcept {
 }
 
 /// A formula bound to its dtypes and to this processor.
-class Pass {
+class BoundKernel {
  public:
-  Pass(const KernelTable& table, Formula formula, DType source, DType sink) noexcept
+  BoundKernel(const KernelTable& table, Formula formula, DType source, DType sink) noexcept
       : kernel_(table.find(formula.step, source, sink)), operand_(formula.operand), source_bytes_(size_of(source)) {}
 
   void operator()(const std::byte* left, const std::byte* right, std::byte* sink, std::size_t count,
@@ -87,25 +87,25 @@ class Pass {
   const DType source = how.source_dtype;
   const DType partial = accumulator_of(source);
   const DType sink = how.sink_dtype;
-  const Nodes<Pass> nodes{.source_bytes = size_of(source),
-                          .partial_bytes = size_of(partial),
-                          .sink_bytes = size_of(sink),
-                          .whole = Pass(table, whole_formula(how, sources.size()), source, sink),
-                          .widen = Pass(table, identity_formula(partial), source, partial),
-                          .leaf = Pass(table, inner_formula(how.op), source, partial),
-                          .inner = Pass(table, inner_formula(how.op), partial, partial),
-                          .root = Pass(table, root_formula(how), partial, sink)};
-  Tree<Pass>(nodes, sources).run(sinks, count);
+  const Nodes<BoundKernel> nodes{.source_bytes = size_of(source),
+                                 .partial_bytes = size_of(partial),
+                                 .sink_bytes = size_of(sink),
+                                 .whole = BoundKernel(table, whole_formula(how, sources.size()), source, sink),
+                                 .widen = BoundKernel(table, identity_formula(partial), source, partial),
+                                 .leaf = BoundKernel(table, inner_formula(how.op), source, partial),
+                                 .inner = BoundKernel(table, inner_formula(how.op), partial, partial),
+                                 .root = BoundKernel(table, root_formula(how), partial, sink)};
+  Tree<BoundKernel>(nodes, sources).run(sinks, count);
 }
 
 /// Reduces with vectors that start on a cache line of the first sink: stores across two lines halve the speed.
 [[gnu::noinline]] void reduce_aligned(const Reduce& how, Sources sources, Sinks sinks, std::size_t count) noexcept {
-  const Pass pass(kernel_table(), whole_formula(how, sources.size()), how.source_dtype, how.sink_dtype);
+  const BoundKernel kernel(kernel_table(), whole_formula(how, sources.size()), how.source_dtype, how.sink_dtype);
   const std::size_t source_bytes = size_of(how.source_dtype);
   const std::size_t sink_bytes = size_of(how.sink_dtype);
   const auto run = [&](std::size_t first, std::size_t length) {
-    pass(sources.front() + (first * source_bytes), sources.back() + (first * source_bytes),
-         sinks[0] + (first * sink_bytes), length, sinks.size() == 2 ? sinks[1] + (first * sink_bytes) : nullptr);
+    kernel(sources.front() + (first * source_bytes), sources.back() + (first * source_bytes),
+           sinks[0] + (first * sink_bytes), length, sinks.size() == 2 ? sinks[1] + (first * sink_bytes) : nullptr);
   };
   const std::size_t gap_bytes = -reinterpret_cast<std::uintptr_t>(sinks[0]) % cache_line;
   const std::size_t head = gap_bytes >> std::countr_zero(sink_bytes);
@@ -144,8 +144,8 @@ DType accumulator_of(DType dtype) noexcept { return dtype == DType::f16 || dtype
   } else if (count >= worth_aligning_from_count) {
     reduce_aligned(how, sources, sinks, count);
   } else {
-    const Pass pass(kernel_table(), whole_formula(how, sources.size()), how.source_dtype, how.sink_dtype);
-    pass(sources.front(), sources.back(), sinks[0], count, sinks.size() == 2 ? sinks[1] : nullptr);
+    const BoundKernel kernel(kernel_table(), whole_formula(how, sources.size()), how.source_dtype, how.sink_dtype);
+    kernel(sources.front(), sources.back(), sinks[0], count, sinks.size() == 2 ? sinks[1] : nullptr);
   }
 }
 
@@ -172,8 +172,8 @@ void reduce_custom(const Reduction& reduction, Sources sources, Sinks sinks, std
 
 void premultiply(DType dtype, double factor, const std::byte* source, std::byte* sink, std::int64_t count) noexcept {
   const DefaultFloatMode mode;
-  const Pass pass(kernel_table(), {.step = Step::scale, .operand = factor}, dtype, accumulator_of(dtype));
-  pass(source, source, sink, count);
+  const BoundKernel kernel(kernel_table(), {.step = Step::scale, .operand = factor}, dtype, accumulator_of(dtype));
+  kernel(source, source, sink, count);
 }
 
 float nearest_float(double value) noexcept {

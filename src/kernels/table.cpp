@@ -44,8 +44,8 @@ HWY_INLINE std::size_t run_vectors(D d, const typename In::Stored* left, const t
 /// As `run_vectors`, for bf16, with two elements in each lane. Neither then moves to another lane, which is what costs
 /// the most.
 template <Step step, class D>
-HWY_INLINE std::size_t run_brain_pairs(D d, const std::uint16_t* left, const std::uint16_t* right, std::uint16_t* sink,
-                                       std::uint16_t* second_sink, std::size_t count, float operand) {
+HWY_INLINE std::size_t run_bf16_pairs(D d, const std::uint16_t* left, const std::uint16_t* right, std::uint16_t* sink,
+                                      std::uint16_t* second_sink, std::size_t count, float operand) {
   const hn::RebindToUnsigned<D> d_pairs;
   const hn::Repartition<std::uint16_t, D> d_stored;
   const auto operands = hn::Set(d, operand);
@@ -79,8 +79,8 @@ void run(const std::byte* left, const std::byte* right, std::byte* sink, std::by
   const auto scalar = std::is_floating_point_v<Lane> ? static_cast<Lane>(operand) : Lane{};
   std::size_t done = 0;
   if constexpr (hn::MaxLanes(hn::ScalableTag<Lane>()) > 1) {
-    if constexpr (std::is_same_v<In, Brain> && std::is_same_v<Out, Brain>) {
-      done = run_brain_pairs<step>(hn::ScalableTag<Lane>(), a, b, out, second, count, scalar);
+    if constexpr (std::is_same_v<In, Bf16> && std::is_same_v<Out, Bf16>) {
+      done = run_bf16_pairs<step>(hn::ScalableTag<Lane>(), a, b, out, second, count, scalar);
     } else {
       done = run_vectors<step, In, Out>(hn::ScalableTag<Lane>(), a, b, out, second, 0, count, scalar);
     }
@@ -134,7 +134,8 @@ constexpr void add_booleans(KernelTable& table) {
 }
 
 constexpr KernelTable make_table() {
-  KernelTable table(HWY_TARGET, {&copy<Lines::near>, &copy<Lines::far>, &copy<Lines::past_caches>}, &weave);
+  KernelTable table(HWY_TARGET, {&copy<Locality::local>, &copy<Locality::remote>, &copy<Locality::non_temporal>},
+                    &copy_interleaved);
   add_booleans(table);
   add_integers<std::int8_t>(table);
   add_integers<std::uint8_t>(table);
@@ -144,8 +145,8 @@ constexpr KernelTable make_table() {
   add_integers<std::uint32_t>(table);
   add_integers<std::int64_t>(table);
   add_integers<std::uint64_t>(table);
-  add_halves<Half>(table, DType::f16);
-  add_halves<Brain>(table, DType::bf16);
+  add_halves<F16>(table, DType::f16);
+  add_halves<Bf16>(table, DType::bf16);
   // The steps that complex numbers have treat their two parts alike.
   for (const DType dtype : {DType::f32, DType::complex64}) add_floats<Plain<float>, Plain<float>>(table, dtype, dtype);
   for (const DType dtype : {DType::f64, DType::complex128}) {

@@ -6,57 +6,16 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <span>
+
+#include "kernels/types.hpp"
 
 namespace tutti::kernels {
-
-/// Combines two arrays of `source_bytes` each. It writes to `sink` and, unless that is null, to `second_sink`. Either
-/// sink may be either source if their types are equal. Counting in bytes lets dtypes share kernels.
-using Kernel = void (*)(const std::byte* left, const std::byte* right, std::byte* sink, std::byte* second_sink,
-                        std::size_t source_bytes, double operand) noexcept;
-
-/// Where a copy's lines are, or should go.
-enum class Lines : std::uint8_t {
-  near,         ///< Source and sink are probably in this core's caches.
-  far,          ///< Source or sink may be in another core's caches, or in memory.
-  past_caches,  ///< The sink goes straight to memory, so no core has to give up its copy first. Later stores follow it.
-};
-
-/// Copies at least `least_copy_bytes` between arrays that do not overlap.
-using CopyKernel = void (*)(const std::byte* source, std::byte* sink, std::size_t bytes) noexcept;
-using CopyKernels = std::array<CopyKernel, 3>;  ///< By `Lines`.
-inline constexpr std::size_t least_copy_bytes = 2048;
-
-struct Copy {
-  const std::byte* source;
-  std::byte* sink;
-  std::size_t bytes;  ///< At least `least_copy_bytes`.
-};
-
-/// Makes several copies together, a few lines of each at a time, and overwrites `copies`. No sink may overlap any other
-/// array.
-using WeaveKernel = void (*)(std::span<Copy> copies) noexcept;
-
-/// What a kernel computes.
-enum class Step : std::uint8_t {
-  sum,
-  product,
-  min,
-  max,
-  band,
-  bor,
-  bxor,
-  average,     ///< `(left + right) / operand`
-  quotient,    ///< `left / operand`
-  scaled_sum,  ///< `(left + right) * operand`, for floating point
-  scale,       ///< `left * operand`, for floating point
-};
 
 /// Every kernel of one instruction set.
 class KernelTable {
  public:
-  constexpr KernelTable(std::int64_t target, CopyKernels copies, WeaveKernel weave) noexcept
-      : target_(target), copies_(copies), weave_(weave) {}
+  constexpr KernelTable(std::int64_t target, CopyKernels copies, InterleavedCopyKernel interleaved) noexcept
+      : target_(target), copies_(copies), interleaved_(interleaved) {}
 
   /// Highway's number for the instruction set.
   [[nodiscard]] constexpr std::int64_t target() const noexcept { return target_; }
@@ -70,11 +29,11 @@ class KernelTable {
     kernels_[row_of(source, sink)][static_cast<std::size_t>(step)] = kernel;
   }
 
-  [[nodiscard]] constexpr CopyKernel find(Lines lines) const noexcept {
-    return copies_[static_cast<std::size_t>(lines)];
+  [[nodiscard]] constexpr CopyKernel find(Locality locality) const noexcept {
+    return copies_[static_cast<std::size_t>(locality)];
   }
 
-  [[nodiscard]] constexpr WeaveKernel find_weave() const noexcept { return weave_; }
+  [[nodiscard]] constexpr InterleavedCopyKernel find_interleaved() const noexcept { return interleaved_; }
 
  private:
   static constexpr std::size_t dtype_count = static_cast<std::size_t>(DType::complex128) + 1;
@@ -88,7 +47,7 @@ class KernelTable {
 
   std::int64_t target_;
   CopyKernels copies_;
-  WeaveKernel weave_;
+  InterleavedCopyKernel interleaved_;
   std::array<std::array<Kernel, step_count>, dtype_count + 4> kernels_{};
 };
 

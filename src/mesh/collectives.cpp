@@ -25,7 +25,7 @@ std::vector<AsyncTensor> pending_shards(const AsyncTensor& tensor, int dim, int 
 }
 
 /// Allocates this rank's shard of `whole`.
-Tensor room_for_shard(const CallBuilder& builder, const AsyncTensor& like, Shape whole, int dim) {
+Tensor allocate_shard(const CallBuilder& builder, const AsyncTensor& like, Shape whole, int dim) {
   whole[dim] = shard_interval(whole[dim], builder.size(), builder.rank()).length;
   return builder.new_output(like, whole);
 }
@@ -50,7 +50,7 @@ Tensor identity_of(ReduceOp op, DType dtype) {
 
 }  // namespace
 
-Work Line::start(CallKind kind, const std::function<void(CallBuilder&)>& describe) const {
+Work DimGroup::start(CallKind kind, const std::function<void(CallBuilder&)>& describe) const {
   Work work = CallLauncher(group, name, kind, options).start([&](CallBuilder& builder) {
     describe(builder);
     builder.hash_into_signature(digest);
@@ -60,7 +60,7 @@ Work Line::start(CallKind kind, const std::function<void(CallBuilder&)>& describ
   return work;
 }
 
-AsyncTensor Line::broadcast(const AsyncTensor& input, int root) const {
+AsyncTensor DimGroup::broadcast(const AsyncTensor& input, int root) const {
   Tensor output;
   const Work work = start(CallKind::broadcast, [&](CallBuilder& builder) {
     output = builder.new_output(input, input.shape());
@@ -70,10 +70,10 @@ AsyncTensor Line::broadcast(const AsyncTensor& input, int root) const {
 }
 
 // This is an all-to-all in which only the root sends, since the parts of a scatter must be equal.
-AsyncTensor Line::scatter(const AsyncTensor& input, int dim, int root) const {
+AsyncTensor DimGroup::scatter(const AsyncTensor& input, int dim, int root) const {
   Tensor output;
   const Work work = start(CallKind::all_to_all, [&](CallBuilder& builder) {
-    output = room_for_shard(builder, input, input.shape(), dim);
+    output = allocate_shard(builder, input, input.shape(), dim);
     std::vector<Tensor> received(group.size(), output.new_empty({0}));
     const Inputs sent = group.rank() == root ? Inputs(pending_shards(input, dim, group.size())) : Inputs(received);
     received[root] = output;
@@ -83,7 +83,7 @@ AsyncTensor Line::scatter(const AsyncTensor& input, int dim, int root) const {
   return {work, output};
 }
 
-AsyncTensor Line::all_gather(const AsyncTensor& input, const Shape& whole, int dim) const {
+AsyncTensor DimGroup::all_gather(const AsyncTensor& input, const Shape& whole, int dim) const {
   Tensor output;
   const Work work = start(CallKind::all_gather, [&](CallBuilder& builder) {
     output = builder.new_output(input, whole);
@@ -92,7 +92,7 @@ AsyncTensor Line::all_gather(const AsyncTensor& input, const Shape& whole, int d
   return {work, output};
 }
 
-AsyncTensor Line::all_reduce(const AsyncTensor& input, ReduceOp op) const {
+AsyncTensor DimGroup::all_reduce(const AsyncTensor& input, ReduceOp op) const {
   Tensor output;
   const Work work = start(CallKind::all_reduce, [&](CallBuilder& builder) {
     output = builder.new_output(input, input.shape());
@@ -103,33 +103,33 @@ AsyncTensor Line::all_reduce(const AsyncTensor& input, ReduceOp op) const {
   return {work, output};
 }
 
-AsyncTensor Line::reduce_scatter(const AsyncTensor& input, ReduceOp op, int dim) const {
+AsyncTensor DimGroup::reduce_scatter(const AsyncTensor& input, ReduceOp op, int dim) const {
   Tensor output;
   const Work work = start(CallKind::reduce_scatter, [&](CallBuilder& builder) {
-    output = room_for_shard(builder, input, input.shape(), dim);
+    output = allocate_shard(builder, input, input.shape(), dim);
     validate::reduce_scatter(builder, output, pending_shards(input, dim, group.size()), op, {});
   });
   return {work, output};
 }
 
-AsyncTensor Line::all_to_all(const AsyncTensor& input, const Shape& whole, int from_dim, int to_dim) const {
+AsyncTensor DimGroup::all_to_all(const AsyncTensor& input, const Shape& whole, int from_dim, int to_dim) const {
   Tensor output;
   const Work work = start(CallKind::all_to_all, [&](CallBuilder& builder) {
-    output = room_for_shard(builder, input, whole, to_dim);
+    output = allocate_shard(builder, input, whole, to_dim);
     validate::all_to_all(builder, split_into_shards(output, from_dim, group.size()),
                          pending_shards(input, to_dim, group.size()), {}, {});
   });
   return {work, output};
 }
 
-AsyncTensor Line::own_shard(const AsyncTensor& input, int dim) const {
+AsyncTensor DimGroup::own_shard(const AsyncTensor& input, int dim) const {
   const Interval own = shard_interval(input.size(dim), group.size(), group.rank());
   return input.narrow(dim, own.start, own.length);
 }
 
 // Dividing a sum among the ranks would round. So one keeps the values, and the others have what changes nothing.
 // For `avg` all keep them, and their sum may round or wrap.
-AsyncTensor Line::own_term(const AsyncTensor& input, ReduceOp op) const {
+AsyncTensor DimGroup::own_term(const AsyncTensor& input, ReduceOp op) const {
   if (group.rank() == 0) return input;
   if (op != ReduceOp::sum && op != ReduceOp::product && op != ReduceOp::bxor) return input;
   const Tensor identity = identity_of(op, input.dtype());
@@ -144,7 +144,7 @@ AsyncTensor Line::own_term(const AsyncTensor& input, ReduceOp op) const {
 }
 
 // In a group of its own, which a failed input can take down without harm.
-AsyncTensor Line::copy(const AsyncTensor& input) const {
+AsyncTensor DimGroup::copy(const AsyncTensor& input) const {
   const std::string_view backend = group.backend() == fake_backend ? fake_backend : default_backends;
   return tutti::broadcast(input, 0, group.new_group({group.rank()}, {.backend = backend}).wait(), options);
 }
@@ -156,8 +156,8 @@ void refuse_in(std::span<const Group> groups, const char* name, const CallOption
     for (const Group& group : groups) {
       if (!group) continue;
       try {
-        Line{.group = group, .name = name, .options = options}.start(CallKind::all_to_all,
-                                                                     [&](CallBuilder&) { throw error; });
+        DimGroup{.group = group, .name = name, .options = options}.start(CallKind::all_to_all,
+                                                                         [&](CallBuilder&) { throw error; });
       } catch (const Error&) {  // It has taken its place.
       }
     }
@@ -191,7 +191,7 @@ Work mesh_broadcast(const Output& tensor, const DeviceMesh& mesh, MeshDim dim, i
 
 AsyncTensor shard_dim_all_to_all(const Input& input, std::int64_t gather_dim, std::int64_t shard_dim,
                                  const DeviceMesh& mesh, MeshDim dim, const CallOptions& options) {
-  mesh::Line line{.group = mesh.group(dim), .name = "shard_dim_all_to_all", .options = options};
+  mesh::DimGroup dim_group{.group = mesh.group(dim), .name = "shard_dim_all_to_all", .options = options};
   Shape whole = input.unfinished().shape();
   int from = 0;
   int to = 0;
@@ -199,14 +199,15 @@ AsyncTensor shard_dim_all_to_all(const Input& input, std::int64_t gather_dim, st
     from = wrap_dim(gather_dim, input.unfinished().ndim());
     to = wrap_dim(shard_dim, input.unfinished().ndim());
     if (from == to) reject("gather_dim={} and shard_dim={} must be different dimensions", gather_dim, shard_dim);
-    if (__builtin_mul_overflow(whole[from], line.group.size(), &whole[from])) reject("the result would be too large");
+    if (__builtin_mul_overflow(whole[from], dim_group.group.size(), &whole[from]))
+      reject("the result would be too large");
   } catch (...) {
-    mesh::refuse_in({&line.group, 1}, line.name, options);
+    mesh::refuse_in({&dim_group.group, 1}, dim_group.name, options);
   }
-  line.digest = mix_all(mix(from, to), whole);
-  return mesh::start_steps({&line.group, 1}, line.name, options, [&](std::vector<Work>& started) {
-    line.started = &started;
-    return line.all_to_all(mesh::as_async(input), whole, from, to);
+  dim_group.digest = mix_all(mix(from, to), whole);
+  return mesh::start_steps({&dim_group.group, 1}, dim_group.name, options, [&](std::vector<Work>& started) {
+    dim_group.started = &started;
+    return dim_group.all_to_all(mesh::as_async(input), whole, from, to);
   });
 }
 

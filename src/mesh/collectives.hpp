@@ -14,7 +14,7 @@ namespace tutti::mesh {
 /// ready or not, and gives a new tensor. Shards go as they are, without padding.
 ///
 /// `whole` is the shape of what the ranks of the group have together.
-struct Line {
+struct DimGroup {
   [[nodiscard]] AsyncTensor broadcast(const AsyncTensor& input, int root) const;
   [[nodiscard]] AsyncTensor scatter(const AsyncTensor& input, int dim, int root) const;
   [[nodiscard]] AsyncTensor all_gather(const AsyncTensor& input, const Shape& whole, int dim) const;

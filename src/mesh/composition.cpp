@@ -14,7 +14,7 @@ namespace {
 
 /// Adds the pieces of `mode` to the front of `pieces`, and takes from `headroom` how much they move each of `digits`.
 /// Returns false if there is no such cut.
-bool cut_at_digits(Layout::Mode mode, const Layout::Axis& digits, std::vector<std::int64_t>& room,
+bool cut_at_digits(Layout::Mode mode, const Layout::Axis& digits, std::vector<std::int64_t>& headroom,
                    Layout::Axis& pieces) {
   if (mode.stride == 0) {
     pieces.insert(pieces.begin(), mode);
@@ -31,8 +31,8 @@ bool cut_at_digits(Layout::Mode mode, const Layout::Axis& digits, std::vector<st
       if (base % mode.stride != 0 || mode.size % (base / mode.stride) != 0) return false;
       taken = base / mode.stride;
     }
-    room[place] -= (taken - 1) * mode.stride;
-    if (room[place] < 0) return false;
+    headroom[place] -= (taken - 1) * mode.stride;
+    if (headroom[place] < 0) return false;
     pieces.insert(pieces.begin(), {.size = taken, .stride = mode.stride * stride});
     mode = {.size = mode.size / taken, .stride = 1};
   }
@@ -41,13 +41,13 @@ bool cut_at_digits(Layout::Mode mode, const Layout::Axis& digits, std::vector<st
 
 std::optional<Layout> compose_by_strides(const Layout& outer, const Layout& inner) {
   const Layout::Axis digits = outer.coalesce().axes().front();
-  std::vector<std::int64_t> room;
-  for (const Layout::Mode& digit : digits) room.push_back(digit.size - 1);
+  std::vector<std::int64_t> headroom;
+  for (const Layout::Mode& digit : digits) headroom.push_back(digit.size - 1);
   std::vector<Layout::Axis> axes(inner.ndim());
   for (int axis = 0; axis < inner.ndim(); ++axis) {
     const Layout::Axis modes = inner.axis(axis).coalesce().axes().front();
     for (const Layout::Mode& mode : modes | std::views::reverse) {
-      if (!cut_at_digits(mode, digits, room, axes[axis])) return std::nullopt;
+      if (!cut_at_digits(mode, digits, headroom, axes[axis])) return std::nullopt;
     }
   }
   return Layout(std::move(axes));

@@ -63,11 +63,11 @@ Microseconds redistribute_cost(const DistSpec& from, const Placements& to, const
   Microseconds cost{};
   for (const RedistributeStep& step : plan.steps()) {
     if (!mesh::is_possible(step.from, step.to)) return step.cost;
-    const DimTopology& line = topology[step.mesh_dim];
+    const DimTopology& dim_topology = topology[step.mesh_dim];
     const std::optional<CallKind> kind = mesh::collective_for(step.from, step.to);
-    if (kind == CallKind::all_gather) bytes *= line.size;
-    if (kind) cost += call_cost(*kind, bytes, line) + Microseconds(kind == CallKind::all_to_all ? 1 : 0);
-    if (step.to.is_shard() && !step.from.is_shard()) bytes /= line.size;
+    if (kind == CallKind::all_gather) bytes *= dim_topology.size;
+    if (kind) cost += call_cost(*kind, bytes, dim_topology) + Microseconds(kind == CallKind::all_to_all ? 1 : 0);
+    if (step.to.is_shard() && !step.from.is_shard()) bytes /= dim_topology.size;
   }
   return cost;
 }

@@ -25,8 +25,8 @@ Layout grid_of(const Shape& shape, int most, std::string_view owner) {
 }
 
 /// Checks the arguments of a new root, which `grid` is the shape of.
-std::shared_ptr<mesh::Family> new_family(const Group& world, const Layout& grid, const Ranks& ranks,
-                                         const DimNames& names) {
+std::shared_ptr<mesh::RootState> new_root_state(const Group& world, const Layout& grid, const Ranks& ranks,
+                                                const DimNames& names) {
   if (std::ssize(ranks) != grid.numel()) {
     reject("the shape [{}] needs {} ranks, but {} are listed", joined(grid.sizes()), grid.numel(), ranks.size());
   }
@@ -36,11 +36,11 @@ std::shared_ptr<mesh::Family> new_family(const Group& world, const Layout& grid,
     if (std::exchange(is_listed[rank], 1) != 0) reject("rank {} is listed twice in the mesh", rank);
   }
   if (!names.empty()) mesh::check_names(names, grid.ndim());
-  return std::make_shared<mesh::Family>(world, ranks);
+  return std::make_shared<mesh::RootState>(world, ranks);
 }
 
 SharedMesh derive(const SharedMesh& parent, std::vector<mesh::Dimension> dimensions) {
-  return std::make_shared<detail::MeshState>(parent->family, parent->root ? parent->root : parent,
+  return std::make_shared<detail::MeshState>(parent->root_state, parent->root ? parent->root : parent,
                                              std::move(dimensions));
 }
 
@@ -58,11 +58,11 @@ DimNames names_of(const std::vector<mesh::Dimension>& dimensions) {
 }
 
 /// Throws unless the dimensions can be those of one mesh.
-void check_independent(const std::vector<mesh::Dimension>& dimensions, const mesh::Family& family) {
+void check_independent(const std::vector<mesh::Dimension>& dimensions, const mesh::RootState& root_state) {
   const DimNames names = names_of(dimensions);
   mesh::check_names(names, names.size());
   const Layout layout = mesh::layout_of(dimensions);
-  if (layout.tiles(std::ssize(family.ranks()))) return;
+  if (layout.tiles(std::ssize(root_state.ranks()))) return;
   reject("the dimensions [{}] overlap: they are {} of the root", joined(names), layout);
 }
 
@@ -72,7 +72,7 @@ bool has_falling_strides(const Layout& layout) {
 
 /// The mesh's ranks, as the whole job numbers them.
 std::vector<int> job_ranks(const detail::MeshState& mesh) {
-  const auto in_job = [&all = mesh.family->world().global_ranks()](int rank) { return all[rank]; };
+  const auto in_job = [&all = mesh.root_state->world().global_ranks()](int rank) { return all[rank]; };
   std::vector<int> ranks(mesh.ranks.size());
   std::ranges::transform(mesh.ranks, ranks.begin(), in_job);
   return ranks;
@@ -88,31 +88,31 @@ DeviceMesh::DeviceMesh(const Group& world, const Shape& shape, const DimNames& n
 DeviceMesh DeviceMesh::from_ranks(const Group& world, const Shape& shape, const Ranks& ranks, const DimNames& names,
                                   const std::vector<GroupOptions>& options) {
   const Layout grid = grid_of(shape, world.size(), "the group");
-  const std::shared_ptr<mesh::Family> family = new_family(world, grid, ranks, names);
-  return DeviceMesh(
-      std::make_shared<detail::MeshState>(family, nullptr, mesh::make_dimensions(*family, grid, names, options)));
+  const std::shared_ptr<mesh::RootState> root_state = new_root_state(world, grid, ranks, names);
+  return DeviceMesh(std::make_shared<detail::MeshState>(root_state, nullptr,
+                                                        mesh::make_dimensions(*root_state, grid, names, options)));
 }
 
 DeviceMesh DeviceMesh::from_groups(const Group& world, const Shape& shape, const Ranks& ranks,
                                    const std::vector<Group>& groups, const DimNames& names) {
   const Layout grid = grid_of(shape, world.size(), "the group");
-  const std::shared_ptr<mesh::Family> family = new_family(world, grid, ranks, names);
+  const std::shared_ptr<mesh::RootState> root_state = new_root_state(world, grid, ranks, names);
   if (groups.size() != shape.size()) {
     reject("from_groups: there are {} groups, but the shape {} needs {}", groups.size(), shape, shape.size());
   }
   std::vector<mesh::Dimension> dimensions;
   for (int dim = 0; dim < grid.ndim(); ++dim) {
     const Group& group = groups[dim];
-    const std::vector<int> line = family->position() ? family->ranks_in(grid.axis(dim)) : std::vector<int>();
-    std::vector<int> wanted = line;
+    const std::vector<int> members = root_state->position() ? root_state->ranks_in(grid.axis(dim)) : std::vector<int>();
+    std::vector<int> wanted = members;
     for (int& rank : wanted) rank = world.global_rank(rank);
     if (const std::vector<int> given = group ? group.global_ranks() : std::vector<int>(); given != wanted) {
       reject("from_groups: group {} has the global ranks [{}], but must have [{}]", dim, joined(given), joined(wanted));
     }
-    family->adopt(line, group);
+    root_state->adopt(members, group);
     dimensions.push_back({.name = names.empty() ? "" : names[dim], .layout = grid.axis(dim), .group = group});
   }
-  return DeviceMesh(std::make_shared<detail::MeshState>(family, nullptr, std::move(dimensions)));
+  return DeviceMesh(std::make_shared<detail::MeshState>(root_state, nullptr, std::move(dimensions)));
 }
 
 const detail::MeshState& DeviceMesh::state() const {
@@ -152,14 +152,14 @@ int DeviceMesh::dim_index(MeshDim dim) const {
 
 int DeviceMesh::local_rank(MeshDim dim) const {
   const int index = dim_index(dim);
-  if (!coordinate()) reject("rank {} is outside {}", state_->family->world().rank(), *this);
+  if (!coordinate()) reject("rank {} is outside {}", state_->root_state->world().rank(), *this);
   return (*coordinate())[index];
 }
 
 DeviceMesh DeviceMesh::operator[](const DimNames& names) const {
   const std::size_t own_count = required_names(*this, "slicing").size();
   std::vector<mesh::Dimension> known = state_->dimensions;
-  if (!state_->root) std::ranges::move(state_->family->flattened(), std::back_inserter(known));
+  if (!state_->root) std::ranges::move(state_->root_state->flattened(), std::back_inserter(known));
   if (names.empty()) reject("a slice needs at least one of the names {}", joined(names_of(known)));
 
   std::vector<mesh::Dimension> chosen;
@@ -170,7 +170,7 @@ DeviceMesh DeviceMesh::operator[](const DimNames& names) const {
     chosen.push_back(*found);
     places.push_back(found - known.begin());
   }
-  check_independent(chosen, *state_->family);
+  check_independent(chosen, *state_->root_state);
   // A flattened dimension has no place among the names, so its strides decide.
   const bool is_by_strides = names.size() > 1 && std::ranges::max(places) >= own_count;
   if (is_by_strides ? !has_falling_strides(mesh::layout_of(chosen)) : !std::ranges::is_sorted(places)) {
@@ -190,7 +190,7 @@ DeviceMesh DeviceMesh::flatten(std::string_view name, const GroupOptions& option
   if (const DimNames taken = root().names(); std::ranges::count(taken, chosen) > 0) {
     reject("flatten: '{}' is a dimension of the root: choose a name other than {}", chosen, joined(taken));
   }
-  return DeviceMesh(derive(state_, {state_->family->flatten(chosen, layout().coalesce(), options)}));
+  return DeviceMesh(derive(state_, {state_->root_state->flatten(chosen, layout().coalesce(), options)}));
 }
 
 DeviceMesh DeviceMesh::unflatten(MeshDim dim, const Shape& sizes, const DimNames& names,
@@ -213,7 +213,7 @@ DeviceMesh DeviceMesh::unflatten(MeshDim dim, const Shape& sizes, const DimNames
     reject("unflatten: the shape {} cuts across the gaps in '{}', whose layout is {}: follow its sizes", sizes,
            whole.name, whole.layout);
   }
-  const std::vector<mesh::Dimension> parts = mesh::make_dimensions(*state_->family, split, names, options);
+  const std::vector<mesh::Dimension> parts = mesh::make_dimensions(*state_->root_state, split, names, options);
   std::vector<mesh::Dimension> dimensions = state_->dimensions;
   dimensions.insert(dimensions.erase(dimensions.begin() + index), parts.begin(), parts.end());
   return DeviceMesh(derive(state_, std::move(dimensions)));
@@ -221,16 +221,16 @@ DeviceMesh DeviceMesh::unflatten(MeshDim dim, const Shape& sizes, const DimNames
 
 DeviceMesh DeviceMesh::concatenate(const std::vector<DeviceMesh>& meshes) {
   if (meshes.empty()) reject("concatenate: there must be at least one mesh");
-  const std::shared_ptr<mesh::Family>& family = meshes.front().state().family;
+  const std::shared_ptr<mesh::RootState>& root_state = meshes.front().state().root_state;
   std::vector<mesh::Dimension> dimensions;
   for (const DeviceMesh& part : meshes) {
     required_names(part, "concatenate");
-    if (part.state_->family != family) {
+    if (part.state_->root_state != root_state) {
       reject("concatenate: the meshes must have one root, but have {} and {}", meshes.front().root(), part.root());
     }
     std::ranges::copy(part.state_->dimensions, std::back_inserter(dimensions));
   }
-  check_independent(dimensions, *family);
+  check_independent(dimensions, *root_state);
   return DeviceMesh(derive(meshes.front().state_, std::move(dimensions)));
 }
 

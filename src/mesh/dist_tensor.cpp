@@ -47,25 +47,25 @@ std::uint64_t mix_spec(std::uint64_t seed, const DistSpec& spec) {
 }
 
 /// Takes this rank's part through the steps of one public call, and starts each without waiting for the last.
-class Chain {
+class StepPipeline {
  public:
-  Chain(const DeviceMesh& mesh, AsyncTensor local, const char* name, const CallOptions& options, std::uint64_t digest,
-        std::vector<Work>& started)
+  StepPipeline(const DeviceMesh& mesh, AsyncTensor local, const char* name, const CallOptions& options,
+               std::uint64_t digest, std::vector<Work>& started)
       : mesh_(mesh), local_(std::move(local)), name_(name), options_(options), digest_(digest), started_(started) {}
 
-  [[nodiscard]] mesh::Line line(int dim) const {
+  [[nodiscard]] mesh::DimGroup dim_group(int dim) const {
     return {.group = mesh_.group(dim), .name = name_, .options = options_, .digest = digest_, .started = &started_};
   }
 
   /// Places along `dim` values that only `root` has.
   void spread(int dim, Placement to, int root) {
-    replace(to.is_shard() ? line(dim).scatter(local_, to.dim(), root) : line(dim).broadcast(local_, root));
+    replace(to.is_shard() ? dim_group(dim).scatter(local_, to.dim(), root) : dim_group(dim).broadcast(local_, root));
   }
 
   /// Places along `dim` values that every rank has. Becoming partial is left to `finish`.
   void narrow(int dim, Placement to) {
     if (!to.is_shard()) return;
-    local_ = line(dim).own_shard(local_, to.dim());
+    local_ = dim_group(dim).own_shard(local_, to.dim());
     needs_copy_ = true;
   }
 
@@ -74,23 +74,23 @@ class Chain {
     const auto [dim, from, to, cost] = step;
     if (from.is_replicate()) return narrow(dim, to);
     if (from.is_shard()) {
-      replace(to.is_shard() ? line(dim).all_to_all(local_, whole, from.dim(), to.dim())
-                            : line(dim).all_gather(local_, whole, from.dim()));
+      replace(to.is_shard() ? dim_group(dim).all_to_all(local_, whole, from.dim(), to.dim())
+                            : dim_group(dim).all_gather(local_, whole, from.dim()));
     } else {
-      replace(to.is_shard() ? line(dim).reduce_scatter(local_, from.op(), to.dim())
-                            : line(dim).all_reduce(local_, from.op()));
+      replace(to.is_shard() ? dim_group(dim).reduce_scatter(local_, from.op(), to.dim())
+                            : dim_group(dim).all_reduce(local_, from.op()));
     }
   }
 
   /// Makes `finish` give a tensor that is not the input.
-  void insist_on_copy() noexcept { needs_copy_ = true; }
+  void require_copy() noexcept { needs_copy_ = true; }
 
   /// Returns the result. Values become partial here, last, since a reduction of another kind would change what the
   /// ranks fill in.
   AsyncTensor finish(const Placements& from, const Placements& to) {
-    if (needs_copy_) local_ = line(0).copy(local_);
+    if (needs_copy_) local_ = dim_group(0).copy(local_);
     for (int dim = 0; dim < mesh_.ndim(); ++dim) {
-      if (to[dim].is_partial() && !from[dim].is_partial()) local_ = line(dim).own_term(local_, to[dim].op());
+      if (to[dim].is_partial() && !from[dim].is_partial()) local_ = dim_group(dim).own_term(local_, to[dim].op());
     }
     return local_;
   }
@@ -140,18 +140,18 @@ AsyncDistTensor DistTensor::distribute(const Input& tensor, const DeviceMesh& me
 
     const std::vector<int>& own = *mesh.coordinate();
     const std::vector<int> root = coordinate_at(source.value_or(0), mesh);
-    Chain chain(mesh, mesh::as_async(tensor), name, options, mix_spec(source.value_or(0), spec), started);
-    chain.insist_on_copy();
+    StepPipeline pipeline(mesh, mesh::as_async(tensor), name, options, mix_spec(source.value_or(0), spec), started);
+    pipeline.require_copy();
     for (int dim = 0; dim < mesh.ndim(); ++dim) {
       if (mesh.size(dim) == 1) continue;
       // The values have not yet spread along the later dimensions. A group that they have not reached only keeps count.
       if (source && std::equal(own.begin() + dim + 1, own.end(), root.begin() + dim + 1)) {
-        chain.spread(dim, spec.placements()[dim], root[dim]);
+        pipeline.spread(dim, spec.placements()[dim], root[dim]);
       } else {
-        chain.narrow(dim, spec.placements()[dim]);
+        pipeline.narrow(dim, spec.placements()[dim]);
       }
     }
-    return DistTensor(mesh, spec, chain.finish(replicas(mesh), spec.placements()));
+    return DistTensor(mesh, spec, pipeline.finish(replicas(mesh), spec.placements()));
   });
 }
 
@@ -215,16 +215,16 @@ AsyncDistTensor DistTensor::redistribute(const RedistributePlan& plan, const Cal
 
     std::uint64_t digest = mix_spec(mix_spec(0, spec_), target);
     for (const RedistributeStep& step : plan.steps()) digest = mix(mix(digest, step.mesh_dim), step.to.dim());
-    Chain chain(mesh_, local_, name, options, digest, started);
+    StepPipeline pipeline(mesh_, local_, name, options, digest, started);
     Placements now = placements();
     for (const RedistributeStep& step : plan.steps()) {
       now[step.mesh_dim] = Replicate{};
       if (mesh_.size(step.mesh_dim) > 1) {
-        chain.take(step, mesh::region_of(shape(), now, mesh_.shape(), *mesh_.coordinate()).shape);
+        pipeline.take(step, mesh::region_of(shape(), now, mesh_.shape(), *mesh_.coordinate()).shape);
       }
       now[step.mesh_dim] = step.to;
     }
-    return DistTensor(mesh_, target, chain.finish(placements(), target.placements()));
+    return DistTensor(mesh_, target, pipeline.finish(placements(), target.placements()));
   });
 }
 

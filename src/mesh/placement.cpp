@@ -38,7 +38,7 @@ void check_partials(const Placements& placements, DType dtype) {
 std::vector<Tensor> with_empty_shards(std::vector<Tensor> shards, std::int64_t dim, int count, std::string_view call) {
   const Tensor empty = shards.front().narrow(dim, 0, 0);
   if (count == 0) return shards;
-  std::vector<Tensor> all = room_for_views(std::ssize(shards) + count, call);
+  std::vector<Tensor> all = reserve_views(std::ssize(shards) + count, call);
   std::ranges::move(shards, std::back_inserter(all));
   all.insert(all.end(), count, empty);
   return all;

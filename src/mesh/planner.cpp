@@ -19,7 +19,7 @@ namespace {
 using Steps = std::vector<RedistributeStep>;
 
 /// Makes the steps of one plan, each with its cost.
-struct Pricer {
+struct CostEvaluator {
   /// Changes `now` on one mesh dimension, and returns the step that does so.
   RedistributeStep take(Placements& now, int mesh_dim, Placement to) const {
     RedistributeStep step{.mesh_dim = mesh_dim, .from = now[mesh_dim], .to = to};
@@ -57,12 +57,12 @@ struct Pricer {
 /// Dijkstra's search, in which a node is a list of placements and an edge is a step.
 class PlanSearch {
  public:
-  explicit PlanSearch(const Pricer& pricer) : pricer_(pricer), goal_(pricer.plan.to().placements()) {
+  explicit PlanSearch(const CostEvaluator& evaluator) : evaluator_(evaluator), goal_(evaluator.plan.to().placements()) {
     // Some dimensions are left as they are: those of one rank, and those that stay partial. Becoming partial is free,
     // and so can wait until the end.
-    const Placements& start = pricer.plan.from().placements();
+    const Placements& start = evaluator.plan.from().placements();
     for (int dim = 0; dim < std::ssize(start); ++dim) {
-      if (pricer.topology[dim].size == 1 || (start[dim].is_partial() && start[dim] == goal_[dim])) {
+      if (evaluator.topology[dim].size == 1 || (start[dim].is_partial() && start[dim] == goal_[dim])) {
         goal_[dim] = start[dim];
         continue;
       }
@@ -79,7 +79,8 @@ class PlanSearch {
       if (now == goal_) return steps_to(now);
       for (const int dim : movable_) {
         try_step(now, dim, Replicate{});
-        for (int split = 0; split < std::ssize(pricer_.plan.from().shape()); ++split) try_step(now, dim, Shard{split});
+        for (int split = 0; split < std::ssize(evaluator_.plan.from().shape()); ++split)
+          try_step(now, dim, Shard{split});
       }
     }
     return std::nullopt;
@@ -104,7 +105,7 @@ class PlanSearch {
     if (now[dim] == to || is_split_later(now, dim, now[dim]) || is_split_later(now, dim, to)) return;
     const Route& so_far = routes_.at(now);
     Placements next = now;
-    const RedistributeStep step = pricer_.take(next, dim, to);
+    const RedistributeStep step = evaluator_.take(next, dim, to);
     reach(next, {.cost_us = so_far.cost_us + step.cost.count(), .length = so_far.length + 1, .last = step});
   }
 
@@ -128,7 +129,7 @@ class PlanSearch {
     return steps;
   }
 
-  const Pricer& pricer_;
+  const CostEvaluator& evaluator_;
   Placements goal_;
   std::vector<int> movable_;
   std::map<Placements, Route> routes_;
@@ -161,19 +162,19 @@ RedistributePlan RedistributePlan::cheapest(const DistSpec& from, const Placemen
   const kernels::DefaultFloatMode mode;  // Plans of nearly equal cost must be ranked alike on every rank.
   RedistributePlan plan(from, to, topology);
   mesh::check_possible(from.placements(), plan.to_.placements());
-  const Pricer pricer{.plan = plan, .topology = topology};
-  std::optional<Steps> found = PlanSearch(pricer).run();
+  const CostEvaluator evaluator{.plan = plan, .topology = topology};
+  std::optional<Steps> found = PlanSearch(evaluator).run();
   if (!found) return greedy(from, to, topology);
   Placements now = from.placements();
   for (const RedistributeStep& step : *found) now[step.mesh_dim] = step.to;
-  pricer.finish(now, *found);
+  evaluator.finish(now, *found);
   plan.steps_ = std::move(*found);
   return plan;
 }
 
 RedistributePlan RedistributePlan::greedy(const DistSpec& from, const Placements& to, const MeshTopology& topology) {
   RedistributePlan plan(from, to, topology);
-  const Pricer pricer{.plan = plan, .topology = topology};
+  const CostEvaluator evaluator{.plan = plan, .topology = topology};
   const Placements& target = plan.to_.placements();
   Placements now = from.placements();
   bool is_split = false;
@@ -185,9 +186,9 @@ RedistributePlan RedistributePlan::greedy(const DistSpec& from, const Placements
     for (int earlier = 0; earlier < dim && next.is_shard(); ++earlier) {
       if ((now[earlier] == next) != (target[earlier] == next)) next = Replicate{};
     }
-    if (now[dim] != next) plan.steps_.push_back(pricer.take(now, dim, next));
+    if (now[dim] != next) plan.steps_.push_back(evaluator.take(now, dim, next));
   }
-  pricer.finish(now, plan.steps_);
+  evaluator.finish(now, plan.steps_);
   return plan;
 }
 

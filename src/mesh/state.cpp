@@ -7,11 +7,11 @@
 
 namespace tutti::mesh {
 
-Family::Family(Group world, std::vector<int> ranks) : world_(std::move(world)), ranks_(std::move(ranks)) {
+RootState::RootState(Group world, std::vector<int> ranks) : world_(std::move(world)), ranks_(std::move(ranks)) {
   if (const auto own = std::ranges::find(ranks_, world_.rank()); own != ranks_.end()) position_ = own - ranks_.begin();
 }
 
-std::int64_t Family::index_in(const Layout& layout) const {
+std::int64_t RootState::index_in(const Layout& layout) const {
   // The modes of a layout that tiles are digits of the position.
   const Layout::Axis modes = layout.coalesce().axes().front();
   std::int64_t index = 0;
@@ -19,7 +19,7 @@ std::int64_t Family::index_in(const Layout& layout) const {
   return index;
 }
 
-std::vector<int> Family::ranks_in(const Layout& layout) const {
+std::vector<int> RootState::ranks_in(const Layout& layout) const {
   const std::int64_t first = position_ ? *position_ - layout(index_in(layout)) : 0;
   std::vector<int> found;
   found.reserve(layout.numel());
@@ -36,7 +36,7 @@ Settings settings_of(const GroupOptions& options) {
           options.launch_order};
 }
 
-Dimension Family::dimension(std::string name, Layout layout, const GroupOptions& options) {
+Dimension RootState::dimension(std::string name, Layout layout, const GroupOptions& options) {
   Group group;
   if (position_) {
     std::pair key(ranks_in(layout), settings_of(options));
@@ -53,7 +53,7 @@ Dimension Family::dimension(std::string name, Layout layout, const GroupOptions&
   return {.name = std::move(name), .layout = std::move(layout), .group = std::move(group)};
 }
 
-Dimension Family::flatten(const std::string& name, const Layout& layout, const GroupOptions& options) {
+Dimension RootState::flatten(const std::string& name, const Layout& layout, const GroupOptions& options) {
   const Settings settings = settings_of(options);
   const std::lock_guard lock(mutex_);
   auto entry = flattened_.find(name);
@@ -69,7 +69,7 @@ Dimension Family::flatten(const std::string& name, const Layout& layout, const G
   return known;
 }
 
-std::vector<Dimension> Family::flattened() const {
+std::vector<Dimension> RootState::flattened() const {
   const std::lock_guard lock(mutex_);
   std::vector<Dimension> all;
   all.reserve(flattened_.size());
@@ -77,7 +77,7 @@ std::vector<Dimension> Family::flattened() const {
   return all;
 }
 
-void Family::adopt(std::vector<int> ranks, Group group) {
+void RootState::adopt(std::vector<int> ranks, Group group) {
   const std::lock_guard lock(mutex_);
   groups_.try_emplace({std::move(ranks), Settings()}, std::move(group));
 }
@@ -101,7 +101,7 @@ void check_names(const DimNames& names, std::size_t count) {
   }
 }
 
-std::vector<Dimension> make_dimensions(Family& family, const Layout& layout, const DimNames& names,
+std::vector<Dimension> make_dimensions(RootState& root_state, const Layout& layout, const DimNames& names,
                                        const std::vector<GroupOptions>& options) {
   if (!options.empty() && std::ssize(options) != layout.ndim()) {
     reject("there are {} options, but must be none or one for each of {} dimensions", options.size(), layout.ndim());
@@ -109,8 +109,8 @@ std::vector<Dimension> make_dimensions(Family& family, const Layout& layout, con
   std::vector<Dimension> dimensions;
   dimensions.reserve(layout.ndim());
   for (int dim = 0; dim < layout.ndim(); ++dim) {
-    dimensions.push_back(family.dimension(names.empty() ? "" : names[dim], layout.axis(dim).coalesce(),
-                                          options.empty() ? GroupOptions() : options[dim]));
+    dimensions.push_back(root_state.dimension(names.empty() ? "" : names[dim], layout.axis(dim).coalesce(),
+                                              options.empty() ? GroupOptions() : options[dim]));
   }
   return dimensions;
 }
@@ -126,18 +126,18 @@ Layout layout_of(const std::vector<Dimension>& dimensions) {
 
 namespace tutti::detail {
 
-MeshState::MeshState(std::shared_ptr<mesh::Family> shared, std::shared_ptr<const MeshState> origin,
+MeshState::MeshState(std::shared_ptr<mesh::RootState> shared, std::shared_ptr<const MeshState> origin,
                      std::vector<mesh::Dimension> given)
-    : family(std::move(shared)),
+    : root_state(std::move(shared)),
       root(std::move(origin)),
       dimensions(std::move(given)),
       layout(mesh::layout_of(dimensions)),
       shape(layout.sizes()),
-      ranks(family->ranks_in(layout)) {
-  if (family->position()) coordinate.emplace();
+      ranks(root_state->ranks_in(layout)) {
+  if (root_state->position()) coordinate.emplace();
   for (const mesh::Dimension& dimension : dimensions) {
     if (!dimension.name.empty()) names.push_back(dimension.name);
-    if (coordinate) coordinate->push_back(static_cast<int>(family->index_in(dimension.layout)));
+    if (coordinate) coordinate->push_back(static_cast<int>(root_state->index_in(dimension.layout)));
     groups.push_back(dimension.group);
   }
 }

@@ -22,9 +22,9 @@ struct Dimension {
 };
 
 /// What the meshes that come from one root share.
-class Family {
+class RootState {
  public:
-  Family(Group world, std::vector<int> ranks);
+  RootState(Group world, std::vector<int> ranks);
 
   [[nodiscard]] const Group& world() const noexcept { return world_; }
   [[nodiscard]] const std::vector<int>& ranks() const noexcept { return ranks_; }
@@ -74,7 +74,7 @@ class PlanCache {
 void check_names(const DimNames& names, std::size_t count);
 
 /// A dimension for each axis of `layout`. `names` may be empty, and so may `options`.
-std::vector<Dimension> make_dimensions(Family& family, const Layout& layout, const DimNames& names,
+std::vector<Dimension> make_dimensions(RootState& root_state, const Layout& layout, const DimNames& names,
                                        const std::vector<GroupOptions>& options);
 
 /// The dimensions' axes, in their order.
@@ -87,10 +87,10 @@ namespace tutti::detail {
 /// What the handles of one mesh share.
 struct MeshState {
   /// The dimensions' copies must tile the root. `origin` is null for a root.
-  MeshState(std::shared_ptr<mesh::Family> shared, std::shared_ptr<const MeshState> origin,
+  MeshState(std::shared_ptr<mesh::RootState> shared, std::shared_ptr<const MeshState> origin,
             std::vector<mesh::Dimension> given);
 
-  std::shared_ptr<mesh::Family> family;
+  std::shared_ptr<mesh::RootState> root_state;
   std::shared_ptr<const MeshState> root;
   std::vector<mesh::Dimension> dimensions;
 

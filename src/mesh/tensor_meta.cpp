@@ -62,8 +62,8 @@ Work compare_meta(const Tensor& tensor, const DeviceMesh& mesh, TensorMeta meta,
     const std::string label = mesh.names().empty() ? std::to_string(dim) : mesh.names()[dim];
     const auto comparison = std::make_shared<MetaComparison>(
         mesh.size(dim), fmt::format("{}: along mesh dimension {}", name, label), advice);
-    const Line line{.group = mesh.group(dim), .name = name, .options = options, .started = &started};
-    work = line.start(CallKind::all_gather, [&](CallBuilder& builder) {
+    const DimGroup dim_group{.group = mesh.group(dim), .name = name, .options = options, .started = &started};
+    work = dim_group.start(CallKind::all_gather, [&](CallBuilder& builder) {
       validate::all_gather(builder, comparison->records, AsyncTensor(work, record), {});
       builder.operation().is_native = true;
       builder.operation().hooks = comparison;

@@ -14,9 +14,9 @@ namespace tutti {
 namespace {
 
 /// How any ranks of a mesh are connected.
-class Wiring {
+class RankTopology {
  public:
-  Wiring(const std::vector<int>& ranks, MeshTopology topology)
+  RankTopology(const std::vector<int>& ranks, MeshTopology topology)
       : places_(std::ranges::max(ranks) + 1), topology_(std::move(topology)) {
     for (int place = 0; place < std::ssize(ranks); ++place) places_[ranks[place]] = place;
   }
@@ -77,7 +77,7 @@ DeviceMesh TimeEstimator::shadow(const DeviceMesh& mesh, const MeshTopology& top
     reject("shadow: the topology has size={} in dimension {}, which must be {}", topology[dim].size, dim,
            mesh.size(dim));
   }
-  const Group& real = mesh.state_->family->world();
+  const Group& real = mesh.state_->root_state->world();
   // Every setting is given, since the real world's options may have overridden a variable that cannot work.
   const InitOptions options{.init_method = "env://",
                             .rank = real.rank(),
@@ -86,12 +86,12 @@ DeviceMesh TimeEstimator::shadow(const DeviceMesh& mesh, const MeshTopology& top
                             .transport = "auto",
                             .trace_dir = Access::core_of(real).engine->limits().trace_dir};
   const Group world = init(real.executor(), options).wait();  // A fake world is ready at once.
-  const auto wiring = std::make_shared<const Wiring>(mesh.ranks(), topology);
-  Access::core_of(world).settings.observer = [wiring, record = record_](const Call& call, const auto& members) {
+  const auto rank_topology = std::make_shared<const RankTopology>(mesh.ranks(), topology);
+  Access::core_of(world).settings.observer = [rank_topology, record = record_](const Call& call, const auto& members) {
     if (members.size() == 1 || call.signature.counts == Counts::rejected) return;
     EstimatedCall seen{.kind = call.collective.kind,
                        .bytes = priced_bytes(call, members.size()),
-                       .topology = wiring->among(members.world_ranks)};
+                       .topology = rank_topology->among(members.world_ranks)};
     seen.cost = call_cost(seen.kind, static_cast<double>(seen.bytes), seen.topology);
     const std::lock_guard lock(record->mutex);
     record->calls.push_back(seen);

@@ -16,7 +16,7 @@ struct EagerAllReduce {
       if (!peer->has_credit(bytes) || peer->reserve(bytes) == nullptr) return false;
     }
     for (Endpoint* peer : group->peers) {
-      kernels::copy(input, peer->reserved_payload(), bytes, kernels::Lines::near);
+      kernels::copy(input, peer->reserved_payload(), bytes, kernels::Locality::local);
       peer->commit(bytes, [this](Header& open) {
         open.address(FrameType::open_with_data, Space::collective, transfer->id, group->context, key);
         open.signature = signature;
@@ -32,7 +32,7 @@ struct EagerAllReduce {
       if (peer->reserve(bytes) == nullptr) return peer;
     }
     for (const PeerState& link : transfer->links) {
-      kernels::copy(input, link.peer->reserved_payload(), bytes, kernels::Lines::near);
+      kernels::copy(input, link.peer->reserved_payload(), bytes, kernels::Locality::local);
       link.peer->commit(transfer->header(FrameType::data, link.remote, 0), bytes);
     }
     return nullptr;

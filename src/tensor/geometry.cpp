@@ -16,13 +16,13 @@ namespace {
 bool is_nested(const Shape& shape, const Strides& strides) {
   for (std::size_t outer = 0; outer < shape.size(); ++outer) {
     if (shape[outer] == 1) continue;
-    std::int64_t reach = 0;
+    std::int64_t offsets = 0;
     for (std::size_t inner = 0; inner < shape.size(); ++inner) {
       if (inner != outer && std::abs(strides[inner]) <= std::abs(strides[outer])) {
-        reach += (shape[inner] - 1) * std::abs(strides[inner]);
+        offsets += (shape[inner] - 1) * std::abs(strides[inner]);
       }
     }
-    if (std::abs(strides[outer]) <= reach) return false;
+    if (std::abs(strides[outer]) <= offsets) return false;
   }
   return true;
 }
@@ -71,7 +71,7 @@ std::int64_t checked_numel(const Shape& shape, DType dtype) {
   return numel;
 }
 
-std::vector<Tensor> room_for_views(std::int64_t count, std::string_view call) {
+std::vector<Tensor> reserve_views(std::int64_t count, std::string_view call) {
   if (count > Tensor::max_views) {
     raise(errc::exhausted, "{}: cannot make {} views: the most is {}", call, count, Tensor::max_views);
   }
@@ -94,19 +94,19 @@ Strides dense_strides(const Shape& shape) noexcept {
   return strides;
 }
 
-Reach checked_reach(const Shape& shape, const Strides& strides, DType dtype) {
+OffsetRange checked_offsets(const Shape& shape, const Strides& strides, DType dtype) {
   if (strides.size() != shape.size()) reject("strides {} need one entry for each size of shape {}", strides, shape);
   const std::int64_t limit = (INT64_MAX / static_cast<std::int64_t>(size_of(dtype))) - 1;
-  Reach reach;
+  OffsetRange offsets;
   for (std::size_t dim = 0; dim < shape.size(); ++dim) {
     const std::int64_t steps = std::max<std::int64_t>(shape[dim] - 1, 0);
-    const std::int64_t longest = steps == 0 ? limit : (limit - (reach.highest - reach.lowest)) / steps;
+    const std::int64_t longest = steps == 0 ? limit : (limit - (offsets.highest - offsets.lowest)) / steps;
     if (strides[dim] > longest || strides[dim] < -longest) {
       reject("strides {} are too large for shape {} of {}: the bytes do not fit in 63 bits", strides, shape, dtype);
     }
-    (strides[dim] < 0 ? reach.lowest : reach.highest) += steps * strides[dim];
+    (strides[dim] < 0 ? offsets.lowest : offsets.highest) += steps * strides[dim];
   }
-  return reach;
+  return offsets;
 }
 
 bool may_overlap(const Tensor& a, const Tensor& b) {

@@ -16,14 +16,14 @@ std::int64_t checked_numel(const Shape& shape, DType dtype);
 Strides dense_strides(const Shape& shape) noexcept;
 
 /// The offsets, in elements, of the lowest and the highest element from the first.
-struct Reach {
+struct OffsetRange {
   std::int64_t lowest = 0;
   std::int64_t highest = 0;
 };
 
 /// The offsets that a view spans. Throws unless there is one stride per dimension and the distance in bytes fits in 63
 /// bits. Dimensions of size 0 count as 1.
-Reach checked_reach(const Shape& shape, const Strides& strides, DType dtype);
+OffsetRange checked_offsets(const Shape& shape, const Strides& strides, DType dtype);
 
 /// Whether the spans from each tensor's lowest address to its highest meet. False if either is empty.
 bool may_overlap(const Tensor& a, const Tensor& b);
@@ -36,6 +36,6 @@ void check_copy(const Tensor& to, const Tensor& from, std::string_view call);
 
 /// An empty list with the capacity for `count` views. Throws `errc::exhausted`, in the name of `call`, if that is more
 /// than `Tensor::max_views` or than memory allows.
-std::vector<Tensor> room_for_views(std::int64_t count, std::string_view call);
+std::vector<Tensor> reserve_views(std::int64_t count, std::string_view call);
 
 }  // namespace tutti

@@ -147,7 +147,7 @@ Tensor Tensor::adopt(std::shared_ptr<void> owner, void* data, const Shape& shape
 
 Tensor Tensor::adopt(std::shared_ptr<void> owner, void* data, const Shape& shape, DType dtype, const Strides& strides) {
   Tensor tensor = adopt(std::move(owner), data, shape, dtype);
-  checked_reach(shape, strides, dtype);
+  checked_offsets(shape, strides, dtype);
   tensor.set_geometry(shape, strides);
   return tensor;
 }

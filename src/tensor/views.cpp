@@ -161,8 +161,8 @@ Tensor Tensor::expand(const Shape& shape) const {
 
 Tensor Tensor::as_strided(const Shape& shape, const Strides& strides, std::int64_t offset) const {
   const bool has_elements = checked_numel(shape, dtype_) != 0;
-  const Reach wanted = checked_reach(shape, strides, dtype_);
-  const Reach held = checked_reach(shape_, strides_, dtype_);
+  const OffsetRange wanted = checked_offsets(shape, strides, dtype_);
+  const OffsetRange held = checked_offsets(shape_, strides_, dtype_);
   if (has_elements && (numel_ == 0 || offset < held.lowest - wanted.lowest || offset > held.highest - wanted.highest)) {
     reject("as_strided: shape {}, strides {} and offset {} reach outside a tensor of shape {} and strides {}", shape,
            strides, offset, shape_, strides_);
@@ -174,12 +174,12 @@ std::vector<Tensor> Tensor::chunk(std::int64_t count, std::int64_t dim) const {
   if (count < 1) reject("chunk: count is {}, but must be at least 1", count);
   const std::int64_t total = size(dim);
   if (total == 0) {
-    std::vector<Tensor> chunks = room_for_views(count, "chunk");
+    std::vector<Tensor> chunks = reserve_views(count, "chunk");
     chunks.assign(count, *this);
     return chunks;
   }
   const std::int64_t each = ((total - 1) / count) + 1;
-  std::vector<Tensor> chunks = room_for_views(((total - 1) / each) + 1, "chunk");
+  std::vector<Tensor> chunks = reserve_views(((total - 1) / each) + 1, "chunk");
   for (std::int64_t start = 0; start < total;) {
     const std::int64_t length = std::min(each, total - start);
     chunks.push_back(narrow(dim, start, length));
@@ -190,7 +190,7 @@ std::vector<Tensor> Tensor::chunk(std::int64_t count, std::int64_t dim) const {
 
 std::vector<Tensor> Tensor::split(std::span<const std::int64_t> sizes, std::int64_t dim) const {
   const std::int64_t total = size(dim);
-  std::vector<Tensor> parts = room_for_views(std::ssize(sizes), "split");
+  std::vector<Tensor> parts = reserve_views(std::ssize(sizes), "split");
   std::int64_t start = 0;
   for (const std::int64_t length : sizes) {
     if (length < 0 || length > total - start) break;

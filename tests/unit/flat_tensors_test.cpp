@@ -56,8 +56,8 @@ TEST_CASE("any range of any views packs and unpacks, and leaves the gaps alone")
     std::int64_t needed = 1;
     for (auto left = pick(random, 1, 4); left > 0; --left) {
       models.push_back(checks::random_view(random, checks::random_shape(random), dtype));
-      const Reach reach = checked_reach(models.back().shape(), models.back().strides(), dtype);
-      needed += reach.highest - reach.lowest + 2;
+      const OffsetRange offsets = checked_offsets(models.back().shape(), models.back().strides(), dtype);
+      needed += offsets.highest - offsets.lowest + 2;
     }
 
     // The views lie in one arena, some touching, so that a range can be dense across two of them.
@@ -66,9 +66,9 @@ TEST_CASE("any range of any views packs and unpacks, and leaves the gaps alone")
     std::vector<std::byte*> addresses;
     std::int64_t used = 0;
     for (const Tensor& model : models) {
-      const Reach reach = checked_reach(model.shape(), model.strides(), dtype);
-      const Tensor view = arena.as_strided(model.shape(), model.strides(), used - reach.lowest);
-      used += reach.highest - reach.lowest + pick(random, 1, 2);
+      const OffsetRange offsets = checked_offsets(model.shape(), model.strides(), dtype);
+      const Tensor view = arena.as_strided(model.shape(), model.strides(), used - offsets.lowest);
+      used += offsets.highest - offsets.lowest + pick(random, 1, 2);
       flat.append(view);
       flat.append(arena.narrow(0, 0, 0));
       std::ranges::copy(checks::addresses_of(view), std::back_inserter(addresses));

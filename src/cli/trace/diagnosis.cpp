@@ -11,7 +11,7 @@ namespace {
 using Kind = Finding::Kind;
 
 /// One rank's collectives in a group and a key, by their place in the order that all ranks share.
-struct Lane {
+struct CallSequence {
   std::map<std::int64_t, const Call*> calls;
   std::optional<std::int64_t> made;  ///< How many calls the rank has made. Empty if the dump does not tell.
 };
@@ -42,31 +42,31 @@ class PendingMessages {
   std::set<std::tuple<bool, std::int64_t, int, int>> keys_;
 };
 
-class GroupInquest {
+class GroupAnalysis {
  public:
-  GroupInquest(const Evidence& evidence, std::string id, const GroupRecord& group) : id_(std::move(id)) {
-    blank_.group = &group;
+  GroupAnalysis(const TraceSet& traces, std::string id, const GroupRecord& group) : id_(std::move(id)) {
+    common_.group = &group;
     for (const int rank : std::set(group.ranks.begin(), group.ranks.end())) {
-      const auto found = evidence.dumps.find(rank);
-      if (found == evidence.dumps.end()) {
-        blank_.without_dump.push_back(rank);
+      const auto found = traces.dumps.find(rank);
+      if (found == traces.dumps.end()) {
+        common_.without_dump.push_back(rank);
       } else {
         add(found->second);
       }
     }
   }
 
-  void conclude(std::vector<Finding>& findings) const {
+  void add_findings(std::vector<Finding>& findings) const {
     const std::size_t before = findings.size();
     for (const auto& [key, calls] : collectives_) {
-      if (std::optional<Finding> finding = examine_lane(key, calls)) findings.push_back(std::move(*finding));
+      if (std::optional<Finding> finding = examine_sequence(key, calls)) findings.push_back(std::move(*finding));
     }
     if (findings.size() > before) return;
     if (std::optional<Finding> finding = examine_messages()) {
       findings.push_back(std::move(*finding));
-    } else if (blank_.error != nullptr) {
-      findings.push_back(blank_);
-      judge(findings.back());
+    } else if (common_.error != nullptr) {
+      findings.push_back(common_);
+      classify(findings.back());
     }
   }
 
@@ -78,9 +78,9 @@ class GroupInquest {
     are_whole_ &= dump.is_whole;
     const auto record = dump.groups.find(id_);
     if (record == dump.groups.end()) return;
-    if (record->second.error && (blank_.error == nullptr || dump.time_us < blank_.time_us)) {
-      blank_.error = &*record->second.error;
-      blank_.time_us = dump.time_us;
+    if (record->second.error && (common_.error == nullptr || dump.time_us < common_.time_us)) {
+      common_.error = &*record->second.error;
+      common_.time_us = dump.time_us;
     }
     for (const std::size_t place : record->second.calls) {
       const Call& call = dump.calls[place];
@@ -95,78 +95,80 @@ class GroupInquest {
 
   /// The collectives with `key` in `dump`. Calls with other keys than 0 have no number. They are counted from the start
   /// if every dump goes back that far, and otherwise from the oldest that is unfinished.
-  [[nodiscard]] Lane lane_of(const Dump& dump, std::uint64_t key, const CallsByRank& calls) const {
-    Lane lane;
+  [[nodiscard]] CallSequence sequence_of(const Dump& dump, std::uint64_t key, const CallsByRank& calls) const {
+    CallSequence sequence;
     if (const auto own = calls.find(dump.rank); own != calls.end()) {
       for (const Call* call : own->second) {
         if (call->number || are_whole_ || !call->is_done()) {
-          lane.calls[call->number.value_or(std::ssize(lane.calls))] = call;
+          sequence.calls[call->number.value_or(std::ssize(sequence.calls))] = call;
         }
       }
     }
-    if (!lane.calls.empty()) {
-      lane.made = lane.calls.rbegin()->first + 1;
+    if (!sequence.calls.empty()) {
+      sequence.made = sequence.calls.rbegin()->first + 1;
     } else if (dump.is_whole || key != 0) {
-      lane.made = 0;
+      sequence.made = 0;
     }
     const auto record = dump.groups.find(id_);
-    if (key == 0 && record != dump.groups.end() && record->second.calls_made) lane.made = record->second.calls_made;
-    return lane;
+    if (key == 0 && record != dump.groups.end() && record->second.calls_made) sequence.made = record->second.calls_made;
+    return sequence;
   }
 
-  [[nodiscard]] std::optional<Finding> examine_lane(std::uint64_t key, const CallsByRank& calls) const {
-    std::map<int, Lane> lanes;
+  [[nodiscard]] std::optional<Finding> examine_sequence(std::uint64_t key, const CallsByRank& calls) const {
+    std::map<int, CallSequence> sequences;
     std::set<std::int64_t> unfinished;
     for (const Dump* dump : dumps_) {
-      for (const auto& [place, call] : (lanes[dump->rank] = lane_of(*dump, key, calls)).calls) {
+      for (const auto& [place, call] : (sequences[dump->rank] = sequence_of(*dump, key, calls)).calls) {
         if (!call->is_done()) unfinished.insert(place);
       }
     }
     for (const std::int64_t place : unfinished) {
-      if (std::optional<Finding> finding = examine_call(lanes, place)) return finding;
+      if (std::optional<Finding> finding = examine_call(sequences, place)) return finding;
     }
     return std::nullopt;
   }
 
-  [[nodiscard]] std::optional<Finding> examine_call(const std::map<int, Lane>& lanes, std::int64_t place) const {
+  [[nodiscard]] std::optional<Finding> examine_call(const std::map<int, CallSequence>& sequences,
+                                                    std::int64_t place) const {
     std::vector<int> absent;
-    std::map<std::pair<std::string_view, std::string_view>, Side> sides;  // By text and digest.
+    std::map<std::pair<std::string_view, std::string_view>, CallVariant> variants;  // By text and digest.
     bool has_succeeded = false;
     bool has_failed = false;
-    for (const auto& [rank, lane] : lanes) {
-      if (lane.made && *lane.made <= place) absent.push_back(rank);
-      const auto found = lane.calls.find(place);
-      if (found == lane.calls.end()) continue;
+    for (const auto& [rank, sequence] : sequences) {
+      if (sequence.made && *sequence.made <= place) absent.push_back(rank);
+      const auto found = sequence.calls.find(place);
+      if (found == sequence.calls.end()) continue;
       const Call& call = *found->second;
       has_succeeded |= call.is_done();
       has_failed |= !call.error.empty();
-      sides.try_emplace({call.text, call.digest}, Side{{}, &call}).first->second.ranks.push_back(rank);
+      variants.try_emplace({call.text, call.digest}, CallVariant{{}, &call}).first->second.ranks.push_back(rank);
     }
     // Dumps are not taken at one instant. A call that has succeeded anywhere was made alike by every rank.
     if (has_succeeded && !has_failed) return std::nullopt;
-    Finding finding = blank_;
+    Finding finding = common_;
     if (!has_succeeded) finding.absent = std::move(absent);
-    for (auto& [form, side] : sides) finding.sides.push_back(std::move(side));
-    std::ranges::sort(finding.sides, {},
-                      [](const Side& side) { return std::pair(-std::ssize(side.ranks), side.ranks[0]); });
-    finding.time_us = finding.sides.front().call->began_us;
-    judge(finding);
+    for (auto& [form, variant] : variants) finding.variants.push_back(std::move(variant));
+    std::ranges::sort(finding.variants, {}, [](const CallVariant& variant) {
+      return std::pair(-std::ssize(variant.ranks), variant.ranks[0]);
+    });
+    finding.time_us = finding.variants.front().call->began_us;
+    classify(finding);
     return finding;
   }
 
   [[nodiscard]] std::optional<Finding> examine_messages() const {
-    std::optional<Side> oldest;
+    std::optional<CallVariant> oldest;
     for (const auto& [rank, calls] : messages_) {
-      const auto is_amiss = [&, own = rank](const Call* call) {
+      const auto is_suspect = [&, own = rank](const Call* call) {
         return !call->is_pending() || !pending_messages_.has_counterpart(own, *call);
       };
-      const auto first = std::ranges::find_if(calls, is_amiss);
+      const auto first = std::ranges::find_if(calls, is_suspect);
       if (first != calls.end() && (!oldest || (*first)->began_us < oldest->call->began_us)) oldest = {{rank}, *first};
     }
     if (!oldest) return std::nullopt;
     const Call& call = *oldest->call;
-    Finding finding = blank_;
-    finding.sides = {*oldest};
+    Finding finding = common_;
+    finding.variants = {*oldest};
     finding.time_us = call.began_us;
     finding.kind = call.is_pending() ? Kind::unanswered : Kind::mismatch;
     if (call.peer) finding.culprits = {*call.peer};
@@ -175,27 +177,27 @@ class GroupInquest {
     } else if (call.is_pending() && call.peer) {
       finding.kind = Kind::no_dump;
     }
-    if (has_other_cause(finding)) judge(finding);
+    if (has_other_cause(finding)) classify(finding);
     return finding;
   }
 
   /// Whether there was a failure other than a timeout, which stops ranks that would have come in time.
   static bool has_other_cause(const Finding& finding) {
     if (finding.error != nullptr) return finding.error->code != "timeout";
-    return std::ranges::any_of(finding.sides, [](const Side& side) {
-      return !side.call->error.empty() && side.call->error != "timeout" && !side.call->is_message();
+    return std::ranges::any_of(finding.variants, [](const CallVariant& variant) {
+      return !variant.call->error.empty() && variant.call->error != "timeout" && !variant.call->is_message();
     });
   }
 
-  static void judge(Finding& finding) {
+  static void classify(Finding& finding) {
     const std::vector<int> named = finding.error != nullptr ? finding.error->ranks : std::vector<int>();
     const bool are_named_silent = std::ranges::includes(finding.without_dump, named);
-    if (finding.sides.size() > 1) {
+    if (finding.variants.size() > 1) {
       finding.kind = Kind::mismatch;
       // Only a majority of the whole group is taken to be right.
-      const bool has_majority = finding.sides.front().ranks.size() * 2 > finding.group->ranks.size();
-      for (const Side& side : std::span(finding.sides).subspan(has_majority ? 1 : 0)) {
-        finding.culprits.insert(finding.culprits.end(), side.ranks.begin(), side.ranks.end());
+      const bool has_majority = finding.variants.front().ranks.size() * 2 > finding.group->ranks.size();
+      for (const CallVariant& variant : std::span(finding.variants).subspan(has_majority ? 1 : 0)) {
+        finding.culprits.insert(finding.culprits.end(), variant.ranks.begin(), variant.ranks.end());
       }
       std::ranges::sort(finding.culprits);
     } else if (!finding.absent.empty() && !has_other_cause(finding)) {
@@ -211,7 +213,7 @@ class GroupInquest {
   }
 
   std::string id_;
-  Finding blank_;  // What all the findings of this group share.
+  Finding common_;  // What all the findings of this group share.
   std::vector<const Dump*> dumps_;
   bool are_whole_ = true;
   std::map<std::uint64_t, CallsByRank> collectives_;
@@ -221,12 +223,12 @@ class GroupInquest {
 
 }  // namespace
 
-std::vector<Finding> diagnose(const Evidence& evidence) {
+std::vector<Finding> diagnose(const TraceSet& traces) {
   std::vector<Finding> findings;
   std::set<std::string> examined;
-  for (const auto& [rank, dump] : evidence.dumps) {
+  for (const auto& [rank, dump] : traces.dumps) {
     for (const auto& [id, group] : dump.groups) {
-      if (examined.insert(id).second) GroupInquest(evidence, id, group).conclude(findings);
+      if (examined.insert(id).second) GroupAnalysis(traces, id, group).add_findings(findings);
     }
   }
   std::ranges::sort(findings, {}, &Finding::time_us);

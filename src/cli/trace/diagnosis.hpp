@@ -5,7 +5,7 @@
 namespace tutti::cli::trace {
 
 /// The ranks that made one form of a call, and the first one's record of it.
-struct Side {
+struct CallVariant {
   std::vector<int> ranks;
   const Call* call;
 };
@@ -25,7 +25,7 @@ struct Finding {
   const GroupRecord* group = nullptr;
   std::vector<int> culprits;
   /// The forms of the call, the commonest first. Empty if the group failed with no call under way.
-  std::vector<Side> sides;
+  std::vector<CallVariant> variants;
   std::vector<int> absent;
   std::vector<int> without_dump;
   const GroupError* error = nullptr;
@@ -33,6 +33,6 @@ struct Finding {
 };
 
 /// The findings in `traces`, earliest first, and at most one for each group and key.
-std::vector<Finding> diagnose(const Evidence& evidence);
+std::vector<Finding> diagnose(const TraceSet& traces);
 
 }  // namespace tutti::cli::trace

@@ -160,37 +160,37 @@ std::set<fs::path> files_in(std::span<const fs::path> paths, std::vector<std::st
 
 }  // namespace
 
-Evidence read_evidence(std::span<const fs::path> paths) {
-  Evidence evidence;
+TraceSet read_traces(std::span<const fs::path> paths) {
+  TraceSet traces;
   std::vector<Dump> dumps;
-  for (const fs::path& path : files_in(paths, evidence.notes)) {
+  for (const fs::path& path : files_in(paths, traces.notes)) {
     try {
-      dumps.push_back(read_dump(path, evidence.notes));
+      dumps.push_back(read_dump(path, traces.notes));
     } catch (const Unreadable& why) {
-      evidence.notes.push_back(fmt::format("skipped {}: {}", path.string(), why.what()));
+      traces.notes.push_back(fmt::format("skipped {}: {}", path.string(), why.what()));
     }
   }
   if (dumps.empty()) {
     std::string message = "found no dump to read. A job writes them to TUTTI_TRACE_DIR when a group fails";
-    for (const std::string& note : evidence.notes) message += "\n  " + note;
+    for (const std::string& note : traces.notes) message += "\n  " + note;
     throw std::runtime_error(message);
   }
   std::ranges::sort(dumps, std::greater(), &Dump::time_us);
-  evidence.world = dumps.front().world;
-  evidence.world_size = dumps.front().world_size;
+  traces.world = dumps.front().world;
+  traces.world_size = dumps.front().world_size;
   std::set<std::string> older;
   for (Dump& dump : dumps) {
-    if (dump.world == evidence.world) {
-      evidence.dumps.try_emplace(dump.rank, std::move(dump));
+    if (dump.world == traces.world) {
+      traces.dumps.try_emplace(dump.rank, std::move(dump));
     } else {
       older.insert(dump.world);
     }
   }
   if (!older.empty()) {
-    evidence.notes.push_back(
+    traces.notes.push_back(
         fmt::format("took the newest of {} worlds, and passed over {}", older.size() + 1, joined(older)));
   }
-  return evidence;
+  return traces;
 }
 
 }  // namespace tutti::cli::trace

@@ -59,7 +59,7 @@ struct Dump {
 };
 
 /// The dumps of one world.
-struct Evidence {
+struct TraceSet {
   std::string world;
   int world_size = 0;
   std::map<int, Dump> dumps;
@@ -68,6 +68,6 @@ struct Evidence {
 
 /// Reads files, and the *.json files of folders, and keeps the latest dump of each rank of the latest world.
 /// Throws if there is none, or if one has a version that is too new.
-Evidence read_evidence(std::span<const std::filesystem::path> paths);
+TraceSet read_traces(std::span<const std::filesystem::path> paths);
 
 }  // namespace tutti::cli::trace

@@ -42,9 +42,9 @@ nlohmann::ordered_json details_of(const Call& call, const Dump& dump) {
 
 }  // namespace
 
-void write_timeline(const Evidence& evidence, const std::filesystem::path& path) {
+void write_timeline(const TraceSet& traces, const std::filesystem::path& path) {
   std::int64_t start_us = std::numeric_limits<std::int64_t>::max();
-  for (const auto& [rank, dump] : evidence.dumps) {
+  for (const auto& [rank, dump] : traces.dumps) {
     for (const Call& call : dump.calls) start_us = std::min(start_us, call.began_us);
   }
   std::ofstream file(path, std::ios::binary);
@@ -53,7 +53,7 @@ void write_timeline(const Evidence& evidence, const std::filesystem::path& path)
   file << R"({"traceEvents":[)";
   // Viewers take process 0 for the idle one, and expect no two processes to have a thread of the same number.
   int next_id = 1;
-  for (const auto& [rank, dump] : evidence.dumps) {
+  for (const auto& [rank, dump] : traces.dumps) {
     const int process = next_id++;
     const auto name = [&](const char* what, int thread, const std::string& title) {
       emit({{"ph", "M"}, {"name", what}, {"pid", process}, {"tid", thread}, {"args", {{"name", title}}}});

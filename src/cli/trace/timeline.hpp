@@ -5,6 +5,6 @@
 namespace tutti::cli::trace {
 
 /// Writes every call in Chrome's trace event format, with a process for each rank. Throws if it cannot.
-void write_timeline(const Evidence& evidence, const std::filesystem::path& path);
+void write_timeline(const TraceSet& traces, const std::filesystem::path& path);
 
 }  // namespace tutti::cli::trace

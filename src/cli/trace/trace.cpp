@@ -9,10 +9,10 @@ namespace tutti::cli {
 
 void explain_dumps(const TraceOptions& options) {
   const std::vector<std::filesystem::path> paths(options.paths.begin(), options.paths.end());
-  const trace::Evidence evidence = trace::read_evidence(paths);
-  const std::vector<trace::Finding> findings = trace::diagnose(evidence);
-  if (!options.timeline.empty()) trace::write_timeline(evidence, options.timeline);
-  fmt::print("{}", (options.json ? trace::report_as_json : trace::report_as_text)(evidence, findings));
+  const trace::TraceSet traces = trace::read_traces(paths);
+  const std::vector<trace::Finding> findings = trace::diagnose(traces);
+  if (!options.timeline.empty()) trace::write_timeline(traces, options.timeline);
+  fmt::print("{}", (options.json ? trace::report_as_json : trace::report_as_text)(traces, findings));
 }
 
 }  // namespace tutti::cli

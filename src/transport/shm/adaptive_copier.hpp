@@ -20,7 +20,7 @@ class AdaptiveCopier {
     const bool is_trial = ++writes_ % writes_per_trial == 0;
     const bool is_cached = (cached_.cost() <= uncached_handicap * uncached_.cost()) != is_trial;
     const Instant start = Clock::now();
-    kernels::copy(source, sink, bytes, is_cached ? kernels::Lines::far : kernels::Lines::past_caches);
+    kernels::copy(source, sink, bytes, is_cached ? kernels::Locality::remote : kernels::Locality::non_temporal);
     (is_cached ? cached_ : uncached_).record(seconds_in(Clock::now() - start) / static_cast<double>(bytes));
   }
 

@@ -98,14 +98,14 @@ class RingWriter {
     ++next_;
     // A short frame is usually followed by another like it, whose lines the reader last had. Claiming them now takes
     // that miss off the next call. The very next slot is left alone, as the reader may be watching it.
-    claim(&layout_.slot(ring_, next_ + 2));
+    prefetch_write(&layout_.slot(ring_, next_ + 2));
     if (RingLayout::is_inline(bytes) || loan != no_loan) return;
     if (end_ == 0) [[unlikely]] {
       populate(ring_, layout_.bytes());
     }
     end_ = round_up(layout_.place(end_, bytes) + bytes, cache_line);
     if (bytes > max_claimed_bytes) return;
-    for (std::size_t at = 0; at < bytes; at += cache_line) claim(layout_.payload(ring_, end_ + bytes + at));
+    for (std::size_t at = 0; at < bytes; at += cache_line) prefetch_write(layout_.payload(ring_, end_ + bytes + at));
   }
 
   /// Returns whether there was anything to publish.
