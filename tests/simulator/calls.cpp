@@ -66,9 +66,9 @@ Started giving_nothing(Work work) {
 }
 
 /// One rank's part in one step.
-class Caller {
+class StepCall {
  public:
-  Caller(const Step& step, const Group& group, const AllocatingCalls& calls, Random& random)
+  StepCall(const Step& step, const Group& group, const AllocatingCalls& calls, Random& random)
       : step_(step), group_(group), calls_(calls), random_(random), rank_(group.rank()), size_(group.size()) {}
 
   Started start(const std::optional<AsyncTensor>& pending) {
@@ -92,7 +92,7 @@ class Caller {
     if (step_.verb == Verb::recv) return receive();
     const AsyncTensor input = pending ? *pending : AsyncTensor(input_for(step_));
     if (step_.form == Form::functional) return giving(functional(input));
-    return step_.form == Form::learned && step_.verb != Verb::send ? learning_sizes(input) : in_place(input);
+    return step_.form == Form::dynamic && step_.verb != Verb::send ? with_dynamic_sizes(input) : in_place(input);
   }
 
   Tensor blank(std::int64_t count, DType dtype) {
@@ -170,18 +170,18 @@ class Caller {
     return all_to_all(input, group_, {if_uneven(got), if_uneven(sent), step_.timeout, step_.key});
   }
 
-  Started learning_sizes(const AsyncTensor& input) {
+  Started with_dynamic_sizes(const AsyncTensor& input) {
     if (step_.verb == Verb::all_gather) return giving_its_result(calls_.all_gather_uneven(input, plain_));
     const Shares sent = shares_from(step_, rank_, size_);
     return giving_its_result(calls_.all_to_all_uneven(input, sent, plain_));
   }
 
   Started receive() {
-    if (step_.form == Form::learned) return giving_its_result(calls_.recv_tensor(source_, message_));
+    if (step_.form == Form::dynamic) return giving_its_result(calls_.recv_tensor(source_, message_));
     const Tensor buffer = blank(step_.count + random_.below(3), step_.dtype);
-    const Async<Received> receipt = calls_.recv(buffer, source_, message_);
-    return {.work = receipt.work(), .output = [receipt, buffer] {
-              const auto [source, count] = receipt.future().get();
+    const Async<Received> received = calls_.recv(buffer, source_, message_);
+    return {.work = received.work(), .output = [received, buffer] {
+              const auto [source, count] = received.future().get();
               return followed_by(load(buffer.narrow(0, 0, count)), source);
             }};
   }
@@ -274,7 +274,7 @@ bool can_be_batched(const Step& step) {
 Started start(const Step& step, const Group& group, const AllocatingCalls& calls,
               const std::optional<AsyncTensor>& input, Random& random) {
   if (step.follows_refusal) make_refused_call(step, group, calls);
-  return Caller(step, group, calls, random).start(input);
+  return StepCall(step, group, calls, random).start(input);
 }
 
 }  // namespace tutti::simulator

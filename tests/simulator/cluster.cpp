@@ -22,7 +22,7 @@ Cluster::Link& Cluster::link(int from, int to) {
 
 void Cluster::send(Link& way, Pipe& pipe, Action arrive, bool needs_engine) {
   if (pipe.is_broken || has_ended(way.to)) return;
-  const Instant due = timeline.now() + random.up_to(&pipe == &way.data ? hardware.data_delay : hardware.notice_delay);
+  const Instant due = timeline.now() + random.up_to(&pipe == &way.data ? hardware.data_delay : hardware.control_delay);
   pipe.packets.push_back({.due = due, .arrive = std::move(arrive), .needs_engine = needs_engine});
   timeline.at(due, [this, &way] { deliver(way); });
 }
@@ -73,22 +73,22 @@ void Cluster::hasten_notice(int rank) {
   if (deliver_first(*way, way->control)) timeline.in({}, [this, way] { deliver(*way); });
 }
 
-void Cluster::burn_fuse(int rank) {
-  std::list<std::pair<int, Action>>& fuses = processes_[rank].fuses;
-  if (--fuses.front().first > 0) return;
-  const Action fault = std::move(fuses.front().second);
-  fuses.pop_front();
+void Cluster::count_down(int rank) {
+  std::list<std::pair<int, Action>>& countdowns = processes_[rank].countdowns;
+  if (--countdowns.front().first > 0) return;
+  const Action fault = std::move(countdowns.front().second);
+  countdowns.pop_front();
   fault();
 }
 
 void Cluster::notify(int from, int to, const std::string& notice) {
   Link& way = link(from, to);
   act(from, [this, &way, text = notice]() mutable {
-    const bool is_question = ByteReader(text).value<runtime::Notice>() == runtime::Notice::question;
+    const bool is_status_request = ByteReader(text).value<runtime::Notice>() == runtime::Notice::question;
     const auto arrive = [this, &way](std::string& sent) {
       hooks(way.to).control.on_message(way.from, std::move(sent));
     };
-    send(way, way.control, std::bind_front(arrive, std::move(text)), /*needs_engine=*/is_question);
+    send(way, way.control, std::bind_front(arrive, std::move(text)), /*needs_engine=*/is_status_request);
   });
 }
 
@@ -144,8 +144,8 @@ void Cluster::end_world(int rank) {
   act(rank, [this, rank] { hang_up(rank); });
 }
 
-void Cluster::light_fuse(int rank, int actions, Action fault) {
-  processes_[rank].fuses.emplace_back(actions, std::move(fault));
+void Cluster::arm_countdown(int rank, int actions, Action fault) {
+  processes_[rank].countdowns.emplace_back(actions, std::move(fault));
 }
 
 void Cluster::kill(int rank) {
@@ -167,7 +167,7 @@ void Cluster::freeze(int rank, Duration length) {
     for (Action& action : std::exchange(process.kept, {})) act(rank, std::move(action));
     // What has piled up is not all read in the same instant.
     for (int peer = 0; peer < size(); ++peer) {
-      timeline.in(random.up_to(hardware.notice_delay), [this, &way = link(peer, rank)] { deliver(way); });
+      timeline.in(random.up_to(hardware.control_delay), [this, &way = link(peer, rank)] { deliver(way); });
     }
     process.hooks.wake();
   });
@@ -177,7 +177,7 @@ void Cluster::cut(int a, int b, Instant until) {
   for (Link* way : {&link(a, b), &link(b, a)}) {
     ++way->cuts;
     if (until == never) continue;
-    timeline.at(until + random.up_to(hardware.notice_delay), [this, way] {
+    timeline.at(until + random.up_to(hardware.control_delay), [this, way] {
       --way->cuts;
       deliver(*way);
     });

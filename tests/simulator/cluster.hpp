@@ -16,7 +16,7 @@ struct Hardware {
   std::size_t ring_frames = 0;   ///< How many frames a channel within a host holds.
   std::size_t socket_bytes = 0;  ///< How many bytes may be on their way between hosts, or unread.
   // The longest delay of each kind.
-  Duration notice_delay{};
+  Duration control_delay{};
   Duration data_delay{};
   Duration wake_delay{};
   runtime::Spinning spinning{};
@@ -97,7 +97,7 @@ class Cluster {
 
   template <class Deed>
   void act(int rank, Deed action) {
-    if (!processes_[rank].fuses.empty()) burn_fuse(rank);
+    if (!processes_[rank].countdowns.empty()) count_down(rank);
     if (has_ended(rank)) return;
     is_frozen(rank) ? processes_[rank].kept.push_back(std::move(action)) : action();
   }
@@ -110,7 +110,7 @@ class Cluster {
   // Faults.
 
   /// Runs `fault` in place of the rank's `actions`-th action from now.
-  void light_fuse(int rank, int actions, Action fault);
+  void arm_countdown(int rank, int actions, Action fault);
   void kill(int rank);
   void freeze(int rank, Duration length);
   /// Cuts the link of two ranks for a time. Nothing is delivered meanwhile, and nothing is lost.
@@ -155,11 +155,11 @@ class Cluster {
     int freezes = 0;
     Instant thawed_at;
     std::vector<Action> kept;
-    std::list<std::pair<int, Action>> fuses;
+    std::list<std::pair<int, Action>> countdowns;
   };
 
   Link& link(int from, int to);
-  void burn_fuse(int rank);
+  void count_down(int rank);
   void send(Link& way, Pipe& pipe, Action arrive, bool needs_engine = false);
   bool deliver_first(Link& way, Pipe& pipe);
   void deliver(Link& way);

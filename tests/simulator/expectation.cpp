@@ -103,7 +103,7 @@ Values Expectation::output_of(int rank) {
     case Verb::all_gather:
     case Verb::all_to_all:
       for (int from = 0; from < size(); ++from) append(values, part(from, rank));
-      for (int from = 0; from < size() && step_.learns_sizes(); ++from) {
+      for (int from = 0; from < size() && step_.has_dynamic_sizes(); ++from) {
         values.push_back(static_cast<float>(share(step_, from, rank)));
       }
       break;

@@ -44,7 +44,7 @@ struct Epoch {
 };
 
 /// A fault that has been injected. Ranks are the world's.
-struct Trouble {
+struct InjectedFault {
   Fault::Kind kind;
   int rank;
   int peer;  ///< The other end of a link, or else `rank`.
@@ -55,7 +55,7 @@ struct Trouble {
 
 struct History {
   std::deque<Epoch> epochs;
-  std::vector<Trouble> troubles;
+  std::vector<InjectedFault> injected_faults;
 };
 
 }  // namespace tutti::simulator

@@ -10,9 +10,9 @@
 
 #include "base/assert.hpp"
 #include "base/text.hpp"
-#include "simulator/judge.hpp"
+#include "simulator/checker.hpp"
 #include "simulator/report.hpp"
-#include "simulator/stage.hpp"
+#include "simulator/simulation.hpp"
 
 namespace tutti::simulator {
 namespace {
@@ -62,9 +62,11 @@ std::optional<Options> parse_options(std::span<char*> words) {
   return words.empty() ? std::optional(options) : std::nullopt;
 }
 
-std::array<char, 160> last_words;
+std::array<char, 160> crash_message;
 
-void say_last_words() { std::ignore = ::write(STDERR_FILENO, last_words.data(), std::strlen(last_words.data())); }
+void print_crash_message() {
+  std::ignore = ::write(STDERR_FILENO, crash_message.data(), std::strlen(crash_message.data()));
+}
 
 /// Makes a crash, a failed assertion, or a progress pass that never ends, name its seed too.
 void prepare_for_crashes() {
@@ -73,26 +75,28 @@ void prepare_for_crashes() {
     ::sigaction(signal, nullptr, &old);
     if (old.sa_handler != SIG_DFL) continue;  // A sanitizer's report is worth more.
     std::ignore = std::signal(signal, [](int caught) {
-      say_last_words();
+      print_crash_message();
       std::ignore = std::signal(caught, SIG_DFL);
       std::ignore = std::raise(caught);
     });
   }
 }
 
-void judge(const Stage& stage, Tally& tally) {
-  for (int epoch = 0; epoch < std::ssize(stage.history.epochs); ++epoch) {
-    judge_calls(stage.history, epoch, tally);
-    judge_shrink(stage.history, epoch, stage.scenario.shrink_timeout, tally);
+void check(const Simulation& simulation, Tally& tally) {
+  for (int epoch = 0; epoch < std::ssize(simulation.history.epochs); ++epoch) {
+    check_calls(simulation.history, epoch, tally);
+    check_shrink(simulation.history, epoch, simulation.scenario.shrink_timeout, tally);
   }
-  for (int rank = 0; rank < stage.cluster.size(); ++rank) {
-    if (stage.processes[rank].is_running()) throw Violation(fmt::format("rank {} hangs", rank));
-    if (stage.processes[rank].has_engine()) throw Violation(fmt::format("rank {} has leaked its engine", rank));
-    tally["sleeps in wait()"] += stage.processes[rank].blocking_sleeps();
+  for (int rank = 0; rank < simulation.cluster.size(); ++rank) {
+    if (simulation.processes[rank].is_running()) throw Violation(fmt::format("rank {} hangs", rank));
+    if (simulation.processes[rank].has_engine()) throw Violation(fmt::format("rank {} has leaked its engine", rank));
+    tally["sleeps in wait()"] += simulation.processes[rank].blocking_sleeps();
   }
-  tally["faults"] += std::ranges::count_if(
-      stage.history.troubles, [](const Trouble& trouble) { return trouble.kind != Fault::Kind::partition; });
-  tally["links partitioned"] += std::ranges::count(stage.history.troubles, Fault::Kind::partition, &Trouble::kind);
+  tally["faults"] += std::ranges::count_if(simulation.history.injected_faults, [](const InjectedFault& injected) {
+    return injected.kind != Fault::Kind::partition;
+  });
+  tally["links partitioned"] +=
+      std::ranges::count(simulation.history.injected_faults, Fault::Kind::partition, &InjectedFault::kind);
 }
 
 /// Returns whether every promise was kept.
@@ -101,24 +105,24 @@ bool run_seed(int seed, const Options& options, Tally& tally) {
   const auto report = [&](std::string_view verdict) {
     return fmt::format("seed {0} failed: {1}\n  to see it: simulator --replay {0}{2}\n", seed, verdict, size);
   };
-  last_words[report("it crashed or got stuck").copy(last_words.data(), last_words.size() - 1)] = '\0';
+  crash_message[report("it crashed or got stuck").copy(crash_message.data(), crash_message.size() - 1)] = '\0';
   ::alarm(most_seconds);
   const Scenario scenario(seed, options.ranks);
-  Stage stage(scenario);
+  Simulation simulation(scenario);
   std::string verdict;
   try {
-    const std::uint64_t digest = stage.timeline.play();
-    judge(stage, tally);
+    const std::uint64_t digest = simulation.timeline.play();
+    check(simulation, tally);
     // A seed is worth printing only if it gives the same run again.
     if (seed % 100 == 1) {
-      Stage again(scenario);
+      Simulation again(scenario);
       if (again.timeline.play() != digest) throw Violation("a second run differed");
       ++tally["replays identical"];
     }
   } catch (const std::exception& error) {
     verdict = error.what();
   }
-  if (options.is_replay) print_report(scenario, stage.history);
+  if (options.is_replay) print_report(scenario, simulation.history);
   if (verdict.empty()) return true;
   fmt::print("{}", report(verdict));
   std::ignore = std::fflush(stdout);
@@ -147,7 +151,7 @@ int run_seeds(const Options& options) {
 }  // namespace tutti::simulator
 
 // NOLINTNEXTLINE(readability-identifier-naming,misc-use-internal-linkage): AddressSanitizer calls it by this name.
-extern "C" void __asan_on_error() { tutti::simulator::say_last_words(); }
+extern "C" void __asan_on_error() { tutti::simulator::print_crash_message(); }
 
 int main(int argc, char** argv) {
   const auto options = tutti::simulator::parse_options(std::span(argv, argc).subspan(1));

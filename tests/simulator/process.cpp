@@ -4,8 +4,8 @@
 
 #include "base/assert.hpp"
 #include "group/call_launcher.hpp"
+#include "simulator/checker.hpp"
 #include "simulator/doorbells.hpp"
-#include "simulator/judge.hpp"
 #include "simulator/network.hpp"
 
 namespace tutti::simulator {

@@ -6,7 +6,7 @@
 #include <map>
 
 #include "simulator/calls.hpp"
-#include "simulator/stage.hpp"
+#include "simulator/simulation.hpp"
 
 namespace tutti::simulator {
 namespace {
@@ -21,22 +21,22 @@ bool have_same_bits(const std::vector<float>& a, const std::vector<float>& b) {
 
 class Program {
  public:
-  Program(Stage& stage, Group world)
-      : stage_(stage),
+  Program(Simulation& simulation, Group world)
+      : simulation_(simulation),
         world_rank_(world.rank()),
-        process_(stage.processes[world_rank_]),
-        random_(mix(~stage.scenario.seed, world_rank_)),
+        process_(simulation.processes[world_rank_]),
+        random_(mix(~simulation.scenario.seed, world_rank_)),
         group_(std::move(world)) {}
 
   Routine run() {
     for (int number = 0; group_; ++number) {
-      epoch_ = &stage_.enter(number, group_.global_ranks());
+      epoch_ = &simulation_.enter(number, group_.global_ranks());
       if (epoch_->members != group_.global_ranks()) break;  // The checker reports this.
       ++epoch_->arrivals;
-      stage_.reach(world_rank_, number, /*is_in_vote=*/false);
+      simulation_.reach(world_rank_, number, /*is_in_vote=*/false);
       co_await follow_script();
-      if (is_leaving_ || number + 1 == stage_.scenario.epochs) break;
-      stage_.reach(world_rank_, number, /*is_in_vote=*/true);
+      if (is_leaving_ || number + 1 == simulation_.scenario.epochs) break;
+      simulation_.reach(world_rank_, number, /*is_in_vote=*/true);
       co_await shrink();
     }
     if (group_) close(group_);
@@ -47,28 +47,28 @@ class Program {
  private:
   void close(const Group& group) { process_.watch(group.close(), epoch_->closings.emplace_back()); }
 
-  [[nodiscard]] bool slips(Slip::Kind kind, int step) const {
-    const Slip& slip = epoch_->script.slip;
-    return slip.kind == kind && slip.step == step &&
-           std::ranges::binary_search(slip.ranks, groups_[epoch_->script.steps[step].group].rank());
+  [[nodiscard]] bool misuses(Misuse::Kind kind, int step) const {
+    const Misuse& misuse = epoch_->script.misuse;
+    return misuse.kind == kind && misuse.step == step &&
+           std::ranges::binary_search(misuse.ranks, groups_[epoch_->script.steps[step].group].rank());
   }
 
   /// This rank's steps of a burst, shuffled as far as the rules of matching allow.
   std::vector<int> order_of(int burst) {
-    std::map<std::tuple<int, Verb, std::uint64_t>, std::deque<int>> lanes;
+    std::map<std::tuple<int, Verb, std::uint64_t>, std::deque<int>> queues;
     for (int index = 0; index < std::ssize(epoch_->script.steps); ++index) {
       const Step& step = epoch_->script.steps[index];
       if (step.burst != burst || !groups_[step.group] || !step.is_made_by(groups_[step.group].rank())) continue;
-      lanes[{step.group, step.is_message() ? step.verb : Verb::barrier, step.key}].push_back(index);
+      queues[{step.group, step.is_message() ? step.verb : Verb::barrier, step.key}].push_back(index);
     }
     std::vector<int> order;
-    while (!lanes.empty()) {
-      const auto lane = std::next(lanes.begin(), random_.below(lanes.size()));
-      const int producer = epoch_->script.steps[lane->second.front()].producer;
+    while (!queues.empty()) {
+      const auto queue = std::next(queues.begin(), random_.below(queues.size()));
+      const int producer = epoch_->script.steps[queue->second.front()].producer;
       if (producer >= 0 && std::ranges::count(order, producer) == 0) continue;
-      order.push_back(lane->second.front());
-      lane->second.pop_front();
-      if (lane->second.empty()) lanes.erase(lane);
+      order.push_back(queue->second.front());
+      queue->second.pop_front();
+      if (queue->second.empty()) queues.erase(queue);
     }
     return order;
   }
@@ -100,8 +100,8 @@ class Program {
   void make_call(int index) {
     const std::vector<Step>& steps = epoch_->script.steps;
     const Group& group = groups_[steps[index].group];
-    if (slips(Slip::Kind::abort, index)) return group.abort("a slip");
-    const Step& step = slips(Slip::Kind::mismatch, index) ? epoch_->script.slip.variant : steps[index];
+    if (misuses(Misuse::Kind::abort, index)) return group.abort("a slip");
+    const Step& step = misuses(Misuse::Kind::mismatch, index) ? epoch_->script.misuse.variant : steps[index];
     const AllocatingCalls& calls = calls_for(step);
     const Started call = start(step, group, calls, take_input(step), random_);
     const auto consumer = std::ranges::find(steps, index, &Step::producer);
@@ -122,9 +122,9 @@ class Program {
   Routine stay_away(const Step& step) {
     const Duration length = step.timeout + 3s;
     const int manner = random_.below(step.verb == Verb::monitored_barrier ? 4 : 2);
-    if (manner == 0) stage_.strike({.kind = Fault::Kind::freeze, .rank = world_rank_, .length = length}, true);
+    if (manner == 0) simulation_.inject({.kind = Fault::Kind::freeze, .rank = world_rank_, .length = length}, true);
     co_await process_.compute(manner < 2 ? length : step.timeout / 2);
-    if (manner == 2) stage_.strike({.kind = Fault::Kind::kill, .rank = world_rank_}, true);
+    if (manner == 2) simulation_.inject({.kind = Fault::Kind::kill, .rank = world_rank_}, true);
     is_leaving_ = manner >= 2;
   }
 
@@ -136,11 +136,11 @@ class Program {
     }
     // The engine then sleeps between calls, and is not idle. It would also report a death before a monitored barrier
     // does.
-    if (script.slip.kind != Slip::Kind::absence && random_.one_in(8)) std::ignore = group_.ended();
+    if (script.misuse.kind != Misuse::Kind::absence && random_.one_in(8)) std::ignore = group_.ended();
     for (int burst = 0; burst < script.bursts; ++burst) {
       const std::vector<int> order = order_of(burst);
       for (const int index : order) {
-        if (slips(Slip::Kind::absence, index)) co_await stay_away(script.steps[index]);
+        if (misuses(Misuse::Kind::absence, index)) co_await stay_away(script.steps[index]);
         if (is_leaving_) break;
         const int pause = random_.below(8);
         if (pause < 2) submit_batch();
@@ -150,10 +150,10 @@ class Program {
       }
       submit_batch();
       results_.clear();
-      const int slipped = script.slip.step;
-      const bool has_slipped = std::ranges::count(order, slipped) > 0;
-      is_leaving_ |= has_slipped && slips(Slip::Kind::early_close, slipped);
-      if (is_leaving_ || (has_slipped && slips(Slip::Kind::early_shrink, slipped))) break;
+      const int misused = script.misuse.step;
+      const bool has_misused = std::ranges::count(order, misused) > 0;
+      is_leaving_ |= has_misused && misuses(Misuse::Kind::early_close, misused);
+      if (is_leaving_ || (has_misused && misuses(Misuse::Kind::early_shrink, misused))) break;
       co_await process_.settle();
       borrowed_.clear();
     }
@@ -171,7 +171,8 @@ class Program {
   }
 
   void begin_attempt(Attempt& attempt, Group& next) {
-    const Async<Group> result = group_.shrink({.exclude = attempt.excluded, .timeout = stage_.scenario.shrink_timeout});
+    const Async<Group> result =
+        group_.shrink({.exclude = attempt.excluded, .timeout = simulation_.scenario.shrink_timeout});
     process_.watch(result.work(), attempt.outcome, [this, &attempt, &next, result] {
       next = result.future().get();
       if (!next) return;
@@ -192,7 +193,7 @@ class Program {
     group_ = next;
   }
 
-  Stage& stage_;
+  Simulation& simulation_;
   int world_rank_;
   Process& process_;
   Random random_;
@@ -207,8 +208,8 @@ class Program {
   bool is_leaving_ = false;
 };
 
-Routine live(Stage& stage, Group world) {
-  Program program(stage, std::move(world));
+Routine run_rank(Simulation& simulation, Group world) {
+  Program program(simulation, std::move(world));
   co_await program.run();
 }
 

@@ -20,18 +20,18 @@ void add_outcome(Lines& lines, int world_rank, const std::string& what, const Ou
 }
 
 void print_script(int number, const Epoch& epoch) {
-  static constexpr std::array slips{"", "mismatch", "absence", "abort", "early close", "early shrink"};
+  static constexpr std::array misuses{"", "mismatch", "absence", "abort", "early close", "early shrink"};
   const Script& script = epoch.script;
   fmt::print("epoch {} has [{}]\n", number, joined(epoch.members));
   for (int index = 0; index < std::ssize(script.steps); ++index) {
     const Step& step = script.steps[index];
     fmt::print("  step {}.{} in burst {}: {} in [{}]\n", number, index, step.burst, text_of(step),
                joined(script.groups[step.group]));
-    if (index != script.slip.step) continue;
-    fmt::print("    {} by its {}\n", slips[static_cast<int>(script.slip.kind)], name_ranks(script.slip.ranks));
-    if (script.slip.kind != Slip::Kind::mismatch) continue;
-    fmt::print("    which makes {}{}\n", script.slip.variant.follows_refusal ? "a refused call, then " : "",
-               text_of(script.slip.variant));
+    if (index != script.misuse.step) continue;
+    fmt::print("    {} by its {}\n", misuses[static_cast<int>(script.misuse.kind)], name_ranks(script.misuse.ranks));
+    if (script.misuse.kind != Misuse::Kind::mismatch) continue;
+    fmt::print("    which makes {}{}\n", script.misuse.variant.follows_refusal ? "a refused call, then " : "",
+               text_of(script.misuse.variant));
   }
 }
 
@@ -57,11 +57,11 @@ void print_report(const Scenario& scenario, const History& history) {
   fmt::print("hosts [{}], chunks of {} bytes, sockets of {} bytes, rings of {} frames\n", joined(hardware.hosts),
              hardware.geometry.chunk_bytes, hardware.socket_bytes, hardware.ring_frames);
   Lines lines;
-  for (const Trouble& trouble : history.troubles) {
-    const std::string peer = trouble.peer == trouble.rank ? "" : fmt::format(" and {}", trouble.peer);
-    const std::string what = fmt::format("{} of {}{}", faults[static_cast<int>(trouble.kind)], trouble.rank, peer);
-    lines.emplace(trouble.began, what);
-    lines.emplace(trouble.ended, "end of the " + what);
+  for (const InjectedFault& injected : history.injected_faults) {
+    const std::string peer = injected.peer == injected.rank ? "" : fmt::format(" and {}", injected.peer);
+    const std::string what = fmt::format("{} of {}{}", faults[static_cast<int>(injected.kind)], injected.rank, peer);
+    lines.emplace(injected.began, what);
+    lines.emplace(injected.ended, "end of the " + what);
   }
   for (int number = 0; number < std::ssize(history.epochs); ++number) {
     print_script(number, history.epochs[number]);

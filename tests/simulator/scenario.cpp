@@ -75,7 +75,7 @@ Hardware draw_hardware(Random& random, int ranks, bool is_lopsided) {
                        .has_shared_cores = random.one_in(2)},
           .ring_frames = random.pick<std::size_t>({2, 8, 64}),
           .socket_bytes = (chunk + 100) * random.pick({1, 4, 64, 64}) / 2,
-          .notice_delay = random.pick<Duration>({10us, 300us, 5ms}),
+          .control_delay = random.pick<Duration>({10us, 300us, 5ms}),
           .data_delay = random.pick<Duration>({10us, 100us, 1ms}),
           .wake_delay = random.pick<Duration>({5us, 50us, 500us}),
           .spinning = draw_spinning(random),
@@ -93,13 +93,13 @@ Scenario::Scenario(std::uint64_t given_seed, int ranks) : seed(given_seed) {
   epochs = random.between(1, size <= most_ranks_for_long_scripts ? 4 : 2);
   shrink_timeout = random.pick<Duration>({4s, 20s, 100s});
   // Faults that come in one vote are the likeliest to split it.
-  const int stormy_vote = epochs > 1 && random.one_in(3) ? random.below(epochs - 1) : -1;
-  for (int left = stormy_vote >= 0 ? random.between(1, 5) : random.pick({0, 0, 1, 1, 2, 3}); left > 0; --left) {
+  const int faulty_vote = epochs > 1 && random.one_in(3) ? random.below(epochs - 1) : -1;
+  for (int left = faulty_vote >= 0 ? random.between(1, 5) : random.pick({0, 0, 1, 1, 2, 3}); left > 0; --left) {
     Fault& fault = faults.emplace_back();
     fault.kind = random.pick({kill, kill, kill, freeze, freeze, stall, partition, partition, cut, reset});
     fault.rank = random.below(random.one_in(3) ? std::min(size, 2) : size);
-    fault.epoch = stormy_vote >= 0 ? stormy_vote : random.below(epochs);
-    fault.is_in_vote = stormy_vote >= 0 ? !random.one_in(5) : random.one_in(5);
+    fault.epoch = faulty_vote >= 0 ? faulty_vote : random.below(epochs);
+    fault.is_in_vote = faulty_vote >= 0 ? !random.one_in(5) : random.one_in(5);
     fault.actions = random.one_in(4) ? 0 : random.between(1, 5 * size);
     fault.delay = random.up_to(random.pick<Duration>({1ms, 20ms, shrink_timeout}));
     fault.length = random.up_to(random.pick<Duration>({100ms, shrink_timeout, 2 * group_timeout, 1000s}));

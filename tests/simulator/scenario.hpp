@@ -33,7 +33,7 @@ enum class Verb : std::uint8_t {
 enum class Form : std::uint8_t {
   in_place,
   functional,  ///< For `reduce`, that is `broadcast_backward`.
-  learned,     ///< `all_gather_uneven`, `all_to_all_uneven` or `recv_tensor`.
+  dynamic,     ///< `all_gather_uneven`, `all_to_all_uneven` or `recv_tensor`.
   object,
 };
 
@@ -48,7 +48,7 @@ struct Step {
   }
   /// Whether the step's output has a part from each rank.
   [[nodiscard]] bool collects() const noexcept { return is(Verb::all_gather, Verb::gather, Verb::all_to_all); }
-  [[nodiscard]] bool learns_sizes() const noexcept { return form == Form::learned || form == Form::object; }
+  [[nodiscard]] bool has_dynamic_sizes() const noexcept { return form == Form::dynamic || form == Form::object; }
   [[nodiscard]] bool is_made_by(int rank) const noexcept {
     return !is_message() || rank == (verb == Verb::send ? root : destination);
   }
@@ -77,7 +77,7 @@ struct Step {
 std::string text_of(const Step& step);
 
 /// What some ranks' programs do wrong in an epoch.
-struct Slip {
+struct Misuse {
   enum class Kind : std::uint8_t {
     none,
     mismatch,      ///< The ranks make `variant` in place of the call.
@@ -97,7 +97,7 @@ struct Script {
   std::vector<std::vector<int>> groups;  ///< As ranks of the first, which is the epoch's own.
   std::vector<Step> steps;
   int bursts = 0;
-  Slip slip;
+  Misuse misuse;
 };
 
 /// What the cluster does wrong.

@@ -16,8 +16,8 @@ struct Violation : std::runtime_error {
 using Tally = std::map<std::string_view, std::int64_t>;
 
 /// These throw a `Violation` for the first broken promise that they find in an epoch.
-void judge_calls(const History& history, int epoch, Tally& tally);
-void judge_shrink(const History& history, int epoch, Duration timeout, Tally& tally);
+void check_calls(const History& history, int epoch, Tally& tally);
+void check_shrink(const History& history, int epoch, Duration timeout, Tally& tally);
 
 /// More than it ever takes a runnable rank to be scheduled.
 inline constexpr Duration scheduling = 10ms;

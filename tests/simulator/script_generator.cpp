@@ -6,9 +6,9 @@
 namespace tutti::simulator {
 namespace {
 
-class Playwright {
+class ScriptGenerator {
  public:
-  Playwright(const Scenario& scenario, int epoch, int members)
+  ScriptGenerator(const Scenario& scenario, int epoch, int members)
       : random_(mix(scenario.seed, epoch)),
         chunk_bytes_(static_cast<int>(scenario.hardware.geometry.chunk_bytes)),
         members_(members),
@@ -22,7 +22,7 @@ class Playwright {
     }
     const bool is_long = members_ <= most_ranks_for_long_scripts;
     const int bursts = random_.between(1, is_long ? 3 : 2);
-    slipping_burst_ = random_.one_in(3) ? random_.below(bursts) : -1;
+    misuse_burst_ = random_.one_in(3) ? random_.below(bursts) : -1;
     for (; script_.bursts < bursts; ++script_.bursts) {
       const bool is_flood = is_long && random_.one_in(20);
       add_burst(is_flood ? 20 : random_.between(1, is_long ? 4 : 2), is_flood);
@@ -46,13 +46,13 @@ class Playwright {
       case reduce:
       case reduce_scatter: return random_.pick({in_place, in_place, functional});
       case broadcast: return random_.pick({in_place, functional, object});
-      case all_gather: return random_.pick({in_place, functional, learned, object});
+      case all_gather: return random_.pick({in_place, functional, dynamic, object});
       case gather:
       case scatter: return random_.pick({in_place, object});
-      case all_to_all: return random_.pick({in_place, functional, learned});
+      case all_to_all: return random_.pick({in_place, functional, dynamic});
       case permute: return functional;
       case send:
-      case recv: return random_.pick({in_place, in_place, learned, object});
+      case recv: return random_.pick({in_place, in_place, dynamic, object});
       default: return in_place;
     }
   }
@@ -85,7 +85,7 @@ class Playwright {
     step.salt = random_.bits();
     const bool takes_splits =
         verb == all_to_all || (step.is(all_gather, reduce_scatter) && step.form == Form::in_place);
-    step.is_uneven = (takes_splits && random_.one_in(2)) || (step.learns_sizes() && !step.is_whole());
+    step.is_uneven = (takes_splits && random_.one_in(2)) || (step.has_dynamic_sizes() && !step.is_whole());
     step.is_mapped = verb == all_reduce && step.count >= 2048 && random_.one_in(2);
     return step;
   }
@@ -95,7 +95,7 @@ class Playwright {
   static void try_to_coalesce(Step& step) {
     const bool has_form =
         step.is(all_reduce, all_gather, reduce_scatter) || (step.verb == broadcast && step.form == Form::in_place);
-    step.is_coalesced = has_form && step.key != 0 && !step.is_uneven && !step.learns_sizes();
+    step.is_coalesced = has_form && step.key != 0 && !step.is_uneven && !step.has_dynamic_sizes();
   }
 
   /// How many elements the result of step `index` has, if every rank gets as many and a call may take them as input.
@@ -103,8 +103,9 @@ class Playwright {
     const Step& step = script_.steps[index];
     const bool is_taken = std::ranges::count(script_.steps, index, &Step::producer) > 0;
     const bool gives_tensor = step.verb >= all_reduce && step.verb <= permute && step.verb != gather;
-    if (!gives_tensor || is_taken || step.is_uneven || step.is_coalesced || step.learns_sizes()) return std::nullopt;
-    if (step.burst != script_.bursts || index == script_.slip.step) return std::nullopt;
+    if (!gives_tensor || is_taken || step.is_uneven || step.is_coalesced || step.has_dynamic_sizes())
+      return std::nullopt;
+    if (step.burst != script_.bursts || index == script_.misuse.step) return std::nullopt;
     return step.count * (step.collects() ? size_of(step) : 1);
   }
 
@@ -117,7 +118,7 @@ class Playwright {
     const Step& producer = script_.steps[index];
     Step chained = step;
     // A failed input fails its consumer's group, which would hide what the checker expects of a misuse there.
-    if (producer.group != 0 || slipping_burst_ >= 0) chained.group = producer.group;
+    if (producer.group != 0 || misuse_burst_ >= 0) chained.group = producer.group;
     const int size = size_of(chained);
     if (!count || *count * (step.collects() ? size : 1) > longest_input) return;
     if (step.has_part_for_each() && *count % size != 0) return;
@@ -147,7 +148,7 @@ class Playwright {
   }
 
   /// Adds a call that is cut into a piece for each local leader of the fullest host.
-  void add_call_of_many_streams() {
+  void add_call_of_many_flows() {
     Step step = draw_step(random_.one_in(8) ? random_.pick({all_reduce, reduce}) : broadcast);
     if (step.verb == broadcast && !random_.one_in(4)) step.form = Form::object;
     step.group = 0;
@@ -158,16 +159,16 @@ class Playwright {
   }
 
   void add_burst(int calls, bool are_short) {
-    using enum Slip::Kind;
-    const Slip::Kind slip =
-        script_.bursts != slipping_burst_
+    using enum Misuse::Kind;
+    const Misuse::Kind misuse =
+        script_.bursts != misuse_burst_
             ? none
             : random_.pick({mismatch, mismatch, absence, absence, abort, early_close, early_shrink});
-    if (slip == absence) return add_slip(slip);
-    if (is_lopsided_ && random_.one_in(2)) add_call_of_many_streams();
+    if (misuse == absence) return add_misuse(misuse);
+    if (is_lopsided_ && random_.one_in(2)) add_call_of_many_flows();
     const int place = random_.below(calls);
     for (int call = 0; call < calls; ++call) {
-      if (slip != none && call == place) add_slip(slip);
+      if (misuse != none && call == place) add_misuse(misuse);
       add_call(are_short);
     }
   }
@@ -175,7 +176,7 @@ class Playwright {
   Step vary(Step step) {
     const int field = random_.below(7);
     const bool has_tensors = !step.is(barrier, split) && step.form != Form::object;
-    if (field == 0 && has_tensors && !step.learns_sizes() && step.verb != permute) {
+    if (field == 0 && has_tensors && !step.has_dynamic_sizes() && step.verb != permute) {
       step.count = (step.count * random_.between(1, 2)) + 1;
     } else if (field == 1 && has_tensors) {
       step.dtype = step.dtype == DType::f32 ? DType::bf16 : DType::f32;
@@ -184,7 +185,7 @@ class Playwright {
     } else if (field == 3 &&
                (step.is(all_reduce, reduce_scatter) || (step.verb == reduce && step.form == Form::in_place))) {
       step.op = step.op == ReduceOp::sum ? ReduceOp::max : ReduceOp::sum;
-    } else if (field == 4 && step.learns_sizes()) {
+    } else if (field == 4 && step.has_dynamic_sizes()) {
       step.form = Form::in_place;
     } else if (field == 5) {
       step.follows_refusal = true;
@@ -197,10 +198,10 @@ class Playwright {
     return step;
   }
 
-  void add_slip(Slip::Kind kind) {
-    using enum Slip::Kind;
-    const bool is_roll_call = kind == absence && random_.one_in(2);
-    Step step = draw_step(is_roll_call ? monitored_barrier : draw_verb(barrier, kind == absence ? permute : split));
+  void add_misuse(Misuse::Kind kind) {
+    using enum Misuse::Kind;
+    const bool is_monitored = kind == absence && random_.one_in(2);
+    Step step = draw_step(is_monitored ? monitored_barrier : draw_verb(barrier, kind == absence ? permute : split));
     // The step is ordered behind the call before it, so that the ranks may be at different calls when they find out.
     if (!script_.steps.empty() && !script_.steps.back().is_message() && !step.is(monitored_barrier, split) &&
         random_.one_in(2)) {
@@ -211,12 +212,12 @@ class Playwright {
     if (size_of(step) == 1) return;
     step.is_uneven = false;
     if (kind == absence) step.timeout = 5s;
-    Slip& slip = script_.slip;
-    slip.kind = kind;
-    slip.step = static_cast<int>(script_.steps.size());
-    slip.ranks = random_.sample(kind == absence ? random_.between(1, size_of(step) - 1) : 1, size_of(step));
-    std::ranges::sort(slip.ranks);
-    if (kind == mismatch) slip.variant = vary(step);
+    Misuse& misuse = script_.misuse;
+    misuse.kind = kind;
+    misuse.step = static_cast<int>(script_.steps.size());
+    misuse.ranks = random_.sample(kind == absence ? random_.between(1, size_of(step) - 1) : 1, size_of(step));
+    std::ranges::sort(misuse.ranks);
+    if (kind == mismatch) misuse.variant = vary(step);
     script_.steps.push_back(step);
     // The odd rank's next call is then just what the others are waiting for.
     step.salt = random_.bits();
@@ -227,12 +228,12 @@ class Playwright {
   int chunk_bytes_;
   int members_;
   bool is_lopsided_;
-  int slipping_burst_ = -1;
+  int misuse_burst_ = -1;
   Script script_;
 };
 
 }  // namespace
 
-Script Scenario::script_for(int epoch, int members) const { return Playwright(*this, epoch, members).write(); }
+Script Scenario::script_for(int epoch, int members) const { return ScriptGenerator(*this, epoch, members).write(); }
 
 }  // namespace tutti::simulator

@@ -2,15 +2,15 @@
 #include <fmt/format.h>
 
 #include "base/text.hpp"
-#include "simulator/judge.hpp"
+#include "simulator/checker.hpp"
 
 namespace tutti::simulator {
 namespace {
 
-class ShrinkJudge {
+class ShrinkChecker {
  public:
-  ShrinkJudge(const History& history, int number, Duration timeout, Tally& tally)
-      : troubles_(history.troubles),
+  ShrinkChecker(const History& history, int number, Duration timeout, Tally& tally)
+      : injected_faults_(history.injected_faults),
         number_(number),
         epoch_(history.epochs[number]),
         size_(static_cast<int>(epoch_.members.size())),
@@ -21,20 +21,20 @@ class ShrinkJudge {
     if (first != epoch_.attempts.end()) decision_ = &*first;
   }
 
-  void judge() const {
+  void check() const {
     for (const Attempt& attempt : epoch_.attempts) {
       if (attempt.outcome.ended == never) continue;
       require(is_punctual(attempt.outcome, timeout_), attempt, "outlasted its deadline");
       if (!attempt.survivors.empty()) {
-        judge_survivor(attempt);
+        check_survivor(attempt);
       } else if (attempt.outcome.has_failed_with(errc::timeout)) {
         require(!had_quorum(attempt), attempt, "timed out in a connected quorum");
         ++tally_["shrinks without a quorum"];
       } else {
-        judge_outcast(attempt);
+        check_excluded(attempt);
       }
     }
-    if (decision_ != nullptr) judge_decision();
+    if (decision_ != nullptr) check_decision();
   }
 
  private:
@@ -45,13 +45,13 @@ class ShrinkJudge {
                                 error ? error->what() : "it gave [" + joined(attempt.survivors) + "]"));
   }
 
-  void judge_survivor(const Attempt& attempt) const {
+  void check_survivor(const Attempt& attempt) const {
     require(attempt.survivors == decision_->survivors && attempt.resume_point == decision_->resume_point, attempt,
             fmt::format("split the membership: rank {} got [{}]", decision_->rank, joined(decision_->survivors)));
     ++tally_["survivors agreed"];
   }
 
-  void judge_outcast(const Attempt& attempt) const {
+  void check_excluded(const Attempt& attempt) const {
     const Outcome& outcome = attempt.outcome;
     require(outcome.error ? outcome.has_failed_with(errc::aborted) : contains(attempt.excluded, attempt.rank), attempt,
             "ended in a way that it may not");
@@ -59,12 +59,12 @@ class ShrinkJudge {
             "split the membership: others count it in");
     bool has_reason = outcome.began > epoch_.attempts.front().outcome.began + (timeout_ - voting_) / 2;
     for (const Attempt& other : epoch_.attempts) has_reason |= contains(other.excluded, attempt.rank);
-    for (int peer = 0; peer < size_; ++peer) has_reason |= is_troubled(attempt.rank, peer, {}, outcome.ended);
+    for (int peer = 0; peer < size_; ++peer) has_reason |= has_fault(attempt.rank, peer, {}, outcome.ended);
     require(has_reason, attempt, "was voted out for no reason");
     ++tally_["outcasts refused"];
   }
 
-  void judge_decision() const {
+  void check_decision() const {
     std::int64_t resume_point = std::numeric_limits<std::int64_t>::max();
     for (const int rank : decision_->survivors) {
       bool has_accepted_all = false;
@@ -91,16 +91,16 @@ class ShrinkJudge {
   }
 
   /// Whether a fault touched the link between two ranks in that time, or the rank itself if they are the same.
-  [[nodiscard]] bool is_troubled(int a, int b, Instant from, Instant until) const {
-    return std::ranges::any_of(troubles_, [&](const Trouble& trouble) {
-      return std::minmax(trouble.rank, trouble.peer) == std::minmax(epoch_.members[a], epoch_.members[b]) &&
-             trouble.began <= until && trouble.ended >= from;
+  [[nodiscard]] bool has_fault(int a, int b, Instant from, Instant until) const {
+    return std::ranges::any_of(injected_faults_, [&](const InjectedFault& injected) {
+      return std::minmax(injected.rank, injected.peer) == std::minmax(epoch_.members[a], epoch_.members[b]) &&
+             injected.began <= until && injected.ended >= from;
     });
   }
 
   [[nodiscard]] bool is_killed_by(int rank, Instant when) const {
-    return std::ranges::any_of(troubles_, [&](const Trouble& trouble) {
-      return trouble.kind == Fault::Kind::kill && trouble.rank == epoch_.members[rank] && trouble.began <= when;
+    return std::ranges::any_of(injected_faults_, [&](const InjectedFault& injected) {
+      return injected.kind == Fault::Kind::kill && injected.rank == epoch_.members[rank] && injected.began <= when;
     });
   }
 
@@ -111,13 +111,13 @@ class ShrinkJudge {
     const Instant opening = deadline - voting_;
     std::vector<int> voters;
     const auto is_in_touch = [&](int rank) {
-      return std::ranges::none_of(voters, [&](int voter) { return is_troubled(rank, voter, opening, deadline); });
+      return std::ranges::none_of(voters, [&](int voter) { return has_fault(rank, voter, opening, deadline); });
     };
     const auto enlist = [&](const Attempt& attempt) {
       const bool is_waiting =
           attempt.outcome.began <= opening && attempt.outcome.began + timeout_ >= deadline - (voting_ / 16);
       if (!is_waiting || contains(voters, attempt.rank) || !is_in_touch(attempt.rank)) return;
-      if (!is_troubled(attempt.rank, attempt.rank, opening, deadline)) voters.push_back(attempt.rank);
+      if (!has_fault(attempt.rank, attempt.rank, opening, deadline)) voters.push_back(attempt.rank);
     };
     enlist(failed);
     if (voters.empty()) return false;
@@ -129,7 +129,7 @@ class ShrinkJudge {
     return voters.size() * 2 + (contains(voters, counted.front()) ? 1 : 0) > counted.size();
   }
 
-  const std::vector<Trouble>& troubles_;
+  const std::vector<InjectedFault>& injected_faults_;
   int number_;
   const Epoch& epoch_;
   int size_;
@@ -141,8 +141,8 @@ class ShrinkJudge {
 
 }  // namespace
 
-void judge_shrink(const History& history, int epoch, Duration timeout, Tally& tally) {
-  ShrinkJudge(history, epoch, timeout, tally).judge();
+void check_shrink(const History& history, int epoch, Duration timeout, Tally& tally) {
+  ShrinkChecker(history, epoch, timeout, tally).check();
 }
 
 }  // namespace tutti::simulator

@@ -1,4 +1,4 @@
-#include "simulator/stage.hpp"
+#include "simulator/simulation.hpp"
 
 namespace tutti::simulator {
 namespace {
@@ -10,19 +10,19 @@ std::int64_t most_events(const Hardware& hardware) {
 
 }  // namespace
 
-Stage::Stage(const Scenario& given)
+Simulation::Simulation(const Scenario& given)
     : scenario(given), timeline(most_events(given.hardware)), cluster(given.hardware, timeline, ~given.seed) {
   for (int rank = 0; rank < cluster.size(); ++rank) processes.emplace_back(cluster, rank);
-  for (Process& process : processes) process.run(live(*this, process.open_world()));
+  for (Process& process : processes) process.run(run_rank(*this, process.open_world()));
 }
 
 /// After a run that went wrong, the ranks that are left must not wake each other as they go.
-Stage::~Stage() {
+Simulation::~Simulation() {
   for (int rank = 0; rank < cluster.size(); ++rank) cluster.kill(rank);
   for (int rank = 0; rank < cluster.size(); ++rank) cluster.hooks(rank).wake = cluster.hooks(rank).signal = [] {};
 }
 
-Epoch& Stage::enter(int epoch, const std::vector<int>& members) {
+Epoch& Simulation::enter(int epoch, const std::vector<int>& members) {
   if (epoch < std::ssize(history.epochs)) return history.epochs[epoch];
   Epoch& record = history.epochs.emplace_back(
       Epoch{.members = members, .script = scenario.script_for(epoch, static_cast<int>(members.size()))});
@@ -36,15 +36,16 @@ Epoch& Stage::enter(int epoch, const std::vector<int>& members) {
   return record;
 }
 
-void Stage::reach(int rank, int epoch, bool is_in_vote) {
+void Simulation::reach(int rank, int epoch, bool is_in_vote) {
   for (const Fault& fault : scenario.faults) {
     if (fault.rank != rank || fault.epoch != epoch || fault.is_in_vote != is_in_vote) continue;
-    const auto blow = [this, &fault] { strike(fault); };
-    fault.actions > 0 ? cluster.light_fuse(rank, fault.actions, blow) : timeline.in(fault.delay, blow);
+    const auto on_countdown = [this, &fault] { inject(fault); };
+    fault.actions > 0 ? cluster.arm_countdown(rank, fault.actions, on_countdown)
+                      : timeline.in(fault.delay, on_countdown);
   }
 }
 
-void Stage::strike(const Fault& fault, bool is_scripted) {
+void Simulation::inject(const Fault& fault, bool is_scripted) {
   using enum Fault::Kind;
   const int rank = fault.rank;
   if (cluster.has_ended(rank)) return;
@@ -59,10 +60,10 @@ void Stage::strike(const Fault& fault, bool is_scripted) {
     case cut: cluster.cut(rank, peer, until); break;
     case reset: cluster.reset(rank, peer, /*breaks_control=*/cluster.random.one_in(2)); break;
   }
-  history.troubles.push_back({fault.kind, rank, peer, timeline.now(), until, is_scripted});
+  history.injected_faults.push_back({fault.kind, rank, peer, timeline.now(), until, is_scripted});
 }
 
-void Stage::partition(int rank, Instant until) {
+void Simulation::partition(int rank, Instant until) {
   const std::vector<int>& hosts = scenario.hardware.hosts;
   std::vector<bool> is_near(hosts.size());
   for (int host = 0; host < cluster.size(); ++host) is_near[host] = host == hosts[rank] || cluster.random.one_in(3);
@@ -70,7 +71,7 @@ void Stage::partition(int rank, Instant until) {
     for (int far = 0; far < cluster.size(); ++far) {
       if (!is_near[hosts[near]] || is_near[hosts[far]]) continue;
       cluster.cut(near, far, until);
-      history.troubles.push_back({Fault::Kind::partition, near, far, timeline.now(), until});
+      history.injected_faults.push_back({Fault::Kind::partition, near, far, timeline.now(), until});
     }
   }
 }

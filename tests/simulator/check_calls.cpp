@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 
 #include "base/text.hpp"
-#include "simulator/judge.hpp"
+#include "simulator/checker.hpp"
 
 namespace tutti::simulator {
 namespace {
@@ -10,34 +10,34 @@ namespace {
 /// With nothing frozen or cut off, a call ends within this of when its last rank made it.
 constexpr Duration promptly = 2s;
 
-class CallJudge {
+class CallChecker {
  public:
-  CallJudge(const History& history, int number, Tally& tally)
-      : number_(number), epoch_(history.epochs[number]), slip_(epoch_.script.slip), tally_(tally) {
+  CallChecker(const History& history, int number, Tally& tally)
+      : number_(number), epoch_(history.epochs[number]), misuse_(epoch_.script.misuse), tally_(tally) {
     Instant since = Timeline::beginning;
     if (number > 0) since = history.epochs[number - 1].attempts.front().outcome.began;
-    for (const Trouble& trouble : history.troubles) {
-      if (trouble.is_scripted || trouble.ended < since) continue;
-      if (!contains(epoch_.members, trouble.rank) || !contains(epoch_.members, trouble.peer)) continue;
-      calm_until_ = std::min(calm_until_, trouble.began);
-      if (trouble.kind != Fault::Kind::kill) brisk_until_ = std::min(brisk_until_, trouble.began);
+    for (const InjectedFault& injected : history.injected_faults) {
+      if (injected.is_scripted || injected.ended < since) continue;
+      if (!contains(epoch_.members, injected.rank) || !contains(epoch_.members, injected.peer)) continue;
+      no_fault_until_ = std::min(no_fault_until_, injected.began);
+      if (injected.kind != Fault::Kind::kill) only_deaths_until_ = std::min(only_deaths_until_, injected.began);
     }
-    if (epoch_.arrivals < std::ssize(epoch_.members)) calm_until_ = since;
+    if (epoch_.arrivals < std::ssize(epoch_.members)) no_fault_until_ = since;
   }
 
-  void judge() {
+  void check() {
     for (index_ = 0; index_ < std::ssize(epoch_.outcomes); ++index_) {
       last_began_ = Timeline::beginning;
       for (const Outcome& outcome : epoch_.outcomes[index_]) last_began_ = std::max(last_began_, outcome.began);
       for (rank_ = 0; rank_ < std::ssize(epoch_.outcomes[index_]); ++rank_) {
         if (outcome().ended == never) continue;
         require(is_punctual(outcome(), step().timeout), "outlasted its deadline");
-        outcome().error ? judge_failure() : judge_success();
+        outcome().error ? check_failure() : check_success();
       }
     }
     for (const Outcome& closing : epoch_.closings) {
       if (!is_punctual(closing, group_timeout)) throw Violation("close outlasted its deadline");
-      if (closing.error && closing.ended < calm_until_ && slip_.kind == Slip::Kind::none) {
+      if (closing.error && closing.ended < no_fault_until_ && misuse_.kind == Misuse::Kind::none) {
         throw Violation(fmt::format("close failed without a fault: {}", closing.error->what()));
       }
     }
@@ -46,8 +46,8 @@ class CallJudge {
  private:
   [[nodiscard]] const Step& step() const { return epoch_.script.steps[index_]; }
   [[nodiscard]] const Outcome& outcome() const { return epoch_.outcomes[index_][rank_]; }
-  [[nodiscard]] bool is_calm() const { return outcome().ended < calm_until_; }
-  [[nodiscard]] bool has_slip(Slip::Kind kind) const { return slip_.kind == kind && slip_.step == index_; }
+  [[nodiscard]] bool is_fault_free() const { return outcome().ended < no_fault_until_; }
+  [[nodiscard]] bool has_misuse(Misuse::Kind kind) const { return misuse_.kind == kind && misuse_.step == index_; }
   [[nodiscard]] bool is_prompt() const { return last_began_ == never || outcome().ended <= last_began_ + promptly; }
 
   void require(bool holds, std::string_view otherwise) const {
@@ -73,49 +73,50 @@ class CallJudge {
     for (std::size_t index = 0; index < epoch_.outcomes.size(); ++index) {
       const Step& other = epoch_.script.steps[index];
       if (other.verb != Verb::recv || !other.is_from_any) continue;
-      const Outcome& receipt = epoch_.outcomes[index][other.destination];
-      if (receipt.began != never && receipt.ended > receipt.began + promptly) return true;
+      const Outcome& received = epoch_.outcomes[index][other.destination];
+      if (received.began != never && received.ended > received.began + promptly) return true;
     }
     return false;
   }
 
-  void judge_success() const {
-    require(!has_slip(Slip::Kind::mismatch), "succeeded though the ranks disagreed");
+  void check_success() const {
+    require(!has_misuse(Misuse::Kind::mismatch), "succeeded though the ranks disagreed");
     require(step().is_message() || last_began_ <= outcome().ended, "succeeded before every rank had made it");
     if (step().verb == Verb::recv && follows_failed_receive()) return;
     require(!outcome().has_wrong_output, "gave a wrong result");
-    if (is_calm() && slip_.kind == Slip::Kind::none) require(is_prompt(), "waited for nothing");
+    if (is_fault_free() && misuse_.kind == Misuse::Kind::none) require(is_prompt(), "waited for nothing");
     ++tally_["results exact"];
     if (step().producer >= 0) ++tally_["results exact, of pending inputs"];
-    if (step().learns_sizes()) ++tally_["results exact, with sizes learned"];
+    if (step().has_dynamic_sizes()) ++tally_["results exact, with sizes learned"];
   }
 
-  void judge_failure() const {
+  void check_failure() const {
     const Error& error = *outcome().error;
     ++tally_["failures in time"];
-    require(!is_calm() || slip_.kind != Slip::Kind::none, "failed without a fault");
-    if (error.code() == errc::timeout && outcome().ended < brisk_until_) {
-      require(slip_.kind == Slip::Kind::absence || has_waited_for_any_source(), "timed out though no rank was silent");
+    require(!is_fault_free() || misuse_.kind != Misuse::Kind::none, "failed without a fault");
+    if (error.code() == errc::timeout && outcome().ended < only_deaths_until_) {
+      require(misuse_.kind == Misuse::Kind::absence || has_waited_for_any_source(),
+              "timed out though no rank was silent");
     }
-    if (!is_calm()) return;
-    if (has_slip(Slip::Kind::mismatch)) {
-      require(error.code() == errc::mismatch && contains(error.ranks(), slip_.ranks.front()), "missed the mismatch");
+    if (!is_fault_free()) return;
+    if (has_misuse(Misuse::Kind::mismatch)) {
+      require(error.code() == errc::mismatch && contains(error.ranks(), misuse_.ranks.front()), "missed the mismatch");
       require(is_prompt(), "found the mismatch late");
       ++tally_["mismatches named"];
-    } else if (has_slip(Slip::Kind::absence) && !contains(slip_.ranks, rank_)) {
-      const bool is_roll_call = step().verb == Verb::monitored_barrier;
-      require(error.code() == errc::timeout || (is_roll_call && error.code() == errc::peer_lost), "has the wrong code");
-      require(error.ranks() == slip_.ranks, "should have named exactly " + name_ranks(slip_.ranks));
-      ++tally_[is_roll_call ? "roll calls exact" : "timeouts exact"];
+    } else if (has_misuse(Misuse::Kind::absence) && !contains(misuse_.ranks, rank_)) {
+      const bool is_monitored = step().verb == Verb::monitored_barrier;
+      require(error.code() == errc::timeout || (is_monitored && error.code() == errc::peer_lost), "has the wrong code");
+      require(error.ranks() == misuse_.ranks, "should have named exactly " + name_ranks(misuse_.ranks));
+      ++tally_[is_monitored ? "roll calls exact" : "timeouts exact"];
     }
   }
 
   int number_;
   const Epoch& epoch_;
-  const Slip& slip_;
+  const Misuse& misuse_;
   Tally& tally_;
-  Instant calm_until_ = never;   // Until then, no fault has touched a member.
-  Instant brisk_until_ = never;  // Until then, no fault but a death has touched one.
+  Instant no_fault_until_ = never;     // Until then, no fault has touched a member.
+  Instant only_deaths_until_ = never;  // Until then, no fault but a death has touched one.
   int index_ = 0;
   int rank_ = 0;
   Instant last_began_;
@@ -123,6 +124,6 @@ class CallJudge {
 
 }  // namespace
 
-void judge_calls(const History& history, int epoch, Tally& tally) { CallJudge(history, epoch, tally).judge(); }
+void check_calls(const History& history, int epoch, Tally& tally) { CallChecker(history, epoch, tally).check(); }
 
 }  // namespace tutti::simulator
