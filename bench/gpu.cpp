@@ -72,10 +72,10 @@ asio::awaitable<void> compare(Group everyone, std::int64_t most_bytes) {
     const Tensor input = co_await cuda::to_device(values, world.device(), queue->stream);
     const Tensor output = input.clone();
     std::array<std::vector<double>, 2> times;
-    for (int turn = 0; turn < 2 * rounds; ++turn) {
+    for (int index = 0; index < 2 * rounds; ++index) {
       const double time =
-          co_await time_calls(world, turn % 2 == 0 ? raw : nullptr, input, output, bytes < large_bytes ? 50 : 10);
-      times[turn % 2].push_back(time);
+          co_await time_calls(world, index % 2 == 0 ? raw : nullptr, input, output, bytes < large_bytes ? 50 : 10);
+      times[index % 2].push_back(time);
     }
     for (std::vector<double>& all : times) std::ranges::sort(all);
     const double theirs = times[0][rounds / 2];

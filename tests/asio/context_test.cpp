@@ -253,9 +253,9 @@ TEST_CASE("the context may be destroyed during init") {
   on_each_setup([](const InitOptions& options) {
     for (const int rank : {0, 1}) {
       for (const auto delay : {0ms, 2ms}) {
-        const Venue venue;
+        const PairAddress pair_address;
         auto loop = std::make_unique<asio::io_context>();
-        const Async<Group> joining = init(loop->get_executor(), venue.place(rank, options));
+        const Async<Group> joining = init(loop->get_executor(), pair_address.place(rank, options));
         const auto calls = std::make_shared<int>(0);
         joining.async_wait([calls](const std::exception_ptr&, const Group&) { ++*calls; });
         loop->run_for(delay);
@@ -276,9 +276,9 @@ TEST_CASE("close() gives back every descriptor and thread, though handles and th
     const std::ptrdiff_t descriptors = entries_in("/proc/self/fd");
     const std::ptrdiff_t threads = entries_in("/proc/self/task");
 
-    const Venue venue;
-    const std::array joining{init(loop.get_executor(), venue.place(0, options)),
-                             init(loop.get_executor(), venue.place(1, options))};
+    const PairAddress pair_address;
+    const std::array joining{init(loop.get_executor(), pair_address.place(0, options)),
+                             init(loop.get_executor(), pair_address.place(1, options))};
     loop.run();
     CHECK(entries_in("/proc/self/fd") > descriptors);
     std::vector<Work> kept;

@@ -41,10 +41,10 @@ struct Case {
 
 /// Thrown for a case that the backend under test does not claim to pass, or that needs more processes than there are.
 struct Skipped : std::exception {};
-/// `op` is the case's reduction, if it has one.
+/// Throws `Skipped` unless the backend can run such a case. `op` is the case's reduction, if it has one.
 void skip_unless_supported(int world_size, int group_size, DType dtype, std::optional<ReduceOp> op);
 
-/// By value, since the files cannot tell 0 from -0. A `bool` goes by its byte, which must be 0 or 1.
+/// Compares by value, since the files cannot tell 0 from -0. A `bool` goes by its byte, which must be 0 or 1.
 bool equal(const Tensor& a, const Tensor& b);
 
 /// Runs a case in a world of its own. Throws the reason if it fails.

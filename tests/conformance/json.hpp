@@ -15,7 +15,7 @@ inline void require(bool holds, const std::string& reason) {
   if (!holds) throw std::runtime_error(reason);
 }
 
-/// The JSON library's conversions would truncate a fraction or wrap a large number.
+/// Reads an integer exactly. The JSON library's conversions would truncate a fraction or wrap a large number.
 template <class T>
 T integer_in(const Json& value) {
   require(value.is_number_integer() && Json(value.get<T>()) == value, value.dump() + " is not an integer in range");

@@ -13,7 +13,7 @@ namespace {
 namespace conformance = tutti::conformance;
 using conformance::Json;
 
-/// Its fields show which format a case is in.
+/// Runs a case of any format, which its fields show.
 void run_case(const Json& test, const std::string& backend) {
   if (test.contains("api")) return conformance::run_collective(test, backend);
   if (test.contains("steps")) return conformance::run_mesh(test);

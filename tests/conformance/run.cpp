@@ -24,9 +24,9 @@ Started filling(Work work, const Tensors& outputs) {
 }
 
 /// Makes one member's calls. Only the library throws `Error`; a case that makes no sense throws something else.
-class Caller {
+class MemberCalls {
  public:
-  Caller(const Case& test, const Group& group) : test_(test), group_(group), own_(test.parts.at(group.rank())) {
+  MemberCalls(const Case& test, const Group& group) : test_(test), group_(group), own_(test.parts.at(group.rank())) {
     for (Tensor& tensor : own_.inputs) tensor = test::placed(tensor, group);
     for (Tensor& tensor : own_.grad_outputs) tensor = test::placed(tensor, group);
   }
@@ -66,7 +66,7 @@ class Caller {
     return {.output_splits = own_.output_splits, .input_splits = own_.input_splits};
   }
 
-  /// Full of bytes that no case expects, so that an element left unwritten shows.
+  /// A tensor full of bytes that no case expects, so that an element left unwritten shows.
   [[nodiscard]] Tensor buffer(const Shape& shape) const try {
     Tensor tensor = Tensor::empty(shape, test_.dtype);
     if (tensor.numel() > 0) std::memset(tensor.mutable_data(), 0x7B, tensor.nbytes());
@@ -75,7 +75,7 @@ class Caller {
     throw std::runtime_error(error.what());
   }
 
-  /// Like `model`, with `rows` entries in dimension 0.
+  /// A buffer like `model`, with `rows` entries in dimension 0.
   [[nodiscard]] Tensor buffer(const Tensor& model, std::int64_t rows) const {
     Shape shape = model.ndim() == 0 ? Shape{1} : model.shape();
     shape[0] = rows;
@@ -84,7 +84,7 @@ class Caller {
 
   static std::int64_t rows_of(const Tensor& tensor) { return tensor.ndim() == 0 ? 1 : tensor.size(0); }
 
-  /// Room for each rank's input of this index.
+  /// A buffer for each rank's input of this index.
   [[nodiscard]] Tensors buffers_for(std::size_t index) const {
     Tensors buffers;
     for (const Part& part : test_.parts) buffers.push_back(buffer(part.inputs.at(index).shape()));
@@ -191,8 +191,8 @@ void compare(std::string_view what, const Results& got, const Tensors& expected)
   }
 }
 
-/// The call itself must throw, and the group must still work.
-asio::awaitable<void> expect_refusal(const Case& test, const Caller& caller, Group group) {
+/// Checks that the call itself throws, and that the group still works.
+asio::awaitable<void> expect_refusal(const Case& test, const MemberCalls& caller, Group group) {
   bool is_refused = false;
   try {
     std::ignore = test.has_backward ? caller.backward() : caller.forward();
@@ -211,7 +211,7 @@ asio::awaitable<void> play(const Case& test, Group world) {
   if (test.group != everyone) group = co_await world.new_group(test.group);
   if (!group) co_return;
 
-  const Caller caller(test, group);
+  const MemberCalls caller(test, group);
   const Part& own = test.parts[group.rank()];
   if (!test.is_error || test.has_backward) {
     Tensors originals;

@@ -107,7 +107,7 @@ class Trial {
     return call;
   }
 
-  /// Dense or strided.
+  /// A new vector, dense or strided at random.
   Tensor vector(std::int64_t count) { return Tensor::zeros({count, 1 + pick(2) / 2}, dtype_).select(1, 0); }
 
   FlatTensors pieces(std::int64_t count) {
@@ -119,7 +119,8 @@ class Trial {
     return tensors;
   }
 
-  /// The ring reorders f32 and f64, so those are small whole numbers. Sums of the 16-bit floats need rounding.
+  /// Random operands. The ring reorders f32 and f64, so those are small whole numbers. Sums of the 16-bit floats need
+  /// rounding.
   Bytes values(std::int64_t count) {
     Bytes bytes(count * size_of(dtype_));
     visit_dtype(dtype_, [&]<class T>(std::type_identity<T>) {

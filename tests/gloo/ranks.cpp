@@ -4,7 +4,7 @@
 
 namespace tutti::gloo_test {
 
-/// Serves one exchange, which is all that the backend needs.
+/// Serves one all-gather, which is all that the backend needs.
 class Ranks::StandInAllGather {
  public:
   explicit StandInAllGather(int size) : pieces_(size), stalled_(size), failed_(size) {}

@@ -14,7 +14,7 @@ using Outcome = std::optional<Error>;
 /// Every rank of a group in this process, with a stand-in for the engine's `all_gather`.
 class Ranks {
  public:
-  /// Each rank has its own device, as in a process of its own, unless all are made from `shared`.
+  /// Makes the backends. Each has its own device, as in a process of its own, unless all are made from `shared`.
   explicit Ranks(int size, const BackendInfo* shared = nullptr);
   Ranks(const Ranks&) = delete;
   Ranks& operator=(const Ranks&) = delete;

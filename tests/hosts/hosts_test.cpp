@@ -96,7 +96,7 @@ TEST_SUITE("backend") {
           "fd88::1 fd88::2 fd88::2 fd88::3 fd88::3 fd88::3");
   }
 
-  TEST_CASE("S3: each rank advertises an address that the others can reach, whatever its name resolves to") {
+  TEST_CASE("each rank advertises an address that the others can reach, whatever its name resolves to") {
     for (const char* names :
          {"127.0.1.1 node$HOST", "", "::1 node$HOST\\n127.0.0.1 node$HOST", "10.99.0.1 node$HOST"}) {
       INFO(std::string(names));
@@ -108,7 +108,7 @@ TEST_SUITE("backend") {
   }
 }
 
-TEST_CASE("S3: MASTER_ADDR is a name that rank 0's host resolves to loopback") {
+TEST_CASE("MASTER_ADDR is a name that rank 0's host resolves to loopback") {
   CHECK(addresses_in({.variables = "MASTER_ADDR=node0 MASTER_PORT=29500",
                       .hosts = "0 0 1 2",
                       .on_each = "hostname node$HOST",
@@ -116,7 +116,7 @@ TEST_CASE("S3: MASTER_ADDR is a name that rank 0's host resolves to loopback") {
         "10.77.0.1 10.77.0.1 10.77.0.2 10.77.0.3");
 }
 
-TEST_CASE("S3: MASTER_ADDR resolves to IPv4 and IPv6, of which the hosts have both or one") {
+TEST_CASE("MASTER_ADDR resolves to IPv4 and IPv6, of which the hosts have both or one") {
   Job job{.variables = "MASTER_ADDR=head MASTER_PORT=29500", .names = "10.77.0.1 head\\nfd77::1 head"};
   const std::string either = addresses_in(job);
   CHECK_MESSAGE((either == on_ipv4 || either == on_ipv6), either);
@@ -126,7 +126,7 @@ TEST_CASE("S3: MASTER_ADDR resolves to IPv4 and IPv6, of which the hosts have bo
   CHECK(addresses_in(job) == on_ipv4);
 }
 
-TEST_CASE("S3: rank 0 listens only at the address that it was given") {
+TEST_CASE("rank 0 listens only at the address that it was given") {
   // Rank 2 starts late, and first lists what listens on the host of rank 0 once its second port is open.
   const Job job{.hosts = "0 1 0", .network = with_eth1, .on_each = R"sh(if [ $RANK = 2 ]; then
     for try in $(seq 3000); do [ $(ss -Hltn | wc -l) -lt 2 ] || break; sleep 0.01; done
@@ -137,7 +137,7 @@ TEST_CASE("S3: rank 0 listens only at the address that it was given") {
   CHECK(outcome.err == "10.77.0.1\n10.77.0.1\n");
 }
 
-TEST_CASE("S7: ranks share memory if they share a host, whatever the names say") {
+TEST_CASE("ranks share memory if they share a host, whatever the names say") {
   for (const char* rename : {"hostname twin", "hostname node$RANK"}) {
     const Job job{.variables = "TUTTI_IO_URING=off " + in_a_file, .on_each = rename};
     CHECK(ways_in(job.diagnose()) == "sssss smsss smsss sssmm sssmm sssmm");
@@ -210,7 +210,7 @@ TEST_SUITE("loopback") {
     check_over_tcp(9, "count_bytes");
   }
 
-  TEST_CASE("S6: where io_uring is denied, the same program uses plain sockets and says so") {
+  TEST_CASE("where io_uring is denied, the same program uses plain sockets and says so") {
     if (const Outcome probe = run(R"("$DENY" io_uring_setup true)"); probe.status != 0) {
       MESSAGE("skipped, for want of seccomp: ", probe.err);
       return;
@@ -226,7 +226,7 @@ TEST_SUITE("loopback") {
     }
   }
 
-  TEST_CASE("S6: io_uring is used where it is allowed, and may be lost in the middle of a call") {
+  TEST_CASE("io_uring is used where it is allowed, and may be lost in the middle of a call") {
     if (!has_io_uring()) {
       MESSAGE("skipped, for want of io_uring");
       return;

@@ -18,7 +18,7 @@ static_assert(Borrowable<Eigen::MatrixXf&> && Borrowable<Eigen::Block<Eigen::Mat
 static_assert(!Borrowable<Eigen::MatrixXf> && !Borrowable<const Eigen::Matrix3d>, "They would dangle.");
 static_assert(!Borrowable<decltype(Eigen::MatrixXf() + Eigen::MatrixXf())>, "It has no memory.");
 
-/// Element (row, col) is 10 row + col.
+/// A matrix whose element (row, col) is 10 row + col.
 template <class Matrix>
 Matrix numbered(int rows, int cols) {
   Matrix matrix(rows, cols);

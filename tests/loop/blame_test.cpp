@@ -5,11 +5,11 @@ namespace tutti::test {
 namespace {
 
 /// Three ranks for one thread. Each makes progress only while that thread waits for one of its calls.
-struct Trio {
-  Trio() {
+struct ThreeRanks {
+  ThreeRanks() {
     std::vector<Async<Group>> joining;
     for (int rank = 0; rank < 3; ++rank) {
-      InitOptions options = venue.place(rank);
+      InitOptions options = pair_address.place(rank);
       options.world_size = 3;
       joining.push_back(init(loop.get_executor(), options));
     }
@@ -30,7 +30,7 @@ struct Trio {
     return error ? error->ranks() : std::vector<int>();
   }
 
-  Venue venue;
+  PairAddress pair_address;
   asio::io_context loop;
   std::vector<Group> ranks;
 };
@@ -38,17 +38,17 @@ struct Trio {
 TEST_CASE("a mismatch names the rank that differs, though the others have yet to finish an earlier call") {
   for (const std::uint64_t key : {0, 7}) {
     CAPTURE(key);
-    CHECK(Trio().blamed_for_second_call(key) == std::vector{2});
+    CHECK(ThreeRanks().blamed_for_second_call(key) == std::vector{2});
   }
 }
 
 TEST_CASE("under a key that is past those counted, a mismatch names two ranks that differ") {
-  const Trio trio;
+  const ThreeRanks three;
   for (std::uint64_t key = 1; key <= 1024; ++key) {
-    const auto meet = [&](int rank) { return trio.ranks[rank].barrier({.key = key}); };
+    const auto meet = [&](int rank) { return three.ranks[rank].barrier({.key = key}); };
     when_all(meet(0), meet(1), meet(2)).wait();
   }
-  CHECK(trio.blamed_for_second_call(5000) == std::vector{0, 2});
+  CHECK(three.blamed_for_second_call(5000) == std::vector{0, 2});
 }
 
 TEST_CASE("calls on objects with different roots are a mismatch") {

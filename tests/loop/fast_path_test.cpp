@@ -1,4 +1,4 @@
-// Short reductions on a rank with nothing else under way take a shortcut. No user can tell, whatever ends it.
+// Short reductions on a rank with nothing else under way take the fast path. No user can tell, whatever ends it.
 
 #include "support/pair.hpp"
 
@@ -27,8 +27,8 @@ Numbers sum_from(std::int64_t first, std::size_t count, int ranks) {
 }
 
 /// Every rank of a world, none of which moves but when this thread drives it.
-struct Puppets {
-  explicit Puppets(int size, InitOptions options = {}) {
+struct ManualWorld {
+  explicit ManualWorld(int size, InitOptions options = {}) {
     const std::string address = "file://" + scratch.path();
     options.init_method = address;
     options.world_size = size;
@@ -51,7 +51,7 @@ void drive(const std::vector<Work>& calls) {
 }
 
 TEST_CASE("short reductions that meet at once are right, counted and recorded, and are never matched") {
-  const Puppets world(3);
+  const ManualWorld world(3);
   std::vector<Numbers> data;
   std::vector<Work> calls;
   for (int rank = 0; rank < 3; ++rank) {
@@ -73,7 +73,7 @@ TEST_CASE("short reductions that meet at once are right, counted and recorded, a
 }
 
 TEST_CASE("a short reduction meets one that runs the schedule, and others in another order") {
-  const Puppets world(3);
+  const ManualWorld world(3);
   Numbers plain = counting_from(0, 6);
   Numbers batched = counting_from(100, 6);
   const Tensor strided = Tensor::zeros({6, 2}, DType::i64).select(1, 0);
@@ -98,7 +98,7 @@ TEST_CASE("a short reduction meets one that runs the schedule, and others in ano
 
 TEST_CASE("a short reduction that differs from its peer's in any one field is a mismatch") {
   const auto differing = [](const std::function<Work(const Group&)>& other) {
-    const Puppets world(2);
+    const ManualWorld world(2);
     const std::vector calls{world.ranks[0].all_reduce(filled(1)), other(world.ranks[1])};
     drive(calls);
     CHECK(code_of(calls[1]) == errc::mismatch);
@@ -113,7 +113,7 @@ TEST_CASE("a short reduction that differs from its peer's in any one field is a 
 }
 
 TEST_CASE("the timeout of a short reduction names only the absent") {
-  const Puppets world(3);
+  const ManualWorld world(3);
   const Work undriven = world.ranks[1].all_reduce(filled(1));
   const Work late = world.ranks[0].all_reduce(filled(1), {.timeout = 600ms});
   CHECK_SAYS(outcome_of([&] { late.wait(); }), "timeout {2}");
@@ -121,7 +121,7 @@ TEST_CASE("the timeout of a short reduction names only the absent") {
 }
 
 TEST_CASE("on a busy loop, a short reduction that waits does not hold up another group's for long") {
-  Puppets world(3);
+  ManualWorld world(3);
   const Group stalled = world.ranks[0].new_group({0, 1}).wait();
   const Group sound = world.ranks[0].new_group({0, 2}).wait();
   const Group peer = world.ranks[2].new_group({0, 2}).wait();
@@ -138,7 +138,7 @@ TEST_CASE("on a busy loop, a short reduction that waits does not hold up another
 }
 
 TEST_CASE("dropping a short reduction aborts it if its memory is borrowed, and otherwise lets it finish") {
-  const Puppets world(2);
+  const ManualWorld world(2);
   const Tensor owned = filled(1);
   world.ranks[0].all_reduce(owned);
   drive({world.ranks[1].all_reduce(filled(2))});
@@ -153,7 +153,7 @@ TEST_CASE("dropping a short reduction aborts it if its memory is borrowed, and o
 }
 
 /// Runs of short reductions, which each rank interrupts at moments of its own.
-asio::awaitable<void> meddle(Group world, unsigned seed) {
+asio::awaitable<void> run_with_interruptions(Group world, unsigned seed) {
   std::minstd_rand shared(seed);
   std::minstd_rand own(seed * 31 + world.rank() + 1);
   for (int run = 0; run < 150; ++run) {
@@ -172,11 +172,12 @@ asio::awaitable<void> meddle(Group world, unsigned seed) {
   }
 }
 
-TEST_CASE("short reductions are right wherever the shortcut ends") {
+TEST_CASE("short reductions are right wherever the fast path ends") {
   for (const Progress progress : {Progress::executor, Progress::thread}) {
     for (const int ranks : {1, 2, 3, 5}) {
       CAPTURE(ranks);
-      on_ranks(ranks, [=](Group world) { return meddle(std::move(world), ranks); }, {.progress = progress});
+      on_ranks(ranks, [=](Group world) { return run_with_interruptions(std::move(world), ranks); },
+               {.progress = progress});
     }
   }
 }

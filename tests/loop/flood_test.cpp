@@ -12,7 +12,8 @@ namespace {
 using namespace std::chrono_literals;
 using Values = std::vector<std::int64_t>;
 
-/// In elements: inline, in the ring, at its edge, in a shuttle, a whole chunk of either usual size, and past a window.
+/// Sizes in elements: inline, in the ring, at its edge, in a bounce buffer, a whole chunk of either usual size, and
+/// past a window.
 constexpr std::array<std::size_t, 9> sizes{1, 10, 128, 256, 257, 3'000, 8'192, 16'384, 80'000};
 
 Values values_of(int rank, int call, std::size_t count) {
@@ -49,7 +50,7 @@ struct Flood {
   std::vector<Work> works;
 };
 
-/// With no `size`, each call draws its own.
+/// Starts `calls` calls at once and checks them. With no `size`, each call draws its own.
 asio::awaitable<void> flood(Group world, int calls, std::optional<std::size_t> size, bool is_shuffled) {
   std::vector<int> order(calls);
   std::iota(order.begin(), order.end(), 0);

@@ -87,7 +87,7 @@ TEST_CASE("room() waits for calls to finish, and ends with a timeout or the grou
 
 constexpr int calls_per_caller = 10;
 
-/// Does not wait for its calls, so only `room` holds it back.
+/// Starts sums without waiting for them, so that only `room` holds it back.
 asio::awaitable<void> flood(Group world, std::vector<AsyncTensor>* sums) {
   for (int call = 0; call < calls_per_caller; ++call) {
     co_await world.room();

@@ -8,8 +8,9 @@ namespace {
 
 using native::FrameType;
 
-/// Sends rank 0 a frame of `group`'s for its first transfer, after `change` has had its way with the header.
-void forge(const Group& group, FrameType type, std::size_t bytes, const std::function<void(native::Header&)>& change) {
+/// Sends rank 0 a frame of `group`'s for its first transfer, after `change` has edited the header.
+void send_bad_frame(const Group& group, FrameType type, std::size_t bytes,
+                    const std::function<void(native::Header&)>& change) {
   const detail::GroupCore& core = Access::core_of(group);
   const runtime::Engine::Lock lock(*core.engine);
   transport::Channel& channel = core.engine->network()->channel(0);
@@ -24,7 +25,7 @@ void forge(const Group& group, FrameType type, std::size_t bytes, const std::fun
   core.engine->network()->flush();
 }
 
-struct Forgery {
+struct BadFrame {
   const char* complaint;
   FrameType type;
   std::size_t bytes;
@@ -32,7 +33,7 @@ struct Forgery {
 };
 
 TEST_CASE("a frame that makes no sense fails its group on every rank, names its sender, and harms no other") {
-  const std::vector<Forgery> forgeries{
+  const std::vector<BadFrame> bad_frames{
       {"its type is unknown", static_cast<FrameType>(9), 0},
       {"its note is too long", FrameType::open, 0, [](native::Header& header) { header.note_bytes = 8; }},
       {"it should have no data", FrameType::open, 8},
@@ -41,16 +42,16 @@ TEST_CASE("a frame that makes no sense fails its group on every rank, names its 
       {"acknowledges an unknown stream", FrameType::ack, 0, [](native::Header& header) { header.key = 5; }},
       {"a call that is no send", FrameType::accept, 0}};
   for (const char* transport : {"auto", "tcp"}) {
-    for (const Forgery& forgery : forgeries) {
+    for (const BadFrame& bad_frame : bad_frames) {
       CAPTURE(transport);
       const Pair pair({.transport = transport});
       const auto [group, peer] = pair.new_group();
       when_all(pair.world.barrier(), pair.peer.barrier()).wait();
       const Work waiting = group.barrier();
-      forge(peer, forgery.type, forgery.bytes, forgery.change);
-      CHECK_SAYS(outcome_of([&] { waiting.wait(); }), "mismatch {1}", "makes no sense", forgery.complaint);
+      send_bad_frame(peer, bad_frame.type, bad_frame.bytes, bad_frame.change);
+      CHECK_SAYS(outcome_of([&] { waiting.wait(); }), "mismatch {1}", "makes no sense", bad_frame.complaint);
       peer.ended().wait();
-      CHECK_SAYS(outcome_of(peer.error()), "mismatch {1}", forgery.complaint);
+      CHECK_SAYS(outcome_of(peer.error()), "mismatch {1}", bad_frame.complaint);
       CHECK_FALSE(code_of(when_all(pair.world.barrier(), pair.peer.barrier())));
     }
   }
@@ -59,7 +60,7 @@ TEST_CASE("a frame that makes no sense fails its group on every rank, names its 
 TEST_CASE("such a frame fails a group that is made only later") {
   const Pair pair;
   const Group peer = pair.peer.new_group({0, 1}).wait();
-  forge(peer, static_cast<FrameType>(9), 0, [](native::Header&) {});
+  send_bad_frame(peer, static_cast<FrameType>(9), 0, [](native::Header&) {});
   when_all(pair.world.barrier(), pair.peer.barrier()).wait();
   CHECK_SAYS(outcome_of(pair.world.new_group({0, 1}).wait().error()), "mismatch {1}", "makes no sense");
 }
@@ -68,7 +69,7 @@ TEST_CASE("a chunk too many fails the call that it came for") {
   const Pair pair({.transport = "auto"});
   const Work waiting = pair.world.barrier();
   const Work other = pair.peer.barrier();
-  forge(pair.peer, FrameType::data, 8, [](native::Header&) {});
+  send_bad_frame(pair.peer, FrameType::data, 8, [](native::Header&) {});
   CHECK_SAYS(outcome_of([&] { waiting.wait(); }), "mismatch {1}");
 }
 

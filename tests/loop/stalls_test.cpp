@@ -39,16 +39,16 @@ TEST_CASE("an input that overlaps its output is copied after the call has return
   });
 }
 
-TEST_CASE("a failed call's shared tensor is taken from its peers over many turns, and keeps its elements") {
+TEST_CASE("a failed call's shared tensor is taken from its peers over many passes, and keeps its elements") {
   const Pair pair({.transport = "auto"});
   const auto [group, peer] = pair.new_group();
   const Tensor shared = group.zeros({2 << 20}, DType::i64);
   std::ranges::fill(shared.span<std::int64_t>(), 3);
   const Work work = group.all_reduce(shared);
   group.abort();
-  int turns = 0;
-  while (!work.ready()) ++turns;
-  CHECK(turns >= 8);
+  int passes = 0;
+  while (!work.ready()) ++passes;
+  CHECK(passes >= 8);
   CHECK(code_of(work) == errc::aborted);
   CHECK(holds(shared, 3));
   const Tensor other = pair.peer.zeros({2 << 20}, DType::i64);
@@ -117,7 +117,7 @@ TEST_CASE("a receive that has matched, and then stands still, times out") {
   CHECK_SAYS(outcome_of([&] { received.wait(); }), "timeout {0}");
 }
 
-TEST_CASE("a goodbye does not overtake a full ring of messages") {
+TEST_CASE("a close message does not overtake a full ring of messages") {
   constexpr int count = 3500;
   const Pair pair({.transport = "auto"});
   const auto [group, peer] = pair.new_group();
@@ -128,7 +128,7 @@ TEST_CASE("a goodbye does not overtake a full ring of messages") {
   const auto have_gone = [&] { return sent.back().ready(); };
   for (int tries = 0; tries < 100'000 && !have_gone(); ++tries) std::this_thread::yield();
   const Work closed = peer.close();
-  std::this_thread::sleep_for(20ms);  // The goodbye is then likely to be here first, but need not be.
+  std::this_thread::sleep_for(20ms);  // The close message is then likely to be here first, but need not be.
   const Tensor got = filled(0, 1);
   CHECK_SAYS(outcome_of([&] { group.recv(got, 1, {.tag = count - 1}).wait(); }), "success");
   CHECK(holds(got, count - 1));

@@ -20,7 +20,7 @@ bool sends_everything(const Group& world, std::int64_t count, Memory memory) {
   return answer[0];
 }
 
-/// The most elements for which they do. Both that count and the next are tried on the way.
+/// The most elements for which `sends_everything` holds. Both that count and the next are tried on the way.
 std::int64_t one_round_limit(const Group& world, Memory memory) {
   std::int64_t within = 1;
   std::int64_t beyond = 1 << 16;

@@ -28,12 +28,12 @@ std::optional<Error> error_of(const Call& call) {
 }
 
 /// Seeded choices, which are the same on every rank.
-class Dice {
+class RandomInts {
  public:
-  explicit Dice(unsigned seed) : random_(seed) {}
+  explicit RandomInts(unsigned seed) : random_(seed) {}
 
-  /// From `low` to `high`, both included.
-  int roll(int low, int high) { return low + static_cast<int>(random_() % (high - low + 1)); }
+  /// A number from `low` to `high`, both included.
+  int between(int low, int high) { return low + static_cast<int>(random_() % (high - low + 1)); }
 
  private:
   std::mt19937 random_;

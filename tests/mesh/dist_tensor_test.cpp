@@ -16,7 +16,7 @@ Tensor resharded(Tensor whole, const DeviceMesh& mesh, const Placements& placeme
   return whole;
 }
 
-/// The same, with different terms on the ranks of each `Partial`, whose sum or maximum is the shard.
+/// `whole` as a sharded tensor, with different terms on the ranks of each `Partial`, whose sum or maximum is the shard.
 DistTensor placed(const Tensor& whole, const DeviceMesh& mesh, const Placements& placements) {
   const Tensor local = resharded(whole, mesh, placements).clone();
   for (int dim = 0; dim < mesh.ndim(); ++dim) {
@@ -46,22 +46,22 @@ void check_holds(const DistTensor& tensor, const Tensor& whole) {
 }
 
 void try_random_redistributions(const DeviceMesh& mesh, int rounds) {
-  Dice dice(mesh.size() + mesh.ndim());
+  RandomInts random(mesh.size() + mesh.ndim());
   for (int round = 0; round < rounds; ++round) {
     Shape shape;
-    for (int dim = dice.roll(round % 10 == 0 ? 0 : 1, 3); dim > 0; --dim) {
-      shape.push_back(dice.roll(round % 4 == 0 ? 0 : 1, 9));
+    for (int dim = random.between(round % 10 == 0 ? 0 : 1, 3); dim > 0; --dim) {
+      shape.push_back(random.between(round % 4 == 0 ? 0 : 1, 9));
     }
     const auto dims = static_cast<int>(shape.size());
     const ReduceOp op = round % 3 == 0 ? ReduceOp::max : ReduceOp::sum;
     const Tensor whole = counting(shape, 1);
-    const DistTensor from = placed(whole, mesh, random_placements(dice, mesh.ndim(), dims, op));
-    const Placements to = random_target(dice, from.placements(), dims, op);
+    const DistTensor from = placed(whole, mesh, random_placements(random, mesh.ndim(), dims, op));
+    const Placements to = random_target(random, from.placements(), dims, op);
     INFO(to_string(from), " to ", to_string(to));
 
     MeshTopology uneven = assumed_topology(mesh.shape());
-    for (DimTopology& dim : uneven) dim = {dim.size, 1.0 * dice.roll(1, 100), {}, {}};
-    const int source = dice.roll(0, mesh.size() - 1);
+    for (DimTopology& dim : uneven) dim = {dim.size, 1.0 * random.between(1, 100), {}, {}};
+    const int source = random.between(0, mesh.size() - 1);
     const bool is_source = mesh.ranks()[source] == mesh.group(0).global_rank(mesh.local_rank(0));
     // All are started before any is waited for.
     const std::vector<DistTensor> results{
@@ -83,7 +83,7 @@ TEST_CASE("every redistribution gives what gathering and sharding again would") 
   });
 }
 
-TEST_CASE("G4: 0, 1 and 5 rows on 4 ranks make a round trip through every pair of placements") {
+TEST_CASE("0, 1 and 5 rows on 4 ranks make a round trip through every pair of placements") {
   on_backend(4, [](Group world) -> Task {
     const DeviceMesh mesh(world, {4});
     const std::vector<Placement> all{Shard{0}, Shard{1}, Replicate{}, Partial{}};
@@ -188,7 +188,7 @@ TEST_CASE("every rank holds the producer of its input, whether or not it reads t
   });
 }
 
-TEST_CASE("G4: local shards 2, 3, 4 and 5 wide are refused") {
+TEST_CASE("local shards 2, 3, 4 and 5 wide are refused") {
   on_backend(4, [](Group world) -> Task {
     const DeviceMesh mesh = DeviceMesh::from_ranks(world, {4}, {0, 1, 2, 3}, "tp", {{.name = "tp"}});
     const DistTensor even = co_await DistTensor::from_local(counting({2}, 2 * world.rank()), mesh, {Shard{0}});

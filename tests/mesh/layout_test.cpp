@@ -12,19 +12,19 @@ namespace {
 
 using Numbers = std::vector<std::int64_t>;
 
-Layout random_layout(Dice& dice, int most_axes) {
+Layout random_layout(RandomInts& random, int most_axes) {
   constexpr std::array strides{0, 1, 1, 1, 2, 2, 3, 4, 4, 5, 6, 8, 12, 16};
-  std::vector<Layout::Axis> axes(dice.roll(1, most_axes));
+  std::vector<Layout::Axis> axes(random.between(1, most_axes));
   for (Layout::Axis& axis : axes) {
-    axis.resize(dice.roll(0, 2));
+    axis.resize(random.between(0, 2));
     for (Layout::Mode& mode : axis) {
-      mode = {.size = dice.roll(1, 4), .stride = strides[dice.roll(0, strides.size() - 1)]};
+      mode = {.size = random.between(1, 4), .stride = strides[random.between(0, strides.size() - 1)]};
     }
   }
   return Layout(std::move(axes));
 }
 
-/// By nested loops over the modes.
+/// The ranks of `layout`, found by nested loops over the modes.
 Numbers enumerate(const Layout& layout) {
   Numbers ranks{0};
   for (const Layout::Axis& axis : layout.axes()) {
@@ -75,15 +75,15 @@ bool is_layout(const Numbers& ranks, Numbers sizes) {
 TEST_SUITE_BEGIN("once");
 
 TEST_CASE("a layout's figures and rearrangements agree with its enumeration") {
-  Dice dice(1);
+  RandomInts random(1);
   for (int round = 0; round < 500; ++round) {
-    const Layout layout = random_layout(dice, 3);
+    const Layout layout = random_layout(random, 3);
     INFO(to_string(layout));
     const Numbers ranks = enumerate(layout);
     CHECK(layout.all_ranks_from_zero() == ranks);
     CHECK(layout.numel() == std::ssize(ranks));
     CHECK(layout.cosize() == std::ranges::max(ranks) + 1);
-    const int index = dice.roll(0, static_cast<int>(ranks.size()) - 1);
+    const int index = random.between(0, static_cast<int>(ranks.size()) - 1);
     CHECK(layout(index) == ranks[index]);
     CHECK(layout.is_injective() == (std::set(ranks.begin(), ranks.end()).size() == ranks.size()));
 
@@ -95,20 +95,20 @@ TEST_CASE("a layout's figures and rearrangements agree with its enumeration") {
     CHECK(fewest == layout.nest());
     CHECK(fewest.coalesce().axes() == fewest.axes());
 
-    const int cut = dice.roll(0, layout.ndim() - 1);
+    const int cut = random.between(0, layout.ndim() - 1);
     CHECK(layout.splice(cut, cut + 1, layout.axis(cut)).axes() == layout.axes());
     CHECK(layout.splice(cut, cut + 1, Layout()).numel() * layout.sizes()[cut] == layout.numel());
-    const Layout other = random_layout(dice, 2);
+    const Layout other = random_layout(random, 2);
     CHECK((layout == other) == (layout.sizes() == other.sizes() && ranks == enumerate(other)));
   }
 }
 
 TEST_CASE("a layout tiles a world exactly when copies of it can be laid there") {
-  Dice dice(2);
+  RandomInts random(2);
   int tiled = 0;
   for (int round = 0; round < 1500; ++round) {
-    const Layout layout = random_layout(dice, 2);
-    const int world_size = dice.roll(1, 4) * std::array{1, 12, 48}[dice.roll(0, 2)];
+    const Layout layout = random_layout(random, 2);
+    const int world_size = random.between(1, 4) * std::array{1, 12, 48}[random.between(0, 2)];
     INFO(to_string(layout), " in ", world_size);
     const std::vector<Numbers> copies = lay_copies(enumerate(layout), world_size);
     REQUIRE(layout.tiles(world_size) == !copies.empty());
@@ -135,12 +135,12 @@ TEST_CASE("a layout tiles a world exactly when copies of it can be laid there") 
 }
 
 TEST_CASE("a composition is the composed function, and is refused only if no layout is") {
-  Dice dice(3);
+  RandomInts random(3);
   int composed = 0;
   int refused = 0;
   for (int round = 0; round < 6000; ++round) {
-    const Layout outer = random_layout(dice, 3);
-    const Layout inner = random_layout(dice, 2);
+    const Layout outer = random_layout(random, 3);
+    const Layout inner = random_layout(random, 2);
     if (inner.cosize() > outer.numel()) continue;
     INFO(to_string(outer), " after ", to_string(inner));
     const Numbers table = enumerate(outer);

@@ -8,8 +8,8 @@ namespace tutti::test {
 namespace {
 
 /// One rank of a world of the fake backend.
-struct Alone {
-  Alone(int rank, int size)
+struct FakeRank {
+  FakeRank(int rank, int size)
       : world(init(loop.get_executor(), {.rank = rank, .world_size = size, .backend = "fake"}).wait()) {}
 
   asio::io_context loop;
@@ -21,7 +21,7 @@ Ints gathered(const Group& world, GroupRef group) {
   return all_gather(counting({1}, world.rank()), group).to_vector<int>();
 }
 
-TEST_CASE("G3: the first and last dimensions flatten, twice over, and unflatten again") {
+TEST_CASE("the first and last dimensions flatten, twice over, and unflatten again") {
   on_backend(8, [](Group world) -> Task {
     const DeviceMesh mesh(world, {2, 2, 2}, {"dp", "cp", "tp"});
     const DeviceMesh flat = mesh[{"dp", "tp"}].flatten();
@@ -35,7 +35,7 @@ TEST_CASE("G3: the first and last dimensions flatten, twice over, and unflatten 
   });
 }
 
-TEST_CASE("G3: a mesh of one rank flattens and slices as any other") {
+TEST_CASE("a mesh of one rank flattens and slices as any other") {
   on_backend(1, [](Group world) -> Task {
     const DeviceMesh mesh(world, {1, 1, 1, 1}, {"a", "b", "c", "d"});
     CHECK(gathered(world, mesh[{"b", "d"}].flatten()) == Ints{0});
@@ -143,7 +143,7 @@ TEST_CASE("one rank can estimate calls alone, and nothing is sent") {
 TEST_SUITE_BEGIN("once");
 
 TEST_CASE("the estimator prices a redistribution as its plan does, and a flattened group by its slowest link") {
-  const Alone alone(0, 64);
+  const FakeRank alone(0, 64);
   const MeshTopology topology = assumed_topology({8, 8}, 8);
   const TimeEstimator estimator;
   const DeviceMesh mesh = estimator.shadow(DeviceMesh(alone.world, {8, 8}, {"dp", "tp"}), topology);
@@ -165,7 +165,7 @@ TEST_CASE("the estimator prices a redistribution as its plan does, and a flatten
 }
 
 TEST_CASE("a mesh of 65,536 ranks is sliced without a call or a new group") {
-  const Alone alone(40'000, 65'536);
+  const FakeRank alone(40'000, 65'536);
   const DeviceMesh mesh(alone.world, {16, 64, 8, 8}, {"pp", "dp", "cp", "tp"});
   CHECK(mesh.coordinate() == Ints{9, 49, 0, 0});
   const DeviceMesh slice = mesh[{"dp", "tp"}];
@@ -177,7 +177,7 @@ TEST_CASE("a mesh of 65,536 ranks is sliced without a call or a new group") {
 }
 
 TEST_CASE("meshes compare, hash and print by shape, names and ranks") {
-  const Alone alone(1, 4);
+  const FakeRank alone(1, 4);
   const Group& world = alone.world;
   const DeviceMesh mesh(world, {2, 2}, {"dp", "tp"});
   const std::vector groups{world.new_group({1, 3}).wait(), world.new_group({0, 1}).wait()};
@@ -195,7 +195,7 @@ TEST_CASE("meshes compare, hash and print by shape, names and ranks") {
 }
 
 TEST_CASE("a bad name or shape is named, with the valid choices") {
-  const Alone alone(0, 8);
+  const FakeRank alone(0, 8);
   const Group& world = alone.world;
   const DeviceMesh mesh(world, {2, 4}, {"dp", "tp"});
   CHECK_REJECTED("no dimension named 'pp': use dp, tp", mesh["pp"]);

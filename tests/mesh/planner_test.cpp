@@ -8,7 +8,7 @@
 namespace tutti::test {
 namespace {
 
-/// Where the steps lead. Each must start from where the last ended.
+/// The placements that the steps of `plan` lead to. Each step must start from where the last ended.
 Placements destination_of(const RedistributePlan& plan) {
   Placements now = plan.from().placements();
   for (const RedistributeStep& step : plan.steps()) {
@@ -21,21 +21,22 @@ Placements destination_of(const RedistributePlan& plan) {
 TEST_SUITE_BEGIN("once");
 
 TEST_CASE("the planner is never dearer than the greedy plan, and is often cheaper") {
-  Dice dice(4);
+  RandomInts random(4);
   int cheaper = 0;
   for (int round = 0; round < 400; ++round) {
-    MeshTopology topology(dice.roll(1, round % 20 == 0 ? 4 : 3));
+    MeshTopology topology(random.between(1, round % 20 == 0 ? 4 : 3));
     for (DimTopology& dim : topology) {
-      dim = {.size = dice.roll(1, 5),
-             .bandwidth_gib_per_s = 1.0 * dice.roll(1, 100),
-             .hop_latency = Microseconds(dice.roll(0, 20))};
+      dim = {.size = random.between(1, 5),
+             .bandwidth_gib_per_s = 1.0 * random.between(1, 100),
+             .hop_latency = Microseconds(random.between(0, 20))};
     }
     Shape shape;
-    for (int dim = dice.roll(1, 3); dim > 0; --dim) shape.push_back(dice.roll(0, 1) == 0 ? dice.roll(0, 9) : 600);
+    for (int dim = random.between(1, 3); dim > 0; --dim)
+      shape.push_back(random.between(0, 1) == 0 ? random.between(0, 9) : 600);
     const auto dims = static_cast<int>(shape.size());
     const DistSpec from(shape, DType::f32,
-                        random_placements(dice, static_cast<int>(topology.size()), dims, ReduceOp::sum));
-    const Placements to = random_target(dice, from.placements(), dims, ReduceOp::sum);
+                        random_placements(random, static_cast<int>(topology.size()), dims, ReduceOp::sum));
+    const Placements to = random_target(random, from.placements(), dims, ReduceOp::sum);
 
     const RedistributePlan best = RedistributePlan::cheapest(from, to, topology);
     const RedistributePlan greedy = RedistributePlan::greedy(from, to, topology);

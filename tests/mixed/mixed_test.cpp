@@ -41,7 +41,7 @@ struct Planned {
 
 /// This rank's steps. Those of one group and key keep their order, and the rest come in an order of its own.
 std::vector<Planned> plan_steps(std::span<const Team> teams, Choices& choices, Choices& own) {
-  std::map<std::pair<int, std::uint64_t>, std::deque<Planned>> lanes;
+  std::map<std::pair<int, std::uint64_t>, std::deque<Planned>> queues;
   for (int number = 1 + choices.below(10); number > 0; --number) {
     const StepKind& kind = step_kinds()[choices.below(std::ssize(step_kinds()))];
     const Setting setting{.teams = teams,
@@ -49,14 +49,14 @@ std::vector<Planned> plan_steps(std::span<const Team> teams, Choices& choices, C
                           .key = static_cast<std::uint64_t>(choices.below(3)),
                           .number = number,
                           .seed = choices.seed()};
-    if (setting.group()) lanes[{setting.team, setting.key}].push_back({.kind = &kind, .setting = setting});
+    if (setting.group()) queues[{setting.team, setting.key}].push_back({.kind = &kind, .setting = setting});
   }
   std::vector<Planned> plan;
-  while (!lanes.empty()) {
-    const auto lane = std::next(lanes.begin(), own.below(std::ssize(lanes)));
-    plan.push_back(lane->second.front());
-    lane->second.pop_front();
-    if (lane->second.empty()) lanes.erase(lane);
+  while (!queues.empty()) {
+    const auto queue = std::next(queues.begin(), own.below(std::ssize(queues)));
+    plan.push_back(queue->second.front());
+    queue->second.pop_front();
+    if (queue->second.empty()) queues.erase(queue);
   }
   return plan;
 }

@@ -9,9 +9,9 @@ namespace {
 Choices own_choices(const Setting& setting) { return Choices(setting.seed + 1 + setting.group().rank()); }
 
 /// Keeps the memory that a step's calls borrow.
-class Lender {
+class BorrowedMemory {
  public:
-  explicit Lender(const Setting& setting) : group_(setting.group()), choices_(own_choices(setting)) {}
+  explicit BorrowedMemory(const Setting& setting) : group_(setting.group()), choices_(own_choices(setting)) {}
 
   /// A copy of a two-dimensional tensor, with any strides and in any kind of memory, borrowed or owning.
   Tensor place(const Tensor& values) {
@@ -32,7 +32,7 @@ class Lender {
 /// A step that fills tensors.
 class TensorStep : public Step {
  public:
-  explicit TensorStep(const Setting& setting) : lender(setting) {}
+  explicit TensorStep(const Setting& setting) : borrowed_memory(setting) {}
 
   [[nodiscard]] Task verify() const override {
     for (const Work& work : works) co_await work;
@@ -44,7 +44,7 @@ class TensorStep : public Step {
 
   void expect(AsyncTensor got, Tensor wanted) { expectations.emplace_back(std::move(got), std::move(wanted)); }
 
-  Lender lender;
+  BorrowedMemory borrowed_memory;
   std::vector<std::pair<AsyncTensor, Tensor>> expectations;
   std::vector<Work> works;  ///< Last, so that they go before the memory that they borrow.
 };
@@ -80,7 +80,7 @@ class Collectives final : public Step {
   Work submitted_;
 };
 
-/// An even trial, and a rank's sides of it as one tensor each.
+/// An even trial, and a rank's input and output for it as one tensor each.
 struct Whole {
   Whole(CallKind kind, int root, Choices& choices, const Group& group) {
     const Trial trial{.kind = kind,
@@ -97,7 +97,7 @@ struct Whole {
   Tensor output;
 };
 
-/// Short, dense all-reduces one after another, which is what the shortcut takes.
+/// Starts short, dense all-reduces one after another, which is what the fast path takes.
 std::unique_ptr<Step> start_burst(const Setting& setting) {
   const Group& group = setting.group();
   auto step = std::make_unique<TensorStep>(setting);
@@ -126,8 +126,8 @@ std::unique_ptr<Step> start_coalesced(const Setting& setting) {
   Tensors in, out, wanted;
   for (int left = 1 + choices.below(3); left > 0; --left) {
     const Whole whole(kind, root, choices, group);
-    in.push_back(step->lender.place(whole.input));
-    out.push_back(has_outputs ? step->lender.new_output(whole.output) : in.back());
+    in.push_back(step->borrowed_memory.place(whole.input));
+    out.push_back(has_outputs ? step->borrowed_memory.new_output(whole.output) : in.back());
     wanted.push_back(whole.output);
   }
   const std::uint64_t key = setting.key;
@@ -157,8 +157,8 @@ std::unique_ptr<Step> start_overlapping(const Setting& setting) {
   const CallKind kind =
       std::array{CallKind::all_gather, CallKind::reduce_scatter, CallKind::all_to_all}[choices.below(3)];
   const Whole whole(kind, 0, choices, group);
-  const Tensor all =
-      kind == CallKind::all_gather ? step->lender.new_output(whole.output) : step->lender.place(whole.input);
+  const Tensor all = kind == CallKind::all_gather ? step->borrowed_memory.new_output(whole.output)
+                                                  : step->borrowed_memory.place(whole.input);
   const std::int64_t rows = all.size(0) / group.size();
   const Tensor share = all.narrow(0, rows * (choices.one_in(2) ? group.rank() : 0), rows);
   if (kind == CallKind::all_gather) {
@@ -174,13 +174,13 @@ std::unique_ptr<Step> start_overlapping(const Setting& setting) {
 }
 
 /// Functional calls in several groups, each on the pending result of the last, of which only the final one is kept.
-class Chain {
+class FunctionalChain {
  public:
-  Chain(const Setting& setting, Lender& lender)
+  FunctionalChain(const Setting& setting, BorrowedMemory& borrowed_memory)
       : teams_(setting.teams), key_(first_key + setting.number), choices_(setting.seed) {
     const Shape shape{world().size() * (1 + choices_.size(10)), 1 + choices_.below(3)};
     for (int rank = 0; rank < world().size(); ++rank) values_.push_back(sample(setting.seed + rank, shape));
-    pending_ = lender.place(values_[world().rank()]);
+    pending_ = borrowed_memory.place(values_[world().rank()]);
     for (int left = 2 + choices_.below(4); left > 0; --left) choices_.one_in(3) ? reshape_in_world() : keep_shape();
   }
 
@@ -246,7 +246,7 @@ class Chain {
 
 std::unique_ptr<Step> start_chain(const Setting& setting) {
   auto step = std::make_unique<TensorStep>(setting);
-  Chain(setting, step->lender).end_in(*step);
+  FunctionalChain(setting, step->borrowed_memory).end_in(*step);
   return step;
 }
 
@@ -260,7 +260,7 @@ class Messages final : public TensorStep {
     const std::vector<int> destinations = choices.permutation(group.size());
     source_ = static_cast<int>(std::ranges::find(destinations, group.rank()) - destinations.begin());
     const Shape shape{choices.size(17), 1 + choices.below(3)};
-    AsyncTensor sent = lender.place(sample(setting.seed + group.rank(), shape));
+    AsyncTensor sent = borrowed_memory.place(sample(setting.seed + group.rank(), shape));
     wanted_ = sample(setting.seed + source_, shape);
     if (choices.one_in(4)) {
       sent = all_reduce(sent, group, {.key = setting.key});
@@ -274,7 +274,7 @@ class Messages final : public TensorStep {
     if (own.one_in(3)) {
       learned_ = calls.recv_tensor(from, options);
     } else {
-      const Tensor buffer = lender.new_output(wanted_);
+      const Tensor buffer = borrowed_memory.new_output(wanted_);
       received_ = calls.recv(buffer, from, options);
       expect({received_.work(), buffer}, wanted_);
     }

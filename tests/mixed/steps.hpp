@@ -17,7 +17,7 @@ class Choices {
   int below(std::int64_t limit) { return static_cast<int>(random_() % limit); }
   bool one_in(int count) { return below(count) == 0; }
   std::uint64_t seed() { return random_(); }
-  /// From 0 to 2^bits, with each order of magnitude as likely.
+  /// A size from 0 to 2^bits, with each order of magnitude as likely.
   int size(int bits) { return below(std::int64_t{2} << below(bits)); }
   /// The numbers below `count`, in any order.
   std::vector<int> permutation(int count);
@@ -61,7 +61,7 @@ struct StepKind {
   bool needs_world = false;  ///< Every rank starts it, and it chooses its own teams.
 };
 
-/// A kind is listed as often as it should be chosen.
+/// The kinds of step. Each is listed as often as it should be chosen.
 std::span<const StepKind> step_kinds();
 
 }  // namespace tutti::test

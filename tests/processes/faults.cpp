@@ -17,13 +17,13 @@ constexpr int victim = 1;
 constexpr std::int64_t large_bytes = 24 << 20;
 
 /// A sum of bytes that, once it is under way, raises a signal in this process if it has one.
-struct Trap {
+struct SignallingSum {
   [[nodiscard]] Reduction sum() const { return Reduction::custom(DType::u8, &add, this); }
 
   static void add(void* out, const void* left, const void* right, std::int64_t count, const void* context) {
-    const auto& trap = *static_cast<const Trap*>(context);
-    if (trap.signal != 0 && trap.added > (256 << 10)) std::raise(std::exchange(trap.signal, 0));
-    trap.added += count;
+    const auto& signalling = *static_cast<const SignallingSum*>(context);
+    if (signalling.signal != 0 && signalling.added > (256 << 10)) std::raise(std::exchange(signalling.signal, 0));
+    signalling.added += count;
     for (std::int64_t i = 0; i < count; ++i) {
       static_cast<std::uint8_t*>(out)[i] = static_cast<std::uint8_t>(static_cast<const std::uint8_t*>(left)[i] +
                                                                      static_cast<const std::uint8_t*>(right)[i]);
@@ -106,7 +106,7 @@ Task killed_connecting(Group world) {
   report("done");
 }
 
-/// A rank listens just before it greets rank 0, and then sleeps until the answer comes.
+/// Whether this rank has greeted rank 0. It listens just before that, and then sleeps until the answer comes.
 bool has_greeted() {
   const auto is_listening = [](const std::filesystem::path& entry) {
     int listens = 0;
@@ -121,15 +121,15 @@ bool has_greeted() {
 }
 
 Task killed_busy(Group world, bool is_shared) {
-  const Trap trap{.signal = world.rank() == victim ? SIGKILL : 0};
-  co_await expect_blame(world.all_reduce(large_tensor(world, is_shared), {.op = trap.sum()}), errc::peer_lost);
+  const SignallingSum signalling{.signal = world.rank() == victim ? SIGKILL : 0};
+  co_await expect_blame(world.all_reduce(large_tensor(world, is_shared), {.op = signalling.sum()}), errc::peer_lost);
   report("done");
 }
 
 /// A rank whose peer has died first follows it.
 Task all_killed(Group world) {
-  const Trap trap{.signal = SIGKILL};
-  co_await error_from(world.all_reduce(large_tensor(world, world.rank() == 0), {.op = trap.sum()}));
+  const SignallingSum signalling{.signal = SIGKILL};
+  co_await error_from(world.all_reduce(large_tensor(world, world.rank() == 0), {.op = signalling.sum()}));
   std::raise(SIGKILL);
 }
 
@@ -160,12 +160,12 @@ Task frozen_busy(Group world, bool is_shared) {
   const Group group = co_await world.split(0);
   const Tensor bytes = large_tensor(world, is_shared);
   const pid_t pid = co_await warm_up(group);
-  const Trap trap{.signal = world.rank() == victim ? SIGSTOP : 0};
+  const SignallingSum signalling{.signal = world.rank() == victim ? SIGSTOP : 0};
   if (world.rank() == victim) {
-    const Error error = co_await error_from(group.all_reduce(bytes, {.op = trap.sum()}));
+    const Error error = co_await error_from(group.all_reduce(bytes, {.op = signalling.sum()}));
     expect(error.code() == errc::timeout, fmt::format("to hear of the timeout, but got {}", error.what()));
   } else {
-    const Work sum = group.all_reduce(bytes, {.op = trap.sum(), .timeout = 2s});
+    const Work sum = group.all_reduce(bytes, {.op = signalling.sum(), .timeout = 2s});
     co_await error_from(sum);
     while (!is_stopped(pid)) co_await pause_for(1ms);
     fill_pattern(bytes, 77);

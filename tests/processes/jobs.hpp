@@ -17,7 +17,7 @@ inline std::string job(int ranks, std::string_view scenario) {
   return fmt::format(R"("$TUTTI" run -n {} --keep-going "$SCENARIO" {})", ranks, scenario);
 }
 
-/// Passes on the job's measurements.
+/// Runs a job, checks its status and how many ranks finished, and prints its measurements.
 inline Outcome check_job(const std::string& command, int finishers, int status = 0) {
   Outcome outcome = run(command);
   INFO(command, "\n", outcome.out, outcome.err);

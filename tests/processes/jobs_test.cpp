@@ -7,14 +7,14 @@
 namespace tutti::test {
 namespace {
 
-/// Rank N runs on host N % 3, and rank 0 serves the store.
+/// The command for a job in which rank N runs on host N % 3, and rank 0 serves the store.
 std::string job_on_hosts(int ranks, std::string_view scenario) {
   return fmt::format(R"("$TUTTI" run -n {} --keep-going sh -c 'exec ip netns exec host$((RANK % 3)) )"
                      R"(env -u LOCAL_RANK -u LOCAL_WORLD_SIZE TUTTI_INIT=tcp://10.77.0.1:29500 "$SCENARIO" {}')",
                      ranks, scenario);
 }
 
-/// Each world has 12 ranks, of which 10 are killed.
+/// Runs the soak scenario. Each world has 12 ranks, of which 10 are killed.
 void check_soak(int worlds, int seed) {
   check_job(fmt::format(R"(env SOAK_WORLDS={} SOAK_SEED="${{SOAK_SEED:-{}}}" "$TUTTI" run -n 12 "$SCENARIO" soak)",
                         worlds, seed),
@@ -27,30 +27,30 @@ TEST_CASE("a walk through the API gives the right values on 7 ranks, on the chos
             .out.starts_with(fmt::format("done on {}\n", backend == nullptr ? "native" : backend)));
 }
 
-TEST_CASE("F1: a rank whose call differs is named, with the field") { check_job(job(3, "disagree"), 3); }
+TEST_CASE("a rank whose call differs is named, with the field") { check_job(job(3, "disagree"), 3); }
 
-TEST_CASE("F2: a monitored barrier names exactly the absent and the dead") {
-  check_job(job(4, "set_monitored"), 3, killed);
+TEST_CASE("a monitored barrier names exactly the absent and the dead") {
+  check_job(job(4, "absent_from_barrier"), 3, killed);
 }
 
-TEST_CASE("F3: a rank that is killed while connecting is named as lost") {
+TEST_CASE("a rank that is killed while connecting is named as lost") {
   for (const int victim : {0, 1}) {
     check_job(fmt::format("env VICTIM={} {}", victim, job(4, "killed_starting")), 2, killed);
   }
   check_job(job(3, "killed_connecting"), 2, killed);
 }
 
-TEST_CASE("F3: a death reaches the ranks that were not talking to the dead one") {
+TEST_CASE("a death reaches the ranks that were not talking to the dead one") {
   for (const int ranks : {3, 11}) check_job(job(ranks, "killed_bystander"), ranks - 1, killed);
 }
 
-TEST_CASE("F3: a rank that is killed, idle or in a transfer, is named as lost") {
+TEST_CASE("a rank that is killed, idle or in a transfer, is named as lost") {
   for (const char* scenario : {"killed_idle", "killed_busy", "killed_busy_shared"}) {
     for (const int ranks : {2, 4}) check_job(job(ranks, scenario), ranks - 1, killed);
   }
 }
 
-TEST_CASE("F3: a rank that is frozen is named at the deadline") { check_job(job(3, "frozen_idle"), 3); }
+TEST_CASE("a rank that is frozen is named at the deadline") { check_job(job(3, "frozen_idle"), 3); }
 
 TEST_CASE("a rank that wakes after a failure cannot write to its peer's memory") {
   check_job(job(2, "frozen_busy"), 2);
@@ -74,9 +74,9 @@ TEST_CASE("a rank that only asks for error() hears of a death behind unread mess
   check_job(job(2, "killed_after_sending"), 1, killed);
 }
 
-TEST_CASE("F4: closing and aborting end every wait, and leave nothing") { check_job(job(3, "close_and_abort"), 3); }
+TEST_CASE("closing and aborting end every wait, and leave nothing") { check_job(job(3, "close_and_abort"), 3); }
 
-TEST_CASE("F5: the deadline applies to a batch that the peer never posts") {
+TEST_CASE("the deadline applies to a batch that the peer never posts") {
   check_job(job(2, "leave_a_batch_unposted"), 2);
 }
 
@@ -109,9 +109,9 @@ TEST_CASE("250 kills at random moments leave no hang, wrong sum or leak" * docte
   check_soak(25, 1);
 }
 
-TEST_CASE("S5: nothing is mapped from /dev/shm") { check_job(job(2, "share_memory"), 2); }
+TEST_CASE("nothing is mapped from /dev/shm") { check_job(job(2, "share_memory"), 2); }
 
-TEST_CASE("S5: a 64 MiB /dev/shm is enough, and killed ranks leave nothing in it or in TMPDIR") {
+TEST_CASE("a 64 MiB /dev/shm is enough, and killed ranks leave nothing in it or in TMPDIR") {
   const auto confined = [](const std::string& script) {
     return fmt::format("unshare --map-root-user --mount sh -c 'mount -t tmpfs -o size=64m none /dev/shm && {}'",
                        script);
@@ -125,9 +125,9 @@ TEST_CASE("S5: a 64 MiB /dev/shm is enough, and killed ranks leave nothing in it
   CHECK_MESSAGE(outcome.out == fmt::format("{}\n", killed), outcome.err);
 }
 
-TEST_CASE("S8: a rank that waits uses next to none of a core") { check_job(job(3, "wait_idly"), 3); }
+TEST_CASE("a rank that waits uses next to none of a core") { check_job(job(3, "wait_idly"), 3); }
 
-TEST_CASE("S8: 8 ranks on 2 cores finish") {
+TEST_CASE("8 ranks on 2 cores finish") {
   cpu_set_t allowed;
   REQUIRE(::sched_getaffinity(0, sizeof allowed, &allowed) == 0);
   std::vector<int> cpus;

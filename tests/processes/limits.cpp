@@ -20,7 +20,7 @@ void set_limit(int resource, rlim_t soft) {
   expect(::setrlimit(resource, &limit) == 0, "to set a limit");
 }
 
-/// Returns whether it has failed.
+/// Awaits `work`, which may fail only with `exhausted`. Returns whether it failed.
 asio::awaitable<bool> succeeds_or_is_exhausted(Work work, int short_rank) {
   try {
     co_await work;
@@ -124,7 +124,8 @@ Task exceed_the_container(Group world) {
 
 }  // namespace
 
-/// It closes them once its loop has its own descriptors, so that Tutti's are the first to be offered their numbers.
+/// Closes the standard streams once the loop has its own descriptors, so that Tutti's are the first to be offered their
+/// numbers.
 void close_standard_streams() {
   asio::io_context loop;
   const asio::steady_timer opens_the_reactor(loop);

@@ -37,7 +37,7 @@ Task disagree(Group world) {
 }
 
 /// Of 4 ranks, some are busy elsewhere, and then rank 0 is dead as well.
-Task set_monitored(Group world) {
+Task absent_from_barrier(Group world) {
   co_await world.monitored_barrier();
   const Group living = co_await world.split(world.rank() == 0 ? no_color : 0);
   const Group reversed = co_await world.split(0, -world.rank());
@@ -83,7 +83,7 @@ Task abort_crosswise(Group world) {
     waits.push_back(groups.back().barrier({.key = static_cast<std::uint64_t>(world.rank())}));
   }
   co_await world.barrier();
-  for (int turn = 0; turn < 2; ++turn) groups[(turn + world.rank()) % 2].abort("crosswise");
+  for (int index = 0; index < 2; ++index) groups[(index + world.rank()) % 2].abort("crosswise");
   for (int index = 0; index < 2; ++index) {
     const Error error = co_await error_from(waits[index]);
     expect(error.code() == errc::aborted && error.message().ends_with("crosswise"), "the reason for aborting");
@@ -96,11 +96,11 @@ Task close_and_abort(Group world) {
   co_await world.barrier();
   const auto is_tidy = [&] { return world.counters().known_groups == 1; };
   co_await until(is_tidy, "closed groups to be forgotten");
-  const Holdings before = Holdings::now();
+  const ResourceUse before = ResourceUse::now();
   co_await meet(world, "counted");
   co_await close_early(world);
   co_await abort_crosswise(world);
-  const auto is_back = [&] { return is_tidy() && Holdings::now().is_within(before); };
+  const auto is_back = [&] { return is_tidy() && ResourceUse::now().is_within(before); };
   co_await until(is_back, "descriptors and threads to return to what they were");
   co_await meet(world, "counted again");
   report("done");
@@ -161,7 +161,7 @@ Task go_wrong(Group world, Mishap mishap, std::uint64_t key) {
 
 Scenarios pitfalls() {
   Scenarios all{{"disagree", disagree},
-                {"set_monitored", set_monitored},
+                {"absent_from_barrier", absent_from_barrier},
                 {"close_and_abort", close_and_abort},
                 {"leave_a_batch_unposted", leave_a_batch_unposted}};
   const std::map<std::string, Mishap> mishaps{{"none", Mishap::none},

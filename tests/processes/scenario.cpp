@@ -83,7 +83,7 @@ char state_of(const std::filesystem::path& task) {
   return status.empty() ? '?' : status.at(status.rfind(')') + 2);
 }
 
-Holdings Holdings::now() {
+ResourceUse ResourceUse::now() {
   return {.descriptors = test::entries_in("/proc/self/fd"), .threads = test::entries_in("/proc/self/task")};
 }
 

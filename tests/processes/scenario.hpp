@@ -52,10 +52,10 @@ int number_in(const char* variable);
 char state_of(const std::filesystem::path& task);
 inline bool is_stopped(int pid) { return state_of("/proc/" + std::to_string(pid)) == 'T'; }
 
-/// What this process holds.
-struct Holdings {
-  static Holdings now();
-  [[nodiscard]] bool is_within(const Holdings& limit) const {
+/// The resources that this process holds.
+struct ResourceUse {
+  static ResourceUse now();
+  [[nodiscard]] bool is_within(const ResourceUse& limit) const {
     return descriptors <= limit.descriptors && threads <= limit.threads;
   }
 

@@ -20,15 +20,15 @@ constexpr int veterans = 2;
 constexpr std::int64_t stripe_bytes = 1'021;
 
 /// When a victim dies. Victims go in the order of their places, from the last.
-class Fuse {
+class DeathTimer {
  public:
-  Fuse(int place, unsigned seed) : place_(place), random_(seed) {}
+  DeathTimer(int place, unsigned seed) : place_(place), random_(seed) {}
 
   void on_working(const Group& group) {
     if (group.size() <= place_ + 1) light(std::chrono::microseconds(1 << (10 + (random_() % 10))));
   }
 
-  /// One in four dies about when the rest vote on the previous one.
+  /// Called when `group` fails. One victim in four dies about when the rest vote on the previous one.
   void on_failed(const Group& group) {
     if (group.size() <= place_ + 2 && random_() % 4 == 0) light(2ms);
   }
@@ -51,8 +51,8 @@ class Fuse {
   bool is_lit_ = false;
 };
 
-/// Its length and values follow from the step, so ranks that are out of step cannot get it right. Whole stripes are
-/// written and compared, which leaves most of the time, and most deaths, to the call.
+/// Makes and checks a sum whose length and values follow from `step`, so ranks that are out of step cannot get it
+/// right. Whole stripes are written and compared, which leaves most of the time, and most deaths, to the call.
 Task sum_stripes(Group group, std::int64_t step) {
   const std::int64_t stripes = std::array{1, 13, 100, 701, 3}[step % 5];
   const Shape shape{stripes * stripe_bytes};
@@ -75,17 +75,17 @@ Task sum_stripes(Group group, std::int64_t step) {
 
 struct Tally {
   int shrinks = 0;
-  int rewinds = 0;  ///< After which this rank had to repeat a call that had succeeded on it.
+  int rewinds = 0;  ///< Shrinks after which this rank had to repeat a call that had succeeded on it.
   std::int64_t sums = 0;
 };
 
-Task outlive(Group group, Fuse& fuse, Tally& tally) {
+Task outlive(Group group, DeathTimer& death_timer, Tally& tally) {
   co_await sum_stripes(group, 3);
-  const Holdings at_first = Holdings::now();
+  const ResourceUse at_first = ResourceUse::now();
   co_await meet(group, "connected");
   std::int64_t first_step = -1;
   for (std::int64_t step = 0; group.size() > veterans || step < first_step + 5;) {
-    fuse.on_working(group);
+    death_timer.on_working(group);
     try {
       co_await sum_stripes(group, step);
       ++step;
@@ -94,7 +94,7 @@ Task outlive(Group group, Fuse& fuse, Tally& tally) {
     } catch (const Error& error) {
       if (error.code() != errc::peer_lost) throw;
     }
-    fuse.on_failed(group);
+    death_timer.on_failed(group);
     const Group failed = group;
     group = co_await failed.shrink();
     co_await failed.close();
@@ -103,13 +103,13 @@ Task outlive(Group group, Fuse& fuse, Tally& tally) {
     ++tally.shrinks;
     if (std::exchange(step, first_step) > first_step) ++tally.rewinds;
   }
-  const auto is_tidy = [&] { return group.counters().known_groups == 1 && Holdings::now().is_within(at_first); };
+  const auto is_tidy = [&] { return group.counters().known_groups == 1 && ResourceUse::now().is_within(at_first); };
   co_await until(is_tidy, "nothing to be left of the old groups");
   co_await group.barrier();
   co_await group.close();
 }
 
-/// Returns the exit status.
+/// Runs one rank of one world, and returns the exit status.
 int take_part(int place, int size, unsigned seed, Tally& tally) {
   std::vector<int> ranks(size);
   std::iota(ranks.begin(), ranks.end(), 0);
@@ -118,8 +118,8 @@ int take_part(int place, int size, unsigned seed, Tally& tally) {
   std::filesystem::create_directory(folder);
   std::filesystem::current_path(folder);
   const std::string url = "file://" + std::filesystem::absolute("rendezvous").string();
-  Fuse fuse(place, (seed * size) + place);
-  const auto program = [&](Group world) { return outlive(std::move(world), fuse, tally); };
+  DeathTimer death_timer(place, (seed * size) + place);
+  const auto program = [&](Group world) { return outlive(std::move(world), death_timer, tally); };
   const int status = run(program, {.init_method = url, .rank = ranks[place], .timeout = 1min});
   std::filesystem::current_path("..");
   return status;
@@ -151,19 +151,19 @@ void soak() {
     return report("done");
   }
   Tally tally;
-  Holdings baseline;
+  ResourceUse baseline;
   std::int64_t heap_baseline = 0;
   for (int world = 0; world < worlds; ++world) {
     const unsigned seed = first_seed + world;
     expect(take_part(place, size, seed, tally) == 0, fmt::format("to outlive the world with seed {}", seed));
     if (world > 0) continue;
-    baseline = Holdings::now();
+    baseline = ResourceUse::now();
     heap_baseline = heap_bytes();
   }
   const std::int64_t growth = heap_bytes() - heap_baseline;
   report(fmt::format("# {} kills, {} shrinks, {} sums, {} repeated; the heap grew by {} bytes",
                      worlds * (size - veterans), tally.shrinks, tally.sums, tally.rewinds, growth));
-  expect(Holdings::now().is_within(baseline), "no more descriptors or threads than after the first world");
+  expect(ResourceUse::now().is_within(baseline), "no more descriptors or threads than after the first world");
   expect(growth < (128 << 10), "no more on the heap than the allocator's caches explain");
   report("done");
 }

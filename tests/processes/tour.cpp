@@ -74,8 +74,8 @@ Task pass_messages(Group world) {
 Task reorder_keys(Group world) {
   std::array<std::array<int, 1>, 3> values{};
   std::vector<Work> sums;
-  for (int turn = 0; turn < 3; ++turn) {
-    const int key = (turn + world.rank()) % 3;
+  for (int index = 0; index < 3; ++index) {
+    const int key = (index + world.rank()) % 3;
     values[key][0] = (key + 1) * (world.rank() + 1);
     sums.push_back(world.all_reduce(values[key], {.key = static_cast<std::uint64_t>(key)}));
   }

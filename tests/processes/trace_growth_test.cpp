@@ -14,7 +14,7 @@ struct MadeUpDump {
                           groups.empty() ? "" : ",", id, id, calls_made);
   }
 
-  /// Calls are listed newest first. `fields` has those of its kind.
+  /// Adds a call. They are listed newest first. `fields` has those of its kind.
   void add_call(int group, std::string_view kind, std::string_view fields, std::string_view state = "pending") {
     calls += fmt::format(
         R"({}{{"group":"{:016x}","kind":"{}","call":"{}",{},"file":"a.cpp","line":1,"began_us":{},"state":"{}"}})",

@@ -12,14 +12,14 @@ using nlohmann::json;
 
 class Dumps : public Folder {
  public:
-  /// In the scenario, rank 1 of the world goes wrong at call 5.
+  /// Adds the dumps of a job in which rank 1 of the world goes wrong at call 5.
   void add_job(const std::string& scenario, int ranks = 3) const {
     const bool dies = contains(scenario, "death");
     check_job(fmt::format("env TUTTI_TRACE_DIR={} {}", path().string(), job(ranks, "trace_" + scenario)),
               dies ? ranks - 1 : ranks, dies ? killed : 0);
   }
 
-  /// Those in tests/processes/dumps are never changed, since every release must open them.
+  /// Adds the dumps of tests/processes/dumps, which are never changed, since every release must open them.
   void add_stored() const {
     std::filesystem::copy(std::filesystem::path(std::getenv("STORED_DUMPS")) / "version1", path());
   }

@@ -10,7 +10,7 @@ enum class Resource : std::uint8_t { memory, descriptors };
 
 /// Refuses request number `first`, counting from 0 over all threads, and every later one for `duration`.
 void refuse(Resource resource, long first, std::chrono::milliseconds duration);
-/// Refuses no more. Returns whether any request was.
+/// Stops refusing. Returns whether any request was refused.
 bool stop_refusing();
 
 /// While it lives, this thread's requests are the test's own, and so are neither counted nor refused.

@@ -36,7 +36,7 @@ struct Trial {
 };
 
 /// What the processes of one trial share.
-struct Board {
+struct SharedState {
   std::atomic<int> arrivals;
   std::atomic<bool> was_refused;
   std::atomic<bool> has_failed;
@@ -45,10 +45,10 @@ struct Board {
 
 class Rank {
  public:
-  Rank(const Trial& trial, int rank, Board& board, const std::string& folder)
-      : trial_(trial), rank_(rank), board_(board), init_method_("file://" + folder + "/rendezvous") {}
+  Rank(const Trial& trial, int rank, SharedState& shared, const std::string& folder)
+      : trial_(trial), rank_(rank), shared_(shared), init_method_("file://" + folder + "/rendezvous") {}
 
-  /// Throws if anything is wrong.
+  /// Runs this rank's part of the trial. Throws if anything is wrong.
   void run() {
     asio::co_spawn(loop_, run_steps(), asio::detached);
     while (!is_done_) loop_.run_one();
@@ -62,14 +62,14 @@ class Rank {
     }
     meet(1);
     // A want of descriptors fails only the calls that needed one.
-    if (!board_.has_failed_to_start && trial_.kind.starts_with("descriptor") && groups_.spare) {
+    if (!shared_.has_failed_to_start && trial_.kind.starts_with("descriptor") && groups_.spare) {
       std::array one{1};
       groups_.spare.all_reduce(one).wait();
       if (one[0] != world_size) throw std::logic_error("another group gave a wrong sum");
     }
     meet(2);
     // It stays until it is killed, or the third rank would rightly blame it for leaving.
-    while (board_.has_failed_to_start && rank_ != trial_.victim) ::pause();
+    while (shared_.has_failed_to_start && rank_ != trial_.victim) ::pause();
   }
 
  private:
@@ -109,7 +109,7 @@ class Rank {
   }
 
   void end_shortage() {
-    if (stop_refusing()) board_.was_refused = true;
+    if (stop_refusing()) shared_.was_refused = true;
     if (usual_limit_.rlim_cur != 0) ::setrlimit(RLIMIT_NOFILE, &usual_limit_);
   }
 
@@ -124,19 +124,20 @@ class Rank {
     const bool was_told = error.code() == errc::aborted && error.message().ends_with(told_by_program);
     // A rank that has failed to start may have had no way to say why.
     const bool has_lost_victim = !is_victim && error.code() == errc::peer_lost && blames_victim &&
-                                 comes_to_hold([this] { return board_.has_failed_to_start.load(); });
+                                 comes_to_hold([this] { return shared_.has_failed_to_start.load(); });
     if (!is_exhausted && !was_told && !has_lost_victim)
       fail(step, fmt::format("{}, blaming {}", error.what(), error.ranks()));
   }
 
-  /// The other ranks may be waiting in a call that this one will now never make.
+  /// Releases the other ranks, which may be waiting in a call that this one will now never make.
   void stop_others(const Step* step) {
-    board_.has_failed = true;
-    if (rank_ == trial_.victim && step == nullptr) board_.has_failed_to_start = true;
+    shared_.has_failed = true;
+    if (rank_ == trial_.victim && step == nullptr) shared_.has_failed_to_start = true;
     if (rank_ == trial_.victim && step != nullptr) {
       const auto has_failed = [](const Group& group) { return group && group.error(); };
       const auto has_told = [&] { return has_failed(groups_.world) || has_failed(groups_.doomed); };
-      if (step->teller == Teller::tutti && !comes_to_hold(has_told)) fail(step, "an error that no other rank hears of");
+      if (step->reporter == Reporter::tutti && !comes_to_hold(has_told))
+        fail(step, "an error that no other rank hears of");
       for (const Group* group : {&groups_.world, &groups_.doomed}) {
         if (*group) group->abort(told_by_program);
       }
@@ -144,7 +145,7 @@ class Rank {
     if (groups_.doomed && groups_.doomed.error()) groups_.doomed.close();  // Or they would wait for it to shrink.
   }
 
-  /// The loop runs meanwhile, so that what was started goes on.
+  /// Waits for `condition`, and returns whether it holds. The loop runs meanwhile, so that what was started goes on.
   bool comes_to_hold(const std::function<bool()>& condition) {
     const auto deadline = std::chrono::steady_clock::now() + 60s;
     while (!condition()) {
@@ -157,14 +158,14 @@ class Rank {
 
   /// A barrier that needs nothing of Tutti.
   void meet(int round) {
-    ++board_.arrivals;
-    const auto have_all_come = [&] { return board_.arrivals >= round * world_size || board_.has_failed_to_start; };
+    ++shared_.arrivals;
+    const auto have_all_come = [&] { return shared_.arrivals >= round * world_size || shared_.has_failed_to_start; };
     if (!comes_to_hold(have_all_come)) throw std::logic_error("another rank hangs");
   }
 
   const Trial& trial_;
   int rank_;
-  Board& board_;
+  SharedState& shared_;
   std::string init_method_;
   rlimit usual_limit_{};
   const Step* step_ = nullptr;  // Null during start-up.
@@ -175,11 +176,11 @@ class Rank {
   std::vector<Step> steps_ = steps_for(rank_, groups_);
 };
 
-[[noreturn]] void run_rank(const Trial& trial, int rank, Board& board, const std::string& folder) {
+[[noreturn]] void run_rank(const Trial& trial, int rank, SharedState& shared, const std::string& folder) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   ::alarm(100);
   try {
-    Rank(trial, rank, board, folder).run();
+    Rank(trial, rank, shared, folder).run();
     ::_exit(0);
   } catch (const std::exception& error) {
     stop_refusing();
@@ -189,11 +190,11 @@ class Rank {
 }
 
 /// Returns whether every process ended well.
-bool run_trial(const Trial& trial, Board& board) {
+bool run_trial(const Trial& trial, SharedState& shared) {
   const Scratch scratch;
   std::vector<pid_t> running;
   for (int rank = 0; rank < world_size; ++rank) {
-    if (running.emplace_back(::fork()) == 0) run_rank(trial, rank, board, scratch.path());
+    if (running.emplace_back(::fork()) == 0) run_rank(trial, rank, shared, scratch.path());
   }
   const pid_t victim = running[trial.victim];
   bool is_well = true;
@@ -208,7 +209,7 @@ bool run_trial(const Trial& trial, Board& board) {
       is_well = false;
     }
     // Ranks rightly wait for one that never came.
-    is_ending |= !is_well || (ended == victim && board.has_failed_to_start);
+    is_ending |= !is_well || (ended == victim && shared.has_failed_to_start);
     if (!is_ending) continue;
     // All are stopped first, so that none sees another killed.
     for (const int signal : {SIGSTOP, SIGKILL}) {
@@ -219,18 +220,18 @@ bool run_trial(const Trial& trial, Board& board) {
 }
 
 int run_trials(Trial trial, long stride) {
-  void* shared = ::mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  void* shared = ::mmap(nullptr, sizeof(SharedState), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   int trials = 0;
   int failed_jobs = 0;
   int faults = 0;
   for (bool was_short = true; was_short && faults < 5; trial.request += stride, ++trials) {
-    Board& board = *new (shared) Board{};
-    const bool is_well = run_trial(trial, board);
+    SharedState& shared = *new (shared) SharedState{};
+    const bool is_well = run_trial(trial, shared);
     if (!is_well)
       fmt::print(stderr, "FAULT: shortage {} {} {} 1 {}\n", trial.phase, trial.kind, trial.victim, trial.request);
     faults += is_well ? 0 : 1;
-    failed_jobs += board.has_failed ? 1 : 0;
-    was_short = board.was_refused || board.has_failed || !is_well;
+    failed_jobs += shared.has_failed ? 1 : 0;
+    was_short = shared.was_refused || shared.has_failed || !is_well;
   }
   fmt::print("{} jobs, of which {} ended as exhausted and {} went wrong\n", trials, failed_jobs, faults);
   return faults == 0 && trials > 1 ? 0 : 1;

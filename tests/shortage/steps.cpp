@@ -7,7 +7,7 @@
 namespace tutti::test {
 namespace {
 
-constexpr int total = 6;  // Of rank + 1.
+constexpr int total = 6;  // The sum of rank + 1 over the ranks.
 constexpr int long_count = 120'000;
 
 bool is_all(std::span<const int> values, int expected) {
@@ -67,7 +67,7 @@ void add_collectives(std::vector<Step>& steps, State& s) {
                      std::ranges::fill(s.tensor.span<int>(), s.rank + 1);
                      return Work();
                    },
-                   [&] { return s.tensor.numel() == long_count; }, Teller::program});
+                   [&] { return s.tensor.numel() == long_count; }, Reporter::program});
   steps.push_back({"shared all_reduce", [&] { return s.world.all_reduce(s.tensor); },
                    [&] { return is_all(s.tensor.span<int>(), total); }});
   steps.push_back({"all_to_all in place", [&] { return s.world.all_to_all(s.many, s.fresh(s.many)); },
@@ -134,7 +134,7 @@ void add_mesh_calls(std::vector<Step>& steps, State& s) {
 void add_messages(std::vector<Step>& steps, State& s) {
   const auto add = [&](const char* name, std::function<Work()> start,
                        std::function<bool()> is_right = Step{}.is_right) {
-    steps.push_back({name, std::move(start), std::move(is_right), Teller::program});
+    steps.push_back({name, std::move(start), std::move(is_right), Reporter::program});
   };
   add("room", [&] { return s.world.room(); });
   add("recv from any source", [&] {
@@ -165,11 +165,11 @@ void add_groups(std::vector<Step>& steps, State& s) {
                      if (s.rank == 1) s.groups.doomed.abort("on purpose");
                      return s.groups.doomed.ended();
                    },
-                   [&] { return s.groups.doomed.error().has_value(); }, Teller::program});
+                   [&] { return s.groups.doomed.error().has_value(); }, Reporter::program});
   steps.push_back({"shrink", [&] { return (s.group = s.groups.doomed.shrink()).work(); },
                    [&] { return static_cast<bool>(s.groups.child = s.group.wait()); }});
   steps.push_back({"barrier after that", [&] { return s.world.barrier(); }});
-  steps.push_back({"close", [&] { return s.groups.child.close(); }, Step{}.is_right, Teller::program});
+  steps.push_back({"close", [&] { return s.groups.child.close(); }, Step{}.is_right, Reporter::program});
 }
 
 }  // namespace

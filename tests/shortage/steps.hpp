@@ -11,16 +11,16 @@ namespace tutti::test {
 inline constexpr int world_size = 3;
 
 /// Who is to tell the other ranks when a step fails on one.
-enum class Teller : std::uint8_t {
+enum class Reporter : std::uint8_t {
   tutti,
-  program,  ///< It is not a collective, so peers know nothing of it.
+  program,  ///< The step is not a collective, so peers know nothing of it.
 };
 
 struct Step {
   const char* name;
   std::function<Work()> start;
   std::function<bool()> is_right = [] { return true; };
-  Teller teller = Teller::tutti;
+  Reporter reporter = Reporter::tutti;
 };
 
 /// The groups all have the world's ranks in its order, so that an error's ranks mean the same in each.
@@ -31,7 +31,7 @@ struct Groups {
   Group child;
 };
 
-/// `groups.world` need not be set until the first runs. They allocate nothing themselves.
+/// The steps of `rank`, which allocate nothing themselves. `groups.world` need not be set until the first runs.
 std::vector<Step> steps_for(int rank, Groups& groups);
 
 }  // namespace tutti::test

@@ -107,7 +107,7 @@ class CallChecker {
       const bool is_monitored = step().verb == Verb::monitored_barrier;
       require(error.code() == errc::timeout || (is_monitored && error.code() == errc::peer_lost), "has the wrong code");
       require(error.ranks() == misuse_.ranks, "should have named exactly " + name_ranks(misuse_.ranks));
-      ++tally_[is_monitored ? "roll calls exact" : "timeouts exact"];
+      ++tally_[is_monitored ? "monitored barriers exact" : "timeouts exact"];
     }
   }
 

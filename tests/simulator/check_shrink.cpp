@@ -113,15 +113,15 @@ class ShrinkChecker {
     const auto is_in_touch = [&](int rank) {
       return std::ranges::none_of(voters, [&](int voter) { return has_fault(rank, voter, opening, deadline); });
     };
-    const auto enlist = [&](const Attempt& attempt) {
+    const auto add_voter = [&](const Attempt& attempt) {
       const bool is_waiting =
           attempt.outcome.began <= opening && attempt.outcome.began + timeout_ >= deadline - (voting_ / 16);
       if (!is_waiting || contains(voters, attempt.rank) || !is_in_touch(attempt.rank)) return;
       if (!has_fault(attempt.rank, attempt.rank, opening, deadline)) voters.push_back(attempt.rank);
     };
-    enlist(failed);
+    add_voter(failed);
     if (voters.empty()) return false;
-    std::ranges::for_each(epoch_.attempts, enlist);
+    std::ranges::for_each(epoch_.attempts, add_voter);
     std::vector<int> counted;
     for (int rank = 0; rank < size_; ++rank) {
       if (!is_killed_by(rank, opening) || !is_in_touch(rank)) counted.push_back(rank);

@@ -67,7 +67,7 @@ void Cluster::signal_at(int rank, Instant due) {
   timeline.at(due, [this, rank] { hooks(rank).signal(); });
 }
 
-void Cluster::hasten_notice(int rank) {
+void Cluster::deliver_control_early(int rank) {
   Link* way = links_[(random.below(size()) * size()) + rank].get();
   if (way == nullptr || way->control.packets.empty() || way->control.packets.front().needs_engine) return;
   if (deliver_first(*way, way->control)) timeline.in({}, [this, way] { deliver(*way); });
@@ -81,9 +81,9 @@ void Cluster::count_down(int rank) {
   fault();
 }
 
-void Cluster::notify(int from, int to, const std::string& notice) {
+void Cluster::notify(int from, int to, const std::string& message) {
   Link& way = link(from, to);
-  act(from, [this, &way, text = notice]() mutable {
+  act(from, [this, &way, text = message]() mutable {
     const bool is_status_request = ByteReader(text).value<runtime::Notice>() == runtime::Notice::question;
     const auto arrive = [this, &way](std::string& sent) {
       hooks(way.to).control.on_message(way.from, std::move(sent));
@@ -117,8 +117,8 @@ void Cluster::transmit(int from, int to, std::size_t count) {
   }
 }
 
-void Cluster::report(Link& way, PeerFailure fate) {
-  send(way, way.control, [this, &way, fate] { hooks(way.to).control.on_peer_down(way.from, fate); });
+void Cluster::report(Link& way, PeerFailure failure) {
+  send(way, way.control, [this, &way, failure] { hooks(way.to).control.on_peer_down(way.from, failure); });
 }
 
 void Cluster::end_stream(Link& way) {

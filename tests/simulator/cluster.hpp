@@ -90,18 +90,18 @@ class Cluster {
   void ring_doorbell(int rank);
   void signal_at(int rank, Instant due);
   /// May let a control message that is on its way to `rank` arrive now, in the middle of that rank's progress pass.
-  void hasten_notice(int rank);
+  void deliver_control_early(int rank);
 
   // What a rank does to others. One that is killed or frozen within a progress pass still runs to the end of it, so
   // from then on these are dropped, or kept until it thaws.
 
-  template <class Deed>
-  void act(int rank, Deed action) {
+  template <class Body>
+  void act(int rank, Body action) {
     if (!processes_[rank].countdowns.empty()) count_down(rank);
     if (has_ended(rank)) return;
     is_frozen(rank) ? processes_[rank].kept.push_back(std::move(action)) : action();
   }
-  void notify(int from, int to, const std::string& notice);
+  void notify(int from, int to, const std::string& message);
   void connect(int from, int to);
   /// Sends `count` bytes that have been added to the socket.
   void transmit(int from, int to, std::size_t count);
@@ -163,7 +163,7 @@ class Cluster {
   void send(Link& way, Pipe& pipe, Action arrive, bool needs_engine = false);
   bool deliver_first(Link& way, Pipe& pipe);
   void deliver(Link& way);
-  void report(Link& way, control::PeerFailure fate);
+  void report(Link& way, control::PeerFailure failure);
   void end_stream(Link& way);
   void hang_up(int rank);
 

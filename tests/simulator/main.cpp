@@ -111,12 +111,12 @@ bool run_seed(int seed, const Options& options, Tally& tally) {
   Simulation simulation(scenario);
   std::string verdict;
   try {
-    const std::uint64_t digest = simulation.timeline.play();
+    const std::uint64_t digest = simulation.timeline.run_all();
     check(simulation, tally);
     // A seed is worth printing only if it gives the same run again.
     if (seed % 100 == 1) {
       Simulation again(scenario);
-      if (again.timeline.play() != digest) throw Violation("a second run differed");
+      if (again.timeline.run_all() != digest) throw Violation("a second run differed");
       ++tally["replays identical"];
     }
   } catch (const std::exception& error) {

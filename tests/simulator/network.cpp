@@ -149,7 +149,7 @@ class SimulatedNetwork final : public transport::Network, private transport::tcp
   void flush() noexcept override {
     for (StreamChannel* stream : flushed_) write(*stream);
     flushed_.clear();
-    if (cluster_.random.one_in(4)) cluster_.hasten_notice(rank_);
+    if (cluster_.random.one_in(4)) cluster_.deliver_control_early(rank_);
   }
 
   /// The system is taken to have sent half a socket's worth, and to hold the rest.

@@ -39,9 +39,9 @@ Epoch& Simulation::enter(int epoch, const std::vector<int>& members) {
 void Simulation::reach(int rank, int epoch, bool is_in_vote) {
   for (const Fault& fault : scenario.faults) {
     if (fault.rank != rank || fault.epoch != epoch || fault.is_in_vote != is_in_vote) continue;
-    const auto on_countdown = [this, &fault] { inject(fault); };
-    fault.actions > 0 ? cluster.arm_countdown(rank, fault.actions, on_countdown)
-                      : timeline.in(fault.delay, on_countdown);
+    const auto inject_fault = [this, &fault] { inject(fault); };
+    fault.actions > 0 ? cluster.arm_countdown(rank, fault.actions, inject_fault)
+                      : timeline.in(fault.delay, inject_fault);
   }
 }
 
@@ -65,13 +65,13 @@ void Simulation::inject(const Fault& fault, bool is_scripted) {
 
 void Simulation::partition(int rank, Instant until) {
   const std::vector<int>& hosts = scenario.hardware.hosts;
-  std::vector<bool> is_near(hosts.size());
-  for (int host = 0; host < cluster.size(); ++host) is_near[host] = host == hosts[rank] || cluster.random.one_in(3);
-  for (int near = 0; near < cluster.size(); ++near) {
-    for (int far = 0; far < cluster.size(); ++far) {
-      if (!is_near[hosts[near]] || is_near[hosts[far]]) continue;
-      cluster.cut(near, far, until);
-      history.injected_faults.push_back({Fault::Kind::partition, near, far, timeline.now(), until});
+  std::vector<bool> is_inside(hosts.size());
+  for (int host = 0; host < cluster.size(); ++host) is_inside[host] = host == hosts[rank] || cluster.random.one_in(3);
+  for (int inside = 0; inside < cluster.size(); ++inside) {
+    for (int outside = 0; outside < cluster.size(); ++outside) {
+      if (!is_inside[hosts[inside]] || is_inside[hosts[outside]]) continue;
+      cluster.cut(inside, outside, until);
+      history.injected_faults.push_back({Fault::Kind::partition, inside, outside, timeline.now(), until});
     }
   }
 }

@@ -55,7 +55,7 @@ class Timeline {
   }
 
   /// Runs every event, and returns a digest of when they happened. Throws the first failure.
-  std::uint64_t play() {
+  std::uint64_t run_all() {
     while (run_next()) {
     }
     if (failure_) std::rethrow_exception(failure_);

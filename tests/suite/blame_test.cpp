@@ -11,10 +11,10 @@ namespace {
 
 std::string place(int line) { return fmt::format("blame_test.cpp:{}", line); }
 
-/// Over TCP, the second is large enough for most of its ranks not to be neighbours.
+/// The sizes to test. Over TCP, the second is large enough for most of its ranks not to be neighbours.
 constexpr std::array world_sizes{4, 11};
 
-TEST_CASE("F1: a mismatch shows each side's ranks, call, file and line, and blames the minority") {
+TEST_CASE("a mismatch shows each side's ranks, call, file and line, and blames the minority") {
   for (const int size : world_sizes) {
     in_world(size, [](Group world) -> Task {
       const int odd = world.size() - 1;
@@ -38,7 +38,7 @@ TEST_CASE("F1: a mismatch shows each side's ranks, call, file and line, and blam
   }
 }
 
-TEST_CASE("F1: calls in which every rank only waits are a mismatch, long before the deadline") {
+TEST_CASE("calls in which every rank only waits are a mismatch, long before the deadline") {
   in_world(2, [](Group world) -> Task {
     const Work work = world.broadcast(sample(0, {100'000}), 1 - world.rank(), {.timeout = 1h});
     CHECK_SAYS(co_await ending_of(work), "mismatch {0, 1}: the ranks disagree on the root");
@@ -89,7 +89,7 @@ void check_roll(const std::vector<int>& absent, std::string_view expected) {
   });
 }
 
-TEST_CASE("F2: every rank in a monitored barrier learns exactly who is absent") {
+TEST_CASE("every rank in a monitored barrier learns exactly who is absent") {
   check_roll({}, "success");
   check_roll({1, 3}, "timeout {1, 3}: monitored_barrier at ");
   check_roll({0}, "timeout {0}");

@@ -23,7 +23,7 @@ TEST_CASE("every collective in every form, even and uneven" * doctest::test_suit
   });
 }
 
-TEST_CASE("N1: views as inputs and outputs, with their gaps untouched" * doctest::test_suite("any_device")) {
+TEST_CASE("views as inputs and outputs, with their gaps untouched" * doctest::test_suite("any_device")) {
   in_world(3, [](Group world) -> Task {
     Trial trial{.root = 1, .width = 3};
     const std::array views{Memory::column, Memory::transposed, Memory::reversed, Memory::dense};
@@ -41,7 +41,7 @@ TEST_CASE("N1: views as inputs and outputs, with their gaps untouched" * doctest
   });
 }
 
-TEST_CASE("N2: empty tensors, all-zero splits, and fewer elements than ranks" * doctest::test_suite("any_device")) {
+TEST_CASE("empty tensors, all-zero splits, and fewer elements than ranks" * doctest::test_suite("any_device")) {
   in_each_world([](Group world) -> Task {
     const int size = world.size();
     const Tensor empty = placed(Tensor::zeros({1, 0, 2}, DType::f32), world);
@@ -68,8 +68,8 @@ TEST_CASE("N2: empty tensors, all-zero splits, and fewer elements than ranks" * 
     for (const CallKind kind : collective_kinds) {
       for (int rows = 0; rows < 3; ++rows) co_await try_out(world, {.kind = kind, .root = size - 1, .rows = rows});
     }
-    co_await try_out(world, {.kind = CallKind::all_gather, .rows = 0, .form = Form::learned});
-    co_await try_out(world, {.kind = CallKind::all_to_all, .rows = 0, .form = Form::learned});
+    co_await try_out(world, {.kind = CallKind::all_gather, .rows = 0, .form = Form::dynamic});
+    co_await try_out(world, {.kind = CallKind::all_to_all, .rows = 0, .form = Form::dynamic});
     co_await try_out(world);
   });
 }
@@ -233,13 +233,13 @@ Task overlap_random_calls(Group world) {
   const Group twin = co_await world.split(0, -world.rank());
   for (int round = 0; round < 24 / world.size(); ++round) {
     std::deque<Attempt> attempts;
-    for (int turn = 0; turn < 6; ++turn) {
-      const int lane = (turn + world.rank()) % 6;
-      const Group& group = lane < 3 ? world : twin;
+    for (int step = 0; step < 6; ++step) {
+      const int slot = (step + world.rank()) % 6;
+      const Group& group = slot < 3 ? world : twin;
       Batch batch = group.batch();
       for (int i = 0; i < 3; ++i) {
-        Trial trial = random_trial(100'000 + (100 * round) + (10 * lane) + i, group.rank(), group.size());
-        trial.key = lane % 3;
+        Trial trial = random_trial(100'000 + (100 * round) + (10 * slot) + i, group.rank(), group.size());
+        trial.key = slot % 3;
         if (round % 2 == 0) trial.form = Form::list;
         const bool is_batched = round % 2 == 0 && world.rank() % 2 == 1;
         attempts.emplace_back(trial, group, is_batched ? static_cast<const Calls&>(batch) : group);

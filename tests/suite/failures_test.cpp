@@ -75,7 +75,8 @@ TEST_CASE("a reason or a name of any length is shortened, and cuts no rank off")
   });
 }
 
-/// `call` is given the group, a tensor of `count` elements, and whether this rank is the one that differs.
+/// Checks that a mismatch names `field`. `call` is given the group, a tensor of `count` elements, and whether this rank
+/// is the one that differs.
 void check_mismatch(std::string_view field, const std::function<Work(const Group&, const Tensor&, bool)>& call) {
   in_world(3, [&](Group world) -> Task {
     for (int variant = 0; variant < 6; ++variant) {
@@ -92,7 +93,7 @@ void check_mismatch(std::string_view field, const std::function<Work(const Group
   });
 }
 
-TEST_CASE("F1: a rank that differs is named, with the field, and only its group fails") {
+TEST_CASE("a rank that differs is named, with the field, and only its group fails") {
   check_mismatch("count", [](const Group& group, const Tensor& x, bool differs) {
     return group.all_reduce(differs ? x.narrow(0, 0, 5) : x);
   });
@@ -118,7 +119,7 @@ TEST_CASE("F1: a rank that differs is named, with the field, and only its group 
   });
 }
 
-TEST_CASE("F1: an all_to_all fails on every rank when two of them disagree") {
+TEST_CASE("an all_to_all fails on every rank when two of them disagree") {
   in_world(3, [](Group world) -> Task {
     const Sizes sent{1, world.rank() == 0 ? 3 : 2, 1};
     const Sizes received(3, world.rank() == 1 ? 2 : 1);
@@ -142,7 +143,7 @@ void check_unanswered(const std::function<Work(const Group&)>& start) {
   });
 }
 
-TEST_CASE("F5: the deadline applies to a collective, a send or a batch that the peer never posts") {
+TEST_CASE("the deadline applies to a collective, a send or a batch that the peer never posts") {
   check_unanswered([](const Group& group) { return group.all_reduce(sample(0, {3})); });
   check_unanswered([](const Group& group) { return group.send(sample(0, {1 << 20}), 1); });
   check_unanswered([](const Group& group) {

@@ -125,7 +125,7 @@ TEST_SUITE("any_device" * doctest::skip(!uses_gpu())) {
     });
   }
 
-  TEST_CASE("F1 on a GPU: a mismatch is found beside the launch, and other groups go on") {
+  TEST_CASE("on a GPU, a mismatch is found beside the launch, and other groups go on") {
     check_gpu_mismatch("count", [](const Group& group, const Tensor& x, bool differs) {
       return group.all_reduce(x.narrow(0, 0, differs ? 5 : 6));
     });

@@ -25,7 +25,7 @@ Task check_members(Group world, Group group, Ranks expected) {
   CHECK(gathered.to_vector<int>() == members);
 }
 
-TEST_CASE("G1: a group keeps the order of its list, and a bad list is refused") {
+TEST_CASE("a group keeps the order of its list, and a bad list is refused") {
   in_world(4, [](Group world) -> Task {
     const Group backwards = co_await world.new_group({3, 2, 1, 0});
     co_await check_members(world, backwards, {3, 2, 1, 0});
@@ -42,7 +42,7 @@ TEST_CASE("G1: a group keeps the order of its list, and a bad list is refused") 
   });
 }
 
-TEST_CASE("G2: only members create a group, and a later split still connects") {
+TEST_CASE("only members create a group, and a later split still connects") {
   in_world(4, [](Group world) -> Task {
     if (world.rank() < 2) {
       const Group alone = co_await world.new_group({world.rank()});
@@ -144,8 +144,8 @@ TEST_CASE("close reports a failure that nobody has been told of") {
   });
 }
 
-/// What this process holds.
-struct Holdings {
+/// The resources that this process holds.
+struct ResourceUse {
   std::ptrdiff_t descriptors = entries_in("/proc/self/fd");
   std::ptrdiff_t threads = entries_in("/proc/self/task");
   /// Always 0 under AddressSanitizer, which looks for leaks itself.
@@ -173,14 +173,14 @@ Task cycle_groups(Group world, int count) {
 TEST_CASE("10,000 groups, closed or dropped, leave nothing behind") {
   const auto program = [](Group world) -> Task {
     co_await cycle_groups(world, 500);
-    const Holdings before;
+    const ResourceUse before;
     co_await cycle_groups(world, 10'000);
     const auto is_back = [&] {
-      const Holdings now;
+      const ResourceUse now;
       return now.descriptors <= before.descriptors && now.threads <= before.threads;
     };
     co_await comes_true(is_back);
-    const Holdings after;
+    const ResourceUse after;
     CHECK(after.descriptors <= before.descriptors);
     CHECK(after.threads <= before.threads);
     CHECK(after.heap_bytes <= before.heap_bytes + 160'000);  // 8 bytes for each group on each rank.
@@ -193,13 +193,13 @@ TEST_CASE("10,000 groups, closed or dropped, leave nothing behind") {
 TEST_CASE("an open native group costs no descriptor and no thread" * doctest::test_suite("once")) {
   on_ranks(3, [](Group world) -> Task {
     co_await world.barrier();
-    const Holdings before;
+    const ResourceUse before;
     std::vector<Group> groups(100);
     for (Group& group : groups) {
       group = co_await world.new_group({2, 0, 1});
       co_await try_out(group);
     }
-    const Holdings after;
+    const ResourceUse after;
     CHECK(after.descriptors <= before.descriptors);
     CHECK(after.threads <= before.threads);
     CHECK(world.counters().known_groups == 101);

@@ -27,7 +27,7 @@ struct tutti::Codec<Person> {
 namespace tutti::test {
 namespace {
 
-/// In elements: a message that leaves at once, and one that must wait for its receive.
+/// Two sizes in elements: a message that leaves at once, and one that must wait for its receive.
 constexpr std::array short_and_long{3, 300'007};
 
 int next_of(const Group& group) { return (group.rank() + 1) % group.size(); }
@@ -52,7 +52,7 @@ TEST_CASE("messages of every size go round a ring, between views") {
   });
 }
 
-TEST_CASE("M1: messages match by tag, in order for each tag") {
+TEST_CASE("messages match by tag, in order for each tag") {
   in_world(2, [](Group world) -> Task {
     const std::array tags{1, 2, 1, -5};
     const std::array order{3, 1, 0, 2};
@@ -69,7 +69,7 @@ TEST_CASE("M1: messages match by tag, in order for each tag") {
   });
 }
 
-TEST_CASE("M1: any-source receives get the true source, and each sender's order") {
+TEST_CASE("any-source receives get the true source, and each sender's order") {
   in_world(4, [](Group world) -> Task {
     // Numbered backwards, so that a world rank in place of a group rank shows.
     const Group group = co_await world.new_group({3, 2, 1, 0});
@@ -88,7 +88,7 @@ TEST_CASE("M1: any-source receives get the true source, and each sender's order"
   });
 }
 
-TEST_CASE("M2: a batch to and from every rank, itself too, finishes in any order") {
+TEST_CASE("a batch to and from every rank, itself too, finishes in any order") {
   in_each_world([](Group world) -> Task {
     const int size = world.size();
     Batch batch = world.batch();
@@ -111,7 +111,7 @@ TEST_CASE("M2: a batch to and from every rank, itself too, finishes in any order
   });
 }
 
-TEST_CASE("N7: a batch of mixed calls is as separate calls, and may be empty or never submitted") {
+TEST_CASE("a batch of mixed calls is as separate calls, and may be empty or never submitted") {
   in_each_world([](Group world) -> Task {
     Batch batch = world.batch();
     co_await batch.submit();
@@ -134,7 +134,7 @@ TEST_CASE("N7: a batch of mixed calls is as separate calls, and may be empty or 
   });
 }
 
-TEST_CASE("M3: a receive that times out unmatched, or is withdrawn, fails alone") {
+TEST_CASE("a receive that times out unmatched, or is withdrawn, fails alone") {
   in_world(2, [](Group world) -> Task {
     const int peer = 1 - world.rank();
     std::array<int, 2> buffer{};
@@ -153,7 +153,7 @@ TEST_CASE("M3: a receive that times out unmatched, or is withdrawn, fails alone"
   });
 }
 
-TEST_CASE("M4: a message may be shorter than its receive, but not longer or of another dtype") {
+TEST_CASE("a message may be shorter than its receive, but not longer or of another dtype") {
   in_world(2, [](Group world) -> Task {
     for (const int count : short_and_long) {
       const Tensor message = sample(1, {count});
@@ -174,7 +174,7 @@ TEST_CASE("M4: a message may be shorter than its receive, but not longer or of a
   });
 }
 
-TEST_CASE("M5: calls on owning tensors finish without their handles, and free them") {
+TEST_CASE("calls on owning tensors finish without their handles, and free them") {
   in_world(2, [](Group world) -> Task {
     const Shape shape{short_and_long[1]};
     if (world.rank() == 1) {

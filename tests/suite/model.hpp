@@ -37,7 +37,7 @@ inline Tensor borrowed(const Tensor& tensor) {
   return Tensor::borrow(tensor.mutable_data(), tensor.shape(), tensor.dtype());
 }
 
-/// Empty if the two have the same dtype, shape and bits.
+/// Describes how two tensors differ. Empty if they have the same dtype, shape and bits.
 std::string difference(const Tensor& got, const Tensor& expected);
 
 /// Whether the manual defines this pair.
@@ -62,12 +62,12 @@ class Buffer {
   [[nodiscard]] const Tensor& tensor() const noexcept { return view_; }
 
   [[nodiscard]] const Tensor& storage() const noexcept { return storage_; }
-  /// The same view of a copy of that.
+  /// This buffer's view, but of `copy`, which is a copy of its storage.
   [[nodiscard]] Tensor view_of(const Tensor& copy) const {
     return copy.as_strided(view_.shape(), view_.strides(), offset_);
   }
 
-  /// Empty if the view holds `expected`, and the storage around it is as it was.
+  /// Describes what is wrong. Empty if the view holds `expected`, and the storage around it is as it was.
   [[nodiscard]] std::string difference_from(const Tensor& expected) const;
 
  private:
@@ -77,7 +77,7 @@ class Buffer {
 };
 
 /// The ways to make a call. One that a kind lacks means `tensor`.
-enum class Form : std::uint8_t { tensor, list, functional, learned };
+enum class Form : std::uint8_t { tensor, list, functional, dynamic };
 
 /// One collective, on tensors of shape {rows, width}. Only the form and the memory may differ between ranks.
 struct Trial {
@@ -99,7 +99,7 @@ struct Trial {
 
 std::string to_string(const Trial& trial);
 
-/// The same on every rank, but for its memory.
+/// Draws a trial that is the same on every rank, but for its memory.
 Trial random_trial(std::uint64_t seed, int rank, int size);
 
 /// A rank's input, and what its output must be: one tensor, one for each rank, or none.

@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::array reducing_kinds{CallKind::all_reduce, CallKind::reduce, CallKind::reduce_scatter};
 
-TEST_CASE("N3: halves accumulate in f32 and are rounded once") {
+TEST_CASE("halves accumulate in f32 and are rounded once") {
   in_world(3, [](Group world) -> Task {
     for (int large = 0; large < 3; ++large) {
       std::array values{BFloat16(world.rank() == large ? 256 : 1), BFloat16(world.rank() == large ? -512 : -2)};
@@ -24,7 +24,7 @@ TEST_CASE("N3: halves accumulate in f32 and are rounded once") {
   });
 }
 
-TEST_CASE("N4: an integer average rounds toward zero") {
+TEST_CASE("an integer average rounds toward zero") {
   in_world(3, [](Group world) -> Task {
     std::array values{1 << world.rank(), -(1 << world.rank())};
     co_await world.all_reduce(values, {.op = ReduceOp::avg});
@@ -45,7 +45,7 @@ Task spread_nan(Group world, ReduceOp op, int count) {
   }
 }
 
-TEST_CASE("N5: min and max propagate NaN, from a vector's body and from its tail") {
+TEST_CASE("min and max propagate NaN, from a vector's body and from its tail") {
   in_world(3, [](Group world) -> Task {
     for (int variant = 0; variant < 4; ++variant) {
       const ReduceOp op = variant % 2 == 0 ? ReduceOp::min : ReduceOp::max;
@@ -58,7 +58,7 @@ TEST_CASE("N5: min and max propagate NaN, from a vector's body and from its tail
   });
 }
 
-TEST_CASE("N6: every dtype with every reduction gives the serial result, or is unsupported") {
+TEST_CASE("every dtype with every reduction gives the serial result, or is unsupported") {
   in_each_world([](Group world) -> Task {
     const BackendInfo& backend = *world.registry().find(world.backend());
     Trial trial{.root = world.size() - 1, .rows = 67};
@@ -78,7 +78,7 @@ TEST_CASE("N6: every dtype with every reduction gives the serial result, or is u
   });
 }
 
-TEST_CASE("N6: a reduced bool is 0 or 1, whatever bytes came in") {
+TEST_CASE("a reduced bool is 0 or 1, whatever bytes came in") {
   in_each_world([](Group world) -> Task {
     std::array<std::uint8_t, 3> bytes{0, static_cast<std::uint8_t>(2 + world.rank()), 0};
     if (world.rank() == 0) bytes[2] = 128;

@@ -14,7 +14,7 @@ void* stand_in_library() {
   return path == nullptr || !uses_gpu() ? nullptr : ::dlopen(path, RTLD_NOW);
 }
 
-/// One of its controls.
+/// Finds one of the stand-in's control functions.
 #define STAND_IN(name) reinterpret_cast<decltype(&stand_in_##name)>(::dlsym(stand_in_library(), "stand_in_" #name))
 
 TEST_SUITE("stand_in" * doctest::skip(!uses_gpu())) {

@@ -53,9 +53,9 @@ std::string joining(const InitOptions& options = {}) {
 }
 
 /// Broadcasts `i32` tensors through `BackendContext::all_gather`, and can do nothing else.
-class Courier final : public Backend {
+class BroadcastOnlyBackend final : public Backend {
  public:
-  explicit Courier(BackendContext context) : context_(std::move(context)) {}
+  explicit BroadcastOnlyBackend(BackendContext context) : context_(std::move(context)) {}
 
   void launch(const Collective& call, Done done) override {
     thread_ = std::jthread([this, &call, finish = std::move(done)] {
@@ -77,7 +77,7 @@ BackendInfo courier_named(std::string name) {
   return {.name = std::move(name),
           .can_run = [](CallKind kind, DType dtype,
                         ReduceOp) { return kind == CallKind::broadcast && dtype == DType::i32; },
-          .create = [](const BackendContext& context) { return std::make_unique<Courier>(context); }};
+          .create = [](const BackendContext& context) { return std::make_unique<BroadcastOnlyBackend>(context); }};
 }
 
 TEST_CASE("an outside backend is registered, asked what it supports, and used") {
@@ -198,7 +198,7 @@ TEST_CASE("rank and size come from the innermost launcher") {
 }
 
 /// How joining ends for each of `ranks`, all at once, at the file `path`.
-std::vector<std::string> meet_at(const std::string& path, std::vector<InitOptions> ranks) {
+std::vector<std::string> join_at(const std::string& path, std::vector<InitOptions> ranks) {
   const Environment clean;
   const std::string address = "file://" + path;
   std::vector<std::string> outcomes(ranks.size());
@@ -218,13 +218,13 @@ InitOptions place(int rank, int size, Timeout timeout = 1min) {
 TEST_CASE("ranks that disagree at start-up are told how") {
   const Scratch scratch;
   const std::string path = scratch.path() + "/meeting";
-  for (const std::string& outcome : meet_at(path, {place(0, 3), place(1, 3), place(1, 3)})) {
+  for (const std::string& outcome : join_at(path, {place(0, 3), place(1, 3), place(1, 3)})) {
     CHECK_SAYS(outcome, "mismatch {1}", "two processes have RANK=1");
   }
-  for (const std::string& outcome : meet_at(path, {place(0, 2), place(1, 3)})) {
+  for (const std::string& outcome : join_at(path, {place(0, 2), place(1, 3)})) {
     CHECK_SAYS(outcome, "mismatch {0, 1}", "WORLD_SIZE=2", "WORLD_SIZE=3");
   }
-  std::vector<std::string> outcomes = meet_at(path, {place(0, 2, 1s), place(0, 2, 1s)});
+  std::vector<std::string> outcomes = join_at(path, {place(0, 2, 1s), place(0, 2, 1s)});
   std::ranges::sort(outcomes);
   CHECK_SAYS(std::move(outcomes[0]), "invalid_argument {0}", "already rank 0");
   CHECK_SAYS(std::move(outcomes[1]), "timeout {1}");
@@ -232,7 +232,7 @@ TEST_CASE("ranks that disagree at start-up are told how") {
   InitOptions other = place(1, 2);
   const std::string backend = real_backends().back();
   other.backend = backend;
-  for (const std::string& outcome : meet_at(path, {place(0, 2), other})) {
+  for (const std::string& outcome : join_at(path, {place(0, 2), other})) {
     CHECK_SAYS(outcome, backend == "native" ? "success" : "mismatch {0, 1}");
   }
 }
@@ -240,18 +240,18 @@ TEST_CASE("ranks that disagree at start-up are told how") {
 TEST_CASE("ranks that never come are named") {
   const Scratch scratch;
   const std::string path = scratch.path() + "/meeting";
-  for (const std::string& outcome : meet_at(path, {place(0, 4, 1s), place(2, 4)})) {
+  for (const std::string& outcome : join_at(path, {place(0, 4, 1s), place(2, 4)})) {
     CHECK_SAYS(outcome, "timeout {1, 3}", path);
   }
-  CHECK_SAYS(meet_at(path, {place(1, 2, 50ms)})[0], "timeout {0}", path);
-  CHECK_SAYS(meet_at(path + "/no/folder", {place(0, 2)})[0], "invalid_argument", path + "/no/folder");
+  CHECK_SAYS(join_at(path, {place(1, 2, 50ms)})[0], "timeout {0}", path);
+  CHECK_SAYS(join_at(path + "/no/folder", {place(0, 2)})[0], "invalid_argument", path + "/no/folder");
 }
 
 TEST_CASE("a file that holds other data is refused and left as it is") {
   const Scratch scratch;
   const std::string path = scratch.path() + "/thesis";
   std::ofstream(path) << "Chapter 1\n";
-  for (const std::string& outcome : meet_at(path, {place(0, 2), place(1, 2)})) {
+  for (const std::string& outcome : join_at(path, {place(0, 2), place(1, 2)})) {
     CHECK_SAYS(outcome, "invalid_argument", path);
   }
   std::ostringstream text;
@@ -271,9 +271,9 @@ TEST_CASE("a file that an earlier job left does no harm, and is removed") {
     while (!std::filesystem::exists(path) || std::filesystem::is_empty(path)) REQUIRE_FALSE(waiting.ready());
     std::filesystem::copy_file(path, stale);
   }
-  CHECK_SAYS(meet_at(stale, {place(1, 2, 50ms)})[0], "timeout {0}");
+  CHECK_SAYS(join_at(stale, {place(1, 2, 50ms)})[0], "timeout {0}");
   for (int job = 0; job < 3; ++job) {
-    for (const std::string& outcome : meet_at(stale, {place(2, 3), place(1, 3), place(0, 3)})) {
+    for (const std::string& outcome : join_at(stale, {place(2, 3), place(1, 3), place(0, 3)})) {
       CHECK_SAYS(outcome, "success");
     }
   }

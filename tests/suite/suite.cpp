@@ -10,7 +10,7 @@ namespace {
 /// The form that the trial's kind has.
 Form form_of(const Trial& trial) {
   const CallKind kind = trial.kind;
-  if (trial.form == Form::learned && kind != CallKind::all_gather && kind != CallKind::all_to_all) return Form::tensor;
+  if (trial.form == Form::dynamic && kind != CallKind::all_gather && kind != CallKind::all_to_all) return Form::tensor;
   const bool has_functional = kind == CallKind::all_reduce || kind == CallKind::broadcast ||
                               kind == CallKind::all_to_all || (!has_root(kind) && !trial.is_uneven);
   return trial.form == Form::functional && !has_functional ? Form::tensor : trial.form;
@@ -69,7 +69,7 @@ Attempt::Attempt(const Trial& trial, const Group& group, const Calls& calls) : t
   if (trial_.form == Form::functional) {
     made_ = start_functional();
     work_ = made_.work();
-  } else if (trial_.form == Form::learned) {
+  } else if (trial_.form == Form::dynamic) {
     learned_ = trial.kind == CallKind::all_gather
                    ? group.all_gather_uneven(input_.tensors[0], {.key = trial.key})
                    : group.all_to_all_uneven(input_.tensors[0], input_.splits, {.key = trial.key});
@@ -79,8 +79,8 @@ Attempt::Attempt(const Trial& trial, const Group& group, const Calls& calls) : t
   }
 }
 
-Attempt::Side Attempt::side_for(const Tensors& parts, Memory memory) const {
-  Side side;
+Attempt::Operands Attempt::side_for(const Tensors& parts, Memory memory) const {
+  Operands side;
   side.values = parts.size() > 1 && trial_.form != Form::list ? Tensors{concatenated(parts)} : parts;
   for (const Tensor& part : parts) side.splits.push_back(part.size(0));
   const Buffer::Allocate shared = [this](const Shape& shape, DType dtype) { return group_.zeros(shape, dtype); };
@@ -88,7 +88,7 @@ Attempt::Side Attempt::side_for(const Tensors& parts, Memory memory) const {
   return side;
 }
 
-void Attempt::place(Side& side) const {
+void Attempt::place(Operands& side) const {
   for (const Buffer& buffer : side.buffers) {
     const Tensor& storage = side.storages.emplace_back(placed(buffer.storage(), group_));
     side.tensors.push_back(buffer.view_of(trial_.is_borrowed ? borrowed(storage) : storage));
@@ -138,7 +138,7 @@ Task Attempt::verify() const {
   CHECK(ending == "success");
   if (ending != "success") throw std::runtime_error(ending);
 
-  const auto check = [](const Side& side, const Tensors& expected) {
+  const auto check = [](const Operands& side, const Tensors& expected) {
     for (std::size_t i = 0; i < side.buffers.size(); ++i) {
       if (uses_gpu()) side.buffers[i].storage().copy_from(fetched(side.storages[i]));
       const std::string wrong = side.buffers[i].difference_from(expected[i]);
@@ -149,7 +149,7 @@ Task Attempt::verify() const {
   if (trial_.form == Form::functional) {
     CHECK(made_.is_contiguous());
     CHECK_SAME(fetched(made_), output_.values[0]);
-  } else if (trial_.form == Form::learned) {
+  } else if (trial_.form == Form::dynamic) {
     CHECK(learned_.wait().splits == output_.splits);
     CHECK_SAME(fetched(learned_.wait().tensor), output_.values[0]);
   } else if (has_one_tensor(trial_.kind)) {

@@ -21,7 +21,7 @@ const std::string& backend_under_test();
 /// larger than they can fill.
 void in_world(int size, const Program& program, InitOptions options = {});
 
-/// The same with 1, 2, 3 and 7 ranks. On hosts the last is 6, so that they have 1, 2 and 3.
+/// Calls `in_world` with 1, 2, 3 and 7 ranks. On hosts the last is 6, so that they have 1, 2 and 3.
 void in_each_world(const Program& program, const InitOptions& options = {});
 
 /// `outcome_of` the work.
@@ -44,7 +44,7 @@ class Attempt {
 
  private:
   /// The inputs or the outputs.
-  struct Side {
+  struct Operands {
     Tensors values;
     Sizes splits;
     std::vector<Buffer> buffers;
@@ -52,15 +52,15 @@ class Attempt {
     Tensors tensors;
   };
 
-  [[nodiscard]] Side side_for(const Tensors& parts, Memory memory) const;
-  void place(Side& side) const;
+  [[nodiscard]] Operands side_for(const Tensors& parts, Memory memory) const;
+  void place(Operands& side) const;
   Work start_in_place(const Calls& calls);
   AsyncTensor start_functional();
 
   Trial trial_;
   Group group_;
-  Side input_;
-  Side output_;
+  Operands input_;
+  Operands output_;
   AsyncTensor made_;
   Async<Concatenation> learned_;
   Work work_;

@@ -15,7 +15,7 @@
 namespace tutti::test {
 
 /// A private file through which two ranks start a world.
-class Venue {
+class PairAddress {
  public:
   /// `options`, completed for `rank`.
   [[nodiscard]] InitOptions place(int rank, InitOptions options = {}) const {
@@ -37,9 +37,9 @@ class Venue {
 struct Pair {
   /// `world` is on `executor`, or by default on `loop`.
   explicit Pair(InitOptions options = {}, const asio::any_io_executor& executor = {}) {
-    const Async<Group> joining = init(executor ? executor : loop->get_executor(), venue.place(0, options));
+    const Async<Group> joining = init(executor ? executor : loop->get_executor(), pair_address.place(0, options));
     options.progress = Progress::thread;
-    const Async<Group> peer_joining = init(peer_loop.get_executor(), venue.place(1, options));
+    const Async<Group> peer_joining = init(peer_loop.get_executor(), pair_address.place(1, options));
     world = joining.wait();
     peer = peer_joining.wait();
   }
@@ -58,7 +58,7 @@ struct Pair {
   /// Runs `loop`, with `coroutine` on it, until it has no work. Rethrows the coroutine's exception.
   void run(asio::awaitable<void> coroutine) const;
 
-  Venue venue;
+  PairAddress pair_address;
   asio::io_context peer_loop;
   std::unique_ptr<asio::io_context> loop = std::make_unique<asio::io_context>();
   Group world;

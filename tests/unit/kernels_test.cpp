@@ -190,7 +190,7 @@ TEST_CASE("every reduction matches the reference, bit for bit") {
   std::mt19937_64 random(20);
   for (Reduce how : every_reduce()) {
     for (std::size_t source_count = 1; source_count <= 9; ++source_count) {
-      // The last count spans several blocks of the tree, and is long enough for a pass to align itself.
+      // The last count spans several blocks of the tree, and is long enough for a kernel to align itself.
       const std::size_t longest = source_count <= 3 || source_count == 7 ? 2048 + (random() % 300) : 64;
       for (const std::size_t count :
            std::array<std::size_t, 5>{0, 1, 2 + (random() % 30), 65 + (2 * (random() % 90)), longest}) {
@@ -300,7 +300,7 @@ TEST_CASE("a copy of any length and alignment writes its bytes and no others") {
         Bytes sink(source.size());
         Bytes wanted = sink;
         std::memcpy(&wanted[offset], &source[offset % 7], bytes);
-        copy(&source[offset % 7], &sink[offset], bytes, static_cast<Lines>(bytes % 3));
+        copy(&source[offset % 7], &sink[offset], bytes, static_cast<Locality>(bytes % 3));
         REQUIRE((sink == wanted));
       }
     }

@@ -14,9 +14,9 @@ namespace stand_in {
 
 enum class Fault {
   none,
-  kernel_hangs,   ///< Until it is aborted or revoked.
+  kernel_hangs,   ///< The kernel hangs until it is aborted or revoked.
   peers_go_on,    ///< The kernel hangs, but the peers' end, as they may over garbage when it is stopped.
-  launch_hangs,   ///< It stays `ncclInProgress`, as while a peer does not connect.
+  launch_hangs,   ///< The launch stays `ncclInProgress`, as while a peer does not connect.
   network_fails,  ///< The kernel hangs, and the communicator has an asynchronous error.
   launch_fails,
 };
@@ -24,7 +24,7 @@ enum class Fault {
 }  // namespace stand_in
 
 extern "C" {
-/// Befalls the next launch on that device.
+/// Makes the next launch on `device` meet `fault`.
 void stand_in_inject(int device, stand_in::Fault fault);
 /// Holds up `stream`, as a long kernel would, until the function below is called for its device.
 void stand_in_block(int device, tutti::Stream stream);

@@ -14,7 +14,7 @@
 
 struct CUevent_st {  // NOLINT(readability-identifier-naming)
   int device;
-  std::shared_ptr<stand_in::Mark> recorded;
+  std::shared_ptr<stand_in::OneShotEvent> recorded;
 };
 
 namespace stand_in {
@@ -30,7 +30,7 @@ struct Allocation {
   std::shared_ptr<std::byte[]> data;  // Null until its stream gets there.
 };
 
-/// Never destroyed, since streams may outlive `main`.
+/// All the stand-in's devices and memory. Never destroyed, since streams may outlive `main`.
 struct Machine {
   std::array<Gpu, most_devices> gpus;
   std::mutex mutex;
@@ -49,7 +49,7 @@ int current() { return std::max(chosen, 0); }
 int devices() { return setting("STAND_IN_DEVICES", 8); }
 bool is_on_gpu(const void* address) { return reinterpret_cast<std::uintptr_t>(address) >= first_address; }
 
-/// With the offset into it. The machine is locked.
+/// The allocation that has `address`, and the offset into it. The caller has locked the machine.
 std::pair<Allocation*, std::size_t> find(const void* address) {
   const auto at = reinterpret_cast<std::uintptr_t>(address);
   auto next = machine().allocations.upper_bound(at);
@@ -87,18 +87,18 @@ int setting(const char* name, int otherwise) {
   return value == nullptr ? otherwise : std::stoi(value);
 }
 
-void Mark::pass() {
+void OneShotEvent::pass() {
   const std::lock_guard lock(mutex_);
   has_passed_ = true;
   changed_.notify_all();
 }
 
-void Mark::await() {
+void OneShotEvent::await() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [this] { return has_passed_; });
 }
 
-bool Mark::has_passed() {
+bool OneShotEvent::is_complete() {
   const std::lock_guard lock(mutex_);
   return has_passed_;
 }
@@ -157,7 +157,7 @@ void CUstream_st::run() {
 
 void stand_in_block(int device, tutti::Stream stream) {
   const int before = std::exchange(chosen, device);
-  const auto gate = std::make_shared<Mark>();
+  const auto gate = std::make_shared<OneShotEvent>();
   enqueue(stream, [gate] { gate->await(); });
   chosen = before;
   const std::lock_guard lock(gpu(device).mutex);
@@ -228,7 +228,7 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t /*stream*/, cudaStreamCaptureStat
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   require_background_thread("a CUDA function that blocks");
-  const auto end = std::make_shared<Mark>();
+  const auto end = std::make_shared<OneShotEvent>();
   enqueue(stream, [end] { end->pass(); });
   end->await();
   return cudaSuccess;
@@ -246,13 +246,13 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   if (event->device != stream_for(stream).device) return cudaErrorInvalidResourceHandle;
-  event->recorded = std::make_shared<Mark>();
+  event->recorded = std::make_shared<OneShotEvent>();
   return enqueue(stream, [mark = event->recorded] { mark->pass(); });
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   require(event->recorded != nullptr, "an event was queried before it was recorded, and so would seem to have passed");
-  return event->recorded->has_passed() ? cudaSuccess : cudaErrorNotReady;
+  return event->recorded->is_complete() ? cudaSuccess : cudaErrorNotReady;
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {

@@ -17,23 +17,23 @@ namespace stand_in {
 namespace {
 
 // NOLINTBEGIN(bugprone-branch-clone, bugprone-signed-char-misuse): the branches differ in type, and i8 is a number.
-template <class Visit>
-auto visit_type(ncclDataType_t type, Visit visit) {
+template <class ExclusiveUse>
+auto visit_type(ncclDataType_t type, ExclusiveUse exclusive_use) {
   switch (type) {
-    case ncclInt8: return visit(std::int8_t());
-    case ncclInt32: return visit(std::int32_t());
-    case ncclUint32: return visit(std::uint32_t());
-    case ncclInt64: return visit(std::int64_t());
-    case ncclUint64: return visit(std::uint64_t());
-    case ncclFloat16: return visit(tutti::Float16());
-    case ncclBfloat16: return visit(tutti::BFloat16());
-    case ncclFloat32: return visit(float());
-    case ncclFloat64: return visit(double());
-    default: return visit(std::uint8_t());
+    case ncclInt8: return exclusive_use(std::int8_t());
+    case ncclInt32: return exclusive_use(std::int32_t());
+    case ncclUint32: return exclusive_use(std::uint32_t());
+    case ncclInt64: return exclusive_use(std::int64_t());
+    case ncclUint64: return exclusive_use(std::uint64_t());
+    case ncclFloat16: return exclusive_use(tutti::Float16());
+    case ncclBfloat16: return exclusive_use(tutti::BFloat16());
+    case ncclFloat32: return exclusive_use(float());
+    case ncclFloat64: return exclusive_use(double());
+    default: return exclusive_use(std::uint8_t());
   }
 }
 
-/// Every result is rounded to `T`, and `min` and `max` drop a NaN, as on a GPU.
+/// Combines two elements. Every result is rounded to `T`, and `min` and `max` drop a NaN, as on a GPU.
 template <class T>
 T combine(ncclRedOp_t op, T a, T b) {
   if constexpr (std::is_integral_v<T>) {
@@ -62,17 +62,17 @@ void transform(std::string& data, const auto& change) {
   }
 }
 
-std::string reduced(const Terms& terms, const std::vector<std::string>& parts) {
+std::string reduced(const Signature& signature, const std::vector<std::string>& parts) {
   std::string result = parts.front();
-  visit_type(terms.type, [&]<class T>(T) {
+  visit_type(signature.type, [&]<class T>(T) {
     transform<T>(result, [&](T value, std::size_t at) {
       for (std::size_t rank = 1; rank < parts.size(); ++rank) {
         T other{};
         std::memcpy(static_cast<void*>(&other), parts[rank].data() + at, sizeof other);
-        value = combine(terms.op, value, other);
+        value = combine(signature.op, value, other);
       }
       if constexpr (std::is_integral_v<T>) {
-        if (terms.op == ncclAvg) value = static_cast<T>(value / static_cast<T>(parts.size()));
+        if (signature.op == ncclAvg) value = static_cast<T>(value / static_cast<T>(parts.size()));
       }
       return value;
     });
@@ -82,7 +82,7 @@ std::string reduced(const Terms& terms, const std::vector<std::string>& parts) {
 
 bool is_reduction(Kind kind) { return kind <= Kind::reduce_scatter; }
 
-std::size_t lane_of(Kind kind) { return kind == Kind::send ? 1 : (kind == Kind::recv ? 2 : 0); }
+std::size_t queue_of(Kind kind) { return kind == Kind::send ? 1 : (kind == Kind::recv ? 2 : 0); }
 
 sockaddr_un address_of(const std::string& id, int rank) {
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
@@ -130,16 +130,16 @@ void Fabric::hang() const {
   while (!is_stopped) nap();
 }
 
-/// Part of the input. A floating-point average multiplies it first, by a reciprocal that is rounded.
+/// Reads part of the input. A floating-point average multiplies it first, by a reciprocal that is rounded.
 std::string Fabric::read(const Task& task, std::size_t first, std::size_t count) const {
-  const std::size_t width = size_of(task.terms.type);
+  const std::size_t width = size_of(task.signature.type);
   if (count == 0) return {};
   const auto memory = resolve(static_cast<const std::byte*>(task.input) + (first * width), count * width, device_);
   std::string data(reinterpret_cast<const char*>(memory.get()), count * width);
-  visit_type(task.terms.type, [&]<class T>(T) {
+  visit_type(task.signature.type, [&]<class T>(T) {
     if constexpr (!std::is_integral_v<T>) {
       using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
-      if (!task.factor && task.terms.op != ncclAvg) return;
+      if (!task.factor && task.signature.op != ncclAvg) return;
       const T factor(static_cast<Wide>(task.factor.value_or(1.0 / static_cast<double>(peers_.size()))));
       transform<T>(data, [&](T value, std::size_t) { return combine(ncclProd, value, factor); });
     }
@@ -147,40 +147,40 @@ std::string Fabric::read(const Task& task, std::size_t first, std::size_t count)
   return data;
 }
 
-void Fabric::post(int peer, const Terms& terms, const std::string& data) {
-  if (peer == rank_) return peers_[peer].lanes[lane_of(terms.kind)].push_back({terms, data});
+void Fabric::post(int peer, const Signature& signature, const std::string& data) {
+  if (peer == rank_) return peers_[peer].queues[queue_of(signature.kind)].push_back({signature, data});
   const std::size_t bytes = data.size();
-  peers_[peer].unsent.append(reinterpret_cast<const char*>(&terms), sizeof terms);
+  peers_[peer].unsent.append(reinterpret_cast<const char*>(&signature), sizeof signature);
   peers_[peer].unsent.append(reinterpret_cast<const char*>(&bytes), sizeof bytes).append(data);
 }
 
 void Fabric::offer(const Task& task) {
-  Terms terms = task.terms;
-  const auto [kind, type, op, root, count, in_group] = task.terms;
+  Signature signature = task.signature;
+  const auto [kind, type, op, root, count, in_group] = task.signature;
   if (kind == Kind::send || kind == Kind::recv) {
-    terms.root = 0;
-    return post(root, terms, kind == Kind::send ? read(task, 0, count) : "");
+    signature.root = 0;
+    return post(root, signature, kind == Kind::send ? read(task, 0, count) : "");
   }
   for (int peer = 0; peer < std::ssize(peers_); ++peer) {
     const bool is_idle = (kind == Kind::reduce && peer != root) || (kind == Kind::broadcast && rank_ != root);
-    post(peer, terms, is_idle ? "" : read(task, kind == Kind::reduce_scatter ? peer * count : 0, count));
+    post(peer, signature, is_idle ? "" : read(task, kind == Kind::reduce_scatter ? peer * count : 0, count));
   }
 }
 
 void Fabric::parse(Peer& peer) {
-  constexpr std::size_t prefix = sizeof(Terms) + sizeof(std::size_t);
+  constexpr std::size_t prefix = sizeof(Signature) + sizeof(std::size_t);
   while (peer.unread.size() >= prefix) {
-    Terms terms;
+    Signature signature;
     std::size_t bytes = 0;
-    std::memcpy(static_cast<void*>(&terms), peer.unread.data(), sizeof terms);
-    std::memcpy(&bytes, peer.unread.data() + sizeof terms, sizeof bytes);
+    std::memcpy(static_cast<void*>(&signature), peer.unread.data(), sizeof signature);
+    std::memcpy(&bytes, peer.unread.data() + sizeof signature, sizeof bytes);
     if (peer.unread.size() < prefix + bytes) return;
-    peer.lanes[lane_of(terms.kind)].push_back({terms, peer.unread.substr(prefix, bytes)});
+    peer.queues[queue_of(signature.kind)].push_back({signature, peer.unread.substr(prefix, bytes)});
     peer.unread.erase(0, prefix + bytes);
   }
 }
 
-void Fabric::pump() {
+void Fabric::poll_sockets() {
   std::vector<pollfd> watched;
   watched.reserve(peers_.size());
   for (const Peer& peer : peers_) {
@@ -201,27 +201,27 @@ void Fabric::pump() {
   }
 }
 
-/// Empty if it was stopped.
-std::optional<std::string> Fabric::take(int peer, Terms expected) {
-  std::deque<Message>& lane = peers_[peer].lanes[lane_of(expected.kind)];
-  while (lane.empty() || lane.front().terms != expected) {
+/// Waits for the data of a matching message from `peer`. Empty if the fabric was stopped.
+std::optional<std::string> Fabric::take(int peer, Signature expected) {
+  std::deque<Message>& queue = peers_[peer].queues[queue_of(expected.kind)];
+  while (queue.empty() || queue.front().signature != expected) {
     if (is_stopped) return std::nullopt;
-    if (lane.empty() && peers_[peer].has_ended) {
+    if (queue.empty() && peers_[peer].has_ended) {
       if (expected.kind == Kind::finalize) return "";
       has_lost_a_peer = true;
     }
-    pump();
+    poll_sockets();
   }
-  std::string data = std::move(lane.front().data);
-  lane.pop_front();
+  std::string data = std::move(queue.front().data);
+  queue.pop_front();
   return data;
 }
 
 bool Fabric::complete(const Task& task) {
-  const auto [kind, type, op, root, count, in_group] = task.terms;
+  const auto [kind, type, op, root, count, in_group] = task.signature;
   std::vector<std::string> parts;
   for (int peer = 0; peer < std::ssize(peers_); ++peer) {
-    Terms expected = task.terms;
+    Signature expected = task.signature;
     if (kind == Kind::send || kind == Kind::recv) {
       if (peer != root) continue;
       expected.kind = kind == Kind::send ? Kind::recv : Kind::send;
@@ -231,7 +231,7 @@ bool Fabric::complete(const Task& task) {
     if (!part) return false;
     parts.push_back(std::move(*part));
   }
-  std::string result = is_reduction(kind) ? reduced(task.terms, parts) : "";
+  std::string result = is_reduction(kind) ? reduced(task.signature, parts) : "";
   for (std::size_t index = 0; !is_reduction(kind) && index < parts.size(); ++index) result += parts[index];
   if (!result.empty()) std::memcpy(resolve(task.output, result.size(), device_).get(), result.data(), result.size());
   return true;
@@ -244,7 +244,7 @@ void Fabric::run(const std::vector<Task>& tasks) {
     if (!complete(task)) return;
   }
   const auto is_sending = [](const Peer& peer) { return !peer.unsent.empty() && !peer.has_ended; };
-  while (!is_stopped && std::ranges::any_of(peers_, is_sending)) pump();
+  while (!is_stopped && std::ranges::any_of(peers_, is_sending)) poll_sockets();
 }
 
 }  // namespace stand_in

@@ -16,7 +16,7 @@ namespace stand_in {
 enum class Kind : std::uint8_t { all_reduce, reduce, reduce_scatter, broadcast, all_gather, send, recv, finalize };
 
 /// What ranks must agree on. If they do not, the real NCCL hangs or writes garbage, and this hangs.
-struct Terms {
+struct Signature {
   Kind kind = Kind::finalize;
   ncclDataType_t type = ncclUint8;
   ncclRedOp_t op = ncclSum;
@@ -24,11 +24,11 @@ struct Terms {
   std::size_t count = 0;
   std::size_t collectives_in_group = 0;
 
-  bool operator==(const Terms&) const = default;
+  bool operator==(const Signature&) const = default;
 };
 
 struct Task {
-  Terms terms;
+  Signature signature;
   const void* input = nullptr;
   void* output = nullptr;
   std::optional<double> factor{};
@@ -54,7 +54,7 @@ class Fabric {
 
  private:
   struct Message {
-    Terms terms;
+    Signature signature;
     std::string data;
   };
   struct Peer {
@@ -62,15 +62,15 @@ class Fabric {
     bool has_ended = false;
     std::string unsent;
     std::string unread;
-    std::array<std::deque<Message>, 3> lanes;  // Of collectives, of sends, and of receives.
+    std::array<std::deque<Message>, 3> queues;  // Of collectives, of sends, and of receives.
   };
 
   [[nodiscard]] std::string read(const Task& task, std::size_t first, std::size_t count) const;
   void offer(const Task& task);
-  void post(int peer, const Terms& terms, const std::string& data);
-  std::optional<std::string> take(int peer, Terms expected);
+  void post(int peer, const Signature& signature, const std::string& data);
+  std::optional<std::string> take(int peer, Signature expected);
   bool complete(const Task& task);
-  void pump();
+  void poll_sockets();
   static void parse(Peer& peer);
 
   int rank_;

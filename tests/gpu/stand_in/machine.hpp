@@ -16,16 +16,16 @@ namespace stand_in {
 
 /// Ends the process unless `holds`.
 void require(bool holds, std::string_view rule);
-/// For a call that an event loop must not make.
+/// Ends the process if this is not a thread of Tutti's own, since an event loop must not make `call`.
 void require_background_thread(std::string_view call);
 int setting(const char* name, int otherwise);
 
-/// Something that happens once.
-class Mark {
+/// Something that happens once, and can be waited for.
+class OneShotEvent {
  public:
   void pass();
   void await();
-  bool has_passed();
+  bool is_complete();
 
  private:
   std::mutex mutex_;
@@ -34,9 +34,10 @@ class Mark {
 };
 
 struct Gpu {
-  std::mutex mutex;                   // Guards the marks and the stream.
-  std::shared_ptr<Mark> last_kernel;  // Of NCCL's. Each waits for the one before, which is the worst that a GPU may do.
-  std::shared_ptr<Mark> gate;
+  std::mutex mutex;  // Guards the marks and the stream.
+  // The end of NCCL's latest kernel. Each waits for the one before, which is the worst that a GPU may do.
+  std::shared_ptr<OneShotEvent> last_kernel;
+  std::shared_ptr<OneShotEvent> gate;
   CUstream_st* default_stream = nullptr;
   std::atomic<Fault> fault = Fault::none;
   std::atomic<int> launches = 0;
@@ -46,9 +47,9 @@ struct Gpu {
 };
 
 Gpu& gpu(int device);
-/// Negative until the thread chooses one.
+/// This thread's device. Negative until it chooses one.
 int chosen_device();
-/// Null means the current device's default stream.
+/// The stream that a handle names. Null means the current device's default stream.
 CUstream_st& stream_for(CUstream_st* stream);
 
 /// Where the bytes at a GPU's address really are. They must be allocated, in stream order, on that device.
@@ -59,11 +60,11 @@ std::shared_ptr<std::byte> resolve(const void* address, std::size_t bytes, int d
 struct CUstream_st {  // NOLINT(readability-identifier-naming)
   explicit CUstream_st(int on);
 
-  /// Null ends it.
+  /// Enqueues `work`. Null ends the stream's thread.
   void push(std::function<void()> work);
 
   const int device;
-  std::atomic<bool> awaits_launch = false;  ///< NCCL has yet to put a kernel on it.
+  std::atomic<bool> awaits_launch = false;  ///< NCCL has yet to put a kernel on this stream.
 
  private:
   void run();

@@ -23,8 +23,8 @@ struct ncclComm {  // NOLINT(readability-identifier-naming)
   Fabric fabric{rank, size, device};
   Stage stage = Stage::open;
   std::atomic<ncclResult_t> state = ncclSuccess;
-  std::thread job{};  // Until its end has been seen.
-  std::shared_ptr<Mark> last_kernel{};
+  std::thread async_thread{};  // Runs what was last started. Kept until its end has been seen.
+  std::shared_ptr<OneShotEvent> last_kernel{};
   std::map<int, double> factors{};
 };
 
@@ -43,37 +43,37 @@ std::mutex living_mutex;
 std::set<const ncclComm*> living;
 
 /// Checks, while it lives, that no other thread is in NCCL for the device.
-class Visit {
+class ExclusiveUse {
  public:
-  explicit Visit(const ncclComm* comm) {
+  explicit ExclusiveUse(const ncclComm* comm) {
     require_background_thread("NCCL");
     const std::lock_guard lock(living_mutex);
     require(living.contains(comm), "a communicator was used after it was freed");
     device_ = comm->device;
     require(gpu(device_).callers++ == 0, "two threads were in NCCL for one device");
   }
-  Visit(const Visit&) = delete;
-  Visit& operator=(const Visit&) = delete;
-  ~Visit() { --gpu(device_).callers; }
+  ExclusiveUse(const ExclusiveUse&) = delete;
+  ExclusiveUse& operator=(const ExclusiveUse&) = delete;
+  ~ExclusiveUse() { --gpu(device_).callers; }
 
  private:
   int device_ = 0;
 };
 
 void require_ready(const ncclComm* comm) {
-  require(!comm->job.joinable(), "a communicator was used before it was polled to success");
+  require(!comm->async_thread.joinable(), "a communicator was used before it was polled to success");
   require(comm->stage == ncclComm::Stage::open, "a communicator was used after it was revoked or finalized");
 }
 
 /// Does `work` on a thread, as a communicator that does not block would.
 ncclResult_t start(ncclComm* comm, std::function<ncclResult_t()> work) {
   comm->state = ncclInProgress;
-  comm->job = std::thread([comm, job = std::move(work)] {
+  comm->async_thread = std::thread([comm, async_thread = std::move(work)] {
     std::this_thread::sleep_for(std::chrono::microseconds(20));
-    comm->state = job();
+    comm->state = async_thread();
   });
   if (setting("NCCL_COMM_BLOCKING", 0) == 0) return ncclInProgress;
-  comm->job.join();
+  comm->async_thread.join();
   return comm->state;
 }
 
@@ -82,7 +82,7 @@ ncclResult_t enqueue_kernel(ncclComm* comm, CUstream_st* stream, const std::vect
   if (fault == Fault::launch_hangs || fault == Fault::launch_fails) return ncclUnhandledCudaError;
   Gpu& own = gpu(comm->device);
   const std::lock_guard lock(own.mutex);
-  comm->last_kernel = std::make_shared<Mark>();
+  comm->last_kernel = std::make_shared<OneShotEvent>();
   stream->push([=, end = comm->last_kernel, before = std::exchange(own.last_kernel, comm->last_kernel)] {
     if (before) before->await();
     if (fault == Fault::network_fails) comm->fabric.has_lost_a_peer = true;
@@ -96,9 +96,9 @@ ncclResult_t enqueue_kernel(ncclComm* comm, CUstream_st* stream, const std::vect
 ncclResult_t launch(Group calls) {
   Gpu& own = gpu(calls.comm->device);
   require(!own.is_launching.exchange(true), "two launches on one device were in progress at once");
-  const auto is_collective = [](const Task& task) { return task.terms.kind < Kind::send; };
+  const auto is_collective = [](const Task& task) { return task.signature.kind < Kind::send; };
   const std::size_t collectives = std::ranges::count_if(calls.tasks, is_collective);
-  for (Task& task : calls.tasks) task.terms.collectives_in_group = is_collective(task) ? collectives : 0;
+  for (Task& task : calls.tasks) task.signature.collectives_in_group = is_collective(task) ? collectives : 0;
   ++own.launches;
   calls.stream->awaits_launch = true;
   return start(calls.comm, [calls, &own, fault = own.fault.exchange(Fault::none)] {
@@ -110,16 +110,17 @@ ncclResult_t launch(Group calls) {
 
 ncclResult_t add(ncclComm* comm, cudaStream_t stream, Task task) {
   {
-    const Visit visit(comm);
+    const ExclusiveUse exclusive_use(comm);
     require_ready(comm);
     if (comm->state != ncclSuccess) return comm->state;
-    Terms& terms = task.terms;
-    require(terms.root >= 0 && terms.root < comm->size && terms.type < ncclFloat8e4m3, "a bad root, peer or type");
-    require(terms.op < ncclNumOps || comm->factors.contains(terms.op), "a bad operator");
+    Signature& signature = task.signature;
+    require(signature.root >= 0 && signature.root < comm->size && signature.type < ncclFloat8e4m3,
+            "a bad root, peer or type");
+    require(signature.op < ncclNumOps || comm->factors.contains(signature.op), "a bad operator");
     require(group.comm == nullptr || group.comm == comm, "a group of several communicators is not modelled");
     require(stream_for(stream).device == comm->device, "the stream is another device's");
-    if (terms.op >= ncclNumOps) task.factor = comm->factors[std::exchange(terms.op, ncclSum)];
-    if (terms.count == 0 && terms.kind < Kind::send) return ncclSuccess;
+    if (signature.op >= ncclNumOps) task.factor = comm->factors[std::exchange(signature.op, ncclSum)];
+    if (signature.count == 0 && signature.kind < Kind::send) return ncclSuccess;
     group.comm = comm;
     group.stream = &stream_for(stream);
     group.tasks.push_back(task);
@@ -128,7 +129,7 @@ ncclResult_t add(ncclComm* comm, cudaStream_t stream, Task task) {
   return ncclGroupEnd();
 }
 
-/// Buffers that meet must be in place: the shorter at this rank's slice of the longer.
+/// Requires that buffers which overlap are in place: the shorter at this rank's slice of the longer.
 void require_apart(const void* part, const void* whole, std::size_t bytes, int slices, int slice) {
   const auto small = reinterpret_cast<std::uintptr_t>(part);
   const auto large = reinterpret_cast<std::uintptr_t>(whole);
@@ -136,12 +137,12 @@ void require_apart(const void* part, const void* whole, std::size_t bytes, int s
           "buffers overlap, and are not in place");
 }
 
-/// Like `cudaFree`, this waits for every kernel on the device.
+/// Frees `comm`. Like `cudaFree`, this waits for every kernel on the device.
 void free_comm(ncclComm* comm) {
   Gpu& own = gpu(comm->device);
-  if (comm->job.joinable()) comm->job.join();
+  if (comm->async_thread.joinable()) comm->async_thread.join();
   std::unique_lock lock(own.mutex);
-  const std::shared_ptr<Mark> last = own.last_kernel;
+  const std::shared_ptr<OneShotEvent> last = own.last_kernel;
   lock.unlock();
   if (last) last->await();
   --own.holdings;
@@ -189,15 +190,15 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id,
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
-  const Visit visit(comm);
+  const ExclusiveUse exclusive_use(comm);
   *state = comm->state;
-  if (*state != ncclInProgress && comm->job.joinable()) comm->job.join();
+  if (*state != ncclInProgress && comm->async_thread.joinable()) comm->async_thread.join();
   if (*state == ncclSuccess && comm->fabric.has_lost_a_peer) comm->state = *state = ncclRemoteError;
   return ncclSuccess;
 }
 
 ncclResult_t ncclCommRevoke(ncclComm_t comm, int /*flags*/) {
-  const Visit visit(comm);
+  const ExclusiveUse exclusive_use(comm);
   require_ready(comm);
   if (comm->state != ncclSuccess) return comm->state;
   comm->stage = ncclComm::Stage::revoked;
@@ -209,7 +210,7 @@ ncclResult_t ncclCommRevoke(ncclComm_t comm, int /*flags*/) {
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
-  const Visit visit(comm);
+  const ExclusiveUse exclusive_use(comm);
   require_ready(comm);
   comm->stage = ncclComm::Stage::finalized;
   return start(comm, [comm, last = comm->last_kernel] {
@@ -220,15 +221,15 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm) {
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
-  const Visit visit(comm);
-  require(!comm->job.joinable() && comm->state == ncclSuccess, "a failed or busy communicator was destroyed");
+  const ExclusiveUse exclusive_use(comm);
+  require(!comm->async_thread.joinable() && comm->state == ncclSuccess, "a failed or busy communicator was destroyed");
   require(comm->stage != ncclComm::Stage::open, "a communicator was destroyed before it was finalized");
   free_comm(comm);
   return ncclSuccess;
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
-  const Visit visit(comm);
+  const ExclusiveUse exclusive_use(comm);
   comm->fabric.is_stopped = true;
   group.depth > 0 ? group.aborted.push_back(comm) : free_comm(comm);
   return ncclSuccess;
@@ -246,13 +247,13 @@ ncclResult_t ncclGroupEnd() {
   Group calls = std::exchange(group, {});
   std::ranges::for_each(calls.aborted, free_comm);
   if (calls.comm == nullptr) return ncclSuccess;
-  const Visit visit(calls.comm);
+  const ExclusiveUse exclusive_use(calls.comm);
   return launch(std::move(calls));
 }
 
 ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* scalar, ncclDataType_t type,
                                       ncclScalarResidence_t residence, ncclComm_t comm) {
-  const Visit visit(comm);
+  const ExclusiveUse exclusive_use(comm);
   require_ready(comm);
   require(residence == ncclScalarHostImmediate, "a factor on the device is not modelled");
   const auto load = [&]<class T>(T value) {
@@ -270,7 +271,7 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* scalar, ncclDataTyp
 }
 
 ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm) {
-  const Visit visit(comm);
+  const ExclusiveUse exclusive_use(comm);
   require(comm->factors.erase(op) == 1, "an operator was destroyed twice");
   return ncclSuccess;
 }
