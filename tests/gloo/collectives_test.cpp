@@ -203,7 +203,7 @@ TEST_CASE("every kind, dtype and reduction gives the serial result") {
   }
 }
 
-TEST_CASE("calls of several rounds give the serial result") {
+TEST_CASE("calls of several chunks give the serial result") {
   std::mt19937_64 random(2);
   for (const int size : {1, 3}) {
     Ranks ranks(size);

@@ -220,12 +220,12 @@ bool run_trial(const Trial& trial, SharedState& shared) {
 }
 
 int run_trials(Trial trial, long stride) {
-  void* shared = ::mmap(nullptr, sizeof(SharedState), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  void* memory = ::mmap(nullptr, sizeof(SharedState), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   int trials = 0;
   int failed_jobs = 0;
   int faults = 0;
   for (bool was_short = true; was_short && faults < 5; trial.request += stride, ++trials) {
-    SharedState& shared = *new (shared) SharedState{};
+    SharedState& shared = *new (memory) SharedState{};
     const bool is_well = run_trial(trial, shared);
     if (!is_well)
       fmt::print(stderr, "FAULT: shortage {} {} {} 1 {}\n", trial.phase, trial.kind, trial.victim, trial.request);

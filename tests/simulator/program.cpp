@@ -100,7 +100,7 @@ class Program {
   void make_call(int index) {
     const std::vector<Step>& steps = epoch_->script.steps;
     const Group& group = groups_[steps[index].group];
-    if (misuses(Misuse::Kind::abort, index)) return group.abort("a slip");
+    if (misuses(Misuse::Kind::abort, index)) return group.abort("a misuse");
     const Step& step = misuses(Misuse::Kind::mismatch, index) ? epoch_->script.misuse.variant : steps[index];
     const AllocatingCalls& calls = calls_for(step);
     const Started call = start(step, group, calls, take_input(step), random_);

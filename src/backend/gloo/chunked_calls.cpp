@@ -168,7 +168,7 @@ void ChunkedCalls::reduce_by_ring(const Collective& call, Range range, std::byte
                                     : collectives::reduce(connections_.context(), ring, call.root);
 }
 
-// Each rank reduces one part of the range from everyone's operands, and passes on the result. That sends as many
+// Each rank reduces one part of the range from everyone's operands, and sends on the result. That sends as many
 // bytes as the ring does.
 void ChunkedCalls::reduce_by_owners(const Collective& call, Range range, std::byte* output) {
   const std::int64_t step = (range.count + size_ - 1) / size_;
