@@ -36,7 +36,7 @@ asio::awaitable<ncclComm_t> connect_raw(Group world) {
   co_return comm;
 }
 
-/// Microseconds for each call. Through Tutti if `raw` is null.
+/// Returns the microseconds for each call, made on `raw`, or through Tutti if that is null.
 asio::awaitable<double> time_calls(Group world, ncclComm_t raw, Tensor input, Tensor output, int calls) {
   co_await world.barrier();
   std::vector<Work> works;
@@ -72,10 +72,10 @@ asio::awaitable<void> compare(Group everyone, std::int64_t most_bytes) {
     const Tensor input = co_await cuda::to_device(values, world.device(), queue->stream);
     const Tensor output = input.clone();
     std::array<std::vector<double>, 2> times;
-    for (int turn = 0; turn < 2 * rounds; ++turn) {
+    for (int index = 0; index < 2 * rounds; ++index) {
       const double time =
-          co_await time_calls(world, turn % 2 == 0 ? raw : nullptr, input, output, bytes < large_bytes ? 50 : 10);
-      times[turn % 2].push_back(time);
+          co_await time_calls(world, index % 2 == 0 ? raw : nullptr, input, output, bytes < large_bytes ? 50 : 10);
+      times[index % 2].push_back(time);
     }
     for (std::vector<double>& all : times) std::ranges::sort(all);
     const double theirs = times[0][rounds / 2];
@@ -93,7 +93,7 @@ asio::awaitable<void> compare(Group everyone, std::int64_t most_bytes) {
 
 }  // namespace
 
-/// Its one argument is the largest size, in bytes.
+/// The one argument is the largest size, in bytes.
 int main(int argc, char** argv) {
   const std::int64_t most_bytes = argc > 1 ? std::strtoll(argv[1], nullptr, 10) : std::int64_t{256} << 20;
   return tutti::run([&](Group world) { return compare(std::move(world), most_bytes); });

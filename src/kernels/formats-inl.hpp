@@ -21,7 +21,8 @@ namespace tutti::kernels::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-/// Which NaN an instruction returns depends on the processor and on the compiler's order of operands.
+/// Replaces each NaN with the positive quiet one. Which NaN an instruction returns depends on the processor and on the
+/// compiler's order of operands.
 template <class D>
 HWY_INLINE hn::Vec<D> canonical_nan(D d, hn::Vec<D> lanes) {
   return hn::IfThenElse(hn::Eq(lanes, lanes), lanes, hn::Set(d, std::numeric_limits<hn::TFromD<D>>::quiet_NaN()));
@@ -60,7 +61,7 @@ struct Plain {
   }
 };
 
-/// Any byte but 0 is true.
+/// The format of bool, in which any byte but 0 is true.
 struct Boolean : Plain<std::uint8_t> {
   template <class D>
   static HWY_INLINE hn::Vec<D> decode(D d, hn::Vec<D> stored) {
@@ -85,8 +86,8 @@ struct WideByte {
   }
 };
 
-/// bf16. Highway's own narrowing truncates.
-struct Brain {
+/// The format of bf16. It rounds by itself, since Highway's own narrowing truncates.
+struct Bf16 {
   using Stored = std::uint16_t;
   using Lane = float;
 
@@ -107,7 +108,7 @@ struct Brain {
 #if (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3) && !defined(HWY_DISABLE_F16C)
 
 /// f16, through the F16C instructions.
-struct Half {
+struct F16 {
   using Stored = std::uint16_t;
   using Lane = float;
 
@@ -125,7 +126,7 @@ struct Half {
 #else
 
 /// f16 without F16C, where Highway's own conversions truncate and know neither infinity nor NaN.
-struct Half {
+struct F16 {
   using Stored = std::uint16_t;
   using Lane = float;
 

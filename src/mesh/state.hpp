@@ -16,29 +16,29 @@ Settings settings_of(const GroupOptions& options);
 
 /// One dimension of a mesh.
 struct Dimension {
-  std::string name;  ///< Empty if it has none.
+  std::string name;  ///< Empty if the dimension has no name.
   Layout layout;     ///< One axis, of offsets into the root's ranks.
   Group group;
 };
 
 /// What the meshes that come from one root share.
-class Family {
+class RootState {
  public:
-  Family(Group world, std::vector<int> ranks);
+  RootState(Group world, std::vector<int> ranks);
 
   [[nodiscard]] const Group& world() const noexcept { return world_; }
   [[nodiscard]] const std::vector<int>& ranks() const noexcept { return ranks_; }
-  /// This rank's index in those.
+  /// This rank's index in `ranks()`, if it is there.
   [[nodiscard]] std::optional<std::int64_t> position() const noexcept { return position_; }
 
   /// The ranks of the copy of `layout` that has this rank, or else of the first. The copies must tile the root.
   [[nodiscard]] std::vector<int> ranks_in(const Layout& layout) const;
-  /// This rank's index in its copy of `layout`. It must be in the root.
+  /// This rank's index in its copy of `layout`. This rank must be in the root.
   [[nodiscard]] std::int64_t index_in(const Layout& layout) const;
 
   /// A dimension along `layout`, whose group is made unless there is an equal one.
   Dimension dimension(std::string name, Layout layout, const GroupOptions& options);
-  /// The same, which the root knows by its name from then on.
+  /// As `dimension`, and the root knows the result by its name from then on.
   Dimension flatten(const std::string& name, const Layout& layout, const GroupOptions& options);
   [[nodiscard]] std::vector<Dimension> flattened() const;
 
@@ -74,7 +74,7 @@ class PlanCache {
 void check_names(const DimNames& names, std::size_t count);
 
 /// A dimension for each axis of `layout`. `names` may be empty, and so may `options`.
-std::vector<Dimension> make_dimensions(Family& family, const Layout& layout, const DimNames& names,
+std::vector<Dimension> make_dimensions(RootState& root_state, const Layout& layout, const DimNames& names,
                                        const std::vector<GroupOptions>& options);
 
 /// The dimensions' axes, in their order.
@@ -87,14 +87,14 @@ namespace tutti::detail {
 /// What the handles of one mesh share.
 struct MeshState {
   /// The dimensions' copies must tile the root. `origin` is null for a root.
-  MeshState(std::shared_ptr<mesh::Family> shared, std::shared_ptr<const MeshState> origin,
+  MeshState(std::shared_ptr<mesh::RootState> shared, std::shared_ptr<const MeshState> origin,
             std::vector<mesh::Dimension> given);
 
-  std::shared_ptr<mesh::Family> family;
+  std::shared_ptr<mesh::RootState> root_state;
   std::shared_ptr<const MeshState> root;
   std::vector<mesh::Dimension> dimensions;
 
-  // These follow from the above.
+  // The constructor derives these from the members above.
   Layout layout;
   std::vector<std::int64_t> shape;
   DimNames names;

@@ -30,7 +30,7 @@ void check_address(const void* data, const Shape& shape, DType dtype) {
   }
 }
 
-/// Returns whether it is a GPU.
+/// Validates `device` and `stream`, and returns whether the device is a GPU.
 bool check_device(Device device, Stream stream) {
   if (device.type == DeviceType::cuda) {
     cuda::check_queue({.device = device.index, .stream = stream});
@@ -49,7 +49,7 @@ bool is_row_major(const Shape& shape, const Strides& strides) {
   return true;
 }
 
-/// The two have the same dtype and number of elements, at least one, and do not overlap.
+/// Copies between tensors that have the same dtype and number of elements, at least one, and do not overlap.
 void copy_disjoint(const Tensor& to, const Tensor& from) {
   if (to.device().type == DeviceType::cuda) return copy_on_gpu(to, from);
   const ElementLayout sink(to);
@@ -147,7 +147,7 @@ Tensor Tensor::adopt(std::shared_ptr<void> owner, void* data, const Shape& shape
 
 Tensor Tensor::adopt(std::shared_ptr<void> owner, void* data, const Shape& shape, DType dtype, const Strides& strides) {
   Tensor tensor = adopt(std::move(owner), data, shape, dtype);
-  checked_reach(shape, strides, dtype);
+  checked_offsets(shape, strides, dtype);
   tensor.set_geometry(shape, strides);
   return tensor;
 }

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <random>
 
-#include "backend/gloo/rounds.hpp"
+#include "backend/gloo/chunked_calls.hpp"
 #include "gloo/ranks.hpp"
 #include "kernels/reduce.hpp"
 #include "unit/reference.hpp"
@@ -107,7 +107,7 @@ class Trial {
     return call;
   }
 
-  /// Dense or strided.
+  /// A new vector, dense or strided at random.
   Tensor vector(std::int64_t count) { return Tensor::zeros({count, 1 + pick(2) / 2}, dtype_).select(1, 0); }
 
   FlatTensors pieces(std::int64_t count) {
@@ -119,7 +119,8 @@ class Trial {
     return tensors;
   }
 
-  /// The ring reorders f32 and f64, so those are small whole numbers. Sums of the 16-bit floats need rounding.
+  /// Random operands. The ring reorders f32 and f64, so those are small whole numbers. Sums of the 16-bit floats need
+  /// rounding.
   Bytes values(std::int64_t count) {
     Bytes bytes(count * size_of(dtype_));
     visit_dtype(dtype_, [&]<class T>(std::type_identity<T>) {
@@ -202,13 +203,13 @@ TEST_CASE("every kind, dtype and reduction gives the serial result") {
   }
 }
 
-TEST_CASE("calls of several rounds give the serial result") {
+TEST_CASE("calls of several chunks give the serial result") {
   std::mt19937_64 random(2);
   for (const int size : {1, 3}) {
     Ranks ranks(size);
     for (const CallKind kind : kinds) {
       const bool whole = kind == CallKind::broadcast || kind == CallKind::all_reduce || kind == CallKind::reduce;
-      const std::int64_t bytes = gloo_backend::round_bytes / (whole ? 1 : size) * 5 / 4;
+      const std::int64_t bytes = gloo_backend::chunk_bytes / (whole ? 1 : size) * 5 / 4;
       for (int i = 0; i < 3; ++i) Trial(random, size, kind, DType::f64, ReduceOp::avg, bytes / 8).check(ranks);
       if (!reduces(kind)) continue;
       Trial(random, size, kind, DType::bf16, ReduceOp::premul_sum, bytes / 4).check(ranks);

@@ -22,18 +22,18 @@ Cluster::Link& Cluster::link(int from, int to) {
 
 void Cluster::send(Link& way, Pipe& pipe, Action arrive, bool needs_engine) {
   if (pipe.is_broken || has_ended(way.to)) return;
-  const Instant due = timeline.now() + random.up_to(&pipe == &way.data ? hardware.data_delay : hardware.notice_delay);
+  const Instant due = timeline.now() + random.up_to(&pipe == &way.data ? hardware.data_delay : hardware.control_delay);
   pipe.packets.push_back({.due = due, .arrive = std::move(arrive), .needs_engine = needs_engine});
   timeline.at(due, [this, &way] { deliver(way); });
 }
 
-/// Returns false if nothing can pass.
+/// Delivers the first packet of `pipe`. Returns false if nothing can be delivered.
 bool Cluster::deliver_first(Link& way, Pipe& pipe) {
   if (way.cuts > 0 || is_frozen(way.to)) return false;
   const Action arrive = std::move(pipe.packets.front().arrive);
   pipe.packets.pop_front();
   if (has_ended(way.to) || !hooks(way.to).control.on_message) return true;
-  way.ring.published.show();  // Frames that were flushed before a notice arrive before it.
+  way.ring.published.show();  // Frames that were flushed before a control message arrive before it.
   arrive();
   hooks(way.to).signal();
   return true;
@@ -67,32 +67,32 @@ void Cluster::signal_at(int rank, Instant due) {
   timeline.at(due, [this, rank] { hooks(rank).signal(); });
 }
 
-void Cluster::hasten_notice(int rank) {
+void Cluster::deliver_control_early(int rank) {
   Link* way = links_[(random.below(size()) * size()) + rank].get();
   if (way == nullptr || way->control.packets.empty() || way->control.packets.front().needs_engine) return;
   if (deliver_first(*way, way->control)) timeline.in({}, [this, way] { deliver(*way); });
 }
 
-void Cluster::burn_fuse(int rank) {
-  std::list<std::pair<int, Action>>& fuses = processes_[rank].fuses;
-  if (--fuses.front().first > 0) return;
-  const Action fault = std::move(fuses.front().second);
-  fuses.pop_front();
+void Cluster::count_down(int rank) {
+  std::list<std::pair<int, Action>>& countdowns = processes_[rank].countdowns;
+  if (--countdowns.front().first > 0) return;
+  const Action fault = std::move(countdowns.front().second);
+  countdowns.pop_front();
   fault();
 }
 
-void Cluster::notify(int from, int to, const std::string& notice) {
+void Cluster::notify(int from, int to, const std::string& message) {
   Link& way = link(from, to);
-  act(from, [this, &way, text = notice]() mutable {
-    const bool is_question = ByteReader(text).value<runtime::Notice>() == runtime::Notice::question;
+  act(from, [this, &way, text = message]() mutable {
+    const bool is_status_request = ByteReader(text).value<runtime::Notice>() == runtime::Notice::question;
     const auto arrive = [this, &way](std::string& sent) {
       hooks(way.to).control.on_message(way.from, std::move(sent));
     };
-    send(way, way.control, std::bind_front(arrive, std::move(text)), /*needs_engine=*/is_question);
+    send(way, way.control, std::bind_front(arrive, std::move(text)), /*needs_engine=*/is_status_request);
   });
 }
 
-/// Each end has the connection once the other's control thread has asked for it, or answered.
+/// Connects two ranks. Each end has the connection once the other's control thread has asked for it, or answered.
 void Cluster::connect(int from, int to) {
   Link& way = link(from, to);
   if (std::exchange(way.has_dialled, true)) return;
@@ -117,8 +117,8 @@ void Cluster::transmit(int from, int to, std::size_t count) {
   }
 }
 
-void Cluster::report(Link& way, PeerFailure fate) {
-  send(way, way.control, [this, &way, fate] { hooks(way.to).control.on_peer_down(way.from, fate); });
+void Cluster::report(Link& way, PeerFailure failure) {
+  send(way, way.control, [this, &way, failure] { hooks(way.to).control.on_peer_down(way.from, failure); });
 }
 
 void Cluster::end_stream(Link& way) {
@@ -144,8 +144,8 @@ void Cluster::end_world(int rank) {
   act(rank, [this, rank] { hang_up(rank); });
 }
 
-void Cluster::light_fuse(int rank, int actions, Action fault) {
-  processes_[rank].fuses.emplace_back(actions, std::move(fault));
+void Cluster::arm_countdown(int rank, int actions, Action fault) {
+  processes_[rank].countdowns.emplace_back(actions, std::move(fault));
 }
 
 void Cluster::kill(int rank) {
@@ -167,7 +167,7 @@ void Cluster::freeze(int rank, Duration length) {
     for (Action& action : std::exchange(process.kept, {})) act(rank, std::move(action));
     // What has piled up is not all read in the same instant.
     for (int peer = 0; peer < size(); ++peer) {
-      timeline.in(random.up_to(hardware.notice_delay), [this, &way = link(peer, rank)] { deliver(way); });
+      timeline.in(random.up_to(hardware.control_delay), [this, &way = link(peer, rank)] { deliver(way); });
     }
     process.hooks.wake();
   });
@@ -177,7 +177,7 @@ void Cluster::cut(int a, int b, Instant until) {
   for (Link* way : {&link(a, b), &link(b, a)}) {
     ++way->cuts;
     if (until == never) continue;
-    timeline.at(until + random.up_to(hardware.notice_delay), [this, way] {
+    timeline.at(until + random.up_to(hardware.control_delay), [this, way] {
       --way->cuts;
       deliver(*way);
     });

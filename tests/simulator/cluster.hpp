@@ -13,10 +13,10 @@ namespace tutti::simulator {
 struct Hardware {
   std::vector<int> hosts;  ///< For each rank, the lowest one on its host.
   transport::TransportParams geometry{};
-  std::size_t ring_frames = 0;   ///< How many a channel within a host holds.
-  std::size_t socket_bytes = 0;  ///< How many may be on their way between hosts, or unread.
-  // The longest that each takes.
-  Duration notice_delay{};
+  std::size_t ring_frames = 0;   ///< How many frames a channel within a host holds.
+  std::size_t socket_bytes = 0;  ///< How many bytes may be on their way between hosts, or unread.
+  // The longest delay of each kind.
+  Duration control_delay{};
   Duration data_delay{};
   Duration wake_delay{};
   runtime::Spinning spinning{};
@@ -29,8 +29,8 @@ class Cluster {
  public:
   using Action = Timeline::Action;
 
-  /// A count in shared memory. What is written may stay unseen for a moment, or until its reader fences. That is how
-  /// a frame can come between a rank's last look and its asking to be woken, though a turn is one event.
+  /// A count in shared memory. What is written may stay unseen for a moment, or until its reader fences. That is how a
+  /// frame can come between a rank's last poll and its asking to be woken, though a progress pass is one event.
   struct SharedCount {
     void write(std::uint64_t count, Instant due) noexcept {
       if (written == seen) shows_at = due;
@@ -54,14 +54,14 @@ class Cluster {
   /// Bytes from one rank to another on another host.
   struct Socket {
     std::string bytes;        ///< Written and not yet read.
-    std::size_t arrived = 0;  ///< Of those.
+    std::size_t arrived = 0;  ///< How many of `bytes` the reader can see.
     bool has_ended = false;
   };
 
-  /// What a rank's own code leaves here.
+  /// The callbacks and flags that a rank's own code registers with the cluster.
   struct Hooks {
-    Action wake;    ///< It has been killed, or has thawed.
-    Action signal;  ///< Something that it sleeps on may be ready.
+    Action wake;    ///< Called when the rank has been killed, or has thawed.
+    Action signal;  ///< Called when something that the rank sleeps on may be ready.
     std::shared_ptr<const Doorbell> doorbell;
     std::function<bool()> has_socket_event;
     bool wants_wakeup = false;  ///< The sleep flag in its shared memory.
@@ -89,19 +89,19 @@ class Cluster {
   [[nodiscard]] bool is_engine_descriptor(int rank, int fd) const noexcept;
   void ring_doorbell(int rank);
   void signal_at(int rank, Instant due);
-  /// May let a notice that is on its way to `rank` arrive now, in the middle of that rank's turn.
-  void hasten_notice(int rank);
+  /// May let a control message that is on its way to `rank` arrive now, in the middle of that rank's progress pass.
+  void deliver_control_early(int rank);
 
-  // What a rank does to others. One that is killed or frozen in mid-turn still runs to the end of that turn, so from
-  // then on these are dropped, or kept until it thaws.
+  // What a rank does to others. One that is killed or frozen within a progress pass still runs to the end of it, so
+  // from then on these are dropped, or kept until it thaws.
 
-  template <class Deed>
-  void act(int rank, Deed action) {
-    if (!processes_[rank].fuses.empty()) burn_fuse(rank);
+  template <class Body>
+  void act(int rank, Body action) {
+    if (!processes_[rank].countdowns.empty()) count_down(rank);
     if (has_ended(rank)) return;
     is_frozen(rank) ? processes_[rank].kept.push_back(std::move(action)) : action();
   }
-  void notify(int from, int to, const std::string& notice);
+  void notify(int from, int to, const std::string& message);
   void connect(int from, int to);
   /// Sends `count` bytes that have been added to the socket.
   void transmit(int from, int to, std::size_t count);
@@ -109,11 +109,11 @@ class Cluster {
 
   // Faults.
 
-  /// `fault` strikes in place of the rank's `actions`-th action from now.
-  void light_fuse(int rank, int actions, Action fault);
+  /// Runs `fault` in place of the rank's `actions`-th action from now.
+  void arm_countdown(int rank, int actions, Action fault);
   void kill(int rank);
   void freeze(int rank, Duration length);
-  /// Nothing passes meanwhile, and nothing is lost.
+  /// Cuts the link of two ranks for a time. Nothing is delivered meanwhile, and nothing is lost.
   void cut(int a, int b, Instant until);
   /// Breaks the data connection of two ranks for good, and perhaps their control link. Both are told.
   void reset(int a, int b, bool breaks_control);
@@ -121,13 +121,13 @@ class Cluster {
   const Hardware& hardware;
   Timeline& timeline;
   Random random;
-  bool has_blocked_rank = false;  ///< One is in `wait()`.
+  bool has_blocked_rank = false;  ///< Whether some rank is in `wait()`.
 
  private:
   struct Packet {
     Instant due;
     Action arrive;
-    bool needs_engine;  ///< The control thread takes the engine's lock for it.
+    bool needs_engine;  ///< The control thread takes the engine's lock to handle this packet.
   };
 
   struct Pipe {
@@ -155,15 +155,15 @@ class Cluster {
     int freezes = 0;
     Instant thawed_at;
     std::vector<Action> kept;
-    std::list<std::pair<int, Action>> fuses;
+    std::list<std::pair<int, Action>> countdowns;
   };
 
   Link& link(int from, int to);
-  void burn_fuse(int rank);
+  void count_down(int rank);
   void send(Link& way, Pipe& pipe, Action arrive, bool needs_engine = false);
   bool deliver_first(Link& way, Pipe& pipe);
   void deliver(Link& way);
-  void report(Link& way, control::PeerFailure fate);
+  void report(Link& way, control::PeerFailure failure);
   void end_stream(Link& way);
   void hang_up(int rank);
 

@@ -19,7 +19,8 @@ std::vector<int> hosts_of(const std::vector<int>& labels) {
   return lowest;
 }
 
-/// One full host and several small ones. A rank of a small one is the agent for many pieces of a long tensor.
+/// Draws one full host and several small ones. A rank of a small one is the local leader for many pieces of a long
+/// tensor.
 std::vector<int> draw_lopsided_hosts(Random& random) {
   std::vector<int> labels(random.between(3, 5), 0);
   labels.insert(labels.end(), 2, 1);
@@ -50,7 +51,7 @@ std::vector<int> draw_hosts(Random& random, int ranks) {
   return hosts_of(labels);
 }
 
-/// Mostly far shorter than in production, so that ranks sleep often and a seed is cheap.
+/// Draws spin times, mostly far shorter than in production, so that ranks sleep often and a seed is cheap.
 runtime::Spinning draw_spinning(Random& random) {
   if (random.one_in(500)) return {.channel_polls_per_round = 4};
   const int rounds = random.pick({1, 1, 2, 3});
@@ -74,7 +75,7 @@ Hardware draw_hardware(Random& random, int ranks, bool is_lopsided) {
                        .has_shared_cores = random.one_in(2)},
           .ring_frames = random.pick<std::size_t>({2, 8, 64}),
           .socket_bytes = (chunk + 100) * random.pick({1, 4, 64, 64}) / 2,
-          .notice_delay = random.pick<Duration>({10us, 300us, 5ms}),
+          .control_delay = random.pick<Duration>({10us, 300us, 5ms}),
           .data_delay = random.pick<Duration>({10us, 100us, 1ms}),
           .wake_delay = random.pick<Duration>({5us, 50us, 500us}),
           .spinning = draw_spinning(random),
@@ -92,13 +93,13 @@ Scenario::Scenario(std::uint64_t given_seed, int ranks) : seed(given_seed) {
   epochs = random.between(1, size <= most_ranks_for_long_scripts ? 4 : 2);
   shrink_timeout = random.pick<Duration>({4s, 20s, 100s});
   // Faults that come in one vote are the likeliest to split it.
-  const int stormy_vote = epochs > 1 && random.one_in(3) ? random.below(epochs - 1) : -1;
-  for (int left = stormy_vote >= 0 ? random.between(1, 5) : random.pick({0, 0, 1, 1, 2, 3}); left > 0; --left) {
+  const int faulty_vote = epochs > 1 && random.one_in(3) ? random.below(epochs - 1) : -1;
+  for (int left = faulty_vote >= 0 ? random.between(1, 5) : random.pick({0, 0, 1, 1, 2, 3}); left > 0; --left) {
     Fault& fault = faults.emplace_back();
     fault.kind = random.pick({kill, kill, kill, freeze, freeze, stall, partition, partition, cut, reset});
     fault.rank = random.below(random.one_in(3) ? std::min(size, 2) : size);
-    fault.epoch = stormy_vote >= 0 ? stormy_vote : random.below(epochs);
-    fault.is_in_vote = stormy_vote >= 0 ? !random.one_in(5) : random.one_in(5);
+    fault.epoch = faulty_vote >= 0 ? faulty_vote : random.below(epochs);
+    fault.is_in_vote = faulty_vote >= 0 ? !random.one_in(5) : random.one_in(5);
     fault.actions = random.one_in(4) ? 0 : random.between(1, 5 * size);
     fault.delay = random.up_to(random.pick<Duration>({1ms, 20ms, shrink_timeout}));
     fault.length = random.up_to(random.pick<Duration>({100ms, shrink_timeout, 2 * group_timeout, 1000s}));

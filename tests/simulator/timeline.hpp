@@ -18,7 +18,7 @@ class Timeline {
  public:
   using Action = std::function<void()>;
 
-  /// Not the clock's zero, which the engine takes for no reading.
+  /// When a run starts. It is not the clock's zero, which the engine takes for no reading.
   static constexpr Instant beginning{std::chrono::seconds(1)};
 
   /// After `most_events`, the run is taken to be endless.
@@ -55,7 +55,7 @@ class Timeline {
   }
 
   /// Runs every event, and returns a digest of when they happened. Throws the first failure.
-  std::uint64_t play() {
+  std::uint64_t run_all() {
     while (run_next()) {
     }
     if (failure_) std::rethrow_exception(failure_);

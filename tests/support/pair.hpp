@@ -14,8 +14,8 @@
 
 namespace tutti::test {
 
-/// Where two ranks meet.
-class Venue {
+/// A private file through which two ranks start a world.
+class PairAddress {
  public:
   /// `options`, completed for `rank`.
   [[nodiscard]] InitOptions place(int rank, InitOptions options = {}) const {
@@ -37,9 +37,9 @@ class Venue {
 struct Pair {
   /// `world` is on `executor`, or by default on `loop`.
   explicit Pair(InitOptions options = {}, const asio::any_io_executor& executor = {}) {
-    const Async<Group> joining = init(executor ? executor : loop->get_executor(), venue.place(0, options));
+    const Async<Group> joining = init(executor ? executor : loop->get_executor(), pair_address.place(0, options));
     options.progress = Progress::thread;
-    const Async<Group> peer_joining = init(peer_loop.get_executor(), venue.place(1, options));
+    const Async<Group> peer_joining = init(peer_loop.get_executor(), pair_address.place(1, options));
     world = joining.wait();
     peer = peer_joining.wait();
   }
@@ -55,10 +55,10 @@ struct Pair {
     loop->run();
   }
 
-  /// The same, with `coroutine` on it. Rethrows its exception.
+  /// Runs `loop`, with `coroutine` on it, until it has no work. Rethrows the coroutine's exception.
   void run(asio::awaitable<void> coroutine) const;
 
-  Venue venue;
+  PairAddress pair_address;
   asio::io_context peer_loop;
   std::unique_ptr<asio::io_context> loop = std::make_unique<asio::io_context>();
   Group world;
@@ -85,7 +85,7 @@ inline void on_each_backend(const std::function<void(InitOptions)>& test) {
   }
 }
 
-/// The same, with each kind of `Progress` too.
+/// Calls `test` with the options for each real backend and each kind of `Progress`.
 inline void on_each_setup(const std::function<void(InitOptions)>& test) {
   on_each_backend([&](InitOptions options) {
     for (const Progress progress : {Progress::executor, Progress::thread}) {
@@ -126,7 +126,7 @@ inline std::error_code code_of(const std::exception_ptr& error) {
   return error ? code_of([&] { std::rethrow_exception(error); }) : std::error_code();
 }
 
-/// Waits for `operation`.
+/// Waits for `operation`, and returns the code that it fails with, or none.
 template <class T>
 std::error_code code_of(const Async<T>& operation) {
   return code_of([&] { operation.wait(); });

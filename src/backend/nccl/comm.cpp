@@ -3,13 +3,13 @@
 namespace tutti::nccl {
 namespace {
 
-/// Finalizing may wait for the other ranks. So may destroying, which nothing can limit.
+/// How long finalizing may wait for the other ranks. Destroying may wait too, which nothing can limit.
 constexpr Duration wait_for_other_ranks = std::chrono::seconds(2);
 
 }  // namespace
 
 const std::optional<Error>& Comm::error() {
-  if (!error_ && is_unwanted) error_ = Error(errc::aborted, "the NCCL call was aborted");
+  if (!error_ && abort_requested) error_ = Error(errc::aborted, "the NCCL call was aborted");
   return error_;
 }
 
@@ -39,7 +39,7 @@ bool Comm::is_busy() {
   if (is_fault(state)) {
     fail(error_of(state, "go on"));
     is_revoked_ = false;
-    has_tried_revoking_ = true;  // Its faults last, so the end of a revocation would not show.
+    has_tried_revoking_ = true;  // NCCL's faults persist, so the end of a revocation would not show.
   }
   return state == ncclInProgress;
 }
@@ -58,16 +58,16 @@ void Comm::abort_together(std::span<Comm* const> comms) {
   if (comms.size() > 1) api().ncclGroupEnd();
 }
 
-bool Comm::wind_down(Instant now) {
+bool Comm::finalize(Instant now) {
   if (handle_ == nullptr) return true;
-  if (!winds_down_until_) {
-    winds_down_until_ = now + wait_for_other_ranks;
+  if (!finalize_deadline_) {
+    finalize_deadline_ = now + wait_for_other_ranks;
     if (!is_busy() && !error()) {
       if (const ncclResult_t result = api().ncclCommFinalize(handle_); is_fault(result)) fail(error_of(result, "end"));
     }
   }
   if (!is_busy()) return true;
-  if (now < *winds_down_until_) return false;
+  if (now < *finalize_deadline_) return false;
   fail(Error(errc::timeout, "the other ranks did not close"));
   return true;
 }

@@ -22,20 +22,20 @@ namespace tutti::gloo_backend {
 /// must block SIGPIPE; only `interrupt` may be called from others.
 ///
 /// It differs from Gloo's own context in one more way: an empty transfer sends nothing and waits for nobody.
-class Mesh final : TcpDevice::Observer {
+class GroupConnections final : TcpDevice::Observer {
  public:
   /// Connects to every other rank, each of which must do the same. After a failure, call `close`.
   void connect(std::shared_ptr<TcpDevice> device, const BackendContext& group);
 
   [[nodiscard]] bool connected() const noexcept { return connected_; }
 
-  /// For Gloo's collectives. When one of them throws, Gloo has stopped using its buffers.
+  /// The context for Gloo's collectives. When one of them throws, Gloo has stopped using its buffers.
   [[nodiscard]] const std::shared_ptr<gloo::Context>& context() const noexcept { return context_; }
 
   /// Makes the current wait, and every later one, throw `errc::aborted`.
   void interrupt() noexcept;
 
-  /// Throws the same if `interrupt` has been called, or `exhausted` after a shortage on the I/O thread.
+  /// Throws `aborted` if `interrupt` has been called, or `exhausted` after a shortage on the I/O thread.
   void check() const;
 
   /// Drops the connections, if there are any.
@@ -51,10 +51,10 @@ class Mesh final : TcpDevice::Observer {
   void interruptibly(Target*& slot, Target& target, Wait wait);
 
   [[nodiscard]] std::string listen();
-  void connect_to(int peer, std::string_view listing);
+  void connect_to(int peer, std::string_view address_list);
   bool on_shortage(Shortage shortage) noexcept override;
 
-  // These need `mutex_`.
+  // The caller of these two holds `mutex_`.
   void throw_if_stopped() const;
   void abort_wait() noexcept;
 
@@ -66,7 +66,7 @@ class Mesh final : TcpDevice::Observer {
 
   mutable std::mutex mutex_;  // Guards what follows.
   bool interrupted_ = false;
-  bool starved_ = false;
+  bool has_shortage_ = false;
   gloo::transport::Pair* connecting_ = nullptr;
   gloo::transport::UnboundBuffer* awaited_ = nullptr;
 };
