@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "algorithms/plan.hpp"
+#include "algorithms/plan_key.hpp"
+#include "algorithms/schedule.hpp"
 
 namespace tutti::algorithms {
 
@@ -24,44 +25,44 @@ inline Slice slice_of(std::int64_t count, int parts, int index) noexcept {
 
 /// Writes one rank's schedule. Begin a step, give it its sources, then its sinks.
 ///
-/// Streams are numbered as they are asked for, so a rank must call `to(peer)` in the order in which that peer calls
+/// Flows are numbered as they are asked for, so a rank must call `to(peer)` in the order in which that peer calls
 /// `from` for it.
 class Builder {
  public:
   Builder(const PlanKey& given, const Shares& given_shares, Schedule& schedule)
-      : problem(given), shares(given_shares), schedule_(schedule) {
+      : key(given), shares(given_shares), schedule_(schedule) {
     schedule.clear();
-    if (is_point_to_point(problem.kind)) {
-      schedule.add_link(problem.root);
-    } else if (!problem.is_sparse) {
-      for (int link = 0; link < problem.size - 1; ++link) schedule.add_link(peer_at(link, problem.rank));
+    if (is_point_to_point(key.kind)) {
+      schedule.add_link(key.root);
+    } else if (!key.is_sparse) {
+      for (int link = 0; link < key.size - 1; ++link) schedule.add_link(peer_at(link, key.rank));
     }
   }
 
-  Builder& step(Action action, std::int64_t count, int trails = Step::no_step) {
-    schedule_.add_step(action, count, trails);
+  Builder& step(Action action, std::int64_t count, int depends_on = Step::no_step) {
+    schedule_.add_step(action, count, depends_on);
     return *this;
   }
   [[nodiscard]] int last_step() const noexcept { return static_cast<int>(schedule_.steps().size()) - 1; }
-  /// Only the steps from here on are needed for agreement.
+  /// Marks the steps that follow as the only ones that agreement needs.
   void begin_agreement() noexcept { schedule_.first_agreeing_step = last_step() + 1; }
 
-  Builder& from_input(std::int64_t offset = 0) { return source({.kind = Place::Kind::input, .offset = offset}); }
-  Builder& to_output(std::int64_t offset = 0) { return sink({.kind = Place::Kind::output, .offset = offset}); }
+  Builder& from_input(std::int64_t offset = 0) { return source({.kind = Operand::Kind::input, .offset = offset}); }
+  Builder& to_output(std::int64_t offset = 0) { return sink({.kind = Operand::Kind::output, .offset = offset}); }
 
-  /// A new stream. In a sparse schedule the peer may be this rank.
+  /// Adds a new flow from `peer` as a source. In a sparse schedule the peer may be this rank.
   Builder& from(int peer) {
     const int link = link_for(peer);
-    return source({.kind = Place::Kind::stream, .stream = schedule_.link(link).streams_in++, .link = link});
+    return source({.kind = Operand::Kind::flow, .flow = schedule_.link(link).flows_in++, .link = link});
   }
   Builder& to(int peer) {
     const int link = link_for(peer);
-    return sink({.kind = Place::Kind::stream, .stream = schedule_.link(link).streams_out++, .link = link});
+    return sink({.kind = Operand::Kind::flow, .flow = schedule_.link(link).flows_out++, .link = link});
   }
 
-  /// This rank's input at `offset`, or what another rank contributes of its own.
+  /// Adds `rank`'s contribution as a source: the input at `offset` for this rank, and a flow for any other.
   Builder& from_contribution(int rank, std::int64_t offset) {
-    return rank == problem.rank ? from_input(offset) : from(rank);
+    return rank == key.rank ? from_input(offset) : from(rank);
   }
 
   Builder& from_mapped(int peer, std::int64_t offset) { return source(mapped(peer, offset)); }
@@ -76,39 +77,39 @@ class Builder {
   void receive(Slice part, int peer) {
     if (part.count > 0) step(Action::copy, part.count).from(peer).to_output(part.offset);
   }
-  void keep(Slice part, std::int64_t offset) {
+  void copy_locally(Slice part, std::int64_t offset) {
     if (part.count > 0) step(Action::copy, part.count).from_input(part.offset).to_output(offset);
   }
 
-  [[nodiscard]] Slice whole() const noexcept { return {.offset = 0, .count = problem.count}; }
+  [[nodiscard]] Slice whole() const noexcept { return {.offset = 0, .count = key.count}; }
 
   /// Visits each rank with its slice of a side that has a share for each.
   void for_shares(std::span<const std::int64_t> side, auto&& visit) const {
     Slice part{.offset = 0, .count = 0};
-    for (int rank = 0; rank < problem.size; ++rank) {
-      part = {.offset = part.offset + part.count, .count = side.empty() ? problem.count : side[rank]};
+    for (int rank = 0; rank < key.size; ++rank) {
+      part = {.offset = part.offset + part.count, .count = side.empty() ? key.count : side[rank]};
       visit(rank, part);
     }
   }
 
-  const PlanKey& problem;
+  const PlanKey& key;
   const Shares& shares;
 
  private:
-  Builder& source(const Place& place) {
-    schedule_.add_source(place);
+  Builder& source(const Operand& operand) {
+    schedule_.add_source(operand);
     return *this;
   }
-  Builder& sink(const Place& place) {
-    schedule_.add_sink(place);
+  Builder& sink(const Operand& operand) {
+    schedule_.add_sink(operand);
     return *this;
   }
-  Place mapped(int peer, std::int64_t offset) {
-    return {.kind = Place::Kind::mapped, .link = link_for(peer), .offset = offset};
+  Operand mapped(int peer, std::int64_t offset) {
+    return {.kind = Operand::Kind::mapped, .link = link_for(peer), .offset = offset};
   }
 
   int link_for(int peer) {
-    if (!problem.is_sparse) return is_point_to_point(problem.kind) ? 0 : link_to(peer, problem.rank);
+    if (!key.is_sparse) return is_point_to_point(key.kind) ? 0 : link_to(peer, key.rank);
     const auto [known, is_new] = links_.try_emplace(peer, static_cast<int>(links_.size()));
     if (is_new) schedule_.add_link(peer);
     return known->second;

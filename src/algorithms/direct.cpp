@@ -8,11 +8,11 @@ class Direct {
  public:
   explicit Direct(Builder& builder) noexcept
       : build_(builder),
-        me_(builder.problem.rank),
-        size_(builder.problem.size),
-        root_(builder.problem.root),
-        count_(builder.problem.count),
-        is_small_(count_ <= builder.problem.small_count) {}
+        me_(builder.key.rank),
+        size_(builder.key.size),
+        root_(builder.key.root),
+        count_(builder.key.count),
+        is_small_(count_ <= builder.key.small_count) {}
 
   /// Small: 1 round, (n-1)S sent. Large: each rank reduces a slice and shares it; 2 rounds, 2S(n-1)/n sent.
   void all_reduce() {
@@ -56,23 +56,24 @@ class Direct {
 
   /// Small: 1 round, the root sends (n-1)S. Large: it sends each rank a slice to pass on; 2 rounds, at most S sent.
   void broadcast() {
-    const auto relayed_by = [&](int rank) { return is_small_ ? build_.whole() : helper_slice(rank); };
+    const auto forwarded_by = [&](int rank) { return is_small_ ? build_.whole() : helper_slice(rank); };
     if (me_ == root_) {
-      for_others([&](int peer) { build_.send(relayed_by(peer), peer); });
-      if (!build_.problem.is_in_place) build_.keep(build_.whole(), 0);
+      for_others([&](int peer) { build_.send(forwarded_by(peer), peer); });
+      if (!build_.key.is_in_place) build_.copy_locally(build_.whole(), 0);
       return;
     }
-    build_.receive(relayed_by(me_), root_);
+    build_.receive(forwarded_by(me_), root_);
     if (is_small_) return;
     for_others([&](int peer) {
-      if (peer != root_ && relayed_by(me_).count > 0) build_.to(peer);
+      if (peer != root_ && forwarded_by(me_).count > 0) build_.to(peer);
     });
     for_others([&](int peer) {
-      if (peer != root_) build_.receive(relayed_by(peer), peer);
+      if (peer != root_) build_.receive(forwarded_by(peer), peer);
     });
   }
 
-  /// This and the rest take 1 round, in which each element goes straight to where it belongs.
+  // The remaining calls take 1 round, in which each element goes straight to where it belongs.
+
   void all_gather() {
     if (const std::int64_t mine = build_.shares.output.empty() ? count_ : build_.shares.output[me_]; mine > 0) {
       build_.step(Action::copy, mine).from_input();
@@ -85,7 +86,7 @@ class Direct {
 
   void scatter() {
     if (me_ != root_) return build_.receive(build_.whole(), root_);
-    build_.keep(send_shares(Action::copy), 0);
+    build_.copy_locally(send_shares(Action::copy), 0);
   }
 
   void reduce_scatter() {
@@ -96,12 +97,12 @@ class Direct {
 
  private:
   [[nodiscard]] Slice slice(int rank) const noexcept { return slice_of(count_, size_, rank); }
-  /// When the root takes none.
+  /// The slice of `rank` when the tensor is divided among all ranks but the root.
   [[nodiscard]] Slice helper_slice(int rank) const noexcept {
     return rank == root_ ? Slice{} : slice_of(count_, size_ - 1, link_to(rank, root_));
   }
 
-  /// Starts after this rank, so that the ranks do not all turn to the same peer first.
+  /// Visits the other ranks, starting after this one, so that the ranks do not all begin with the same peer.
   void for_others(auto&& visit) const {
     for (int rank = me_ + 1; rank < size_; ++rank) visit(rank);
     for (int rank = 0; rank < me_; ++rank) visit(rank);
@@ -127,13 +128,14 @@ class Direct {
   /// Fills the output with each rank's share. This rank's comes from its input, at `own_offset`.
   void collect(std::int64_t own_offset) {
     build_.for_shares(build_.shares.output, [&](int rank, Slice part) {
-      rank == me_ ? build_.keep({.offset = own_offset, .count = part.count}, part.offset) : build_.receive(part, rank);
+      rank == me_ ? build_.copy_locally({.offset = own_offset, .count = part.count}, part.offset)
+                  : build_.receive(part, rank);
     });
   }
 
   /// Begins a step that reduces `part` of this rank's input with what the others contribute.
-  Builder& reduce_slice(Slice part, int trails = Step::no_step) {
-    build_.step(Action::reduce, part.count, trails);
+  Builder& reduce_slice(Slice part, int depends_on = Step::no_step) {
+    build_.step(Action::reduce, part.count, depends_on);
     for (int rank = 0; rank < size_; ++rank) build_.from_contribution(rank, part.offset);
     return build_;
   }
@@ -150,19 +152,19 @@ class Direct {
 
 void plan_direct(Builder& builder) {
   Direct direct(builder);
-  const PlanKey& problem = builder.problem;
-  switch (problem.kind) {
+  const PlanKey& key = builder.key;
+  switch (key.kind) {
     case CallKind::barrier: return;  // Comparing signatures is a barrier already.
     case CallKind::broadcast: return direct.broadcast();
-    case CallKind::all_reduce: return problem.is_mapped ? direct.all_reduce_mapped() : direct.all_reduce();
+    case CallKind::all_reduce: return key.is_mapped ? direct.all_reduce_mapped() : direct.all_reduce();
     case CallKind::reduce: return direct.reduce();
     case CallKind::all_gather: return direct.all_gather();
     case CallKind::reduce_scatter: return direct.reduce_scatter();
     case CallKind::all_to_all: return direct.all_to_all();
     case CallKind::gather: return direct.gather();
     case CallKind::scatter: return direct.scatter();
-    case CallKind::send: builder.step(Action::copy, problem.count).from_input().to(problem.root); return;
-    case CallKind::recv: builder.step(Action::copy, problem.count).from(problem.root).to_output(); return;
+    case CallKind::send: builder.step(Action::copy, key.count).from_input().to(key.root); return;
+    case CallKind::recv: builder.step(Action::copy, key.count).from(key.root).to_output(); return;
   }
 }
 

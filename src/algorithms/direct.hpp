@@ -4,7 +4,7 @@
 
 namespace tutti::algorithms {
 
-/// Any call, with no regard to hosts: each element goes straight to the rank that needs or reduces it.
+/// Plans any call, with no regard to hosts: each element goes straight to the rank that needs or reduces it.
 void plan_direct(Builder& builder);
 
 }  // namespace tutti::algorithms

@@ -1,5 +1,5 @@
-// A tensor is cut into pieces. Each has an agent on every host, which alone carries it to or from other hosts, and
-// one of those agents is its owner. Costs are for H hosts and a tensor of S bytes.
+// A tensor is cut into pieces. Each has a local leader on every host, which alone carries it to or from other hosts,
+// and one of those local leaders is its owner. Costs are for H hosts and a tensor of S bytes.
 #include "algorithms/hierarchical.hpp"
 
 #include <optional>
@@ -7,32 +7,33 @@
 namespace tutti::algorithms {
 namespace {
 
-/// More agents than this on a host would add streams, and no bandwidth.
-constexpr int max_lanes = 16;
-/// A host gets a further agent only if each of its pieces stays this long.
+/// More local leaders than this on a host would add flows, and no bandwidth.
+constexpr int max_local_leaders = 16;
+/// A host gets a further local leader only if each of its pieces stays this long.
 constexpr std::int64_t min_piece_count = 8192;
 
-class Relayed {
+class Hierarchical {
  public:
-  explicit Relayed(Builder& builder) noexcept
+  explicit Hierarchical(Builder& builder) noexcept
       : build_(builder),
-        topology_(*builder.problem.topology),
-        me_(builder.problem.rank),
-        root_(builder.problem.root),
+        topology_(*builder.key.topology),
+        me_(builder.key.rank),
+        root_(builder.key.root),
         host_(topology_.host_of(me_)) {}
 
   /// 4 rounds. Each host sends 2S(H-1)/H.
   void all_reduce() {
     for_pieces(no_host, [&](const Piece& piece) {
-      if (!reduce_at_owner(piece)) return take(piece);
+      if (!reduce_at_owner(piece)) return receive_from_owner(piece);
       build_.to_output(piece.slice.offset);
-      share(piece);
+      send_from_owner(piece);
     });
   }
 
   /// 3 rounds. No host sends or receives more than S.
   void reduce() {
-    // The root's host takes in S as results, so it owns nothing. But a lone other would send back what it was sent.
+    // The root's host takes in S as results, so it owns nothing. But a lone other host would send back what it was
+    // sent.
     const int excluded = topology_.hosts() == 2 ? 1 - topology_.host_of(root_) : topology_.host_of(root_);
     for_pieces(excluded, [&](const Piece& piece) {
       if (reduce_at_owner(piece)) {
@@ -46,17 +47,17 @@ class Relayed {
   /// 3 rounds. S enters each other host once, and no host sends more.
   void broadcast() {
     const int source = topology_.host_of(root_);
-    if (me_ == root_ && !build_.problem.is_in_place) build_.keep(build_.whole(), 0);
+    if (me_ == root_ && !build_.key.is_in_place) build_.copy_locally(build_.whole(), 0);
     for_pieces(source, [&](const Piece& piece) {
-      const int near = agent(piece, source);
+      const int leader = local_leader(piece, source);
       if (me_ == root_) {
         build_.send(piece.slice, owner(piece));
-        near == root_ ? to_mates() : void(build_.to(near));
-      } else if (me_ == near || me_ == owner(piece)) {
+        leader == root_ ? to_local_ranks() : void(build_.to(leader));
+      } else if (me_ == leader || me_ == owner(piece)) {
         build_.receive(piece.slice, root_);
-        me_ == near ? to_mates(root_) : share(piece, source);
+        me_ == leader ? to_local_ranks(root_) : send_from_owner(piece, source);
       } else {
-        host_ == source ? build_.receive(piece.slice, near) : take(piece);
+        host_ == source ? build_.receive(piece.slice, leader) : receive_from_owner(piece);
       }
     });
   }
@@ -64,10 +65,10 @@ class Relayed {
   /// 2 rounds. A share enters each other host once.
   void all_gather() {
     for_shares(build_.shares.output, [&](const Piece& piece) {
-      if (me_ != owner(piece)) return take(piece);
+      if (me_ != owner(piece)) return receive_from_owner(piece);
       build_.step(Action::copy, piece.slice.count).from_input();
-      share(piece);
-      build_.keep({.offset = 0, .count = piece.slice.count}, piece.slice.offset);
+      send_from_owner(piece);
+      build_.copy_locally({.offset = 0, .count = piece.slice.count}, piece.slice.offset);
     });
   }
 
@@ -83,44 +84,44 @@ class Relayed {
 
   struct Piece {
     Slice slice;
-    int host;  // Its owner's.
-    int lane;  // Picks its agent on each host.
+    int host;         // The host of the piece's owner.
+    int local_index;  // Picks the piece's local leader on each host.
   };
 
-  [[nodiscard]] int agent(const Piece& piece, int host) const noexcept {
+  [[nodiscard]] int local_leader(const Piece& piece, int host) const noexcept {
     const std::span<const int> members = topology_.members(host);
-    return members[piece.lane % members.size()];
+    return members[piece.local_index % members.size()];
   }
-  [[nodiscard]] int owner(const Piece& piece) const noexcept { return agent(piece, piece.host); }
+  [[nodiscard]] int owner(const Piece& piece) const noexcept { return local_leader(piece, piece.host); }
 
   /// Cuts the whole tensor, so that every host but `excluded` owns as much.
   void for_pieces(int excluded, auto&& visit) const {
     const int hosts = topology_.hosts() - (excluded == no_host ? 0 : 1);
-    const std::int64_t count = build_.problem.count;
-    const auto lanes = static_cast<int>(
-        std::clamp<std::int64_t>(count / hosts / min_piece_count, 1, std::min(topology_.most_members(), max_lanes)));
-    for (int index = 0; index < hosts * lanes; ++index) {
-      const Piece piece{.slice = slice_of(count, hosts * lanes, index),
+    const std::int64_t count = build_.key.count;
+    const auto leaders = static_cast<int>(std::clamp<std::int64_t>(
+        count / hosts / min_piece_count, 1, std::min(topology_.most_members(), max_local_leaders)));
+    for (int index = 0; index < hosts * leaders; ++index) {
+      const Piece piece{.slice = slice_of(count, hosts * leaders, index),
                         .host = excluded == no_host ? index % hosts : peer_at(index % hosts, excluded),
-                        .lane = index / hosts};
+                        .local_index = index / hosts};
       if (piece.slice.count > 0) visit(piece);
     }
   }
 
-  /// Each rank owns its share of `side`.
+  /// Visits each rank's share of `side`, as a piece which that rank owns.
   void for_shares(std::span<const std::int64_t> side, auto&& visit) const {
-    std::vector<int> lanes(topology_.hosts());
+    std::vector<int> leaders(topology_.hosts());
     build_.for_shares(side, [&](int rank, Slice slice) {
       const int host = topology_.host_of(rank);
-      const Piece piece{.slice = slice, .host = host, .lane = lanes[host]++};
+      const Piece piece{.slice = slice, .host = host, .local_index = leaders[host]++};
       if (slice.count > 0) visit(piece);
     });
   }
 
-  /// Returns true at the owner, whose last step then needs its sinks.
+  /// Adds this rank's part in reducing `piece`. Returns true at the owner, whose last step then needs its sinks.
   bool reduce_at_owner(const Piece& piece) {
-    if (me_ != agent(piece, host_)) {
-      build_.contribute(piece.slice, agent(piece, host_));
+    if (me_ != local_leader(piece, host_)) {
+      build_.contribute(piece.slice, local_leader(piece, host_));
       return false;
     }
     build_.step(Action::begin_reduction, piece.slice.count);
@@ -128,29 +129,29 @@ class Relayed {
     build_.to(owner(piece));
     if (me_ != owner(piece)) return false;
     build_.step(Action::end_reduction, piece.slice.count);
-    for (int host = 0; host < topology_.hosts(); ++host) build_.from(agent(piece, host));
+    for (int host = 0; host < topology_.hosts(); ++host) build_.from(local_leader(piece, host));
     return true;
   }
 
-  void to_mates(std::optional<int> except = std::nullopt) {
+  void to_local_ranks(std::optional<int> except = std::nullopt) {
     for (const int rank : topology_.members(host_)) {
       if (rank != me_ && rank != except) build_.to(rank);
     }
   }
 
-  /// The owner's sinks.
-  void share(const Piece& piece, int excluded = no_host) {
+  /// Adds the owner's sinks: the local leader on every other host but `excluded`, and the owner's local ranks.
+  void send_from_owner(const Piece& piece, int excluded = no_host) {
     for (int host = 0; host < topology_.hosts(); ++host) {
-      if (host != host_ && host != excluded) build_.to(agent(piece, host));
+      if (host != host_ && host != excluded) build_.to(local_leader(piece, host));
     }
-    to_mates();
+    to_local_ranks();
   }
 
-  /// Everyone else's part in that.
-  void take(const Piece& piece) {
-    const int near = agent(piece, host_);
-    build_.receive(piece.slice, me_ == near ? owner(piece) : near);
-    if (me_ == near) to_mates();
+  /// Adds the steps by which a rank other than the owner gets `piece`, and passes it on if it is a local leader.
+  void receive_from_owner(const Piece& piece) {
+    const int leader = local_leader(piece, host_);
+    build_.receive(piece.slice, me_ == leader ? owner(piece) : leader);
+    if (me_ == leader) to_local_ranks();
   }
 
   Builder& build_;
@@ -162,14 +163,14 @@ class Relayed {
 
 }  // namespace
 
-bool plan_relayed(Builder& builder) {
-  Relayed relayed(builder);
-  switch (builder.problem.kind) {
-    case CallKind::all_reduce: relayed.all_reduce(); return true;
-    case CallKind::reduce: relayed.reduce(); return true;
-    case CallKind::broadcast: relayed.broadcast(); return true;
-    case CallKind::all_gather: relayed.all_gather(); return true;
-    case CallKind::reduce_scatter: relayed.reduce_scatter(); return true;
+bool plan_hierarchical(Builder& builder) {
+  Hierarchical hierarchical(builder);
+  switch (builder.key.kind) {
+    case CallKind::all_reduce: hierarchical.all_reduce(); return true;
+    case CallKind::reduce: hierarchical.reduce(); return true;
+    case CallKind::broadcast: hierarchical.broadcast(); return true;
+    case CallKind::all_gather: hierarchical.all_gather(); return true;
+    case CallKind::reduce_scatter: hierarchical.reduce_scatter(); return true;
     default: return false;
   }
 }

@@ -7,7 +7,7 @@ namespace tutti::algorithms {
 /// One rank's place in a tree that depends on nothing but the topology, and the small calls that run along it.
 ///
 /// A host's ranks hang from its leader, and up to `Topology::radix` leaders from the first of them, level by level.
-/// The last few, the tops, all talk to each other. With H hosts, a way up and down takes 2 ceil(log8 H) + 1 rounds.
+/// The last few, the roots, all talk to each other. With H hosts, a way up and down takes 2 ceil(log8 H) + 1 rounds.
 class HostTree {
  public:
   explicit HostTree(Builder& builder);
@@ -31,8 +31,8 @@ class HostTree {
   };
 
   /// The rank of the branch that leads to the call's root, or `none`.
-  [[nodiscard]] int towards_root(const std::vector<Branch>& branches) const noexcept;
-  void climb();
+  [[nodiscard]] int towards_call_root(const std::vector<Branch>& branches) const noexcept;
+  void reduce_up();
   void to_each(const std::vector<Branch>& branches, int except = none);
   void from_each(const std::vector<Branch>& branches, int except = none);
 
@@ -42,7 +42,7 @@ class HostTree {
   int parent_ = none;
   std::vector<Branch> children_;
   std::vector<std::vector<Branch>> levels_;  // The children that lead other hosts, lowest level first.
-  std::vector<Branch> tops_;                 // With this rank, if it has no parent.
+  std::vector<Branch> roots_;                // The tree's roots, if this rank is one of them.
 };
 
 }  // namespace tutti::algorithms

@@ -7,26 +7,26 @@
 
 namespace tutti::algorithms {
 
-void plan(const PlanKey& problem, const Shares& shares, Schedule& schedule) {
-  TUTTI_ASSERT(problem.rank >= 0 && problem.rank < problem.size && problem.count >= 0);
-  TUTTI_ASSERT(shares.input.empty() || std::ssize(shares.input) == problem.size);
-  TUTTI_ASSERT(shares.output.empty() || std::ssize(shares.output) == problem.size);
-  TUTTI_ASSERT(!problem.is_sparse || problem.topology != nullptr);
-  Builder builder(problem, shares, schedule);
-  if (problem.topology == nullptr || is_point_to_point(problem.kind)) return plan_direct(builder);
+void plan(const PlanKey& key, const Shares& shares, Schedule& schedule) {
+  TUTTI_ASSERT(key.rank >= 0 && key.rank < key.size && key.count >= 0);
+  TUTTI_ASSERT(shares.input.empty() || std::ssize(shares.input) == key.size);
+  TUTTI_ASSERT(shares.output.empty() || std::ssize(shares.output) == key.size);
+  TUTTI_ASSERT(!key.is_sparse || key.topology != nullptr);
+  Builder builder(key, shares, schedule);
+  if (key.topology == nullptr || is_point_to_point(key.kind)) return plan_direct(builder);
   HostTree tree(builder);
-  const bool is_small = problem.count <= problem.small_count;
-  // Its data passes along every branch and back, which is all that agreement needs.
-  if (is_small && problem.kind == CallKind::all_reduce) return tree.all_reduce();
-  if (is_small && problem.kind == CallKind::reduce) {
+  const bool is_small = key.count <= key.small_count;
+  // A small all_reduce's data passes along every branch and back, which is all that agreement needs.
+  if (is_small && key.kind == CallKind::all_reduce) return tree.all_reduce();
+  if (is_small && key.kind == CallKind::reduce) {
     tree.reduce();
-  } else if (is_small && problem.kind == CallKind::broadcast) {
+  } else if (is_small && key.kind == CallKind::broadcast) {
     tree.broadcast();
-  } else if (problem.topology->most_members() == 1 || !plan_relayed(builder)) {
+  } else if (key.topology->most_members() == 1 || !plan_hierarchical(builder)) {
     plan_direct(builder);
   }
-  // Even with a link to everyone: a rank that made a sparse call in place of this one sent most of them no open frame,
-  // and they may have matched that of its next call.
+  // Even a call with a link to every rank must agree. A rank that made a sparse call in its place sent most ranks no
+  // announcement, and they may have matched that of its next call.
   tree.agree();
 }
 

@@ -17,7 +17,7 @@ class Topology {
 
   [[nodiscard]] int hosts() const noexcept { return static_cast<int>(members_.size()); }
   [[nodiscard]] int host_of(int rank) const noexcept { return host_of_[rank]; }
-  /// Ascending. The first is the host's leader.
+  /// The ranks on `host`, ascending. The first is the host's leader.
   [[nodiscard]] std::span<const int> members(int host) const noexcept { return members_[host]; }
   /// The size of the fullest host.
   [[nodiscard]] int most_members() const noexcept { return most_members_; }

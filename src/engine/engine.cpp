@@ -310,8 +310,8 @@ void Engine::add_counters(Counters& counters) const {
   counters.tcp_connections = traffic.connections;
   counters.writes = traffic.writes;
   counters.wakeups = traffic.wakeups;
-  counters.early_bytes = exchange_->matcher().early_bytes();
-  counters.match_queues = exchange_->matcher().lanes();
+  counters.early_bytes = exchange_->matcher().unexpected_bytes();
+  counters.match_queues = exchange_->matcher().queue_count();
   counters.known_groups = directory_.size();
 }
 

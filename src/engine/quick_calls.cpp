@@ -82,7 +82,7 @@ class QuickCalls::QuickCall final : public Task,
 
 inline bool QuickCalls::may_start(const Communicator& group) const noexcept {
   if (!group.takes_quick_calls() || engine_.inbox()->has_mail()) return false;
-  return !empty() || (engine_.is_idle() && engine_.exchange()->shortcut().is_open());
+  return !empty() || (engine_.is_idle() && engine_.exchange()->fast_path().is_open());
 }
 
 detail::Handle QuickCalls::try_start(Communicator& group, const PlainReduction& reduction) try {
@@ -101,7 +101,7 @@ detail::Handle QuickCalls::try_start(Communicator& group, const PlainReduction& 
   std::unique_ptr<void, decltype(free)> memory(QuickCall::operator new(sizeof(QuickCall)));
 
   const Engine::Lock lock(engine_, Engine::keep_quick_calls);
-  if (!may_start(group) || !engine_.exchange()->shortcut().start(sent, tensor.is_borrowed())) return {};
+  if (!may_start(group) || !engine_.exchange()->fast_path().start(sent, tensor.is_borrowed())) return {};
   // A lone call goes at once, and the rest of this is done while it travels. Later ones share the next turn's write.
   const bool is_alone = empty();
   if (is_alone) std::ranges::for_each(sent.group->peers, &native::Endpoint::publish);
@@ -135,9 +135,9 @@ bool QuickCalls::run() {
   exchange.flush();
   for (std::size_t spent = 0, finished = 0; spent < native::progress_bytes; ++finished) {
     QuickCall& call = calls_.front();
-    const Outcome outcome = exchange.shortcut().try_finish(call.reduction);
+    const Outcome outcome = exchange.fast_path().try_finish(call.reduction);
     if (outcome == Outcome::waiting) return spent > 0;
-    if (outcome == Outcome::strayed) return promote();
+    if (outcome == Outcome::mispredicted) return promote();
     spent += (call.reduction.bytes + quick_overhead_bytes) * call.reduction.group->world_ranks.size();
     finish(call);
     if (empty()) {
@@ -158,7 +158,7 @@ bool QuickCalls::is_stuck(Instant now) noexcept {
 }
 
 void QuickCalls::promote_all() noexcept {
-  native::FastPath& shortcut = engine_.exchange()->shortcut();
+  native::FastPath& shortcut = engine_.exchange()->fast_path();
   engine_.contain([&] {
     while (!empty()) {
       QuickCall& call = calls_.front();
@@ -167,10 +167,10 @@ void QuickCalls::promote_all() noexcept {
       call.group.adopt(operation, call.timeout, call.started);
       if (empty()) engine_.remove_pending();
       operation.transfer = call.reduction.transfer;
-      shortcut.enlist(call.reduction, {.group = call.reduction.group,
-                                       .call = &operation.call,
-                                       .payload = &operation.call.collective,
-                                       .listener = &operation});
+      engine_.exchange()->take_over(call.reduction, {.group = call.reduction.group,
+                                                     .call = &operation.call,
+                                                     .payload = &operation.call.collective,
+                                                     .listener = &operation});
     }
     shortcut.hand_back_frames();
   });

@@ -14,12 +14,12 @@ namespace tutti::native {
 namespace {
 
 /// The most that one rank may give to a backend's own all-gather, which serves to start it.
-constexpr std::int64_t max_own_learned_bytes = 16 << 20;
+constexpr std::int64_t max_internal_dynamic_bytes = 16 << 20;
 
 template <class T>
-T read_note(const RecvFrame& open) noexcept {
+T read_extension(const RecvFrame& announcement) noexcept {
   T value{};
-  std::memcpy(&value, open.note().data(), std::min(sizeof value, open.note().size()));
+  std::memcpy(&value, announcement.extension().data(), std::min(sizeof value, announcement.extension().size()));
   return value;
 }
 
@@ -27,21 +27,22 @@ Error malformed(const PeerState& link, std::string_view what) {
   return {errc::mismatch, fmt::format("rank {} announced {}", link.rank, what), {link.rank}};
 }
 
-/// The sizes will be added up, and room made for the sum.
-std::optional<Error> check_learned_size(const PeerState& link) {
+/// Rejects an announced size that is negative, or could overflow the sum for which the output will be allocated.
+std::optional<Error> check_dynamic_size(const PeerState& link) {
   const Transfer& transfer = *link.transfer;
   const std::int64_t most = transfer.request.is_internal
-                                ? max_own_learned_bytes
+                                ? max_internal_dynamic_bytes
                                 : std::numeric_limits<std::int64_t>::max() / transfer.group().size();
   if (link.count >= 0 && link.count <= most) return std::nullopt;
   return malformed(link, fmt::format("a size of {}, which must be from 0 to {}", link.count, most));
 }
 
-/// Empty unless the send describes a tensor. Room is made by its shape, and then filled by its count.
-std::optional<Shape> shape_sent(const RecvFrame& open) {
-  const Signature& sent = open.header.signature;
-  const auto sizes = read_note<std::array<std::int64_t, Shape::max_dims>>(open);
-  const std::size_t dims = std::min(open.note().size() / sizeof sizes[0], sizes.size());
+/// The shape that a send announces, or nothing if that does not fit its dtype and count. The output is allocated by the
+/// shape, and then filled by the count.
+std::optional<Shape> shape_sent(const RecvFrame& announcement) {
+  const Signature& sent = announcement.header.signature;
+  const auto sizes = read_extension<std::array<std::int64_t, Shape::max_dims>>(announcement);
+  const std::size_t dims = std::min(announcement.extension().size() / sizeof sizes[0], sizes.size());
   const Shape shape = sent.root == 1 ? Shape(sent.count) : Shape(std::span(sizes).first(dims));
   try {
     return checked_numel(shape, sent.dtype) == sent.count ? std::optional(shape) : std::nullopt;
@@ -50,20 +51,20 @@ std::optional<Shape> shape_sent(const RecvFrame& open) {
   }
 }
 
-/// Every count is added by its sender and subtracted by its receiver. From the sum of all balances, a rank learns in
-/// one round that pairs which it is not part of agree too.
-std::uint64_t balance_of(const Collective& collective, const GroupView& group) noexcept {
+/// This rank's checksum of an all_to_all's counts. Each is added by its sender and subtracted by its receiver, so from
+/// the sum of all checksums, a rank learns in one round that pairs which it is not part of agree too.
+std::uint64_t count_checksum_of(const Collective& collective, const GroupView& group) noexcept {
   const auto term = [](int from, int to, std::int64_t count) { return mix(mix(mix(0, from), to), count); };
-  std::uint64_t balance = 0;
+  std::uint64_t count_checksum = 0;
   for (int peer = 0; peer < group.size(); ++peer) {
-    balance += term(group.rank, peer, share_of(collective, collective.input_counts, peer));
-    balance -= term(peer, group.rank, share_of(collective, collective.output_counts, peer));
+    count_checksum += term(group.rank, peer, share_of(collective, collective.input_counts, peer));
+    count_checksum -= term(peer, group.rank, share_of(collective, collective.output_counts, peer));
   }
-  return balance;
+  return count_checksum;
 }
 
-/// It names all who will not come, once that is all who have not.
-std::optional<Error> find_absentees(const Transfer& monitored) {
+/// The error that names the ranks absent from a monitored barrier, once every one of them has left the group.
+std::optional<Error> find_absent_ranks(const Transfer& monitored) {
   std::vector<int> absent;
   for (const PeerState& link : monitored.links) {
     if (link.is_open) continue;
@@ -75,33 +76,35 @@ std::optional<Error> find_absentees(const Transfer& monitored) {
 
 }  // namespace
 
-void write_note(Transfer& transfer) noexcept {
+void write_extension(Transfer& transfer) noexcept {
   const Call& call = *transfer.request.call;
-  Note& note = transfer.note;
-  note.bytes = 0;
+  HeaderExtension& extension = transfer.extension;
+  extension.bytes = 0;
   if (call.signature.counts == Counts::pairwise) {
-    transfer.balance = balance_of(call.collective, transfer.group());
-    std::memcpy(note.data.data(), &transfer.balance, note.bytes = sizeof transfer.balance);
+    transfer.count_checksum = count_checksum_of(call.collective, transfer.group());
+    std::memcpy(extension.data.data(), &transfer.count_checksum, extension.bytes = sizeof transfer.count_checksum);
   } else if (call.shape) {
-    std::memcpy(note.data.data(), call.shape->begin(), note.bytes = call.shape->size() * sizeof(std::int64_t));
+    std::memcpy(extension.data.data(), call.shape->begin(),
+                extension.bytes = call.shape->size() * sizeof(std::int64_t));
   }
 }
 
-std::optional<Error> compare_collective(PeerState& link, const RecvFrame& open) {
+std::optional<Error> compare_collective(PeerState& link, const RecvFrame& announcement) {
   Transfer& transfer = *link.transfer;
   const Call& call = *transfer.request.call;
   const int rank = transfer.group().rank;
   const Signature& mine = call.signature;
-  if (mine.counts == Counts::same && open.header.signature == mine && open.note().empty()) return std::nullopt;
-  Signature theirs = open.header.signature;
+  if (mine.counts == Counts::same && announcement.header.signature == mine && announcement.extension().empty())
+    return std::nullopt;
+  Signature theirs = announcement.header.signature;
   link.count = theirs.count;
   if (mine.counts == Counts::rejected && theirs.counts == Counts::rejected) return std::nullopt;
   if (theirs.counts != Counts::same) theirs.count = 0;
   if (theirs != mine) return mismatch_between(rank, mine, link.rank, theirs);
 
-  if (mine.counts == Counts::dynamic) return check_learned_size(link);
+  if (mine.counts == Counts::dynamic) return check_dynamic_size(link);
   if (mine.counts == Counts::pairwise) {
-    transfer.balance += read_note<std::uint64_t>(open);
+    transfer.count_checksum += read_extension<std::uint64_t>(announcement);
     const std::int64_t expected = share_of(call.collective, call.collective.output_counts, link.rank);
     if (link.count == expected) return std::nullopt;
     return Error(errc::mismatch,
@@ -110,35 +113,35 @@ std::optional<Error> compare_collective(PeerState& link, const RecvFrame& open) 
                              link.rank, link.count, rank, expected),
                  {rank, link.rank});
   }
-  if (!open.note().empty()) link.location = read_note<transport::shm::Segment>(open);
+  if (!announcement.extension().empty()) link.location = read_extension<transport::shm::Segment>(announcement);
   return std::nullopt;
 }
 
-std::optional<Error> compare_message(PeerState& link, const RecvFrame& open, std::size_t chunk_bytes) {
+std::optional<Error> compare_message(PeerState& link, const RecvFrame& announcement, std::size_t chunk_bytes) {
   Transfer& transfer = *link.transfer;
   const Signature& mine = transfer.request.call->signature;
-  const Signature& sent = open.header.signature;
+  const Signature& sent = announcement.header.signature;
   Envelope& envelope = transfer.envelope;
   envelope.source = link.rank;
   envelope.dtype = sent.dtype;
   envelope.count = sent.count;
   envelope.is_complete =
-      open.header.type() == FrameType::open_with_data && sent.count * size_of(sent.dtype) <= chunk_bytes;
+      announcement.header.type() == FrameType::eager && sent.count * size_of(sent.dtype) <= chunk_bytes;
   if (!have_matching_digests(mine, sent)) return mismatch_between(transfer.group().rank, mine, link.rank, sent);
   if (mine.counts == Counts::dynamic) {
-    const std::optional<Shape> shape = shape_sent(open);
+    const std::optional<Shape> shape = shape_sent(announcement);
     if (!shape) return malformed(link, "a tensor whose dtype, shape and count do not fit together");
     envelope.shape = *shape;
     return std::nullopt;
   }
-  const bool fits = transfer.is_token() ? sent.count == mine.count : sent.count >= 0 && sent.count <= mine.count;
+  const bool fits = transfer.is_header_only() ? sent.count == mine.count : sent.count >= 0 && sent.count <= mine.count;
   if (sent.dtype == mine.dtype && fits) return std::nullopt;
   return mismatch_between(transfer.group().rank, mine, link.rank, sent);
 }
 
-std::string_view describe(MemberState standing) noexcept {
-  switch (standing) {
-    case MemberState::present:  // This rank's own.
+std::string_view describe(MemberState state) noexcept {
+  switch (state) {
+    case MemberState::present:  // Only this rank is named while it is present.
     case MemberState::shrinking: return "has begun to shrink the group";
     case MemberState::unreachable: return "can no longer be reached";
     case MemberState::closed: return "has closed the group";
@@ -148,22 +151,22 @@ std::string_view describe(MemberState standing) noexcept {
 }
 
 Error lost_peers(const GroupView& group, const std::vector<int>& ranks) {
-  constexpr std::size_t most_told = 8;
-  std::vector<std::string> fates;
-  for (const int rank : std::span(ranks).first(std::min(ranks.size(), most_told))) {
-    fates.push_back(fmt::format("rank {} {}", rank, describe(group.states[rank])));
+  constexpr std::size_t max_named = 8;
+  std::vector<std::string> departures;
+  for (const int rank : std::span(ranks).first(std::min(ranks.size(), max_named))) {
+    departures.push_back(fmt::format("rank {} {}", rank, describe(group.states[rank])));
   }
-  if (ranks.size() > most_told) fates.push_back(fmt::format("and {} more have left", ranks.size() - most_told));
+  if (ranks.size() > max_named) departures.push_back(fmt::format("and {} more have left", ranks.size() - max_named));
   // A rank that shrinks the group is not lost, and must not be taken for one to leave out.
   const bool is_lost =
       std::ranges::any_of(ranks, [&](int rank) { return group.states[rank] > MemberState::shrinking; });
-  return {is_lost ? errc::peer_lost : errc::aborted, joined(fates), ranks};
+  return {is_lost ? errc::peer_lost : errc::aborted, joined(departures), ranks};
 }
 
 std::optional<Error> find_lost_peer(const Transfer& transfer) {
   const GroupView& group = transfer.group();
   if (transfer.request.call->signature.counts == Counts::monitored && transfer.unopened > 0) {
-    return find_absentees(transfer);
+    return find_absent_ranks(transfer);
   }
   std::optional<int> needed;
   if (transfer.is_late) needed = group.left.front();
@@ -184,7 +187,7 @@ std::optional<Error> find_lost_peer(const Transfer& transfer) {
 }
 
 bool is_agreed(const Transfer& transfer) noexcept {
-  if (transfer.unopened > 0 || transfer.error || transfer.balance != 0) return false;
+  if (transfer.unopened > 0 || transfer.error || transfer.count_checksum != 0) return false;
   if (!transfer.is_sparse) return true;
   return std::ranges::all_of(std::span(transfer.progress).subspan(transfer.schedule.first_agreeing_step),
                              [](const Transfer::Progress& step) { return step.done == step.total; });
@@ -210,8 +213,7 @@ bool needs_peers(const Transfer& transfer) noexcept {
 
 std::uint64_t receive_progress(const Transfer& receive) noexcept {
   const PeerState& link = receive.links.front();
-  const std::size_t missing = link.peer->stream() == nullptr ? 0 : link.peer->stream()->missing_bytes();
-  return mix(link.streams.front().arrived, missing);  // On a slow link a chunk takes seconds.
+  return mix(link.flows.front().arrived, link.peer->missing_bytes());  // On a slow link a chunk takes seconds.
 }
 
 }  // namespace tutti::native

@@ -2,25 +2,25 @@
 
 #include "native/transfer.hpp"
 
-/// What open frames say, and whether a peer's agrees with this rank's call.
+/// What announcements say, and whether a peer's agrees with this rank's call.
 namespace tutti::native {
 
 using tutti::describe;
 
-/// Fills in the note that `transfer` sends to every peer, unless that is a location.
-void write_note(Transfer& transfer) noexcept;
+/// Fills in the header extension that `transfer` sends to every peer, unless that is a location.
+void write_extension(Transfer& transfer) noexcept;
 
-/// Takes in a peer's open frame for a collective. Returns the error if the calls differ.
-std::optional<Error> compare_collective(PeerState& link, const RecvFrame& open);
+/// Takes in a peer's announcement for a collective. Returns the error if the calls differ.
+std::optional<Error> compare_collective(PeerState& link, const RecvFrame& announcement);
 
-/// Takes in a send's open frame, as the envelope of a receive. Returns the error if that cannot hold it.
-std::optional<Error> compare_message(PeerState& link, const RecvFrame& open, std::size_t chunk_bytes);
+/// Takes in a send's announcement, as the envelope of a receive. Returns the error if the receive cannot hold it.
+std::optional<Error> compare_message(PeerState& link, const RecvFrame& announcement, std::size_t chunk_bytes);
 
 /// Why `transfer` can never finish, given the members that have left its group.
 std::optional<Error> find_lost_peer(const Transfer& transfer);
 
-/// As in "has closed the group".
-std::string_view describe(MemberState standing) noexcept;
+/// What a member in `state` has done, as in "has closed the group".
+std::string_view describe(MemberState state) noexcept;
 
 /// The error for a call that needs `ranks`, which have left. This rank may be among them, if it shrinks the group.
 Error lost_peers(const GroupView& group, const std::vector<int>& ranks);
@@ -28,7 +28,7 @@ Error lost_peers(const GroupView& group, const std::vector<int>& ranks);
 /// Whether every rank that takes part is known to have made the call.
 bool is_agreed(const Transfer& transfer) noexcept;
 
-/// The neighbours that have not made the call, or else those that it waits for.
+/// The linked ranks that have not made the call of `transfer`, or if all have, those that it waits for.
 std::vector<int> find_stragglers(const Transfer& transfer);
 
 /// Whether `transfer` is a send whose data is all in its channel, so that it reads the caller's memory no more.

@@ -7,9 +7,9 @@
 
 namespace tutti::native {
 
-/// Copies into the output that wait for the next copy to a peer, so that all are made in one pass. Lines are then on
+/// Copies into the output that wait for the next copy to a peer, so that all are interleaved. Lines are then on
 /// their way from another core while local ones are copied.
-class Bundle {
+class CopyBatch {
  public:
   /// The steps that the copies belong to.
   [[nodiscard]] std::span<const std::size_t> steps() const noexcept { return std::span(steps_).first(size_); }
@@ -23,10 +23,12 @@ class Bundle {
     copies_[size_++] = copy;
   }
 
-  void make() noexcept { weave(size_); }
+  /// Makes the copies that wait.
+  void make() noexcept { copy_interleaved(size_); }
+  /// Makes the copies that wait, and `last` with them.
   void make_with(const kernels::Copy& last) noexcept {
     copies_[size_] = last;
-    weave(size_ + 1);
+    copy_interleaved(size_ + 1);
   }
 
   void clear() noexcept {
@@ -38,7 +40,7 @@ class Bundle {
   /// With more than four copies at once, their lines evict each other from the first-level cache.
   static constexpr std::size_t capacity = 3;
 
-  void weave(std::size_t count) noexcept {
+  void copy_interleaved(std::size_t count) noexcept {
     kernels::copy_together(std::span(copies_).first(count));
     is_made_ = true;
   }

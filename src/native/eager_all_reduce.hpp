@@ -2,14 +2,26 @@
 
 #include "kernels/copy.hpp"
 #include "kernels/reduce.hpp"
+#include "native/endpoint_table.hpp"
 #include "native/transfer.hpp"
 
 namespace tutti::native {
 
+/// Sets the `short_bytes` and `peers` of `group`.
+void prepare_short_calls(GroupView& group, EndpointTable& endpoints);
+
 /// The user's one-round `all_reduce` of dense memory in a flat group, written out by hand. It sends the same frames as
 /// its schedule would, so each rank may choose either.
 struct EagerAllReduce {
-  /// Sends the input to every peer in its open frame. Returns false, having done nothing, if one of them lacks the
+  /// Whether the call is short enough to run this way. It must be, before any other function here is called.
+  [[nodiscard]] bool is_short(EndpointTable& endpoints) const {
+    if (!group->short_bytes) [[unlikely]] {
+      prepare_short_calls(*group, endpoints);
+    }
+    return bytes > 0 && bytes <= *group->short_bytes;
+  }
+
+  /// Sends the input to every peer in an eager frame. Returns false, having done nothing, if one of them lacks the
   /// credit or the room.
   [[nodiscard]] bool send() const noexcept {
     for (Endpoint* peer : group->peers) {
@@ -17,15 +29,15 @@ struct EagerAllReduce {
     }
     for (Endpoint* peer : group->peers) {
       kernels::copy(input, peer->reserved_payload(), bytes, kernels::Lines::near);
-      peer->commit(bytes, [this](Header& open) {
-        open.address(FrameType::open_with_data, Space::collective, transfer->id, group->context, key);
-        open.signature = signature;
+      peer->commit(bytes, [this](Header& announcement) {
+        announcement.address(FrameType::eager, MatchSpace::collective, transfer->id, group->context, key);
+        announcement.signature = signature;
       });
     }
     return true;
   }
 
-  /// Sends it once every peer has made the call, which takes no credit. Returns a peer without room, having done
+  /// Sends the input once every peer has made the call, which takes no credit. Returns a peer without room, having done
   /// nothing, or else null.
   [[nodiscard]] Endpoint* send_late() const noexcept {
     for (Endpoint* peer : group->peers) {
@@ -39,13 +51,13 @@ struct EagerAllReduce {
   }
 
   /// Whether a frame is what `send` gives for the same call.
-  [[nodiscard]] bool is_like(const Header& header, std::size_t payload_bytes) const noexcept {
-    return header.type() == FrameType::open_with_data && header.space() == Space::collective &&
-           header.note_bytes == 0 && header.context == group->context && header.key == key &&
+  [[nodiscard]] bool matches(const Header& header, std::size_t payload_bytes) const noexcept {
+    return header.type() == FrameType::eager && header.space() == MatchSpace::collective &&
+           header.extension_bytes == 0 && header.context == group->context && header.key == key &&
            header.signature == signature && payload_bytes == bytes;
   }
 
-  /// `sources` has every other rank's input, by rank.
+  /// Writes the output. `sources` has every other rank's input, by rank.
   void reduce(std::span<const std::byte*> sources) const noexcept {
     sources[group->rank] = input;
     kernels::reduce({.op = signature.op,
@@ -55,16 +67,16 @@ struct EagerAllReduce {
                     sources, std::span(&output, 1), signature.count);
   }
 
-  /// The call of `transfer`, which is a short reduction unless `input` or `output` is null.
+  /// The call of `transfer`, whose `input` or `output` is null if that memory is not dense.
   static EagerAllReduce of(Transfer& transfer) noexcept {
     const Call& call = *transfer.request.call;
-    const Collective& moved = call.collective;
+    const Collective& payload = call.collective;
     return {.group = transfer.request.group,
             .signature = call.signature,
             .key = call.key,
-            .input = moved.input.dense(0, moved.count),
-            .output = moved.output.dense(0, moved.count),
-            .bytes = moved.count * size_of(moved.dtype),
+            .input = payload.input.dense(0, payload.count),
+            .output = payload.output.dense(0, payload.count),
+            .bytes = payload.count * size_of(payload.dtype),
             .transfer = &transfer};
   }
 
@@ -74,7 +86,7 @@ struct EagerAllReduce {
   const std::byte* input;
   std::byte* output;
   std::size_t bytes;
-  Transfer* transfer;  ///< A peer that runs the schedule addresses its data to this.
+  Transfer* transfer;  ///< A peer that runs the schedule addresses its data to this transfer.
 };
 
 }  // namespace tutti::native

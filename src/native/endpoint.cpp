@@ -2,91 +2,90 @@
 
 #include <algorithm>
 
-#include "native/transfer.hpp"
-
 namespace tutti::native {
 
-Endpoint::Endpoint(int world_rank, transport::Network& network, PeerPools& pools)
-    : channel_(network.channel(world_rank)),
-      stream_(channel_.stream()),
+Endpoint::Endpoint(int world_rank, transport::Channel& channel, const transport::TransportParams& params,
+                   EndpointPools& pools)
+    : channel_(channel),
+      capabilities_(channel.capabilities()),
       pools_(pools),
       world_rank_(world_rank),
-      window_chunks_(stream_ == nullptr
-                         ? network.geometry().window_chunks
-                         : static_cast<int>(network.geometry().tcp_window_bytes / network.geometry().chunk_bytes)),
-      credit_limit_(static_cast<int>(network.geometry().eager_bytes / credit_bytes)) {}
+      window_chunks_(capabilities_.is_remote ? static_cast<int>(params.tcp_window_bytes / params.chunk_bytes)
+                                             : params.window_chunks),
+      credit_limit_(static_cast<int>(params.eager_bytes / credit_bytes)) {}
 
-void Endpoint::send(const Header& header, std::span<const std::byte> note, Transfer& transfer) {
-  if (std::byte* payload = reserve(note.size())) {
-    std::ranges::copy(note, payload);
-    commit(header, note.size());
+void Endpoint::send(const Header& header, std::span<const std::byte> extension, Sender& sender) {
+  if (std::byte* payload = reserve(extension.size())) {
+    std::ranges::copy(extension, payload);
+    commit(header, extension.size());
     return;
   }
-  Kept& kept = pools_.kept.take();
-  kept.header = header;
-  kept.note.bytes = note.size();
-  std::ranges::copy(note, kept.note.data.begin());
-  kept.peer = this;
-  kept.transfer = &transfer;
-  backlog_.push_back(kept);
-  transfer.unsent.push_back(kept);
+  BackloggedFrame& frame = pools_.backlogged.take();
+  frame.header = header;
+  frame.extension.bytes = extension.size();
+  std::ranges::copy(extension, frame.extension.data.begin());
+  frame.peer = this;
+  frame.sender = &sender;
+  backlog_.push_back(frame);
+  sender.unsent.push_back(frame);
 }
 
-Transfer* Endpoint::send_kept() noexcept {
+Sender* Endpoint::send_backlogged() noexcept {
   if (backlog_.empty()) return nullptr;
-  Kept& kept = backlog_.front();
-  std::byte* payload = reserve_in_channel(kept.note.bytes);
+  BackloggedFrame& frame = backlog_.front();
+  std::byte* payload = reserve_in_channel(frame.extension.bytes);
   if (payload == nullptr) return nullptr;
-  std::copy_n(kept.note.data.begin(), kept.note.bytes, payload);
-  commit(kept.header, kept.note.bytes);
-  Transfer* transfer = kept.transfer;
-  if (stream_ != nullptr) transfer->link_with(*this)->mark = mark();
-  forget(kept);
-  return transfer;
+  std::copy_n(frame.extension.data.begin(), frame.extension.bytes, payload);
+  commit(frame.header, frame.extension.bytes);
+  Sender* sender = frame.sender;
+  remove_from_backlog(frame);
+  return sender;
 }
 
-bool Endpoint::has_kept(const Transfer& transfer) const noexcept {
-  for (const Kept& kept : transfer.unsent) {  // NOLINT(readability-use-anyofallof): a `List` is no std range.
-    if (kept.peer == this) return true;
+bool Endpoint::has_backlog(const Sender& sender) const noexcept {
+  // NOLINTNEXTLINE(readability-use-anyofallof): a `List` is no std range.
+  for (const BackloggedFrame& frame : sender.unsent) {
+    if (frame.peer == this) return true;
   }
   return false;
 }
 
-void Endpoint::forget(Kept& kept) noexcept {
-  kept.Hook<>::unlink();
-  kept.Hook<OfTransfer>::unlink();
-  pools_.kept.give_back(kept);
+void Endpoint::remove_from_backlog(BackloggedFrame& frame) noexcept {
+  frame.Hook<>::unlink();
+  frame.Hook<OfSender>::unlink();
+  pools_.backlogged.give_back(frame);
 }
 
-RecvFrame& Endpoint::hold(const transport::Frame& frame) {
-  RecvFrame& parcel = pools_.parcels.take();
-  parcel.header = header_of(frame);
-  parcel.payload = {frame.payload, frame.bytes};
-  parcel.sender = this;
-  parcel.index = frame.index;
-  parcel.loan = frame.loan;
-  if (frame.loan == transport::no_loan) in_channel_.push_back(parcel);
-  count_in(frame);
-  return parcel;
+RecvFrame& Endpoint::retain(const transport::Frame& frame) {
+  RecvFrame& retained = pools_.received.take();
+  retained.header = header_of(frame);
+  retained.payload = {frame.payload, frame.bytes};
+  retained.source = this;
+  retained.index = frame.index;
+  retained.buffer_id = frame.buffer_id;
+  if (frame.buffer_id == transport::no_buffer) in_channel_.push_back(retained);
+  count_received(frame);
+  return retained;
 }
 
-void Endpoint::discard(RecvFrame& parcel) noexcept {
-  give_back(parcel.header.type(), parcel.payload.size(), parcel.loan);
-  parcel.Hook<>::unlink();
-  parcel.Hook<InChannel>::unlink();
-  if (!parcel.spill.empty()) parcel.spill = std::vector<std::byte>();
-  pools_.parcels.give_back(parcel);
-  touch();
+void Endpoint::release(RecvFrame& frame) noexcept {
+  give_back(frame.header.type(), frame.payload.size(), frame.buffer_id);
+  frame.Hook<>::unlink();
+  frame.Hook<InChannel>::unlink();
+  if (!frame.spill.empty()) frame.spill = std::vector<std::byte>();
+  pools_.received.give_back(frame);
+  request_flush();
 }
 
+/// Gives the channel back its memory up to the oldest retained frame, and copies frames out while it is too full.
 void Endpoint::release_consumed() {
   while (true) {
     const std::uint64_t oldest = in_channel_.empty() ? received_ : in_channel_.front().index;
     if (oldest != released_) channel_.release(released_ = oldest);
-    if (in_channel_.empty() || !channel_.is_crowded()) return;
-    RecvFrame& parcel = in_channel_.front();
-    parcel.spill.assign(parcel.payload.begin(), parcel.payload.end());
-    parcel.payload = parcel.spill;
+    if (in_channel_.empty() || !channel_.is_above_high_water()) return;
+    RecvFrame& frame = in_channel_.front();
+    frame.spill.assign(frame.payload.begin(), frame.payload.end());
+    frame.payload = frame.spill;
     in_channel_.pop_front();
   }
 }

@@ -4,173 +4,188 @@
 #include "base/list.hpp"
 #include "base/pool.hpp"
 #include "native/frame.hpp"
-#include "transport/tcp/stream_channel.hpp"
 
 namespace tutti::native {
 
 class Endpoint;
-struct Transfer;
-struct Lane;
+struct MatchQueue;
+struct Sender;
 
+// Tags of list hooks.
 struct InChannel;
-struct OfTransfer;
+struct OfSender;
 struct Queued;
 
-/// A frame that has been received but not consumed. It stays in the channel's memory unless that gets crowded, so a
-/// frame that must wait costs no copy and yet never blocks the frames behind it.
+/// A frame that has been received but not consumed. It stays in the channel's memory unless that passes its high water,
+/// so a frame that must wait costs no copy and yet never blocks the frames behind it.
 struct RecvFrame : Hook<>, Hook<InChannel> {
-  [[nodiscard]] std::span<const std::byte> note() const noexcept { return payload.first(header.note_bytes); }
-  [[nodiscard]] std::span<const std::byte> data() const noexcept { return payload.subspan(header.note_bytes); }
+  [[nodiscard]] std::span<const std::byte> extension() const noexcept { return payload.first(header.extension_bytes); }
+  [[nodiscard]] std::span<const std::byte> data() const noexcept { return payload.subspan(header.extension_bytes); }
 
   Header header{};
   std::span<const std::byte> payload;
-  Endpoint* sender = nullptr;
+  Endpoint* source = nullptr;
   std::uint64_t index = 0;
-  int loan = transport::no_loan;
-  std::uint64_t order = 0;  ///< Among early messages, for a receive from any source.
-  std::vector<std::byte> spill;
+  int buffer_id = transport::no_buffer;
+  std::uint64_t order = 0;       ///< The frame's place among unexpected ones, for a receive from any source.
+  std::vector<std::byte> spill;  ///< The payload, once it has been copied out of the channel.
 };
 
 /// A frame without data that waits for room in a channel.
-struct Kept : Hook<>, Hook<OfTransfer> {
+struct BackloggedFrame : Hook<>, Hook<OfSender> {
   Header header{};
-  Note note;
+  HeaderExtension extension;
   Endpoint* peer = nullptr;
-  Transfer* transfer = nullptr;
+  Sender* sender = nullptr;
 };
 
-/// What the peers of one rank share.
-struct PeerPools {
-  Pool<RecvFrame> parcels;
-  Pool<Kept> kept;
-  List<Endpoint> unflushed;  ///< A peer puts itself here whenever it needs `flush`.
+/// All that an endpoint knows of a transfer: it can wait in a queue, and may have frames in backlogs.
+struct Sender : Hook<Queued> {
+  List<BackloggedFrame, OfSender> unsent;
+};
+
+/// What the endpoints of one rank share.
+struct EndpointPools {
+  Pool<RecvFrame> received;
+  Pool<BackloggedFrame> backlogged;
+  List<Endpoint> unflushed;  ///< An endpoint puts itself here whenever it needs `flush`.
 };
 
 /// The channel to one rank of the world, with the bookkeeping that every transfer on it shares.
 class Endpoint : public Hook<> {
  public:
-  Endpoint(int world_rank, transport::Network& network, PeerPools& pools);
+  Endpoint(int world_rank, transport::Channel& channel, const transport::TransportParams& params, EndpointPools& pools);
 
   [[nodiscard]] int world_rank() const noexcept { return world_rank_; }
-
-  /// Null if it shares memory with this rank.
-  [[nodiscard]] transport::tcp::StreamChannel* stream() const noexcept { return stream_; }
-  /// How far one stream may run ahead of its reader.
+  [[nodiscard]] const transport::Capabilities& capabilities() const noexcept { return capabilities_; }
+  [[nodiscard]] bool is_connected() const noexcept { return channel_.is_connected(); }
+  /// How far one flow may run ahead of its reader.
   [[nodiscard]] int window_chunks() const noexcept { return window_chunks_; }
 
-  /// Null if the channel is full, or if earlier frames are waiting for it.
+  /// Where to write a payload of `bytes`. Null if the channel is full, or if earlier frames are waiting for it.
   std::byte* reserve(std::size_t bytes) noexcept { return backlog_.empty() ? reserve_in_channel(bytes) : nullptr; }
-
   /// What the last `reserve` returned.
   [[nodiscard]] std::byte* reserved_payload() const noexcept { return reserved_payload_; }
-
-  transport::shm::AdaptiveCopier* one_way_writer(std::size_t bytes) noexcept { return channel_.one_way_writer(bytes); }
-
+  transport::shm::AdaptiveCopier* adaptive_copier(std::size_t bytes) noexcept {
+    return channel_.adaptive_copier(bytes);
+  }
   /// Whether `reserve` would succeed for a frame of any size.
   [[nodiscard]] bool has_room() noexcept { return backlog_.empty() && channel_.has_room(); }
+  /// Whether an eager frame with a payload of `bytes` may be sent.
+  [[nodiscard]] bool has_credit(std::size_t bytes) const noexcept {
+    return static_cast<std::uint16_t>(credit_spent_ - credit_regained_) + credit_for(bytes) <= credit_limit_;
+  }
 
   /// Sends what was last reserved. `describe` fills in the header where it lies, which spares a copy that would stall.
   template <class Describe>
   void commit(std::size_t bytes, const Describe& describe) noexcept {
     describe(*reserved_header_);
-    settle_credit(bytes);
+    count_sent(bytes);
     channel_.commit(bytes);
   }
-
   void commit(const Header& header, std::size_t bytes) noexcept {
     commit(bytes, [&](Header& blank) { blank = header; });
   }
 
-  /// Whether such a payload is better sent from where it lies, by `commit_from`, than written to its room.
-  [[nodiscard]] bool gathers(std::size_t bytes) const noexcept {
-    return stream_ != nullptr && bytes > transport::tcp::StreamChannel::max_short_bytes;
-  }
+  /// Whether a payload of `bytes` is better sent from where it lies, by `commit_from`, than written to the channel.
+  [[nodiscard]] bool gathers(std::size_t bytes) const noexcept { return bytes > capabilities_.max_short_bytes; }
   void commit_from(const Header& header, std::span<const std::byte> payload) noexcept {
     *reserved_header_ = header;
-    settle_credit(payload.size());
-    stream_->commit_from(payload);
+    count_sent(payload.size());
+    channel_.commit_from(payload);
   }
 
-  /// The end of the frames that have been committed. Those before a mark have left once they need no more of this
-  /// process, which in shared memory is at the next flush.
-  [[nodiscard]] std::uint64_t mark() const noexcept { return stream_ == nullptr ? 0 : stream_->committed(); }
-  [[nodiscard]] bool has_sent(std::uint64_t mark) const noexcept { return mark == 0 || stream_->departed() >= mark; }
+  /// Sends a frame without data now, or else puts it in the backlog and in `sender.unsent`.
+  void send(const Header& header, std::span<const std::byte> extension, Sender& sender);
+  /// Sends the oldest frame of the backlog, and returns its sender. Null if there is no such frame, or no room.
+  Sender* send_backlogged() noexcept;
+  [[nodiscard]] bool has_backlog() const noexcept { return !backlog_.empty(); }
+  [[nodiscard]] bool has_backlog(const Sender& sender) const noexcept;
+  void remove_from_backlog(BackloggedFrame& frame) noexcept;
 
-  [[nodiscard]] bool has_credit(std::size_t bytes) const noexcept {
-    return static_cast<std::uint16_t>(credit_spent_ - credit_regained_) + credit_for(bytes) <= credit_limit_;
+  /// Where the last committed frame ends, for `has_sent`. Always 0 if the channel delivers on flush.
+  [[nodiscard]] std::uint64_t send_position() const noexcept {
+    return capabilities_.delivers_on_flush ? 0 : channel_.committed();
+  }
+  /// Whether the frames before a `send_position` need nothing more of this process than the next flush.
+  [[nodiscard]] bool has_sent(std::uint64_t position) const noexcept {
+    return position == 0 || channel_.departed() >= position;
+  }
+  /// A position before which all flushed frames have left, for the peer to pass to its `has_received`.
+  [[nodiscard]] std::uint64_t departed() const noexcept {
+    return capabilities_.delivers_on_flush ? sent_ : channel_.departed();
+  }
+  /// Whether the frames before a position of the peer's have been taken in, or all that ever will be.
+  [[nodiscard]] bool has_received(std::uint64_t position) const noexcept {
+    return capabilities_.delivers_on_flush ? !is_behind || received_ >= position : channel_.has_delivered(position);
   }
 
-  /// Sends a frame without data now, or else keeps it, and lists it in `transfer.unsent`.
-  void send(const Header& header, std::span<const std::byte> note, Transfer& transfer);
-
-  /// Sends the oldest frame that was kept, if there is room now, and returns its transfer.
-  Transfer* send_kept() noexcept;
-  [[nodiscard]] bool has_kept() const noexcept { return !backlog_.empty(); }
-  [[nodiscard]] bool has_kept(const Transfer& transfer) const noexcept;
-
-  /// Takes a frame out of the backlog.
-  void forget(Kept& kept) noexcept;
-
-  /// The next frame, or null. Each goes back through `discard`.
+  /// The next frame, or null. Each frame goes back through `release`.
   RecvFrame* receive() {
     transport::Frame frame;
-    return take(frame) ? &hold(frame) : nullptr;
+    return take(frame) ? &retain(frame) : nullptr;
   }
-  void discard(RecvFrame& parcel) noexcept;
+  void release(RecvFrame& frame) noexcept;
 
-  /// Counts of all frames so far.
-  [[nodiscard]] std::uint64_t frames_sent() const noexcept { return sent_; }
-  [[nodiscard]] std::uint64_t frames_received() const noexcept { return received_; }
-
-  /// The same without a parcel. Before the next is taken, the frame must be held, or consumed if it is an open one with
-  /// data.
+  /// As `receive`, but makes no `RecvFrame`. Before the next is taken, `frame` must be retained or consumed.
   bool take(transport::Frame& frame) noexcept { return channel_.receive(frame); }
-  RecvFrame& hold(const transport::Frame& frame);
+  /// Keeps a frame from `take` until `release`.
+  RecvFrame& retain(const transport::Frame& frame);
+  /// Gives back an eager frame from `take` at once.
   void consume(const transport::Frame& frame) noexcept {
-    count_in(frame);
-    give_back(FrameType::open_with_data, frame.bytes, frame.loan);
+    count_received(frame);
+    give_back(FrameType::eager, frame.bytes, frame.buffer_id);
   }
+
+  /// Stops the channel from writing to the output of the transfer with this id, if it is receiving there.
+  void abandon_in_place(std::uint32_t transfer) noexcept {
+    if (capabilities_.max_short_bytes == transport::Capabilities::unlimited) return;
+    const auto* header = reinterpret_cast<const Header*>(channel_.in_place_header());
+    if (header != nullptr && header->transfer == transfer) channel_.abandon_in_place();
+  }
+  /// How much has yet to come of a long payload that has begun to arrive.
+  [[nodiscard]] std::size_t missing_bytes() const noexcept { return channel_.missing_bytes(); }
 
   /// Lets the peer see what was sent, and have back the room of what was consumed.
   void flush();
-  /// Only the first of those, and only if it is awake.
+  /// Lets the peer see what was sent, but does not wake it. `flush` must still follow.
   void publish() noexcept { channel_.publish(); }
 
-  List<Transfer, Queued> blocked;  ///< Transfers that wait for room in this channel.
-  List<Transfer, Queued> leaving;  ///< Transfers that wait only for their frames to leave by it.
-  Lane* recent_lane = nullptr;     ///< The matcher's.
-  bool is_behind = false;          ///< The last turn may have left frames in its channel.
+  List<Sender, Queued> blocked;        ///< Transfers that wait for room in this channel.
+  List<Sender, Queued> draining;       ///< Transfers that wait only for their frames to leave by this channel.
+  MatchQueue* recent_queue = nullptr;  ///< The matcher's cache of the queue that this peer used last.
+  bool is_behind = true;               ///< The channel may hold frames that the last pass did not take in.
 
  private:
   std::byte* reserve_in_channel(std::size_t bytes) noexcept {
-    const transport::Room room = channel_.reserve(bytes);
-    reserved_header_ = reinterpret_cast<Header*>(room.header);
-    return reserved_payload_ = room.payload;
+    const transport::Reservation reservation = channel_.reserve(bytes);
+    reserved_header_ = reinterpret_cast<Header*>(reservation.header);
+    return reserved_payload_ = reservation.payload;
   }
-  void settle_credit(std::size_t bytes) noexcept {
+  void count_sent(std::size_t bytes) noexcept {
     reserved_header_->credit = credit_returned_;
-    if (reserved_header_->type() == FrameType::open_with_data) credit_spent_ += credit_for(bytes);
+    if (reserved_header_->type() == FrameType::eager) credit_spent_ += credit_for(bytes);
     ++sent_;
-    touch();
+    request_flush();
   }
-  void touch() noexcept {
-    if (!is_linked()) pools_.unflushed.push_back(*this);
-  }
-  void count_in(const transport::Frame& frame) noexcept {
+  void count_received(const transport::Frame& frame) noexcept {
     TUTTI_ASSERT(frame.index == received_);
     received_ = frame.index + 1;
     credit_regained_ = header_of(frame).credit;
-    touch();
+    request_flush();
   }
-  void give_back(FrameType type, std::size_t bytes, int loan) noexcept {
-    if (type == FrameType::open_with_data) credit_returned_ += credit_for(bytes);
-    if (loan != transport::no_loan) channel_.repay(loan);
+  void request_flush() noexcept {
+    if (!is_linked()) pools_.unflushed.push_back(*this);
+  }
+  void give_back(FrameType type, std::size_t bytes, int buffer_id) noexcept {
+    if (type == FrameType::eager) credit_returned_ += credit_for(bytes);
+    if (buffer_id != transport::no_buffer) channel_.release_buffer(buffer_id);
   }
   void release_consumed();
 
   transport::Channel& channel_;
-  transport::tcp::StreamChannel* stream_;
-  PeerPools& pools_;
+  transport::Capabilities capabilities_;
+  EndpointPools& pools_;
   Header* reserved_header_ = nullptr;
   std::byte* reserved_payload_ = nullptr;
   int world_rank_;
@@ -183,7 +198,7 @@ class Endpoint : public Hook<> {
   std::uint64_t received_ = 0;
   std::uint64_t released_ = 0;
   List<RecvFrame, InChannel> in_channel_;
-  List<Kept> backlog_;
+  List<BackloggedFrame> backlog_;
 };
 
 }  // namespace tutti::native

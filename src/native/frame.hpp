@@ -3,44 +3,48 @@
 #include "call/call.hpp"
 #include "transport/network.hpp"
 
-/// The native backend: it matches calls, compares them, and runs their schedules. It reads no clock and starts no
-/// thread. docs/architecture.md explains the protocol.
+/// The native backend: it matches calls, compares them, and runs their schedules. It starts no thread and has no
+/// deadlines. Only `shm::AdaptiveCopier` reads a clock for it, to choose between two ways of copying that give the same
+/// bytes. docs/architecture.md explains the protocol.
 namespace tutti::native {
 
+/// A call's first frame to each peer is its announcement: an `rts` or an `eager`. Announcements are sent in call order,
+/// which is what matches calls.
 enum class FrameType : std::uint8_t {
-  open,            ///< "I have made this call." Sent in call order, which is what matches calls.
-  open_with_data,  ///< The same, with the first chunk of stream 0, paid for with credit.
-  accept,          ///< A receive has matched a send that has more to come.
-  decline,         ///< A receive has matched such a send, and cannot take it.
-  data,            ///< The next chunk of a stream.
-  ack,             ///< A chunk has been consumed, so its stream may send one more.
+  rts,    ///< Request to send: announces a call, without data.
+  eager,  ///< Announces a call, with the first chunk of flow 0. It costs credit.
+  cts,    ///< Clear to send: a receive has matched a send that has more to come.
+  nack,   ///< A receive has matched a send that has more to come, and cannot take it.
+  data,   ///< The next chunk of a flow.
+  ack,    ///< A chunk has been consumed, so its flow may send one more.
 };
 
-/// Calls in different spaces never match.
-enum class Space : std::uint8_t { collective, message, own_collective, own_message };
+/// The kinds of call that are matched apart. Calls in different spaces never match.
+enum class MatchSpace : std::uint8_t { collective, message, internal_collective, internal_message };
 
 struct Header {
   [[nodiscard]] FrameType type() const noexcept { return static_cast<FrameType>(type_and_space & 0xFU); }
-  [[nodiscard]] Space space() const noexcept { return static_cast<Space>(type_and_space >> 4U); }
+  [[nodiscard]] MatchSpace space() const noexcept { return static_cast<MatchSpace>(type_and_space >> 4U); }
 
-  /// Fills in all but the credit and the signature.
-  void address(FrameType type, Space space, std::uint32_t about, std::uint64_t group, std::uint64_t call_key) noexcept {
+  /// Fills in every field but the credit and the signature.
+  void address(FrameType type, MatchSpace space, std::uint32_t about, std::uint64_t group,
+               std::uint64_t call_key) noexcept {
     type_and_space = static_cast<std::uint8_t>(static_cast<unsigned>(type) | static_cast<unsigned>(space) << 4U);
-    note_bytes = 0;
+    extension_bytes = 0;
     transfer = about;
     context = group;
     key = call_key;
   }
 
   std::uint8_t type_and_space;  ///< Not bit-fields: writing one would first read the shared line.
-  /// The payload starts with a note: a send's shape, an all_to_all's balance or an all_reduce's location.
-  std::uint8_t note_bytes;
+  /// The length of the `HeaderExtension` that the payload starts with.
+  std::uint8_t extension_bytes;
   std::uint16_t credit;    ///< All the credit that the sender has given back so far, modulo 2^16.
-  std::uint32_t transfer;  ///< The sender's in an open frame, and the receiver's in any other.
-  std::uint64_t context;   ///< The group.
-  /// The key or tag in an open frame, the sender's transfer in an accept, and the stream in a data frame or an ack.
+  std::uint32_t transfer;  ///< The sender's transfer in an announcement, and the receiver's in any other frame.
+  std::uint64_t context;   ///< The group's id.
+  /// The key or tag in an announcement, the sender's transfer in a cts, and the flow in a data frame or an ack.
   std::uint64_t key;
-  Signature signature;  ///< In an open frame. A send's `root` is its number of dimensions.
+  Signature signature;  ///< The call, in an announcement. A send's `root` is its number of dimensions.
 };
 static_assert(sizeof(Header) == transport::header_bytes);
 
@@ -48,21 +52,22 @@ inline const Header& header_of(const transport::Frame& frame) noexcept {
   return *reinterpret_cast<const Header*>(frame.header);
 }
 
-struct Note {
+/// What an announcement says beyond its header: a send's shape, an all_to_all's checksum or an all_reduce's location.
+struct HeaderExtension {
   std::size_t bytes = 0;  ///< A multiple of 8.
   std::array<std::byte, transport::max_note_bytes> data;
 };
 
-/// No schedule for a group of this size has more streams on one link.
-constexpr std::uint64_t max_streams(int ranks) noexcept { return 64 * static_cast<std::uint64_t>(ranks); }
+/// No schedule for a group of this size has more flows on one link.
+constexpr std::uint64_t max_flows(int ranks) noexcept { return 64 * static_cast<std::uint64_t>(ranks); }
 
-/// As the digest of a refused call: its rank ran short of memory or reached a limit, and had no bad argument.
+/// As the digest of a rejected call: its rank ran short of memory or reached a limit, and had no bad argument.
 inline constexpr std::uint64_t rejected_as_exhausted = 1;
 
 /// Credit is counted in these units.
 inline constexpr std::size_t credit_bytes = 64;
 
-/// The price of sending data unasked, which covers the receiver's bookkeeping too.
+/// The credit that an eager frame costs, which covers the receiver's bookkeeping too.
 constexpr std::uint16_t credit_for(std::size_t bytes) noexcept {
   return static_cast<std::uint16_t>(bytes / credit_bytes + 4);
 }

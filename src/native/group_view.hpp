@@ -16,6 +16,7 @@ struct InGroup;
 
 /// A group's membership, with what the native backend keeps for that group.
 struct GroupView : Membership {
+  int highest_world_rank = 0;
   bool spans_hosts = false;
   bool is_broken = false;                          ///< A transfer has failed the group, so the others must not go on.
   std::unique_ptr<algorithms::Topology> topology;  ///< Null if the group is flat.

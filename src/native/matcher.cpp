@@ -7,7 +7,7 @@ namespace {
 
 constexpr int any_rank = -1;
 
-LaneKey key_of(const PeerState& link) noexcept {
+MatchKey key_of(const PeerState& link) noexcept {
   const Transfer& transfer = *link.transfer;
   return {.context = transfer.group().context,
           .key = transfer.request.call->key,
@@ -15,79 +15,84 @@ LaneKey key_of(const PeerState& link) noexcept {
           .space = transfer.space()};
 }
 
-LaneKey key_of(const RecvFrame& open) noexcept {
-  return {.context = open.header.context,
-          .key = open.header.key,
-          .world_rank = open.sender->world_rank(),
-          .space = open.header.space()};
+MatchKey key_of(const RecvFrame& announcement) noexcept {
+  return {.context = announcement.header.context,
+          .key = announcement.header.key,
+          .world_rank = announcement.source->world_rank(),
+          .space = announcement.header.space()};
 }
 
 }  // namespace
 
-std::size_t Matcher::Hash::operator()(const LaneKey& lane) const noexcept {
-  return mix(lane.context + (static_cast<std::uint64_t>(lane.world_rank) << 2U) + static_cast<unsigned>(lane.space),
-             lane.key);
+std::size_t Matcher::Hash::operator()(const MatchKey& queue) const noexcept {
+  return mix(queue.context + (static_cast<std::uint64_t>(queue.world_rank) << 2U) + static_cast<unsigned>(queue.space),
+             queue.key);
 }
 
-Lane& Matcher::find_or_make(const LaneKey& key) {
-  Lane& lane = lanes_[key];
-  if (!lane.is_linked()) {
-    lane.key = key;
-    lanes_by_group_[key.context].push_back(lane);
+MatchQueue& Matcher::find_or_make(const MatchKey& key) {
+  MatchQueue& queue = queues_[key];
+  if (!queue.is_linked()) {
+    queue.key = key;
+    queues_by_group_[key.context].push_back(queue);
   }
-  return lane;
+  return queue;
 }
 
-/// Each peer's last lane stays even when it is empty, so a run of calls on one key never touches the map.
-Lane& Matcher::lane_for(Endpoint& peer, const LaneKey& key) {
-  Lane* before = peer.recent_lane;
+/// Finds or makes a queue of `peer`'s. The last one stays when empty, so a run of calls on one key never touches the
+/// map.
+MatchQueue& Matcher::queue_for(Endpoint& peer, const MatchKey& key) {
+  MatchQueue* before = peer.recent_queue;
   if (before != nullptr && before->key == key) return *before;
-  peer.recent_lane = &find_or_make(key);
-  if (before != nullptr) tidy(*before);
-  return *peer.recent_lane;
+  peer.recent_queue = &find_or_make(key);
+  peer.recent_queue->is_recent = true;
+  if (before != nullptr) {
+    before->is_recent = false;
+    erase_if_unused(*before);
+  }
+  return *peer.recent_queue;
 }
 
-Lane* Matcher::find(const LaneKey& key) {
-  const auto found = lanes_.find(key);
-  return found == lanes_.end() ? nullptr : &found->second;
+MatchQueue* Matcher::find(const MatchKey& key) {
+  const auto found = queues_.find(key);
+  return found == queues_.end() ? nullptr : &found->second;
 }
 
-void Matcher::tidy(Lane& lane) {
-  const LaneKey key = lane.key;
-  if (lane.empty() && (key.world_rank == any_rank || peers_[key.world_rank]->recent_lane != &lane)) lanes_.erase(key);
+void Matcher::erase_if_unused(MatchQueue& queue) {
+  const MatchKey key = queue.key;
+  if (queue.empty() && !queue.is_recent) queues_.erase(key);
 }
 
-RecvFrame* Matcher::take_early(Lane& lane) {
-  RecvFrame& open = lane.early.pop_front();
-  --early_frames_;
-  early_bytes_ -= open.data().size();
-  return &open;
+RecvFrame* Matcher::take_unexpected(MatchQueue& queue) {
+  RecvFrame& announcement = queue.unexpected.pop_front();
+  --unexpected_frames_;
+  unexpected_bytes_ -= announcement.data().size();
+  return &announcement;
 }
 
 RecvFrame* Matcher::post(PeerState& link) {
-  link.order = ++clock_;
+  link.order = ++last_order_;
   if (link.peer == nullptr) return post_wildcard(link);
-  Lane& lane = lane_for(*link.peer, key_of(link));
-  if (!lane.early.empty()) return take_early(lane);
+  MatchQueue& queue = queue_for(*link.peer, key_of(link));
+  if (!queue.unexpected.empty()) return take_unexpected(queue);
   TUTTI_ASSERT(!link.is_linked());
-  lane.posted.push_back(link);
+  queue.posted.push_back(link);
   return nullptr;
 }
 
 RecvFrame* Matcher::post_wildcard(PeerState& link) {
-  const LaneKey wildcard = key_of(link);
-  Lane* oldest = nullptr;
-  LaneKey key = wildcard;
+  const MatchKey wildcard = key_of(link);
+  MatchQueue* oldest = nullptr;
+  MatchKey key = wildcard;
   for (const int world_rank : link.transfer->group().world_ranks) {
     key.world_rank = world_rank;
-    Lane* lane = find(key);
-    if (lane == nullptr || lane->early.empty()) continue;
-    if (oldest == nullptr || lane->early.front().order < oldest->early.front().order) oldest = lane;
+    MatchQueue* queue = find(key);
+    if (queue == nullptr || queue->unexpected.empty()) continue;
+    if (oldest == nullptr || queue->unexpected.front().order < oldest->unexpected.front().order) oldest = queue;
   }
   if (oldest != nullptr) {
-    RecvFrame* open = take_early(*oldest);
-    tidy(*oldest);
-    return open;
+    RecvFrame* announcement = take_unexpected(*oldest);
+    erase_if_unused(*oldest);
+    return announcement;
   }
   find_or_make(wildcard).posted.push_back(link);
   ++wildcards_;
@@ -97,42 +102,42 @@ RecvFrame* Matcher::post_wildcard(PeerState& link) {
 void Matcher::withdraw(PeerState& link) noexcept {
   link.unlink();
   if (link.peer == nullptr) --wildcards_;
-  tidy(lanes_.at(key_of(link)));
+  erase_if_unused(queues_.at(key_of(link)));
 }
 
-PeerState* Matcher::match(const RecvFrame& open) {
-  LaneKey key = key_of(open);
-  Lane& lane = lane_for(*open.sender, key);
+PeerState* Matcher::match(const RecvFrame& announcement) {
+  MatchKey key = key_of(announcement);
+  MatchQueue& queue = queue_for(*announcement.source, key);
   if (wildcards_ > 0) {
     key.world_rank = any_rank;
-    const Lane* wild = find(key);
-    if (wild != nullptr && (lane.posted.empty() || wild->posted.front().order < lane.posted.front().order)) {
+    const MatchQueue* wild = find(key);
+    if (wild != nullptr && (queue.posted.empty() || wild->posted.front().order < queue.posted.front().order)) {
       PeerState& link = wild->posted.front();
       withdraw(link);
       return &link;
     }
   }
-  return lane.posted.empty() ? nullptr : &lane.posted.pop_front();
+  return queue.posted.empty() ? nullptr : &queue.posted.pop_front();
 }
 
-void Matcher::keep(RecvFrame& open) {
-  open.order = ++clock_;
-  ++early_frames_;
-  early_bytes_ += open.data().size();
-  Lane& lane = lane_for(*open.sender, key_of(open));
-  TUTTI_ASSERT(lane.posted.empty());
-  lane.early.push_back(open);
+void Matcher::add_unexpected(RecvFrame& announcement) {
+  announcement.order = ++last_order_;
+  ++unexpected_frames_;
+  unexpected_bytes_ += announcement.data().size();
+  MatchQueue& queue = queue_for(*announcement.source, key_of(announcement));
+  TUTTI_ASSERT(queue.posted.empty());
+  queue.unexpected.push_back(announcement);
 }
 
 void Matcher::forget(std::uint64_t context) noexcept {
-  const auto group = lanes_by_group_.extract(context);
+  const auto group = queues_by_group_.extract(context);
   while (group && !group.mapped().empty()) {
-    Lane& lane = group.mapped().pop_front();
-    while (!lane.early.empty()) {
-      RecvFrame& open = *take_early(lane);
-      open.sender->discard(open);
+    MatchQueue& queue = group.mapped().pop_front();
+    while (!queue.unexpected.empty()) {
+      RecvFrame& announcement = *take_unexpected(queue);
+      announcement.source->release(announcement);
     }
-    tidy(lane);
+    erase_if_unused(queue);
   }
 }
 

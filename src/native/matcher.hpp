@@ -6,65 +6,64 @@
 
 namespace tutti::native {
 
-struct LaneKey {
+/// What a call and an announcement must have in common to match.
+struct MatchKey {
   std::uint64_t context;
   std::uint64_t key;
   int world_rank;  ///< Negative for any source.
-  Space space;
+  MatchSpace space;
 
-  bool operator==(const LaneKey&) const = default;
+  bool operator==(const MatchKey&) const = default;
 };
 
-/// The calls of one group and key that wait for a peer's, or that peer's which came early. Never both.
-struct Lane : Hook<> {
-  [[nodiscard]] bool empty() const noexcept { return posted.empty() && early.empty(); }
+/// For one `MatchKey`, the posted calls that wait for a peer's announcement, or its unexpected ones. Never both.
+struct MatchQueue : Hook<> {
+  [[nodiscard]] bool empty() const noexcept { return posted.empty() && unexpected.empty(); }
 
-  LaneKey key{};
+  MatchKey key{};
+  bool is_recent = false;  ///< The queue is its peer's `Endpoint::recent_queue`, and so stays when it is empty.
   List<PeerState> posted;
-  List<RecvFrame> early;
+  List<RecvFrame> unexpected;
 };
 
-/// Pairs this rank's calls with the open frames of its peers, first with first. No sequence number is needed, so a
+/// Pairs this rank's calls with the announcements of its peers, first with first. No sequence number is needed, so a
 /// key with nothing waiting takes no memory.
 class Matcher {
  public:
-  explicit Matcher(std::span<const std::unique_ptr<Endpoint>> peers) noexcept : peers_(peers) {}
-
-  /// The early frame that `link` matches. If there is none, `link` waits for one.
+  /// Returns the unexpected frame that `link` matches. If there is none, returns null, and `link` waits for one.
   RecvFrame* post(PeerState& link);
   /// Stops `link` from waiting.
   void withdraw(PeerState& link) noexcept;
 
-  /// The waiting link that `open` matches, or null.
-  PeerState* match(const RecvFrame& open);
-  /// Keeps a frame that matched nothing.
-  void keep(RecvFrame& open);
-  /// Discards a group's early frames.
+  /// The waiting link that `announcement` matches, or null.
+  PeerState* match(const RecvFrame& announcement);
+  /// Keeps an announcement that matched nothing, for a later `post`.
+  void add_unexpected(RecvFrame& announcement);
+  /// Discards a group's unexpected frames.
   void forget(std::uint64_t context) noexcept;
 
-  [[nodiscard]] std::size_t lanes() const noexcept { return lanes_.size(); }
-  [[nodiscard]] bool has_early_frames() const noexcept { return early_frames_ > 0; }
-  [[nodiscard]] std::size_t early_bytes() const noexcept { return early_bytes_; }
+  [[nodiscard]] std::size_t queue_count() const noexcept { return queues_.size(); }
+  [[nodiscard]] bool has_unexpected_frames() const noexcept { return unexpected_frames_ > 0; }
+  [[nodiscard]] std::size_t unexpected_bytes() const noexcept { return unexpected_bytes_; }
 
  private:
   struct Hash {
-    std::size_t operator()(const LaneKey& lane) const noexcept;
+    std::size_t operator()(const MatchKey& queue) const noexcept;
   };
 
-  Lane& find_or_make(const LaneKey& key);
-  Lane& lane_for(Endpoint& peer, const LaneKey& key);
-  Lane* find(const LaneKey& key);
-  RecvFrame* take_early(Lane& lane);
+  MatchQueue& find_or_make(const MatchKey& key);
+  MatchQueue& queue_for(Endpoint& peer, const MatchKey& key);
+  MatchQueue* find(const MatchKey& key);
+  RecvFrame* take_unexpected(MatchQueue& queue);
   RecvFrame* post_wildcard(PeerState& link);
-  void tidy(Lane& lane);
+  void erase_if_unused(MatchQueue& queue);
 
-  std::span<const std::unique_ptr<Endpoint>> peers_;
-  std::unordered_map<LaneKey, Lane, Hash> lanes_;
-  std::unordered_map<std::uint64_t, List<Lane>> lanes_by_group_;
-  std::uint64_t clock_ = 0;
+  std::unordered_map<MatchKey, MatchQueue, Hash> queues_;
+  std::unordered_map<std::uint64_t, List<MatchQueue>> queues_by_group_;
+  std::uint64_t last_order_ = 0;
   std::size_t wildcards_ = 0;
-  std::size_t early_frames_ = 0;
-  std::size_t early_bytes_ = 0;
+  std::size_t unexpected_frames_ = 0;
+  std::size_t unexpected_bytes_ = 0;
 };
 
 }  // namespace tutti::native

@@ -1,6 +1,8 @@
 sources += files(
   'agreement.cpp',
+  'eager_all_reduce.cpp',
   'endpoint.cpp',
+  'endpoint_table.cpp',
   'fast_path.cpp',
   'group_view.cpp',
   'matcher.cpp',

@@ -3,40 +3,42 @@
 #include <algorithm>
 #include <bit>
 
+#include "algorithms/plan.hpp"
 #include "native/thresholds.hpp"
 
 namespace tutti::native {
 namespace {
 
-/// Streams on one link share this many full windows.
+/// Flows on one link share this many full windows.
 constexpr int windows_per_link = 4;
 
 }  // namespace
 
-void plan(Transfer& transfer, const transport::TransportParams& geometry, bool is_mapped) {
-  const Collective& moved = *transfer.request.payload;
+void plan(Transfer& transfer, const transport::TransportParams& params, bool is_mapped) {
+  const Collective& payload = *transfer.request.payload;
   const GroupView& group = transfer.group();
-  const bool has_partials = group.topology && reduces(moved.kind);
-  const int element_shift = std::countr_zero(size_of(has_partials ? partial_dtype(moved) : contributed_dtype(moved)));
-  const algorithms::PlanKey problem{
-      .kind = moved.kind,
+  const bool has_partials = group.topology && reduces(payload.kind);
+  const int element_shift =
+      std::countr_zero(size_of(has_partials ? partial_dtype(payload) : contributed_dtype(payload)));
+  const algorithms::PlanKey plan_key{
+      .kind = payload.kind,
       .rank = group.rank,
       .size = group.size(),
-      .root = moved.root,
-      .count = moved.kind == CallKind::recv && !transfer.is_token() ? transfer.envelope.count : moved.count,
-      .small_count = static_cast<std::int64_t>(small_bytes(group, geometry) >> element_shift),
-      .is_in_place = moved.is_in_place,
+      .root = payload.root,
+      .count = payload.kind == CallKind::recv && !transfer.is_header_only() ? transfer.envelope.count : payload.count,
+      .small_count = static_cast<std::int64_t>(small_bytes(group, params) >> element_shift),
+      .is_in_place = payload.is_in_place,
       .is_mapped = is_mapped,
       .is_sparse = transfer.is_sparse,
       .topology = group.topology.get(),
       .topology_id = group.topology ? group.context : 0};
-  const bool is_even = moved.input_counts.empty() && moved.output_counts.empty();
-  if (!is_even || transfer.problem != problem) {
-    transfer.problem.reset();  // If planning throws, it leaves half a schedule.
-    algorithms::plan(problem, {.input = moved.input_counts, .output = moved.output_counts}, transfer.schedule);
-    transfer.problem = is_even ? std::optional(problem) : std::nullopt;
+  const bool is_even = payload.input_counts.empty() && payload.output_counts.empty();
+  if (!is_even || transfer.plan_key != plan_key) {
+    transfer.plan_key.reset();  // If planning throws, it leaves half a schedule.
+    algorithms::plan(plan_key, {.input = payload.input_counts, .output = payload.output_counts}, transfer.schedule);
+    transfer.plan_key = is_even ? std::optional(plan_key) : std::nullopt;
   }
-  transfer.chunk_shift = std::countr_zero(geometry.chunk_bytes) - element_shift;
+  transfer.chunk_shift = std::countr_zero(params.chunk_bytes) - element_shift;
   const std::span<const algorithms::Step> steps = transfer.schedule.steps();
   transfer.progress.resize(steps.size());
   for (std::size_t i = 0; i < steps.size(); ++i) {
@@ -48,19 +50,25 @@ void plan(Transfer& transfer, const transport::TransportParams& geometry, bool i
   transfer.is_planned = true;
 }
 
-void wire(Transfer& transfer) {
-  const algorithms::Wiring* wiring = transfer.schedule.links().data();
+void bind_links(Transfer& transfer) {
+  const algorithms::PeerFlows* planned = transfer.schedule.links().data();
   for (PeerState& link : transfer.links) {
-    const auto window = [full = link.peer->window_chunks()](std::uint32_t streams) {
-      return streams <= windows_per_link ? full : std::max(1, full * windows_per_link / static_cast<int>(streams));
+    const auto window = [full = link.peer->window_chunks()](std::uint32_t flows) {
+      return flows <= windows_per_link ? full : std::max(1, full * windows_per_link / static_cast<int>(flows));
     };
-    link.window_out = window(wiring->streams_out);
-    link.window_in = window(wiring->streams_in);
-    const std::size_t streams = std::max(wiring->streams_out, wiring->streams_in);
-    TUTTI_ASSERT(streams <= max_streams(transfer.group().size()));
-    if (link.streams.size() < streams) link.streams.resize(streams);
-    ++wiring;
+    link.window_out = window(planned->flows_out);
+    link.window_in = window(planned->flows_in);
+    const std::size_t flows = std::max(planned->flows_out, planned->flows_in);
+    TUTTI_ASSERT(flows <= max_flows(transfer.group().size()));
+    if (link.flows.size() < flows) link.flows.resize(flows);
+    ++planned;
   }
+}
+
+std::optional<transport::shm::Segment> find_mappable(const GroupView& group, const EndpointTable& endpoints,
+                                                     const std::byte* data, std::size_t bytes) {
+  if (group.spans_hosts || bytes < mapped_bytes(group, endpoints.params())) return std::nullopt;
+  return endpoints.network().arena().locate(data, bytes);
 }
 
 }  // namespace tutti::native

@@ -7,33 +7,29 @@
 #include "base/error_context.hpp"
 #include "native/agreement.hpp"
 #include "native/planning.hpp"
+#include "native/thresholds.hpp"
 
 namespace tutti::native {
+namespace {
+
+/// Polling other hosts is a system call, which calls within a host should seldom have to wait for.
+constexpr int local_passes_per_poll = 256;
+
+/// Every `Sender` that an endpoint is given is a transfer.
+Transfer& transfer_of(Sender& sender) noexcept { return static_cast<Transfer&>(sender); }
+
+}  // namespace
 
 Protocol::Protocol(transport::Network& network)
-    : network_(network),
-      geometry_(network.geometry()),
-      peers_(network.size()),
-      matcher_(peers_),
-      stepper_(geometry_.chunk_bytes) {
-  known_peers_.reserve(network.size());
-  const std::span<const int> hosts = network.hosts();
-  for (int rank = 0; rank < network.size(); ++rank) {
-    if (hosts[rank] == hosts[network.rank()]) peer_for(rank);
-  }
-  has_other_hosts_ = std::ssize(known_peers_) < network.size();
+    : endpoints_(network, *this),
+      receiver_(transfers_, endpoints_.params().chunk_bytes),
+      interpreter_(endpoints_.params().chunk_bytes) {}
+
+std::byte* Protocol::destination_of(int peer, const std::byte* header, std::size_t bytes) noexcept {
+  return receiver_.destination_of(*endpoints_.find(peer), *reinterpret_cast<const Header*>(header), bytes);
 }
 
-Endpoint& Protocol::peer_for(int world_rank) {
-  std::unique_ptr<Endpoint>& peer = peers_[world_rank];
-  if (!peer) [[unlikely]] {
-    peer = std::make_unique<Endpoint>(world_rank, network_, pools_);
-    known_peers_.push_back(peer.get());
-    if (peer->stream() != nullptr) peer->stream()->set_lander(*this);
-  }
-  return *peer;
-}
-
+/// Resets a transfer for its request, and gives it its links.
 inline void Protocol::prepare(Transfer& transfer) {
   const Request& request = transfer.request;
   GroupView& group = *request.group;
@@ -44,8 +40,8 @@ inline void Protocol::prepare(Transfer& transfer) {
   transfer.is_sized = counts != Counts::dynamic;
   transfer.is_planned = transfer.is_exposed = false;
   transfer.short_stage = ShortStage::none;
-  transfer.balance = 0;
-  far_transfers_ += group.spans_hosts ? 1 : 0;
+  transfer.count_checksum = 0;
+  remote_transfers_ += group.spans_hosts ? 1 : 0;
 
   const bool is_message = is_point_to_point(transfer.kind());
   // Counts that differ from pair to pair can be compared only by each pair.
@@ -53,7 +49,7 @@ inline void Protocol::prepare(Transfer& transfer) {
   transfer.is_late = transfer.is_sparse && !group.left.empty();
   transfer.unopened = is_message ? 1 : group.size() - 1;
   if (transfer.is_sparse) {
-    plan(transfer, geometry_, /*is_mapped=*/false);
+    plan(transfer, endpoints_.params(), /*is_mapped=*/false);
     transfer.unopened = static_cast<int>(transfer.schedule.links().size());
   }
   transfer.links.resize(transfer.unopened);
@@ -62,20 +58,21 @@ inline void Protocol::prepare(Transfer& transfer) {
     link.transfer = &transfer;
     link.rank = is_message ? request.call->collective.root : algorithms::peer_at(index, group.rank);
     if (transfer.is_sparse) link.rank = transfer.schedule.links()[index].rank;
-    link.peer = link.rank < 0 ? nullptr : &peer_for(group.world_ranks[link.rank]);
+    link.peer = link.rank < 0 ? nullptr : &endpoints_.find_or_make(group.world_ranks[link.rank]);
+    if (link.rank < 0) endpoints_.cover(group.highest_world_rank);  // Any member may be the source.
     link.is_announced = link.is_open = false;
-    link.mark = 0;
+    link.send_position = 0;
     link.location.reset();
-    for (PeerState::Stream& stream : link.streams) stream.arrived = stream.acknowledged = 0;
+    for (Flow& flow : link.flows) flow.arrived = flow.acknowledged = 0;
   }
-  if (transfer.is_sparse) wire(transfer);
+  if (transfer.is_sparse) bind_links(transfer);
 }
 
 Transfer& Protocol::start(const Request& request) {
   Transfer& transfer = transfers_.take();
   transfer.request = request;
   try {
-    enlist(transfer, /*is_sent=*/false);
+    post(transfer, /*is_sent=*/false);
   } catch (...) {
     release(transfer);
     throw;
@@ -83,15 +80,18 @@ Transfer& Protocol::start(const Request& request) {
   return transfer;
 }
 
-/// Gives a transfer its links and its place. If `is_sent`, it is a short reduction whose open frames have gone.
-void Protocol::enlist(Transfer& transfer, bool is_sent) {
+void Protocol::take_over(const EagerAllReduce& call, const Request& request) {
+  call.transfer->request = request;
+  post(*call.transfer, /*is_sent=*/true);
+}
+
+/// Announces a transfer and posts its links. If `is_sent`, it is an `EagerAllReduce` whose eager frames have gone.
+void Protocol::post(Transfer& transfer, bool is_sent) {
   prepare(transfer);
   const GroupView& group = transfer.group();
   if (transfer.kind() != CallKind::send) {
     if (transfer.kind() != CallKind::recv) is_sent ? mark_sent(transfer) : announce(transfer);
-    for (PeerState& link : transfer.links) {
-      if (RecvFrame* open = matcher_.post(link)) on_open(link, *open);
-    }
+    for (PeerState& link : transfer.links) receiver_.post(link);
   } else if (!group.has_left(transfer.links.front().rank)) {
     announce(transfer);
     if (transfer.is_planned && transfer.unfinished == 0) {
@@ -99,58 +99,50 @@ void Protocol::enlist(Transfer& transfer, bool is_sent) {
       transfer.unopened = 0;
     }
   }
-  if (transfer.unopened == 0 || !group.left.empty()) wake(transfer);
+  if (transfer.unopened == 0 || !group.left.empty()) transfers_.wake(transfer);
 }
 
+/// Sends every link its announcement: an eager frame where it can, or else an rts.
 void Protocol::announce(Transfer& transfer) {
-  write_note(transfer);
-  if (!transfer.request.is_paused && transfer.is_sized && !advertise(transfer)) {
+  write_extension(transfer);
+  if (!transfer.request.is_paused && transfer.is_sized && !expose_buffer(transfer)) {
     if (const std::optional<EagerAllReduce> call = as_short(transfer)) {
       if (call->send()) return mark_sent(transfer);
       transfer.short_stage = ShortStage::unsent;
       transfer.unfinished = 1;
     } else {
       if (!transfer.is_sparse) {
-        plan(transfer, geometry_, /*is_mapped=*/false);
-        wire(transfer);
+        plan(transfer, endpoints_.params(), /*is_mapped=*/false);
+        bind_links(transfer);
       }
-      stepper_.send_eagerly(transfer);
+      interpreter_.send_eagerly(transfer);
     }
   }
   for (PeerState& link : transfer.links) {
     if (std::exchange(link.is_announced, true)) continue;
-    link.peer->send(transfer.announcement(link, FrameType::open),
-                    std::span(transfer.note.data).first(transfer.note.bytes), transfer);
-    link.mark = link.peer->mark();
+    link.peer->send(transfer.announcement(link, FrameType::rts),
+                    std::span(transfer.extension.data).first(transfer.extension.bytes), transfer);
+    link.send_position = link.peer->send_position();
   }
 }
 
-void Protocol::measure(GroupView& group) {
-  group.peers.clear();
-  for (int index = 0; !group.topology && index < group.size() - 1; ++index) {
-    group.peers.push_back(&peer_for(group.world_ranks[algorithms::peer_at(index, group.rank)]));
-  }
-  const std::size_t frame_bytes =
-      group.spans_hosts ? transport::tcp::StreamChannel::max_short_bytes : geometry_.chunk_bytes;
-  group.short_bytes = group.topology ? 0 : std::min(small_bytes(group, geometry_), frame_bytes);
-}
-
+/// The call of `transfer` as an `EagerAllReduce`, if it can run as one.
 inline std::optional<EagerAllReduce> Protocol::as_short(Transfer& transfer) {
-  const Collective& moved = *transfer.request.payload;
-  if (moved.kind != CallKind::all_reduce || moved.reduction.op() >= ReduceOp::premul_sum) return std::nullopt;
-  if (transfer.space() != Space::collective || transfer.is_sparse) return std::nullopt;
+  const Collective& payload = *transfer.request.payload;
+  if (payload.kind != CallKind::all_reduce || payload.reduction.op() >= ReduceOp::premul_sum) return std::nullopt;
+  if (transfer.space() != MatchSpace::collective || transfer.is_sparse) return std::nullopt;
   const EagerAllReduce call = EagerAllReduce::of(transfer);
-  if (call.input == nullptr || call.output == nullptr || !is_short(*call.group, call.bytes)) return std::nullopt;
+  if (call.input == nullptr || call.output == nullptr || !call.is_short(endpoints_)) return std::nullopt;
   return call;
 }
 
 inline void Protocol::mark_sent(Transfer& transfer) noexcept {
-  for (PeerState& link : transfer.links) link.mark = link.peer->mark();
+  for (PeerState& link : transfer.links) link.send_position = link.peer->send_position();
   transfer.unfinished = 1;
   transfer.short_stage = ShortStage::sent;
 }
 
-/// Sends the input if it has yet to, and reduces if every peer's has come.
+/// Advances an `EagerAllReduce`: sends the input if that has yet to go, and reduces if every peer's has come.
 inline void Protocol::advance_short(Transfer& transfer, std::int64_t& budget) {
   if (transfer.unfinished == 0) return;
   const EagerAllReduce call = EagerAllReduce::of(transfer);
@@ -161,32 +153,26 @@ inline void Protocol::advance_short(Transfer& transfer, std::int64_t& budget) {
   }
   sources_.resize(transfer.links.size() + 1);
   for (const PeerState& link : transfer.links) {
-    const List<RecvFrame>& parcels = link.streams.front().parcels;
-    if (parcels.empty()) return;
-    sources_[link.rank] = link.checked_data(parcels.front(), call.bytes);
+    const List<RecvFrame>& frames = link.flows.front().frames;
+    if (frames.empty()) return;
+    sources_[link.rank] = link.checked_data(frames.front(), call.bytes);
   }
   call.reduce(sources_);
-  transfer.unfinished = 0;  // Releasing the transfer gives the parcels back.
+  transfer.unfinished = 0;  // Releasing the transfer gives the frames back.
 }
 
-/// Where peers can map a tensor, if they can and it is worth their while.
-std::optional<transport::shm::Segment> Protocol::locate(const GroupView& group, const std::byte* data,
-                                                        std::size_t bytes) {
-  if (group.spans_hosts || bytes < mapped_bytes(group, geometry_)) return std::nullopt;
-  return network_.arena().locate(data, bytes);
-}
-
-/// Offers peers the tensor itself, if it is one that they can map. The schedule then depends on their offers.
-bool Protocol::advertise(Transfer& transfer) {
-  const Collective& moved = *transfer.request.payload;
-  const std::size_t bytes = moved.count * size_of(moved.dtype);
-  if (bytes < min_mapped_bytes || moved.kind != CallKind::all_reduce || moved.output.is_borrowed()) return false;
-  const std::byte* data = moved.output.dense(0, moved.count);
-  if (transfer.links.empty() || data == nullptr || !moved.is_in_place) return false;
-  if (moved.reduction.op() == ReduceOp::premul_sum) return false;
-  const std::optional<transport::shm::Segment> location = locate(transfer.group(), data, bytes);
+/// Offers peers the tensor itself if they can map it, and returns whether it did. The schedule then depends on what
+/// they offer.
+bool Protocol::expose_buffer(Transfer& transfer) {
+  const Collective& payload = *transfer.request.payload;
+  const std::size_t bytes = payload.count * size_of(payload.dtype);
+  if (bytes < min_mapped_bytes || payload.kind != CallKind::all_reduce || payload.output.is_borrowed()) return false;
+  const std::byte* data = payload.output.dense(0, payload.count);
+  if (transfer.links.empty() || data == nullptr || !payload.is_in_place) return false;
+  if (payload.reduction.op() == ReduceOp::premul_sum) return false;
+  const std::optional<transport::shm::Segment> location = find_mappable(transfer.group(), endpoints_, data, bytes);
   if (!location) return false;
-  std::memcpy(transfer.note.data.data(), &*location, transfer.note.bytes = sizeof *location);
+  std::memcpy(transfer.extension.data.data(), &*location, transfer.extension.bytes = sizeof *location);
   return transfer.is_exposed = true;
 }
 
@@ -196,30 +182,28 @@ void Protocol::resume(Transfer& transfer) {
     transfer.is_sized = true;
   }
   transfer.request.is_paused = false;
-  wake(transfer);
+  transfers_.wake(transfer);
 }
 
 void Protocol::refuse(Transfer& transfer, const Error& error) {
-  if (transfer.kind() != CallKind::recv) return fail(transfer, error);
+  if (transfer.kind() != CallKind::recv) return transfers_.fail(transfer, error);
   transfer.error = error;
-  answer(transfer, FrameType::decline);
+  transfer.answer(FrameType::nack);
   resume(transfer);
 }
 
 void Protocol::release(Transfer& transfer) noexcept {
   TUTTI_ASSERT(transfer.request.group != nullptr);
-  while (!transfer.unsent.empty()) transfer.unsent.front().peer->forget(transfer.unsent.front());
+  while (!transfer.unsent.empty()) transfer.unsent.front().peer->remove_from_backlog(transfer.unsent.front());
   for (PeerState& link : transfer.links) {
-    if (link.is_linked()) matcher_.withdraw(link);
-    for (const PeerState::Stream& stream : link.streams) {
-      while (!stream.parcels.empty()) stream.parcels.front().sender->discard(stream.parcels.front());
+    receiver_.withdraw(link);
+    for (const Flow& flow : link.flows) {
+      while (!flow.frames.empty()) flow.frames.front().source->release(flow.frames.front());
     }
     if (link.mapped) link.mapped.reset();
-    transport::tcp::StreamChannel* stream = link.peer == nullptr ? nullptr : link.peer->stream();
-    const auto* landing = stream == nullptr ? nullptr : reinterpret_cast<const Header*>(stream->landing_header());
-    if (landing != nullptr && landing->transfer == transfer.id) stream->abandon_landing();
+    if (link.peer != nullptr) link.peer->abandon_in_place(transfer.id);
   }
-  far_transfers_ -= transfer.group().spans_hosts ? 1 : 0;
+  remote_transfers_ -= transfer.group().spans_hosts ? 1 : 0;
   transfer.Hook<Queued>::unlink();
   transfer.Hook<InGroup>::unlink();
   transfer.request.group = nullptr;
@@ -227,33 +211,43 @@ void Protocol::release(Transfer& transfer) noexcept {
   transfers_.give_back(transfer);
 }
 
-bool Protocol::progress() {
-  bool has_moved = has_other_hosts_ && poll_other_hosts();
-  std::int64_t budget = progress_bytes;
-  for (Endpoint* peer : known_peers_) {
-    has_moved |= receive_from(*peer);
-    if (peer->has_kept() || !peer->blocked.empty() || !peer->leaving.empty()) has_moved |= unblock(*peer, budget);
-  }
-  has_moved |= !runnable_.empty();
-  budget = progress_bytes;  // Their own, or transfers that fill a channel could starve them.
-  while (!runnable_.empty() && budget > 0) advance(runnable_.pop_front(), budget);
+bool Protocol::poll_other_hosts() {
+  if (remote_transfers_ == 0 && --local_passes_ > 0) return false;
+  const bool has_moved = endpoints_.poll_other_hosts();
+  local_passes_ = has_moved ? 0 : local_passes_per_poll;
   return has_moved;
 }
 
+bool Protocol::progress() {
+  bool has_moved = endpoints_.has_other_hosts() && poll_other_hosts();
+  std::int64_t budget = progress_bytes;
+  for (Endpoint* peer : endpoints_.all()) {
+    has_moved |= receiver_.receive_from(*peer);
+    if (peer->has_backlog() || !peer->blocked.empty() || !peer->draining.empty()) has_moved |= unblock(*peer, budget);
+  }
+  has_moved |= transfers_.has_runnable();
+  budget = progress_bytes;  // Runnable transfers have their own, or those that fill a channel could starve them.
+  while (transfers_.has_runnable() && budget > 0) advance(transfers_.pop_runnable(), budget);
+  return has_moved;
+}
+
+/// Serves the frames and transfers that wait for `peer`'s channel, and returns whether any could go on.
 bool Protocol::unblock(Endpoint& peer, std::int64_t& budget) {
   bool has_moved = false;
-  while (Transfer* transfer = peer.send_kept()) {
+  while (Sender* sender = peer.send_backlogged()) {
     has_moved = true;
-    if (transfer->unsent.empty()) wake(*transfer);
+    Transfer& transfer = transfer_of(*sender);
+    if (!peer.capabilities().delivers_on_flush) transfer.link_with(peer)->send_position = peer.send_position();
+    if (transfer.unsent.empty()) transfers_.wake(transfer);
   }
-  while (!peer.leaving.empty() && peer.has_sent(peer.leaving.front().link_with(peer)->mark)) {
-    wake(peer.leaving.pop_front());
+  while (!peer.draining.empty() && peer.has_sent(transfer_of(peer.draining.front()).link_with(peer)->send_position)) {
+    transfers_.wake(transfer_of(peer.draining.pop_front()));
   }
   // One at a time, or each freed chunk would cost a visit to every waiting transfer.
   while (!peer.blocked.empty() && peer.has_room()) {
     has_moved = true;
     if (budget <= 0) break;
-    advance(peer.blocked.pop_front(), budget);
+    advance(transfer_of(peer.blocked.pop_front()), budget);
   }
   return has_moved;
 }
@@ -262,17 +256,17 @@ void Protocol::advance(Transfer& transfer, std::int64_t& budget) {
   const GroupView& group = transfer.group();
   if (group.is_broken) return;
   if (transfer.error) {
-    if (transfer.unsent.empty()) return report(transfer, Transfer::Event::call_failed);
-  } else if (transfer.unopened == 0 && !transfer.request.is_paused && transfer.balance == 0) {
-    // A balance that is not zero means that two other ranks disagree. They know it, and will say how.
-    if (!transfer.is_sized) return report(transfer, Transfer::Event::sizes_known);
+    if (transfer.unsent.empty()) return transfers_.report(transfer, Transfer::Event::call_failed);
+  } else if (transfer.unopened == 0 && !transfer.request.is_paused && transfer.count_checksum == 0) {
+    // A checksum that is not zero means that two other ranks disagree. They know it, and will say how.
+    if (!transfer.is_sized) return transfers_.report(transfer, Transfer::Event::sizes_known);
     try {
       move_data(transfer, budget);
     } catch (const Error& error) {
-      return fail(transfer, error);
+      return transfers_.fail(transfer, error);
     } catch (...) {
       const std::string context = fmt::format("the call threw on rank {}", group.rank);
-      return fail(transfer, in_context(context, caught_error(), {group.rank}));
+      return transfers_.fail(transfer, in_context(context, caught_error(), {group.rank}));
     }
     if (transfer.unfinished == 0 && transfer.unsent.empty() && (!group.spans_hosts || has_sent_all(transfer))) {
       return succeed(transfer);
@@ -280,56 +274,57 @@ void Protocol::advance(Transfer& transfer, std::int64_t& budget) {
   }
   if (group.left.empty()) return;
   if (const std::optional<Error> lost = find_lost_peer(transfer)) {
-    const bool is_alone = group.dead.empty() && transfer.space() == Space::message;
-    fail(transfer, *lost, is_alone ? Transfer::Event::call_failed : Transfer::Event::group_failed);
+    const bool is_alone = group.dead.empty() && transfer.space() == MatchSpace::message;
+    transfers_.fail(transfer, *lost, is_alone ? Transfer::Event::call_failed : Transfer::Event::group_failed);
   }
 }
 
-/// A chunk that no step has taken shows that its sender ran another schedule.
+/// Reports success, unless a chunk is left that no step has taken, which shows that its sender ran another schedule.
 inline void Protocol::succeed(Transfer& transfer) {
   for (const PeerState& link : transfer.links) {
-    for (const PeerState::Stream& stream : link.streams) {
-      const bool is_reduced = transfer.is_short() && &stream == link.streams.data() && stream.arrived == 1;
-      if (stream.parcels.empty() || is_reduced) continue;
+    for (const Flow& flow : link.flows) {
+      const bool is_reduced = transfer.is_short() && &flow == link.flows.data() && flow.arrived == 1;
+      if (flow.frames.empty() || is_reduced) continue;
       const std::string message = fmt::format("rank {} sent a chunk that the call has no place for", link.rank);
-      return fail(transfer, Error(errc::mismatch, message, {link.rank}));
+      return transfers_.fail(transfer, Error(errc::mismatch, message, {link.rank}));
     }
   }
-  report(transfer, Transfer::Event::succeeded);
+  transfers_.report(transfer, Transfer::Event::succeeded);
 }
 
-/// If not, it waits for the frames that have yet to.
+/// Whether all of a transfer's frames have left. If not, queues it on an endpoint that still has some.
 bool Protocol::has_sent_all(Transfer& transfer) noexcept {
-  const auto slow =
-      std::ranges::find_if(transfer.links, [](const PeerState& link) { return !link.peer->has_sent(link.mark); });
-  if (slow != transfer.links.end()) slow->peer->leaving.push_back(transfer);
+  const auto slow = std::ranges::find_if(
+      transfer.links, [](const PeerState& link) { return !link.peer->has_sent(link.send_position); });
+  if (slow != transfer.links.end()) slow->peer->draining.push_back(transfer);
   return slow == transfer.links.end();
 }
 
 inline void Protocol::move_data(Transfer& transfer, std::int64_t& budget) {
   if (transfer.is_short()) return advance_short(transfer, budget);
   if (!transfer.is_planned) {
-    plan(transfer, geometry_, transfer.is_exposed && map_peers(transfer));
-    wire(transfer);
-    if (transfer.kind() == CallKind::recv) answer(transfer, FrameType::accept);
+    plan(transfer, endpoints_.params(), transfer.is_exposed && map_peers(transfer));
+    bind_links(transfer);
+    if (transfer.kind() == CallKind::recv) transfer.answer(FrameType::cts);
   }
-  const ScheduleInterpreter::Stop stop = stepper_.run(transfer, budget);
+  const ScheduleInterpreter::Stop stop = interpreter_.run(transfer, budget);
   if (stop.is_out_of_budget) {
-    runnable_.push_back(transfer);
+    transfers_.wake(transfer);
   } else if (stop.full != nullptr) {
     stop.full->blocked.push_back(transfer);
   }
 }
 
+/// Maps every peer's tensor, or returns false if some peer has not exposed its own.
 bool Protocol::map_peers(Transfer& transfer) {
   if (!std::ranges::all_of(transfer.links, [](const PeerState& link) { return link.location.has_value(); }))
     return false;
-  const Collective& moved = *transfer.request.payload;
+  const Collective& payload = *transfer.request.payload;
   for (PeerState& link : transfer.links) {
-    if (link.location->bytes < transport::shm::page_bytes() + moved.count * size_of(moved.dtype)) {
+    if (link.location->bytes < transport::shm::page_bytes() + payload.count * size_of(payload.dtype)) {
       throw Error(errc::mismatch, fmt::format("rank {} offered a tensor that is too short", link.rank), {link.rank});
     }
-    link.mapped = network_.map(link.peer->world_rank(), *link.location);
+    link.mapped = endpoints_.network().map(link.peer->world_rank(), *link.location);
     if (link.mapped) continue;
     const int rank = transfer.group().rank;
     throw Error(errc::exhausted, fmt::format("rank {} cannot map the tensor of rank {}", rank, link.rank), {rank});
@@ -337,42 +332,8 @@ bool Protocol::map_peers(Transfer& transfer) {
   return true;
 }
 
-void Protocol::answer(Transfer& transfer, FrameType type) {
-  if (transfer.envelope.is_complete) return;
-  const PeerState& link = transfer.links.front();
-  link.peer->send(transfer.header(type, link.remote, transfer.id), {}, transfer);
-}
-
-inline void Protocol::report(Transfer& transfer, Transfer::Event event) noexcept {
-  transfer.event = event;
-  events_.push_back(transfer);
-}
-
-void Protocol::fail(Transfer& transfer, const Error& error, Transfer::Event event) {
-  if (transfer.event >= Transfer::Event::group_failed) return;
-  transfer.error = error;
-  transfer.group().is_broken |= event >= Transfer::Event::group_failed;
-  report(transfer, event);
-}
-
-std::uint64_t Protocol::sent_to(int world_rank) const noexcept {
-  const Endpoint* peer = peers_[world_rank].get();
-  if (peer == nullptr) return 0;
-  return peer->stream() == nullptr ? peer->frames_sent() : peer->stream()->departed();
-}
-
-bool Protocol::has_heard(int world_rank, std::uint64_t position) const noexcept {
-  const Endpoint* peer = peers_[world_rank].get();
-  if (peer != nullptr && peer->stream() == nullptr) return !peer->is_behind || peer->frames_received() >= position;
-  if (peer == nullptr || !peer->stream()->is_connected()) return position == 0 || position == end_of_frames;
-  return peer->stream()->has_delivered(position);
-}
-
 void Protocol::fail_unconnected(const Error& cause) {
-  const auto is_unconnected = [this](int world_rank) {
-    const Endpoint* peer = peers_[world_rank].get();
-    return peer == nullptr || (peer->stream() != nullptr && !peer->stream()->is_connected());
-  };
+  const auto is_unconnected = [this](int world_rank) { return !endpoints_.is_connected(world_rank); };
   for (const std::unique_ptr<Transfer>& transfer : transfers_.all()) {
     const GroupView* group = transfer->request.group;
     if (group == nullptr || !group->spans_hosts) continue;
@@ -381,25 +342,19 @@ void Protocol::fail_unconnected(const Error& cause) {
       return is_unconnected(link.peer->world_rank());
     };
     if (std::ranges::none_of(transfer->links, waits)) continue;
-    fail(*transfer, in_context(fmt::format("on rank {}", group->rank), cause, {group->rank}));
+    transfers_.fail(*transfer, in_context(fmt::format("on rank {}", group->rank), cause, {group->rank}));
   }
 }
 
-bool Protocol::note_departure(GroupView& group, int rank, MemberState standing) {
-  if (!group.note_departure(rank, standing)) return false;
-  for (Transfer& transfer : group.transfers) wake(transfer);
+bool Protocol::note_departure(GroupView& group, int rank, MemberState state) {
+  if (!group.note_departure(rank, state)) return false;
+  for (Transfer& transfer : group.transfers) transfers_.wake(transfer);
   return true;
 }
 
 void Protocol::revoke(GroupView& group) {
   group.is_broken = true;
-  revoked_.insert(group.context);
-  matcher_.forget(group.context);
-}
-
-void Protocol::forget(std::uint64_t context) noexcept {
-  revoked_.erase(context);
-  matcher_.forget(context);
+  receiver_.revoke(group.context);
 }
 
 }  // namespace tutti::native

@@ -1,91 +1,88 @@
-// The half of `Protocol` that takes in frames, and gives each to its transfer.
+#include "native/receiver.hpp"
+
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "native/agreement.hpp"
-#include "native/protocol.hpp"
+#include "native/schedule_interpreter.hpp"
 
 namespace tutti::native {
 namespace {
 
-/// With `progress_bytes`, this bounds one call of `progress`.
+/// The most frames that one pass takes from a peer. With `progress_bytes`, this bounds the length of a pass.
 constexpr int progress_frames_per_peer = 512;
-
-/// A look at other hosts is a system call, which calls within a host should seldom have to wait for.
-constexpr int local_turns_per_poll = 256;
 
 }  // namespace
 
-bool Protocol::poll_other_hosts() {
-  if (far_transfers_ == 0 && --local_turns_ > 0) return false;
-  const bool has_moved = network_.poll(callers_);
-  local_turns_ = has_moved ? 0 : local_turns_per_poll;
-  for (const int caller : callers_) peer_for(caller);
-  callers_.clear();
-  return has_moved;
+void Receiver::revoke(std::uint64_t context) {
+  revoked_.insert(context);
+  matcher_.forget(context);
 }
 
-std::byte* Protocol::landing_for(int peer, const std::byte* header, std::size_t bytes) noexcept {
-  const auto& arriving = *reinterpret_cast<const Header*>(header);
-  if (arriving.type() != FrameType::data || arriving.note_bytes != 0) return nullptr;
-  const PeerState* link = addressee(arriving, *peers_[peer]);
-  if (link == nullptr || arriving.key >= link->streams.size()) return nullptr;
-  return ScheduleInterpreter::landing_for(*link, arriving.key, bytes);
+void Receiver::forget(std::uint64_t context) noexcept {
+  revoked_.erase(context);
+  matcher_.forget(context);
 }
 
-bool Protocol::receive_from(Endpoint& peer) {
+std::byte* Receiver::destination_of(const Endpoint& sender, const Header& header, std::size_t bytes) noexcept {
+  if (header.type() != FrameType::data || header.extension_bytes != 0) return nullptr;
+  const PeerState* link = link_for(header, sender);
+  if (link == nullptr || header.key >= link->flows.size()) return nullptr;
+  return ScheduleInterpreter::destination_of(*link, header.key, bytes);
+}
+
+bool Receiver::receive_from(Endpoint& peer) {
   int frames = 0;
   for (; frames < progress_frames_per_peer; ++frames) {
-    RecvFrame* parcel = peer.receive();
-    if (parcel == nullptr) break;
-    on_frame(*parcel);
+    RecvFrame* frame = peer.receive();
+    if (frame == nullptr) break;
+    on_frame(*frame);
   }
   peer.is_behind = frames == progress_frames_per_peer;
   return frames > 0;
 }
 
-/// Every frame is kept for a call, used, or reported as a violation. Only those of a retired group are dropped.
-void Protocol::on_frame(RecvFrame& parcel) {
-  const Header& header = parcel.header;
-  if (header.type() > FrameType::ack || header.space() > Space::own_message) [[unlikely]] {
-    return refuse_frame(parcel, "its type is unknown");
+void Receiver::on_frame(RecvFrame& frame) {
+  const Header& header = frame.header;
+  if (header.type() > FrameType::ack || header.space() > MatchSpace::internal_message) [[unlikely]] {
+    return reject(frame, "its type is unknown");
   }
-  if (header.note_bytes > std::min(parcel.payload.size(), transport::max_note_bytes)) [[unlikely]] {
-    return refuse_frame(parcel, "its note is too long");
+  if (header.extension_bytes > std::min(frame.payload.size(), transport::max_note_bytes)) [[unlikely]] {
+    return reject(frame, "its note is too long");
   }
-  const bool has_data = header.type() == FrameType::open_with_data || header.type() == FrameType::data;
-  if (!has_data && !parcel.data().empty()) [[unlikely]] {
-    return refuse_frame(parcel, "it should have no data");
+  const bool has_data = header.type() == FrameType::eager || header.type() == FrameType::data;
+  if (!has_data && !frame.data().empty()) [[unlikely]] {
+    return reject(frame, "it should have no data");
   }
-  if (header.type() == FrameType::open || header.type() == FrameType::open_with_data) {
-    if (PeerState* link = matcher_.match(parcel)) return on_open(*link, parcel);
-    return revoked_.contains(header.context) ? parcel.sender->discard(parcel) : matcher_.keep(parcel);
+  if (header.type() == FrameType::rts || header.type() == FrameType::eager) {
+    if (PeerState* link = matcher_.match(frame)) return on_announcement(*link, frame);
+    return revoked_.contains(header.context) ? frame.source->release(frame) : matcher_.add_unexpected(frame);
   }
-  PeerState* link = addressee(header, *parcel.sender);
-  if (link == nullptr) return refuse_frame(parcel, "it is for a call that is not under way", /*is_stray=*/true);
-  wake(*link->transfer);
-  if (has_data) return on_data(*link, parcel);
+  PeerState* link = link_for(header, *frame.source);
+  if (link == nullptr) return reject(frame, "it is for a call that is not under way", /*is_stray=*/true);
+  transfers_.wake(*link->transfer);
+  if (has_data) return on_data(*link, frame);
   if (header.type() == FrameType::ack) {
-    if (header.key >= link->streams.size()) return refuse_frame(parcel, "it acknowledges an unknown stream");
-    ++link->streams[header.key].acknowledged;
+    if (header.key >= link->flows.size()) return reject(frame, "it acknowledges an unknown stream");
+    ++link->flows[header.key].acknowledged;
   } else {
-    if (link->transfer->kind() != CallKind::send) return refuse_frame(parcel, "it answers a call that is no send");
+    if (link->transfer->kind() != CallKind::send) return reject(frame, "it answers a call that is no send");
     on_answer(*link, header);
   }
-  parcel.sender->discard(parcel);
+  frame.source->release(frame);
 }
 
-void Protocol::refuse_frame(RecvFrame& parcel, const char* what, bool is_stray) {
+void Receiver::reject(RecvFrame& frame, const char* what, bool is_stray) {
   const Violation violation{
-      .context = parcel.header.context, .world_rank = parcel.sender->world_rank(), .what = what, .is_stray = is_stray};
-  parcel.sender->discard(parcel);
+      .context = frame.header.context, .world_rank = frame.source->world_rank(), .what = what, .is_stray = is_stray};
+  frame.source->release(frame);
   if (!revoked_.contains(violation.context)) violations_.push_back(violation);
 }
 
-void Protocol::on_answer(PeerState& link, const Header& header) {
+void Receiver::on_answer(PeerState& link, const Header& header) {
   Transfer& send = *link.transfer;
-  if (header.type() == FrameType::accept) {
+  if (header.type() == FrameType::cts) {
     link.remote = static_cast<std::uint32_t>(header.key);
     link.is_open = true;
     send.unopened = 0;
@@ -96,81 +93,84 @@ void Protocol::on_answer(PeerState& link, const Header& header) {
                      {send.group().rank, link.rank});
 }
 
-/// Null if the frame's group has failed since. In a sound group, no frame outlives the transfer that it is for.
-PeerState* Protocol::addressee(const Header& header, const Endpoint& sender) noexcept {
+/// The link that a frame is for, or null if its group has failed since. In a sound group, no frame outlives its
+/// transfer.
+PeerState* Receiver::link_for(const Header& header, const Endpoint& sender) noexcept {
   if (header.transfer >= transfers_.all().size()) return nullptr;
   Transfer& transfer = *transfers_.all()[header.transfer];
   if (transfer.request.group == nullptr || transfer.group().context != header.context) return nullptr;
   return transfer.link_with(sender);
 }
 
-/// A peer that has its schedule first may use streams that are not yet known here.
-inline void Protocol::on_data(PeerState& link, RecvFrame& parcel) {
+/// Queues a chunk on its flow. A peer that has its schedule first may use flows that are not yet known here.
+inline void Receiver::on_data(PeerState& link, RecvFrame& frame) {
   Transfer& transfer = *link.transfer;
-  const std::uint64_t number = parcel.header.key;
-  const std::uint64_t streams = transfer.is_planned
-                                    ? transfer.schedule.links()[&link - transfer.links.data()].streams_in
-                                    : max_streams(transfer.group().size());
-  if (number >= streams) [[unlikely]] {
-    return refuse_frame(parcel, "it belongs to an unknown stream");
+  const std::uint64_t number = frame.header.key;
+  const std::uint64_t flows = transfer.is_planned ? transfer.schedule.links()[&link - transfer.links.data()].flows_in
+                                                  : max_flows(transfer.group().size());
+  if (number >= flows) [[unlikely]] {
+    return reject(frame, "it belongs to an unknown stream");
   }
-  if (number >= link.streams.size()) link.streams.resize(number + 1);
-  ++link.streams[number].arrived;
-  link.streams[number].parcels.push_back(parcel);
-  if (parcel.loan == transport::lost_payload) fail_for_lost_payload(transfer);
+  if (number >= link.flows.size()) link.flows.resize(number + 1);
+  ++link.flows[number].arrived;
+  link.flows[number].frames.push_back(frame);
+  if (frame.buffer_id == transport::lost_payload) fail_for_lost_payload(transfer);
 }
 
-void Protocol::fail_for_lost_payload(Transfer& transfer) {
+void Receiver::fail_for_lost_payload(Transfer& transfer) {
   const int rank = transfer.group().rank;
-  fail(transfer, Error(errc::exhausted, fmt::format("rank {} had no memory to receive data in", rank), {rank}));
+  transfers_.fail(transfer,
+                  Error(errc::exhausted, fmt::format("rank {} had no memory to receive data in", rank), {rank}));
 }
 
-void Protocol::on_open(PeerState& link, RecvFrame& open) {
+void Receiver::on_announcement(PeerState& link, RecvFrame& announcement) {
   Transfer& transfer = *link.transfer;
   TUTTI_ASSERT(!link.is_open && transfer.unopened > 0);
   link.is_open = true;
-  link.remote = open.header.transfer;
+  link.remote = announcement.header.transfer;
   --transfer.unopened;
-  PeerState::Stream& first = link.streams.front();
-  first.parcels.push_back(open);  // If what follows throws, releasing the transfer gives it back.
-  transfer.kind() == CallKind::recv ? on_message(link, open) : on_collective(link, open);
-  open.header.type() == FrameType::open_with_data ? void(++first.arrived) : open.sender->discard(open);
-  // A roll call may now be waiting only for ranks that have left.
-  if (transfer.unopened == 0 || !transfer.group().left.empty()) wake(transfer);
+  Flow& first = link.flows.front();
+  first.frames.push_back(announcement);  // If what follows throws, releasing the transfer frees it.
+  transfer.kind() == CallKind::recv ? on_message(link, announcement) : on_collective(link, announcement);
+  announcement.header.type() == FrameType::eager ? void(++first.arrived) : announcement.source->release(announcement);
+  // A monitored barrier may now be waiting only for ranks that have left.
+  if (transfer.unopened == 0 || !transfer.group().left.empty()) transfers_.wake(transfer);
 }
 
-inline void Protocol::on_message(PeerState& link, const RecvFrame& open) {
+inline void Receiver::on_message(PeerState& link, const RecvFrame& announcement) {
   Transfer& transfer = *link.transfer;
   if (link.rank < 0) {
     const std::vector<int>& members = transfer.group().world_ranks;
-    const auto sender = std::ranges::find(members, open.sender->world_rank());
+    const auto sender = std::ranges::find(members, announcement.source->world_rank());
     if (sender == members.end()) {
-      return fail(transfer, Error(errc::mismatch, fmt::format("rank {} of the world sent a message, but is no member",
-                                                              open.sender->world_rank())));
+      return transfers_.fail(transfer,
+                             Error(errc::mismatch, fmt::format("rank {} of the world sent a message, but is no member",
+                                                               announcement.source->world_rank())));
     }
     link.rank = static_cast<int>(sender - members.begin());
   }
-  link.peer = open.sender;
-  if (open.loan == transport::lost_payload) return fail_for_lost_payload(transfer);
-  transfer.error = compare_message(link, open, geometry_.chunk_bytes);
-  if (transfer.error) answer(transfer, FrameType::decline);
+  link.peer = announcement.source;
+  if (announcement.buffer_id == transport::lost_payload) return fail_for_lost_payload(transfer);
+  transfer.error = compare_message(link, announcement, chunk_bytes_);
+  if (transfer.error) transfer.answer(FrameType::nack);
 }
 
-inline void Protocol::on_collective(PeerState& link, const RecvFrame& open) {
+inline void Receiver::on_collective(PeerState& link, const RecvFrame& announcement) {
   Transfer& transfer = *link.transfer;
-  if (open.loan == transport::lost_payload) return fail_for_lost_payload(transfer);
-  const std::optional<Error> mismatch = compare_collective(link, open);
+  if (announcement.buffer_id == transport::lost_payload) return fail_for_lost_payload(transfer);
+  const std::optional<Error> mismatch = compare_collective(link, announcement);
   if (!mismatch) return;
   const auto ran_short = [](const Signature& call) {
     return call.counts == Counts::rejected && call.digest == rejected_as_exhausted;
   };
-  const bool is_internal = ran_short(transfer.request.call->signature);
-  if (!is_internal && !ran_short(open.header.signature)) return fail(transfer, *mismatch, Transfer::Event::mismatch);
-  const int rank = is_internal ? transfer.group().rank : link.rank;
-  fail(transfer, Error(errc::exhausted,
-                       fmt::format("rank {} could not make its {}, for want of memory or past a limit", rank,
-                                   name_of(transfer.kind())),
-                       {rank}));
+  const bool is_local = ran_short(transfer.request.call->signature);
+  if (!is_local && !ran_short(announcement.header.signature))
+    return transfers_.fail(transfer, *mismatch, Transfer::Event::mismatch);
+  const int rank = is_local ? transfer.group().rank : link.rank;
+  transfers_.fail(transfer, Error(errc::exhausted,
+                                  fmt::format("rank {} could not make its {}, for want of memory or past a limit", rank,
+                                              name_of(transfer.kind())),
+                                  {rank}));
 }
 
 }  // namespace tutti::native

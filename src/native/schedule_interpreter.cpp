@@ -11,7 +11,7 @@ namespace tutti::native {
 namespace {
 
 using algorithms::Action;
-using algorithms::Place;
+using algorithms::Operand;
 using algorithms::Step;
 
 /// What a step costs against a budget beyond the bytes that it moves.
@@ -25,16 +25,14 @@ bool gives_partials(Action action) noexcept {
   return action == Action::begin_reduction || action == Action::continue_reduction;
 }
 
-bool is_stream(const Place& place) noexcept { return place.kind == Place::Kind::stream; }
+bool is_flow(const Operand& operand) noexcept { return operand.kind == Operand::Kind::flow; }
 
 }  // namespace
 
 /// The part of one step that is next to run.
 struct ScheduleInterpreter::Chunk {
-  [[nodiscard]] PeerState& link(const Place& place) const noexcept { return transfer.links[place.link]; }
-  [[nodiscard]] PeerState::Stream& stream(const Place& place) const noexcept {
-    return link(place).streams[place.stream];
-  }
+  [[nodiscard]] PeerState& link(const Operand& operand) const noexcept { return transfer.links[operand.link]; }
+  [[nodiscard]] Flow& flow(const Operand& operand) const noexcept { return link(operand).flows[operand.flow]; }
 
   [[nodiscard]] DType dtype_in() const noexcept {
     if (!is_reduction(step.action)) return payload.dtype;
@@ -46,27 +44,27 @@ struct ScheduleInterpreter::Chunk {
   }
   [[nodiscard]] std::size_t bytes_in() const noexcept { return count * size_of(dtype_in()); }
   [[nodiscard]] std::size_t bytes_out() const noexcept { return count * size_of(dtype_out()); }
-  [[nodiscard]] std::size_t note_bytes() const noexcept { return is_eager ? transfer.note.bytes : 0; }
+  [[nodiscard]] std::size_t extension_bytes() const noexcept { return is_eager ? transfer.extension.bytes : 0; }
   [[nodiscard]] bool is_gathered_by(const Endpoint& peer) const noexcept {
-    return peer.gathers(bytes_out()) && note_bytes() == 0;
+    return peer.gathers(bytes_out()) && extension_bytes() == 0;
   }
 
-  [[nodiscard]] std::byte* mapped(const Place& place) const noexcept {
-    return link(place).mapped->data() + (place.offset + first) * size_of(payload.dtype);
+  [[nodiscard]] std::byte* mapped(const Operand& operand) const noexcept {
+    return link(operand).mapped->data() + (operand.offset + first) * size_of(payload.dtype);
   }
 
   Transfer& transfer;
   const Collective& payload;
   const Step& step;
-  std::span<const Place> sources;
-  std::span<const Place> sinks;
+  std::span<const Operand> sources;
+  std::span<const Operand> sinks;
   Transfer::Progress& progress;
   std::int64_t first;
   std::int64_t count;
   bool is_eager = false;
-  bool is_gathered = false;        ///< Some peer takes it from wherever it lies.
-  std::byte* output = nullptr;     ///< Its place in the output, if that is dense.
-  const Place* strided = nullptr;  ///< Or else.
+  bool is_gathered = false;          ///< Some channel sends the chunk from wherever it lies.
+  std::byte* output = nullptr;       ///< The chunk's place in the output, if that is dense.
+  const Operand* strided = nullptr;  ///< The sink that is the output, if that is not dense.
 };
 
 ScheduleInterpreter::ScheduleInterpreter(std::size_t chunk_bytes)
@@ -87,40 +85,40 @@ inline ScheduleInterpreter::Chunk ScheduleInterpreter::chunk_of(Transfer& transf
 }
 
 inline bool ScheduleInterpreter::has_input(const Chunk& chunk) noexcept {
-  if (chunk.step.trails != Step::no_step) {
-    const Transfer::Progress& leader = chunk.transfer.progress[chunk.step.trails];
+  if (chunk.step.depends_on != Step::no_step) {
+    const Transfer::Progress& leader = chunk.transfer.progress[chunk.step.depends_on];
     const bool is_last = chunk.progress.done + 1 == chunk.progress.total;
     if (leader.done < leader.total && (is_last || leader.done <= chunk.progress.done)) return false;
   }
   return std::ranges::none_of(
-      chunk.sources, [&](const Place& source) { return is_stream(source) && chunk.stream(source).parcels.empty(); });
+      chunk.sources, [&](const Operand& source) { return is_flow(source) && chunk.flow(source).frames.empty(); });
 }
 
-/// Points `sinks_` at where the chunk is to be written.
-inline bool ScheduleInterpreter::find_room(Chunk& chunk, Endpoint*& full) {
-  const std::size_t bytes = chunk.note_bytes() + chunk.bytes_out();
+/// Points `sinks_` at where the chunk is to be written. Returns false if some sink cannot take it yet.
+inline bool ScheduleInterpreter::reserve_sinks(Chunk& chunk, Endpoint*& full) {
+  const std::size_t bytes = chunk.extension_bytes() + chunk.bytes_out();
   sinks_.clear();
-  one_way_sinks_.clear();
-  for (const Place& sink : chunk.sinks) {
-    if (sink.kind == Place::Kind::output) {
+  adaptive_sinks_.clear();
+  for (const Operand& sink : chunk.sinks) {
+    if (sink.kind == Operand::Kind::output) {
       chunk.output = chunk.payload.output.dense(sink.offset + chunk.first, chunk.count);
       chunk.output != nullptr ? sinks_.push_back(chunk.output) : void(chunk.strided = &sink);
-    } else if (sink.kind == Place::Kind::mapped) {
+    } else if (sink.kind == Operand::Kind::mapped) {
       sinks_.push_back(chunk.mapped(sink));
     } else {
       const PeerState& link = chunk.link(sink);
-      if (chunk.progress.done >= chunk.stream(sink).acknowledged + link.window_out) return false;
+      if (chunk.progress.done >= chunk.flow(sink).acknowledged + link.window_out) return false;
       if (chunk.is_eager && !link.peer->has_credit(bytes)) return false;
       std::byte* payload = link.peer->reserve(bytes);
       if (payload == nullptr) {
         full = link.peer;
         return false;
       }
-      payload = std::copy_n(chunk.transfer.note.data.begin(), chunk.note_bytes(), payload);
+      payload = std::copy_n(chunk.transfer.extension.data.begin(), chunk.extension_bytes(), payload);
       if (chunk.is_gathered_by(*link.peer)) {
         chunk.is_gathered = true;
-      } else if (auto* writer = is_reduction(chunk.step.action) ? nullptr : link.peer->one_way_writer(bytes)) {
-        one_way_sinks_.emplace_back(writer, payload);
+      } else if (auto* copier = is_reduction(chunk.step.action) ? nullptr : link.peer->adaptive_copier(bytes)) {
+        adaptive_sinks_.emplace_back(copier, payload);
       } else {
         sinks_.push_back(payload);
       }
@@ -129,9 +127,9 @@ inline bool ScheduleInterpreter::find_room(Chunk& chunk, Endpoint*& full) {
   return true;
 }
 
-inline const std::byte* ScheduleInterpreter::read(const Chunk& chunk, const Place& source) {
-  if (source.kind == Place::Kind::mapped) return chunk.mapped(source);
-  if (is_stream(source)) return chunk.link(source).checked_data(chunk.stream(source).parcels.front(), chunk.bytes_in());
+inline const std::byte* ScheduleInterpreter::read(const Chunk& chunk, const Operand& source) {
+  if (source.kind == Operand::Kind::mapped) return chunk.mapped(source);
+  if (is_flow(source)) return chunk.link(source).checked_data(chunk.flow(source).frames.front(), chunk.bytes_in());
   const std::byte* data = chunk.payload.input.dense(source.offset + chunk.first, chunk.count);
   if (data == nullptr) {
     chunk.payload.input.read(source.offset + chunk.first, chunk.count, packed_.data());
@@ -143,15 +141,15 @@ inline const std::byte* ScheduleInterpreter::read(const Chunk& chunk, const Plac
   return multiplied_.data();
 }
 
-/// This and `reduce` fill `sinks_`, and return the result if it has other places to go.
+/// Copies the chunk to `sinks_`, and returns its data, for sinks that are strided or gathered.
 inline const std::byte* ScheduleInterpreter::copy(const Chunk& chunk) {
   const std::byte* data = read(chunk, chunk.sources.front());
   const std::size_t bytes = chunk.bytes_out();
-  for (const auto& [writer, sink] : one_way_sinks_) writer->write(data, sink, bytes);
+  for (const auto& [copier, sink] : adaptive_sinks_) copier->write(data, sink, bytes);
   for (std::byte* sink : sinks_) {
     if (sink == data) continue;
-    if (bundle_.is_waiting() && bytes >= kernels::least_copy_bytes) {
-      bundle_.make_with({.source = data, .sink = sink, .bytes = bytes});
+    if (batch_.is_waiting() && bytes >= kernels::least_copy_bytes) {
+      batch_.make_with({.source = data, .sink = sink, .bytes = bytes});
     } else {
       kernels::copy(data, sink, bytes);
     }
@@ -159,6 +157,7 @@ inline const std::byte* ScheduleInterpreter::copy(const Chunk& chunk) {
   return data;
 }
 
+/// Reduces the chunk into `sinks_`, and returns the result, for sinks that are strided or gathered.
 inline const std::byte* ScheduleInterpreter::reduce(const Chunk& chunk) {
   sources_.resize(chunk.sources.size());
   for (std::size_t i = 0; i < sources_.size(); ++i) sources_[i] = read(chunk, chunk.sources[i]);
@@ -183,35 +182,35 @@ inline const std::byte* ScheduleInterpreter::reduce(const Chunk& chunk) {
 /// Sends what the chunk produced. Returns false if the transfer must not go on.
 inline bool ScheduleInterpreter::deliver(const Chunk& chunk, const std::byte* result) {
   const Transfer& transfer = chunk.transfer;
-  for (const Place& sink : chunk.sinks) {
-    if (sink.kind == Place::Kind::output) continue;
+  for (const Operand& sink : chunk.sinks) {
+    if (sink.kind == Operand::Kind::output) continue;
     PeerState& link = chunk.link(sink);
-    if (sink.kind == Place::Kind::mapped) {
+    if (sink.kind == Operand::Kind::mapped) {
       if (link.mapped->is_alive()) continue;
-      return false;  // Its owner has seen the group fail, and the notice of the cause is on its way.
+      return false;  // The peer has seen the group fail, and a control message with the cause is on its way.
     }
-    const Header header = chunk.is_eager ? transfer.announcement(link, FrameType::open_with_data)
-                                         : transfer.header(FrameType::data, link.remote, sink.stream);
+    const Header header = chunk.is_eager ? transfer.announcement(link, FrameType::eager)
+                                         : transfer.header(FrameType::data, link.remote, sink.flow);
     if (chunk.is_gathered_by(*link.peer)) {
       link.peer->commit_from(header, {result, chunk.bytes_out()});
     } else {
-      link.peer->commit(header, chunk.note_bytes() + chunk.bytes_out());
+      link.peer->commit(header, chunk.extension_bytes() + chunk.bytes_out());
     }
     link.is_announced |= chunk.is_eager;
-    link.mark = link.peer->mark();
+    link.send_position = link.peer->send_position();
   }
   return true;
 }
 
 /// Gives back what the chunk consumed, and counts it as done.
-inline void ScheduleInterpreter::revoke(const Chunk& chunk) {
-  for (const Place& source : chunk.sources) {
-    if (!is_stream(source)) continue;
+inline void ScheduleInterpreter::finish_chunk(const Chunk& chunk) {
+  for (const Operand& source : chunk.sources) {
+    if (!is_flow(source)) continue;
     const PeerState& link = chunk.link(source);
-    link.peer->discard(chunk.stream(source).parcels.front());
+    link.peer->release(chunk.flow(source).frames.front());
     // Only what the sender waits for is acknowledged, so no ack can outlive its transfer.
     if (chunk.progress.done + link.window_in >= chunk.progress.total) continue;
-    link.peer->send(chunk.transfer.header(FrameType::ack, link.remote, source.stream), {}, chunk.transfer);
+    link.peer->send(chunk.transfer.header(FrameType::ack, link.remote, source.flow), {}, chunk.transfer);
     link.peer->publish();
   }
   TUTTI_ASSERT(chunk.progress.done < chunk.progress.total && chunk.transfer.unfinished > 0);
@@ -228,103 +227,106 @@ inline void ScheduleInterpreter::execute(const Chunk& chunk) {
     chunk.transfer.request.is_paused = true;
     return;
   }
-  revoke(chunk);
+  finish_chunk(chunk);
 }
 
-/// Puts the chunk in the bundle, if all that it does is copy dense memory into the output.
-inline bool ScheduleInterpreter::postpone(const Chunk& chunk, std::size_t index) {
+/// Puts the chunk in `batch_` and returns true, if all that it does is copy dense memory into the output.
+inline bool ScheduleInterpreter::defer_copy(const Chunk& chunk, std::size_t index) {
   if (chunk.step.action != Action::copy || chunk.sinks.size() != 1 || chunk.output == nullptr) return false;
-  if (chunk.bytes_out() < kernels::least_copy_bytes || !bundle_.has_room()) return false;
-  const Place& source = chunk.sources.front();
+  if (chunk.bytes_out() < kernels::least_copy_bytes || !batch_.has_room()) return false;
+  const Operand& source = chunk.sources.front();
   const std::byte* data =
-      is_stream(source) ? read(chunk, source) : chunk.payload.input.dense(source.offset + chunk.first, chunk.count);
+      is_flow(source) ? read(chunk, source) : chunk.payload.input.dense(source.offset + chunk.first, chunk.count);
   if (data == nullptr || data == chunk.output) return false;
-  bundle_.add(index, {.source = data, .sink = chunk.output, .bytes = chunk.bytes_out()});
+  batch_.add(index, {.source = data, .sink = chunk.output, .bytes = chunk.bytes_out()});
   return true;
 }
 
-/// Finishes the chunks in the bundle.
-inline void ScheduleInterpreter::settle(Transfer& transfer) {
-  if (bundle_.is_waiting()) bundle_.make();
-  for (const std::size_t index : bundle_.steps()) revoke(chunk_of(transfer, index, transfer.progress[index].done));
-  bundle_.clear();
+/// Finishes the chunks in the batch.
+inline void ScheduleInterpreter::flush_copies(Transfer& transfer) {
+  if (batch_.is_waiting()) batch_.make();
+  for (const std::size_t index : batch_.steps()) finish_chunk(chunk_of(transfer, index, transfer.progress[index].done));
+  batch_.clear();
 }
 
 void ScheduleInterpreter::send_eagerly(Transfer& transfer) {
-  bundle_.clear();
-  const auto is_first_stream = [](const Place& sink) { return is_stream(sink) && sink.stream == 0; };
+  batch_.clear();
+  const auto is_first_flow = [](const Operand& sink) { return is_flow(sink) && sink.flow == 0; };
   for (std::size_t index = 0; index < transfer.progress.size(); ++index) {
     Chunk chunk = chunk_of(transfer, index, 0);
-    if (chunk.sources.size() != 1 || chunk.sources.front().kind != Place::Kind::input) continue;
-    if (chunk.sinks.empty() || !std::ranges::all_of(chunk.sinks, is_first_stream)) continue;
+    if (chunk.sources.size() != 1 || chunk.sources.front().kind != Operand::Kind::input) continue;
+    if (chunk.sinks.empty() || !std::ranges::all_of(chunk.sinks, is_first_flow)) continue;
     chunk.is_eager = true;
     Endpoint* full = nullptr;
-    if (find_room(chunk, full)) execute(chunk);
+    if (reserve_sinks(chunk, full)) execute(chunk);
   }
 }
 
 ScheduleInterpreter::Stop ScheduleInterpreter::run(Transfer& transfer, std::int64_t& budget) {
   Stop stop;
-  bundle_.clear();
+  batch_.clear();
   TUTTI_ASSERT(transfer.is_planned && transfer.unopened == 0);
   const std::size_t steps = transfer.progress.size();
   for (std::size_t untried = steps; untried > 0 && transfer.unfinished > 0;) {
     if (budget <= 0) {
-      settle(transfer);
+      flush_copies(transfer);
       return {.is_out_of_budget = transfer.unfinished > 0};
     }
     --untried;
     const std::size_t index = transfer.next_step;
     transfer.next_step = index + 1 == steps ? 0 : index + 1;
-    if (bundle_.has(index)) {  // No copy to a peer has come in a whole round.
-      settle(transfer);
+    if (batch_.has(index)) {  // No copy to a peer has come in a whole round.
+      flush_copies(transfer);
       untried = steps - 1;
     }
     const auto [done, total] = transfer.progress[index];
     if (done == total) continue;
     Chunk chunk = chunk_of(transfer, index, done);
-    if (!has_input(chunk) || !find_room(chunk, stop.full)) continue;
-    if (!postpone(chunk, index)) execute(chunk);
+    if (!has_input(chunk) || !reserve_sinks(chunk, stop.full)) continue;
+    if (!defer_copy(chunk, index)) execute(chunk);
     if (transfer.request.is_paused) return {};
-    if (bundle_.is_made()) settle(transfer);
-    const std::size_t places = std::max(chunk.sources.size(), chunk.sinks.size());
-    budget -= static_cast<std::int64_t>(chunk.bytes_out() * places) + chunk_overhead_bytes;
+    if (batch_.is_made()) flush_copies(transfer);
+    const std::size_t operands = std::max(chunk.sources.size(), chunk.sinks.size());
+    budget -= static_cast<std::int64_t>(chunk.bytes_out() * operands) + chunk_overhead_bytes;
     stop.full = nullptr;
     untried = steps;
   }
   return stop;
 }
 
-std::byte* ScheduleInterpreter::landing_for(const PeerState& link, std::size_t stream, std::size_t bytes) noexcept {
+std::byte* ScheduleInterpreter::destination_of(const PeerState& link, std::size_t flow, std::size_t bytes) noexcept {
   Transfer& transfer = *link.transfer;
   if (!transfer.is_planned || transfer.request.is_paused || transfer.unopened > 0 || transfer.error) return nullptr;
-  const Place arriving{.kind = Place::Kind::stream,
-                       .stream = static_cast<std::uint32_t>(stream),
-                       .link = static_cast<int>(&link - transfer.links.data())};
+  const Operand arriving{.kind = Operand::Kind::flow,
+                         .flow = static_cast<std::uint32_t>(flow),
+                         .link = static_cast<int>(&link - transfer.links.data())};
   for (std::size_t index = 0; index < transfer.progress.size(); ++index) {
     const Step& step = transfer.schedule.steps()[index];
     if (step.action != Action::copy || transfer.schedule.sources(step).front() != arriving) continue;
-    if (link.streams[stream].arrived >= transfer.progress[index].total) return nullptr;
-    const Chunk chunk = chunk_of(transfer, index, link.streams[stream].arrived);
-    if (chunk.bytes_in() != bytes || chunk.sinks.empty() || chunk.sinks[0].kind != Place::Kind::output) return nullptr;
+    if (link.flows[flow].arrived >= transfer.progress[index].total) return nullptr;
+    const Chunk chunk = chunk_of(transfer, index, link.flows[flow].arrived);
+    if (chunk.bytes_in() != bytes || chunk.sinks.empty() || chunk.sinks[0].kind != Operand::Kind::output)
+      return nullptr;
     return chunk.payload.output.dense(chunk.sinks[0].offset + chunk.first, chunk.count);
   }
   return nullptr;
 }
 
 bool ScheduleInterpreter::needs(const Transfer& transfer, const PeerState& link) noexcept {
-  if (!link.is_open || !link.peer->has_sent(link.mark)) return true;
-  if (link.peer->has_kept(transfer)) return true;
-  if (transfer.is_short()) return transfer.short_stage == ShortStage::unsent || link.streams.front().arrived == 0;
+  if (!link.is_open || !link.peer->has_sent(link.send_position)) return true;
+  if (link.peer->has_backlog(transfer)) return true;
+  if (transfer.is_short()) return transfer.short_stage == ShortStage::unsent || link.flows.front().arrived == 0;
   if (!transfer.is_planned) return false;
-  const auto is_on_link = [&](const Place& place) { return is_stream(place) && &transfer.links[place.link] == &link; };
+  const auto is_on_link = [&](const Operand& operand) {
+    return is_flow(operand) && &transfer.links[operand.link] == &link;
+  };
   for (std::size_t index = 0; index < transfer.progress.size(); ++index) {
     const auto [done, total] = transfer.progress[index];
     if (done == total) continue;
     const Step& step = transfer.schedule.steps()[index];
     if (std::ranges::any_of(transfer.schedule.sinks(step), is_on_link)) return true;
-    for (const Place& source : transfer.schedule.sources(step)) {
-      if (is_on_link(source) && link.streams[source.stream].arrived < total) return true;
+    for (const Operand& source : transfer.schedule.sources(step)) {
+      if (is_on_link(source) && link.flows[source.flow].arrived < total) return true;
     }
   }
   return false;

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
-#include "algorithms/plan.hpp"
+#include "algorithms/plan_key.hpp"
+#include "algorithms/schedule.hpp"
 #include "native/endpoint.hpp"
 #include "native/group_view.hpp"
 
 namespace tutti::native {
 
-/// Hears what becomes of a transfer.
+/// The owner of a transfer, to whom the driver of the `Protocol` passes the transfer's events.
 class TransferListener {
  public:
   virtual void on_event(Transfer& transfer) = 0;
@@ -17,45 +18,47 @@ class TransferListener {
   ~TransferListener() = default;
 };
 
+/// What a transfer is started with.
 struct Request {
   GroupView* group;
   const Call* call;  ///< What is announced and compared.
   /// What is sent. For a call that another backend will run, this is a token and not the call's own data.
   const Collective* payload;
   TransferListener* listener;
-  bool is_internal = false;  ///< The engine's own traffic, which never matches the user's.
-  bool is_paused = false;    ///< Takes its place now, but touches no data until it is resumed.
+  bool is_internal = false;  ///< The call is the library's own, and never matches a user's.
+  bool is_paused = false;    ///< The call is announced now, but touches no data until it is resumed.
 };
 
-/// One transfer's conversation with one peer.
-struct PeerState : Hook<> {
-  struct Stream {
-    List<RecvFrame> parcels;
-    std::int64_t arrived = 0;
-    std::int64_t acknowledged = 0;  ///< Of those sent.
-  };
+/// One transfer's state for the flows with one number, to and from one peer.
+struct Flow {
+  List<RecvFrame> frames;         ///< The chunks that have arrived and not been consumed.
+  std::int64_t arrived = 0;       ///< How many chunks have come from the peer.
+  std::int64_t acknowledged = 0;  ///< How many chunks the peer has acknowledged.
+};
 
-  /// The data of `parcel`, which should be `bytes` long.
-  [[nodiscard]] const std::byte* checked_data(const RecvFrame& parcel, std::size_t bytes) const {
-    if (parcel.data().size() != bytes) [[unlikely]] {
+/// A link: one transfer's state for one peer.
+struct PeerState : Hook<> {
+  /// The data of `frame`. Throws unless that is `bytes` long.
+  [[nodiscard]] const std::byte* checked_data(const RecvFrame& frame, std::size_t bytes) const {
+    if (frame.data().size() != bytes) [[unlikely]] {
       throw Error(errc::mismatch, "rank " + std::to_string(rank) + " sent a chunk of the wrong length", {rank});
     }
-    return parcel.data().data();
+    return frame.data().data();
   }
 
   Transfer* transfer = nullptr;
   Endpoint* peer = nullptr;  ///< Null while a receive from any source is unmatched.
   int rank = 0;
-  bool is_announced = false;  ///< This rank's open frame has gone, or is waiting to.
-  bool is_open = false;       ///< The peer's has come.
-  std::uint32_t remote = 0;   ///< The peer's transfer.
-  std::int64_t count = 0;     ///< What the peer announced.
-  std::uint64_t order = 0;    ///< Among posted receives.
-  std::uint64_t mark = 0;     ///< Where this transfer's last frame ends, as `Endpoint::mark` says.
-  int window_out = 0;         ///< In chunks, for each stream.
-  int window_in = 0;
-  std::vector<Stream> streams = std::vector<Stream>(1);
-  std::optional<transport::shm::Segment> location;
+  bool is_announced = false;        ///< This rank's announcement has gone, or is waiting to.
+  bool is_open = false;             ///< The peer's announcement has come, or for a send, its cts.
+  std::uint32_t remote = 0;         ///< The id of the peer's transfer.
+  std::int64_t count = 0;           ///< The count that the peer announced.
+  std::uint64_t order = 0;          ///< The link's place among posted receives.
+  std::uint64_t send_position = 0;  ///< The `Endpoint::send_position` after this transfer's last frame.
+  int window_out = 0;               ///< How many chunks each flow to the peer may have unacknowledged.
+  int window_in = 0;                ///< How many chunks each flow from the peer may have unacknowledged.
+  std::vector<Flow> flows = std::vector<Flow>(1);
+  std::optional<transport::shm::Segment> location;  ///< Where the peer's tensor lies, if the peer has exposed it.
   std::shared_ptr<transport::shm::PeerSegment> mapped;
 };
 
@@ -65,27 +68,28 @@ struct Envelope {
   DType dtype = DType::u8;
   std::int64_t count = 0;
   Shape shape;
-  bool is_complete = false;  ///< All of it came with its open frame, so the sender expects no answer.
+  bool is_complete = false;  ///< The whole message came in its eager frame, so the sender expects no answer.
 };
 
-/// How far a `EagerAllReduce` has got.
+/// How far a transfer has got as an `EagerAllReduce`.
 enum class ShortStage : std::uint8_t {
-  none,    ///< The transfer is not one.
-  unsent,  ///< Its open frames have gone without the input, for want of credit or room.
+  none,    ///< The transfer runs a schedule instead.
+  unsent,  ///< The announcements have gone without the input, for want of credit or room.
   sent,
 };
 
 /// This rank's part in one call, from its start until its owner releases it.
-struct Transfer : Hook<Queued>, Hook<InGroup> {
+struct Transfer : Sender, Hook<InGroup> {
   enum class Event : std::uint8_t {
     none,
-    sizes_known,   ///< With `Counts::dynamic`: the sizes are known. Make room, then resume it or refuse it.
+    sizes_known,   ///< The sizes of a `Counts::dynamic` call are known. Allocate its output, then resume or refuse it.
     succeeded,     ///< Peers need nothing more from this rank.
-    call_failed,   ///< Alone: the group can go on.
-    group_failed,  ///< And the group with it.
-    mismatch,      ///< The same, because a peer made another call.
+    call_failed,   ///< The call has failed, but the group can go on.
+    group_failed,  ///< The call has failed, and its group with it.
+    mismatch,      ///< The call and its group have failed, because a peer made another call.
   };
 
+  /// How far one step has got, in chunks.
   struct Progress {
     std::int64_t done;
     std::int64_t total;
@@ -94,18 +98,18 @@ struct Transfer : Hook<Queued>, Hook<InGroup> {
   [[nodiscard]] CallKind kind() const noexcept { return request.call->signature.kind; }
   [[nodiscard]] GroupView& group() const noexcept { return *request.group; }
 
-  [[nodiscard]] Space space() const noexcept {
-    if (is_point_to_point(kind())) return request.is_internal ? Space::own_message : Space::message;
-    return request.is_internal ? Space::own_collective : Space::collective;
+  [[nodiscard]] MatchSpace space() const noexcept {
+    if (is_point_to_point(kind())) return request.is_internal ? MatchSpace::internal_message : MatchSpace::message;
+    return request.is_internal ? MatchSpace::internal_collective : MatchSpace::collective;
   }
 
-  /// Whether it runs as a `EagerAllReduce`, with no schedule.
+  /// Whether the transfer runs as an `EagerAllReduce`, with no schedule.
   [[nodiscard]] bool is_short() const noexcept { return short_stage != ShortStage::none; }
 
-  /// Whether another backend moves the call's own data.
-  [[nodiscard]] bool is_token() const noexcept { return request.payload != &request.call->collective; }
+  /// Whether the transfer only compares the call, whose own data another backend moves.
+  [[nodiscard]] bool is_header_only() const noexcept { return request.payload != &request.call->collective; }
 
-  /// Null if there is none.
+  /// The transfer's link to `peer`, or null if it has none.
   [[nodiscard]] PeerState* link_with(const Endpoint& peer) noexcept {
     const auto link = std::ranges::find(links, &peer, &PeerState::peer);
     return link == links.end() ? nullptr : &*link;
@@ -117,47 +121,53 @@ struct Transfer : Hook<Queued>, Hook<InGroup> {
     return header;
   }
 
-  /// The open frame for `link`.
+  /// The announcement for `link`.
   [[nodiscard]] Header announcement(const PeerState& link, FrameType type) const noexcept;
+
+  /// Sends a cts or a nack to the send that this receive has matched, unless that send expects no answer.
+  void answer(FrameType type) {
+    if (envelope.is_complete) return;
+    const PeerState& link = links.front();
+    link.peer->send(header(type, link.remote, id), {}, *this);
+  }
 
   Request request{};
   std::uint32_t id = 0;
   Event event = Event::none;
   std::optional<Error> error;
-  bool is_sized = false;
+  bool is_sized = false;  ///< The call's output exists, which for `Counts::dynamic` is only after `sizes_known`.
   bool is_planned = false;
-  bool is_sparse = false;   ///< It has links only to the ranks in its schedule.
-  bool is_late = false;     ///< It is sparse, and began after a member had left.
-  bool is_exposed = false;  ///< Peers were told where its tensor lies.
+  bool is_sparse = false;   ///< The transfer has links only to the ranks in its schedule.
+  bool is_late = false;     ///< The transfer is sparse, and began after a member had left.
+  bool is_exposed = false;  ///< Peers were told where the transfer's tensor lies.
   ShortStage short_stage = ShortStage::none;
-  int unopened = 0;           ///< Links.
-  int unfinished = 0;         ///< Steps.
-  std::uint64_t balance = 0;  ///< With `Counts::pairwise`: sums to zero over the ranks if every pair agrees.
-  List<Kept, OfTransfer> unsent;
-  Note note;
+  int unopened = 0;                  ///< How many links are not `is_open`.
+  int unfinished = 0;                ///< How many steps have not finished.
+  std::uint64_t count_checksum = 0;  ///< With `Counts::pairwise`: sums to zero over the ranks if every pair agrees.
+  HeaderExtension extension;
   Envelope envelope;
   std::vector<PeerState> links;
 
-  std::optional<algorithms::PlanKey> problem;  ///< What `schedule` solves, if it can be used again.
+  std::optional<algorithms::PlanKey> plan_key;  ///< What `schedule` was planned for, if it can be used again.
   algorithms::Schedule schedule;
-  std::vector<Progress> progress;  ///< In chunks, by step.
-  std::size_t next_step = 0;       ///< Whose turn it is.
-  int chunk_shift = 0;             ///< A chunk has 2^this elements.
+  std::vector<Progress> progress;  ///< Each step's progress.
+  std::size_t next_step = 0;       ///< The step to try next.
+  int chunk_shift = 0;             ///< A chunk has `1 << chunk_shift` elements.
 };
 
 inline Header Transfer::announcement(const PeerState& link, FrameType type) const noexcept {
   const Call& call = *request.call;
-  Header open = header(type, id, call.key);
-  open.note_bytes = static_cast<std::uint8_t>(note.bytes);
-  open.signature = call.signature;
+  Header result = header(type, id, call.key);
+  result.extension_bytes = static_cast<std::uint8_t>(extension.bytes);
+  result.signature = call.signature;
   if (call.signature.counts == Counts::pairwise) {
-    open.signature.count = share_of(call.collective, call.collective.input_counts, link.rank);
+    result.signature.count = share_of(call.collective, call.collective.input_counts, link.rank);
   } else if (call.signature.counts == Counts::dynamic) {
-    open.signature.count = call.sizes[link.rank];
+    result.signature.count = call.sizes[link.rank];
   } else if (kind() == CallKind::send) {
-    open.signature.root = call.shape ? static_cast<std::int32_t>(call.shape->size()) : 1;
+    result.signature.root = call.shape ? static_cast<std::int32_t>(call.shape->size()) : 1;
   }
-  return open;
+  return result;
 }
 
 }  // namespace tutti::native

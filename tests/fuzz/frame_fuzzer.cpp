@@ -28,9 +28,9 @@ std::string_view contents_of(std::uint64_t index, std::size_t payload_bytes) {
   return std::string_view(noise).substr(index % 256, header_bytes + payload_bytes);
 }
 
-class Script final : transport::tcp::Wire, transport::tcp::RecvPlacement {
+class Script final : transport::tcp::StreamIo, transport::RecvPlacement {
  public:
-  explicit Script(Input input) : input_(input) { receiver_.set_lander(*this); }
+  explicit Script(Input input) : input_(input) { receiver_.set_placement(*this); }
 
   void run() {
     while (!input_.is_spent()) {
@@ -60,7 +60,7 @@ class Script final : transport::tcp::Wire, transport::tcp::RecvPlacement {
   }
 
   void send(std::size_t bytes) {
-    const transport::Room room = sender_.reserve(bytes);
+    const transport::Reservation room = sender_.reserve(bytes);
     if (room.header == nullptr) return;
     const std::span contents = std::as_bytes(std::span(contents_of(sizes_.size(), bytes)));
     sizes_.push_back(bytes);
@@ -113,25 +113,25 @@ class Script final : transport::tcp::Wire, transport::tcp::RecvPlacement {
   void release() {
     for (const Frame& frame : std::exchange(held_, {})) {
       const std::string payload(reinterpret_cast<const char*>(frame.payload), frame.bytes);
-      const bool was_abandoned = landings_.contains(frame.index) && landings_[frame.index].empty();
+      const bool was_abandoned = destinations_.contains(frame.index) && destinations_[frame.index].empty();
       require(has_junk_ || was_abandoned || payload == contents_of(frame.index, frame.bytes).substr(header_bytes),
               "a payload arrives as it was sent");
-      if (frame.loan != transport::no_loan) receiver_.repay(frame.loan);
+      if (frame.buffer_id != transport::no_buffer) receiver_.release_buffer(frame.buffer_id);
     }
     receiver_.release(received_);
   }
 
   void abandon() {
-    if (receiver_.landing_header() == nullptr) return;
-    receiver_.abandon_landing();
-    landings_[received_] = std::vector<std::byte>();  // So that a later write there is caught.
+    if (receiver_.in_place_header() == nullptr) return;
+    receiver_.abandon_in_place();
+    destinations_[received_] = std::vector<std::byte>();  // So that a later write there is caught.
   }
 
   void write_now(StreamChannel& /*channel*/) noexcept override { write(size()); }
   void write_soon(StreamChannel& /*channel*/) noexcept override {}
 
-  std::byte* landing_for(int /*peer*/, const std::byte* /*header*/, std::size_t bytes) noexcept override {
-    return input_.byte() % 2 == 0 ? (landings_[received_] = std::vector<std::byte>(bytes)).data() : nullptr;
+  std::byte* destination_of(int /*peer*/, const std::byte* /*header*/, std::size_t bytes) noexcept override {
+    return input_.byte() % 2 == 0 ? (destinations_[received_] = std::vector<std::byte>(bytes)).data() : nullptr;
   }
 
   Input input_;
@@ -144,7 +144,7 @@ class Script final : transport::tcp::Wire, transport::tcp::RecvPlacement {
   std::vector<std::size_t> sizes_;
   std::size_t received_ = 0;
   std::deque<Frame> held_;
-  std::map<std::uint64_t, std::vector<std::byte>> landings_;
+  std::map<std::uint64_t, std::vector<std::byte>> destinations_;
 };
 
 }  // namespace

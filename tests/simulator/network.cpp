@@ -9,18 +9,20 @@ namespace {
 
 using transport::tcp::StreamChannel;
 
-/// Each frame has an allocation of its own, so that AddressSanitizer sees one that is used after its release.
+/// Stands in for a channel in shared memory. Each frame has an allocation of its own, so that AddressSanitizer sees one
+/// that is used after its release.
 class RingStandIn final : public transport::Channel {
  public:
   RingStandIn(Cluster& cluster, int rank, int peer)
-      : cluster_(cluster),
+      : Channel(transport::shared_memory_capabilities),
+        cluster_(cluster),
         rank_(rank),
         peer_(peer),
         frames_(cluster.hardware.ring_frames),
         out_(cluster.ring(rank, peer)),
         in_(cluster.ring(peer, rank)) {}
 
-  transport::Room reserve(std::size_t bytes) noexcept override {
+  transport::Reservation reserve(std::size_t bytes) noexcept override {
     if (!has_room()) return {};
     out_.slots.resize(frames_);
     std::vector<std::byte>& slot = out_.slots[committed_ % frames_];
@@ -32,7 +34,7 @@ class RingStandIn final : public transport::Channel {
 
   void commit(std::size_t bytes) noexcept override {
     out_.slots[committed_++ % frames_].resize(transport::header_bytes + bytes);
-    has_news_ = true;
+    has_update_ = true;
     if (cluster_.random.one_in(8)) publish();
   }
 
@@ -41,7 +43,7 @@ class RingStandIn final : public transport::Channel {
   }
 
   void flush() noexcept override {
-    if (!std::exchange(has_news_, false)) return;
+    if (!std::exchange(has_update_, false)) return;
     cluster_.act(rank_, [&cluster = cluster_, &out = out_, &in = in_, peer = peer_, sent = committed_,
                          freed = released_, due = when_seen()] {
       out.published.write(sent, due);
@@ -59,18 +61,18 @@ class RingStandIn final : public transport::Channel {
     frame = {.header = slot.data(),
              .bytes = static_cast<std::uint32_t>(slot.size() - transport::header_bytes),
              .payload = slot.data() + transport::header_bytes,
-             .loan = transport::no_loan,
+             .buffer_id = transport::no_buffer,
              .index = received_++};
     return true;
   }
 
   void release(std::uint64_t index) noexcept override {
     for (; released_ < index; ++released_) in_.slots[released_ % frames_] = std::vector<std::byte>();
-    has_news_ = true;
+    has_update_ = true;
   }
 
-  void repay(int /*loan*/) noexcept override {}
-  [[nodiscard]] bool is_crowded() const noexcept override { return (received_ - released_) * 8 > frames_ * 5; }
+  void release_buffer(int /*buffer_id*/) noexcept override {}
+  [[nodiscard]] bool is_above_high_water() const noexcept override { return (received_ - released_) * 8 > frames_ * 5; }
 
   /// Makes all that the peer has written visible.
   void fence() noexcept {
@@ -93,10 +95,10 @@ class RingStandIn final : public transport::Channel {
   std::uint64_t committed_ = 0;
   std::uint64_t received_ = 0;
   std::uint64_t released_ = 0;
-  bool has_news_ = false;
+  bool has_update_ = false;
 };
 
-class SimulatedNetwork final : public transport::Network, private transport::tcp::Wire {
+class SimulatedNetwork final : public transport::Network, private transport::tcp::StreamIo {
  public:
   SimulatedNetwork(Cluster& cluster, int rank)
       : cluster_(cluster),
@@ -124,19 +126,19 @@ class SimulatedNetwork final : public transport::Network, private transport::tcp
       return *rings_.emplace_back(static_cast<RingStandIn*>(known.get()));
     }
     cluster_.connect(rank_, peer);
-    return *(known = std::make_unique<StreamChannel>(peer, static_cast<Wire&>(*this), buffers_, traffic_));
+    return *(known = std::make_unique<StreamChannel>(peer, static_cast<StreamIo&>(*this), buffers_, traffic_));
   }
 
-  bool poll(std::vector<int>& callers) override {
+  bool poll(std::vector<int>& accepted_peers) override {
     bool has_moved = false;
     for (const int peer : std::exchange(cluster_.hooks(rank_).newly_connected, {})) {
-      StreamChannel& stream = *channel(peer).stream();
+      auto& stream = dynamic_cast<StreamChannel&>(channel(peer));
       connections_[peer] = {
           .stream = &stream, .in = &cluster_.socket(peer, rank_), .out = &cluster_.socket(rank_, peer)};
       open_.push_back(&connections_[peer]);
       stream.on_connected();
       write(stream);
-      callers.push_back(peer);
+      accepted_peers.push_back(peer);
       has_moved = true;
     }
     for (Connection* open : open_) {
@@ -190,11 +192,11 @@ class SimulatedNetwork final : public transport::Network, private transport::tcp
     StreamChannel* stream = nullptr;
     Cluster::Socket* in = nullptr;
     Cluster::Socket* out = nullptr;
-    std::size_t wakeup_bytes = 1;  ///< As SO_RCVLOWAT.
+    std::size_t wakeup_bytes = 1;  ///< Stands in for SO_RCVLOWAT.
     bool awaits_room = false;
   };
 
-  /// As epoll would say.
+  /// Whether epoll would report an event on the connection.
   [[nodiscard]] bool has_event(const Connection& open) const noexcept {
     const std::size_t capacity = cluster_.hardware.socket_bytes;
     const bool has_event = open.in->has_ended || open.in->arrived >= std::min(open.wakeup_bytes, capacity) ||

@@ -40,8 +40,8 @@ plant src/fault/paxos.cpp 'std::min(survivors.calls_completed, votes_[rank].call
 # Reductions are not compared.
 plant src/native/agreement.cpp 'link.count = theirs.count;' 'link.count = theirs.count; theirs.op = mine.op;' \
   'though the ranks disagreed'
-# A call that is linked to every rank trusts their open frames alone.
-plant src/algorithms/plan.cpp 'tree.agree();' 'if (problem.is_sparse) tree.agree();' 'though the ranks disagreed'
+# A call that is linked to every rank trusts their announcements alone.
+plant src/algorithms/plan.cpp 'tree.agree();' 'if (key.is_sparse) tree.agree();' 'though the ranks disagreed'
 # A goodbye is believed before the frames that it has overtaken.
 plant src/engine/directory.cpp '!engine_.exchange()->has_heard(peer, position)' 'false' 'failed without a fault'
 # A timeout blames the ranks that have not been heard from directly.
@@ -59,11 +59,11 @@ plant src/group/validate.cpp 'builder.read(input) : builder.await(input)' 'build
 
 # What a rank that waits in vain is found guilty of depends on what else wakes it.
 stalled='waited for nothing|timed out|outlasted its deadline|found the mismatch late|hangs|in wait\(\)'
-# Data that comes before its call has a schedule is dropped if its stream's number is above the size of the group.
-plant src/native/receiver.cpp 'if (number >= link.streams.size()) link.streams.resize(number + 1);' \
-  'if (number >= link.streams.size()) {
-     if (std::cmp_greater(number, transfer.group().size())) return parcel.sender->discard(parcel);
-     link.streams.resize(number + 1);
+# Data that comes before its call has a schedule is dropped if its flow's number is above the size of the group.
+plant src/native/receiver.cpp 'if (number >= link.flows.size()) link.flows.resize(number + 1);' \
+  'if (number >= link.flows.size()) {
+     if (std::cmp_greater(number, transfer.group().size())) return frame.source->release(frame);
+     link.flows.resize(number + 1);
    }' 'broadcast.*timed out'
 # A rank asks to be woken, and does not look again before it sleeps.
 plant src/engine/engine.cpp 'return !turn();' 'return true;' "$stalled"

@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "algorithms/plan.hpp"
 #include "base/text.hpp"
 #include "native/thresholds.hpp"
 #include "transport/shm/inbound.hpp"
@@ -10,7 +11,7 @@
 namespace tutti {
 namespace {
 
-using algorithms::Place;
+using algorithms::Operand;
 using algorithms::Schedule;
 
 constexpr std::int64_t element_bytes = sizeof(float);
@@ -47,11 +48,11 @@ std::string text_of_bytes(std::int64_t bytes) {
                      is_large ? "MiB" : "KiB");
 }
 
-/// One row. The schedules of 4,096 ranks would not fit in memory together, so each pass plans them again.
-class Census {
+/// One row of the table. The schedules of 4,096 ranks would not fit in memory together, so each sweep plans them again.
+class TableRow {
  public:
-  Census(Job job, const Workload& workload)
-      : job_(job), size_(job.hosts * job.ranks_per_host), first_stream_(static_cast<std::size_t>(size_) * size_) {
+  TableRow(Job job, const Workload& workload)
+      : job_(job), size_(job.hosts * job.ranks_per_host), first_flow_(static_cast<std::size_t>(size_) * size_) {
     for (int rank = 0; rank < size_; ++rank) group_.world_ranks.push_back(host_of(rank));
     auto topology = std::make_unique<algorithms::Topology>(group_.world_ranks);
     group_.spans_hosts = job.hosts > 1;
@@ -59,17 +60,16 @@ class Census {
     const transport::shm::InboundLayout layout(job.ranks_per_host, job.ranks_per_host, job.hosts == 1,
                                                transport::usual_core_cache_bytes);
     const bool is_whole = workload.kind == CallKind::all_reduce || workload.kind == CallKind::broadcast;
-    problem_ = {
-        .kind = workload.kind,
-        .size = size_,
-        .count = workload.bytes / element_bytes / (is_whole ? 1 : size_),
-        .small_count = static_cast<std::int64_t>(native::small_bytes(group_, layout.geometry())) / element_bytes,
-        .is_in_place = is_whole,
-        .is_sparse = group_.topology && workload.kind != CallKind::all_to_all,
-        .topology = group_.topology.get()};
+    key_ = {.kind = workload.kind,
+            .size = size_,
+            .count = workload.bytes / element_bytes / (is_whole ? 1 : size_),
+            .small_count = static_cast<std::int64_t>(native::small_bytes(group_, layout.geometry())) / element_bytes,
+            .is_in_place = is_whole,
+            .is_sparse = group_.topology && workload.kind != CallKind::all_to_all,
+            .topology = group_.topology.get()};
   }
 
-  std::string take() {
+  std::string text() {
     std::vector<std::int64_t> bytes_by_host(job_.hosts);
     for_each_rank([&](int rank) { count_traffic(rank, bytes_by_host[host_of(rank)]); });
     for (bool has_grown = true; std::exchange(has_grown, false);) {
@@ -81,28 +81,28 @@ class Census {
 
  private:
   [[nodiscard]] int host_of(int rank) const noexcept { return rank / job_.ranks_per_host; }
-  [[nodiscard]] int peer_of(const Place& place) const noexcept { return schedule_.links()[place.link].rank; }
+  [[nodiscard]] int peer_of(const Operand& operand) const noexcept { return schedule_.links()[operand.link].rank; }
 
   void for_each_rank(const auto& visit) {
-    for (problem_.rank = 0; problem_.rank < size_; ++problem_.rank) {
-      algorithms::plan(problem_, {}, schedule_);
-      visit(problem_.rank);
+    for (key_.rank = 0; key_.rank < size_; ++key_.rank) {
+      algorithms::plan(key_, {}, schedule_);
+      visit(key_.rank);
     }
   }
 
   void count_traffic(int rank, std::int64_t& leaving_host) {
     int peers = 0;
     int connections = 0;
-    for (const algorithms::Wiring& link : schedule_.links()) {
+    for (const algorithms::PeerFlows& link : schedule_.links()) {
       peers += link.rank != rank ? 1 : 0;
       connections += host_of(link.rank) != host_of(rank) ? 1 : 0;
-      first_stream_[(rank * size_) + link.rank] = static_cast<std::uint32_t>(hops_.size());
-      hops_.resize(hops_.size() + link.streams_in);
+      first_flow_[(rank * size_) + link.rank] = static_cast<std::uint32_t>(hops_.size());
+      hops_.resize(hops_.size() + link.flows_in);
     }
     std::int64_t bytes = 0;
     for (const algorithms::Step& step : schedule_.steps()) {
-      for (const Place& sink : schedule_.sinks(step)) {
-        if (sink.kind != Place::Kind::stream || peer_of(sink) == rank) continue;
+      for (const Operand& sink : schedule_.sinks(step)) {
+        if (sink.kind != Operand::Kind::flow || peer_of(sink) == rank) continue;
         bytes += step.count * element_bytes;
         if (host_of(peer_of(sink)) != host_of(rank)) leaving_host += step.count * element_bytes;
       }
@@ -112,23 +112,23 @@ class Census {
     most_connections_ = std::max(most_connections_, connections);
   }
 
-  std::uint8_t& hops(int from, int to, const Place& stream) {
-    return hops_[first_stream_[(to * size_) + from] + stream.stream];
+  std::uint8_t& hops(int from, int to, const Operand& flow) {
+    return hops_[first_flow_[(to * size_) + from] + flow.flow];
   }
 
-  /// Returns whether any stream of this rank's turned out to come later than was known.
+  /// Returns whether any flow of this rank's turned out to come later than was known.
   bool extend_chains(int rank) {
     bool has_grown = false;
     std::vector<int> hops_by_step;
     for (const algorithms::Step& step : schedule_.steps()) {
-      int before = step.trails == algorithms::Step::no_step ? 0 : hops_by_step[step.trails];
-      for (const Place& source : schedule_.sources(step)) {
-        if (source.kind == Place::Kind::stream) before = std::max<int>(before, hops(peer_of(source), rank, source));
+      int before = step.depends_on == algorithms::Step::no_step ? 0 : hops_by_step[step.depends_on];
+      for (const Operand& source : schedule_.sources(step)) {
+        if (source.kind == Operand::Kind::flow) before = std::max<int>(before, hops(peer_of(source), rank, source));
       }
       hops_by_step.push_back(before);
       rounds_ = std::max(rounds_, before);
-      for (const Place& sink : schedule_.sinks(step)) {
-        if (sink.kind != Place::Kind::stream) continue;
+      for (const Operand& sink : schedule_.sinks(step)) {
+        if (sink.kind != Operand::Kind::flow) continue;
         const auto after = static_cast<std::uint8_t>(before + (peer_of(sink) == rank ? 0 : 1));
         has_grown |= std::exchange(hops(rank, peer_of(sink), sink), after) != after;
       }
@@ -139,12 +139,12 @@ class Census {
   Job job_;
   int size_;
   native::GroupView group_;
-  algorithms::PlanKey problem_;
+  algorithms::PlanKey key_;
   Schedule schedule_;
-  std::vector<std::uint32_t> first_stream_;  // In `hops_`, by receiver and then by sender.
-  std::vector<std::uint8_t> hops_;           // The longest chain of messages that ends with each stream.
+  std::vector<std::uint32_t> first_flow_;  // In `hops_`, by receiver and then by sender.
+  std::vector<std::uint8_t> hops_;         // The longest chain of messages that ends with each flow.
 
-  int rounds_ = 1;  // The open frames, which are all that a flat barrier sends.
+  int rounds_ = 1;  // The announcements, which are all that a flat barrier sends.
   std::int64_t most_bytes_ = 0;
   int most_peers_ = 0;
   int most_connections_ = 0;
@@ -167,7 +167,7 @@ int main(int argc, char** argv) {
     if (ranks > *most_ranks) break;
     for (const Workload& workload : workloads) {
       fmt::print("| {} | {} | `{}` | {} | {} |\n", ranks, job.hosts, workload.name, text_of_bytes(workload.bytes),
-                 Census(job, workload).take());
+                 TableRow(job, workload).text());
     }
   }
 }

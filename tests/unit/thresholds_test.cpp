@@ -19,10 +19,10 @@ std::vector<std::size_t> tenths_by_size(auto threshold, Way way, std::size_t cac
     group.spans_hosts = way == Way::tcp;
     if (group.spans_hosts && ranks > 8) break;
     const int here = group.spans_hosts ? 1 : ranks;
-    transport::TransportParams geometry =
+    transport::TransportParams params =
         transport::shm::InboundLayout(here, here, !group.spans_hosts, cache_bytes).geometry();
-    geometry.has_shared_cores = way == Way::shared_cores;
-    tenths.push_back((threshold(group, geometry) * 10 + 512) / 1024);
+    params.has_shared_cores = way == Way::shared_cores;
+    tenths.push_back((threshold(group, params) * 10 + 512) / 1024);
   }
   return tenths;
 }

@@ -54,7 +54,7 @@ Finding nccl() {
 
 Finding io_uring(bool is_wanted) {
   if (!is_wanted) return {"io_uring", "off", "TUTTI_IO_URING says so, and TCP uses plain sockets"};
-  const std::optional<std::string> obstacle = transport::tcp::IoBatcher::io_uring_obstacle();
+  const std::optional<std::string> obstacle = transport::tcp::IoBatcher::io_uring_unavailable_reason();
   if (obstacle) return {"io_uring", "denied", fmt::format("{}, so TCP uses plain sockets", *obstacle)};
   return {"io_uring", "on", "a trial send went through a ring"};
 }

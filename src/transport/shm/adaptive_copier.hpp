@@ -25,7 +25,7 @@ class AdaptiveCopier {
   }
 
  private:
-  /// The lesser of the last two, so that an interrupt decides nothing.
+  /// The cost of one way of copying: the lesser of its last two samples, so that an interrupt decides nothing.
   class Samples {
    public:
     [[nodiscard]] double cost() const noexcept { return std::min(last_, before_); }
@@ -38,7 +38,7 @@ class AdaptiveCopier {
 
   /// The reader of a chunk that went through memory takes this much longer than its writer.
   static constexpr double uncached_handicap = 1.6;
-  /// How often the other way is tried. A prime, so that it is not always at the same place in a tensor.
+  /// How often the slower way is tried. A prime, so that a trial is not always at the same place in a tensor.
   static constexpr unsigned writes_per_trial = 31;
 
   Samples cached_;

@@ -35,7 +35,7 @@ struct Arena::Allocation {
   Segment segment;
   Mapping mapping;
   std::size_t bytes;
-  bool is_cut_off = false;
+  bool is_unshared = false;
 };
 
 Arena::Arena(std::size_t reserved_bytes)
@@ -82,7 +82,7 @@ std::shared_ptr<void> Arena::allocate(std::size_t bytes) {
 std::optional<Segment> Arena::locate(const std::byte* data, std::size_t bytes) {
   const std::lock_guard lock(mutex_);
   const auto found = allocations_.find(data);
-  const bool is_shared = found != allocations_.end() && found->second->bytes == bytes && !found->second->is_cut_off;
+  const bool is_shared = found != allocations_.end() && found->second->bytes == bytes && !found->second->is_unshared;
   return is_shared ? std::optional(found->second->segment) : std::nullopt;
 }
 
@@ -91,7 +91,7 @@ bool Arena::unshare(const std::byte* data, std::size_t slice_bytes) noexcept {
   const auto found = allocations_.find(data);
   TUTTI_ASSERT(found != allocations_.end());
   Allocation& allocation = *found->second;
-  if (!std::exchange(allocation.is_cut_off, true)) alive_flag(allocation.mapping).store(0);
+  if (!std::exchange(allocation.is_unshared, true)) alive_flag(allocation.mapping).store(0);
   const std::uint64_t offset = allocation.segment.offset + allocation.mapping.private_bytes();
   // With no memory for a copy, the cleared flag alone stops a peer, at the end of the chunk that it is in.
   const std::size_t moved = allocation.mapping.make_private(round_up(slice_bytes, page_bytes()));
@@ -104,8 +104,8 @@ void Arena::free(const Allocation& allocation) noexcept {
   live_bytes_ -= allocation.bytes;
   const std::lock_guard lock(mutex_);
   allocations_.erase(allocation.data());
-  // A frozen peer may yet wake and write to what was cut off.
-  if (allocation.is_cut_off) return;
+  // A frozen peer may yet wake and write to what was unshared.
+  if (allocation.is_unshared) return;
   try {
     space_.give_back(allocation.segment.offset, allocation.segment.bytes);
   } catch (const std::bad_alloc&) {  // The range has no pages, so only its offsets are lost.

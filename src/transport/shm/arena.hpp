@@ -26,11 +26,11 @@ class Arena : public std::enable_shared_from_this<Arena> {
 
   [[nodiscard]] int fd() const noexcept { return file_.get(); }
 
-  /// Zeros, page-aligned, and touched first by the caller. Null if the limit on a file's size leaves no room.
+  /// Allocates page-aligned zeros, touched first by the caller. Null if the limit on a file's size leaves no room.
   std::shared_ptr<void> allocate(std::size_t bytes);
 
-  /// Empty unless these bytes are a whole allocation that peers may still use. A part is never offered to them, since
-  /// cutting it off would disturb whoever uses the rest.
+  /// The segment of these bytes, if they are a whole allocation that peers may still use. A part is never offered to
+  /// peers, since unsharing it would disturb whoever uses the rest.
   std::optional<Segment> locate(const std::byte* data, std::size_t bytes);
 
   /// Moves the next slice of the allocation at `data` to private pages at the same address. Returns true when all have
@@ -59,7 +59,7 @@ class PeerSegment {
   [[nodiscard]] std::byte* data() const noexcept { return data_; }
   [[nodiscard]] std::size_t mapped_bytes() const noexcept { return mapping_.size(); }
 
-  /// If this is true after an access, then the access was to the owner's real memory.
+  /// Whether the owner still shares the segment. If so after an access, that access was to the owner's real memory.
   [[nodiscard]] bool is_alive() const noexcept;
 
  private:

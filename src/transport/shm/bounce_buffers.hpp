@@ -11,7 +11,8 @@ namespace tutti::transport::shm {
 ///
 /// Reading a line that another core wrote moves the line here, so writing it again is a cache hit. In a ring, every
 /// line is taken back from its reader before it is written, which costs a second trip between the cores. One-way
-/// traffic leaves all shuttles with the receiver, and the sender then uses the ring; none is ever sent back empty.
+/// traffic leaves all bounce buffers with the receiver, and the sender then uses the ring; none is ever sent back
+/// empty.
 class BounceBuffers {
  public:
   static constexpr int per_rank = 8;
@@ -24,27 +25,27 @@ class BounceBuffers {
 
   [[nodiscard]] bool can_carry(std::size_t bytes) const noexcept { return owned_count_ > 0 && bytes <= bytes_each_; }
 
-  /// The one to send `bytes` in.
+  /// The buffer that `take` would give for a payload of `bytes`.
   [[nodiscard]] int next(std::size_t bytes) const noexcept { return owned_[best_for(bytes)]; }
   int take(std::size_t bytes) noexcept {
     const std::size_t best = best_for(bytes);
-    const int shuttle = owned_[best];
+    const int buffer_id = owned_[best];
     for (std::size_t at = best + 1; at < owned_count_; ++at) owned_[at - 1] = owned_[at];
     --owned_count_;
-    return shuttle;
+    return buffer_id;
   }
-  void note_arrival(int shuttle, std::size_t bytes) noexcept {
-    last_bytes_[shuttle] = static_cast<std::uint32_t>(bytes);
+  void note_arrival(int buffer_id, std::size_t bytes) noexcept {
+    last_bytes_[buffer_id] = static_cast<std::uint32_t>(bytes);
   }
-  void give_back(int shuttle) noexcept { owned_[owned_count_++] = static_cast<std::uint8_t>(shuttle); }
+  void give_back(int buffer_id) noexcept { owned_[owned_count_++] = static_cast<std::uint8_t>(buffer_id); }
 
-  [[nodiscard]] std::byte* data(int shuttle) const noexcept {
-    return halves_[shuttle / per_rank] + shuttle % per_rank * bytes_each_;
+  [[nodiscard]] std::byte* data(int buffer_id) const noexcept {
+    return halves_[buffer_id / per_rank] + buffer_id % per_rank * bytes_each_;
   }
 
  private:
-  /// Only the lines that came last are here, so a short payload would leave most of a full shuttle with the wrong core.
-  /// This is the latest that came with about as many bytes, or else the one that has waited longest.
+  /// The index in `owned_` of the latest buffer that came with about `bytes`, or else of the one that has waited
+  /// longest. Only the lines that came last are in this core, so a short payload would waste a buffer that came full.
   [[nodiscard]] std::size_t best_for(std::size_t bytes) const noexcept {
     std::size_t at = owned_count_ - 1;
     for (; at > 0; --at) {

@@ -26,7 +26,7 @@ class FileSpace {
     return offset;
   }
 
-  /// If this throws, the range is never used again.
+  /// Frees a range. If this throws, the range is never used again.
   void give_back(std::uint64_t offset, std::uint64_t bytes) {
     std::uint64_t end = offset + bytes;
     TUTTI_ASSERT(end <= end_ && by_offset_.lower_bound(offset) == by_offset_.lower_bound(end));
@@ -46,7 +46,7 @@ class FileSpace {
     by_size_.emplace(bytes, offset);
   }
 
-  /// Returns its size.
+  /// Removes `gap` from both indexes, and returns its size.
   std::uint64_t remove_gap(Gaps::iterator gap) noexcept {
     const auto [offset, bytes] = *gap;
     by_size_.erase({bytes, offset});

@@ -8,25 +8,26 @@
 
 namespace tutti::transport::shm {
 
-/// The start of a rank's memory file: a page for its sleep flag, then a ring and some shuttles for each rank of its
-/// host. Each rank computes it for itself, so a change needs a new `wire_version`.
+/// The start of a rank's memory file: a page for its sleep flag, then a ring and some bounce buffers for each rank of
+/// its host. Each rank computes the layout for itself, so a change needs a new `wire_version`.
 class InboundLayout {
  public:
-  /// For a host of `ranks`, in a world whose fullest host has `most_ranks` and whose least core has `cache_bytes`.
+  /// The layout for a host of `ranks`, in a world whose fullest host has `most_ranks` and whose least core has
+  /// `cache_bytes`.
   InboundLayout(int ranks, int most_ranks, bool is_whole_world, std::size_t cache_bytes) noexcept
       : ranks_(ranks), cache_bytes_(cache_bytes), ring_(ring_for(most_ranks, is_whole_world, cache_bytes)) {}
 
   [[nodiscard]] RingLayout ring() const noexcept { return ring_; }
   [[nodiscard]] std::size_t ring_bytes() const noexcept {
-    return round_up(shuttles_offset() + BounceBuffers::per_rank * shuttle_bytes(), page_bytes());
+    return round_up(bounce_offset() + BounceBuffers::per_rank * bounce_buffer_bytes(), page_bytes());
   }
-  /// From the start of a ring.
-  [[nodiscard]] std::size_t shuttles_offset() const noexcept { return ring_.footprint(); }
-  [[nodiscard]] std::size_t shuttle_bytes() const noexcept { return geometry().chunk_bytes + max_note_bytes; }
+  /// Where the bounce buffers lie, from the start of a ring.
+  [[nodiscard]] std::size_t bounce_offset() const noexcept { return ring_.footprint(); }
+  [[nodiscard]] std::size_t bounce_buffer_bytes() const noexcept { return geometry().chunk_bytes + max_note_bytes; }
   [[nodiscard]] std::size_t offset_of(int sender) const noexcept { return page_bytes() + sender * ring_bytes(); }
   [[nodiscard]] std::size_t total_bytes() const noexcept { return offset_of(ranks_); }
 
-  /// Two streams at a full window fill half of a ring, which is less than what makes it crowded.
+  /// The parameters that suit these rings. Two flows at a full window fill half of one, which is below its high water.
   [[nodiscard]] TransportParams geometry() const noexcept {
     return {.chunk_bytes = ring_.bytes() / 16,
             .window_chunks = 4,

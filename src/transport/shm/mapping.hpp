@@ -24,7 +24,7 @@ inline void populate(std::byte* pages, std::size_t bytes) noexcept { ::madvise(p
 /// own.
 class Mapping {
  public:
-  /// `fd` must stay open meanwhile.
+  /// Maps a range of `fd`, which must stay open for as long as the mapping lives.
   Mapping(int fd, std::uint64_t offset, std::size_t bytes);
   Mapping(const Mapping&) = delete;
   Mapping& operator=(const Mapping&) = delete;
@@ -39,7 +39,7 @@ class Mapping {
   /// How much `make_private` has replaced, from the start.
   [[nodiscard]] std::size_t private_bytes() const noexcept { return private_bytes_; }
 
-  /// Whether the process that forked this one made it.
+  /// Whether the mapping was made by the process that forked this one.
   [[nodiscard]] bool is_inherited() const noexcept { return is_inherited_; }
   [[nodiscard]] std::byte* data() const noexcept { return data_; }
   [[nodiscard]] std::size_t size() const noexcept { return bytes_; }

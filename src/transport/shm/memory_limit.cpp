@@ -26,7 +26,7 @@ struct sysinfo host_info() noexcept {
   return info;
 }
 
-/// Empty if the file is missing, or says "max".
+/// The number that `file` holds. Empty if the file is missing, or says "max".
 std::optional<std::uint64_t> number_in(const std::filesystem::path& file) {
   std::uint64_t number = 0;
   return std::ifstream(file) >> number ? std::optional(number) : std::nullopt;

@@ -18,8 +18,8 @@ namespace tutti::transport::shm {
 
 struct alignas(2 * cache_line) Slot {
   [[nodiscard]] std::size_t bytes() const noexcept { return payload_info >> 8U; }
-  /// Unless this is `no_loan`, the payload is not in the ring at all.
-  [[nodiscard]] int loan() const noexcept { return static_cast<int>(payload_info & 0xFFU) - 1; }
+  /// The bounce buffer that holds the payload, or `no_buffer` if the payload is in the ring.
+  [[nodiscard]] int buffer_id() const noexcept { return static_cast<int>(payload_info & 0xFFU) - 1; }
 
   std::atomic<std::uint32_t> stamp;  ///< The frame's index + 1.
   std::uint32_t payload_info;
@@ -70,7 +70,7 @@ class RingWriter {
  public:
   RingWriter(std::byte* ring, RingLayout layout) noexcept : ring_(ring), layout_(layout) {}
 
-  Room reserve(std::size_t bytes) noexcept {
+  Reservation reserve(std::size_t bytes) noexcept {
     if (next_ == 0) [[unlikely]] {
       populate(ring_ + layout_.bytes(), layout_.slots() * sizeof(Slot));
     }
@@ -88,27 +88,27 @@ class RingWriter {
     return {.header = slot.header.data(), .payload = layout_.payload(ring_, start)};
   }
 
-  /// With a `loan`, reserve no bytes.
-  void commit(std::size_t bytes, int loan) noexcept {
+  /// Adds the frame that was last reserved. A frame whose payload is in a bounce buffer must have reserved 0 bytes.
+  void commit(std::size_t bytes, int buffer_id) noexcept {
     TUTTI_ASSERT(next_ - freed_frames_ < layout_.slots());
     Slot& slot = layout_.slot(ring_, next_);
-    slot.payload_info = static_cast<std::uint32_t>(bytes << 8U) | static_cast<std::uint8_t>(loan + 1);
+    slot.payload_info = static_cast<std::uint32_t>(bytes << 8U) | static_cast<std::uint8_t>(buffer_id + 1);
     // The reader stops at the first frame without a stamp, so that one stamp publishes all that follow it.
     if (next_ != published_) slot.stamp.store(static_cast<std::uint32_t>(next_ + 1), std::memory_order_relaxed);
     ++next_;
-    // A short frame is usually followed by another like it, whose lines the reader last had. Claiming them now takes
-    // that miss off the next call. The very next slot is left alone, as the reader may be watching it.
+    // A short frame is usually followed by another like it, whose lines the reader last had. Prefetching them now
+    // takes that miss off the next call. The very next slot is left alone, as the reader may be watching it.
     claim(&layout_.slot(ring_, next_ + 2));
-    if (RingLayout::is_inline(bytes) || loan != no_loan) return;
+    if (RingLayout::is_inline(bytes) || buffer_id != no_buffer) return;
     if (end_ == 0) [[unlikely]] {
       populate(ring_, layout_.bytes());
     }
     end_ = round_up(layout_.place(end_, bytes) + bytes, cache_line);
-    if (bytes > max_claimed_bytes) return;
+    if (bytes > max_prefetched_bytes) return;
     for (std::size_t at = 0; at < bytes; at += cache_line) claim(layout_.payload(ring_, end_ + bytes + at));
   }
 
-  /// Returns whether there was anything to publish.
+  /// Shows the reader every committed frame, and returns whether any was new.
   bool publish() noexcept {
     if (published_ == next_) return false;
     layout_.slot(ring_, published_).stamp.store(static_cast<std::uint32_t>(published_ + 1), std::memory_order_release);
@@ -117,7 +117,7 @@ class RingWriter {
   }
 
  private:
-  static constexpr std::size_t max_claimed_bytes = 2048;
+  static constexpr std::size_t max_prefetched_bytes = 2048;
 
   std::byte* ring_;
   RingLayout layout_;
@@ -132,15 +132,15 @@ class RingReader {
  public:
   RingReader(std::byte* ring, RingLayout layout) noexcept : ring_(ring), layout_(layout) {}
 
-  /// For a loan, only the payload's size is right.
+  /// Sets `frame` to the next frame, if any. For a frame with a `buffer_id`, the caller must still set `payload`.
   bool receive(Frame& frame) noexcept {
     const Slot& slot = layout_.slot(ring_, next_);
     if (slot.stamp.load(std::memory_order_acquire) != static_cast<std::uint32_t>(next_ + 1)) return false;
     frame.header = slot.header.data();
     frame.index = next_++;
-    frame.loan = slot.loan();
+    frame.buffer_id = slot.buffer_id();
     frame.bytes = static_cast<std::uint32_t>(slot.bytes());
-    if (RingLayout::is_inline(slot.bytes()) || frame.loan != no_loan) {
+    if (RingLayout::is_inline(slot.bytes()) || frame.buffer_id != no_buffer) {
       frame.payload = slot.payload.data();
     } else {
       const std::uint64_t start = layout_.place(end_, slot.bytes());
@@ -150,7 +150,8 @@ class RingReader {
     return true;
   }
 
-  /// Returns whether the writer was told. It is told an eighth of the ring at a time, to spare the shared line.
+  /// Gives back every frame before `index`, and returns whether the writer was told. The writer is told an eighth of
+  /// the ring at a time, to spare the shared line.
   bool release(std::uint64_t index) noexcept {
     TUTTI_ASSERT(held_ <= index && index <= next_);
     if (index == next_) {
@@ -159,7 +160,7 @@ class RingReader {
       for (; held_ != index; ++held_) {
         const Slot& slot = layout_.slot(ring_, held_);
         const std::size_t bytes = slot.bytes();
-        if (RingLayout::is_inline(bytes) || slot.loan() != no_loan) continue;
+        if (RingLayout::is_inline(bytes) || slot.buffer_id() != no_buffer) continue;
         held_start_ = round_up(layout_.place(held_start_, bytes) + bytes, cache_line);
       }
     }
@@ -170,8 +171,9 @@ class RingReader {
     return true;
   }
 
-  /// Five eighths held and one untold still leave a quarter, which fits the largest frame after a wrap.
-  [[nodiscard]] bool is_crowded() const noexcept {
+  /// Whether over five eighths of the ring are held. That much, with an eighth that the writer has not been told of,
+  /// still leaves a quarter, which fits the largest frame after a wrap.
+  [[nodiscard]] bool is_above_high_water() const noexcept {
     return next_ - held_ > layout_.slots() / 8 * 5 || end_ - held_start_ > layout_.bytes() / 8 * 5;
   }
 

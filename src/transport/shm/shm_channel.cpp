@@ -10,34 +10,35 @@ constexpr std::size_t max_mapped_segments = 256;
 
 ShmChannel::ShmChannel(const InboundLayout& layout, const Mapping& inbound, int rank, int peer, PeerHandles handles,
                        Traffic& traffic)
-    : memory_(std::move(handles.memory)),
+    : Channel(shared_memory_capabilities),
+      memory_(std::move(handles.memory)),
       doorbell_(std::move(handles.doorbell)),
       flag_page_(memory_.get(), 0, page_bytes()),
       outbound_(memory_.get(), layout.offset_of(rank), layout.ring_bytes()),
       writer_(outbound_.data(), layout.ring()),
       reader_(inbound.data() + layout.offset_of(peer), layout.ring()),
-      shuttles_(inbound.data() + layout.offset_of(peer) + layout.shuttles_offset(),
-                outbound_.data() + layout.shuttles_offset(), rank <= peer, layout.shuttle_bytes()),
-      largest_frame_(layout.shuttle_bytes()),
+      bounce_buffers_(inbound.data() + layout.offset_of(peer) + layout.bounce_offset(),
+                      outbound_.data() + layout.bounce_offset(), rank <= peer, layout.bounce_buffer_bytes()),
+      largest_frame_(layout.bounce_buffer_bytes()),
       traffic_(traffic) {}
 
-Room ShmChannel::reserve(std::size_t bytes) noexcept {
-  if (!goes_by_shuttle(bytes)) return writer_.reserve(bytes);
-  Room room = writer_.reserve(0);
-  if (room.payload != nullptr) room.payload = shuttles_.data(shuttles_.next(bytes));
-  return room;
+Reservation ShmChannel::reserve(std::size_t bytes) noexcept {
+  if (!uses_bounce_buffer(bytes)) return writer_.reserve(bytes);
+  Reservation reservation = writer_.reserve(0);
+  if (reservation.payload != nullptr) reservation.payload = bounce_buffers_.data(bounce_buffers_.next(bytes));
+  return reservation;
 }
 
 bool ShmChannel::receive(Frame& frame) noexcept {
   if (!reader_.receive(frame)) return false;
-  if (frame.loan == no_loan) return true;
-  frame.payload = shuttles_.data(frame.loan);
-  shuttles_.note_arrival(frame.loan, frame.bytes);
+  if (frame.buffer_id == no_buffer) return true;
+  frame.payload = bounce_buffers_.data(frame.buffer_id);
+  bounce_buffers_.note_arrival(frame.buffer_id, frame.bytes);
   return true;
 }
 
 void ShmChannel::commit(std::size_t bytes) noexcept {
-  writer_.commit(bytes, goes_by_shuttle(bytes) ? shuttles_.take(bytes) : no_loan);
+  writer_.commit(bytes, uses_bounce_buffer(bytes) ? bounce_buffers_.take(bytes) : no_buffer);
   ++traffic_.frames;
   traffic_.bytes += bytes;
   // The peer can work on one chunk while the next is written.
@@ -49,13 +50,13 @@ void ShmChannel::publish() noexcept {
   if (!writer_.publish()) return;
   unpublished_bytes_ = 0;
   ++traffic_.writes;
-  has_news_ = true;
+  has_update_ = true;
 }
 
 void ShmChannel::flush() noexcept {
   publish();
-  if (!std::exchange(has_news_, false)) return;
-  // With the fence in `request_wakeup`: either the peer sees the news, or this rank sees the flag.
+  if (!std::exchange(has_update_, false)) return;
+  // With the fence in `request_wakeup`: either the peer sees the update, or this rank sees the flag.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   std::atomic<std::uint32_t>& asleep = sleep_flag(flag_page_);
   if (asleep.load(std::memory_order_relaxed) == 0 || asleep.exchange(0, std::memory_order_relaxed) == 0) return;

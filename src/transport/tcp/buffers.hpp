@@ -28,8 +28,8 @@ class Block {
   std::size_t bytes_ = 0;
 };
 
-/// Room for long payloads, shared by a rank's channels. The buffer that was returned last, and so is warmest, is lent
-/// first.
+/// Buffers for long payloads, shared by a rank's channels. The buffer that was given back last, and so is warmest, is
+/// taken first.
 class Buffers {
  public:
   explicit Buffers(std::size_t bytes_each) : bytes_each_(bytes_each), discarded_(bytes_each) {}
@@ -40,7 +40,7 @@ class Buffers {
     return buffer == lost_payload ? discarded_.data() : blocks_[buffer].data();
   }
 
-  /// For want of memory it gives `lost_payload`, a buffer that all who are refused share.
+  /// Returns a buffer's id. For want of memory that is `lost_payload`, one buffer that every such caller shares.
   int take() noexcept {
     try {
       return idle_.empty() ? make() : pop(idle_);

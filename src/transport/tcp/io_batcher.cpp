@@ -51,7 +51,7 @@ IoBatcher::IoBatcher(bool may_use_io_uring) {
   if (may_use_io_uring) open_ring();
 }
 
-/// Returns an `errno`, or 0. A sandbox may allow a ring and yet forbid its use, so it is tried once.
+/// Opens the ring, and returns an `errno` or 0. A sandbox may allow a ring and yet forbid its use, so this tries it.
 int IoBatcher::open_ring() {
   auto ring = std::make_unique<io_uring>();
   if (const int result = ::io_uring_queue_init(ring_entries, ring.get(), 0); result < 0) return -result;
@@ -70,12 +70,12 @@ int IoBatcher::open_ring() {
   return -trial.result;
 }
 
-std::optional<std::string> IoBatcher::io_uring_obstacle() {
+std::optional<std::string> IoBatcher::io_uring_unavailable_reason() {
   const int error = IoBatcher(/*may_use_io_uring=*/false).open_ring();
   return error == 0 ? std::nullopt : std::optional(std::generic_category().message(error));
 }
 
-/// Returns how many ran. If that is not all, the ring is given up.
+/// Runs `batch` through io_uring, and returns how many entries ran. If that is not all, the ring is given up.
 std::size_t IoBatcher::run_in_ring(std::span<Io> batch) noexcept {
   for (Io& io : batch) prepare(::io_uring_get_sqe(ring_.get()), io);
   const std::size_t submitted = std::max(::io_uring_submit(ring_.get()), 0);

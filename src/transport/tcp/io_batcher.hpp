@@ -20,8 +20,8 @@ struct Io {
 };
 
 /// Runs sends and receives that never wait, so that the kernel has let go of their memory when it returns.
-/// With io_uring a whole batch is one system call. Without, or once that is denied, each is one.
-/// So is a batch of one, for which the ring would only add work.
+/// With io_uring a whole batch is one system call. Each `Io` is a plain system call if io_uring is absent or denied,
+/// and in a batch of one, for which the ring would only add work.
 class IoBatcher {
  public:
   explicit IoBatcher(bool may_use_io_uring);
@@ -30,7 +30,7 @@ class IoBatcher {
   [[nodiscard]] bool uses_io_uring() const noexcept { return ring_ != nullptr; }
 
   /// Why io_uring cannot be used in this process, or nothing if it can.
-  static std::optional<std::string> io_uring_obstacle();
+  static std::optional<std::string> io_uring_unavailable_reason();
 
  private:
   struct CloseRing {

@@ -51,7 +51,7 @@ Sockets::Connection& Sockets::connection(int peer) {
   flushed_.reserve(room);
   batch_.reserve(2 * room);
   batched_.reserve(2 * room);
-  known = std::make_unique<Connection>(peer, static_cast<Wire&>(*this), buffers_, traffic_);
+  known = std::make_unique<Connection>(peer, static_cast<StreamIo&>(*this), buffers_, traffic_);
   ++connection_count_;
   return *known;
 }

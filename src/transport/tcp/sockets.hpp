@@ -23,7 +23,7 @@ class Connector {
 };
 
 /// A rank's data connections to other hosts.
-class Sockets final : private Wire {
+class Sockets final : private StreamIo {
  public:
   Sockets(int ranks, std::size_t max_payload_bytes, bool may_use_io_uring, Doorbell doorbell, Traffic& traffic);
   Sockets(const Sockets&) = delete;
@@ -47,7 +47,7 @@ class Sockets final : private Wire {
 
  private:
   struct Connection {
-    Connection(int peer, Wire& wire, Buffers& buffers, Traffic& traffic) : channel(peer, wire, buffers, traffic) {}
+    Connection(int peer, StreamIo& wire, Buffers& buffers, Traffic& traffic) : channel(peer, wire, buffers, traffic) {}
 
     StreamChannel channel;
     Descriptor socket;

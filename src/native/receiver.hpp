@@ -1,0 +1,69 @@
+#pragma once
+
+#include <unordered_set>
+#include <utility>
+
+#include "native/matcher.hpp"
+#include "native/transfer_table.hpp"
+
+namespace tutti::native {
+
+/// A frame that no peer should have sent.
+struct Violation {
+  std::uint64_t context;
+  int world_rank;
+  const char* what;
+  bool is_stray;  ///< The frame's only fault is that its transfer is not here, as may be once its group has gone.
+};
+
+/// Checks each frame that arrives, gives it to its transfer, and wakes or fails that transfer.
+///
+/// Every frame is used, kept as unexpected, or reported as a violation. Only those of a revoked group are dropped.
+class Receiver {
+ public:
+  Receiver(TransferTable& transfers, std::size_t chunk_bytes) noexcept
+      : transfers_(transfers), chunk_bytes_(chunk_bytes) {}
+
+  /// Takes in a bounded number of frames from `peer`, and returns whether there were any.
+  bool receive_from(Endpoint& peer);
+  /// Takes in one frame that has been retained.
+  void on_frame(RecvFrame& frame);
+  /// Where in a transfer's output the payload of an arriving frame belongs, or null if it cannot go there yet.
+  std::byte* destination_of(const Endpoint& sender, const Header& header, std::size_t bytes) noexcept;
+
+  /// Gives `link` its peer's announcement: now if that has come, or else when it does.
+  void post(PeerState& link) {
+    if (RecvFrame* announcement = matcher_.post(link)) on_announcement(link, *announcement);
+  }
+  /// Stops `link` from waiting for an announcement, if it still does.
+  void withdraw(PeerState& link) noexcept {
+    if (link.is_linked()) matcher_.withdraw(link);
+  }
+
+  /// Drops a group's unexpected frames, and those that are still to come, until `forget`.
+  void revoke(std::uint64_t context);
+  /// Drops a group's unexpected frames, and all record of the group.
+  void forget(std::uint64_t context) noexcept;
+
+  [[nodiscard]] bool has_violations() const noexcept { return !violations_.empty(); }
+  std::vector<Violation> take_violations() noexcept { return std::exchange(violations_, {}); }
+  [[nodiscard]] const Matcher& matcher() const noexcept { return matcher_; }
+
+ private:
+  PeerState* link_for(const Header& header, const Endpoint& sender) noexcept;
+  void reject(RecvFrame& frame, const char* what, bool is_stray = false);
+  void on_data(PeerState& link, RecvFrame& frame);
+  static void on_answer(PeerState& link, const Header& header);
+  void on_announcement(PeerState& link, RecvFrame& announcement);
+  void on_message(PeerState& link, const RecvFrame& announcement);
+  void on_collective(PeerState& link, const RecvFrame& announcement);
+  void fail_for_lost_payload(Transfer& transfer);
+
+  TransferTable& transfers_;
+  std::size_t chunk_bytes_;
+  Matcher matcher_;
+  std::unordered_set<std::uint64_t> revoked_;
+  std::vector<Violation> violations_;
+};
+
+}  // namespace tutti::native
