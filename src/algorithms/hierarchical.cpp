@@ -32,8 +32,8 @@ class Hierarchical {
 
   /// 3 rounds. No host sends or receives more than S.
   void reduce() {
-    // The root's host takes in S as results, so it owns nothing. But a lone other host would send back what it was
-    // sent.
+    // The root's host takes in S as results, so it owns nothing, unless there are only two hosts: the other would then
+    // send back what it was sent.
     const int excluded = topology_.hosts() == 2 ? 1 - topology_.host_of(root_) : topology_.host_of(root_);
     for_pieces(excluded, [&](const Piece& piece) {
       if (reduce_at_owner(piece)) {
@@ -110,10 +110,10 @@ class Hierarchical {
 
   /// Visits each rank's share of `side`, as a piece which that rank owns.
   void for_shares(std::span<const std::int64_t> side, auto&& visit) const {
-    std::vector<int> leaders(topology_.hosts());
+    std::vector<int> next_index(topology_.hosts());
     build_.for_shares(side, [&](int rank, Slice slice) {
       const int host = topology_.host_of(rank);
-      const Piece piece{.slice = slice, .host = host, .local_index = leaders[host]++};
+      const Piece piece{.slice = slice, .host = host, .local_index = next_index[host]++};
       if (slice.count > 0) visit(piece);
     });
   }

@@ -3,6 +3,7 @@
 #include "base/raise.hpp"
 #include "engine/loop.hpp"
 #include "group/call_launcher.hpp"
+#include "native/thresholds.hpp"
 #include "tensor/geometry.hpp"
 
 namespace tutti {

@@ -33,6 +33,7 @@ std::unique_ptr<Endpoint> EndpointTable::open(int world_rank) {
   transport::Channel& channel = network_.channel(world_rank);
   auto endpoint = std::make_unique<Endpoint>(world_rank, channel, params_, pools_);
   all_.push_back(endpoint.get());
+  all_deliver_on_flush_ &= channel.capabilities().delivers_on_flush;
   channel.set_placement(placement_);
   return endpoint;
 }

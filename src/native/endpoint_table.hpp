@@ -19,6 +19,8 @@ class EndpointTable {
   [[nodiscard]] transport::Network& network() const noexcept { return network_; }
   [[nodiscard]] const transport::TransportParams& params() const noexcept { return params_; }
   [[nodiscard]] bool has_other_hosts() const noexcept { return has_other_hosts_; }
+  /// Whether every endpoint has `delivers_on_flush`, so that no transfer need wait for its frames to leave.
+  [[nodiscard]] bool all_deliver_on_flush() const noexcept { return all_deliver_on_flush_; }
   /// The endpoints that exist. `cover` and `find_or_make` invalidate the span.
   [[nodiscard]] std::span<Endpoint* const> all() const noexcept { return all_; }
 
@@ -66,6 +68,7 @@ class EndpointTable {
   std::vector<Endpoint*> all_;
   std::vector<int> accepted_peers_;
   bool has_other_hosts_ = false;
+  bool all_deliver_on_flush_ = true;
 };
 
 }  // namespace tutti::native

@@ -38,8 +38,7 @@ MatchQueue& Matcher::find_or_make(const MatchKey& key) {
   return queue;
 }
 
-/// Finds or makes a queue of `peer`'s. The last one stays when empty, so a run of calls on one key never touches the
-/// map.
+/// Finds or makes a queue of `peer`'s. The last stays when empty, so a run of calls on one key never touches the map.
 MatchQueue& Matcher::queue_for(Endpoint& peer, const MatchKey& key) {
   MatchQueue* before = peer.recent_queue;
   if (before != nullptr && before->key == key) return *before;

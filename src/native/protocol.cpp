@@ -268,7 +268,8 @@ void Protocol::advance(Transfer& transfer, std::int64_t& budget) {
       const std::string context = fmt::format("the call threw on rank {}", group.rank);
       return transfers_.fail(transfer, in_context(context, caught_error(), {group.rank}));
     }
-    if (transfer.unfinished == 0 && transfer.unsent.empty() && (!group.spans_hosts || has_sent_all(transfer))) {
+    if (transfer.unfinished == 0 && transfer.unsent.empty() &&
+        (endpoints_.all_deliver_on_flush() || has_sent_all(transfer))) {
       return succeed(transfer);
     }
   }
