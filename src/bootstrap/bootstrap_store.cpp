@@ -17,15 +17,15 @@ constexpr Duration store_erase_limit = std::chrono::seconds(1);
 /// Between rank 0's look-ups of a name that does not resolve yet.
 constexpr Duration lookup_pause = std::chrono::milliseconds(250);
 
-class StoreBoard : public Board {
+class PrefixedStore : public BootstrapStore {
  public:
-  StoreBoard(std::shared_ptr<StoreBackend> store, std::string prefix, const Deadline& patience) noexcept
-      : store_(std::move(store)), prefix_(std::move(prefix)), patience_(patience) {}
+  PrefixedStore(std::shared_ptr<StoreBackend> store, std::string prefix, const Deadline& limit) noexcept
+      : store_(std::move(store)), prefix_(std::move(prefix)), limit_(limit) {}
 
-  std::string read(const std::string& key) override { return read_within(key, patience_); }
+  std::string read(const std::string& key) override { return read_within(key, limit_); }
 
   bool replace(const std::string& key, const std::string& expected, const std::string& desired) override {
-    return replace_within(key, expected, desired, patience_);
+    return replace_within(key, expected, desired, limit_);
   }
 
   void erase(std::initializer_list<const char*> keys) noexcept override {
@@ -38,33 +38,33 @@ class StoreBoard : public Board {
   }
 
   [[nodiscard]] std::string describe() const override { return store_->describe(); }
-  [[nodiscard]] Address server() const override { return stores::server_of(*store_); }
+  [[nodiscard]] net::Address server() const override { return stores::server_of(*store_); }
 
  protected:
-  std::string read_within(const std::string& key, const Deadline& patience) {
-    return store_->get(prefix_ + key, patience).value_or("");
+  std::string read_within(const std::string& key, const Deadline& limit) {
+    return store_->get(prefix_ + key, limit).value_or("");
   }
 
   bool replace_within(const std::string& key, const std::string& expected, const std::string& desired,
-                      const Deadline& patience) {
-    return store_->compare_set(prefix_ + key, expected, desired, patience) == desired;
+                      const Deadline& limit) {
+    return store_->compare_set(prefix_ + key, expected, desired, limit) == desired;
   }
 
-  [[nodiscard]] const Deadline& patience() const noexcept { return patience_; }
+  [[nodiscard]] const Deadline& limit() const noexcept { return limit_; }
 
  private:
   std::shared_ptr<StoreBackend> store_;
   std::string prefix_;
-  Deadline patience_;
+  Deadline limit_;
 };
 
 /// Its server may come late, or go and come back.
-class TcpBoard final : public StoreBoard {
+class RetryingTcpStore final : public PrefixedStore {
  public:
-  TcpBoard(const Job& job, stores::TcpClient::Locate locate, std::unique_ptr<stores::TcpServer> served,
-           const Deadline& patience)
-      : StoreBoard(std::make_shared<stores::TcpClient>(job.store_location.server.text(), std::move(locate)),
-                   job.store_location.prefix, patience),
+  RetryingTcpStore(const Job& job, stores::TcpClient::Locate locate, std::unique_ptr<stores::TcpServer> served,
+                   const Deadline& limit)
+      : PrefixedStore(std::make_shared<stores::TcpClient>(job.store_location.server.text(), std::move(locate)),
+                      job.store_location.prefix, limit),
         served_(std::move(served)),
         must_write_(job.rank == 0),
         is_local_(job.is_local) {}
@@ -78,15 +78,16 @@ class TcpBoard final : public StoreBoard {
   bool replace(const std::string& key, const std::string& expected, const std::string& desired) override {
     bool has_replaced = false;
     const auto call = [&](const Deadline& brief) { has_replaced = replace_within(key, expected, desired, brief); };
-    for (stores::Backoff backoff; !attempt(call) && must_write_;) backoff.sleep(patience());
+    for (stores::Backoff backoff; !attempt(call) && must_write_;) backoff.sleep(limit());
     return has_replaced;
   }
 
   [[nodiscard]] std::string describe() const override {
-    return trouble_.empty() ? StoreBoard::describe() : fmt::format("{} ({})", StoreBoard::describe(), trouble_);
+    return last_error_.empty() ? PrefixedStore::describe()
+                               : fmt::format("{} ({})", PrefixedStore::describe(), last_error_);
   }
 
-  [[nodiscard]] std::string caveat() const override {
+  [[nodiscard]] std::string reachability_hint() const override {
     const bool is_loopback = served_ ? served_->is_on_loopback_only() : server().is_loopback();
     if (is_local_ || !is_loopback) return {};
     return served_
@@ -97,16 +98,16 @@ class TcpBoard final : public StoreBoard {
  private:
   /// Returns false if the server could not be reached.
   bool attempt(const std::function<void(const Deadline&)>& call) {
-    const Deadline& whole = patience();
+    const Deadline& overall = limit();
     try {
-      call({.deadline = std::min(whole.deadline, Clock::now() + store_answer_limit), .cancel_fd = whole.cancel_fd});
-      trouble_.clear();
+      call({.deadline = std::min(overall.deadline, Clock::now() + store_answer_limit), .cancel_fd = overall.cancel_fd});
+      last_error_.clear();
       return true;
     } catch (const Error& error) {
       if (error.code() != errc::peer_lost && error.code() != errc::timeout) throw;
       if (served_) served_->throw_if_stopped();
-      const bool is_over = error.code() == errc::timeout && Clock::now() >= whole.deadline;
-      if (!is_over || trouble_.empty()) trouble_ = error.message();
+      const bool is_over = error.code() == errc::timeout && Clock::now() >= overall.deadline;
+      if (!is_over || last_error_.empty()) last_error_ = error.message();
       if (is_over) throw;
       return false;
     }
@@ -115,63 +116,65 @@ class TcpBoard final : public StoreBoard {
   std::unique_ptr<stores::TcpServer> served_;
   bool must_write_;
   bool is_local_;
-  std::string trouble_;
+  std::string last_error_;
 };
 
 /// A job that is on one host keeps to loopback, whatever name it was given for that host.
-std::vector<Address> locate_on_this_host(const HostAndPort& server) {
-  if (is_literal(server.host)) {
-    if (std::vector<Address> given = resolve(server.host, *server.port); given.front().is_loopback()) return given;
+std::vector<net::Address> locate_on_this_host(const net::HostAndPort& server) {
+  if (net::is_literal(server.host)) {
+    if (std::vector<net::Address> given = net::resolve(server.host, *server.port); given.front().is_loopback())
+      return given;
   }
-  return resolve("127.0.0.1", *server.port);
+  return net::resolve("127.0.0.1", *server.port);
 }
 
 /// A name service may learn of a host only after its programs have started.
-std::vector<Address> await_name(const HostAndPort& server, const Deadline& patience) {
-  std::string trouble;
+std::vector<net::Address> await_name(const net::HostAndPort& server, const Deadline& limit) {
+  std::string last_error;
   try {
     while (true) {
       try {
-        return resolve(server.host, *server.port, patience);
+        return net::resolve(server.host, *server.port, limit);
       } catch (const Error& error) {
-        if (error.code() != errc::invalid_argument || is_literal(server.host)) throw;
-        trouble = error.message();
+        if (error.code() != errc::invalid_argument || net::is_literal(server.host)) throw;
+        last_error = error.message();
       }
-      stores::await_event(-1, 0, patience, Clock::now() + lookup_pause);
+      stores::await_event(-1, 0, limit, Clock::now() + lookup_pause);
     }
   } catch (const Error& error) {
     if (error.code() != errc::timeout) throw;
-    raise(errc::timeout, "{}, and start-up timed out waiting for it", trouble.empty() ? error.message() : trouble);
+    raise(errc::timeout, "{}, and start-up timed out waiting for it",
+          last_error.empty() ? error.message() : last_error);
   }
 }
 
 /// Whether `host` is written as an address that one of this host's interfaces has, other than loopback.
 bool is_own_address(const std::string& host) {
-  if (!is_literal(host)) return false;
-  const Address given = resolve(host, 0).front();
-  const auto has_it = [&](const Interface& interface) { return interface.address.is_same_host(given); };
-  return !given.is_loopback() && std::ranges::any_of(list_interfaces(), has_it);
+  if (!net::is_literal(host)) return false;
+  const net::Address given = net::resolve(host, 0).front();
+  const auto has_it = [&](const net::Interface& interface) { return interface.address.is_same_host(given); };
+  return !given.is_loopback() && std::ranges::any_of(net::list_interfaces(), has_it);
 }
 
-std::vector<Address> addresses_to_listen_at(const Job& job, const Deadline& patience) {
-  const HostAndPort& server = job.store_location.server;
+std::vector<net::Address> addresses_to_listen_at(const Job& job, const Deadline& limit) {
+  const net::HostAndPort& server = job.store_location.server;
   if (job.is_local) return locate_on_this_host(server);
   // An operator may tell rank 0 `localhost`, a service's name or its virtual address, and the others anything else.
   const bool is_in_pod = read_variable("KUBERNETES_SERVICE_HOST").has_value();
   if (is_in_pod && !is_own_address(server.host)) return stores::every_address(*server.port);
-  return stores::addresses_to_serve(server.host, await_name(server, patience));
+  return stores::addresses_to_serve(server.host, await_name(server, limit));
 }
 
-std::unique_ptr<Board> serve_board(const Job& job, const Deadline& patience) {
-  auto served = std::make_unique<stores::TcpServer>(stores::listen_at_each(addresses_to_listen_at(job, patience)));
+std::unique_ptr<BootstrapStore> serve_tcp_store(const Job& job, const Deadline& limit) {
+  auto served = std::make_unique<stores::TcpServer>(stores::listen_at_each(addresses_to_listen_at(job, limit)));
   served->stop_on_shortage(true);
   const auto locate = [address = served->address()](const Deadline& /*brief*/) { return std::vector{address}; };
-  return std::make_unique<TcpBoard>(job, locate, std::move(served), patience);
+  return std::make_unique<RetryingTcpStore>(job, locate, std::move(served), limit);
 }
 
 }  // namespace
 
-std::unique_ptr<Board> open_board(const Job& job, const Deadline& patience) {
+std::unique_ptr<BootstrapStore> open_bootstrap_store(const Job& job, const Deadline& limit) {
   using stores::FileStore;
   const StoreLocation& store_location = job.store_location;
   switch (store_location.kind) {
@@ -180,24 +183,24 @@ std::unique_ptr<Board> open_board(const Job& job, const Deadline& patience) {
       const auto owner =
           store_location.kind == StoreLocation::Kind::file ? FileStore::Owner::anyone : FileStore::Owner::this_user;
       // With a prefix, the keys of an attempt that crashed would keep the file for ever.
-      return std::make_unique<StoreBoard>(std::make_shared<FileStore>(store_location.path, owner), "", patience);
+      return std::make_unique<PrefixedStore>(std::make_shared<FileStore>(store_location.path, owner), "", limit);
     }
     case StoreLocation::Kind::rank_0:
     case StoreLocation::Kind::agent: {
       const bool is_ours = store_location.kind == StoreLocation::Kind::rank_0;
-      if (is_ours && job.rank == 0) return serve_board(job, patience);
+      if (is_ours && job.rank == 0) return serve_tcp_store(job, limit);
       // A look-up gets the whole patience, since it may take longer than one try at the server.
       const auto locate = [server = store_location.server, is_local = is_ours && job.is_local,
-                           patience](const Deadline& /*brief*/) {
-        return is_local ? locate_on_this_host(server) : resolve(server.host, *server.port, patience);
+                           limit](const Deadline& /*brief*/) {
+        return is_local ? locate_on_this_host(server) : net::resolve(server.host, *server.port, limit);
       };
-      return std::make_unique<TcpBoard>(job, locate, nullptr, patience);
+      return std::make_unique<RetryingTcpStore>(job, locate, nullptr, limit);
     }
     case StoreLocation::Kind::custom: {
-      std::shared_ptr<StoreBackend> store = store_location.open(
-          {.url = store_location.url, .rank = job.rank, .world_size = job.size, .patience = patience});
+      std::shared_ptr<StoreBackend> store =
+          store_location.open({.url = store_location.url, .rank = job.rank, .world_size = job.size, .patience = limit});
       if (!store) reject("the rendezvous scheme of '{}' gave no store", store_location.url);
-      return std::make_unique<StoreBoard>(std::move(store), store_location.prefix, patience);
+      return std::make_unique<PrefixedStore>(std::move(store), store_location.prefix, limit);
     }
     case StoreLocation::Kind::none: break;
   }

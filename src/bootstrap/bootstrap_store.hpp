@@ -9,12 +9,12 @@ namespace tutti::bootstrap {
 
 /// The store in which the ranks of a job find rank 0, as start-up uses it: blocking, and under the job's own prefix.
 /// Its members throw `timeout` or `aborted` when the `Deadline` that it was opened with runs out.
-class Board {
+class BootstrapStore {
  public:
-  Board() = default;
-  Board(const Board&) = delete;
-  Board& operator=(const Board&) = delete;
-  virtual ~Board() = default;
+  BootstrapStore() = default;
+  BootstrapStore(const BootstrapStore&) = delete;
+  BootstrapStore& operator=(const BootstrapStore&) = delete;
+  virtual ~BootstrapStore() = default;
 
   /// Empty if the key is missing. It is too while a store that rank 0 serves is not there yet, or no longer.
   virtual std::string read(const std::string& key) = 0;
@@ -26,12 +26,12 @@ class Board {
   /// For messages: where the store is, and why it could not be reached if the last try failed.
   [[nodiscard]] virtual std::string describe() const = 0;
   /// For the end of a timeout's message: why other hosts cannot meet here. Usually empty.
-  [[nodiscard]] virtual std::string caveat() const { return {}; }
+  [[nodiscard]] virtual std::string reachability_hint() const { return {}; }
   /// The address of the store's host, if the store is on the network.
-  [[nodiscard]] virtual Address server() const = 0;
+  [[nodiscard]] virtual net::Address server() const = 0;
 };
 
 /// Where rank 0 serves the store, it does so for as long as its board lives.
-std::unique_ptr<Board> open_board(const Job& job, const Deadline& patience);
+std::unique_ptr<BootstrapStore> open_bootstrap_store(const Job& job, const Deadline& limit);
 
 }  // namespace tutti::bootstrap

@@ -87,7 +87,7 @@ Job find_place(std::optional<int> given_rank, std::optional<int> given_size, int
     job.warning = fmt::format("{}=1 makes this process a world of one, although {}", size.name, sign);
   }
   if (is_launchers && launcher.kind == Launcher::Kind::slurm && may_be_typed_into_slurm_step()) {
-    job.doubt =
+    job.absence_hint =
         "this program seems to have been started from the shell of `srun --pty`, so the step's other tasks do not run "
         "it: start it with srun, or set WORLD_SIZE=1 to run alone";
   }
@@ -115,11 +115,12 @@ Job find_job(const InitOptions& options, bool is_fake, RankSource rank_source) {
   job.interface = interface.value;
   if (is_fake || job.size == 1) return job;
 
-  if (!job.interface.empty()) address_of_interface(job.interface, interface.name);
+  if (!job.interface.empty()) net::address_of_interface(job.interface, interface.name);
+  const Placement placement{.rank = job.rank, .size = job.size, .is_local = job.is_local, .launcher = job.launcher};
   job.store_location =
       has_store ? StoreLocation{.kind = StoreLocation::Kind::custom, .url = "a store", .reason = "the program gave it"}
-                : find_store_location(url, options.schemes, job);
-  job.store_location.prefix = find_key_prefix(job);
+                : find_store_location(url, options.schemes, placement);
+  job.store_location.prefix = find_key_prefix(placement);
   return job;
 }
 

@@ -6,6 +6,7 @@ sources += files(
   'message.cpp',
   'own_address.cpp',
   'root_record.cpp',
+  'scheme_registry.cpp',
   'store_location.cpp',
   'system_file.cpp',
   'url.cpp',

@@ -7,6 +7,8 @@
 #include <cerrno>
 
 #include "base/bytes.hpp"
+#include "base/raise.hpp"
+#include "net/wait.hpp"
 
 namespace tutti::bootstrap {
 namespace {
@@ -18,10 +20,10 @@ struct alignas(cmsghdr) Ancillary {
   std::array<char, CMSG_SPACE(max_fds * sizeof(int))> bytes{};
 };
 
-std::optional<std::size_t> await_event(std::span<const int> fds, short event, const Deadline& patience, Instant until) {
+std::optional<std::size_t> first_ready(std::span<const int> fds, short event, const Deadline& limit, Instant until) {
   std::vector<pollfd> watched;
   for (const int fd : fds) watched.push_back({.fd = fd, .events = event, .revents = 0});
-  if (!await_any(watched, patience, until)) return std::nullopt;
+  if (!await_any(watched, limit, until)) return std::nullopt;
   std::size_t index = 0;
   while (watched[index].revents == 0) ++index;
   return index;
@@ -70,11 +72,11 @@ MessageReader::Status MessageReader::advance(const Descriptor& socket) {
   return fill(socket, message_.text, text_filled_);
 }
 
-std::optional<std::size_t> await_readable(std::span<const int> fds, const Deadline& patience, Instant until) {
-  return await_event(fds, POLLIN, patience, until);
+std::optional<std::size_t> await_readable(std::span<const int> fds, const Deadline& limit, Instant until) {
+  return first_ready(fds, POLLIN, limit, until);
 }
 
-bool send_message(const Descriptor& socket, std::string_view text, std::span<const int> fds, const Deadline& patience) {
+bool send_message(const Descriptor& socket, std::string_view text, std::span<const int> fds, const Deadline& limit) {
   std::string bytes = ByteWriter().text(text).bytes();
   for (std::size_t done = 0; done < bytes.size();) {
     iovec buffer{.iov_base = bytes.data() + done, .iov_len = bytes.size() - done};
@@ -94,7 +96,7 @@ bool send_message(const Descriptor& socket, std::string_view text, std::span<con
     if (const ssize_t sent = ::sendmsg(socket.get(), &header, MSG_NOSIGNAL); sent >= 0) {
       done += sent;
     } else if (errno == EAGAIN) {
-      await_event(std::array{socket.get()}, POLLOUT, patience, never);
+      first_ready(std::array{socket.get()}, POLLOUT, limit, never);
     } else if (errno == EPIPE || errno == ECONNRESET || errno == ETIMEDOUT || errno == EHOSTUNREACH) {
       return false;
     } else {
@@ -104,26 +106,27 @@ bool send_message(const Descriptor& socket, std::string_view text, std::span<con
   return true;
 }
 
-std::optional<Message> receive_message(const Descriptor& socket, const Deadline& patience) {
+std::optional<Message> receive_message(const Descriptor& socket, const Deadline& limit) {
   for (MessageReader reader(max_message_bytes);;) {
-    await_readable(std::array{socket.get()}, patience);
+    await_readable(std::array{socket.get()}, limit);
     const MessageReader::Status status = reader.advance(socket);
     if (status == MessageReader::Status::done) return reader.take();
     if (status == MessageReader::Status::ended) return std::nullopt;
   }
 }
 
-bool await_any(std::vector<pollfd>& watched, const Deadline& patience, Instant until) {
-  watched.push_back({.fd = patience.cancel_fd, .events = POLLIN, .revents = 0});
-  const Instant end = std::min(until, patience.deadline);
-  const bool has_event = poll_until(watched, end);
-  // The kernel refuses to wait if it lacks memory, or for more descriptors than the process may have.
-  if (!has_event && Clock::now() < end) raise(errc::exhausted, "cannot wait on {} sockets", watched.size());
-  const bool is_cancelled = watched.back().revents != 0;
+bool await_any(std::vector<pollfd>& watched, const Deadline& limit, Instant until) {
+  watched.emplace_back();
+  const net::WaitEnd end = net::poll_within(watched, limit, until);
   watched.pop_back();
-  if (is_cancelled) raise(errc::aborted, "start-up was cancelled");
-  if (!has_event && until >= patience.deadline) raise(errc::timeout, "start-up timed out");
-  return has_event;
+  if (end == net::WaitEnd::event) return true;
+  if (end == net::WaitEnd::cancelled) raise(errc::aborted, "start-up was cancelled");
+  // The kernel refuses to wait if it lacks memory, or for more descriptors than the process may have.
+  if (Clock::now() < std::min(until, limit.deadline)) {
+    raise(errc::exhausted, "cannot wait on {} sockets", watched.size() + 1);
+  }
+  if (end == net::WaitEnd::timed_out) raise(errc::timeout, "start-up timed out");
+  return false;
 }
 
 }  // namespace tutti::bootstrap

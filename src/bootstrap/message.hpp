@@ -1,11 +1,12 @@
 #pragma once
 
+#include <tutti/store_backend.hpp>
+
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/descriptor.hpp"
-#include "bootstrap/job.hpp"
 
 /// Whole messages over a stream during start-up, with descriptors if that is a Unix socket.
 /// The functions block, and throw `timeout` or `aborted` when their `Deadline` runs out.
@@ -39,15 +40,15 @@ class MessageReader {
 };
 
 /// Returns false if the other end has gone.
-bool send_message(const Descriptor& socket, std::string_view text, std::span<const int> fds, const Deadline& patience);
+bool send_message(const Descriptor& socket, std::string_view text, std::span<const int> fds, const Deadline& limit);
 
 /// Empty if the other end has gone.
-std::optional<Message> receive_message(const Descriptor& socket, const Deadline& patience);
+std::optional<Message> receive_message(const Descriptor& socket, const Deadline& limit);
 
 /// Returns the index of a readable descriptor, or nothing at `until`.
-std::optional<std::size_t> await_readable(std::span<const int> fds, const Deadline& patience, Instant until = never);
+std::optional<std::size_t> await_readable(std::span<const int> fds, const Deadline& limit, Instant until = never);
 
 /// Waits for an event on any of `watched`, and returns false if `until` comes first.
-bool await_any(std::vector<pollfd>& watched, const Deadline& patience, Instant until = never);
+bool await_any(std::vector<pollfd>& watched, const Deadline& limit, Instant until = never);
 
 }  // namespace tutti::bootstrap

@@ -11,9 +11,10 @@ namespace tutti::bootstrap {
 
 /// This host's addresses, those likeliest to be reached from another host first. There is at least one, and loopback
 /// only if there is no other. `store` is the address of the store's host, if the store is on the network.
-std::vector<Address> list_own_addresses(const Job& job, const Address& store, const Deadline& patience);
+std::vector<net::Address> list_own_addresses(const Job& job, const net::Address& store, const Deadline& limit);
 
 /// The address at which a host that listed `theirs` can reach this one.
-Address choose_address(const Job& job, const Address& store, std::span<const Address> theirs, const Deadline& patience);
+net::Address choose_address(const Job& job, const net::Address& store, std::span<const net::Address> theirs,
+                            const Deadline& limit);
 
 }  // namespace tutti::bootstrap

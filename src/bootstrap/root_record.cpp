@@ -11,160 +11,165 @@
 namespace tutti::bootstrap {
 namespace {
 
-constexpr const char* advert_key = "host";
-constexpr const char* request_key = "port-wanted";
+constexpr const char* root_key = "host";
+constexpr const char* port_request_key = "port-wanted";
 /// The token of a request, and every address of the host that made it.
 constexpr const char* addresses_key = "addresses";
 
 /// For an address on the board, which may be an earlier attempt's and lead nowhere.
-constexpr Duration first_call_limit = std::chrono::seconds(2);
+constexpr Duration first_connect_limit = std::chrono::seconds(2);
 
 /// What the board holds under either key. In a request, the address is that of the rank that asks.
 /// Its layout is the same in every wire version.
-struct Posting {
+struct RootRecord {
   std::uint64_t token = 0;
-  Whereabouts whereabouts;
+  ListenAddress listen_address;
 };
 
-std::string text_of(const Posting& posting) {
-  const auto& [local_name, address] = posting.whereabouts;
-  return ByteWriter().value(posting.token).value(local_name).value(address).bytes();
+std::string text_of(const RootRecord& record) {
+  const auto& [local_name, address] = record.listen_address;
+  return ByteWriter().value(record.token).value(local_name).value(address).bytes();
 }
 
-std::optional<Posting> parse_posting(const std::string& text) {
+std::optional<RootRecord> parse_record(const std::string& text) {
   if (text.size() != text_of({}).size()) return std::nullopt;
   ByteReader reader(text);
-  return Posting{.token = reader.value<std::uint64_t>(),
-                 .whereabouts = {.local_name = reader.value<std::uint64_t>(), .address = reader.value<Address>()}};
+  return RootRecord{
+      .token = reader.value<std::uint64_t>(),
+      .listen_address = {.local_name = reader.value<std::uint64_t>(), .address = reader.value<net::Address>()}};
 }
 
 /// The addresses that go with `request`. A rank of another wire version may have listed none.
-std::vector<Address> parse_addresses(const std::string& text, const Posting& request) {
-  if (!text.starts_with(ByteWriter().value(request.token).bytes())) return {request.whereabouts.address};
-  return ByteReader(std::string_view(text).substr(sizeof request.token)).values<Address>();
+std::vector<net::Address> parse_addresses(const std::string& text, const RootRecord& request) {
+  if (!text.starts_with(ByteWriter().value(request.token).bytes())) return {request.listen_address.address};
+  return ByteReader(std::string_view(text).substr(sizeof request.token)).values<net::Address>();
 }
 
 }  // namespace
 
-Handshake call_rank(const Whereabouts& rank, const Credentials& credentials, int caller, Purpose purpose,
-                    const Deadline& patience, Instant until) {
-  Descriptor socket = connect_locally(rank.local_name);
+net::Handshake connect_to_rank(const ListenAddress& rank, const net::Credentials& credentials, int own_rank,
+                               net::Purpose purpose, const Deadline& limit, Instant until) {
+  Descriptor socket = net::connect_locally(rank.local_name);
   errno = ECONNREFUSED;
-  if (!socket && rank.address) socket = start_connecting(rank.address);
+  if (!socket && rank.address) socket = net::start_connecting(rank.address);
   if (!socket && is_shortage(errno)) raise_errno("connect to another rank");
-  Handshake handshake = Handshake::call(std::move(socket), credentials, caller, purpose);
-  while (handshake.advance() == Handshake::Status::pending) {
+  net::Handshake handshake = net::Handshake::initiate(std::move(socket), credentials, own_rank, purpose);
+  while (handshake.advance() == net::Handshake::Status::pending) {
     std::vector<pollfd> watched{handshake.watch()};
-    if (!await_any(watched, patience, until)) break;
+    if (!await_any(watched, limit, until)) break;
   }
   return handshake;
 }
 
-Advert::Advert(const Job& job, Acceptor& lobby, const Deadline& patience)
-    : job_(job), lobby_(lobby), patience_(patience), board_(open_board(job, patience)) {
-  const std::string old = board_->read(advert_key);
-  if (const std::optional<Posting> rival = parse_posting(old)) {
-    const Credentials theirs{.token = rival->token, .secret = job.secret};
-    const Handshake::Status status =
-        call_rank(rival->whereabouts, theirs, 0, Purpose::probe, patience, Clock::now() + first_call_limit).status();
-    if (status == Handshake::Status::done || status == Handshake::Status::denied) raise_rival();
+RootPublisher::RootPublisher(const Job& job, net::Acceptor& acceptor, const Deadline& limit)
+    : job_(job), acceptor_(acceptor), limit_(limit), store_(open_bootstrap_store(job, limit)) {
+  const std::string old = store_->read(root_key);
+  if (const std::optional<RootRecord> existing = parse_record(old)) {
+    const net::Credentials theirs{.token = existing->token, .secret = job.secret};
+    const net::Handshake::Status status = connect_to_rank(existing->listen_address, theirs, 0, net::Purpose::probe,
+                                                          limit, Clock::now() + first_connect_limit)
+                                              .status();
+    if (status == net::Handshake::Status::done || status == net::Handshake::Status::denied) raise_duplicate_root();
   }
-  post(old);
+  publish(old);
 }
 
-Advert::~Advert() {
-  if (!posted_.empty()) board_->erase({advert_key, request_key, addresses_key});
+RootPublisher::~RootPublisher() {
+  if (!published_.empty()) store_->erase({root_key, port_request_key, addresses_key});
 }
 
-void Advert::raise_rival() const {
-  throw Error(errc::invalid_argument, fmt::format("another process is already rank 0 at {}", place()), {0});
+void RootPublisher::raise_duplicate_root() const {
+  throw Error(errc::invalid_argument, fmt::format("another process is already rank 0 at {}", store_name()), {0});
 }
 
-void Advert::post(const std::string& over) {
-  const std::string text = text_of({.token = lobby_.credentials().token,
-                                    .whereabouts = {.local_name = lobby_.local_name(), .address = lobby_.address()}});
-  const bool is_posted = board_->replace(advert_key, over, text);
-  posted_ = is_posted ? text : "";
-  if (!is_posted) raise_rival();
+void RootPublisher::publish(const std::string& replaced) {
+  const std::string text =
+      text_of({.token = acceptor_.credentials().token,
+               .listen_address = {.local_name = acceptor_.local_name(), .address = acceptor_.address()}});
+  const bool is_published = store_->replace(root_key, replaced, text);
+  published_ = is_published ? text : "";
+  if (!is_published) raise_duplicate_root();
 }
 
-void Advert::refresh() {
-  if (const std::string now = board_->read(advert_key); now.empty()) {
-    post("");
-  } else if (now != posted_) {
-    posted_.clear();
-    raise_rival();
+void RootPublisher::refresh() {
+  if (const std::string now = store_->read(root_key); now.empty()) {
+    publish("");
+  } else if (now != published_) {
+    published_.clear();
+    raise_duplicate_root();
   }
-  if (lobby_.address()) return;
-  const std::optional<Posting> request = parse_posting(board_->read(request_key));
-  if (!request || request->token != lobby_.credentials().token) return;
-  const std::vector<Address> theirs = parse_addresses(board_->read(addresses_key), *request);
-  lobby_.open_port(choose_address(job_, board_->server(), theirs, patience_));
-  post(posted_);
+  if (acceptor_.address()) return;
+  const std::optional<RootRecord> request = parse_record(store_->read(port_request_key));
+  if (!request || request->token != acceptor_.credentials().token) return;
+  const std::vector<net::Address> theirs = parse_addresses(store_->read(addresses_key), *request);
+  acceptor_.open_port(choose_address(job_, store_->server(), theirs, limit_));
+  publish(published_);
 }
 
 namespace {
 
-class Seeker {
+class RootFinder {
  public:
-  Seeker(const Job& job, const Deadline& patience)
-      : job_(job), patience_(patience), board_(open_board(job, patience)) {}
+  RootFinder(const Job& job, const Deadline& limit)
+      : job_(job), limit_(limit), store_(open_bootstrap_store(job, limit)) {}
 
-  Host find() {
+  RootConnection find() {
     try {
       for (stores::Backoff backoff;;) {
-        if (const std::optional<Posting> advert = parse_posting(board_->read(advert_key))) {
-          if (Host host = try_to_call(*advert); host.socket) return host;
+        if (const std::optional<RootRecord> record = parse_record(store_->read(root_key))) {
+          if (RootConnection root = try_to_connect(*record); root.socket) return root;
         }
-        await_readable({}, patience_, Clock::now() + backoff.next());
+        await_readable({}, limit_, Clock::now() + backoff.next());
       }
     } catch (const Error& error) {
       if (error.code() != errc::timeout) throw;
       throw Error(errc::timeout,
-                  fmt::format("start-up timed out: rank 0 never came to {}{}{}", board_->describe(), obstacle_,
-                              board_->caveat()),
+                  fmt::format("start-up timed out: rank 0 never came to {}{}{}", store_->describe(), unreachable_hint_,
+                              store_->reachability_hint()),
                   {0});
     }
   }
 
  private:
-  Host try_to_call(const Posting& advert) {
-    Host host{.socket = {}, .credentials = {.token = advert.token, .secret = job_.secret}, .place = board_->describe()};
-    const Address& address = advert.whereabouts.address;
+  RootConnection try_to_connect(const RootRecord& record) {
+    RootConnection root{
+        .socket = {}, .credentials = {.token = record.token, .secret = job_.secret}, .store_name = store_->describe()};
+    const net::Address& address = record.listen_address.address;
     if (address) {
-      obstacle_ = fmt::format(", or cannot be reached at {} (TUTTI_SOCKET_IFNAME chooses that)", address.text());
+      unreachable_hint_ =
+          fmt::format(", or cannot be reached at {} (TUTTI_SOCKET_IFNAME chooses that)", address.text());
     }
-    Handshake handshake = call_rank(advert.whereabouts, host.credentials, job_.rank, Purpose::control, patience_,
-                                    Clock::now() + call_limit_);
+    net::Handshake handshake = connect_to_rank(record.listen_address, root.credentials, job_.rank,
+                                               net::Purpose::control, limit_, Clock::now() + connect_limit_);
     switch (handshake.status()) {
-      case Handshake::Status::done: host.socket = handshake.take_socket(); break;
-      case Handshake::Status::pending: call_limit_ += first_call_limit; break;
-      case Handshake::Status::denied:
+      case net::Handshake::Status::done: root.socket = handshake.take_socket(); break;
+      case net::Handshake::Status::pending: connect_limit_ += first_connect_limit; break;
+      case net::Handshake::Status::denied:
         throw Error(errc::mismatch, fmt::format("rank {} has another TUTTI_SECRET than rank 0", job_.rank),
                     {0, job_.rank});
       default:
-        if (!address) request_port(advert.token);
+        if (!address) request_port(record.token);
     }
-    return host;
+    return root;
   }
 
   void request_port(std::uint64_t token) {
-    const std::string old = board_->read(request_key);
-    if (const std::optional<Posting> request = parse_posting(old); request && request->token == token) return;
-    const std::vector<Address> own = list_own_addresses(job_, board_->server(), patience_);
-    board_->replace(addresses_key, board_->read(addresses_key), ByteWriter().value(token).values(own).bytes());
-    board_->replace(request_key, old, text_of({.token = token, .whereabouts = {.address = own.front()}}));
+    const std::string old = store_->read(port_request_key);
+    if (const std::optional<RootRecord> request = parse_record(old); request && request->token == token) return;
+    const std::vector<net::Address> own = list_own_addresses(job_, store_->server(), limit_);
+    store_->replace(addresses_key, store_->read(addresses_key), ByteWriter().value(token).values(own).bytes());
+    store_->replace(port_request_key, old, text_of({.token = token, .listen_address = {.address = own.front()}}));
   }
 
   const Job& job_;
-  const Deadline& patience_;
-  std::unique_ptr<Board> board_;
-  Duration call_limit_ = first_call_limit;
-  std::string obstacle_;
+  const Deadline& limit_;
+  std::unique_ptr<BootstrapStore> store_;
+  Duration connect_limit_ = first_connect_limit;
+  std::string unreachable_hint_;
 };
 
 }  // namespace
 
-Host find_host(const Job& job, const Deadline& patience) { return Seeker(job, patience).find(); }
+RootConnection connect_to_root(const Job& job, const Deadline& limit) { return RootFinder(job, limit).find(); }
 
 }  // namespace tutti::bootstrap

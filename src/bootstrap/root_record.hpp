@@ -13,50 +13,50 @@ namespace tutti::bootstrap {
 inline constexpr int wire_version = 5;
 
 /// The ways to call a rank.
-struct Whereabouts {
+struct ListenAddress {
   std::uint64_t local_name = 0;
-  Address address;
+  net::Address address;
 };
 
 /// Calls by the Unix socket if it can, and else by TCP. Blocks until the handshake has ended, or until `until`.
-Handshake call_rank(const Whereabouts& rank, const Credentials& credentials, int caller, Purpose purpose,
-                    const Deadline& patience, Instant until = never);
+net::Handshake connect_to_rank(const ListenAddress& rank, const net::Credentials& credentials, int own_rank,
+                               net::Purpose purpose, const Deadline& limit, Instant until = never);
 
 /// Rank 0's advert, for as long as it gathers the ranks.
-class Advert {
+class RootPublisher {
  public:
   static constexpr Duration refresh_interval = std::chrono::milliseconds(20);
 
   /// Throws if another rank 0 is using the board.
-  Advert(const Job& job, Acceptor& lobby, const Deadline& patience);
-  Advert(const Advert&) = delete;
-  Advert& operator=(const Advert&) = delete;
-  ~Advert();
+  RootPublisher(const Job& job, net::Acceptor& acceptor, const Deadline& limit);
+  RootPublisher(const RootPublisher&) = delete;
+  RootPublisher& operator=(const RootPublisher&) = delete;
+  ~RootPublisher();
 
   /// Opens a port if a rank has asked for one. Throws if another rank 0 has taken the board over.
   void refresh();
-  [[nodiscard]] std::string place() const { return board_->describe(); }
-  [[nodiscard]] std::string caveat() const { return board_->caveat(); }
+  [[nodiscard]] std::string store_name() const { return store_->describe(); }
+  [[nodiscard]] std::string reachability_hint() const { return store_->reachability_hint(); }
 
  private:
-  void post(const std::string& over);
-  [[noreturn]] void raise_rival() const;
+  void publish(const std::string& replaced);
+  [[noreturn]] void raise_duplicate_root() const;
 
   const Job& job_;
-  Acceptor& lobby_;
-  Deadline patience_;
-  std::unique_ptr<Board> board_;
-  std::string posted_;
+  net::Acceptor& acceptor_;
+  Deadline limit_;
+  std::unique_ptr<BootstrapStore> store_;
+  std::string published_;
 };
 
 /// A connection to rank 0.
-struct Host {
+struct RootConnection {
   Descriptor socket;
-  Credentials credentials;
-  std::string place;  ///< Of the board, for messages.
+  net::Credentials credentials;
+  std::string store_name;  ///< Of the board, for messages.
 };
 
 /// Waits for rank 0's advert, and calls it.
-Host find_host(const Job& job, const Deadline& patience);
+RootConnection connect_to_root(const Job& job, const Deadline& limit);
 
 }  // namespace tutti::bootstrap

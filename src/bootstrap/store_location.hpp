@@ -6,36 +6,43 @@
 
 namespace tutti::bootstrap {
 
-struct Job;
+/// What the choice of a store depends on: a process's place in its job, and who started it.
+struct Placement {
+  int rank;
+  int size;
+  bool is_local;         ///< Every rank is on this host.
+  std::string launcher;  ///< The launcher's name, for messages.
+};
 
 /// The store in which the ranks of a job find rank 0.
 struct StoreLocation {
   enum class Kind : std::uint8_t {
-    none,          ///< A job of one needs none.
-    file,          ///< At `path`.
-    derived_file,  ///< The same, but Tutti chose the path.
-    rank_0,        ///< Rank 0 serves it at `server`.
-    agent,         ///< torchrun's agent does.
-    custom,        ///< The user's own, which `open` gives.
+    none,          ///< A job of one rank needs no store.
+    file,          ///< A file at the `path` that the user gave.
+    derived_file,  ///< A file at a `path` that Tutti chose.
+    rank_0,        ///< A TCP store that rank 0 serves at `server`.
+    agent,         ///< A TCP store that torchrun's agent serves at `server`.
+    custom,        ///< The user's own store, which `open` gives.
   };
 
   Kind kind = Kind::none;
-  std::string url{};     ///< For people: where it is.
-  std::string reason{};  ///< For people: why there.
+  std::string url{};     ///< Where the store is, for messages.
+  std::string reason{};  ///< Why this store was chosen, for messages.
   std::string path{};
-  HostAndPort server{};
+  net::HostAndPort server{};
   RendezvousRegistry::Open open{};
-  std::string prefix{};  ///< Of this job's keys.
+  std::string prefix{};  ///< What starts each of this job's keys.
 };
 
-/// Where the ranks of `job`, which has several, meet. `url` has passed `check_scheme`. Throws advice if the settings
-/// do not say.
-StoreLocation find_store_location(const InitUrl& url, const RendezvousRegistry* schemes, const Job& job);
+/// Chooses the store for a job of several ranks. `url` must have passed `check_scheme`. Throws advice if the settings
+/// name no store.
+StoreLocation find_store_location(const InitUrl& url, const RendezvousRegistry* schemes, const Placement& placement);
 
 /// Throws unless the scheme is absent, built in or one of `schemes`.
 void check_scheme(const InitUrl& url, const RendezvousRegistry* schemes);
 
-/// Sets this job's keys apart from those of others, and of its own earlier attempts, in a store that outlives it.
-std::string find_key_prefix(const Job& job);
+/// A prefix that sets this job's keys apart from those of others, and of its own earlier attempts, in a store that
+/// outlives it.
+std::string find_key_prefix(const Placement& placement);
 
 }  // namespace tutti::bootstrap

@@ -1,98 +1,87 @@
 #pragma once
 
 #include <atomic>
-#include <list>
+#include <deque>
 #include <mutex>
 #include <thread>
 #include <vector>
 
 #include "bootstrap/bootstrap.hpp"
 #include "control/control_plane.hpp"
-#include "transport/tcp/sockets.hpp"
+#include "control/dialer.hpp"
 
 namespace tutti::control {
 
-/// A longer message breaks the link that it came by.
-inline constexpr std::size_t max_notice_bytes = 1 << 20;
+/// The longest control message. A longer one breaks the link that it came by.
+inline constexpr std::size_t max_message_bytes = 1 << 20;
 
-/// Carries notices between ranks, and makes data connections, on a thread of its own that sleeps otherwise. A link
-/// that closes is how a rank learns that a peer's process has ended.
-class FullMesh final : public ControlPlane, public transport::tcp::Connector {
+/// The control plane in which every two peers have a socket, their link. Its thread reads the links and drives the
+/// `Dialer`, and sleeps otherwise. A link that closes is how a rank learns that a peer's process has ended.
+class FullMesh final : public ControlPlane, private DialerOwner {
  public:
-  /// Takes the roster's streams and lobby. `sockets` is null if there is no lobby.
-  FullMesh(int rank, bootstrap::Roster& roster, transport::tcp::Sockets* sockets);
+  /// Takes the sockets of `ranks` as its links. `dialer` is null in a world without TCP.
+  FullMesh(std::span<bootstrap::PeerInfo> ranks, std::unique_ptr<Dialer> dialer);
   FullMesh(const FullMesh&) = delete;
   FullMesh& operator=(const FullMesh&) = delete;
-  /// Gives notices that are still unsent a second to leave.
+  /// Gives messages that are still unsent a second to leave.
   ~FullMesh() override;
 
   void listen(Handlers handlers) override;
-  void send(int peer, const std::string& message) override { send(peer, Kind::notice, message); }
-  void connect(int peer) override;
-  void sever(int peer) override;
+  void send(int peer, const std::string& message) override { send(peer, Kind::message, message); }
+
+  /// Takes `socket` as the link to `peer`, which the network has just added, before or after `listen`. Both ends must
+  /// have added each other before either asks for their data channel. If it throws, no link was added.
+  void add_peer(int peer, Descriptor socket);
 
  private:
   enum class Kind : std::uint8_t {
-    notice,
-    call_me,  ///< Only the higher of two ranks calls, so that they never have two connections.
-    severed,  ///< Answered in kind. A peer that has closed or died cannot answer, and is reported as that.
+    message,          ///< Text for `Handlers::on_message`.
+    connect_request,  ///< Asks the higher of two peers to dial their data connection.
+    /// Says that the data connection has ended, and is answered in kind. A peer that has closed or died cannot answer,
+    /// and so is reported as dead, not as unreachable.
+    disconnect,
   };
 
-  struct Peer {
+  struct Link {
     Descriptor socket;
-    bootstrap::Address address;
-    std::string unread;
     bool is_tcp = false;
-    bool is_gone = false;
-    bool has_data_link = false;  // Or one is being made.
+    // Only the control thread uses these.
+    std::string unread;
+    bool has_ended = false;
     bool is_unreachable = false;
     // Guarded by `mutex_`.
     std::string unsent;
     bool has_erred = false;
-    bool is_told_severed = false;
+    bool has_sent_disconnect = false;
   };
 
-  struct Dial {
-    int peer;
-    bootstrap::Handshake handshake;
-    int tries_left;
-  };
+  void send_connect_request(int peer) override { send(peer, Kind::connect_request); }
+  void send_disconnect(int peer) override { send(peer, Kind::disconnect); }
+  void wake() noexcept override { doorbell_.ring(); }
+  [[nodiscard]] bool has_link_ended(int peer) override { return link_to(peer).has_ended; }
+  void on_peer_absent(int peer) override { handlers_.on_peer_down(peer, PeerFailure::dead); }
+  void on_cannot_connect(const Error& cause) override { handlers_.on_cannot_connect(cause); }
 
-  /// A dial that had no socket.
-  struct Postponed {
-    int peer;
-    bootstrap::Purpose purpose;
-  };
-
+  void append_link(Descriptor socket);
+  Link& link_to(int peer);
   void send(int peer, Kind kind, std::string_view text = {});
-  static void write(Peer& peer);
+  static void write(Link& link);
 
   void run();
   bool watch_links();
-  Instant watch_connections();
-  void serve_connections(std::span<const pollfd> events);
   void serve_links(std::span<const pollfd> events);
   void read(int peer);
   void on_message(int peer, Kind kind, std::string_view text);
   void on_link_ended(int peer, bool is_orderly);
   void report_unreachable(int peer);
-  void call_for_data(int peer);
-  void dial(int peer, bootstrap::Purpose purpose, int tries);
-  void on_dialled(Dial& ended);
-  void welcome(bootstrap::Visitor visitor);
 
-  int rank_;
-  std::vector<Peer> peers_;
-  std::unique_ptr<bootstrap::Acceptor> lobby_;
-  transport::tcp::Sockets* sockets_;
-  std::list<Dial> dials_;
-  std::vector<Postponed> postponed_;
-  Instant dials_again_at_ = never;
-  bool is_out_of_memory_ = false;  // The thread then only writes.
-  std::vector<pollfd> watched_;
-  Handlers handlers_;
   std::mutex mutex_;
-  std::vector<int> wanted_;  // Guarded by `mutex_`.
+  std::deque<Link> links_;  // By peer. Indexing it needs `mutex_`, but a link never moves.
+  std::unique_ptr<Dialer> dialer_;
+  std::vector<pollfd> watched_;        // The doorbell, the links, then what the dialer adds.
+  std::vector<pollfd> spare_watched_;  // Guarded by `mutex_`. It brings `watched_` the capacity for an added link.
+  bool is_out_of_memory_ = false;      // The control thread then only writes.
+  Handlers handlers_;
   Doorbell doorbell_;
   std::atomic<bool> stopping_ = false;
   std::thread thread_;

@@ -186,7 +186,7 @@ Async<Group> begin_start_up(const asio::any_io_executor& executor, const InitOpt
   const bool is_fake = settings.backends[DeviceType::cpu] == fake_backend;
   bootstrap::Job job = bootstrap::find_job(options, is_fake, rank_source);
   if (options.store != nullptr) detail::StoreCore::of(*options.store).use_for_bootstrap(job.store_location);
-  job.terms = fmt::format("the backend {}", settings.backends[DeviceType::cpu]);
+  job.config_fingerprint = fmt::format("the backend {}", settings.backends[DeviceType::cpu]);
 
   const auto engine = std::make_shared<Engine>(limits_in(options));
   std::unique_ptr<runtime::LoopDriver> driver = runtime::LoopDriver::create(*engine, executor, options.progress);

@@ -4,10 +4,10 @@
 
 #include "net/handshake.hpp"
 
-namespace tutti::bootstrap {
+namespace tutti::net {
 
 /// A connection that has proved that it belongs to the job.
-struct Visitor {
+struct AcceptedConnection {
   Descriptor socket;
   int rank;  ///< As it says. Nobody has checked the range.
   Purpose purpose;
@@ -16,7 +16,7 @@ struct Visitor {
 /// Where a rank takes calls, without blocking. Callers that stay silent or send junk hold up nobody.
 class Acceptor {
  public:
-  static constexpr std::size_t max_callers = 256;
+  static constexpr std::size_t max_pending = 256;
   static constexpr Duration max_silence = std::chrono::seconds(5);
   static constexpr Duration max_handshake = std::chrono::minutes(1);
 
@@ -42,20 +42,20 @@ class Acceptor {
   /// a while. No caller is lost to that.
   void serve(std::span<const pollfd> events);
 
-  [[nodiscard]] bool has_visitor() const noexcept { return !visitors_.empty(); }
-  Visitor take_visitor() noexcept;
+  [[nodiscard]] bool has_accepted() const noexcept { return !accepted_.empty(); }
+  AcceptedConnection take_accepted() noexcept;
 
  private:
-  struct Caller {
+  struct PendingConnection {
     Handshake handshake;
     Instant since;
     [[nodiscard]] Instant deadline() const noexcept {
-      return since + (handshake.has_spoken() ? max_handshake : max_silence);
+      return since + (handshake.has_hello() ? max_handshake : max_silence);
     }
   };
 
-  [[nodiscard]] bool has_room() const noexcept;
-  void admit(const Descriptor& listener, Instant now);
+  [[nodiscard]] bool has_capacity() const noexcept;
+  void accept_one(const Descriptor& listener, Instant now);
   /// Returns whether the handshake has ended.
   bool advance(Handshake& handshake);
 
@@ -64,10 +64,10 @@ class Acceptor {
   Descriptor local_listener_;
   Address address_;
   Descriptor port_listener_;
-  Instant rests_until_;
-  std::vector<Caller> callers_;
-  std::vector<Visitor> visitors_;  // With room for every caller, so that no finished handshake is lost.
+  Instant paused_until_;
+  std::vector<PendingConnection> pending_;
+  std::vector<AcceptedConnection> accepted_;  // With room for every caller, so that no finished handshake is lost.
   int denials_ = 0;
 };
 
-}  // namespace tutti::bootstrap
+}  // namespace tutti::net

@@ -16,7 +16,7 @@
 #include "base/raise.hpp"
 #include "base/text.hpp"
 
-namespace tutti::bootstrap {
+namespace tutti::net {
 namespace {
 
 Address end_of(const Descriptor& socket, decltype(::getsockname)* query) noexcept {
@@ -26,15 +26,15 @@ Address end_of(const Descriptor& socket, decltype(::getsockname)* query) noexcep
   return query(socket.get(), generic, &size) == 0 ? Address(generic) : Address();
 }
 
-void turn_on(const Descriptor& socket, int level, int option) noexcept {
+void enable_option(const Descriptor& socket, int level, int option) noexcept {
   const int on = 1;
   ::setsockopt(socket.get(), level, option, &on, sizeof on);
 }
 
-/// Sockets that a listener accepts inherit its options.
+/// A non-blocking socket without Nagle's delay. The sockets that a listener accepts inherit its options.
 Descriptor new_tcp_socket(const Address& address) noexcept {
   Descriptor socket(::socket(address.family(), SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (socket) turn_on(socket, IPPROTO_TCP, TCP_NODELAY);
+  if (socket) enable_option(socket, IPPROTO_TCP, TCP_NODELAY);
   return socket;
 }
 
@@ -102,7 +102,7 @@ Address route_to(const Address& peer) {
   return {};
 }
 
-std::vector<Interface> list_interfaces() {
+std::vector<Interface> list_interfaces(InterfaceFilter filter) {
   ifaddrs* first = nullptr;
   if (::getifaddrs(&first) != 0) raise_errno("list the network interfaces");
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, ::freeifaddrs);
@@ -110,8 +110,9 @@ std::vector<Interface> list_interfaces() {
   for (const int family : {AF_INET, AF_INET6}) {
     for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
       const sockaddr* address = entry->ifa_addr;
-      if (address == nullptr || address->sa_family != family || (entry->ifa_flags & IFF_UP) == 0) continue;
-      if (is_link_local(*address)) continue;
+      if (address == nullptr || address->sa_family != family) continue;
+      const bool is_usable = (entry->ifa_flags & IFF_UP) != 0 && !is_link_local(*address);
+      if (filter == InterfaceFilter::usable && !is_usable) continue;
       interfaces.push_back({.name = entry->ifa_name,
                             .address = Address(address),
                             .has_carrier = (entry->ifa_flags & IFF_LOWER_UP) != 0});
@@ -143,7 +144,7 @@ Descriptor listen_at(const Address& address) {
   const std::string action = "listen at " + address.text();
   Descriptor socket = new_tcp_socket(address);
   if (!socket) raise_errno(action);
-  turn_on(socket, SOL_SOCKET, SO_REUSEADDR);
+  enable_option(socket, SOL_SOCKET, SO_REUSEADDR);
   if (::bind(socket.get(), address.data(), address.size()) != 0 || ::listen(socket.get(), SOMAXCONN) != 0) {
     raise_errno(action);
   }
@@ -159,4 +160,4 @@ Descriptor start_connecting(const Address& address) {
   return {};
 }
 
-}  // namespace tutti::bootstrap
+}  // namespace tutti::net

@@ -10,7 +10,7 @@
 
 #include "base/descriptor.hpp"
 
-namespace tutti::bootstrap {
+namespace tutti::net {
 
 /// An IPv4 or IPv6 address with a port. It is trivially copyable, so it travels as it is.
 class Address {
@@ -56,9 +56,14 @@ struct Interface {
   bool has_carrier;  ///< False for a cable that is unplugged, or a bridge with nothing on it.
 };
 
-/// The addresses of the interfaces that are up, IPv4 first. Link-local IPv6 addresses are left out, since they mean
-/// nothing to another host without its own scope.
-std::vector<Interface> list_interfaces();
+enum class InterfaceFilter : std::uint8_t {
+  /// Leaves out interfaces that are down, and link-local IPv6 addresses, which mean nothing to another host.
+  usable,
+  all,
+};
+
+/// The IP addresses of this host's interfaces, IPv4 first.
+std::vector<Interface> list_interfaces(InterfaceFilter filter = InterfaceFilter::usable);
 
 /// An address of the first of the comma-separated `names` that has one: its first of `family`, or else its first.
 /// Errors name `setting`.
@@ -71,4 +76,4 @@ Descriptor listen_at(const Address& address);
 /// Empty, with `errno` set, if it failed at once.
 Descriptor start_connecting(const Address& address);
 
-}  // namespace tutti::bootstrap
+}  // namespace tutti::net

@@ -9,11 +9,11 @@
 
 #include "base/raise.hpp"
 
-namespace tutti::bootstrap {
+namespace tutti::net {
 namespace {
 
 constexpr std::uint64_t hello_magic = 0x216974747574;  // "tutti!"
-constexpr int turns = 4;
+constexpr int steps = 4;
 
 Handshake::Status status_after(int error) noexcept {
   return error == ECONNREFUSED ? Handshake::Status::absent : Handshake::Status::broken;
@@ -29,13 +29,13 @@ std::uint64_t random_bits() {
   return bits;
 }
 
-Handshake::Handshake(Descriptor socket, const Credentials& credentials, bool is_caller) noexcept
-    : socket_(std::move(socket)), credentials_(&credentials), is_caller_(is_caller) {
+Handshake::Handshake(Descriptor socket, const Credentials& credentials, bool is_initiator) noexcept
+    : socket_(std::move(socket)), credentials_(&credentials), is_initiator_(is_initiator) {
   if (!socket_) status_ = status_after(errno);
 }
 
-Handshake Handshake::call(Descriptor socket, const Credentials& credentials, int rank, Purpose purpose) {
-  Handshake handshake(std::move(socket), credentials, /*is_caller=*/true);
+Handshake Handshake::initiate(Descriptor socket, const Credentials& credentials, int rank, Purpose purpose) {
+  Handshake handshake(std::move(socket), credentials, /*is_initiator=*/true);
   handshake.transcript_.hello = {.magic = hello_magic,
                                  .token = credentials.token,
                                  .rank = rank,
@@ -44,23 +44,23 @@ Handshake Handshake::call(Descriptor socket, const Credentials& credentials, int
   return handshake;
 }
 
-Handshake Handshake::answer(Descriptor socket, const Credentials& credentials) {
-  return {std::move(socket), credentials, /*is_caller=*/false};
+Handshake Handshake::respond(Descriptor socket, const Credentials& credentials) {
+  return {std::move(socket), credentials, /*is_initiator=*/false};
 }
 
 pollfd Handshake::watch() const noexcept {
-  return {.fd = socket_.get(), .events = static_cast<short>(is_speaking() ? POLLOUT : POLLIN), .revents = 0};
+  return {.fd = socket_.get(), .events = static_cast<short>(is_sending() ? POLLOUT : POLLIN), .revents = 0};
 }
 
 std::span<std::byte> Handshake::message() noexcept {
-  if (turn_ == 0) return std::as_writable_bytes(std::span(&transcript_.hello, 1));
-  if (turn_ == 1) return std::as_writable_bytes(std::span(&transcript_.challenge, 1));
+  if (step_ == 0) return std::as_writable_bytes(std::span(&transcript_.hello, 1));
+  if (step_ == 1) return std::as_writable_bytes(std::span(&transcript_.challenge, 1));
   return std::as_writable_bytes(std::span(proof_));
 }
 
-Handshake::Proof Handshake::proof_for(int turn) const {
+Handshake::Proof Handshake::proof_for(int step) const {
   Transcript signed_text = transcript_;
-  signed_text.prover = turn;
+  signed_text.prover = step;
   const std::string& secret = credentials_->secret;
   Proof proof{};
   errno = 0;
@@ -74,37 +74,37 @@ Handshake::Proof Handshake::proof_for(int turn) const {
 }
 
 /// Judges the message of this turn, and prepares the reply.
-void Handshake::on_heard() {
-  if (turn_ == 0) {
+void Handshake::on_received() {
+  if (step_ == 0) {
     const Hello& hello = transcript_.hello;
     if (hello.magic != hello_magic || hello.purpose > Purpose::probe) status_ = Status::broken;
     if (hello.token != credentials_->token) verdict_ = Status::absent;
     const std::uint64_t echo = verdict_ == Status::done ? hello.token : ~hello.token;
     transcript_.challenge = {.token = echo, .nonce = {random_bits(), random_bits()}};
-  } else if (turn_ == 1) {
+  } else if (step_ == 1) {
     if (transcript_.challenge.token != credentials_->token) status_ = Status::absent;
-    proof_ = proof_for(turn_ + 1);
+    proof_ = proof_for(step_ + 1);
   } else {
-    if (::CRYPTO_memcmp(proof_.data(), proof_for(turn_).data(), proof_.size()) != 0) verdict_ = Status::denied;
-    proof_ = verdict_ == Status::done ? proof_for(turn_ + 1) : Proof();
+    if (::CRYPTO_memcmp(proof_.data(), proof_for(step_).data(), proof_.size()) != 0) verdict_ = Status::denied;
+    proof_ = verdict_ == Status::done ? proof_for(step_ + 1) : Proof();
   }
 }
 
 Handshake::Status Handshake::advance() {
   while (status_ == Status::pending) {
     const std::span<std::byte> rest = message().subspan(moved_);
-    const ssize_t moved = is_speaking() ? ::send(socket_.get(), rest.data(), rest.size(), MSG_DONTWAIT | MSG_NOSIGNAL)
-                                        : ::recv(socket_.get(), rest.data(), rest.size(), MSG_DONTWAIT);
+    const ssize_t moved = is_sending() ? ::send(socket_.get(), rest.data(), rest.size(), MSG_DONTWAIT | MSG_NOSIGNAL)
+                                       : ::recv(socket_.get(), rest.data(), rest.size(), MSG_DONTWAIT);
     if (moved < 0 && (errno == EAGAIN || errno == EINTR)) break;
     if (moved <= 0) return status_ = status_after(moved < 0 ? errno : 0);
     moved_ += moved;
     if (moved_ < message().size()) continue;
-    const bool was_speaking = is_speaking();
-    if (!was_speaking) on_heard();
+    const bool was_sending = is_sending();
+    if (!was_sending) on_received();
     moved_ = 0;
-    if (++turn_ == turns || (was_speaking && verdict_ != Status::done)) status_ = verdict_;
+    if (++step_ == steps || (was_sending && verdict_ != Status::done)) status_ = verdict_;
   }
   return status_;
 }
 
-}  // namespace tutti::bootstrap
+}  // namespace tutti::net

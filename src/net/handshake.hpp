@@ -6,7 +6,7 @@
 
 #include "net/address.hpp"
 
-namespace tutti::bootstrap {
+namespace tutti::net {
 
 /// What the two ends of a connection must share.
 struct Credentials {
@@ -40,8 +40,8 @@ class Handshake {
   };
 
   /// `socket` may still be connecting. If it is empty, `errno` says why. `credentials` must outlive the handshake.
-  static Handshake call(Descriptor socket, const Credentials& credentials, int rank, Purpose purpose);
-  static Handshake answer(Descriptor socket, const Credentials& credentials);
+  static Handshake initiate(Descriptor socket, const Credentials& credentials, int rank, Purpose purpose);
+  static Handshake respond(Descriptor socket, const Credentials& credentials);
 
   /// What to wait for before the next `advance`.
   [[nodiscard]] pollfd watch() const noexcept;
@@ -49,8 +49,8 @@ class Handshake {
 
   [[nodiscard]] Status status() const noexcept { return status_; }
   /// Whether the caller has shown the right token.
-  [[nodiscard]] bool has_spoken() const noexcept { return turn_ > 0; }
-  [[nodiscard]] int caller() const noexcept { return transcript_.hello.rank; }
+  [[nodiscard]] bool has_hello() const noexcept { return step_ > 0; }
+  [[nodiscard]] int initiator_rank() const noexcept { return transcript_.hello.rank; }
   [[nodiscard]] Purpose purpose() const noexcept { return transcript_.hello.purpose; }
   Descriptor take_socket() noexcept { return std::move(socket_); }
 
@@ -75,22 +75,22 @@ class Handshake {
     std::uint64_t prover;
   };
 
-  Handshake(Descriptor socket, const Credentials& credentials, bool is_caller) noexcept;
+  Handshake(Descriptor socket, const Credentials& credentials, bool is_initiator) noexcept;
 
-  [[nodiscard]] bool is_speaking() const noexcept { return (turn_ % 2 == 0) == is_caller_; }
+  [[nodiscard]] bool is_sending() const noexcept { return (step_ % 2 == 0) == is_initiator_; }
   std::span<std::byte> message() noexcept;
-  [[nodiscard]] Proof proof_for(int turn) const;
-  void on_heard();
+  [[nodiscard]] Proof proof_for(int step) const;
+  void on_received();
 
   Descriptor socket_;
   const Credentials* credentials_;
-  bool is_caller_;
+  bool is_initiator_;
   Status status_ = Status::pending;
   Status verdict_ = Status::done;  // The answerer's, which ends the handshake once it has been told to the caller.
-  int turn_ = 0;
+  int step_ = 0;
   std::size_t moved_ = 0;
   Transcript transcript_{};
   Proof proof_{};
 };
 
-}  // namespace tutti::bootstrap
+}  // namespace tutti::net

@@ -7,7 +7,7 @@
 
 #include <cerrno>
 
-namespace tutti::bootstrap {
+namespace tutti::net {
 namespace {
 
 /// An address in the abstract namespace, which is what the leading zero selects.
@@ -48,4 +48,4 @@ bool is_same_user(const Descriptor& socket) noexcept {
   return ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == ::geteuid();
 }
 
-}  // namespace tutti::bootstrap
+}  // namespace tutti::net

@@ -1,1 +1,7 @@
-sources += files('acceptor.cpp', 'address.cpp', 'handshake.cpp', 'local_socket.cpp', 'resolver.cpp')
+sources += files(
+  'acceptor.cpp',
+  'address.cpp',
+  'handshake.cpp',
+  'host_and_port.cpp',
+  'local_socket.cpp',
+  'resolver.cpp')

@@ -8,8 +8,9 @@
 
 #include "base/raise.hpp"
 #include "base/thread.hpp"
+#include "net/wait.hpp"
 
-namespace tutti::bootstrap {
+namespace tutti::net {
 namespace {
 
 /// One call of `getaddrinfo`.
@@ -55,7 +56,7 @@ bool is_literal(std::string_view host) noexcept {
   return host.find(':') != std::string_view::npos || host.find_first_not_of("0123456789.") == std::string_view::npos;
 }
 
-std::vector<Address> resolve(const std::string& host, std::uint16_t port, const Deadline& patience) {
+std::vector<Address> resolve(const std::string& host, std::uint16_t port, const Deadline& limit) {
   const auto lookup = std::make_shared<Lookup>(host);
   if (is_literal(host)) {
     lookup->run(AI_NUMERICHOST);
@@ -67,16 +68,15 @@ std::vector<Address> resolve(const std::string& host, std::uint16_t port, const 
     lookup->run(0);
     done->ring();
   });
-  std::array<pollfd, 2> watched{
-      {{.fd = done->fd(), .events = POLLIN, .revents = 0}, {.fd = patience.cancel_fd, .events = POLLIN, .revents = 0}}};
-  poll_until(watched, patience.deadline);
+  std::array<pollfd, 2> watched{{{.fd = done->fd(), .events = POLLIN, .revents = 0}, {}}};
+  const WaitEnd end = poll_within(watched, limit);
   if (watched[0].revents != 0) {
     thread.join();
     return lookup->addresses(port);
   }
   thread.detach();
-  if (watched[1].revents != 0) raise(errc::aborted, "the look-up of the host name '{}' was cancelled", host);
+  if (end == WaitEnd::cancelled) raise(errc::aborted, "the look-up of the host name '{}' was cancelled", host);
   raise(errc::timeout, "cannot resolve the host name '{}': the name server did not answer in time", host);
 }
 
-}  // namespace tutti::bootstrap
+}  // namespace tutti::net

@@ -16,10 +16,10 @@ namespace {
 
 constexpr Duration default_store_timeout = std::chrono::minutes(10);
 
-bootstrap::HostAndPort store_address(std::string_view host, int port, int lowest_port) {
+net::HostAndPort store_address(std::string_view host, int port, int lowest_port) {
   if (port < lowest_port || port > 65'535) reject("port={} must be from {} to 65535", port, lowest_port);
   const std::string source = fmt::format("host='{}'", host);
-  bootstrap::HostAndPort address = bootstrap::parse_host(host, source);
+  net::HostAndPort address = net::parse_host(host, source);
   if (address.port.value_or(port) != port) reject("{} and port={} name different ports", source, port);
   address.port = static_cast<std::uint16_t>(port);
   return address;
@@ -28,7 +28,7 @@ bootstrap::HostAndPort store_address(std::string_view host, int port, int lowest
 /// A server, and its owner's way into it.
 struct ServedStore {
   ServedStore(const std::string& host, std::uint16_t port, const Deadline& patience)
-      : server(stores::listen_at_each(stores::addresses_to_serve(host, bootstrap::resolve(host, port, patience)))),
+      : server(stores::listen_at_each(stores::addresses_to_serve(host, net::resolve(host, port, patience)))),
         client(
             server.address().text(),
             [address = server.address()](const Deadline& /*patience*/) { return std::vector{address}; },
@@ -98,7 +98,7 @@ Store Store::in_file(const asio::any_io_executor& executor, std::string_view pat
 Async<Store> Store::serve(const asio::any_io_executor& executor, std::string_view host, int port,
                           const StoreOptions& options) {
   return reporting_shortage([&] {
-    const bootstrap::HostAndPort address = store_address(host, port, 0);
+    const net::HostAndPort address = store_address(host, port, 0);
     StoreCore core = StoreCore::on(executor, options);
     const auto result = std::make_shared<detail::Slot<Store>>();
     auto listen = [core, address, result](stores::Attempt& attempt) mutable {
@@ -117,10 +117,10 @@ Async<Store> Store::serve(const asio::any_io_executor& executor, std::string_vie
 Async<Store> Store::connect(const asio::any_io_executor& executor, std::string_view host, int port,
                             const StoreOptions& options) {
   return reporting_shortage([&] {
-    const bootstrap::HostAndPort address = store_address(host, port, 1);
+    const net::HostAndPort address = store_address(host, port, 1);
     StoreCore core = StoreCore::on(executor, options);
     core.backend = std::make_shared<stores::TcpClient>(address.text(), [address](const Deadline& patience) {
-      return bootstrap::resolve(address.host, *address.port, patience);
+      return net::resolve(address.host, *address.port, patience);
     });
     const auto result = std::make_shared<detail::Slot<Store>>();
     const auto trouble = std::make_shared<std::string>("it did not answer");

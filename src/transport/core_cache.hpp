@@ -4,7 +4,7 @@
 
 namespace tutti::transport {
 
-/// What is assumed of a core about which the kernel says nothing.
+/// The cache size that is assumed of a core about which the kernel says nothing.
 inline constexpr std::size_t usual_core_cache_bytes = 512 << 10;
 
 /// The share of its second-level cache that the core of `cpu` has to itself. Threads of one core count as one.

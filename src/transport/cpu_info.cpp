@@ -14,7 +14,7 @@
 namespace tutti::transport {
 namespace {
 
-/// Far beyond the 8,192 that Linux can be built for.
+/// Where the search for the size of a CPU set ends, well beyond the 8,192 that Linux can be built for.
 constexpr std::size_t max_cpus = 1 << 20;
 constexpr int cpus_per_word = 64;
 
@@ -67,7 +67,7 @@ CpuInfo CpuInfo::read(ByteReader& reader) {
 
 void CpuInfo::write(ByteWriter& writer) const { writer.text(machine).values(cores).value(cache_bytes); }
 
-CpuInfo own_seat() {
+CpuInfo own_cpu_info() {
   const std::vector<int> cpus = allowed_cpus();
   Cores cores(cpus.empty() ? 0 : (cpus.back() / cpus_per_word) + 1);
   for (const int cpu : cpus) cores[cpu / cpus_per_word] |= std::uint64_t{1} << (cpu % cpus_per_word);

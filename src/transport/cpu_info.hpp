@@ -18,10 +18,11 @@ struct CpuInfo {
 
   std::string machine;               ///< The kernel's boot id.
   std::vector<std::uint64_t> cores;  ///< A bit for each CPU, from the lowest bit of the first word.
-  std::size_t cache_bytes;           ///< The second-level cache of the first of them.
+  std::size_t cache_bytes;           ///< The second-level cache of the first of `cores`.
 };
 
-CpuInfo own_seat();
+/// The `CpuInfo` of the calling thread.
+CpuInfo own_cpu_info();
 
 /// For each rank, whether the ranks that share a core with it, itself among them, outnumber the cores that they have
 /// between them. Only different sets of cores on one machine are compared with each other.

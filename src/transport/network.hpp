@@ -13,17 +13,18 @@
 
 namespace tutti::transport {
 
-/// What sizes its schedules, and so is the same on every rank of a world.
+/// The limits that size schedules and flow control. They are the same on every rank, and fixed at start-up.
 struct TransportParams {
   std::size_t chunk_bytes;  ///< The most data that a frame carries; `max_note_bytes` may come on top.
-  int window_chunks;        ///< How far a stream may run ahead of its reader, within a host.
+  int window_chunks;        ///< How far a sender may run ahead of its reader, within a host.
   std::size_t eager_bytes;  ///< How much a rank may send to one peer before that peer has asked for it.
-  /// How far a stream may run ahead of a reader on another host: enough for 100 Gb/s with a round trip of 160 µs.
+  /// How far a sender may run ahead of a reader on another host: enough for 100 Gb/s with a round trip of 160 µs.
   std::size_t tcp_window_bytes = 2 << 20;
   std::size_t cache_bytes = usual_core_cache_bytes;  ///< The least `CpuInfo::cache_bytes` in the world.
   bool has_shared_cores = false;                     ///< Somewhere in the world, ranks outnumber their cores.
 };
 
+/// The most that the layer above adds to a frame's payload, beyond a chunk of data.
 inline constexpr std::size_t max_note_bytes = 64;
 
 /// One rank's connections to every rank of its world, itself included. One thread uses it at a time.
@@ -34,28 +35,29 @@ class Network {
   Network& operator=(const Network&) = delete;
   virtual ~Network() = default;
 
-  /// The same on every rank, and different in any other world.
+  /// A number that is the same on every rank, and different in any other world.
   [[nodiscard]] virtual std::uint64_t world_id() const noexcept = 0;
   [[nodiscard]] virtual int rank() const noexcept = 0;
+  /// How many peers the world has ever had, this rank included. It never shrinks.
   [[nodiscard]] virtual int size() const noexcept = 0;
   [[nodiscard]] virtual TransportParams geometry() const noexcept = 0;
-  /// For each rank, the lowest one that it shares memory with.
+  /// For each rank, the lowest one that it shares memory with. The span is valid until a peer is added.
   [[nodiscard]] virtual std::span<const int> hosts() const noexcept = 0;
-  /// A channel to another host is connected when it is first asked for, by either end.
+  /// The channel to `peer`. One to another host is connected when it is first asked for, by either end.
   virtual Channel& channel(int peer) = 0;
 
-  // Channels to other hosts move bytes only in these, so that one system call can serve them all.
+  // Channels to other hosts move bytes only in `poll` and `flush`, so that one system call can serve them all.
 
   /// Takes in what has come, and sends what has been waiting for room. Returns whether any bytes moved.
-  /// Peers that have newly connected are added to `callers`.
-  virtual bool poll(std::vector<int>& callers) = 0;
+  /// Peers that have newly connected are added to `accepted_peers`.
+  virtual bool poll(std::vector<int>& accepted_peers) = 0;
   /// Sends what channels have flushed.
   virtual void flush() noexcept = 0;
   /// Whether the system still holds bytes for `peer` that it has not tried to send, and would drop on a reset.
   [[nodiscard]] virtual bool is_delivering(int peer) const noexcept = 0;
   /// Whether a long frame has come in part. If nothing moves then, the link is slower than this rank.
   [[nodiscard]] virtual bool is_mid_frame() const noexcept { return false; }
-  /// Readable when `poll` has work or the doorbell rings. Negative if the doorbell alone will do.
+  /// A descriptor that is readable when `poll` has work or the doorbell rings. Negative if the doorbell alone will do.
   [[nodiscard]] virtual int descriptor() const noexcept = 0;
 
   /// Asks peers to ring this rank's doorbell at their next flush. Look at the channels once more before sleeping.
@@ -65,7 +67,7 @@ class Network {
 
   /// This rank's memory that peers can map.
   virtual shm::Arena& arena() noexcept = 0;
-  /// A peer's, or null if it cannot be mapped.
+  /// Maps a segment of `peer`'s arena. Returns null if it cannot be mapped.
   virtual std::shared_ptr<shm::PeerSegment> map(int peer, const shm::Segment& segment) noexcept = 0;
 
   [[nodiscard]] virtual const Traffic& traffic() const noexcept = 0;

@@ -62,15 +62,15 @@ TEST_CASE("ranks get whole cores, then hardware threads, then no binding") {
 }
 
 TEST_CASE("a machine may have more than 1,024 CPUs") {
-  const auto seat_on = [](const Cpus& cpus) {
+  const auto cpu_info_on = [](const Cpus& cpus) {
     stand_in_cpus = Cpus{1023, 1024, 4095};
     cli::bind_to(cpus);
     CHECK(transport::allowed_cpus() == cpus);
-    return transport::own_seat();
+    return transport::own_cpu_info();
   };
-  const transport::CpuInfo low = seat_on({1023});
-  const transport::CpuInfo high = seat_on({4095});
-  const transport::CpuInfo both = seat_on({1024, 4095});
+  const transport::CpuInfo low = cpu_info_on({1023});
+  const transport::CpuInfo high = cpu_info_on({4095});
+  const transport::CpuInfo both = cpu_info_on({1024, 4095});
   std::size_t allowed = 0;
   for (const Cpus& core : cli::allowed_cores()) allowed += core.size();
   stand_in_cpus.reset();

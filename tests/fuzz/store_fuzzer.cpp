@@ -60,7 +60,7 @@ std::string with_lengths(std::string_view bytes) {
 
 /// Clients take turns to send a piece. One that is dropped is replaced.
 void serve_clients(Input input) {
-  ServerCore hub;
+  ServerCore core;
   std::array<std::unique_ptr<ServerCore::Client>, 3> clients;
   const std::string hello =
       encode(stores::Request{.op = stores::Op::validate, .fields = {.number = stores::validation_magic}});
@@ -68,17 +68,17 @@ void serve_clients(Input input) {
     const int id = static_cast<int>(input.byte() % clients.size());
     std::unique_ptr<ServerCore::Client>& client = clients[id];
     if (std::string_view greeting = hello; !client) {
-      hub.receive(*(client = std::make_unique<ServerCore::Client>(id)), greeting);
+      core.receive(*(client = std::make_unique<ServerCore::Client>(id)), greeting);
     }
     const std::string sent = with_lengths(input.take(input.byte() % 16));
     try {
       for (std::string_view piece = sent; !piece.empty(); client->output.clear()) {
-        hub.receive(*client, piece);
+        core.receive(*client, piece);
       }
-      for (const int woken : hub.take_woken()) require(clients.at(woken) != nullptr, "only live clients are woken");
+      for (const int woken : core.take_woken()) require(clients.at(woken) != nullptr, "only live clients are woken");
     } catch (const Error&) {
-      hub.forget(*client);
-      hub.take_woken();
+      core.forget(*client);
+      core.take_woken();
       client.reset();
     }
   }

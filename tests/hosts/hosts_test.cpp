@@ -5,7 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "hosts/job.hpp"
+#include "hosts/deployment.hpp"
 
 namespace tutti::test {
 namespace {
@@ -35,7 +35,7 @@ std::string with_caches(const char* second_level_sizes, const char* first_level_
                      first_level_users, second_level_users, second_level_sizes);
 }
 
-std::string addresses_in(const Job& job) { return found_by_each(job.diagnose(), "address"); }
+std::string addresses_in(const Deployment& deployment) { return found_by_each(deployment.diagnose(), "address"); }
 
 /// A letter for the way from each rank to each other one: m for shared memory, u for io_uring, s for plain sockets.
 std::string ways_in(const nlohmann::json& ranks) {
@@ -48,9 +48,9 @@ std::string ways_in(const nlohmann::json& ranks) {
   return text.substr(1);
 }
 
-void check_scenario(const Job& job, const std::string& name) {
-  INFO(name, " on hosts ", job.hosts, " with ", job.variables);
-  check_done(job.run(R"("$SCENARIO" )" + name), static_cast<int>(job.hosts.size() + 1) / 2);
+void check_scenario(const Deployment& deployment, const std::string& name) {
+  INFO(name, " on hosts ", deployment.hosts, " with ", deployment.variables);
+  check_done(deployment.run(R"("$SCENARIO" )" + name), static_cast<int>(deployment.hosts.size() + 1) / 2);
 }
 
 std::string over_tcp(int ranks, std::string_view program) {
@@ -96,19 +96,19 @@ TEST_SUITE("backend") {
           "fd88::1 fd88::2 fd88::2 fd88::3 fd88::3 fd88::3");
   }
 
-  TEST_CASE("S3: each rank advertises an address that the others can reach, whatever its name resolves to") {
+  TEST_CASE("each rank advertises an address that the others can reach, whatever its name resolves to") {
     for (const char* names :
          {"127.0.1.1 node$HOST", "", "::1 node$HOST\\n127.0.0.1 node$HOST", "10.99.0.1 node$HOST"}) {
       INFO(std::string(names));
-      Job job{.on_each = "hostname node$HOST", .names = names};
-      CHECK(addresses_in(job) == on_ipv4);
-      job.variables = in_a_file;
-      CHECK(addresses_in(job) == on_ipv4);
+      Deployment deployment{.on_each = "hostname node$HOST", .names = names};
+      CHECK(addresses_in(deployment) == on_ipv4);
+      deployment.variables = in_a_file;
+      CHECK(addresses_in(deployment) == on_ipv4);
     }
   }
 }
 
-TEST_CASE("S3: MASTER_ADDR is a name that rank 0's host resolves to loopback") {
+TEST_CASE("MASTER_ADDR is a name that rank 0's host resolves to loopback") {
   CHECK(addresses_in({.variables = "MASTER_ADDR=node0 MASTER_PORT=29500",
                       .hosts = "0 0 1 2",
                       .on_each = "hostname node$HOST",
@@ -116,37 +116,37 @@ TEST_CASE("S3: MASTER_ADDR is a name that rank 0's host resolves to loopback") {
         "10.77.0.1 10.77.0.1 10.77.0.2 10.77.0.3");
 }
 
-TEST_CASE("S3: MASTER_ADDR resolves to IPv4 and IPv6, of which the hosts have both or one") {
-  Job job{.variables = "MASTER_ADDR=head MASTER_PORT=29500", .names = "10.77.0.1 head\\nfd77::1 head"};
-  const std::string either = addresses_in(job);
+TEST_CASE("MASTER_ADDR resolves to IPv4 and IPv6, of which the hosts have both or one") {
+  Deployment deployment{.variables = "MASTER_ADDR=head MASTER_PORT=29500", .names = "10.77.0.1 head\\nfd77::1 head"};
+  const std::string either = addresses_in(deployment);
   CHECK_MESSAGE((either == on_ipv4 || either == on_ipv6), either);
-  job.network = without_ipv4;
-  CHECK(addresses_in(job) == on_ipv6);
-  job.network = "for n in 0 1 2; do ip -n host$n -6 address flush eth0; done";
-  CHECK(addresses_in(job) == on_ipv4);
+  deployment.network = without_ipv4;
+  CHECK(addresses_in(deployment) == on_ipv6);
+  deployment.network = "for n in 0 1 2; do ip -n host$n -6 address flush eth0; done";
+  CHECK(addresses_in(deployment) == on_ipv4);
 }
 
-TEST_CASE("S3: rank 0 listens only at the address that it was given") {
+TEST_CASE("rank 0 listens only at the address that it was given") {
   // Rank 2 starts late, and first lists what listens on the host of rank 0 once its second port is open.
-  const Job job{.hosts = "0 1 0", .network = with_eth1, .on_each = R"sh(if [ $RANK = 2 ]; then
+  const Deployment deployment{.hosts = "0 1 0", .network = with_eth1, .on_each = R"sh(if [ $RANK = 2 ]; then
     for try in $(seq 3000); do [ $(ss -Hltn | wc -l) -lt 2 ] || break; sleep 0.01; done
     ss -Hltn | awk '{ sub(/:[0-9]+$/, "", $4); print $4 }' >&2
   fi)sh"};
-  const Outcome outcome = job.run(R"("$SCENARIO" tour)");
+  const Outcome outcome = deployment.run(R"("$SCENARIO" tour)");
   check_done(outcome, 3);
   CHECK(outcome.err == "10.77.0.1\n10.77.0.1\n");
 }
 
-TEST_CASE("S7: ranks share memory if they share a host, whatever the names say") {
+TEST_CASE("ranks share memory if they share a host, whatever the names say") {
   for (const char* rename : {"hostname twin", "hostname node$RANK"}) {
-    const Job job{.variables = "TUTTI_IO_URING=off " + in_a_file, .on_each = rename};
-    CHECK(ways_in(job.diagnose()) == "sssss smsss smsss sssmm sssmm sssmm");
+    const Deployment deployment{.variables = "TUTTI_IO_URING=off " + in_a_file, .on_each = rename};
+    CHECK(ways_in(deployment.diagnose()) == "sssss smsss smsss sssmm sssmm sssmm");
   }
 }
 
 TEST_CASE("two hosts that cannot reach each other are named, with the address") {
-  const Job job{.hosts = "0 1 2", .network = "ip -n host2 route add unreachable 10.77.0.2"};
-  const Outcome outcome = job.run(R"("$TUTTI" doctor --timeout 3)");
+  const Deployment deployment{.hosts = "0 1 2", .network = "ip -n host2 route add unreachable 10.77.0.2"};
+  const Outcome outcome = deployment.run(R"("$TUTTI" doctor --timeout 3)");
   CHECK(outcome.status == 1);
   CHECK_MESSAGE(contains(outcome.err, "rank 2 could not reach rank 1 at 10.77.0.2:"), outcome.err);
 }
@@ -178,10 +178,10 @@ TEST_CASE("a chunk is an eighth of the least second-level cache that any rank's 
                          Case{"0 0", "1K 1K", "1", "1", 32},
                          Case{"0 0", "0K large", "", "", 64}};
   for (const Case& each : cases) {
-    const Job job{.hosts = each.hosts,
-                  .on_each = with_caches(each.sizes, each.first_level_users, each.second_level_users)};
-    const Outcome outcome = job.run(R"("$SCENARIO" measure_chunks)");
-    INFO(job.on_each, "\n", outcome.out, outcome.err);
+    const Deployment deployment{.hosts = each.hosts,
+                                .on_each = with_caches(each.sizes, each.first_level_users, each.second_level_users)};
+    const Outcome outcome = deployment.run(R"("$SCENARIO" measure_chunks)");
+    INFO(deployment.on_each, "\n", outcome.out, outcome.err);
     CHECK(outcome.status == 0);
     CHECK(contains(outcome.out, fmt::format("chunks of {} KiB", each.chunk_kib)));
   }
@@ -190,8 +190,8 @@ TEST_CASE("a chunk is an eighth of the least second-level cache that any rank's 
 TEST_CASE("two ranks reduce Group::zeros memory where it lies sooner than they leave one round") {
   cpu_set_t cores;
   REQUIRE(::sched_getaffinity(0, sizeof cores, &cores) == 0);
-  const Job job{.hosts = "0 0", .on_each = with_caches("1024K 1024K")};
-  const Outcome outcome = job.run(R"("$SCENARIO" map_early)");
+  const Deployment deployment{.hosts = "0 0", .on_each = with_caches("1024K 1024K")};
+  const Outcome outcome = deployment.run(R"("$SCENARIO" map_early)");
   check_done(outcome, 2);
   CHECK_MESSAGE(contains(outcome.out, CPU_COUNT(&cores) > 1 ? "mapped from 48 KiB" : "mapped from 144 KiB"),
                 outcome.out);
@@ -210,7 +210,7 @@ TEST_SUITE("loopback") {
     check_over_tcp(9, "count_bytes");
   }
 
-  TEST_CASE("S6: where io_uring is denied, the same program uses plain sockets and says so") {
+  TEST_CASE("where io_uring is denied, the same program uses plain sockets and says so") {
     if (const Outcome probe = run(R"("$DENY" io_uring_setup true)"); probe.status != 0) {
       MESSAGE("skipped, for want of seccomp: ", probe.err);
       return;
@@ -226,7 +226,7 @@ TEST_SUITE("loopback") {
     }
   }
 
-  TEST_CASE("S6: io_uring is used where it is allowed, and may be lost in the middle of a call") {
+  TEST_CASE("io_uring is used where it is allowed, and may be lost in the middle of a call") {
     if (!has_io_uring()) {
       MESSAGE("skipped, for want of io_uring");
       return;

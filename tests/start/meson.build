@@ -4,7 +4,7 @@ if 'quickstart' not in examples
 endif
 
 start_tests = executable('start',
-  files('launchers_test.cpp', 'meeting_test.cpp', 'networks_test.cpp', 'settings_test.cpp'),
+  files('bootstrap_test.cpp', 'late_peer_test.cpp', 'launchers_test.cpp', 'networks_test.cpp', 'settings_test.cpp'),
   include_directories: [test_headers, private_headers],
   dependencies: [tutti_dep, nlohmann_json],
   link_with: [doctest_main, test_process, test_ranks],

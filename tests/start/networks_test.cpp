@@ -3,7 +3,7 @@
 
 #include <asio/io_context.hpp>
 
-#include "hosts/job.hpp"
+#include "hosts/deployment.hpp"
 #include "support/outcome.hpp"
 
 namespace tutti::test {
@@ -38,11 +38,11 @@ std::string with_local_interface(const char* address, bool has_carrier) {
 }
 
 /// The address that each rank advertised, in a job that started within the doctor's timeout and exchanged data.
-std::string advertised_in(const Job& job) { return found_by_each(job.diagnose(), "address"); }
+std::string advertised_in(const Deployment& deployment) { return found_by_each(deployment.diagnose(), "address"); }
 
 /// What the ranks said when their job, which must end by itself, did not start.
-std::string failure_of(const Job& job) {
-  const Outcome outcome = job.run(R"(timeout 60 "$TUTTI" doctor --timeout 0.5)");
+std::string failure_of(const Deployment& deployment) {
+  const Outcome outcome = deployment.run(R"(timeout 60 "$TUTTI" doctor --timeout 0.5)");
   CHECK(outcome.status == 1);
   return outcome.err;
 }
@@ -95,19 +95,20 @@ TEST_SUITE("hosts") {
     CHECK_SAYS(errors, "", "rank 0 never came to head:29500 (cannot resolve");
 
     const std::string self = std::filesystem::read_symlink("/proc/self/exe");
-    const Outcome calls = Job{.hosts = "0", .on_each = with_silent_name_server}.run(
+    const Outcome calls = Deployment{.hosts = "0", .on_each = with_silent_name_server}.run(
         fmt::format("timeout 60 '{}' --no-skip --test-case='behind a silent name server'", self));
     CHECK_MESSAGE((calls.status == 0 && contains(calls.out, " 3 passed")), calls.out);
   }
 
   TEST_CASE("a name server that never answers does not hold up a start that needs no name") {
-    Job job{.variables = by_file, .hosts = "0 1", .on_each = "hostname node$HOST" + with_silent_name_server};
-    CHECK(advertised_in(job) == "10.77.0.1 10.77.0.2");
-    job.network = with_local_interface("172.17.0.1", /*has_carrier=*/true);
-    CHECK(advertised_in(job) == "10.77.0.1 10.77.0.2");
-    job.variables = at_head + " LOCAL_WORLD_SIZE=2";
-    job.hosts = "0 0";
-    CHECK(advertised_in(job) == "none none");
+    Deployment deployment{
+        .variables = by_file, .hosts = "0 1", .on_each = "hostname node$HOST" + with_silent_name_server};
+    CHECK(advertised_in(deployment) == "10.77.0.1 10.77.0.2");
+    deployment.network = with_local_interface("172.17.0.1", /*has_carrier=*/true);
+    CHECK(advertised_in(deployment) == "10.77.0.1 10.77.0.2");
+    deployment.variables = at_head + " LOCAL_WORLD_SIZE=2";
+    deployment.hosts = "0 0";
+    CHECK(advertised_in(deployment) == "none none");
   }
 
   TEST_CASE("an address that leads nowhere, or that both hosts have, is not advertised") {
@@ -121,15 +122,15 @@ TEST_SUITE("hosts") {
       CHECK(advertised_in({.variables = by_file, .hosts = "0 1", .network = network}) == "10.77.0.1 10.77.0.2");
     }
     // The hosts' own names, and then the name of rank 0, resolve to it.
-    Job job{.variables = by_file,
-            .hosts = "0 1",
-            .network = shared,
-            .on_each = "hostname node",
-            .names = "172.17.0.1 node"};
-    CHECK(advertised_in(job) == "10.77.0.1 10.77.0.2");
-    job.variables = at_head;
-    job.names = "172.17.0.1 head\\n10.77.0.1 head";
-    CHECK(advertised_in(job) == "10.77.0.1 10.77.0.2");
+    Deployment deployment{.variables = by_file,
+                          .hosts = "0 1",
+                          .network = shared,
+                          .on_each = "hostname node",
+                          .names = "172.17.0.1 node"};
+    CHECK(advertised_in(deployment) == "10.77.0.1 10.77.0.2");
+    deployment.variables = at_head;
+    deployment.names = "172.17.0.1 head\\n10.77.0.1 head";
+    CHECK(advertised_in(deployment) == "10.77.0.1 10.77.0.2");
   }
 }
 

@@ -11,24 +11,24 @@ class MapBackend : public StoreBackend {
  public:
   [[nodiscard]] std::string describe() const override { return "a map"; }
 
-  std::optional<std::string> get(const std::string& key, const Deadline& /*patience*/) override {
+  std::optional<std::string> get(const std::string& key, const Deadline& /*limit*/) override {
     const std::lock_guard lock(mutex_);
     return values_.contains(key) ? std::optional(values_[key]) : std::nullopt;
   }
 
-  void set(const std::string& key, const std::string& value, const Deadline& /*patience*/) override {
+  void set(const std::string& key, const std::string& value, const Deadline& /*limit*/) override {
     const std::lock_guard lock(mutex_);
     values_[key] = value;
   }
 
   std::string compare_set(const std::string& key, const std::string& expected, const std::string& desired,
-                          const Deadline& patience) override {
+                          const Deadline& limit) override {
     const std::lock_guard lock(mutex_);
-    if (get(key, patience).value_or("") == expected) values_[key] = desired;
-    return get(key, patience).value_or("");
+    if (get(key, limit).value_or("") == expected) values_[key] = desired;
+    return get(key, limit).value_or("");
   }
 
-  bool delete_key(const std::string& key, const Deadline& /*patience*/) override {
+  bool delete_key(const std::string& key, const Deadline& /*limit*/) override {
     const std::lock_guard lock(mutex_);
     return values_.erase(key) > 0;
   }

@@ -22,7 +22,7 @@ class StandInOldServer {
   StandInOldServer& operator=(const StandInOldServer&) = delete;
   ~StandInOldServer() { stop_.ring(); }
 
-  [[nodiscard]] int port() const { return bootstrap::Address::local_of(listener_).port(); }
+  [[nodiscard]] int port() const { return net::Address::local_of(listener_).port(); }
   /// What one of 2.1 or older would have tried to allocate, having taken VALIDATE for SET.
   [[nodiscard]] std::uint64_t misread_length() const noexcept { return misread_length_; }
 
@@ -45,7 +45,7 @@ class StandInOldServer {
         connections_.emplace_back(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
       connections_.remove_if([this](Connection& connection) {
         const bool must_go = !attend(connection);
-        if (must_go) hub_.forget(connection.client);
+        if (must_go) core_.forget(connection.client);
         return must_go;
       });
       for (Connection& connection : connections_) {
@@ -66,7 +66,7 @@ class StandInOldServer {
       if (request->op > *last_op_) return false;
       const std::string bytes = encode(*request);
       std::string_view whole = bytes;
-      hub_.receive(connection.client, whole);
+      core_.receive(connection.client, whole);
     }
     return true;
   } catch (const Error&) {
@@ -86,10 +86,10 @@ class StandInOldServer {
 
   const std::optional<stores::Op> last_op_;
   const sockaddr_in any_port_ = loopback_at(0);
-  const Descriptor listener_ = bootstrap::listen_at(bootstrap::Address(reinterpret_cast<const sockaddr*>(&any_port_)));
+  const Descriptor listener_ = net::listen_at(net::Address(reinterpret_cast<const sockaddr*>(&any_port_)));
   const Doorbell stop_;
   std::list<Connection> connections_;
-  stores::ServerCore hub_;
+  stores::ServerCore core_;
   std::atomic<std::uint64_t> misread_length_ = 0;
   std::jthread thread_{[this] { serve(); }};
 };

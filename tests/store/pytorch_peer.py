@@ -14,7 +14,7 @@ from typing import Any
 torch: Any = importlib.import_module("torch")
 dist: Any = importlib.import_module("torch.distributed")
 
-PATIENCE = timedelta(minutes=2)
+TIMEOUT = timedelta(minutes=2)
 
 
 def converse(store: Any) -> None:
@@ -54,21 +54,21 @@ def serve() -> None:
     listener = socket.create_server(("127.0.0.1", 0))
     port = listener.getsockname()[1]
     print(port, flush=True)
-    store = dist.TCPStore("127.0.0.1", port, 2, True, PATIENCE, master_listen_fd=listener.detach())
+    store = dist.TCPStore("127.0.0.1", port, 2, True, TIMEOUT, master_listen_fd=listener.detach())
     converse(store)
     store.wait(["goodbye"])
 
 
 def serve_idly(*, use_libuv: bool) -> None:
     # An older libuv server takes no socket. Meson runs this where there is only loopback.
-    store = dist.TCPStore("127.0.0.1", 0, 1, True, PATIENCE, use_libuv=use_libuv)
+    store = dist.TCPStore("127.0.0.1", 0, 1, True, TIMEOUT, use_libuv=use_libuv)
     print(store.port, flush=True)
     store.wait(["goodbye"])
 
 
 def add_up(store: Any, rank: int) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    dist.init_process_group("gloo", store=store, rank=rank, world_size=2, timeout=PATIENCE)
+    dist.init_process_group("gloo", store=store, rank=rank, world_size=2, timeout=TIMEOUT)
     total = torch.tensor([rank + 1])
     dist.all_reduce(total)
     assert total.item() == 3
@@ -76,7 +76,7 @@ def add_up(store: Any, rank: int) -> None:
 
 
 def connect(port: str) -> Any:
-    return dist.TCPStore("127.0.0.1", int(port), timeout=PATIENCE)
+    return dist.TCPStore("127.0.0.1", int(port), timeout=TIMEOUT)
 
 
 def main(role: str, *arguments: str) -> None:

@@ -18,7 +18,7 @@ const std::string hello = "\x00\xCE\xF7\x85\x3C"s;
 
 struct Server : stores::TcpServer {
   explicit Server(const stores::ServerLimits& limits = {})
-      : TcpServer(stores::listen_at_each(bootstrap::resolve("127.0.0.1", 0)), limits) {}
+      : TcpServer(stores::listen_at_each(net::resolve("127.0.0.1", 0)), limits) {}
 };
 
 struct Client : Caller {
@@ -65,9 +65,9 @@ TEST_CASE("junk, or a length past a limit, ends only its own connection") {
                           hello + op(5) + number(-1),
                           hello + wait + wait};
   for (const std::string& junk : junks) {
-    const Caller stranger(server.address().port());
-    stranger.say(junk);
-    CHECK(stranger.hear(1).empty());
+    const Caller outsider(server.address().port());
+    outsider.say(junk);
+    CHECK(outsider.hear(1).empty());
   }
   CHECK(bystander.answers(op(7), number(0)));
 }
@@ -84,13 +84,13 @@ TEST_CASE("a client that does not read holds up nobody") {
 
 TEST_CASE("silent and surplus connections are dropped") {
   SUBCASE("after a while") {
-    const Server server({.silence = 1s});
+    const Server server({.validation_timeout = 1s});
     const Client client(server);
     CHECK(Caller(server.address().port()).is_dropped());
     CHECK(client.answers("", ""));
   }
   SUBCASE("to make room") {
-    const Server server({.connections = 3, .strangers = 2, .silence = 1h});
+    const Server server({.connections = 3, .unvalidated = 2, .validation_timeout = 1h});
     std::list<Caller> silent;
     for (int count = 0; count < 3; ++count) silent.emplace_back(server.address().port());
     CHECK(silent.front().is_dropped());

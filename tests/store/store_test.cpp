@@ -27,10 +27,10 @@ constexpr StoreOptions patient{.timeout = 1min};
 /// A stand-in for a database that never answers a `set`.
 class StuckBackend final : public MapBackend {
  public:
-  void set(const std::string& /*key*/, const std::string& /*value*/, const Deadline& patience) override {
+  void set(const std::string& /*key*/, const std::string& /*value*/, const Deadline& limit) override {
     is_stuck = true;
     is_stuck.notify_all();
-    pollfd cancelled{.fd = patience.cancel_fd, .events = POLLIN, .revents = 0};
+    pollfd cancelled{.fd = limit.cancel_fd, .events = POLLIN, .revents = 0};
     ::poll(&cancelled, 1, -1);
     throw Error(errc::aborted, "the database gave up");
   }

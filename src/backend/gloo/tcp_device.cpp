@@ -1,10 +1,10 @@
 #include "backend/gloo/tcp_device.hpp"
 
-#include <ifaddrs.h>
 #include <netdb.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <latch>
 #include <optional>
@@ -16,6 +16,7 @@
 #include "base/raise.hpp"
 #include "base/shortage.hpp"
 #include "base/text.hpp"
+#include "net/address.hpp"
 
 namespace tutti::gloo_backend {
 namespace {
@@ -23,18 +24,6 @@ namespace {
 namespace tcp = gloo::transport::tcp;
 
 constexpr long hurried_tick_ns = 100'000;
-
-/// Gloo would find this out too, but leaks its list of interfaces when it does.
-bool has_ip_address(const std::string& interface) {
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) raise_errno("list the network interfaces");
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, freeifaddrs);
-  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr == nullptr || entry->ifa_name != interface) continue;
-    if (entry->ifa_addr->sa_family == AF_INET || entry->ifa_addr->sa_family == AF_INET6) return true;
-  }
-  return false;
-}
 
 /// Gloo could parse it too, but an older one crashes if `getaddrinfo` fails.
 tcp::attr parse_address(const std::string& text) {
@@ -61,7 +50,8 @@ tcp::attr address_for(const std::string& setting, const std::string& otherwise) 
   tcp::attr address{};
   address.iface = trimmed(std::string_view(setting).substr(0, setting.find(',')));
   if (address.iface.empty()) reject("{}='{}' must start with the name of an interface", interface_variable, setting);
-  if (!has_ip_address(address.iface)) {
+  // Gloo would find this out too, but leaks its list of interfaces when it does.
+  if (std::ranges::count(net::list_interfaces(net::InterfaceFilter::all), address.iface, &net::Interface::name) == 0) {
     reject("{}='{}': this host has no interface '{}' with an IP address", interface_variable, setting, address.iface);
   }
   return tcp::CreateDeviceAttr(address);

@@ -21,7 +21,7 @@ Json json_of(const RankDiagnosis& rank) {
   for (const auto& [topic, value, reason] : rank.findings) {
     json["findings"][topic] = {{"value", value}, {"reason", reason}};
   }
-  for (const auto& [peer, transport, wrong_bytes] : rank.receipts) {
+  for (const auto& [peer, transport, wrong_bytes] : rank.peer_checks) {
     json["peers"].push_back({{"rank", peer}, {"transport", name_of(transport)}, {"wrong_bytes", wrong_bytes}});
   }
   return json;
@@ -48,12 +48,13 @@ std::string lines_about(const std::string& topic, const std::vector<RankDiagnosi
   return text;
 }
 
-std::string lines_about_receipts(const std::vector<RankDiagnosis>& ranks) {
+std::string lines_about_peer_checks(const std::vector<RankDiagnosis>& ranks) {
   std::map<Transport, int> intact;
   std::size_t total = 0;
   for (const RankDiagnosis& rank : ranks) {
-    total += rank.receipts.size();
-    for (const Receipt& receipt : rank.receipts) intact[receipt.transport] += receipt.wrong_bytes == 0 ? 1 : 0;
+    total += rank.peer_checks.size();
+    for (const PeerCheck& peer_check : rank.peer_checks)
+      intact[peer_check.transport] += peer_check.wrong_bytes == 0 ? 1 : 0;
   }
   std::string text;
   for (const auto& [transport, count] : intact) {
@@ -68,7 +69,7 @@ std::string lines_about_receipts(const std::vector<RankDiagnosis>& ranks) {
 std::vector<std::string> Diagnosis::problems() const {
   std::vector<std::string> all;
   for (const RankDiagnosis& rank : ranks) {
-    for (const auto& [peer, transport, wrong_bytes] : rank.receipts) {
+    for (const auto& [peer, transport, wrong_bytes] : rank.peer_checks) {
       if (wrong_bytes == 0) continue;
       all.push_back(fmt::format("{} bytes from rank {} to rank {} were wrong", wrong_bytes, peer, rank.rank));
     }
@@ -80,7 +81,7 @@ std::vector<std::string> Diagnosis::problems() const {
 std::string Diagnosis::text() const {
   std::string text;
   for (const Finding& finding : ranks.front().findings) text += lines_about(finding.topic, ranks);
-  return text + lines_about_receipts(ranks) + (has_reduced ? line_of("all_reduce", "right") : "");
+  return text + lines_about_peer_checks(ranks) + (has_reduced ? line_of("all_reduce", "right") : "");
 }
 
 std::string Diagnosis::json() const {

@@ -10,7 +10,7 @@ namespace tutti::cli {
 inline constexpr std::int64_t exchanged_bytes = 64 << 10;
 
 /// What came to a rank from one peer.
-struct Receipt {
+struct PeerCheck {
   int peer;
   Transport transport;
   std::int64_t wrong_bytes;
@@ -19,7 +19,7 @@ struct Receipt {
 struct RankDiagnosis {
   int rank = 0;
   std::vector<Finding> findings{};
-  std::vector<Receipt> receipts{};
+  std::vector<PeerCheck> peer_checks{};
 };
 
 /// What `tutti doctor` prints.

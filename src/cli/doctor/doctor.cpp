@@ -44,9 +44,9 @@ int presumed_rank() {
   }
 }
 
-class Examination {
+class DoctorRun {
  public:
-  explicit Examination(const DoctorOptions& options)
+  explicit DoctorRun(const DoctorOptions& options)
       : options_(options), diagnosis_{.ranks = {{.rank = presumed_rank(), .findings = survey_process()}}} {}
 
   asio::awaitable<void> run() {
@@ -97,21 +97,22 @@ class Examination {
     co_await sending;
     const std::int64_t wrong = std::inner_product(received.begin(), received.end(), expected.begin(), std::int64_t{0},
                                                   std::plus(), std::not_equal_to());
-    own().receipts.push_back({.peer = previous, .transport = world_.route(previous).transport, .wrong_bytes = wrong});
+    own().peer_checks.push_back(
+        {.peer = previous, .transport = world_.route(previous).transport, .wrong_bytes = wrong});
   }
 
   /// Natively, so that the report survives a backend that does not work.
   asio::awaitable<void> gather() {
     stage_ = fmt::format("as rank {} reported", world_.rank());
-    std::ranges::sort(own().receipts, {}, &Receipt::peer);
+    std::ranges::sort(own().peer_checks, {}, &PeerCheck::peer);
     const Group native = co_await world_.new_subgroups(world_.size(), {.backend = "native"});
     const std::vector<std::vector<Finding>> findings = co_await native.gather_object(own().findings, 0);
-    const std::vector<std::vector<Receipt>> receipts = co_await native.gather_object(own().receipts, 0);
+    const std::vector<std::vector<PeerCheck>> peer_checks = co_await native.gather_object(own().peer_checks, 0);
     co_await native.barrier();  // Now no rank can fail the next check before rank 0 has every report.
     co_await native.close();
     is_reported_elsewhere_ = world_.rank() > 0;
     for (int rank = 1; rank < std::ssize(findings); ++rank) {
-      diagnosis_.ranks.push_back({.rank = rank, .findings = findings[rank], .receipts = receipts[rank]});
+      diagnosis_.ranks.push_back({.rank = rank, .findings = findings[rank], .peer_checks = peer_checks[rank]});
     }
   }
 
@@ -138,12 +139,12 @@ class Examination {
 
 int doctor(const DoctorOptions& options) {
   asio::io_context loop;
-  Examination examination(options);
-  asio::co_spawn(loop, examination.run(), [](const std::exception_ptr& error) {
+  DoctorRun doctor_run(options);
+  asio::co_spawn(loop, doctor_run.run(), [](const std::exception_ptr& error) {
     if (error) std::rethrow_exception(error);
   });
   loop.run();
-  return examination.report();
+  return doctor_run.report();
 }
 
 }  // namespace tutti::cli

@@ -28,7 +28,7 @@ std::optional<bootstrap::Job> find_job_if_sound() {
 
 Finding interfaces() {
   std::vector<std::string> all;
-  for (const auto& [name, address, has_carrier] : bootstrap::list_interfaces()) {
+  for (const auto& [name, address, has_carrier] : net::list_interfaces()) {
     all.push_back(fmt::format("{} {}{}", name, address.host(), has_carrier ? "" : " without carrier"));
   }
   return {"interfaces", all.empty() ? "none" : joined(all)};
@@ -92,7 +92,7 @@ Finding shared_memory(const bootstrap::Job& job, int rank, std::span<const Route
 std::string reason_for_address(const bootstrap::Job& job, const Route& own) {
   if (own.address.empty()) return "no rank needs TCP, so no port is open";
   if (!job.interface.empty()) return fmt::format("TUTTI_SOCKET_IFNAME={}", job.interface);
-  if (bootstrap::resolve(own.address, 0).front().is_loopback()) return "every rank is on this host";
+  if (net::resolve(own.address, 0).front().is_loopback()) return "every rank is on this host";
   return own.host == 0 ? "rank 0's route to the store, or else to another host, starts there"
                        : "the route to rank 0 starts there";
 }
@@ -103,7 +103,7 @@ std::vector<Finding> survey_process() {
   const std::optional<bootstrap::Job> job = find_job_if_sound();
   std::vector<Finding> findings{launcher(job)};
   if (job) findings.insert(findings.end(), {{"world_size", std::to_string(job->size)}, store(*job), secret(*job)});
-  findings.insert(findings.end(), {{"host_name", bootstrap::host_name()},
+  findings.insert(findings.end(), {{"host_name", net::host_name()},
                                    interfaces(),
                                    {"simd", kernels::target_name(), "the best of this build that the processor has"},
                                    io_uring(!job || job->may_use_io_uring),

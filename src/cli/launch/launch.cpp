@@ -45,7 +45,7 @@ class PrivateFolder {
 /// 256 random bits, in hexadecimal.
 std::string new_secret() {
   std::string secret;
-  for (int word = 0; word < 4; ++word) secret += fmt::format("{:016x}", bootstrap::random_bits());
+  for (int word = 0; word < 4; ++word) secret += fmt::format("{:016x}", net::random_bits());
   return secret;
 }
 
@@ -77,24 +77,25 @@ void exit_on_signals(const sigset_t& signals) {
   }
 }
 
-/// Gives `job` a pipe for each stream of each rank, and one for the supervisor's notes. Returns their read ends.
-std::vector<Stream> capture_output(Job& job) {
-  std::vector<Stream> streams;
-  const auto capture = [&streams](int sink, std::string label) {
+/// Gives `setup` a pipe for each stream of each rank, and one for the supervisor's notes. Returns their read ends.
+std::vector<RelayedPipe> capture_output(LaunchSetup& setup) {
+  std::vector<RelayedPipe> relays;
+  const auto capture = [&relays](int sink, std::string label) {
     Pipe pipe = make_pipe();
-    streams.push_back({.source = std::move(pipe.read_end), .sink = sink, .label = std::move(label)});
+    relays.push_back({.source = std::move(pipe.read_end), .sink = sink, .label = std::move(label)});
     return std::move(pipe.write_end);
   };
-  const auto width = std::to_string(job.options.ranks - 1).size();
-  for (int rank = 0; rank < job.options.ranks; ++rank) {
+  const auto width = std::to_string(setup.options.ranks - 1).size();
+  for (int rank = 0; rank < setup.options.ranks; ++rank) {
     const std::string label = fmt::format("[{:>{}}] ", rank, width);
-    job.outputs[rank] = {.out = capture(STDOUT_FILENO, label), .err = capture(STDERR_FILENO, label)};
+    setup.outputs[rank] = {.out = capture(STDOUT_FILENO, label), .err = capture(STDERR_FILENO, label)};
   }
-  job.notes = capture(STDERR_FILENO, "");  // Last, so that a rank's last words come before the news of its end.
-  return streams;
+  setup.supervisor_err =
+      capture(STDERR_FILENO, "");  // Last, so that a rank's last words come before the news of its end.
+  return relays;
 }
 
-struct Ending {
+struct SupervisorExit {
   int wait_status = 0;  ///< The supervisor's.
   int signal = 0;       ///< The first that asked the job to stop, if any.
 };
@@ -108,18 +109,18 @@ bool reap_children(pid_t supervisor, int& wait_status) {
   return pid == supervisor;
 }
 
-Ending forward_signals(const sigset_t& signals, pid_t supervisor, const Descriptor& requests) {
-  Ending ending;
-  while (!reap_children(supervisor, ending.wait_status)) {
+SupervisorExit forward_signals(const sigset_t& signals, pid_t supervisor, const Descriptor& requests) {
+  SupervisorExit outcome;
+  while (!reap_children(supervisor, outcome.wait_status)) {
     siginfo_t info{};
     const int signal = ::sigwaitinfo(&signals, &info);
     if (signal < 0 || signal == SIGCHLD) continue;
-    if (ending.signal == 0) ending.signal = signal;
+    if (outcome.signal == 0) outcome.signal = signal;
     const bool has_key = signal == SIGINT || signal == SIGQUIT;
     const StopRequest request{.signal = signal, .from_keyboard = has_key && info.si_code == SI_KERNEL};
     write_all(requests.get(), {reinterpret_cast<const char*>(&request), sizeof request});
   }
-  return ending;
+  return outcome;
 }
 
 }  // namespace
@@ -130,47 +131,47 @@ int launch(const LaunchOptions& options) {
   std::signal(SIGCHLD, SIG_DFL);  // Were it ignored, the kernel would discard exit statuses.
   std::signal(SIGTERM, SIG_DFL);  // Were it ignored, the ranks would ignore it too, and could only be killed.
 
-  Job job;
-  job.options = options;
-  job.secret = new_secret();
-  job.process_group = ::getpgrp();
-  job.outputs.resize(options.ranks);
+  LaunchSetup setup;
+  setup.options = options;
+  setup.secret = new_secret();
+  setup.process_group = ::getpgrp();
+  setup.outputs.resize(options.ranks);
   const sigset_t signals = watched_signals();
   sigset_t blocked = signals;
   ::sigaddset(&blocked, SIGPIPE);
   ::pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
 
   std::jthread relay_thread;
-  Ending ending;
+  SupervisorExit outcome;
   {
     const PrivateFolder folder;
-    job.folder = folder.path();
-    std::vector<Stream> streams = options.label ? capture_output(job) : std::vector<Stream>();
+    setup.folder = folder.path();
+    std::vector<RelayedPipe> relays = options.label ? capture_output(setup) : std::vector<RelayedPipe>();
     Pipe requests = make_pipe();
     const pid_t supervisor = ::fork();
     if (supervisor < 0) throw_errno("cannot start a process");
     if (supervisor == 0) {
-      streams.clear();
+      relays.clear();
       requests.write_end = {};
-      ::_exit(supervise(std::move(job), requests.read_end));
+      ::_exit(supervise(std::move(setup), requests.read_end));
     }
-    job.outputs.clear();
-    job.notes = {};
+    setup.outputs.clear();
+    setup.supervisor_err = {};
     // On a thread, so that a reader who stops reading cannot hold up a signal.
-    if (options.label) relay_thread = std::jthread(relay_lines, std::move(streams));
-    ending = forward_signals(signals, supervisor, requests.write_end);
-    if (WIFSIGNALED(ending.wait_status)) kill_descendants();
+    if (options.label) relay_thread = std::jthread(relay_lines, std::move(relays));
+    outcome = forward_signals(signals, supervisor, requests.write_end);
+    if (WIFSIGNALED(outcome.wait_status)) kill_descendants();
   }
 
   // Only output is left, and from here a signal may cut it short.
   if (::getpid() == 1) exit_on_signals(signals);
   ::pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
   if (relay_thread.joinable()) relay_thread.join();
-  if (ending.signal != 0) std::raise(ending.signal);  // A shell leaves its loop only if the child died of the signal.
-  if (WIFSIGNALED(ending.wait_status)) {
-    throw std::runtime_error(fmt::format("the ranks' supervisor {}", describe_end(ending.wait_status)));
+  if (outcome.signal != 0) std::raise(outcome.signal);  // A shell leaves its loop only if the child died of the signal.
+  if (WIFSIGNALED(outcome.wait_status)) {
+    throw std::runtime_error(fmt::format("the ranks' supervisor {}", describe_end(outcome.wait_status)));
   }
-  return WEXITSTATUS(ending.wait_status);
+  return WEXITSTATUS(outcome.wait_status);
 }
 
 }  // namespace tutti::cli

@@ -83,9 +83,9 @@ Pipe make_pipe() {
 }
 
 void open_standard_streams() noexcept {
-  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+  for (const int relayed : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     // `open` takes the lowest number that is free. The ranks inherit it.
-    if (::fcntl(stream, F_GETFD) < 0) ::open("/dev/null", O_RDWR);
+    if (::fcntl(relayed, F_GETFD) < 0) ::open("/dev/null", O_RDWR);
   }
 }
 

@@ -30,31 +30,32 @@ std::string take_lines(std::string& pending, std::string_view label) {
 }
 
 /// Reads once and passes on what is complete. False when the stream is finished.
-bool pump(const Stream& stream, std::string& pending, std::span<char> buffer) {
-  const ssize_t size = ::read(stream.source.get(), buffer.data(), buffer.size());
+bool relay_once(const RelayedPipe& relayed, std::string& pending, std::span<char> buffer) {
+  const ssize_t size = ::read(relayed.source.get(), buffer.data(), buffer.size());
   if (size < 0 && errno == EINTR) return true;
   if (size > 0) {
     pending.append(buffer.data(), size);
   } else if (!pending.empty()) {
     pending.push_back('\n');
   }
-  return write_all(stream.sink, take_lines(pending, stream.label)) && size > 0;
+  return write_all(relayed.sink, take_lines(pending, relayed.label)) && size > 0;
 }
 
 }  // namespace
 
-void relay_lines(std::vector<Stream> streams) {
+void relay_lines(std::vector<RelayedPipe> relays) {
   std::vector<char> buffer(pipe_bytes);
-  std::vector<std::string> pending(streams.size());
+  std::vector<std::string> pending(relays.size());
   std::vector<pollfd> watched;
-  watched.reserve(streams.size());
-  for (const Stream& stream : streams) watched.push_back({.fd = stream.source.get(), .events = POLLIN, .revents = 0});
+  watched.reserve(relays.size());
+  for (const RelayedPipe& relayed : relays)
+    watched.push_back({.fd = relayed.source.get(), .events = POLLIN, .revents = 0});
 
-  for (std::size_t open = streams.size(); open > 0;) {
+  for (std::size_t open = relays.size(); open > 0;) {
     if (::poll(watched.data(), watched.size(), -1) < 0) continue;
-    for (std::size_t i = 0; i < streams.size(); ++i) {
-      if (watched[i].revents == 0 || pump(streams[i], pending[i], buffer)) continue;
-      streams[i].source = {};
+    for (std::size_t i = 0; i < relays.size(); ++i) {
+      if (watched[i].revents == 0 || relay_once(relays[i], pending[i], buffer)) continue;
+      relays[i].source = {};
       watched[i].fd = -1;
       --open;
     }

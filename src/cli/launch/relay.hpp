@@ -8,7 +8,7 @@
 namespace tutti::cli {
 
 /// A pipe, and where its lines go.
-struct Stream {
+struct RelayedPipe {
   Descriptor source;
   int sink = -1;
   std::string label;  ///< Put before each line.
@@ -16,6 +16,6 @@ struct Stream {
 
 /// Copies whole lines until every source has ended. A last line gets its newline, and one of over 1 MiB is split.
 /// A source whose sink takes no more is closed, which its writer sees as it would without the relay.
-void relay_lines(std::vector<Stream> streams);
+void relay_lines(std::vector<RelayedPipe> relays);
 
 }  // namespace tutti::cli

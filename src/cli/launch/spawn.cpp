@@ -12,16 +12,16 @@
 namespace tutti::cli {
 namespace {
 
-void set_environment(const Job& job, int rank) {
+void set_environment(const LaunchSetup& setup, int rank) {
   for (const char* name : {"RANK", "LOCAL_RANK"}) ::setenv(name, std::to_string(rank).c_str(), 1);
   for (const char* name : {"WORLD_SIZE", "LOCAL_WORLD_SIZE"}) {
-    ::setenv(name, std::to_string(job.options.ranks).c_str(), 1);
+    ::setenv(name, std::to_string(setup.options.ranks).c_str(), 1);
   }
-  ::setenv("TUTTI_INIT", fmt::format("file://{}/rendezvous", job.folder).c_str(), 1);
-  ::setenv("TUTTI_SECRET", job.secret.c_str(), 1);
+  ::setenv("TUTTI_INIT", fmt::format("file://{}/rendezvous", setup.folder).c_str(), 1);
+  ::setenv("TUTTI_SECRET", setup.secret.c_str(), 1);
 }
 
-void set_streams(const Job::Output& output, int rank) {
+void redirect_output(const LaunchSetup::Output& output, int rank) {
   if (output.out) ::dup2(output.out.get(), STDOUT_FILENO);
   if (output.err) ::dup2(output.err.get(), STDERR_FILENO);
   if (rank != 0) ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
@@ -38,7 +38,7 @@ void execute(std::vector<std::string> command) {
 
 }  // namespace
 
-pid_t spawn_rank(const Job& job, int rank, const Cpus& cpus) {
+pid_t spawn_rank(const LaunchSetup& setup, int rank, const Cpus& cpus) {
   Pipe failure = make_pipe();  // Closed by a successful exec; otherwise it carries errno.
   const pid_t parent = ::getpid();
   const pid_t pid = ::fork();
@@ -46,13 +46,13 @@ pid_t spawn_rank(const Job& job, int rank, const Cpus& cpus) {
   if (pid == 0) {
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (::getppid() != parent) ::_exit(EXIT_FAILURE);
-    if (job.process_group != 0) ::setpgid(0, job.process_group);
+    if (setup.process_group != 0) ::setpgid(0, setup.process_group);
     bind_to(cpus);
-    set_environment(job, rank);
-    set_streams(job.outputs[rank], rank);
+    set_environment(setup, rank);
+    redirect_output(setup.outputs[rank], rank);
     const sigset_t none = signal_set({});
     ::pthread_sigmask(SIG_SETMASK, &none, nullptr);
-    execute(job.options.command);
+    execute(setup.options.command);
     const int error = errno;
     write_all(failure.write_end.get(), {reinterpret_cast<const char*>(&error), sizeof error});
     ::_exit(EXIT_FAILURE);
@@ -60,7 +60,7 @@ pid_t spawn_rank(const Job& job, int rank, const Cpus& cpus) {
   failure.write_end = {};
   int error = 0;
   if (::read(failure.read_end.get(), &error, sizeof error) > 0) {
-    throw std::system_error(error, std::generic_category(), fmt::format("cannot start '{}'", job.options.command[0]));
+    throw std::system_error(error, std::generic_category(), fmt::format("cannot start '{}'", setup.options.command[0]));
   }
   return pid;
 }

@@ -3,12 +3,12 @@
 #include <sys/types.h>
 
 #include "cli/launch/cores.hpp"
-#include "cli/launch/job.hpp"
+#include "cli/launch/setup.hpp"
 
 namespace tutti::cli {
 
 /// Starts one rank as a child that dies with this process. Returns once its program is running, and throws
 /// `std::system_error` if it cannot be. Call it while there is only one thread.
-pid_t spawn_rank(const Job& job, int rank, const Cpus& cpus);
+pid_t spawn_rank(const LaunchSetup& setup, int rank, const Cpus& cpus);
 
 }  // namespace tutti::cli

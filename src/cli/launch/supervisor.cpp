@@ -30,22 +30,22 @@ void note(const std::string& text) { write_all(STDERR_FILENO, fmt::format("tutti
 
 class Supervisor {
  public:
-  Supervisor(Job& job, const Descriptor& requests) : options_(job.options), requests_(requests.get()) {
+  Supervisor(LaunchSetup& setup, const Descriptor& requests) : options_(setup.options), requests_(requests.get()) {
     const sigset_t child_ended = signal_set({SIGCHLD});
-    endings_ = Descriptor(::signalfd(-1, &child_ended, SFD_CLOEXEC | SFD_NONBLOCK));
-    if (!endings_) throw_errno("cannot watch for signals");
+    child_signals_ = Descriptor(::signalfd(-1, &child_ended, SFD_CLOEXEC | SFD_NONBLOCK));
+    if (!child_signals_) throw_errno("cannot watch for signals");
     const std::vector<Cpus> shares = share_cores(options_.bind ? allowed_cores() : std::vector<Cpus>(), options_.ranks);
     for (int rank = 0; rank < options_.ranks; ++rank) {
-      ranks_.emplace(spawn_rank(job, rank, shares[rank]), rank);
-      job.outputs[rank] = {};
+      ranks_.emplace(spawn_rank(setup, rank, shares[rank]), rank);
+      setup.outputs[rank] = {};
     }
   }
 
   /// Returns the job's status when no descendant is left, or when the rest should be killed.
   int watch() {
     while (phase_ != Phase::over) {
-      std::array<pollfd, 2> watched{
-          {{.fd = requests_, .events = POLLIN, .revents = 0}, {.fd = endings_.get(), .events = POLLIN, .revents = 0}}};
+      std::array<pollfd, 2> watched{{{.fd = requests_, .events = POLLIN, .revents = 0},
+                                     {.fd = child_signals_.get(), .events = POLLIN, .revents = 0}}};
       if (!poll_until(watched, deadline_)) {
         escalate();
       } else if (watched[0].revents != 0) {
@@ -100,7 +100,7 @@ class Supervisor {
     // Several SIGCHLDs merge into the earliest, so it tells which of the children that have ended was first.
     signalfd_siginfo first{};
     int wait_status = 0;
-    if (::read(endings_.get(), &first, sizeof first) > 0 && ranks_.contains(static_cast<pid_t>(first.ssi_pid))) {
+    if (::read(child_signals_.get(), &first, sizeof first) > 0 && ranks_.contains(static_cast<pid_t>(first.ssi_pid))) {
       const pid_t pid = ::waitpid(static_cast<pid_t>(first.ssi_pid), &wait_status, WNOHANG);
       if (pid > 0) ended(pid, wait_status);
     }
@@ -127,7 +127,7 @@ class Supervisor {
 
   LaunchOptions options_;
   int requests_;
-  Descriptor endings_;
+  Descriptor child_signals_;
   std::map<pid_t, int> ranks_;  // Those still running.
   Phase phase_ = Phase::running;
   Instant deadline_ = never;
@@ -136,23 +136,23 @@ class Supervisor {
 
 }  // namespace
 
-int supervise(Job job, const Descriptor& requests) {
+int supervise(LaunchSetup setup, const Descriptor& requests) {
   // In a process group of its own, the supervisor outlives a SIGKILL sent to the job's whole group.
-  if (job.process_group != 0) ::setpgid(0, 0);
+  if (setup.process_group != 0) ::setpgid(0, 0);
   const sigset_t background_write = signal_set({SIGTTOU});
   ::pthread_sigmask(SIG_BLOCK, &background_write, nullptr);
-  if (job.notes) ::dup2(job.notes.get(), STDERR_FILENO);
+  if (setup.supervisor_err) ::dup2(setup.supervisor_err.get(), STDERR_FILENO);
 
   int status = 0;
   try {
     adopt_orphans();
-    status = Supervisor(job, requests).watch();
+    status = Supervisor(setup, requests).watch();
   } catch (const std::system_error& error) {
     note(error.what());
     status = error.code() == std::errc::no_such_file_or_directory ? not_found_status : cannot_execute_status;
   }
   kill_descendants();
-  remove_folder(job.folder);
+  remove_folder(setup.folder);
   return status;
 }
 

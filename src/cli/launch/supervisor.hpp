@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cli/launch/job.hpp"
 #include "cli/launch/posix.hpp"
+#include "cli/launch/setup.hpp"
 
 namespace tutti::cli {
 
@@ -13,6 +13,6 @@ struct StopRequest {
 
 /// The life of the supervisor process: starts the ranks, reports and handles failures, and returns the job's exit
 /// status once no descendant is left. `requests` carries `StopRequest`s; its end means that the launcher was killed.
-int supervise(Job job, const Descriptor& requests);
+int supervise(LaunchSetup setup, const Descriptor& requests);
 
 }  // namespace tutti::cli

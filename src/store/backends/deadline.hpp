@@ -5,26 +5,25 @@
 #include <algorithm>
 #include <array>
 
-#include "base/descriptor.hpp"
 #include "base/raise.hpp"
+#include "net/wait.hpp"
 
 namespace tutti::stores {
 
-/// Returns true when `fd` has one of `events`, and false at `until`. Throws when `patience` runs out first.
-inline bool await_event(int fd, short events, const Deadline& patience, Instant until = never) {
-  std::array<pollfd, 2> watched{
-      {{.fd = fd, .events = events, .revents = 0}, {.fd = patience.cancel_fd, .events = POLLIN, .revents = 0}}};
-  const bool has_event = poll_until(watched, std::min(until, patience.deadline));
-  if (watched[1].revents != 0) raise(errc::aborted, "the wait for the store was cancelled");
-  if (!has_event && until >= patience.deadline) raise(errc::timeout, "the store did not answer in time");
-  return has_event;
+/// Returns true when `fd` has one of `events`, and false at `until`. Throws when `limit` runs out first.
+inline bool await_event(int fd, short events, const Deadline& limit, Instant until = never) {
+  std::array<pollfd, 2> watched{{{.fd = fd, .events = events, .revents = 0}, {}}};
+  const net::WaitEnd end = net::poll_within(watched, limit, until);
+  if (end == net::WaitEnd::cancelled) raise(errc::aborted, "the wait for the store was cancelled");
+  if (end == net::WaitEnd::timed_out) raise(errc::timeout, "the store did not answer in time");
+  return end == net::WaitEnd::event;
 }
 
 /// The pauses between tries at something that gives no notice: short at first, and never long.
 class Backoff {
  public:
   Duration next() noexcept { return std::exchange(pause_, std::min(pause_ * 3 / 2, longest)); }
-  void sleep(const Deadline& patience) { await_event(-1, 0, patience, Clock::now() + next()); }
+  void sleep(const Deadline& limit) { await_event(-1, 0, limit, Clock::now() + next()); }
 
  private:
   static constexpr Duration longest = std::chrono::milliseconds(50);

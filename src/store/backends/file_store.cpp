@@ -44,8 +44,8 @@ bool is_still_at(const Descriptor& file, const std::string& path) {
 /// This kind of lock belongs to the descriptor, so it holds between threads too, and NFS has it.
 class FileLock {
  public:
-  FileLock(const Descriptor& file, short type, const std::string& path, const Deadline& patience) : fd_(file.get()) {
-    for (Backoff backoff; !try_set(type); backoff.sleep(patience)) {
+  FileLock(const Descriptor& file, short type, const std::string& path, const Deadline& limit) : fd_(file.get()) {
+    for (Backoff backoff; !try_set(type); backoff.sleep(limit)) {
       if (errno != EAGAIN && errno != EACCES && errno != EINTR) raise_errno("lock the file " + path);
     }
   }
@@ -107,7 +107,7 @@ void FileStore::forget() noexcept {
   table_ = {};
 }
 
-void FileStore::catch_up(const Descriptor& file) {
+void FileStore::read_new_records(const Descriptor& file) {
   const std::size_t size = status_of(file).st_size;
   const std::string header = read(file, 0, header_bytes);
   if (header != header_ || size < length_) forget();
@@ -143,14 +143,14 @@ void FileStore::record(const Descriptor& file, const Request& request) {
   }
 }
 
-void FileStore::change(int open_flags, const Change& apply, const Deadline& patience) {
+void FileStore::change(int open_flags, const Change& apply, const Deadline& limit) {
   const Descriptor file = open(O_RDWR | open_flags);
   if (!file) return;
-  const FileLock lock(file, F_WRLCK, path_, patience);
-  if (!is_still_at(file, path_)) return change(open_flags, apply, patience);
+  const FileLock lock(file, F_WRLCK, path_, limit);
+  if (!is_still_at(file, path_)) return change(open_flags, apply, limit);
 
   const std::lock_guard guard(mutex_);
-  catch_up(file);
+  read_new_records(file);
   try {
     if (const std::optional<Request> request = apply(table_)) record(file, *request);
   } catch (...) {
@@ -160,63 +160,63 @@ void FileStore::change(int open_flags, const Change& apply, const Deadline& pati
   if (table_.values().empty()) ::unlink(path_.c_str());
 }
 
-std::optional<std::string> FileStore::get(const std::string& key, const Deadline& patience) {
+std::optional<std::string> FileStore::get(const std::string& key, const Deadline& limit) {
   const Descriptor file = open(O_RDONLY);
   if (!file) return std::nullopt;
   // Those who poll take no lock until there is news, so they cannot keep a writer out.
   if (const std::lock_guard guard(mutex_); is_current(file)) return table_.get(key);
-  const FileLock lock(file, F_RDLCK, path_, patience);
+  const FileLock lock(file, F_RDLCK, path_, limit);
   const std::lock_guard guard(mutex_);
-  catch_up(file);
+  read_new_records(file);
   return table_.get(key);
 }
 
-void FileStore::set(const std::string& key, const std::string& value, const Deadline& patience) {
+void FileStore::set(const std::string& key, const std::string& value, const Deadline& limit) {
   const auto apply = [&](Table& table) {
     table.set(key, value);
     return setting(key, value);
   };
-  change(O_CREAT, apply, patience);
+  change(O_CREAT, apply, limit);
 }
 
 std::string FileStore::compare_set(const std::string& key, const std::string& expected, const std::string& desired,
-                                   const Deadline& patience) {
+                                   const Deadline& limit) {
   std::string held;
   const auto apply = [&](Table& table) {
     const bool has_changed = table.compare_set(key, expected, desired);
     held = table.get(key).value_or("");
     return has_changed ? std::optional(setting(key, desired)) : std::nullopt;
   };
-  change(O_CREAT, apply, patience);
+  change(O_CREAT, apply, limit);
   return held;
 }
 
-bool FileStore::delete_key(const std::string& key, const Deadline& patience) {
+bool FileStore::delete_key(const std::string& key, const Deadline& limit) {
   bool was_there = false;
   const auto apply = [&](Table& table) {
     was_there = table.erase(key);
     return was_there ? std::optional(Request{.op = Op::delete_key, .fields = {.texts = {key}}}) : std::nullopt;
   };
-  change(0, apply, patience);
+  change(0, apply, limit);
   return was_there;
 }
 
-std::int64_t FileStore::add(const std::string& key, std::int64_t amount, const Deadline& patience) {
+std::int64_t FileStore::add(const std::string& key, std::int64_t amount, const Deadline& limit) {
   std::int64_t sum = 0;
   const auto apply = [&](Table& table) {
     sum = table.add(key, amount);
     return setting(key, std::to_string(sum));
   };
-  change(O_CREAT, apply, patience);
+  change(O_CREAT, apply, limit);
   return sum;
 }
 
-void FileStore::append(const std::string& key, const std::string& value, const Deadline& patience) {
+void FileStore::append(const std::string& key, const std::string& value, const Deadline& limit) {
   const auto apply = [&](Table& table) {
     table.append(key, value);
     return Request{.op = Op::append, .fields = {.texts = {key, value}}};
   };
-  change(O_CREAT, apply, patience);
+  change(O_CREAT, apply, limit);
 }
 
 }  // namespace tutti::stores

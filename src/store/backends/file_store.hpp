@@ -25,13 +25,13 @@ class FileStore final : public StoreBackend {
   explicit FileStore(const std::string& path, Owner owner = Owner::anyone);
 
   [[nodiscard]] std::string describe() const override { return path_; }
-  std::optional<std::string> get(const std::string& key, const Deadline& patience) override;
-  void set(const std::string& key, const std::string& value, const Deadline& patience) override;
+  std::optional<std::string> get(const std::string& key, const Deadline& limit) override;
+  void set(const std::string& key, const std::string& value, const Deadline& limit) override;
   std::string compare_set(const std::string& key, const std::string& expected, const std::string& desired,
-                          const Deadline& patience) override;
-  bool delete_key(const std::string& key, const Deadline& patience) override;
-  std::int64_t add(const std::string& key, std::int64_t amount, const Deadline& patience) override;
-  void append(const std::string& key, const std::string& value, const Deadline& patience) override;
+                          const Deadline& limit) override;
+  bool delete_key(const std::string& key, const Deadline& limit) override;
+  std::int64_t add(const std::string& key, std::int64_t amount, const Deadline& limit) override;
+  void append(const std::string& key, const std::string& value, const Deadline& limit) override;
 
  private:
   /// Changes the table, and gives the record of that, or nothing if it did not.
@@ -40,10 +40,10 @@ class FileStore final : public StoreBackend {
   [[nodiscard]] Descriptor open(int flags) const;
   [[nodiscard]] std::string read(const Descriptor& file, std::size_t from, std::size_t bytes) const;
   [[nodiscard]] bool is_current(const Descriptor& file) const;
-  void catch_up(const Descriptor& file);
+  void read_new_records(const Descriptor& file);
   void forget() noexcept;
   void record(const Descriptor& file, const Request& request);
-  void change(int open_flags, const Change& apply, const Deadline& patience);
+  void change(int open_flags, const Change& apply, const Deadline& limit);
   [[noreturn]] void refuse() const;
 
   const std::string path_;

@@ -10,7 +10,7 @@
 
 namespace tutti::stores {
 
-using bootstrap::Address;
+using net::Address;
 
 namespace {
 
@@ -31,7 +31,7 @@ bool can_bind(const Address& address) {
 
 /// Given that `host` resolves to loopback here.
 bool means_loopback_everywhere(std::string_view host) {
-  if (bootstrap::is_literal(host)) return true;
+  if (net::is_literal(host)) return true;
   if (host.ends_with('.')) host.remove_suffix(1);
   return host == "localhost" || host.starts_with("localhost.") || host.ends_with(".localhost") ||
          host == "ip6-localhost" || host == "ip6-loopback" || host == "localhost4" || host == "localhost6";
@@ -40,8 +40,8 @@ bool means_loopback_everywhere(std::string_view host) {
 }  // namespace
 
 std::vector<Address> every_address(std::uint16_t port) {
-  const Address any_v4 = bootstrap::resolve("0.0.0.0", port).front();
-  const Address any_v6 = bootstrap::resolve("::", port).front();
+  const Address any_v4 = net::resolve("0.0.0.0", port).front();
+  const Address any_v6 = net::resolve("::", port).front();
   const Descriptor probe = probe_of_family(AF_INET6);
   int is_v6_only = 0;
   socklen_t size = sizeof is_v6_only;
@@ -53,9 +53,8 @@ Address reachable_address_of(const Descriptor& listener) {
   const Address bound = Address::local_of(listener);
   const bool is_wildcard = bound.host() == "::" || bound.host() == "0.0.0.0";
   if (!is_wildcard) return bound;
-  const Address loopback = bootstrap::resolve("::1", bound.port()).front();
-  return bound.family() == AF_INET6 && can_bind(loopback) ? loopback
-                                                          : bootstrap::resolve("127.0.0.1", bound.port()).front();
+  const Address loopback = net::resolve("::1", bound.port()).front();
+  return bound.family() == AF_INET6 && can_bind(loopback) ? loopback : net::resolve("127.0.0.1", bound.port()).front();
 }
 
 std::vector<Descriptor> listen_at_each(const std::vector<Address>& addresses) {
@@ -66,7 +65,7 @@ std::vector<Descriptor> listen_at_each(const std::vector<Address>& addresses) {
     if (std::ranges::count(hosts, address.host()) > 0) continue;
     hosts.push_back(address.host());
     if (!can_bind(address)) continue;
-    listeners.push_back(bootstrap::listen_at(address.with_port(port)));
+    listeners.push_back(net::listen_at(address.with_port(port)));
     port = Address::local_of(listeners.back()).port();
   }
   if (listeners.empty()) {

@@ -13,34 +13,34 @@ class MemoryStore final : public StoreBackend {
  public:
   [[nodiscard]] std::string describe() const override { return "this process's memory"; }
 
-  std::optional<std::string> get(const std::string& key, const Deadline& /*patience*/) override {
+  std::optional<std::string> get(const std::string& key, const Deadline& /*limit*/) override {
     const std::lock_guard lock(mutex_);
     return table_.get(key);
   }
 
-  void set(const std::string& key, const std::string& value, const Deadline& /*patience*/) override {
+  void set(const std::string& key, const std::string& value, const Deadline& /*limit*/) override {
     const std::lock_guard lock(mutex_);
     table_.set(key, value);
   }
 
   std::string compare_set(const std::string& key, const std::string& expected, const std::string& desired,
-                          const Deadline& /*patience*/) override {
+                          const Deadline& /*limit*/) override {
     const std::lock_guard lock(mutex_);
     table_.compare_set(key, expected, desired);
     return table_.get(key).value_or("");
   }
 
-  bool delete_key(const std::string& key, const Deadline& /*patience*/) override {
+  bool delete_key(const std::string& key, const Deadline& /*limit*/) override {
     const std::lock_guard lock(mutex_);
     return table_.erase(key);
   }
 
-  std::int64_t add(const std::string& key, std::int64_t amount, const Deadline& /*patience*/) override {
+  std::int64_t add(const std::string& key, std::int64_t amount, const Deadline& /*limit*/) override {
     const std::lock_guard lock(mutex_);
     return table_.add(key, amount);
   }
 
-  void append(const std::string& key, const std::string& value, const Deadline& /*patience*/) override {
+  void append(const std::string& key, const std::string& value, const Deadline& /*limit*/) override {
     const std::lock_guard lock(mutex_);
     table_.append(key, value);
   }

@@ -7,7 +7,7 @@
 
 namespace tutti::stores {
 
-using bootstrap::Address;
+using net::Address;
 
 namespace {
 
@@ -39,24 +39,24 @@ Table table_with(const std::string& key, std::optional<std::string> value) {
 void require_free_descriptors(std::size_t count) { const std::vector<Doorbell> briefly_held(count); }
 
 /// Whether the server speaks as PyTorch's did before 2.2, with no VALIDATE and so with other opcodes.
-bool predates_validation(const Address& address, Deadline patience) {
+bool predates_validation(const Address& address, Deadline limit) {
   constexpr char count_keys = 6;
-  patience.deadline = std::min(patience.deadline, Clock::now() + probe_limit);
+  limit.deadline = std::min(limit.deadline, Clock::now() + probe_limit);
   try {
-    TcpConnection connection(address, patience);
-    connection.send({&count_keys, 1}, patience);
-    return std::in_range<std::uint32_t>(connection.receive(one_number, patience).number);
+    TcpConnection connection(address, limit);
+    connection.send({&count_keys, 1}, limit);
+    return std::in_range<std::uint32_t>(connection.receive(one_number, limit).number);
   } catch (const Error&) {
     return false;
   }
 }
 
-TcpConnection validated_connection(const Address& address, const Deadline& patience) {
-  TcpConnection connection(address, patience);
+TcpConnection validated_connection(const Address& address, const Deadline& limit) {
+  TcpConnection connection(address, limit);
   try {
-    connection.deliver(encode({.op = Op::validate, .fields = {.number = validation_magic}}), patience);
+    connection.deliver(encode({.op = Op::validate, .fields = {.number = validation_magic}}), limit);
   } catch (const Error& error) {
-    if (error.code() != errc::peer_lost || !predates_validation(address, patience)) throw;
+    if (error.code() != errc::peer_lost || !predates_validation(address, limit)) throw;
     raise(errc::unsupported, "the store at {} is that of PyTorch 2.1 or older, but Tutti needs 2.2 or later",
           address.text());
   }
@@ -65,14 +65,14 @@ TcpConnection validated_connection(const Address& address, const Deadline& patie
 
 }  // namespace
 
-std::vector<Address> TcpClient::candidates(const Deadline& patience) {
+std::vector<Address> TcpClient::candidates(const Deadline& limit) {
   std::unique_lock lock(mutex_);
   if (Clock::now() > located_at_ + lookup_lifetime) {
     lock.unlock();
     std::vector<Address> found;
     std::string why_none;
     try {
-      found = locate_(patience);
+      found = locate_(limit);
     } catch (const Error& error) {
       if (error.code() != errc::invalid_argument) throw;  // It says nothing of the name.
       why_none = error.message();
@@ -98,14 +98,14 @@ std::optional<TcpConnection> TcpClient::take_idle() {
   return connection;
 }
 
-TcpConnection TcpClient::take_connection(const Deadline& patience) {
+TcpConnection TcpClient::take_connection(const Deadline& limit) {
   if (std::optional<TcpConnection> idle = take_idle()) return std::move(*idle);
   // A server with no descriptor for its end would leave the call to wait out its deadline.
   if (owns_server()) require_free_descriptors(2);
   std::string causes;
-  for (const Address& address : candidates(patience)) {
+  for (const Address& address : candidates(limit)) {
     try {
-      TcpConnection connection = validated_connection(address, patience);
+      TcpConnection connection = validated_connection(address, limit);
       const std::lock_guard lock(mutex_);
       answered_ = address;
       return connection;
@@ -127,119 +127,117 @@ Address TcpClient::server() const {
   return answered_ || addresses_.empty() ? answered_ : addresses_.front();
 }
 
-Fields TcpClient::ask(const Request& request, const Shape& reply, const Deadline& patience) {
-  TcpConnection connection = take_connection(patience);
-  connection.send(encode(request), patience);
-  Fields fields = connection.receive(reply, patience);
+Fields TcpClient::ask(const Request& request, const Shape& reply, const Deadline& limit) {
+  TcpConnection connection = take_connection(limit);
+  connection.send(encode(request), limit);
+  Fields fields = connection.receive(reply, limit);
   keep(std::move(connection));
   return fields;
 }
 
-void TcpClient::tell(const Request& request, const Deadline& patience) {
-  TcpConnection connection = take_connection(patience);
-  connection.deliver(encode(request), patience);
+void TcpClient::tell(const Request& request, const Deadline& limit) {
+  TcpConnection connection = take_connection(limit);
+  connection.deliver(encode(request), limit);
   keep(std::move(connection));
 }
 
-Descriptor TcpClient::start(const Request& request, const Deadline& patience) {
-  TcpConnection connection = take_connection(patience);
-  connection.send(encode(request), patience);
+Descriptor TcpClient::start(const Request& request, const Deadline& limit) {
+  TcpConnection connection = take_connection(limit);
+  connection.send(encode(request), limit);
   return connection.release();
 }
 
-bool TcpClient::check(std::span<const std::string> keys, const Deadline& patience) {
-  return ask(request_for(Op::check, keys), one_byte, patience).number == all_present;
+bool TcpClient::check(std::span<const std::string> keys, const Deadline& limit) {
+  return ask(request_for(Op::check, keys), one_byte, limit).number == all_present;
 }
 
-std::optional<std::vector<std::string>> TcpClient::multi_get(std::span<const std::string> keys,
-                                                             const Deadline& patience) {
-  if (!check(keys, patience)) return std::nullopt;
+std::optional<std::vector<std::string>> TcpClient::multi_get(std::span<const std::string> keys, const Deadline& limit) {
+  if (!check(keys, limit)) return std::nullopt;
   std::vector<std::string> values;
   try {
-    values = ask(request_for(Op::multi_get, keys), {.values = keys.size()}, patience).texts;
+    values = ask(request_for(Op::multi_get, keys), {.values = keys.size()}, limit).texts;
   } catch (const Error& error) {
     if (error.code() != errc::peer_lost) throw;
     // PyTorch's server without libuv hangs up at a key that has been deleted meanwhile, and ours at too long a reply.
-    if (!check(keys, patience)) return std::nullopt;
+    if (!check(keys, limit)) return std::nullopt;
     if (keys.size() < 2) throw;
     raise(errc::exhausted, "the values pass the store's limit of {} bytes for one reply", max_message_bytes);
   }
   // A key that has been deleted meanwhile reads as empty.
-  if (std::ranges::any_of(values, &std::string::empty) && !check(keys, patience)) return std::nullopt;
+  if (std::ranges::any_of(values, &std::string::empty) && !check(keys, limit)) return std::nullopt;
   return values;
 }
 
-std::optional<std::string> TcpClient::get(const std::string& key, const Deadline& patience) {
-  std::optional<std::vector<std::string>> values = multi_get({&key, 1}, patience);
+std::optional<std::string> TcpClient::get(const std::string& key, const Deadline& limit) {
+  std::optional<std::vector<std::string>> values = multi_get({&key, 1}, limit);
   return values ? std::optional(std::move(values->front())) : std::nullopt;
 }
 
-void TcpClient::set(const std::string& key, const std::string& value, const Deadline& patience) {
-  tell({.op = Op::set, .fields = {.texts = {on_wire(key), value}}}, patience);
+void TcpClient::set(const std::string& key, const std::string& value, const Deadline& limit) {
+  tell({.op = Op::set, .fields = {.texts = {on_wire(key), value}}}, limit);
 }
 
 std::string TcpClient::compare_set(const std::string& key, const std::string& expected, const std::string& desired,
-                                   const Deadline& patience) {
+                                   const Deadline& limit) {
   // The server answers `expected` for a missing key, which is ambiguous only where nothing would change.
-  if (expected == desired && !expected.empty()) return get(key, patience).value_or("");
-  Fields reply =
-      ask({.op = Op::compare_set, .fields = {.texts = {on_wire(key), expected, desired}}}, one_value, patience);
+  if (expected == desired && !expected.empty()) return get(key, limit).value_or("");
+  Fields reply = ask({.op = Op::compare_set, .fields = {.texts = {on_wire(key), expected, desired}}}, one_value, limit);
   return reply.texts[0] == expected ? "" : std::move(reply.texts[0]);
 }
 
-bool TcpClient::delete_key(const std::string& key, const Deadline& patience) {
-  return ask(request_for(Op::delete_key, {&key, 1}), one_number, patience).number != 0;
+bool TcpClient::delete_key(const std::string& key, const Deadline& limit) {
+  return ask(request_for(Op::delete_key, {&key, 1}), one_number, limit).number != 0;
 }
 
 // A server refuses these two by hanging up. Repeating the change here tells that from its death, and says why.
 
-std::int64_t TcpClient::add(const std::string& key, std::int64_t amount, const Deadline& patience) {
+std::int64_t TcpClient::add(const std::string& key, std::int64_t amount, const Deadline& limit) {
   try {
-    return ask({.op = Op::add, .fields = {.texts = {on_wire(key)}, .number = amount}}, one_number, patience).number;
+    return ask({.op = Op::add, .fields = {.texts = {on_wire(key)}, .number = amount}}, one_number, limit).number;
   } catch (const Error& error) {
-    if (error.code() == errc::peer_lost) table_with(key, get(key, patience)).add(key, amount);
+    if (error.code() == errc::peer_lost) table_with(key, get(key, limit)).add(key, amount);
     throw;
   }
 }
 
-void TcpClient::append(const std::string& key, const std::string& value, const Deadline& patience) {
+void TcpClient::append(const std::string& key, const std::string& value, const Deadline& limit) {
   try {
-    tell({.op = Op::append, .fields = {.texts = {on_wire(key), value}}}, patience);
+    tell({.op = Op::append, .fields = {.texts = {on_wire(key), value}}}, limit);
   } catch (const Error& error) {
-    if (error.code() == errc::peer_lost) table_with(key, get(key, patience)).append(key, value);
+    if (error.code() == errc::peer_lost) table_with(key, get(key, limit)).append(key, value);
     throw;
   }
 }
 
-void TcpClient::announce(const Deadline& patience) {
-  ask({.op = Op::add, .fields = {.texts = {"init/"}, .number = 1}}, one_number, patience);
+void TcpClient::announce(const Deadline& limit) {
+  ask({.op = Op::add, .fields = {.texts = {"init/"}, .number = 1}}, one_number, limit);
 }
 
 // A server hangs up at an opcode that it lacks. The real barrier cannot be the test, since after a hang-up nobody knows
 // whether it was counted.
-bool TcpClient::has_barrier(const Deadline& patience) {
+bool TcpClient::has_barrier(const Deadline& limit) {
   if (owns_server()) return true;
   if (const std::lock_guard lock(mutex_); has_barrier_) return *has_barrier_;
   const std::string key = "tutti/barrier-probe";
-  reach(patience);
+  reach(limit);
   bool has_answered = true;
   try {
-    ask({.op = Op::barrier, .fields = {.texts = {on_wire(key)}, .number = 1}}, one_byte, patience);
+    ask({.op = Op::barrier, .fields = {.texts = {on_wire(key)}, .number = 1}}, one_byte, limit);
   } catch (const Error& error) {
     if (error.code() != errc::peer_lost) throw;
     has_answered = false;
   }
-  delete_key(key, patience);  // It throws if the server has gone.
+  delete_key(key, limit);  // It throws if the server has gone.
   const std::lock_guard lock(mutex_);
   return has_barrier_.emplace(has_answered);
 }
 
-Descriptor TcpClient::start_wait(std::span<const std::string> keys, const Deadline& patience) {
-  return start(request_for(Op::wait, keys), patience);
+Descriptor TcpClient::start_wait(std::span<const std::string> keys, const Deadline& limit) {
+  return start(request_for(Op::wait, keys), limit);
 }
 
-Descriptor TcpClient::start_barrier(const std::string& key, std::int64_t size, const Deadline& patience) {
-  return start({.op = Op::barrier, .fields = {.texts = {on_wire(key)}, .number = size}}, patience);
+Descriptor TcpClient::start_barrier(const std::string& key, std::int64_t size, const Deadline& limit) {
+  return start({.op = Op::barrier, .fields = {.texts = {on_wire(key)}, .number = size}}, limit);
 }
 
 Address server_of(const StoreBackend& store) {

@@ -12,12 +12,12 @@ namespace tutti::stores {
 class TcpConnection {
  public:
   /// Gives up on an address that does not answer within a few seconds. It sends nothing.
-  TcpConnection(const bootstrap::Address& address, const Deadline& patience);
+  TcpConnection(const net::Address& address, const Deadline& limit);
 
-  void send(std::string_view bytes, const Deadline& patience);
-  Fields receive(const Shape& shape, const Deadline& patience);
+  void send(std::string_view bytes, const Deadline& limit);
+  Fields receive(const Shape& shape, const Deadline& limit);
   /// Sends requests that have no reply, and returns when the server has carried them out.
-  void deliver(const std::string& requests, const Deadline& patience);
+  void deliver(const std::string& requests, const Deadline& limit);
 
   /// Gives up the socket. No reply may have been left unread.
   Descriptor release() noexcept { return std::move(socket_); }
@@ -26,7 +26,7 @@ class TcpConnection {
   [[noreturn]] void lose(std::string_view why) const;
   [[noreturn]] void lose(int error_number) const;
 
-  bootstrap::Address address_;
+  net::Address address_;
   Descriptor socket_;
 };
 

@@ -29,7 +29,7 @@ class ServerLoop {
   void run() noexcept {
     std::array<epoll_event, 64> events{};
     while (shortage_.stopped_by == 0) {
-      const bool is_timing = !strangers_.empty() || is_full_;
+      const bool is_timing = !unvalidated_.empty() || is_full_;
       const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), is_timing ? tick_milliseconds : -1);
       set_full(false);
       for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
@@ -37,14 +37,15 @@ class ServerLoop {
         on_event(event.data.fd);
       }
       const Instant now = Clock::now();
-      while (!strangers_.empty() && now - strangers_.front().since > limits_.silence) drop(strangers_.front().fd);
+      while (!unvalidated_.empty() && now - unvalidated_.front().since > limits_.validation_timeout)
+        drop(unvalidated_.front().fd);
     }
   }
 
  private:
   static constexpr int tick_milliseconds = 100;
 
-  struct Stranger {
+  struct UnvalidatedClient {
     int fd;
     Instant since;
   };
@@ -57,7 +58,7 @@ class ServerLoop {
     std::string unread;    // What the hub left for when the replies have gone.
     std::size_t sent = 0;  // Of the client's output.
     std::uint32_t interest = EPOLLIN;
-    std::optional<std::list<Stranger>::iterator> as_stranger;
+    std::optional<std::list<UnvalidatedClient>::iterator> in_unvalidated;
   };
 
   void watch(int action, int fd, std::uint32_t events) {
@@ -77,7 +78,7 @@ class ServerLoop {
   void on_event(int fd) {
     if (std::ranges::find(listeners_, fd, &Descriptor::get) != listeners_.end()) return admit(fd);
     attend(fd);
-    for (std::vector<int> woken; !(woken = hub_.take_woken()).empty();) {
+    for (std::vector<int> woken; !(woken = core_.take_woken()).empty();) {
       for (const int other : woken) attend(other);
     }
   }
@@ -86,17 +87,17 @@ class ServerLoop {
     Descriptor socket(::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (!socket) {
       if (!is_shortage(errno)) return;
-      if (!strangers_.empty()) return drop(strangers_.front().fd);
+      if (!unvalidated_.empty()) return drop(unvalidated_.front().fd);
       if (shortage_.stops) shortage_.stopped_by = errno;
       return set_full(true);
     }
-    const bool is_crowded = strangers_.size() >= limits_.strangers || connections_.size() >= limits_.connections;
-    if (is_crowded && strangers_.empty()) return;
-    if (is_crowded) drop(strangers_.front().fd);
+    const bool is_at_limit = unvalidated_.size() >= limits_.unvalidated || connections_.size() >= limits_.connections;
+    if (is_at_limit && unvalidated_.empty()) return;
+    if (is_at_limit) drop(unvalidated_.front().fd);
     const int fd = socket.get();
     try {
       Connection& connection = connections_.try_emplace(fd, std::move(socket)).first->second;
-      connection.as_stranger = strangers_.insert(strangers_.end(), {.fd = fd, .since = Clock::now()});
+      connection.in_unvalidated = unvalidated_.insert(unvalidated_.end(), {.fd = fd, .since = Clock::now()});
       watch(EPOLL_CTL_ADD, fd, EPOLLIN);
     } catch (const std::exception&) {
       drop(fd);
@@ -128,7 +129,7 @@ class ServerLoop {
       if (received <= 0) return received < 0 && errno == EAGAIN;
       input = std::string_view(buffer_.data(), received);
     }
-    hub_.receive(connection.client, input);
+    core_.receive(connection.client, input);
     connection.unread = std::string(input);
     return flush(connection);
   }
@@ -147,15 +148,15 @@ class ServerLoop {
   }
 
   void stop_timing(Connection& connection) noexcept {
-    if (connection.as_stranger) strangers_.erase(*connection.as_stranger);
-    connection.as_stranger.reset();
+    if (connection.in_unvalidated) unvalidated_.erase(*connection.in_unvalidated);
+    connection.in_unvalidated.reset();
   }
 
   void drop(int fd) {
     const auto found = connections_.find(fd);
     if (found == connections_.end()) return;
     stop_timing(found->second);
-    hub_.forget(found->second.client);
+    core_.forget(found->second.client);
     ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);  // Closing is not enough while a forked child has it.
     connections_.erase(found);
   }
@@ -166,8 +167,8 @@ class ServerLoop {
   int stop_fd_;
   ServerLimits limits_;
   ShortagePolicy& shortage_;
-  ServerCore hub_;
-  std::list<Stranger> strangers_;  // Oldest first.
+  ServerCore core_;
+  std::list<UnvalidatedClient> unvalidated_;  // Oldest first.
   bool is_full_ = false;
   std::array<char, 64 << 10> buffer_{};
 };
@@ -176,8 +177,7 @@ class ServerLoop {
 
 TcpServer::TcpServer(std::vector<Descriptor> listeners, const ServerLimits& limits)
     : address_(reachable_address_of(listeners.front())),
-      is_on_loopback_only_(
-          std::ranges::all_of(listeners, &bootstrap::Address::is_loopback, &bootstrap::Address::local_of)) {
+      is_on_loopback_only_(std::ranges::all_of(listeners, &net::Address::is_loopback, &net::Address::local_of)) {
   auto loop = std::make_shared<ServerLoop>(std::move(listeners), stop_.fd(), limits, shortage_);
   thread_ = start_thread("tutti-store", [serving = std::move(loop)] { serving->run(); });
 }

@@ -12,9 +12,9 @@ namespace tutti::stores {
 struct ServerLimits {
   std::size_t connections = 16'384;
   /// Connections that have yet to show that they speak the protocol. The oldest makes way for a new one.
-  std::size_t strangers = 256;
+  std::size_t unvalidated = 256;
   /// How long a connection may take to show that.
-  Duration silence = std::chrono::seconds(10);
+  Duration validation_timeout = std::chrono::seconds(10);
 };
 
 /// What a server's thread does about a lack of descriptors or memory.
@@ -32,7 +32,7 @@ class TcpServer {
   ~TcpServer();
 
   /// Where this process can reach it.
-  [[nodiscard]] const bootstrap::Address& address() const noexcept { return address_; }
+  [[nodiscard]] const net::Address& address() const noexcept { return address_; }
   [[nodiscard]] bool is_on_loopback_only() const noexcept { return is_on_loopback_only_; }
 
   /// A server that cannot accept a client keeps it waiting until it can. With this set it stops instead, and hangs up
@@ -42,7 +42,7 @@ class TcpServer {
   void throw_if_stopped() const;
 
  private:
-  bootstrap::Address address_;
+  net::Address address_;
   bool is_on_loopback_only_;
   ShortagePolicy shortage_;
   Doorbell stop_;

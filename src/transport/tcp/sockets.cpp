@@ -14,11 +14,11 @@ namespace {
 /// Up to this many connections, trying to read each costs less than asking first which are ready.
 constexpr std::size_t max_tried_connections = 3;
 
-/// Bounds one poll, as each may bring a whole chunk.
+/// The most connections that one poll serves, as each may bring a whole chunk.
 constexpr int max_events = 8;
 
-bool set_watch(const Descriptor& epoll, int change, int fd, bool wants_room, void* subject) noexcept {
-  epoll_event event{.events = wants_room ? EPOLLIN | EPOLLOUT : EPOLLIN, .data = {.ptr = subject}};
+bool set_watch(const Descriptor& epoll, int change, int fd, bool wants_write, void* subject) noexcept {
+  epoll_event event{.events = wants_write ? EPOLLIN | EPOLLOUT : EPOLLIN, .data = {.ptr = subject}};
   return ::epoll_ctl(epoll.get(), change, fd, &event) == 0;
 }
 
@@ -30,27 +30,28 @@ Sockets::Sockets(int ranks, std::size_t max_payload_bytes, bool may_use_io_uring
     : doorbell_(std::move(doorbell)),
       traffic_(traffic),
       epoll_(::epoll_create1(EPOLL_CLOEXEC), "create an epoll descriptor"),
-      submitter_(may_use_io_uring),
+      batcher_(may_use_io_uring),
       buffers_(max_payload_bytes),
       by_peer_(ranks) {
   if (!set_watch(epoll_, EPOLL_CTL_ADD, doorbell_.fd(), false, nullptr)) raise_errno("watch a descriptor");
 }
 
-/// Closing a socket with unread bytes would reset it, and drop what it has yet to deliver.
+/// Discards unread bytes. Closing a socket with unread bytes would reset it, and drop what it has yet to deliver.
 Sockets::~Sockets() {
   constexpr std::size_t all_of_it = std::size_t{1} << 30;
   for (const Connection* open : open_) ::recv(open->socket.get(), nullptr, all_of_it, MSG_DONTWAIT | MSG_TRUNC);
 }
 
-/// The lists get their room here, since they are filled where nothing may throw.
+/// Finds or makes the state for `peer`. The lists get their capacity here, since they are filled where nothing may
+/// throw.
 Sockets::Connection& Sockets::connection(int peer) {
   std::unique_ptr<Connection>& known = by_peer_[peer];
   if (known) return *known;
-  const std::size_t room = std::bit_ceil(connection_count_ + 1);
-  open_.reserve(room);
-  flushed_.reserve(room);
-  batch_.reserve(2 * room);
-  batched_.reserve(2 * room);
+  const std::size_t capacity = std::bit_ceil(connection_count_ + 1);
+  open_.reserve(capacity);
+  flushed_.reserve(capacity);
+  batch_.reserve(2 * capacity);
+  batched_.reserve(2 * capacity);
   known = std::make_unique<Connection>(peer, static_cast<Wire&>(*this), buffers_, traffic_);
   ++connection_count_;
   return *known;
@@ -58,8 +59,8 @@ Sockets::Connection& Sockets::connection(int peer) {
 
 StreamChannel& Sockets::channel(int peer) {
   Connection& wanted = connection(peer);
-  if (!wanted.is_asked_for) switchboard_->connect(peer);
-  wanted.is_asked_for = true;
+  if (!wanted.is_requested) connector_->connect(peer);
+  wanted.is_requested = true;
   return wanted.channel;
 }
 
@@ -70,7 +71,8 @@ void Sockets::adopt(int peer, Descriptor socket) {
   doorbell_.ring();
 }
 
-/// Returns false if there is no memory for its channel. No call here can need it yet, so it may wait.
+/// Opens the connection to `peer`. Returns false if there is no memory for its channel: no call on this rank can need
+/// that channel yet, so the socket may wait.
 bool Sockets::take_socket(int peer, Descriptor& socket) {
   Connection* fresh = nullptr;
   try {
@@ -79,7 +81,7 @@ bool Sockets::take_socket(int peer, Descriptor& socket) {
     return false;
   }
   if (!set_watch(epoll_, EPOLL_CTL_ADD, socket.get(), false, fresh)) raise_errno("watch a connection");
-  fresh->is_asked_for = true;
+  fresh->is_requested = true;
   fresh->socket = std::move(socket);
   fresh->channel.on_connected();
   open_.push_back(fresh);
@@ -88,13 +90,13 @@ bool Sockets::take_socket(int peer, Descriptor& socket) {
   return true;
 }
 
-bool Sockets::take_adopted(std::vector<int>& callers) {
+bool Sockets::take_adopted(std::vector<int>& accepted_peers) {
   if (!has_adopted_.load(std::memory_order_relaxed)) return false;
   const std::lock_guard lock(mutex_);
   bool has_opened = false;
   for (auto& [peer, socket] : adopted_) {
     if (!take_socket(peer, socket)) continue;
-    callers.push_back(peer);
+    accepted_peers.push_back(peer);
     has_opened = true;
   }
   std::erase_if(adopted_, [](const std::pair<int, Descriptor>& waiting) { return !waiting.second; });
@@ -113,7 +115,7 @@ void Sockets::add(Connection& connection, bool is_send) noexcept {
 }
 
 bool Sockets::run_batch() noexcept {
-  submitter_.run(batch_);
+  batcher_.run(batch_);
   bool has_moved = false;
   for (std::size_t index = 0; index < batch_.size(); ++index) {
     const int result = batch_[index].result;
@@ -136,27 +138,27 @@ void Sockets::on_sent(Connection& connection, int result) noexcept {
   connection.channel.on_sent(std::max(result, 0));
   connection.is_unwritable = result < 0 && !would_block(result) && result != -ENOMEM && result != -ENOBUFS;
   if (connection.is_unwritable) ::shutdown(connection.socket.get(), SHUT_RDWR);
-  const bool awaits_room = !connection.is_unwritable && !connection.channel.outgoing().empty();
-  if (std::exchange(connection.awaits_room, awaits_room) == awaits_room) return;
-  set_watch(epoll_, EPOLL_CTL_MOD, connection.socket.get(), awaits_room, &connection);
+  const bool awaits_writable = !connection.is_unwritable && !connection.channel.outgoing().empty();
+  if (std::exchange(connection.awaits_writable, awaits_writable) == awaits_writable) return;
+  set_watch(epoll_, EPOLL_CTL_MOD, connection.socket.get(), awaits_writable, &connection);
 }
 
-void Sockets::hang_up_ended() {
+void Sockets::close_ended() {
   std::erase_if(open_, [this](Connection* open) {
     if (!open->channel.has_ended()) return false;
     set_watch(epoll_, EPOLL_CTL_DEL, open->socket.get(), false, nullptr);
     open->socket = Descriptor();
-    switchboard_->sever(open->channel.peer());
+    connector_->disconnect(open->channel.peer());
     return true;
   });
 }
 
-bool Sockets::poll(std::vector<int>& callers) {
-  const bool has_adopted = take_adopted(callers);
-  hang_up_ended();
+bool Sockets::poll(std::vector<int>& accepted_peers) {
+  const bool has_adopted = take_adopted(accepted_peers);
+  close_ended();
   if (open_.size() <= max_tried_connections) {
     for (Connection* open : open_) {
-      if (open->awaits_room) add(*open, /*is_send=*/true);
+      if (open->awaits_writable) add(*open, /*is_send=*/true);
       add(*open, /*is_send=*/false);
     }
   } else {

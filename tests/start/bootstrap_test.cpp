@@ -18,9 +18,9 @@ namespace tutti::test {
 namespace {
 
 using namespace std::chrono_literals;
-using bootstrap::Address;
+using net::Address;
 
-constexpr const char* advert_key = "tutti/host";
+constexpr const char* root_key = "tutti/host";
 
 /// Joins a world, and checks a sum that no other `cycle` gives. Returns how that ended.
 std::string take_part(const InitOptions& options, int cycle = 0) {
@@ -89,7 +89,7 @@ TEST_CASE("fifty worlds in a row meet in one store, with a slow rank") {
 
   const Store store = Store::serve(loop.get_executor(), "127.0.0.1", 0).wait().with_prefix("job");
   run_cycles(50, {.secret = "sesame", .store = &store});
-  CHECK_FALSE(store.check(advert_key).wait());
+  CHECK_FALSE(store.check(root_key).wait());
 
   RendezvousRegistry schemes;
   schemes.add("map", [backend = std::make_shared<MapBackend>()](const RendezvousRequest& request) {
@@ -126,9 +126,9 @@ TEST_CASE("what a crashed attempt left in the store is never used") {
   };
   {
     const Process killed(attempt(0));
-    agent.wait(advert_key).wait();
+    agent.wait(root_key).wait();
   }
-  REQUIRE(agent.check(advert_key).wait());
+  REQUIRE(agent.check(root_key).wait());
   CHECK_SAYS(take_part(as_rank(1, 3, {.interface = "lo", .store = &agent}, 200ms)), "timeout {0}");
   run_cycles(50, {.store = &agent});
 }
@@ -148,15 +148,15 @@ TEST_CASE("strangers that close, stay silent or send junk do not stop a start-up
   Rank host(as_rank(0, 2, options));
 
   // Rank 0 opens its own port only when asked to, in the way of a rank on another host.
-  const Store board = Store::connect(loop.get_executor(), "127.0.0.1", port.number(), {.timeout = 1min}).wait();
-  const std::string first_advert = board.get(advert_key).wait();
-  board.set("tutti/port-wanted", first_advert);
-  REQUIRE(eventually([&] { return board.get(advert_key).wait() != first_advert; }));
-  const auto lobby = ByteReader(board.get(advert_key).wait().substr(16)).value<Address>();
-  REQUIRE(lobby.host() == "127.0.0.1");
+  const Store store = Store::connect(loop.get_executor(), "127.0.0.1", port.number(), {.timeout = 1min}).wait();
+  const std::string first_record = store.get(root_key).wait();
+  store.set("tutti/port-wanted", first_record);
+  REQUIRE(eventually([&] { return store.get(root_key).wait() != first_record; }));
+  const auto acceptor = ByteReader(store.get(root_key).wait().substr(16)).value<Address>();
+  REQUIRE(acceptor.host() == "127.0.0.1");
 
   std::list<Caller> silent;
-  for (const int target : {port.number(), static_cast<int>(lobby.port())}) {
+  for (const int target : {port.number(), static_cast<int>(acceptor.port())}) {
     silent.emplace_back(target);
     silent.emplace_back(target).say(std::string(1, '\0'));
     std::ignore = Caller(target);
@@ -166,7 +166,7 @@ TEST_CASE("strangers that close, stay silent or send junk do not stop a start-up
   }
   CHECK_SAYS(take_part(as_rank(1, 2, options)), "success");
   CHECK_SAYS(host.outcome(), "success");
-  for (const Caller& stranger : silent) CHECK(stranger.is_dropped());
+  for (const Caller& outsider : silent) CHECK(outsider.is_dropped());
 }
 
 TEST_CASE("callers that know the secret, and then do not finish their greeting, hold up nobody") {
@@ -174,28 +174,28 @@ TEST_CASE("callers that know the secret, and then do not finish their greeting, 
   const std::string url = port.url();
   const InitOptions options{.init_method = url};
   Rank host(as_rank(0, 2, options));
-  const Deadline patience{.deadline = Clock::now() + 1min, .cancel_fd = -1};
+  const Deadline limit{.deadline = Clock::now() + 1min, .cancel_fd = -1};
   const bootstrap::Job job = bootstrap::find_job(as_rank(1, 2, options), /*is_fake=*/false);
   // So many that a few seconds for each would outlast the timeout.
   std::vector<Descriptor> silent;
   for (std::size_t said = 0; said < 30; ++said) {
-    silent.push_back(find_host(job, patience).socket);
+    silent.push_back(connect_to_root(job, limit).socket);
     const std::string start = ByteWriter().text(std::string(100, 'x')).bytes().substr(0, said);
     REQUIRE(::send(silent.back().get(), start.data(), start.size(), MSG_NOSIGNAL) == std::ssize(start));
   }
   CHECK_SAYS(take_part(as_rank(1, 2, options)), "success");
   CHECK_SAYS(host.outcome(), "success");
-  for (const Descriptor& socket : silent) CHECK_FALSE(bootstrap::receive_message(socket, patience));
+  for (const Descriptor& socket : silent) CHECK_FALSE(bootstrap::receive_message(socket, limit));
 }
 
 TEST_CASE("the largest world names all who never came") {
   const ReservedPort port;
   const std::string url = port.url();
   constexpr int size = bootstrap::max_world_size;
-  Rank guest(as_rank(size - 1, size, {.init_method = url}));
+  Rank non_root(as_rank(size - 1, size, {.init_method = url}));
   const std::string outcome = take_part(as_rank(0, size, {.init_method = url}, 2s));
   CHECK_SAYS(outcome, "timeout {1, 2, ", "16382}", "and 16350 more never came");
-  CHECK(guest.outcome() == outcome);
+  CHECK(non_root.outcome() == outcome);
 }
 
 TEST_CASE("ranks that do not belong together are told why") {
@@ -204,9 +204,9 @@ TEST_CASE("ranks that do not belong together are told why") {
   const InitOptions options{.init_method = url, .secret = "sesame"};
   SUBCASE("some never come") {
     CHECK_SAYS(take_part(as_rank(1, 2, options, 200ms)), "timeout {0}", url.substr(6), "refused");
-    Rank guest(as_rank(2, 4, options));
+    Rank non_root(as_rank(2, 4, options));
     CHECK_SAYS(take_part(as_rank(0, 4, options, 2s)), "timeout {1, 3}", url.substr(6));
-    CHECK_SAYS(guest.outcome(), "timeout {1, 3}");
+    CHECK_SAYS(non_root.outcome(), "timeout {1, 3}");
   }
   SUBCASE("a rank twice") {
     for (Rank& rank :
@@ -221,11 +221,11 @@ TEST_CASE("ranks that do not belong together are told why") {
   }
   SUBCASE("another wire version") {
     Rank host(as_rank(0, 2, options));
-    const Deadline patience{.deadline = Clock::now() + 1min, .cancel_fd = -1};
+    const Deadline limit{.deadline = Clock::now() + 1min, .cancel_fd = -1};
     const bootstrap::Job job = bootstrap::find_job(as_rank(1, 2, options), /*is_fake=*/false);
-    const Descriptor socket = find_host(job, patience).socket;
-    bootstrap::send_message(socket, ByteWriter().value(999).bytes(), {}, patience);
-    CHECK(contains(bootstrap::receive_message(socket, patience).value().text, "wire version 999"));
+    const Descriptor socket = connect_to_root(job, limit).socket;
+    bootstrap::send_message(socket, ByteWriter().value(999).bytes(), {}, limit);
+    CHECK(contains(bootstrap::receive_message(socket, limit).value().text, "wire version 999"));
     CHECK_SAYS(host.outcome(), "mismatch {0, 1}", "rank 1 has wire version 999, but rank 0 has wire version");
   }
   SUBCASE("another secret, which cannot end the job") {
@@ -246,10 +246,10 @@ TEST_CASE("a local job opens no port beyond loopback") {
     for (int look = 0; look < 20; ++look, std::this_thread::sleep_for(1ms)) {
       for (const Address& address : own_sockets()) REQUIRE_MESSAGE(address.is_loopback(), address.text());
     }
-    const Async<Group> guest = init(loop.get_executor(), as_rank(1, 2, options));
-    when_all(host, guest).wait();
+    const Async<Group> non_root = init(loop.get_executor(), as_rank(1, 2, options));
+    when_all(host, non_root).wait();
     when_all(host.wait().all_reduce(Tensor::zeros({4}, DType::f32)),
-             guest.wait().all_reduce(Tensor::zeros({4}, DType::f32)))
+             non_root.wait().all_reduce(Tensor::zeros({4}, DType::f32)))
         .wait();
     const std::vector<Address> sockets = own_sockets();
     for (const Address& address : sockets) CHECK_MESSAGE(address.is_loopback(), address.text());

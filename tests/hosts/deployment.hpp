@@ -10,7 +10,7 @@
 namespace tutti::test {
 
 /// A job of real processes on three fresh hosts, those of on_hosts.sh. Its parts are lines of shell.
-struct Job {
+struct Deployment {
   std::string variables = "TUTTI_INIT=tcp://10.77.0.1:29500";
   std::string hosts = "0 1 1 2 2 2";  ///< Each rank's.
   std::string network{};              ///< Runs once, first.

@@ -5,13 +5,13 @@
 #include <string>
 #include <vector>
 
-#include "cli/launch/launch.hpp"
+#include "cli/launch/options.hpp"
 #include "cli/launch/posix.hpp"
 
 namespace tutti::cli {
 
 /// What the launcher prepares for the supervisor and the ranks. An empty descriptor means the inherited stream.
-struct Job {
+struct LaunchSetup {
   struct Output {
     Descriptor out;
     Descriptor err;
@@ -24,7 +24,7 @@ struct Job {
   /// PID namespace, and then it cannot be joined, so nobody leaves it.
   pid_t process_group = 0;
   std::vector<Output> outputs;  ///< By rank.
-  Descriptor notes;             ///< The supervisor's standard error.
+  Descriptor supervisor_err;    ///< The supervisor's standard error.
 };
 
 }  // namespace tutti::cli
