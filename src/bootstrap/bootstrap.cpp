@@ -1,8 +1,8 @@
-// Rank 0 chairs the meeting, in which every step ends with a report to it and its answer to all:
+// Rank 0 is the root of the bootstrap. Every step ends with a report to the root, and its answer to all:
 //
-// 1. Each rank greets it. It checks that they belong together, and says whether the job needs TCP.
-// 2. Each opens a port if so, and all learn where the others are.
-// 3. Each calls the ranks below it. Those that it reaches by a Unix socket are on its host, and all learn the hosts.
+// 1. Each rank registers. The root checks that they belong together, and says whether the job needs TCP.
+// 2. Each opens a port if so, and all learn where the others listen.
+// 3. Each connects to the ranks below it. Those that it reaches by a Unix socket are on its host. All learn the hosts.
 // 4. The ranks of each host swap descriptors.
 #include "bootstrap/bootstrap.hpp"
 
@@ -22,17 +22,17 @@
 namespace tutti::bootstrap {
 namespace {
 
-/// For a message that its sender should have ready.
+/// How long to wait for a message that its sender should have ready.
 constexpr Duration reply_limit = std::chrono::seconds(5);
-/// For telling every rank of a failure.
+/// How long to spend on telling every rank of a failure.
 constexpr Duration error_report_limit = std::chrono::milliseconds(250);
-/// For the first rank to come to a job that has a `absence_hint`.
+/// How long rank 0 waits for the first other rank, in a job that has an `absence_hint`.
 constexpr Duration absence_limit = std::chrono::seconds(2);
 constexpr std::size_t max_registration_bytes = 64 << 10;
 
 Error lost(int rank) { return {errc::peer_lost, fmt::format("rank {} went away during start-up", rank), {rank}}; }
 
-/// Every message but a greeting starts with a byte that says whether the rest is an error.
+/// Wraps `text` as a success. Every message but a registration starts with a byte that says whether it is an error.
 std::string ok_message(std::string_view text) { return std::string(1, '\0').append(text); }
 
 std::string error_message(const Error& error) {
@@ -41,12 +41,13 @@ std::string error_message(const Error& error) {
   return writer.bytes();
 }
 
-/// A caller that has proved that it belongs to the job, and whose greeting has yet to come in full.
+/// An authenticated connection to the root, whose registration has yet to come in full.
 struct Registration {
   net::AcceptedConnection accepted;
   MessageReader request{max_registration_bytes};
 };
 
+/// One rank's part in one bootstrap.
 class Bootstrap {
  public:
   Bootstrap(const Job& job, const Deadline& limit)
@@ -57,8 +58,9 @@ class Bootstrap {
       job_.rank == 0 ? register_all() : register_with_root();
       exchange_addresses(metadata);
       for (int rank = 1; rank < job_.rank; ++rank) connect_to(rank);
-      for (int expected = job_.rank == 0 ? 0 : job_.size - job_.rank - 1; expected > 0;)
+      for (int expected = job_.rank == 0 ? 0 : job_.size - job_.rank - 1; expected > 0;) {
         expected -= accept_peer() ? 1 : 0;
+      }
       std::vector<int> hosts = exchange_hosts();
       exchange_descriptors(hosts, provide_fds(peers_, hosts));
       all_gather("");
@@ -78,13 +80,14 @@ class Bootstrap {
       const std::string message =
           error_message(is_own_shortage ? in_context(fmt::format("rank {}", job_.rank), error, {job_.rank}) : error);
       const Instant deadline = Clock::now() + error_report_limit;
-      for (int rank = 0; rank < (job_.rank == 0 ? job_.size : 1); ++rank)
+      for (int rank = 0; rank < (job_.rank == 0 ? job_.size : 1); ++rank) {
         try_send(peers_[rank].socket, message, deadline);
+      }
       for (const Registration& registration : registrations_) try_send(registration.accepted.socket, message, deadline);
       while (job_.rank == 0 && acceptor_ && acceptor_->has_accepted())
         try_send(acceptor_->take_accepted().socket, message, deadline);
     } catch (const std::exception&) {
-      return;  // The sockets are about to close, which tells them enough.
+      return;  // The sockets are about to close, which tells the other ranks enough.
     }
   }
 
@@ -96,7 +99,7 @@ class Bootstrap {
     }
   }
 
-  /// Passes `error` on, and returns the best account of it. Only rank 0 knows whom a timeout was waiting for.
+  /// Propagates `error`, and returns the most exact form of it. Only rank 0 knows whom a timeout was waiting for.
   Error reconcile(const Error& error) {
     propagate(error);
     if (job_.rank == 0 || !peers_[0].socket || error.code() != errc::timeout || !error.ranks().empty()) return error;
@@ -110,7 +113,7 @@ class Bootstrap {
         errc::timeout, fmt::format("start-up timed out: rank 0 came to {}, but then fell silent", store_name_), {0}};
   }
 
-  /// A rank that has gone is noticed when it is next listened to, and may have said why.
+  /// Sends `text` to `rank`. If that rank has gone, the next `receive` from it throws, perhaps with its reason.
   void send(int rank, std::string_view text, std::span<const int> fds = {}) {
     send_message(peers_[rank].socket, ok_message(text), fds, limit_);
   }
@@ -143,10 +146,10 @@ class Bootstrap {
     return static_cast<bool>(net::Address::local_of(peers_[rank].socket));
   }
 
-  /// Serves the lobby once, or returns when a newcomer speaks. None of `silent` should speak meanwhile, unless to
-  /// report a failure.
+  /// Serves the acceptor once, or returns when part of a registration comes. The ranks in `silent` should send nothing
+  /// meanwhile, except to report a failure.
   std::optional<net::AcceptedConnection> next_accepted(const std::vector<int>& silent, Instant until) {
-    // Waiting alone would not notice the deadline while callers keep coming.
+    // Waiting alone would not notice the deadline while connections keep coming.
     if (Clock::now() >= limit_.deadline) raise(errc::timeout, "start-up timed out");
     if (!acceptor_->has_accepted()) {
       std::vector<pollfd> watched = watch_sockets_of(silent);
@@ -169,7 +172,7 @@ class Bootstrap {
     acceptor_ = std::make_unique<net::Acceptor>(net::Credentials{.token = net::random_bits(), .secret = job_.secret});
     shares_memory_[0] = job_.uses_shared_memory;
     {
-      // The advert goes before anyone can finish, and come back for a second world.
+      // The root record must be gone before any rank can finish, and look for it again for a second world.
       RootPublisher publisher(job_, *acceptor_, limit_);
       store_name_ = publisher.store_name();
       await_registrations(publisher);
@@ -185,12 +188,14 @@ class Bootstrap {
     const Instant gives_up_at = job_.absence_hint.empty() ? never : Clock::now() + absence_limit;
     try {
       for (Instant refresh = Clock::now() + RootPublisher::refresh_interval; std::ssize(registered) < job_.size - 1;) {
-        if (std::optional<net::AcceptedConnection> accepted = next_accepted(registered, refresh))
+        if (std::optional<net::AcceptedConnection> accepted = next_accepted(registered, refresh)) {
           registrations_.push_back({std::move(*accepted)});
+        }
         read_registrations(registered);
         if (Clock::now() < refresh) continue;
-        if (registered.empty() && Clock::now() >= gives_up_at)
+        if (registered.empty() && Clock::now() >= gives_up_at) {
           reject("no other rank has come, and {}", job_.absence_hint);
+        }
         publisher.refresh();
         refresh = Clock::now() + RootPublisher::refresh_interval;
       }
@@ -206,7 +211,7 @@ class Bootstrap {
     }
   }
 
-  /// Adds to `registered` each rank whose greeting is complete. One that stays silent holds up nobody.
+  /// Adds to `registered` each rank whose registration is complete. One that stays silent holds up nobody.
   void read_registrations(std::vector<int>& registered) {
     if (registrations_.size() > job_.size + net::Acceptor::max_pending) registrations_.pop_front();
     registrations_.remove_if([&](Registration& registration) {
@@ -226,7 +231,7 @@ class Bootstrap {
     peers_[accepted.rank].socket = std::move(accepted.socket);
   }
 
-  /// Only the version is read from a rank of another version.
+  /// Throws unless `rank` belongs in this job. Of a rank with another wire version, only that version is read.
   void check_compatible(int rank, ByteReader& request) const {
     const auto compare = [&](const std::string& theirs, const std::string& ours) {
       if (theirs == ours) return;
@@ -245,12 +250,14 @@ class Bootstrap {
     store_name_ = root.store_name;
     ByteWriter request = ByteWriter().value(wire_version).value(job_.size).text(job_.config_fingerprint);
     send_message(root.socket, request.flag(job_.uses_shared_memory).bytes(), {}, limit_);
-    peers_[0].socket = std::move(root.socket);  // Only now, or rank 0 would take news of a failure for the greeting.
+    // The link is stored only now, or rank 0 could take a propagated failure for the registration.
+    peers_[0].socket = std::move(root.socket);
     acceptor_ = std::make_unique<net::Acceptor>(root.credentials);
     const auto root_address = ByteReader(receive(0).text).value<net::Address>();
-    // The address from which it reached rank 0 is one that the others can reach too.
-    if (root_address)
+    // The address from which this rank reached rank 0 is one that the others can reach too.
+    if (root_address) {
       acceptor_->open_port(chosen_address_or(is_by_tcp(0) ? net::Address::local_of(peers_[0].socket) : root_address));
+    }
   }
 
   [[nodiscard]] net::Address chosen_address_or(const net::Address& otherwise) const {
@@ -258,7 +265,7 @@ class Bootstrap {
     return net::address_of_interface(job_.interface, "TUTTI_SOCKET_IFNAME", otherwise.family());
   }
 
-  /// Returns what every rank gave.
+  /// Returns what every rank gave as `mine`, by way of the root.
   std::vector<std::string> all_gather(const std::string& mine) {
     std::vector<std::string> all(job_.size);
     if (job_.rank > 0) {
@@ -281,7 +288,7 @@ class Bootstrap {
     TUTTI_ASSERT(std::ssize(all) == job_.size - 1);
     std::set<int> busy(all.begin(), all.end());
     try {
-      // Those that have reported are watched too, since one that dies may leave the rest waiting for it.
+      // Ranks that have reported are watched too, since one that dies may leave the rest waiting for it.
       for (std::vector<pollfd> watched = watch_sockets_of(all); !busy.empty();) {
         await_any(watched, limit_);
         for (std::size_t index = 0; index < all.size(); ++index) {
@@ -310,7 +317,7 @@ class Bootstrap {
     }
   }
 
-  /// Rank 0 speaks now only to report a failure, which it does at once if any rank has gone.
+  /// Throws if rank 0 sends a failure within `wait`, which it does at once if any rank has gone.
   void check_root(Duration wait) {
     if (await_readable(std::array{peers_[0].socket.get()}, limit_, Clock::now() + wait)) receive(0);
   }
@@ -318,7 +325,7 @@ class Bootstrap {
   void connect_to(int rank) {
     const ListenAddress listen_address{.local_name = local_names_[rank], .address = peers_[rank].address};
     try {
-      // The other rank answers when it has made its own calls.
+      // The other rank accepts only when it has made its own connections.
       for (Duration timeout = reply_limit;; timeout *= 2) {
         net::Handshake handshake = connect_to_rank(listen_address, acceptor_->credentials(), job_.rank,
                                                    net::Purpose::control, limit_, Clock::now() + timeout);
@@ -342,7 +349,7 @@ class Bootstrap {
     return {code, fmt::format("during start-up, rank {} could not reach rank {}{}", job_.rank, rank, where), {rank}};
   }
 
-  /// Returns whether a rank has called for the first time. One that gave up a call too soon calls again.
+  /// Returns whether a rank has connected for the first time. One that gave up too soon connects again.
   bool accept_peer() {
     std::optional<net::AcceptedConnection> accepted = next_accepted({0}, never);
     if (!accepted || accepted->rank <= job_.rank || accepted->rank >= job_.size) return false;
@@ -367,7 +374,7 @@ class Bootstrap {
     return hosts;
   }
 
-  /// One peer at a time, since the kernel limits how many descriptors a user may have in flight.
+  /// Swaps descriptors with each rank of this host, one at a time, since the kernel limits how many may be in flight.
   void exchange_descriptors(const std::vector<int>& hosts, const std::vector<int>& own) {
     for (int rank = 0; rank < job_.size; ++rank) {
       if (rank == job_.rank || hosts[rank] != hosts[job_.rank]) continue;

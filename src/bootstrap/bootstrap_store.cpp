@@ -11,10 +11,10 @@
 namespace tutti::bootstrap {
 namespace {
 
-/// A server that has said nothing for this long is called afresh, as its name may have moved.
+/// How long a server may be silent before the client connects afresh, as its name may have moved.
 constexpr Duration store_answer_limit = std::chrono::seconds(5);
 constexpr Duration store_erase_limit = std::chrono::seconds(1);
-/// Between rank 0's look-ups of a name that does not resolve yet.
+/// The pause between rank 0's look-ups of a name that does not resolve yet.
 constexpr Duration lookup_pause = std::chrono::milliseconds(250);
 
 class PrefixedStore : public BootstrapStore {
@@ -58,7 +58,7 @@ class PrefixedStore : public BootstrapStore {
   Deadline limit_;
 };
 
-/// Its server may come late, or go and come back.
+/// A TCP store whose server may come late, or go and come back.
 class RetryingTcpStore final : public PrefixedStore {
  public:
   RetryingTcpStore(const Job& job, stores::TcpClient::Locate locate, std::unique_ptr<stores::TcpServer> served,
@@ -96,7 +96,7 @@ class RetryingTcpStore final : public PrefixedStore {
   }
 
  private:
-  /// Returns false if the server could not be reached.
+  /// Tries `call` once. Returns false if the server could not be reached.
   bool attempt(const std::function<void(const Deadline&)>& call) {
     const Deadline& overall = limit();
     try {
@@ -119,16 +119,17 @@ class RetryingTcpStore final : public PrefixedStore {
   std::string last_error_;
 };
 
-/// A job that is on one host keeps to loopback, whatever name it was given for that host.
+/// The server's address for a job on one host, which keeps to loopback whatever name it was given for that host.
 std::vector<net::Address> locate_on_this_host(const net::HostAndPort& server) {
   if (net::is_literal(server.host)) {
-    if (std::vector<net::Address> given = net::resolve(server.host, *server.port); given.front().is_loopback())
+    if (std::vector<net::Address> given = net::resolve(server.host, *server.port); given.front().is_loopback()) {
       return given;
+    }
   }
   return net::resolve("127.0.0.1", *server.port);
 }
 
-/// A name service may learn of a host only after its programs have started.
+/// Resolves `server`, trying until `limit`: a name service may learn of a host only after its programs have started.
 std::vector<net::Address> await_name(const net::HostAndPort& server, const Deadline& limit) {
   std::string last_error;
   try {
@@ -189,7 +190,7 @@ std::unique_ptr<BootstrapStore> open_bootstrap_store(const Job& job, const Deadl
     case StoreLocation::Kind::agent: {
       const bool is_ours = store_location.kind == StoreLocation::Kind::rank_0;
       if (is_ours && job.rank == 0) return serve_tcp_store(job, limit);
-      // A look-up gets the whole patience, since it may take longer than one try at the server.
+      // A look-up may last until the deadline, since it may take longer than one try at the server.
       const auto locate = [server = store_location.server, is_local = is_ours && job.is_local,
                            limit](const Deadline& /*brief*/) {
         return is_local ? locate_on_this_host(server) : net::resolve(server.host, *server.port, limit);

@@ -16,11 +16,11 @@ class BootstrapStore {
   BootstrapStore& operator=(const BootstrapStore&) = delete;
   virtual ~BootstrapStore() = default;
 
-  /// Empty if the key is missing. It is too while a store that rank 0 serves is not there yet, or no longer.
+  /// The value of `key`. Empty if the key is missing, or while a store that rank 0 serves cannot be reached.
   virtual std::string read(const std::string& key) = 0;
   /// Sets the key if it holds `expected`, where empty stands for missing. Returns whether it did.
   virtual bool replace(const std::string& key, const std::string& expected, const std::string& desired) = 0;
-  /// Does its best, briefly, even after the patience has run out.
+  /// Tries briefly to delete `keys`, even after the deadline.
   virtual void erase(std::initializer_list<const char*> keys) noexcept = 0;
 
   /// For messages: where the store is, and why it could not be reached if the last try failed.
@@ -31,7 +31,7 @@ class BootstrapStore {
   [[nodiscard]] virtual net::Address server() const = 0;
 };
 
-/// Where rank 0 serves the store, it does so for as long as its board lives.
+/// Opens the store at `job.store_location`. If this rank is to serve it, it does so for as long as the result lives.
 std::unique_ptr<BootstrapStore> open_bootstrap_store(const Job& job, const Deadline& limit);
 
 }  // namespace tutti::bootstrap

@@ -12,35 +12,35 @@
 
 namespace tutti::bootstrap {
 
-/// Every pair of ranks has a link, and each rank a connection to the store while it starts.
+/// The most ranks in a real world, where each pair has a link and each rank connects to the store.
 inline constexpr int max_world_size = 16'384;
-/// A fake world has only a table of its ranks.
+/// The most ranks in a fake world, which has only a table of them.
 inline constexpr int max_fake_world_size = 1 << 27;
 
 /// This process's place in a job, and how it is to reach the others.
 struct Job {
   int rank = 0;
   int size = 1;
-  std::optional<int> local_rank;   ///< If the launcher gives one.
+  std::optional<int> local_rank;   ///< The rank within this host, if the launcher gives one.
   std::string config_fingerprint;  ///< Settings on which every rank must agree.
 
-  std::string launcher;   ///< For people, as in "Open MPI" or "none".
+  std::string launcher;   ///< The launcher's name for messages, as in "Open MPI" or "none".
   bool is_local = false;  ///< The job is of one rank, or its launcher says that all are on this host.
   StoreLocation store_location;
-  std::string warning;       ///< For people: why this world of one may not be what was meant. Or empty.
-  std::string absence_hint;  ///< Why the other ranks may never start, so that rank 0 should not wait long. Or empty.
+  std::string warning;       ///< Why this world of one may not be what was meant, or empty.
+  std::string absence_hint;  ///< Why the other ranks may never start, or empty. Rank 0 then waits only briefly.
 
   bool uses_shared_memory = true;
   bool may_use_io_uring = true;
-  std::string interface;  ///< Names with commas between them, of which one has an address. Or empty.
-  std::string secret;     ///< Or empty.
+  std::string interface;  ///< Comma-separated interfaces, of which one has an address, or empty.
+  std::string secret;     ///< What the ranks prove to each other, or empty.
 };
 
 /// Who gives a rank its place. The test kit gives it in the options, and no launcher's variable then counts.
 enum class RankSource : std::uint8_t { launcher, test_kit };
 
 /// Reads and checks every setting but the backend, and leaves `config_fingerprint` empty. It does not touch the
-/// network. A fake world, like one of one rank, gets no store_location. For `options.store`, the caller supplies
+/// network. A fake world, like one of one rank, gets no store. For `options.store`, the caller supplies
 /// `store_location.open`.
 Job find_job(const InitOptions& options, bool is_fake, RankSource rank_source = RankSource::launcher);
 

@@ -15,11 +15,11 @@ namespace {
 
 constexpr Launcher by_hand{Launcher::Kind::torch, "torchrun", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"};
 
-// Not SLURM_NTASKS, which a batch script has even without srun.
+// Slurm's size is not SLURM_NTASKS, which a batch script has even without srun.
 constexpr Launcher srun{Launcher::Kind::slurm,  "Slurm",         "SLURM_PROCID",
                         "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"};
 
-/// Those that may run inside a step of Slurm. One that also sets another's variables comes before it.
+/// The launchers that may run inside a step of Slurm. One that also sets another's variables comes before it.
 constexpr auto mpi_launchers = std::to_array<Launcher>({
     {Launcher::Kind::open_mpi, "Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
      "OMPI_COMM_WORLD_LOCAL_SIZE"},
@@ -61,7 +61,7 @@ constexpr auto stray_signs = std::to_array<StraySign>({
     {"PALS_LOCAL_RANKID", "Cray's PALS"},
 });
 
-/// Nothing if the variable is unset, or holds anything but a number.
+/// The number in a variable. Empty if that is unset, or holds anything else.
 std::optional<int> number_in(const char* variable) { return parse_integer<int>(read_variable(variable).value_or("")); }
 
 bool are_equal(const char* first, const char* second) {
@@ -76,7 +76,7 @@ std::string sign_in(const char* variable, const char* launcher) {
   return fmt::format("{} sets {}='{}'", launcher, variable, read_variable(variable).value_or(""));
 }
 
-/// Empty unless both are set.
+/// The values of two variables, joined. Empty unless both are set.
 std::string join_variables(const char* first, const char* second) {
   const std::optional<std::string> head = read_variable(first);
   const std::optional<std::string> tail = read_variable(second);

@@ -13,16 +13,16 @@ struct Launcher {
     open_mpi,
     mpich,
     slurm,
-    other,  ///< It gives ranks, but nothing by which they could meet.
+    other,  ///< A launcher that gives ranks, but no way to find rank 0.
   };
 
   /// Whether the variables give just this place, and not one of a job whose ranks the program numbered itself.
   [[nodiscard]] bool gives(int rank, int size) const;
-  /// Whether it says that all its `size` ranks are on this host.
+  /// Whether the launcher says that all its `size` ranks are on this host.
   [[nodiscard]] bool is_on_one_host(int size) const;
-  /// What its ranks have in common, and no other job that is running on this host. Empty if it gives nothing.
+  /// What the launcher's ranks have in common with no other job running on this host. Empty if it gives nothing.
   [[nodiscard]] std::string job_id() const;
-  /// For people, as in "Open MPI".
+  /// The launcher's name for messages, as in "Open MPI".
   [[nodiscard]] std::string name() const;
 
   Kind kind;
@@ -33,7 +33,7 @@ struct Launcher {
   const char* local_size_variable = "";
 };
 
-/// The innermost, since one may start another. With none, it is the one whose variables a person would set.
+/// The innermost launcher, since one may start another. With none, it is the one whose variables a person would set.
 const Launcher& find_launcher();
 
 /// Evidence that this process may be one of several, as in "Open MPI sets OMPI_COMM_WORLD_SIZE='2'". It comes from the
@@ -43,8 +43,8 @@ std::string find_sign_of_launcher();
 /// Evidence from a variable that gives no place by itself, such as LOCAL_RANK. Empty if there is none.
 std::string find_stray_sign();
 
-/// Whether this may have come from a command typed into the shell of `srun --pty`, which no other task of the step
-/// runs.
+/// Whether this process may have come from a command typed into the shell of `srun --pty`, which no other task of the
+/// step runs.
 bool may_be_typed_into_slurm_step();
 
 /// The first name in one of Slurm's lists of nodes: "gpu07" in "gpu[07-09,12],cpu1". Empty if it is malformed.

@@ -22,7 +22,7 @@ class MessageReader {
  public:
   enum class Status : std::uint8_t { pending, done, ended };
 
-  /// A message of over `max_bytes` counts as the end of the stream.
+  /// Makes a reader to which a message of over `max_bytes` is the end of the stream.
   explicit MessageReader(std::size_t max_bytes) noexcept : max_bytes_(max_bytes) {}
 
   /// Reads what has come of the message, and nothing beyond it.
@@ -39,10 +39,10 @@ class MessageReader {
   Message message_;
 };
 
-/// Returns false if the other end has gone.
+/// Sends `text` and `fds` as one message. Returns false if the other end has gone.
 bool send_message(const Descriptor& socket, std::string_view text, std::span<const int> fds, const Deadline& limit);
 
-/// Empty if the other end has gone.
+/// Waits for one message. Empty if the other end has gone.
 std::optional<Message> receive_message(const Descriptor& socket, const Deadline& limit);
 
 /// Returns the index of a readable descriptor, or nothing at `until`.

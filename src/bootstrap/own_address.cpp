@@ -21,7 +21,7 @@ bool is_plugged_in(const std::vector<net::Interface>& interfaces, const net::Add
       interfaces, [&](const net::Interface& one) { return one.has_carrier && one.address.is_same_host(address); });
 }
 
-/// Empty if the name does not resolve, or if there are not several interfaces to choose from.
+/// The addresses of this host's name. Empty if it does not resolve, or if there is no choice of interfaces.
 std::vector<net::Address> addresses_of_own_name(std::vector<net::Interface> interfaces, const Deadline& limit) {
   std::erase_if(interfaces, [](const net::Interface& one) { return !one.has_carrier || !is_public(one.address); });
   if (std::ranges::adjacent_find(interfaces, std::not_equal_to(), &net::Interface::name) == interfaces.end()) return {};
@@ -65,8 +65,9 @@ std::vector<net::Address> list_own_addresses(const Job& job, const net::Address&
 
 net::Address choose_address(const Job& job, const net::Address& store, std::span<const net::Address> theirs,
                             const Deadline& limit) {
-  if (!job.interface.empty())
+  if (!job.interface.empty()) {
     return address_of_chosen_interface(job, store, theirs.empty() ? net::Address() : theirs[0]);
+  }
   const std::vector<net::Interface> interfaces = net::list_interfaces();
   std::vector<net::Address> targets{store};
   targets.insert(targets.end(), theirs.begin(), theirs.end());

@@ -13,14 +13,14 @@ namespace {
 
 constexpr const char* root_key = "host";
 constexpr const char* port_request_key = "port-wanted";
-/// The token of a request, and every address of the host that made it.
+/// The key of a port request's token, and of every address of the host that made the request.
 constexpr const char* addresses_key = "addresses";
 
-/// For an address on the board, which may be an earlier attempt's and lead nowhere.
+/// How long to try an address from the store at first, as it may be an earlier attempt's and lead nowhere.
 constexpr Duration first_connect_limit = std::chrono::seconds(2);
 
-/// What the board holds under either key. In a request, the address is that of the rank that asks.
-/// Its layout is the same in every wire version.
+/// What the store holds under `root_key` or `port_request_key`. In a request, the address is that of the rank that
+/// asks. Its layout is the same in every wire version.
 struct RootRecord {
   std::uint64_t token = 0;
   ListenAddress listen_address;
@@ -108,6 +108,7 @@ void RootPublisher::refresh() {
 
 namespace {
 
+/// Polls the store for the root record, until it leads to a connection.
 class RootFinder {
  public:
   RootFinder(const Job& job, const Deadline& limit)

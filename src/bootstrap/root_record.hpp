@@ -3,37 +3,37 @@
 #include "bootstrap/bootstrap_store.hpp"
 #include "net/acceptor.hpp"
 
-/// How the ranks of a job find rank 0. It posts an advert on the board, and they call it.
+/// How the ranks of a job find rank 0, the root. It publishes a record of its address in the store, and they connect.
 ///
-/// An advert that an earlier attempt left is harmless, since nobody answers to its token. Rank 0 opens a TCP port only
-/// when a rank that cannot reach its Unix socket asks for one, so a job on one host opens none.
+/// A record that an earlier attempt left is harmless, since nobody accepts its token. Rank 0 opens a TCP port only when
+/// a rank that cannot reach its Unix socket asks for one, so a job on one host opens none.
 namespace tutti::bootstrap {
 
-/// Covers the meeting's messages, the layout of shared memory, frames and notices.
+/// The version of the bootstrap's messages, the layout of shared memory, frames and control messages.
 inline constexpr int wire_version = 5;
 
-/// The ways to call a rank.
+/// Where a rank listens: at a Unix socket, and perhaps at a TCP port.
 struct ListenAddress {
   std::uint64_t local_name = 0;
   net::Address address;
 };
 
-/// Calls by the Unix socket if it can, and else by TCP. Blocks until the handshake has ended, or until `until`.
+/// Connects by the Unix socket if it can, and else by TCP. Blocks until the handshake has ended, or until `until`.
 net::Handshake connect_to_rank(const ListenAddress& rank, const net::Credentials& credentials, int own_rank,
                                net::Purpose purpose, const Deadline& limit, Instant until = never);
 
-/// Rank 0's advert, for as long as it gathers the ranks.
+/// Keeps rank 0's record in the store, for as long as the other ranks are registering.
 class RootPublisher {
  public:
   static constexpr Duration refresh_interval = std::chrono::milliseconds(20);
 
-  /// Throws if another rank 0 is using the board.
+  /// Publishes the record. Throws if another rank 0 is using the store.
   RootPublisher(const Job& job, net::Acceptor& acceptor, const Deadline& limit);
   RootPublisher(const RootPublisher&) = delete;
   RootPublisher& operator=(const RootPublisher&) = delete;
   ~RootPublisher();
 
-  /// Opens a port if a rank has asked for one. Throws if another rank 0 has taken the board over.
+  /// Opens a port if a rank has asked for one. Throws if another rank 0 has replaced the record.
   void refresh();
   [[nodiscard]] std::string store_name() const { return store_->describe(); }
   [[nodiscard]] std::string reachability_hint() const { return store_->reachability_hint(); }
@@ -53,10 +53,10 @@ class RootPublisher {
 struct RootConnection {
   Descriptor socket;
   net::Credentials credentials;
-  std::string store_name;  ///< Of the board, for messages.
+  std::string store_name;  ///< Where the record was found, for messages.
 };
 
-/// Waits for rank 0's advert, and calls it.
+/// Waits for rank 0's record, and connects to rank 0.
 RootConnection connect_to_root(const Job& job, const Deadline& limit);
 
 }  // namespace tutti::bootstrap

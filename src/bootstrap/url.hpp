@@ -9,7 +9,7 @@
 
 namespace tutti::bootstrap {
 
-/// `scheme` is in lower case.
+/// Whether Tutti itself knows `scheme`, which must be in lower case.
 constexpr bool is_built_in_scheme(std::string_view scheme) noexcept {
   return scheme == "env" || scheme == "file" || scheme == "tcp";
 }
@@ -19,9 +19,9 @@ struct InitUrl {
   explicit InitUrl(Setting given);
 
   Setting setting;
-  std::string scheme;       ///< In lower case. Empty if nothing is set.
-  std::string path;         ///< For file.
-  net::HostAndPort server;  ///< For tcp.
+  std::string scheme;       ///< The scheme in lower case. Empty if nothing is set.
+  std::string path;         ///< The path of a file:// URL.
+  net::HostAndPort server;  ///< The server of a tcp:// URL.
   std::optional<int> rank;
   std::optional<int> world_size;
 

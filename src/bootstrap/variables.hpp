@@ -9,7 +9,7 @@ namespace tutti::bootstrap {
 /// The variable's value without surrounding white space. Empty counts as unset.
 std::optional<std::string> read_variable(const char* name);
 
-/// Throws, with `name`, unless `text` is a whole number.
+/// Parses `text` as a whole number, or throws an error that has `name`.
 int parse_number(std::string_view name, std::string_view text);
 
 std::optional<int> read_number(const char* variable);
@@ -18,11 +18,11 @@ std::optional<int> read_number(const char* variable);
 struct Setting {
   Setting(const char* option, std::string_view given, const char* variable);
 
-  /// As in "TUTTI_INIT='env://'", for messages.
+  /// The setting for messages, as in "TUTTI_INIT='env://'".
   [[nodiscard]] std::string text() const;
 
   const char* name;
-  std::string value;  ///< Without surrounding white space. Empty if neither is set.
+  std::string value;  ///< The value, trimmed. Empty if neither the option nor the variable is set.
 };
 
 }  // namespace tutti::bootstrap

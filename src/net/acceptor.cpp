@@ -18,7 +18,7 @@ void Acceptor::open_port(const Address& address) {
   address_ = Address::local_of(port_listener_);
 }
 
-/// A silent caller gives up its place to a new one. Beyond that, callers wait in the kernel's queue.
+/// Whether another connection may be accepted: a silent one is dropped for it. Others wait in the kernel's queue.
 bool Acceptor::has_capacity() const noexcept {
   const auto has_hello = [](const PendingConnection& pending) { return pending.handshake.has_hello(); };
   return pending_.size() < max_pending || !std::ranges::all_of(pending_, has_hello);
@@ -65,7 +65,7 @@ void Acceptor::serve(std::span<const pollfd> events) {
 
 void Acceptor::accept_one(const Descriptor& listener, Instant now) {
   if (!has_capacity()) return;
-  paused_until_ = now + std::chrono::milliseconds(100);  // In case of a shortage, when the listener stays ready.
+  paused_until_ = now + std::chrono::milliseconds(100);  // A shortage leaves the listener ready.
   pending_.reserve(pending_.size() + 1);
   accepted_.reserve(accepted_.size() + pending_.size() + 1);
   Descriptor socket(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));

@@ -9,18 +9,19 @@ namespace tutti::net {
 /// A connection that has proved that it belongs to the job.
 struct AcceptedConnection {
   Descriptor socket;
-  int rank;  ///< As it says. Nobody has checked the range.
+  int rank;  ///< The rank that the initiator claims. Its range has not been checked.
   Purpose purpose;
 };
 
-/// Where a rank takes calls, without blocking. Callers that stay silent or send junk hold up nobody.
+/// A rank's listening sockets. It accepts and authenticates connections without blocking, so those that stay silent or
+/// send junk delay no other.
 class Acceptor {
  public:
   static constexpr std::size_t max_pending = 256;
   static constexpr Duration max_silence = std::chrono::seconds(5);
   static constexpr Duration max_handshake = std::chrono::minutes(1);
 
-  /// It starts with only a Unix socket.
+  /// Listens only at a Unix socket, until `open_port`.
   explicit Acceptor(Credentials credentials);
   Acceptor(const Acceptor&) = delete;
   Acceptor& operator=(const Acceptor&) = delete;
@@ -28,21 +29,22 @@ class Acceptor {
 
   [[nodiscard]] const Credentials& credentials() const noexcept { return credentials_; }
   [[nodiscard]] std::uint64_t local_name() const noexcept { return local_name_; }
-  /// No address until `open_port`.
+  /// The TCP address, which is empty until `open_port`.
   [[nodiscard]] const Address& address() const noexcept { return address_; }
-  /// How many callers had the job's token but another secret.
+  /// How many connections had the job's token but another secret.
   [[nodiscard]] int denials() const noexcept { return denials_; }
 
   void open_port(const Address& address);
   void close_local_socket() noexcept { local_listener_ = Descriptor(); }
 
-  /// Adds what it waits for to `watched`, and returns when it should be served even without an event.
+  /// Adds the listeners and pending connections to `watched`. Returns when to call `serve` even without an event.
   Instant watch(std::vector<pollfd>& watched) const;
-  /// `events` starts with what `watch` added. Throws if the process is out of descriptors or memory, and then rests
-  /// a while. No caller is lost to that.
+  /// Accepts connections and advances their handshakes. `events` starts with what `watch` added. If the process is out
+  /// of descriptors or memory, it throws and pauses accepting for a while, but loses no connection.
   void serve(std::span<const pollfd> events);
 
   [[nodiscard]] bool has_accepted() const noexcept { return !accepted_.empty(); }
+  /// Removes the oldest accepted connection. There must be one.
   AcceptedConnection take_accepted() noexcept;
 
  private:
@@ -66,7 +68,7 @@ class Acceptor {
   Descriptor port_listener_;
   Instant paused_until_;
   std::vector<PendingConnection> pending_;
-  std::vector<AcceptedConnection> accepted_;  // With room for every caller, so that no finished handshake is lost.
+  std::vector<AcceptedConnection> accepted_;  // Has capacity for every pending connection.
   int denials_ = 0;
 };
 

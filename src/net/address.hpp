@@ -15,12 +15,12 @@ namespace tutti::net {
 /// An IPv4 or IPv6 address with a port. It is trivially copyable, so it travels as it is.
 class Address {
  public:
-  /// No address.
+  /// Makes an empty address.
   Address() noexcept = default;
-  /// No address unless `address` is of one of the two families. An IPv4 address mapped into IPv6 becomes itself.
+  /// Copies `address`, or is empty unless that is IPv4 or IPv6. An IPv4 address mapped into IPv6 becomes plain IPv4.
   explicit Address(const sockaddr* address) noexcept;
 
-  /// Each end of a socket.
+  /// The address of this end of `socket`, and of its other end. Empty for a Unix socket.
   static Address local_of(const Descriptor& socket) noexcept;
   static Address remote_of(const Descriptor& socket) noexcept;
 
@@ -32,12 +32,12 @@ class Address {
   [[nodiscard]] std::uint16_t port() const noexcept { return ntohs(storage_.sin6_port); }
   [[nodiscard]] Address with_port(std::uint16_t port) const noexcept;
   [[nodiscard]] bool is_loopback() const noexcept;
-  /// Whether the two differ in nothing but their ports.
+  /// Whether this address and `other` differ in nothing but their ports.
   [[nodiscard]] bool is_same_host(const Address& other) const noexcept;
 
-  /// As in "10.0.0.1" or "::1".
+  /// The address without its port, as in "10.0.0.1" or "::1".
   [[nodiscard]] std::string host() const;
-  /// As in "10.0.0.1:29500" or "[::1]:29500".
+  /// The address with its port, as in "10.0.0.1:29500" or "[::1]:29500".
   [[nodiscard]] std::string text() const;
 
  private:

@@ -73,7 +73,7 @@ Handshake::Proof Handshake::proof_for(int step) const {
   return proof;
 }
 
-/// Judges the message of this turn, and prepares the reply.
+/// Checks the message of this step, and prepares the reply.
 void Handshake::on_received() {
   if (step_ == 0) {
     const Hello& hello = transcript_.hello;

@@ -11,36 +11,38 @@ namespace tutti::net {
 /// What the two ends of a connection must share.
 struct Credentials {
   std::uint64_t token = 0;  ///< Rank 0 draws it for each start-up, so no other job or attempt has it.
-  std::string secret;       ///< Proved, and never sent.
+  std::string secret;       ///< The job's secret, which is proved and never sent.
 };
 
 enum class Purpose : std::uint32_t {
-  control,  ///< For start-up, and then for notices.
+  control,  ///< A control link: for the bootstrap, and then for control messages.
   data,
-  probe,  ///< Only to see whether the rank is still there.
+  probe,  ///< A connection that only finds out whether the rank is still there.
 };
 
-/// From the system's secure source.
+/// 64 random bits from the system's secure source.
 std::uint64_t random_bits();
 
-/// Opens a connection between two ranks, without blocking. Its four messages have fixed sizes, in every version:
+/// Authenticates a connection between two ranks, without blocking. Its four messages have fixed sizes in every version:
 ///
-///     caller:   the token, its rank, the purpose and a nonce
-///     answerer: a nonce
-///     caller:   an HMAC-SHA-256 of those two messages, keyed with the secret
-///     answerer: another, once the caller's has been found right, so that a stranger gets nothing to guess against
+///     initiator: the token, its rank, the purpose and a nonce
+///     responder: a nonce
+///     initiator: an HMAC-SHA-256 of those two messages, keyed with the secret
+///     responder: another, if the initiator's was right, so that an outsider gets nothing to guess against
 class Handshake {
  public:
   enum class Status : std::uint8_t {
     pending,
     done,
-    absent,  ///< Nothing listens there, or another job does. If a rank once did, it has gone for good.
+    absent,  ///< Nothing listens at the address, or another job does. A rank that did has gone for good.
     denied,  ///< The two ends have different secrets.
-    broken,  ///< It ended in some other way, which proves nothing.
+    broken,  ///< The handshake ended in some other way, which proves nothing.
   };
 
-  /// `socket` may still be connecting. If it is empty, `errno` says why. `credentials` must outlive the handshake.
+  /// Starts the side that connected. `socket` may still be connecting, and if it is empty, `errno` must say why.
+  /// `credentials` must outlive the handshake.
   static Handshake initiate(Descriptor socket, const Credentials& credentials, int rank, Purpose purpose);
+  /// Starts the side that accepted.
   static Handshake respond(Descriptor socket, const Credentials& credentials);
 
   /// What to wait for before the next `advance`.
@@ -48,7 +50,7 @@ class Handshake {
   Status advance();
 
   [[nodiscard]] Status status() const noexcept { return status_; }
-  /// Whether the caller has shown the right token.
+  /// Whether the initiator's first message, with the token, has come.
   [[nodiscard]] bool has_hello() const noexcept { return step_ > 0; }
   [[nodiscard]] int initiator_rank() const noexcept { return transcript_.hello.rank; }
   [[nodiscard]] Purpose purpose() const noexcept { return transcript_.hello.purpose; }
@@ -86,7 +88,7 @@ class Handshake {
   const Credentials* credentials_;
   bool is_initiator_;
   Status status_ = Status::pending;
-  Status verdict_ = Status::done;  // The answerer's, which ends the handshake once it has been told to the caller.
+  Status verdict_ = Status::done;  // The final status, once the other side has been sent its reply.
   int step_ = 0;
   std::size_t moved_ = 0;
   Transcript transcript_{};

@@ -58,7 +58,7 @@ std::string with_lengths(std::string_view bytes) {
   return widened;
 }
 
-/// Clients take turns to send a piece. One that is dropped is replaced.
+/// Clients send a piece each, in rotation. One that is dropped is replaced.
 void serve_clients(Input input) {
   ServerCore core;
   std::array<std::unique_ptr<ServerCore::Client>, 3> clients;

@@ -12,8 +12,8 @@ namespace tutti::test {
 /// A job of real processes on three fresh hosts, those of on_hosts.sh. Its parts are lines of shell.
 struct Deployment {
   std::string variables = "TUTTI_INIT=tcp://10.77.0.1:29500";
-  std::string hosts = "0 1 1 2 2 2";  ///< Each rank's.
-  std::string network{};              ///< Runs once, first.
+  std::string hosts = "0 1 1 2 2 2";  ///< Each rank's host.
+  std::string network{};              ///< Shell that runs once, first.
   std::string on_each{};              ///< Runs for each rank, with its host's number in HOST.
   std::string names{};                ///< The lines of each rank's /etc/hosts, which may use HOST. There is no DNS.
 

@@ -1,4 +1,4 @@
-// Start-up through each kind of store: again and again, among strangers, and with ranks that do not belong.
+// Start-up through each kind of store: again and again, among outsiders, and with ranks that do not belong.
 #include <tutti/tutti.hpp>
 
 #include <asio/io_context.hpp>
@@ -140,12 +140,12 @@ TEST_CASE("a port that is taken is an error at once, with the address") {
   CHECK_SAYS(take_part(as_rank(0, 2, {.init_method = "tcp://" + address})), "invalid_argument", address, "in use");
 }
 
-TEST_CASE("strangers that close, stay silent or send junk do not stop a start-up") {
+TEST_CASE("outsiders that close, stay silent or send junk do not stop a start-up") {
   asio::io_context loop;
   const ReservedPort port;
   const std::string url = port.url();
   const InitOptions options{.init_method = url, .interface = "lo", .secret = "sesame"};
-  Rank host(as_rank(0, 2, options));
+  Rank root(as_rank(0, 2, options));
 
   // Rank 0 opens its own port only when asked to, in the way of a rank on another host.
   const Store store = Store::connect(loop.get_executor(), "127.0.0.1", port.number(), {.timeout = 1min}).wait();
@@ -165,15 +165,15 @@ TEST_CASE("strangers that close, stay silent or send junk do not stop a start-up
     CHECK(babbler.is_dropped());
   }
   CHECK_SAYS(take_part(as_rank(1, 2, options)), "success");
-  CHECK_SAYS(host.outcome(), "success");
+  CHECK_SAYS(root.outcome(), "success");
   for (const Caller& outsider : silent) CHECK(outsider.is_dropped());
 }
 
-TEST_CASE("callers that know the secret, and then do not finish their greeting, hold up nobody") {
+TEST_CASE("connections that know the secret, and then do not finish registering, hold up nobody") {
   const ReservedPort port;
   const std::string url = port.url();
   const InitOptions options{.init_method = url};
-  Rank host(as_rank(0, 2, options));
+  Rank root(as_rank(0, 2, options));
   const Deadline limit{.deadline = Clock::now() + 1min, .cancel_fd = -1};
   const bootstrap::Job job = bootstrap::find_job(as_rank(1, 2, options), /*is_fake=*/false);
   // So many that a few seconds for each would outlast the timeout.
@@ -184,7 +184,7 @@ TEST_CASE("callers that know the secret, and then do not finish their greeting, 
     REQUIRE(::send(silent.back().get(), start.data(), start.size(), MSG_NOSIGNAL) == std::ssize(start));
   }
   CHECK_SAYS(take_part(as_rank(1, 2, options)), "success");
-  CHECK_SAYS(host.outcome(), "success");
+  CHECK_SAYS(root.outcome(), "success");
   for (const Descriptor& socket : silent) CHECK_FALSE(bootstrap::receive_message(socket, limit));
 }
 
@@ -220,20 +220,20 @@ TEST_CASE("ranks that do not belong together are told why") {
     }
   }
   SUBCASE("another wire version") {
-    Rank host(as_rank(0, 2, options));
+    Rank root(as_rank(0, 2, options));
     const Deadline limit{.deadline = Clock::now() + 1min, .cancel_fd = -1};
     const bootstrap::Job job = bootstrap::find_job(as_rank(1, 2, options), /*is_fake=*/false);
     const Descriptor socket = connect_to_root(job, limit).socket;
     bootstrap::send_message(socket, ByteWriter().value(999).bytes(), {}, limit);
     CHECK(contains(bootstrap::receive_message(socket, limit).value().text, "wire version 999"));
-    CHECK_SAYS(host.outcome(), "mismatch {0, 1}", "rank 1 has wire version 999, but rank 0 has wire version");
+    CHECK_SAYS(root.outcome(), "mismatch {0, 1}", "rank 1 has wire version 999, but rank 0 has wire version");
   }
   SUBCASE("another secret, which cannot end the job") {
-    Rank host(as_rank(0, 2, options));
+    Rank root(as_rank(0, 2, options));
     CHECK_SAYS(take_part(as_rank(1, 2, {.init_method = url, .secret = "barley"})), "mismatch {0, 1}", "TUTTI_SECRET");
     CHECK_SAYS(take_part(as_rank(1, 2, {.init_method = url})), "mismatch {0, 1}", "TUTTI_SECRET");
     CHECK_SAYS(take_part(as_rank(1, 2, options)), "success");
-    CHECK_SAYS(host.outcome(), "success");
+    CHECK_SAYS(root.outcome(), "success");
   }
 }
 
@@ -242,13 +242,13 @@ TEST_CASE("a local job opens no port beyond loopback") {
   const ReservedPort port;
   const auto sockets_with = [](const InitOptions& options) {
     asio::io_context loop;
-    const Async<Group> host = init(loop.get_executor(), as_rank(0, 2, options));
+    const Async<Group> root = init(loop.get_executor(), as_rank(0, 2, options));
     for (int look = 0; look < 20; ++look, std::this_thread::sleep_for(1ms)) {
       for (const Address& address : own_sockets()) REQUIRE_MESSAGE(address.is_loopback(), address.text());
     }
     const Async<Group> non_root = init(loop.get_executor(), as_rank(1, 2, options));
-    when_all(host, non_root).wait();
-    when_all(host.wait().all_reduce(Tensor::zeros({4}, DType::f32)),
+    when_all(root, non_root).wait();
+    when_all(root.wait().all_reduce(Tensor::zeros({4}, DType::f32)),
              non_root.wait().all_reduce(Tensor::zeros({4}, DType::f32)))
         .wait();
     const std::vector<Address> sockets = own_sockets();

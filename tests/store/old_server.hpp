@@ -41,8 +41,9 @@ class StandInOldServer {
       for (const Connection& connection : connections_) watched.push_back({connection.socket.get(), POLLIN, 0});
       poll_until(watched, never);
       if (watched[0].revents != 0) return;
-      if (watched[1].revents != 0)
+      if (watched[1].revents != 0) {
         connections_.emplace_back(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+      }
       connections_.remove_if([this](Connection& connection) {
         const bool must_go = !attend(connection);
         if (must_go) core_.forget(connection.client);

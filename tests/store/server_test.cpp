@@ -1,4 +1,4 @@
-// The TCP store's server, byte for byte: PyTorch's protocol, and callers that do not keep to it.
+// The TCP store's server, byte for byte: PyTorch's protocol, and clients that do not keep to it.
 #include <list>
 
 #include "store/backends/tcp_server.hpp"

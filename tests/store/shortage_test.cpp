@@ -36,7 +36,7 @@ class Exercise {
     }
   }
 
-  /// Returns whether it succeeded.
+  /// Returns whether the attempt succeeded.
   [[nodiscard]] bool judge() const {
     if (!error_) {
       REQUIRE(is_right_);

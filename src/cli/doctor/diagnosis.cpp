@@ -11,7 +11,7 @@
 namespace tutti::cli {
 namespace {
 
-/// Raised when a field changes its meaning or goes. A new field does not raise it.
+/// The version of the JSON report. It rises when a field changes its meaning or goes, and not for a new field.
 constexpr int diagnosis_format_version = 1;
 
 using Json = nlohmann::ordered_json;
@@ -53,8 +53,7 @@ std::string lines_about_peer_checks(const std::vector<RankDiagnosis>& ranks) {
   std::size_t total = 0;
   for (const RankDiagnosis& rank : ranks) {
     total += rank.peer_checks.size();
-    for (const PeerCheck& peer_check : rank.peer_checks)
-      intact[peer_check.transport] += peer_check.wrong_bytes == 0 ? 1 : 0;
+    for (const PeerCheck& check : rank.peer_checks) intact[check.transport] += check.wrong_bytes == 0 ? 1 : 0;
   }
   std::string text;
   for (const auto& [transport, count] : intact) {

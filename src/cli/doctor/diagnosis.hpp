@@ -6,10 +6,10 @@
 
 namespace tutti::cli {
 
-/// What each rank sends to each other one. It is long enough to be received in place.
+/// How much each rank sends to each other one: enough to be received in place.
 inline constexpr std::int64_t exchanged_bytes = 64 << 10;
 
-/// What came to a rank from one peer.
+/// The result of one rank's check of what one peer sent it.
 struct PeerCheck {
   int peer;
   Transport transport;
@@ -24,18 +24,18 @@ struct RankDiagnosis {
 
 /// What `tutti doctor` prints.
 struct Diagnosis {
-  /// Every rank's, in order, or only this one's if they could not be gathered.
+  /// Every rank's diagnosis in order, or only this rank's if they could not be gathered.
   std::vector<RankDiagnosis> ranks;
   /// Whether an `all_reduce` on the world's backend gave the right sum.
   bool has_reduced = false;
   /// What ended the checks early.
   std::string error{};
 
-  /// Empty if all is well.
+  /// What is wrong, a line for each problem. Empty if all is well.
   [[nodiscard]] std::vector<std::string> problems() const;
-  /// Ranks that found the same share a line. It leaves out the problems.
+  /// The findings for people, without the problems. Ranks that found the same share a line.
   [[nodiscard]] std::string text() const;
-  /// One line, since several ranks may print one.
+  /// The report as JSON, on one line since several ranks may print one.
   [[nodiscard]] std::string json() const;
 };
 

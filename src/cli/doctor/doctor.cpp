@@ -65,7 +65,7 @@ class DoctorRun {
     }
   }
 
-  /// Returns the exit status.
+  /// Prints the diagnosis, and returns the exit status.
   [[nodiscard]] int report() const {
     if (!is_reported_elsewhere_) fmt::print("{}", options_.json ? diagnosis_.json() : diagnosis_.text());
     std::fflush(stdout);
@@ -101,7 +101,7 @@ class DoctorRun {
         {.peer = previous, .transport = world_.route(previous).transport, .wrong_bytes = wrong});
   }
 
-  /// Natively, so that the report survives a backend that does not work.
+  /// Gathers the reports with the native backend, so that they survive a backend that does not work.
   asio::awaitable<void> gather() {
     stage_ = fmt::format("as rank {} reported", world_.rank());
     std::ranges::sort(own().peer_checks, {}, &PeerCheck::peer);

@@ -3,7 +3,7 @@
 namespace tutti::cli {
 
 struct DoctorOptions {
-  double timeout_seconds = 30;  ///< For start-up, and for each check.
+  double timeout_seconds = 30;  ///< The timeout of start-up, and of each check.
   bool json = false;
 };
 

@@ -17,7 +17,7 @@ namespace {
 
 using bootstrap::read_variable;
 
-/// Empty if a setting is bad.
+/// This process's job. Empty if a setting is bad.
 std::optional<bootstrap::Job> find_job_if_sound() {
   try {
     return bootstrap::find_job({}, /*is_fake=*/false);
@@ -88,7 +88,7 @@ Finding shared_memory(const bootstrap::Job& job, int rank, std::span<const Route
   return {"shared_memory", "none", "no other rank that wants it has the same network namespace and user"};
 }
 
-/// It follows `choose_address` and `Meeting`.
+/// Why the rank has its address. This must agree with `choose_address` and `run_bootstrap`.
 std::string reason_for_address(const bootstrap::Job& job, const Route& own) {
   if (own.address.empty()) return "no rank needs TCP, so no port is open";
   if (!job.interface.empty()) return fmt::format("TUTTI_SOCKET_IFNAME={}", job.interface);

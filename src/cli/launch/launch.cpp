@@ -77,7 +77,7 @@ void exit_on_signals(const sigset_t& signals) {
   }
 }
 
-/// Gives `setup` a pipe for each stream of each rank, and one for the supervisor's notes. Returns their read ends.
+/// Gives `setup` a pipe for each output of each rank, and one for the supervisor's. Returns their read ends.
 std::vector<RelayedPipe> capture_output(LaunchSetup& setup) {
   std::vector<RelayedPipe> relays;
   const auto capture = [&relays](int sink, std::string label) {
@@ -90,14 +90,14 @@ std::vector<RelayedPipe> capture_output(LaunchSetup& setup) {
     const std::string label = fmt::format("[{:>{}}] ", rank, width);
     setup.outputs[rank] = {.out = capture(STDOUT_FILENO, label), .err = capture(STDERR_FILENO, label)};
   }
-  setup.supervisor_err =
-      capture(STDERR_FILENO, "");  // Last, so that a rank's last words come before the news of its end.
+  // The supervisor's pipe comes last, so that a rank's last output comes before the report of its end.
+  setup.supervisor_err = capture(STDERR_FILENO, "");
   return relays;
 }
 
 struct SupervisorExit {
-  int wait_status = 0;  ///< The supervisor's.
-  int signal = 0;       ///< The first that asked the job to stop, if any.
+  int wait_status = 0;  ///< The supervisor's status, from `waitpid`.
+  int signal = 0;       ///< The first signal that asked the job to stop, or 0.
 };
 
 /// Returns whether the supervisor has ended. Process 1 inherits its container's orphans, which are reaped here too.

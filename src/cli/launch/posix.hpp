@@ -13,7 +13,7 @@ namespace tutti::cli {
 /// A shell gives this plus the signal as the status of a process that a signal killed.
 inline constexpr int signal_status_base = 128;
 
-/// Both ends close on exec.
+/// A pipe whose ends both close on exec.
 struct Pipe {
   Descriptor read_end;
   Descriptor write_end;
@@ -27,7 +27,7 @@ void open_standard_streams() noexcept;
 /// Throws a `std::system_error` that keeps `errno`, from which the exit status is chosen.
 [[noreturn]] void throw_errno(const std::string& what);
 
-/// Waits for room if need be. False if the descriptor takes no more.
+/// Writes all of `bytes`, blocking if need be. Returns false if the descriptor takes no more.
 bool write_all(int descriptor, std::string_view bytes) noexcept;
 
 sigset_t signal_set(std::initializer_list<int> signals) noexcept;
@@ -35,7 +35,7 @@ sigset_t signal_set(std::initializer_list<int> signals) noexcept;
 /// Removes a folder and what it holds, if it is there.
 void remove_folder(const std::string& path) noexcept;
 
-/// "SIGTERM", for example.
+/// The name of `signal`, such as "SIGTERM".
 std::string signal_name(int signal);
 
 /// "exited with status 3" or "was killed by SIGKILL", from a status that `waitpid` gave.

@@ -29,7 +29,7 @@ std::string take_lines(std::string& pending, std::string_view label) {
   return lines;
 }
 
-/// Reads once and passes on what is complete. False when the stream is finished.
+/// Reads the pipe once and passes on the complete lines. Returns false when the pipe is finished.
 bool relay_once(const RelayedPipe& relayed, std::string& pending, std::span<char> buffer) {
   const ssize_t size = ::read(relayed.source.get(), buffer.data(), buffer.size());
   if (size < 0 && errno == EINTR) return true;
@@ -48,8 +48,9 @@ void relay_lines(std::vector<RelayedPipe> relays) {
   std::vector<std::string> pending(relays.size());
   std::vector<pollfd> watched;
   watched.reserve(relays.size());
-  for (const RelayedPipe& relayed : relays)
+  for (const RelayedPipe& relayed : relays) {
     watched.push_back({.fd = relayed.source.get(), .events = POLLIN, .revents = 0});
+  }
 
   for (std::size_t open = relays.size(); open > 0;) {
     if (::poll(watched.data(), watched.size(), -1) < 0) continue;

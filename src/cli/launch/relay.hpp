@@ -11,7 +11,7 @@ namespace tutti::cli {
 struct RelayedPipe {
   Descriptor source;
   int sink = -1;
-  std::string label;  ///< Put before each line.
+  std::string label;  ///< What is put before each line.
 };
 
 /// Copies whole lines until every source has ended. A last line gets its newline, and one of over 1 MiB is split.

@@ -18,12 +18,12 @@ struct LaunchSetup {
   };
 
   LaunchOptions options;
-  std::string folder;  ///< Where the ranks meet.
+  std::string folder;  ///< The folder of the ranks' file store.
   std::string secret;  ///< What the ranks prove to each other.
-  /// The launcher's. The ranks join it, so the terminal treats them as its job. It is 0 if its leader is outside this
-  /// PID namespace, and then it cannot be joined, so nobody leaves it.
+  /// The launcher's process group. The ranks join it, so the terminal treats them as its job. It is 0 if its leader is
+  /// outside this PID namespace, and then it cannot be joined, so nobody leaves it.
   pid_t process_group = 0;
-  std::vector<Output> outputs;  ///< By rank.
+  std::vector<Output> outputs;  ///< Each rank's standard output and error.
   Descriptor supervisor_err;    ///< The supervisor's standard error.
 };
 

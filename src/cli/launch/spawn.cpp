@@ -27,7 +27,7 @@ void redirect_output(const LaunchSetup::Output& output, int rank) {
   if (rank != 0) ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
 }
 
-/// Returns only if it fails.
+/// Replaces this process with `command`. Returns only if that fails.
 void execute(std::vector<std::string> command) {
   std::vector<char*> words;
   words.reserve(command.size() + 1);

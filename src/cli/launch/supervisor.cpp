@@ -128,7 +128,7 @@ class Supervisor {
   LaunchOptions options_;
   int requests_;
   Descriptor child_signals_;
-  std::map<pid_t, int> ranks_;  // Those still running.
+  std::map<pid_t, int> ranks_;  // The ranks that are still running.
   Phase phase_ = Phase::running;
   Instant deadline_ = never;
   int status_ = 0;

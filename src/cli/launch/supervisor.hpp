@@ -8,7 +8,7 @@ namespace tutti::cli {
 /// A signal that the launcher received.
 struct StopRequest {
   int signal = 0;
-  bool from_keyboard = false;  ///< If so, the terminal has sent it to the ranks too.
+  bool from_keyboard = false;  ///< The terminal sent the signal, and so to the ranks too.
 };
 
 /// The life of the supervisor process: starts the ranks, reports and handles failures, and returns the job's exit

@@ -34,14 +34,14 @@ struct stat status_of(const Descriptor& file) {
   return status;
 }
 
-/// Whoever had the lock before may have removed the file.
+/// Whether `path` still names `file`. Whoever had the lock before may have removed it.
 bool is_still_at(const Descriptor& file, const std::string& path) {
   const struct stat opened = status_of(file);
   struct stat named{};
   return ::stat(path.c_str(), &named) == 0 && named.st_ino == opened.st_ino && named.st_dev == opened.st_dev;
 }
 
-/// This kind of lock belongs to the descriptor, so it holds between threads too, and NFS has it.
+/// A lock on the store's file. It belongs to the descriptor, so it holds between threads too, and NFS has it.
 class FileLock {
  public:
   FileLock(const Descriptor& file, short type, const std::string& path, const Deadline& limit) : fd_(file.get()) {
@@ -51,7 +51,7 @@ class FileLock {
   }
   FileLock(const FileLock&) = delete;
   FileLock& operator=(const FileLock&) = delete;
-  /// Closing the file would not release it while a forked child shares the descriptor.
+  /// Unlocks, since closing the file would not while a forked child shares the descriptor.
   ~FileLock() { std::ignore = try_set(F_UNLCK); }
 
  private:
@@ -74,7 +74,7 @@ FileStore::FileStore(const std::string& path, Owner owner) : path_(file_at(path)
 
 void FileStore::refuse() const { reject("the file {} holds something else: name a new or empty file", path_); }
 
-/// Empty if the file is missing and `flags` do not create it.
+/// Opens the store's file. Empty if that is missing and `flags` do not create it.
 Descriptor FileStore::open(int flags) const {
   const int guard = owner_ == Owner::this_user ? O_NOFOLLOW : 0;
   Descriptor file(::open(path_.c_str(), flags | guard | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0600));
@@ -163,7 +163,7 @@ void FileStore::change(int open_flags, const Change& apply, const Deadline& limi
 std::optional<std::string> FileStore::get(const std::string& key, const Deadline& limit) {
   const Descriptor file = open(O_RDONLY);
   if (!file) return std::nullopt;
-  // Those who poll take no lock until there is news, so they cannot keep a writer out.
+  // Readers that poll take no lock until the file has changed, so they cannot keep a writer out.
   if (const std::lock_guard guard(mutex_); is_current(file)) return table_.get(key);
   const FileLock lock(file, F_RDLCK, path_, limit);
   const std::lock_guard guard(mutex_);

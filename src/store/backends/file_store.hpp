@@ -19,7 +19,7 @@ class FileStore final : public StoreBackend {
  public:
   enum class Owner : std::uint8_t {
     anyone,
-    this_user,  ///< For a name that others could guess, in a folder that they can write to.
+    this_user,  ///< Only this user's file will do: for a guessable name in a shared folder.
   };
 
   explicit FileStore(const std::string& path, Owner owner = Owner::anyone);

@@ -29,7 +29,7 @@ bool can_bind(const Address& address) {
   return ::bind(probe.get(), any_port.data(), any_port.size()) == 0 || errno != EADDRNOTAVAIL;
 }
 
-/// Given that `host` resolves to loopback here.
+/// Whether `host`, which resolves to loopback here, does so on every host.
 bool means_loopback_everywhere(std::string_view host) {
   if (net::is_literal(host)) return true;
   if (host.ends_with('.')) host.remove_suffix(1);

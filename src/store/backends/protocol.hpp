@@ -10,11 +10,11 @@
 /// a length or a name, so one that is not understood ends the connection.
 namespace tutti::stores {
 
-// The first three are PyTorch's too.
+// Limits on a request. PyTorch has the same three.
 inline constexpr std::size_t max_key_bytes = 8 << 10;
 inline constexpr std::size_t max_value_bytes = 8 << 20;
 inline constexpr std::size_t max_list_keys = 128 << 10;
-/// The keys and values of one request, or of one reply.
+/// The most that the keys and values of one request, or of one reply, may add up to.
 inline constexpr std::size_t max_message_bytes = 64 << 20;
 
 inline constexpr std::uint32_t validation_magic = 0x3C85F7CE;
@@ -84,11 +84,11 @@ class FieldParser {
   std::size_t wanted_texts_;
   bool needs_count_;
   std::string number_;             // The bytes so far of a number or a length.
-  std::size_t missing_bytes_ = 0;  // Of the last text.
+  std::size_t missing_bytes_ = 0;  // What the last text still lacks.
   std::size_t total_bytes_ = 0;
 };
 
-/// The same for a stream of requests. An unknown opcode throws `errc::invalid_argument`.
+/// Takes a stream of requests apart, as `FieldParser` does a message. An unknown opcode throws `invalid_argument`.
 class RequestParser {
  public:
   std::optional<Request> feed(std::string_view& input);

@@ -13,7 +13,7 @@ class ServerCore {
   /// A client's requests are left unread while it is owed this much, so one that never reads cannot fill the memory.
   static constexpr std::size_t backlog_bytes = 64 << 10;
 
-  /// The caller owns it, and calls `forget` before destroying it.
+  /// The state of one client. The caller owns it, and calls `forget` before destroying it.
   class Client {
    public:
     explicit Client(int id) noexcept : id_(id) {}
@@ -21,7 +21,7 @@ class ServerCore {
     Client& operator=(const Client&) = delete;
     ~Client() = default;
 
-    /// Whether it has shown that it speaks the protocol.
+    /// Whether the client has shown that it speaks the protocol.
     [[nodiscard]] bool is_validated() const noexcept { return is_validated_; }
 
     std::string output;  ///< Replies, for the caller to take.
@@ -32,7 +32,7 @@ class ServerCore {
     RequestParser parser_;
     bool is_validated_ = false;
     std::set<std::string> awaited_;
-    std::optional<std::int64_t> barrier_size_;  // If it waits for its one key to count up to this.
+    std::optional<std::int64_t> barrier_size_;  // At a barrier: the count that its one key must reach.
   };
 
   /// Serves requests from `input` until that is empty or the client is owed `backlog_bytes`. Throws `Error` if the

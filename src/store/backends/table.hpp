@@ -30,7 +30,7 @@ class Table {
 
   // PyTorch's queues, whose keys are apart from those of values.
   void push(const std::string& key, std::string value);
-  /// The queue must not be empty.
+  /// Removes and returns the front of a queue, which must not be empty.
   std::string pop(const std::string& key);
   [[nodiscard]] std::size_t queue_length(const std::string& key) const;
 

@@ -11,10 +11,10 @@ using net::Address;
 
 namespace {
 
-/// Ranks that wait for a server try often, and must not ask the name service each time.
+/// How long a look-up stays good. Ranks that wait for a server try often, and must not resolve its name each time.
 constexpr Duration lookup_lifetime = std::chrono::milliseconds(500);
 
-/// For a server to answer a question about its version, which it may ignore.
+/// How long a server has to answer a question about its version, which it may ignore.
 constexpr Duration probe_limit = std::chrono::seconds(1);
 
 constexpr Shape one_byte{.number_bytes = 1};
@@ -74,7 +74,7 @@ std::vector<Address> TcpClient::candidates(const Deadline& limit) {
     try {
       found = locate_(limit);
     } catch (const Error& error) {
-      if (error.code() != errc::invalid_argument) throw;  // It says nothing of the name.
+      if (error.code() != errc::invalid_argument) throw;  // Other errors say nothing about the name.
       why_none = error.message();
     }
     lock.lock();
@@ -83,7 +83,7 @@ std::vector<Address> TcpClient::candidates(const Deadline& limit) {
     located_at_ = Clock::now();
   }
   if (addresses_.empty()) throw Error(errc::peer_lost, why_no_address_);
-  // So that a dead address does not delay every connection.
+  // The address that last answered goes first, so that a dead one does not delay every connection.
   const auto known = std::ranges::find(addresses_, answered_.text(), &Address::text);
   if (known != addresses_.end()) std::iter_swap(addresses_.begin(), known);
   return addresses_;
@@ -127,7 +127,7 @@ Address TcpClient::server() const {
   return answered_ || addresses_.empty() ? answered_ : addresses_.front();
 }
 
-Fields TcpClient::ask(const Request& request, const Shape& reply, const Deadline& limit) {
+Fields TcpClient::round_trip(const Request& request, const Shape& reply, const Deadline& limit) {
   TcpConnection connection = take_connection(limit);
   connection.send(encode(request), limit);
   Fields fields = connection.receive(reply, limit);
@@ -135,7 +135,7 @@ Fields TcpClient::ask(const Request& request, const Shape& reply, const Deadline
   return fields;
 }
 
-void TcpClient::tell(const Request& request, const Deadline& limit) {
+void TcpClient::send_request(const Request& request, const Deadline& limit) {
   TcpConnection connection = take_connection(limit);
   connection.deliver(encode(request), limit);
   keep(std::move(connection));
@@ -148,14 +148,14 @@ Descriptor TcpClient::start(const Request& request, const Deadline& limit) {
 }
 
 bool TcpClient::check(std::span<const std::string> keys, const Deadline& limit) {
-  return ask(request_for(Op::check, keys), one_byte, limit).number == all_present;
+  return round_trip(request_for(Op::check, keys), one_byte, limit).number == all_present;
 }
 
 std::optional<std::vector<std::string>> TcpClient::multi_get(std::span<const std::string> keys, const Deadline& limit) {
   if (!check(keys, limit)) return std::nullopt;
   std::vector<std::string> values;
   try {
-    values = ask(request_for(Op::multi_get, keys), {.values = keys.size()}, limit).texts;
+    values = round_trip(request_for(Op::multi_get, keys), {.values = keys.size()}, limit).texts;
   } catch (const Error& error) {
     if (error.code() != errc::peer_lost) throw;
     // PyTorch's server without libuv hangs up at a key that has been deleted meanwhile, and ours at too long a reply.
@@ -174,26 +174,27 @@ std::optional<std::string> TcpClient::get(const std::string& key, const Deadline
 }
 
 void TcpClient::set(const std::string& key, const std::string& value, const Deadline& limit) {
-  tell({.op = Op::set, .fields = {.texts = {on_wire(key), value}}}, limit);
+  send_request({.op = Op::set, .fields = {.texts = {on_wire(key), value}}}, limit);
 }
 
 std::string TcpClient::compare_set(const std::string& key, const std::string& expected, const std::string& desired,
                                    const Deadline& limit) {
   // The server answers `expected` for a missing key, which is ambiguous only where nothing would change.
   if (expected == desired && !expected.empty()) return get(key, limit).value_or("");
-  Fields reply = ask({.op = Op::compare_set, .fields = {.texts = {on_wire(key), expected, desired}}}, one_value, limit);
+  Fields reply =
+      round_trip({.op = Op::compare_set, .fields = {.texts = {on_wire(key), expected, desired}}}, one_value, limit);
   return reply.texts[0] == expected ? "" : std::move(reply.texts[0]);
 }
 
 bool TcpClient::delete_key(const std::string& key, const Deadline& limit) {
-  return ask(request_for(Op::delete_key, {&key, 1}), one_number, limit).number != 0;
+  return round_trip(request_for(Op::delete_key, {&key, 1}), one_number, limit).number != 0;
 }
 
-// A server refuses these two by hanging up. Repeating the change here tells that from its death, and says why.
+// A server refuses an `add` or `append` by hanging up. Repeating the change here tells that from its death, and why.
 
 std::int64_t TcpClient::add(const std::string& key, std::int64_t amount, const Deadline& limit) {
   try {
-    return ask({.op = Op::add, .fields = {.texts = {on_wire(key)}, .number = amount}}, one_number, limit).number;
+    return round_trip({.op = Op::add, .fields = {.texts = {on_wire(key)}, .number = amount}}, one_number, limit).number;
   } catch (const Error& error) {
     if (error.code() == errc::peer_lost) table_with(key, get(key, limit)).add(key, amount);
     throw;
@@ -202,7 +203,7 @@ std::int64_t TcpClient::add(const std::string& key, std::int64_t amount, const D
 
 void TcpClient::append(const std::string& key, const std::string& value, const Deadline& limit) {
   try {
-    tell({.op = Op::append, .fields = {.texts = {on_wire(key), value}}}, limit);
+    send_request({.op = Op::append, .fields = {.texts = {on_wire(key), value}}}, limit);
   } catch (const Error& error) {
     if (error.code() == errc::peer_lost) table_with(key, get(key, limit)).append(key, value);
     throw;
@@ -210,7 +211,7 @@ void TcpClient::append(const std::string& key, const std::string& value, const D
 }
 
 void TcpClient::announce(const Deadline& limit) {
-  ask({.op = Op::add, .fields = {.texts = {"init/"}, .number = 1}}, one_number, limit);
+  round_trip({.op = Op::add, .fields = {.texts = {"init/"}, .number = 1}}, one_number, limit);
 }
 
 // A server hangs up at an opcode that it lacks. The real barrier cannot be the test, since after a hang-up nobody knows
@@ -222,7 +223,7 @@ bool TcpClient::has_barrier(const Deadline& limit) {
   reach(limit);
   bool has_answered = true;
   try {
-    ask({.op = Op::barrier, .fields = {.texts = {on_wire(key)}, .number = 1}}, one_byte, limit);
+    round_trip({.op = Op::barrier, .fields = {.texts = {on_wire(key)}, .number = 1}}, one_byte, limit);
   } catch (const Error& error) {
     if (error.code() != errc::peer_lost) throw;
     has_answered = false;

@@ -33,7 +33,7 @@ class TcpClient final : public StoreBackend {
   bool check(std::span<const std::string> keys, const Deadline& limit) override;
   std::optional<std::vector<std::string>> multi_get(std::span<const std::string> keys, const Deadline& limit) override;
 
-  /// Makes sure that it has a connection.
+  /// Connects to the server, unless this client has an idle connection.
   void reach(const Deadline& limit) { keep(take_connection(limit)); }
   /// Counts this client for a PyTorch server that waits for its `world_size`.
   void announce(const Deadline& limit);
@@ -55,8 +55,8 @@ class TcpClient final : public StoreBackend {
   std::optional<TcpConnection> take_idle();
   TcpConnection take_connection(const Deadline& limit);
   void keep(TcpConnection connection);
-  Fields ask(const Request& request, const Shape& reply, const Deadline& limit);
-  void tell(const Request& request, const Deadline& limit);
+  Fields round_trip(const Request& request, const Shape& reply, const Deadline& limit);
+  void send_request(const Request& request, const Deadline& limit);
   Descriptor start(const Request& request, const Deadline& limit);
 
   const std::string name_;

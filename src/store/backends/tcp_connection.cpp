@@ -9,7 +9,7 @@
 namespace tutti::stores {
 namespace {
 
-/// Long enough for a lost SYN to be sent again.
+/// How long connecting may take: long enough for a lost SYN to be sent again.
 constexpr Duration connect_limit = std::chrono::seconds(2);
 
 }  // namespace

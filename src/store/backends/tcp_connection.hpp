@@ -11,7 +11,7 @@ namespace tutti::stores {
 /// after any exception it is of no more use.
 class TcpConnection {
  public:
-  /// Gives up on an address that does not answer within a few seconds. It sends nothing.
+  /// Connects, and gives up if `address` does not answer within a few seconds. It sends nothing.
   TcpConnection(const net::Address& address, const Deadline& limit);
 
   void send(std::string_view bytes, const Deadline& limit);

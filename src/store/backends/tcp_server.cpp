@@ -55,8 +55,8 @@ class ServerLoop {
 
     Descriptor socket;
     ServerCore::Client client;
-    std::string unread;    // What the hub left for when the replies have gone.
-    std::size_t sent = 0;  // Of the client's output.
+    std::string unread;    // Requests that wait until the replies have gone.
+    std::size_t sent = 0;  // How much of the client's output has been sent.
     std::uint32_t interest = EPOLLIN;
     std::optional<std::list<UnvalidatedClient>::iterator> in_unvalidated;
   };

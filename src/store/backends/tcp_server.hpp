@@ -11,16 +11,16 @@ namespace tutti::stores {
 
 struct ServerLimits {
   std::size_t connections = 16'384;
-  /// Connections that have yet to show that they speak the protocol. The oldest makes way for a new one.
+  /// The most connections that have yet to show that they speak the protocol. The oldest makes way for a new one.
   std::size_t unvalidated = 256;
-  /// How long a connection may take to show that.
+  /// How long a connection may take to show that it speaks the protocol.
   Duration validation_timeout = std::chrono::seconds(10);
 };
 
 /// What a server's thread does about a lack of descriptors or memory.
 struct ShortagePolicy {
   std::atomic<bool> stops = false;
-  std::atomic<int> stopped_by = 0;  ///< A value of `errno`, once it has stopped.
+  std::atomic<int> stopped_by = 0;  ///< The `errno` that stopped the server, or 0.
 };
 
 /// Serves a store, on a thread of its own, for as long as it lives.
@@ -31,7 +31,7 @@ class TcpServer {
   TcpServer& operator=(const TcpServer&) = delete;
   ~TcpServer();
 
-  /// Where this process can reach it.
+  /// The address at which this process can reach the server.
   [[nodiscard]] const net::Address& address() const noexcept { return address_; }
   [[nodiscard]] bool is_on_loopback_only() const noexcept { return is_on_loopback_only_; }
 
