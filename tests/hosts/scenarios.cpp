@@ -33,14 +33,14 @@ Task connect_one_pair(Group world) {
   const bool talks = world.rank() == 0 || world.rank() == last;
   co_await pause_for(100ms);
   expect(world.counters().tcp_connections == 0, "no connection before the first call");
-  co_await run_bootstrap(world, "counted");
+  co_await meet(world, "counted");
   for (int round = 0; talks && round < 3; ++round) {
     const Work sent = world.send_object(round, last - world.rank());
     const Message<int> message = co_await world.recv_object<int>(last - world.rank());
     co_await sent;
     expect(message.value == round, "the other's message");
   }
-  co_await run_bootstrap(world, "talked");
+  co_await meet(world, "talked");
   co_await pause_for(100ms);
   expect(world.counters().tcp_connections == (talks ? 1 : 0), "one connection, between the two that talked");
   report("done");
