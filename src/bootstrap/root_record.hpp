@@ -3,60 +3,60 @@
 #include "bootstrap/bootstrap_store.hpp"
 #include "net/acceptor.hpp"
 
-/// How the ranks of a job find rank 0. It posts an advert on the board, and they call it.
+/// How the ranks of a job find rank 0, the root. It publishes a record of its address in the store, and they connect.
 ///
-/// An advert that an earlier attempt left is harmless, since nobody answers to its token. Rank 0 opens a TCP port only
-/// when a rank that cannot reach its Unix socket asks for one, so a job on one host opens none.
+/// A record that an earlier attempt left is harmless, since nobody accepts its token. Rank 0 opens a TCP port only when
+/// a rank that cannot reach its Unix socket asks for one, so a job on one host opens none.
 namespace tutti::bootstrap {
 
-/// Covers the meeting's messages, the layout of shared memory, frames and notices.
+/// The version of the bootstrap's messages, the layout of shared memory, frames and control messages.
 inline constexpr int wire_version = 5;
 
-/// The ways to call a rank.
-struct Whereabouts {
+/// Where a rank listens: at a Unix socket, and perhaps at a TCP port.
+struct ListenAddress {
   std::uint64_t local_name = 0;
-  Address address;
+  net::Address address;
 };
 
-/// Calls by the Unix socket if it can, and else by TCP. Blocks until the handshake has ended, or until `until`.
-Handshake call_rank(const Whereabouts& rank, const Credentials& credentials, int caller, Purpose purpose,
-                    const Deadline& patience, Instant until = never);
+/// Connects by the Unix socket if it can, and else by TCP. Blocks until the handshake has ended, or until `until`.
+net::Handshake connect_to_rank(const ListenAddress& rank, const net::Credentials& credentials, int own_rank,
+                               net::Purpose purpose, const Deadline& limit, Instant until = never);
 
-/// Rank 0's advert, for as long as it gathers the ranks.
-class Advert {
+/// Keeps rank 0's record in the store, for as long as the other ranks are registering.
+class RootPublisher {
  public:
   static constexpr Duration refresh_interval = std::chrono::milliseconds(20);
 
-  /// Throws if another rank 0 is using the board.
-  Advert(const Job& job, Acceptor& lobby, const Deadline& patience);
-  Advert(const Advert&) = delete;
-  Advert& operator=(const Advert&) = delete;
-  ~Advert();
+  /// Publishes the record. Throws if another rank 0 is using the store.
+  RootPublisher(const Job& job, net::Acceptor& acceptor, const Deadline& limit);
+  RootPublisher(const RootPublisher&) = delete;
+  RootPublisher& operator=(const RootPublisher&) = delete;
+  ~RootPublisher();
 
-  /// Opens a port if a rank has asked for one. Throws if another rank 0 has taken the board over.
+  /// Opens a port if a rank has asked for one. Throws if another rank 0 has replaced the record.
   void refresh();
-  [[nodiscard]] std::string place() const { return board_->describe(); }
-  [[nodiscard]] std::string caveat() const { return board_->caveat(); }
+  [[nodiscard]] std::string store_name() const { return store_->describe(); }
+  [[nodiscard]] std::string reachability_hint() const { return store_->reachability_hint(); }
 
  private:
-  void post(const std::string& over);
-  [[noreturn]] void raise_rival() const;
+  void publish(const std::string& replaced);
+  [[noreturn]] void raise_duplicate_root() const;
 
   const Job& job_;
-  Acceptor& lobby_;
-  Deadline patience_;
-  std::unique_ptr<Board> board_;
-  std::string posted_;
+  net::Acceptor& acceptor_;
+  Deadline limit_;
+  std::unique_ptr<BootstrapStore> store_;
+  std::string published_;
 };
 
 /// A connection to rank 0.
-struct Host {
+struct RootConnection {
   Descriptor socket;
-  Credentials credentials;
-  std::string place;  ///< Of the board, for messages.
+  net::Credentials credentials;
+  std::string store_name;  ///< Where the record was found, for messages.
 };
 
-/// Waits for rank 0's advert, and calls it.
-Host find_host(const Job& job, const Deadline& patience);
+/// Waits for rank 0's record, and connects to rank 0.
+RootConnection connect_to_root(const Job& job, const Deadline& limit);
 
 }  // namespace tutti::bootstrap

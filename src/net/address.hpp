@@ -10,17 +10,17 @@
 
 #include "base/descriptor.hpp"
 
-namespace tutti::bootstrap {
+namespace tutti::net {
 
 /// An IPv4 or IPv6 address with a port. It is trivially copyable, so it travels as it is.
 class Address {
  public:
-  /// No address.
+  /// Makes an empty address.
   Address() noexcept = default;
-  /// No address unless `address` is of one of the two families. An IPv4 address mapped into IPv6 becomes itself.
+  /// Copies `address`, or is empty unless that is IPv4 or IPv6. An IPv4 address mapped into IPv6 becomes plain IPv4.
   explicit Address(const sockaddr* address) noexcept;
 
-  /// Each end of a socket.
+  /// The address of this end of `socket`, and of its other end. Empty for a Unix socket.
   static Address local_of(const Descriptor& socket) noexcept;
   static Address remote_of(const Descriptor& socket) noexcept;
 
@@ -32,12 +32,12 @@ class Address {
   [[nodiscard]] std::uint16_t port() const noexcept { return ntohs(storage_.sin6_port); }
   [[nodiscard]] Address with_port(std::uint16_t port) const noexcept;
   [[nodiscard]] bool is_loopback() const noexcept;
-  /// Whether the two differ in nothing but their ports.
+  /// Whether this address and `other` differ in nothing but their ports.
   [[nodiscard]] bool is_same_host(const Address& other) const noexcept;
 
-  /// As in "10.0.0.1" or "::1".
+  /// The address without its port, as in "10.0.0.1" or "::1".
   [[nodiscard]] std::string host() const;
-  /// As in "10.0.0.1:29500" or "[::1]:29500".
+  /// The address with its port, as in "10.0.0.1:29500" or "[::1]:29500".
   [[nodiscard]] std::string text() const;
 
  private:
@@ -56,9 +56,14 @@ struct Interface {
   bool has_carrier;  ///< False for a cable that is unplugged, or a bridge with nothing on it.
 };
 
-/// The addresses of the interfaces that are up, IPv4 first. Link-local IPv6 addresses are left out, since they mean
-/// nothing to another host without its own scope.
-std::vector<Interface> list_interfaces();
+enum class InterfaceFilter : std::uint8_t {
+  /// Leaves out interfaces that are down, and link-local IPv6 addresses, which mean nothing to another host.
+  usable,
+  all,
+};
+
+/// The IP addresses of this host's interfaces, IPv4 first.
+std::vector<Interface> list_interfaces(InterfaceFilter filter = InterfaceFilter::usable);
 
 /// An address of the first of the comma-separated `names` that has one: its first of `family`, or else its first.
 /// Errors name `setting`.
@@ -71,4 +76,4 @@ Descriptor listen_at(const Address& address);
 /// Empty, with `errno` set, if it failed at once.
 Descriptor start_connecting(const Address& address);
 
-}  // namespace tutti::bootstrap
+}  // namespace tutti::net

@@ -11,13 +11,13 @@ namespace tutti::stores {
 /// after any exception it is of no more use.
 class TcpConnection {
  public:
-  /// Gives up on an address that does not answer within a few seconds. It sends nothing.
-  TcpConnection(const bootstrap::Address& address, const Deadline& patience);
+  /// Connects, and gives up if `address` does not answer within a few seconds. It sends nothing.
+  TcpConnection(const net::Address& address, const Deadline& limit);
 
-  void send(std::string_view bytes, const Deadline& patience);
-  Fields receive(const Shape& shape, const Deadline& patience);
+  void send(std::string_view bytes, const Deadline& limit);
+  Fields receive(const Shape& shape, const Deadline& limit);
   /// Sends requests that have no reply, and returns when the server has carried them out.
-  void deliver(const std::string& requests, const Deadline& patience);
+  void deliver(const std::string& requests, const Deadline& limit);
 
   /// Gives up the socket. No reply may have been left unread.
   Descriptor release() noexcept { return std::move(socket_); }
@@ -26,7 +26,7 @@ class TcpConnection {
   [[noreturn]] void lose(std::string_view why) const;
   [[noreturn]] void lose(int error_number) const;
 
-  bootstrap::Address address_;
+  net::Address address_;
   Descriptor socket_;
 };
 
