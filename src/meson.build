@@ -1,5 +1,5 @@
-# Each layer adds its files to `sources`, and neighbours are compiled as one translation unit:
-# Asio is then parsed twice and not twenty times, and the path of a short call is inlined across files.
+# Each layer adds its files to `sources`, and neighbours are compiled as one translation unit. That is quicker, and lets
+# the path of a short call be inlined across files.
 units = {}
 
 sources = []
@@ -10,7 +10,8 @@ units += {'tensor': sources}
 
 sources = []
 subdir('store/backends')
-units += {'stores': sources}
+subdir('store')
+units += {'store': sources}
 
 sources = []
 subdir('net')
@@ -24,13 +25,16 @@ subdir('async')
 subdir('algorithms')
 subdir('call')
 subdir('native')
-subdir('fault')
 subdir('backend')
-subdir('engine')
-units += {'engine': sources}
+subdir('scheduler')
+subdir('trace')
+subdir('operation')
+subdir('runner')
+subdir('fault')
+subdir('world')
+units += {'runtime': sources}
 
 sources = []
-subdir('store')
 subdir('group')
 subdir('functional')
 units += {'group': sources}
@@ -59,8 +63,8 @@ subdir('kernels')
 # The one file that parses nlohmann-json's header.
 sources += files('trace/trace.cpp')
 
-# What the public headers include, and what only the library is linked with, by the linker's names.
-public_dependencies = [asio, fmt, threads]
+# What the public headers include besides Asio, and what only the library is linked with, by the linker's names.
+public_dependencies = [fmt, threads]
 private_dependencies = {'hwy': highway, 'uring': liburing, 'crypto': libcrypto, 'gloo': gloo, 'dl': libdl}
 all_dependencies = public_dependencies + [nlohmann_json, cuda]
 foreach _, needed : private_dependencies
@@ -68,7 +72,9 @@ foreach _, needed : private_dependencies
 endforeach
 
 # A fused multiply-add would make results depend on the instruction set.
-library_arguments = ['-ffp-contract=off', '-fno-semantic-interposition']
+library_arguments = ['-ffp-contract=off', '-fno-semantic-interposition', '-DTUTTI_NO_ASIO']
+# A handle's base class depends on the binding, though its layout does not. Link-time optimisation would warn of that.
+library_arguments += '-fno-lto'
 if gloo.found()
   library_arguments += '-DTUTTI_HAS_GLOO'
 endif
@@ -104,7 +110,7 @@ libtutti = static_library('tutti',
 tutti_dep = declare_dependency(
   link_with: libtutti,
   include_directories: public_headers,
-  dependencies: public_dependencies)
+  dependencies: [asio, public_dependencies])
 
 if installs_shared
   libtutti_shared = shared_library('tutti',
@@ -117,5 +123,5 @@ if installs_shared
   tutti_shared_dep = declare_dependency(
     link_with: libtutti_shared,
     include_directories: public_headers,
-    dependencies: public_dependencies)
+    dependencies: [asio, public_dependencies])
 endif

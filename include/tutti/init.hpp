@@ -3,6 +3,8 @@
 #include <tutti/group.hpp>
 #include <tutti/loop_ref.hpp>
 
+#include <unistd.h>
+
 #include <functional>
 
 namespace tutti {
@@ -27,9 +29,12 @@ TUTTI_API void report_program_failure(const Group& world, const char* message) n
 namespace detail::inline TUTTI_BINDING {
 
 inline asio::awaitable<void> run_in_world(const std::function<asio::awaitable<void>(Group)>* program,
-                                          Async<Group> joining, Group* world) {
+                                          Async<Group> joining, Group* world, asio::io_context* loop) {
   *world = co_await joining;
+  const ::pid_t process = ::getpid();
   co_await (*program)(*world);
+  // A forked child shares the loop's descriptors, and would take its parent's wake-ups if it went on running it.
+  if (::getpid() != process) loop->stop();
   co_await world->close();
 }
 
@@ -42,7 +47,7 @@ inline int run(const std::function<asio::awaitable<void>(Group)>& program, const
   Group world;
   try {
     loop.emplace();
-    asio::co_spawn(*loop, detail::run_in_world(&program, init(loop->get_executor(), options), &world),
+    asio::co_spawn(*loop, detail::run_in_world(&program, init(loop->get_executor(), options), &world, &*loop),
                    [](const std::exception_ptr& error) {
                      if (error) std::rethrow_exception(error);
                    });

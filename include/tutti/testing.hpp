@@ -116,11 +116,12 @@ inline void run(int size, const Program& program, const Options& options = {}) {
   for (int index = 0; index < doctest::IReporter::get_num_active_contexts(); ++index) {
     doctest::IReporter::get_active_contexts()[index]->stringify(&(context << "; "));
   }
-  detail::run_ranks(size, make_loop, options, [size, outer = context.str()](int rank, const std::function<void()>& life) {
-    const std::string where = "on rank " + std::to_string(rank) + " of " + std::to_string(size) + outer;
-    DOCTEST_INFO(where);
-    life();
-  });
+  detail::run_ranks(
+      size, make_loop, options, [size, outer = context.str()](int rank, const std::function<void()>& life) {
+        const std::string where = "on rank " + std::to_string(rank) + " of " + std::to_string(size) + outer;
+        DOCTEST_INFO(where);
+        life();
+      });
 #else
   detail::run_ranks(size, make_loop, options, [](int /*rank*/, const std::function<void()>& life) { life(); });
 #endif

@@ -1,6 +1,7 @@
 #include "async/blocking_driver.hpp"
 
 #include <algorithm>
+#include <thread>
 
 #include "base/assert.hpp"
 

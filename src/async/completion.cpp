@@ -1,6 +1,7 @@
 #include <tutti/detail/completion.hpp>
 
 #include <algorithm>
+#include <thread>
 
 #include "async/blocking_driver.hpp"
 #include "async/failure.hpp"

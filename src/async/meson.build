@@ -1,1 +1,1 @@
-sources += files('blocking_driver.cpp', 'completion.cpp', 'join.cpp')
+sources += files('blocking_driver.cpp', 'completion.cpp', 'continuation.cpp', 'join.cpp', 'thread_loop.cpp')

@@ -8,7 +8,8 @@ namespace tutti::runtime {
 /// handlers that were posted.
 ///
 /// A thread that is woken from idleness first pauses for a millisecond, unless `begin_work` says that a callback is
-/// waiting. So a caller that starts a call and at once waits for it does the work itself, and seldom pays for a wake-up.
+/// waiting. So a caller that starts a call and at once waits for it does the work itself, and seldom pays for a
+/// wake-up.
 std::shared_ptr<detail::Loop> make_thread_loop();
 
 }  // namespace tutti::runtime

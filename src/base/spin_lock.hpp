@@ -17,9 +17,7 @@ class SpinLock {
   }
 
   /// Takes the lock, or gives up after about `limit`.
-  bool try_lock_for(std::chrono::nanoseconds limit) noexcept {
-    return wait(std::chrono::steady_clock::now() + limit);
-  }
+  bool try_lock_for(std::chrono::nanoseconds limit) noexcept { return wait(std::chrono::steady_clock::now() + limit); }
 
   void unlock() noexcept { is_held_.store(false, std::memory_order_release); }
 

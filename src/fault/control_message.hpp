@@ -6,9 +6,9 @@ namespace tutti::runtime {
 
 /// What ranks tell each other about a group, over the control plane.
 enum class ControlMessage : std::uint8_t {
-  abort,           ///< The group has failed. The error follows.
-  revoke,          ///< The sender is shrinking the group, and makes no more calls. The position of its last frame follows.
-  close,           ///< The same for a sender that has closed the group. It sends no more messages about it.
+  abort,   ///< The group has failed. The error follows.
+  revoke,  ///< The sender is shrinking the group, and makes no more calls. The position of its last frame follows.
+  close,   ///< The same for a sender that has closed the group. It sends no more messages about it.
   status_request,  ///< A `StatusRequest`, which the control thread answers even while its rank computes.
   status_reply,
   vote,           ///< A `PaxosState`.

@@ -74,10 +74,13 @@ std::vector<CallVariant> variants_of(const StatusReplies& replies) {
     const std::optional<StatusReply>& reply = replies[rank];
     if (!reply || !reply->is_pending) continue;
     const auto same = std::ranges::find(variants, reply->signature, &CallVariant::signature);
-    CallVariant& variant = same != variants.end() ? *same : variants.emplace_back(CallVariant{reply->signature, reply->site, {}});
+    CallVariant& variant =
+        same != variants.end() ? *same : variants.emplace_back(CallVariant{reply->signature, reply->site, {}});
     variant.ranks.push_back(rank);
   }
-  std::ranges::sort(variants, {}, [](const CallVariant& variant) { return std::pair(-std::ssize(variant.ranks), variant.ranks.front()); });
+  std::ranges::sort(variants, {}, [](const CallVariant& variant) {
+    return std::pair(-std::ssize(variant.ranks), variant.ranks.front());
+  });
   return variants;
 }
 
@@ -132,7 +135,8 @@ Error mismatch_error(const Operation& operation, const Membership& group, const 
     if (index > 0 || !has_majority) culprits.insert(culprits.end(), variant.ranks.begin(), variant.ranks.end());
     if (index >= most_told) continue;
     const char* joint = index == 0 ? "" : (index == 1 ? ", but " : ", and ");
-    message += fmt::format("{}{} called {} at {}", joint, name_ranks(variant.ranks), describe(variant.signature), variant.site);
+    message += fmt::format("{}{} called {} at {}", joint, name_ranks(variant.ranks), describe(variant.signature),
+                           variant.site);
   }
   const std::vector<int> unknown = others_where(group, [&](int rank) { return !is_known(rank); });
   if (!unknown.empty()) message += fmt::format("; {} had yet to call", name_ranks(unknown));

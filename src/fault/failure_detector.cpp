@@ -41,7 +41,8 @@ void FailureDetector::fail_if_peer_dead() {
 
 void FailureDetector::expire(Instant now) {
   if (pending_backend_error_ && !group_.failure()) {
-    now < backend_error_due_ ? group_.scheduler.watch_deadline(backend_error_due_) : group_.fail(*pending_backend_error_);
+    now < backend_error_due_ ? group_.scheduler.watch_deadline(backend_error_due_)
+                             : group_.fail(*pending_backend_error_);
   }
   now < agreement_due_ ? group_.scheduler.watch_deadline(agreement_due_) : fail_unagreed_calls();
 }

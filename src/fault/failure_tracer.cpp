@@ -75,8 +75,9 @@ void FailureTracer::join() noexcept {
 }
 
 FailureTracer::Dump FailureTracer::take(const Cause& cause) const {
-  Dump dump{
-      .trace = trace_of_pending(telemetry_, groups_, cause.error.what()), .group = {}, .finished_calls = telemetry_.recorder.total()};
+  Dump dump{.trace = trace_of_pending(telemetry_, groups_, cause.error.what()),
+            .group = {},
+            .finished_calls = telemetry_.recorder.total()};
   for (Trace::Group& group : dump.trace.open_groups) {
     if (group.label->context != cause.context) continue;
     group.error = cause.error;

@@ -1,1 +1,9 @@
-sources += files('paxos.cpp')
+sources += files(
+  'call_status.cpp',
+  'diagnosis.cpp',
+  'failure_detector.cpp',
+  'failure_tracer.cpp',
+  'messenger.cpp',
+  'paxos.cpp',
+  'shrink_driver.cpp',
+  'watchdog.cpp')

@@ -163,7 +163,8 @@ bool MembershipPaxos::propose(Instant now) {
   const std::vector<int> proposer_order = choose().ranks;
   const std::ptrdiff_t place = std::ranges::find(proposer_order, group_.rank) - proposer_order.begin();
   if (takes_over_ == never) {
-    takes_over_ = after(now, takeover_delay_ * (std::min(place, most_staggered_proposers) + 1) * std::max(rounds_seen_, 1));
+    takes_over_ =
+        after(now, takeover_delay_ * (std::min(place, most_staggered_proposers) + 1) * std::max(rounds_seen_, 1));
   }
   if ((has_proposer() || place > 0) && now < takes_over_) return false;
   promise({.round = vote().promised.round + 1, .proposer = group_.rank});

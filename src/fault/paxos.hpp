@@ -45,9 +45,10 @@ class MembershipPaxos {
 
   void hear(int rank, PaxosState vote);
 
-  /// Members that have neither joined nor left by `join_window_ends` may be left out. `takeover_delay` is how long another
-  /// proposer is given at first.
-  void join(const std::vector<int>& excluded, std::int64_t calls_completed, Instant join_window_ends, Duration takeover_delay);
+  /// Members that have neither joined nor left by `join_window_ends` may be left out. `takeover_delay` is how long
+  /// another proposer is given at first.
+  void join(const std::vector<int>& excluded, std::int64_t calls_completed, Instant join_window_ends,
+            Duration takeover_delay);
   /// Stops this member from waiting. It may join again, and what it has promised stands.
   void withdraw() noexcept;
 
@@ -76,8 +77,8 @@ class MembershipPaxos {
   bool propose(Instant now);
 
   const Membership& group_;
-  std::vector<PaxosState> votes_;  // The latest vote of each member, dead or alive.
-  Instant join_window_due_ = never;      // The join window ends `takeover_delay_` after a step has seen this pass.
+  std::vector<PaxosState> votes_;    // The latest vote of each member, dead or alive.
+  Instant join_window_due_ = never;  // The join window ends `takeover_delay_` after a step has seen this pass.
   Instant join_window_ends_ = never;
   Duration takeover_delay_{};
   Instant takes_over_ = never;

@@ -48,7 +48,8 @@ void ShrinkDriver::run_deferred() {
   group_.scheduler.watch_deadline(std::min(deadline_, paxos_.next_step(now)));
 }
 
-/// The proposer hears last, so that a vote which it has counted is on its way to everyone, even if this rank dies meanwhile.
+/// The proposer hears last, so that a vote which it has counted is on its way to everyone, even if this rank dies
+/// meanwhile.
 void ShrinkDriver::publish_vote() {
   ByteWriter message = begin_message(ControlMessage::vote, group_.members.context);
   paxos_.vote().write(message);

@@ -80,7 +80,8 @@ void Watchdog::expire(Instant now) {
     } else if (stalled == nullptr) {
       stalled = &operation;
     }
-    if (when_to_ask(operation) <= now && extend_if_moving(operation, now) && failure_query_.subject == &operation) failure_query_ = {};
+    if (when_to_ask(operation) <= now && extend_if_moving(operation, now) && failure_query_.subject == &operation)
+      failure_query_ = {};
     // A receive that times out unmatched fails alone, and may be a routine poll. So it asks nobody.
     const bool is_unmatched = operation.runner->can_withdraw(operation);
     const Instant due = is_unmatched ? operation.deadline : when_to_ask(operation);
@@ -95,7 +96,8 @@ void Watchdog::expire(Instant now) {
   if (stalled != nullptr && stall_query_.subject == nullptr) {
     stall_query_ = ask(*stalled, now + std::min(time_to_reply, (stalled->deadline - now) / 2));
   }
-  if (urgent != nullptr && urgent != failure_query_.subject && !mismatch_) failure_query_ = ask(*urgent, now + time_to_reply);
+  if (urgent != nullptr && urgent != failure_query_.subject && !mismatch_)
+    failure_query_ = ask(*urgent, now + time_to_reply);
   for (Operation* operation : unmatched) {
     group_.finish(*operation, std::make_shared<Failure>(timeout_error(*operation, group_.members, {})));
   }

@@ -16,7 +16,7 @@ struct detail::Access {
   }
   /// The group behind `calls`, for use. Throws if there is none, or if this process is a forked child.
   static GroupCore& core_of(const Calls& calls) {
-    if (peek(calls).engine->is_inherited()) runtime::Engine::reject_inherited();
+    peek(calls).scheduler->require_own();
     return *calls.core_;
   }
   /// Null unless `calls` is a batch.

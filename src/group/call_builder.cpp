@@ -4,6 +4,7 @@
 
 #include "base/hash.hpp"
 #include "base/raise.hpp"
+#include "group/gpu_call_builder.hpp"
 #include "kernels/reduce.hpp"
 #include "tensor/geometry.hpp"
 
@@ -22,11 +23,13 @@ bool is_own_share(const FlatTensors& part, const FlatTensors& whole, const Colle
 }  // namespace
 
 CallBuilder::CallBuilder(const detail::GroupCore& group, CallKind kind, const CallOptions& options)
-    : group_(group), operation_(std::make_unique<runtime::Operation>(group.engine, *group.communicator)), kind_(kind) {
+    : group_(group),
+      operation_(std::make_unique<runtime::Operation>(group.scheduler, *group.communicator)),
+      kind_(kind) {
   operation_->call.collective.kind = kind;
   operation_->call.key = options.key;
   operation_->site = options.site;
-  operation_->is_native = is_point_to_point(kind);
+  if (is_point_to_point(kind)) run_natively();
   if (const std::optional<Duration> limit = options.timeout.limit()) {
     operation_->timeout = detail::checked_timeout(*limit);
   }
@@ -45,8 +48,8 @@ void CallBuilder::await(const Input& tensor) {
 
 inline void CallBuilder::use_tensor(const Input& tensor, std::vector<Tensor> GpuOperands::* side) {
   use_dtype(tensor.unfinished().dtype());
-  if (tensor.unfinished().device().type != DeviceType::cpu || operation_->gpu) [[unlikely]] {
-    use_gpu(tensor, side);
+  if (tensor.unfinished().device().type != DeviceType::cpu || is_gpu_call()) [[unlikely]] {
+    gpu_call_builder::add_tensor(group_, *operation_, tensor, side, !has_tensor_);
   }
   has_tensor_ = true;
   await(tensor);
@@ -70,7 +73,7 @@ void CallBuilder::write(const Input& tensor) {
 void CallBuilder::update(const Input& tensor) {
   write(tensor);
   collective().input.append(tensor.unfinished());
-  if (operation_->gpu) operation_->gpu->operands.inputs.push_back(tensor.unfinished());
+  if (is_gpu_call()) gpu_call_of(*operation_).operands.inputs.push_back(tensor.unfinished());
   collective().is_in_place = true;
 }
 
@@ -111,12 +114,13 @@ void CallBuilder::exchange_sizes(std::vector<std::int64_t> sizes, std::shared_pt
 
 void CallBuilder::set_monitored() noexcept {
   counts_ = Counts::monitored;
-  operation_->is_native = true;
+  run_natively();
 }
 
 void CallBuilder::check_backend(const BackendInfo& backend) const {
   const Collective& call = operation_->call.collective;
-  if (operation_->is_native || backend.supports(call.kind, call.dtype, call.reduction.op())) return;
+  const bool is_native = is_point_to_point(kind_) || operation_->runner_kind == runtime::RunnerKind::native;
+  if (is_native || backend.supports(call.kind, call.dtype, call.reduction.op())) return;
   raise(errc::unsupported, "the {} backend cannot run {} of {}{}", backend.name, name_of(call.kind), call.dtype,
         reduces(call.kind) ? fmt::format(" with op={}", call.reduction.op()) : "");
 }
@@ -135,8 +139,9 @@ bool CallBuilder::overlaps_unsafely() const {
 
 std::unique_ptr<runtime::Operation> CallBuilder::finish() {
   operation_->copies_input = overlaps_unsafely();
-  if (operation_->gpu) [[unlikely]] {
-    finish_for_gpu();
+  if (is_gpu_call()) [[unlikely]] {
+    check_backend(gpu_call_builder::backend_of(group_));
+    hash_into_signature(gpu_call_builder::finish(group_, *operation_));
   } else if (group_.backend.can_run) {
     check_backend(group_.backend);
   }
@@ -158,7 +163,7 @@ std::unique_ptr<runtime::Operation> CallBuilder::finish_rejected(errc cause) {
   operation_->call.signature = {.kind = kind_,
                                 .counts = Counts::rejected,
                                 .digest = cause == errc::exhausted ? native::rejected_as_exhausted : 0};
-  operation_->is_native = true;
+  run_natively();
   return std::move(operation_);
 }
 

@@ -18,13 +18,13 @@ class CallBuilder {
   [[nodiscard]] runtime::Operation& operation() noexcept { return *operation_; }
   [[nodiscard]] Collective& collective() noexcept { return operation_->call.collective; }
 
-  /// Room for a result of which a peer may give a part. The fake backend would leave that part as it was.
+  /// A new tensor for a result of which a peer may give a part. The fake backend would leave that part as it was.
   [[nodiscard]] Tensor new_output(const Input& like, const Shape& shape) const {
     const Tensor& model = like.unfinished();
-    return group_.communicator->is_fake() ? model.new_zeros(shape) : model.new_empty(shape);
+    return group_.has_real_peers() ? model.new_empty(shape) : model.new_zeros(shape);
   }
 
-  /// The first dtype is the call's, and the rest must equal it.
+  /// Sets the call's dtype, or throws if it has another.
   void use_dtype(DType dtype);
   /// These add a tensor to the end of the input or the output, or of both.
   void read(const Input& tensor);
@@ -40,31 +40,32 @@ class CallBuilder {
   void set_reduction(const Reduction& reduction);
   /// Adds to what the ranks must agree on.
   void hash_into_signature(std::uint64_t value) noexcept;
-  /// The call announces `sizes`, one per rank, and `hooks` makes room for what it is told.
+  /// The call announces `sizes`, one per rank, and `hooks` allocates the output from those that come.
   void exchange_sizes(std::vector<std::int64_t> sizes, std::shared_ptr<runtime::CallHooks> hooks);
 
+  /// Has the native backend run the call, whatever the group's backend.
+  void run_natively() noexcept { operation_->runner_kind = runtime::RunnerKind::native; }
   /// Makes a barrier a monitored one.
   void set_monitored() noexcept;
 
-  /// Completes the signature.
+  /// Completes the signature, and gives the call.
   std::unique_ptr<runtime::Operation> finish();
-  /// In place of that: a call that only says that it was refused.
+  /// In place of `finish`: gives a call that only says that it was rejected.
   std::unique_ptr<runtime::Operation> finish_rejected(errc cause);
 
  private:
   void use_tensor(const Input& tensor, std::vector<Tensor> GpuOperands::* side);
-  void use_gpu(const Input& tensor, std::vector<Tensor> GpuOperands::* side);
-  void finish_for_gpu();
+  [[nodiscard]] bool is_gpu_call() const noexcept { return operation_->runner_kind == runtime::RunnerKind::gpu; }
   void check_backend(const BackendInfo& backend) const;
   [[nodiscard]] bool overlaps_unsafely() const;
 
   const detail::GroupCore& group_;
   std::unique_ptr<runtime::Operation> operation_;
-  CallKind kind_;  // As the user called it. A call that learns its sizes may move its data as another kind.
+  CallKind kind_;  // As the user called it. A call with dynamic sizes may move its data as another kind.
   std::uint64_t digest_ = 0;
   bool has_dtype_ = false;
   bool has_tensor_ = false;
-  std::optional<Counts> counts_;  // Unless they follow from the kind.
+  std::optional<Counts> counts_;  // Set unless it follows from the kind.
 };
 
 }  // namespace tutti

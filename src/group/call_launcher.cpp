@@ -10,28 +10,28 @@
 namespace tutti {
 
 detail::Handle CallLauncher::finished(const Calls& calls) {
-  const std::shared_ptr<runtime::Engine>& engine = Access::core_of(calls).engine;
-  auto* task = new runtime::Task(engine);
+  const std::shared_ptr<runtime::Scheduler>& scheduler = Access::core_of(calls).scheduler;
+  auto* task = new runtime::Task(scheduler);
   detail::Handle handle(task);
-  const runtime::Engine::Lock lock(*engine);
-  engine->finish(*task, nullptr);
+  const runtime::Scheduler::Lock lock(*scheduler);
+  scheduler->finish(*task, nullptr);
   return handle;
 }
 
 void CallLauncher::leave_world(const detail::GroupCore& group) {
-  const runtime::Engine::Lock lock(*group.engine);
-  group.engine->leave_world();
-  group.engine->shortage()->is_reported = true;
+  const runtime::Scheduler::Lock lock(*group.scheduler);
+  group.scheduler->leave_world();
+  group.scheduler->shortage()->is_reported = true;
   throw Error(out_of_memory());
 }
 
-void CallLauncher::refuse() const {
+void CallLauncher::post_rejected_and_rethrow() const {
   const Error cause = caught_error();
   if (!is_point_to_point(kind_)) {
     CallOptions sound = options_;
     if (sound.timeout.limit() <= Duration::zero()) sound.timeout = {};
-    std::ignore =
-        launch(or_leave(group_, [&] { return CallBuilder(group_, kind_, sound).finish_rejected(code_of(cause)); }));
+    std::ignore = launch(
+        or_leave_world(group_, [&] { return CallBuilder(group_, kind_, sound).finish_rejected(code_of(cause)); }));
   }
   reporting_shortage([&] {
     try {
@@ -57,16 +57,16 @@ detail::Handle CallLauncher::try_fast_path(const Calls& calls, const Output& ten
                             .op = op,
                             .count = data.numel(),
                             .digest = group.backend_digest};
-  return group.engine->quick_calls().try_start(*group.communicator, {.engine = group.engine,
-                                                                     .tensor = data,
-                                                                     .signature = signature,
-                                                                     .key = options.key,
-                                                                     .timeout = timeout,
-                                                                     .site = options.site});
+  return group.world.fast_calls().try_start(*group.communicator, {.scheduler = group.scheduler,
+                                                                  .tensor = data,
+                                                                  .signature = signature,
+                                                                  .key = options.key,
+                                                                  .timeout = timeout,
+                                                                  .site = options.site});
 }
 
 Work CallLauncher::launch(std::unique_ptr<runtime::Operation> described) const {
-  or_leave(group_, [&] {
+  or_leave_world(group_, [&] {
     if (group_.settings.observer) group_.settings.observer(described->call, group_.members());
     if (batch_ != nullptr) batch_->reserve();
   });
@@ -91,14 +91,13 @@ std::vector<Work> CallLauncher::launch_each(std::size_t count,
     // An empty list still takes a place, or it would not be found to differ from another rank's.
     for (std::size_t index = 0; index < std::max<std::size_t>(count, 1); ++index) {
       CallBuilder builder(group_, count == 0 ? CallKind::barrier : kind_, options_);
-      builder.operation().is_native = count == 0;
-      if (count > 0) describe(builder, index);
+      count == 0 ? builder.run_natively() : describe(builder, index);
       builder.hash_into_signature(count);
       operations.push_back(builder.finish());
     }
     started.reserve(operations.size());
   } catch (...) {
-    refuse();
+    post_rejected_and_rethrow();
   }
   detail::BatchState together;
   CallLauncher launcher = *this;
@@ -110,7 +109,7 @@ std::vector<Work> CallLauncher::launch_each(std::size_t count,
 }
 
 Work CallLauncher::join_all(const std::vector<Work>& started) const {
-  return or_leave(group_, [&] {
+  return or_leave_world(group_, [&] {
     std::vector<detail::Handle> handles;
     handles.reserve(started.size());
     for (const Work& work : started) handles.push_back(work.future().handle);

@@ -1,31 +1,12 @@
 #pragma once
 
 #include "group/access.hpp"
+#include "group/batch_state.hpp"
 #include "group/call_builder.hpp"
 
 namespace tutti {
 
-/// The calls of a batch that is yet to be submitted.
-class detail::BatchState {
- public:
-  BatchState() = default;
-  BatchState(const BatchState&) = delete;
-  BatchState& operator=(const BatchState&) = delete;
-  ~BatchState();
-
-  /// Makes room for `add`.
-  void reserve();
-  void add(runtime::Operation& operation, Handle handle) noexcept;
-  void start();
-  /// Starts the calls, and joins them.
-  Handle submit();
-
- private:
-  std::vector<runtime::Operation*> operations_;
-  std::vector<Handle> handles_;
-};
-
-/// The one way from a collective, a send or a receive to the engine. A collective that is refused here still takes its
+/// The one way from a collective, a send or a receive to its group. A collective that is refused here still takes its
 /// place.
 class CallLauncher {
  public:
@@ -41,7 +22,7 @@ class CallLauncher {
   /// Runs `body`, which peers count on this rank to finish. If it runs out of memory, the rank could be out of step, so
   /// it leaves the world. No lock is held.
   template <class Body>
-  static auto or_leave(const detail::GroupCore& group, const Body& body) {
+  static auto or_leave_world(const detail::GroupCore& group, const Body& body) {
     try {
       return body();
     } catch (const std::bad_alloc&) {
@@ -51,7 +32,7 @@ class CallLauncher {
   /// Something that has succeeded, but whose handlers run on the world's executor.
   static detail::Handle finished(const Calls& calls);
 
-  /// Starts an `all_reduce` as one of the engine's `QuickCalls`. Null, having done nothing, if it must be drafted, as
+  /// Starts an `all_reduce` as one of the world's `FastCalls`. Null, having done nothing, if it must be built, as
   /// one with a bad argument must.
   static detail::Handle try_fast_path(const Calls& calls, const Output& tensor, const ReduceOptions& options);
 
@@ -64,7 +45,7 @@ class CallLauncher {
       describe(builder);
       operation = builder.finish();
     } catch (...) {
-      refuse();
+      post_rejected_and_rethrow();
     }
     return launch(std::move(operation));
   }
@@ -74,7 +55,7 @@ class CallLauncher {
   std::vector<Work> start_each(std::size_t count, const Describe& describe, const Check& check = [] {}) const {
     return launch_each(count, std::cref(describe), std::cref(check));  // A function holds a reference with no heap.
   }
-  /// The same, as one.
+  /// `start_each`, with one handle for all the calls.
   template <class... Callbacks>
   Work start_all(std::size_t count, const Callbacks&... callbacks) const {
     const std::vector<Work> started = start_each(count, callbacks...);
@@ -86,8 +67,8 @@ class CallLauncher {
   static std::uint64_t key_in(const MessageOptions& options) noexcept { return options.tag; }
 
   [[noreturn]] static void leave_world(const detail::GroupCore& group);
-  /// Call it in a `catch` block.
-  [[noreturn]] void refuse() const;
+  /// Starts a call that only says that it was rejected, and throws the exception that is being handled.
+  [[noreturn]] void post_rejected_and_rethrow() const;
   [[nodiscard]] Work launch(std::unique_ptr<runtime::Operation> described) const;
   std::vector<Work> launch_each(std::size_t count, const std::function<void(CallBuilder&, std::size_t)>& describe,
                                 const std::function<void()>& check) const;

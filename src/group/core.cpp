@@ -5,25 +5,27 @@
 
 namespace tutti::detail {
 
-GroupCore::GroupCore(std::shared_ptr<runtime::Engine> world, GroupSettings given, std::uint64_t context, int rank,
-                     std::vector<int> world_ranks)
-    : engine(std::move(world)),
+GroupCore::GroupCore(std::shared_ptr<runtime::Scheduler> owner, runtime::World& its_world, GroupSettings given,
+                     std::uint64_t context, int rank, std::vector<int> world_ranks)
+    : scheduler(std::move(owner)),
+      world(its_world),
       settings(std::move(given)),
       backend(*settings.registry->find(settings.backends[DeviceType::cpu])),
       backend_digest(mix_all(0, backend.name)),
-      communicator(std::make_shared<runtime::Communicator>(*engine, context, rank, std::move(world_ranks),
-                                                           settings.name, backend, settings.timeout)) {
-  engine->directory().open(communicator);
-}
+      communicator(world.groups().open({.context = context,
+                                        .rank = rank,
+                                        .world_ranks = std::move(world_ranks),
+                                        .name = settings.name,
+                                        .backend = backend,
+                                        .timeout = settings.timeout})) {}
 
 GroupCore::~GroupCore() {
-  if (engine->is_inherited()) return;
-  const runtime::Engine::Lock lock(*engine);
-  engine->contain([this] {
-    engine->catch_up();
+  if (scheduler->is_inherited()) return;
+  const runtime::Scheduler::Lock lock(*scheduler);
+  scheduler->contain([this] {
+    scheduler->catch_up();
     communicator->close(nullptr);
   });
-  engine->stop_if_unused();
 }
 
 BackendMap choose_backends(std::string_view text, std::string_view setting, const BackendRegistry& registry) {

@@ -3,9 +3,12 @@
 #include <unordered_map>
 
 #include "backend/registry.hpp"
-#include "engine/communicator.hpp"
+#include "world/world.hpp"
 
 namespace tutti::detail {
+
+/// Is shown each call of a group as it is made.
+using CallObserver = std::function<void(const Call&, const Membership&)>;
 
 /// What a new group is given, apart from its members.
 struct GroupSettings {
@@ -18,38 +21,39 @@ struct GroupSettings {
   std::optional<int> device{};
   LaunchOrder launch_order = LaunchOrder::as_called;
   std::int64_t resume_point = 0;
-  /// Is shown each call as it is made. `TimeEstimator` sets it, on a new world that nobody else holds yet.
-  mutable std::function<void(const Call&, const Membership&)> observer{};
+  CallObserver observer{};  ///< Set only in the worlds of a `TimeEstimator`.
 };
 
 /// What the handles of one group share. When the last goes, the group closes as soon as its calls have finished.
 struct GroupCore {
-  /// Under the engine's lock. It must be destroyed without that.
-  GroupCore(std::shared_ptr<runtime::Engine> world, GroupSettings given, std::uint64_t context, int rank,
-            std::vector<int> world_ranks);
+  /// Opens the group, under the lock of `owner`. It must be destroyed without that lock.
+  GroupCore(std::shared_ptr<runtime::Scheduler> owner, runtime::World& its_world, GroupSettings given,
+            std::uint64_t context, int rank, std::vector<int> world_ranks);
   GroupCore(const GroupCore&) = delete;
   GroupCore& operator=(const GroupCore&) = delete;
   ~GroupCore();
 
   [[nodiscard]] Device device() const noexcept { return gpu(settings.device.value_or(settings.local_rank)); }
-  [[nodiscard]] const Membership& members() const noexcept { return communicator->members(); }
+  [[nodiscard]] const Membership& members() const noexcept { return communicator->members; }
+  [[nodiscard]] bool has_real_peers() const noexcept { return communicator->has_real_peers(); }
 
-  const std::shared_ptr<runtime::Engine> engine;
+  const std::shared_ptr<runtime::Scheduler> scheduler;
+  runtime::World& world;  ///< The scheduler's.
   const GroupSettings settings;
-  const BackendInfo& backend;          ///< For the CPU.
+  const BackendInfo& backend;          ///< The backend for the CPU.
   const std::uint64_t backend_digest;  ///< Part of every signature.
   const std::shared_ptr<runtime::Communicator> communicator;
 
-  // Under the engine's lock. From these, the members of a child all compute the same context for it.
+  // The rest need the scheduler's lock. From the first two, a child's members all compute the same context for it.
   std::unordered_map<std::uint64_t, std::uint64_t> children_by_members;
   std::uint64_t splits = 0;
-  std::optional<std::weak_ptr<GroupCore>> successor;  ///< Once it has shrunk.
+  std::optional<std::weak_ptr<GroupCore>> successor;  ///< Set once the group has shrunk.
 };
 
 /// The backends that `text` names, of which one must serve the CPU. Errors name `setting`.
 BackendMap choose_backends(std::string_view text, std::string_view setting, const BackendRegistry& registry);
 
-/// Throws if it is negative.
+/// Returns `device`, and throws if it is negative.
 std::optional<int> checked_device(std::optional<int> device);
 
 /// Throws unless `limit` is positive. Errors name `setting`.

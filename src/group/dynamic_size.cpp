@@ -18,12 +18,12 @@ void check_object_size(std::int64_t bytes, std::int64_t max_bytes) {
 }
 
 void refuse_if_fake(const CallBuilder& builder) {
-  if (builder.group().communicator->is_fake()) {
+  if (!builder.group().has_real_peers()) {
     raise(errc::unsupported, "the fake backend cannot invent what would arrive");
   }
 }
 
-/// The sizes are entries of dimension 0.
+/// The result of a call on uneven tensors. Its sizes are entries of dimension 0.
 class UnevenResult final : public detail::Slot<Concatenation>, public runtime::CallHooks {
  public:
   /// Describes all of the call but the shares of its input. Returns the elements in one entry.
@@ -54,6 +54,7 @@ class UnevenResult final : public detail::Slot<Concatenation>, public runtime::C
   std::int64_t row_elements_ = 0;
 };
 
+/// The result of a receive that allocates its own buffer.
 class DynamicRecv final : public detail::Slot<Message<Tensor>>, public runtime::CallHooks {
  public:
   /// `type` is empty for a tensor.
@@ -62,7 +63,7 @@ class DynamicRecv final : public detail::Slot<Message<Tensor>>, public runtime::
     refuse_if_fake(builder);
     validate::receive_from(builder, source);
     auto self = std::make_shared<DynamicRecv>();
-    if (type) self->max_object_bytes_ = builder.group().engine->limits().max_object_bytes;
+    if (type) self->max_object_bytes_ = builder.group().world.limits().max_object_bytes;
     builder.exchange_sizes({}, self);
     builder.operation().call.object_type = type;
     return self;
@@ -98,14 +99,14 @@ const char* name_on_objects(CallKind kind) noexcept {
 
 /// Encodes object number `index`, adds it to the call's input, and returns its bytes.
 std::int64_t read_object(CallBuilder& builder, const Encode& encode, std::size_t index) {
-  ObjectWriter out = detail::ObjectPieces::new_writer(builder.group().engine->limits().max_object_bytes);
+  ObjectWriter out = detail::ObjectPieces::new_writer(builder.group().world.limits().max_object_bytes);
   encode(index, out);
   const std::int64_t before = builder.collective().input.count();
   for (const Tensor& piece : detail::ObjectPieces::take(std::move(out))) builder.read(piece);
   return builder.collective().input.count() - before;
 }
 
-/// The sizes are bytes. Its value is the objects that this rank gets, in the order of their senders.
+/// The objects that this rank gets from a collective, in the order of their senders. Its sizes are bytes.
 class ObjectResult final : public detail::Slot<std::vector<Tensor>>, public runtime::CallHooks {
  public:
   ObjectResult(CallKind kind, int root, int rank, std::int64_t max_bytes) noexcept
@@ -127,7 +128,7 @@ class ObjectResult final : public detail::Slot<std::vector<Tensor>>, public runt
     builder.exchange_sizes(std::move(sizes), self);
   }
 
-  /// In place of that, on the fake backend: every sender is taken to have this rank's own value.
+  /// In place of `describe`, on the fake backend: every sender is taken to have this rank's own value.
   void mirror(const CallBuilder& builder, const Encode& encode) {
     if (kind_ == CallKind::scatter && root_ != rank_) refuse_if_fake(builder);
     ObjectWriter out(max_bytes_);
@@ -209,11 +210,11 @@ Work AllocatingCalls::exchange_encoded(detail::ObjectType type, CallKind kind, i
       reject("there are {} values, but there must be one for each of {} ranks", count, builder.size());
     }
     const detail::GroupCore& core = builder.group();
-    const auto sink =
-        std::make_shared<ObjectResult>(kind, root, builder.rank(), core.engine->limits().max_object_bytes);
+    const auto result =
+        std::make_shared<ObjectResult>(kind, root, builder.rank(), core.world.limits().max_object_bytes);
     builder.operation().call.object_type = type;
-    core.communicator->is_fake() ? sink->mirror(builder, encode) : ObjectResult::describe(sink, builder, encode);
-    prepare({.handle = {}, .source = sink});
+    core.has_real_peers() ? ObjectResult::describe(result, builder, encode) : result->mirror(builder, encode);
+    prepare({.handle = {}, .source = result});
   });
 }
 

@@ -30,11 +30,11 @@ class Copy final : public detail::Completion {
 
   [[nodiscard]] int device() const noexcept { return on_gpu().device().index; }
 
-  /// Returns whether it has finished, and it may then be gone. `queue` is null if `obstacle` is not.
-  bool try_to_run(const Queue* queue, const std::optional<Error>& obstacle) noexcept {
+  /// Returns whether the copy has finished, and it may then be gone. `queue` is null if `start_error` is not.
+  bool try_to_run(const Queue* queue, const std::optional<Error>& start_error) noexcept {
     std::shared_ptr<runtime::Failure> failure;
     try {
-      if (obstacle) throw Error(*obstacle);
+      if (start_error) throw Error(*start_error);
       if (is_abandoned_) throw Error(errc::aborted, "the last handle of a copy of borrowed memory was dropped");
       if (producers_ && !producers_->is_done()) return false;
       if (producers_) failure = producers_->failure();
@@ -52,7 +52,7 @@ class Copy final : public detail::Completion {
  private:
   [[nodiscard]] const Tensor& on_gpu() const noexcept { return to_.device().type == DeviceType::cuda ? to_ : from_; }
 
-  /// Any gathering on the host is far quicker done there.
+  /// A strided tensor on the host is gathered or scattered there, which is far quicker.
   void run(Queue queue) const {
     const bool is_upload = &on_gpu() == &to_;
     const Tensor from = is_upload ? from_.contiguous() : from_;
@@ -76,25 +76,25 @@ class Copy final : public detail::Completion {
 
 /// A thread for each device that has had a copy, since one to or from ordinary host memory blocks. It polls, so that a
 /// copy which must wait holds up no other.
-class Copier {
+class CopyThread {
  public:
-  static Copier& of(int device) {
+  static CopyThread& of(int device) {
     static std::mutex mutex;
-    static std::map<int, Copier> copiers;
+    static std::map<int, CopyThread> threads;
     const std::lock_guard lock(mutex);
-    return copiers.try_emplace(device, device).first->second;
+    return threads.try_emplace(device, device).first->second;
   }
 
-  explicit Copier(int device) : thread_(start_thread("tutti-copy", [this, device] { run(device); })) {}
-  Copier(const Copier&) = delete;
-  Copier& operator=(const Copier&) = delete;
+  explicit CopyThread(int device) : thread_(start_thread("tutti-copy", [this, device] { run(device); })) {}
+  CopyThread(const CopyThread&) = delete;
+  CopyThread& operator=(const CopyThread&) = delete;
 
-  ~Copier() {
+  ~CopyThread() {
     add(nullptr);
     thread_.join();
   }
 
-  /// Null says to stop.
+  /// Gives the thread a copy, or tells it to stop if `copy` is null.
   void add(Copy* copy) {
     const std::lock_guard lock(mutex_);
     fresh_.push_back(copy);
@@ -106,11 +106,11 @@ class Copier {
     constexpr Duration shortest_pause = std::chrono::microseconds(10);
     constexpr Duration longest_pause = std::chrono::milliseconds(1);
     std::shared_ptr<const Queue> queue;
-    std::optional<Error> obstacle;
+    std::optional<Error> start_error;
     try {
       queue = adopt_thread(device);
     } catch (const Error& error) {
-      obstacle = error;
+      start_error = error;
     }
     std::list<Copy*> waiting;
     for (Duration pause = shortest_pause;; pause = std::min(pause * 5 / 4, longest_pause)) {
@@ -121,7 +121,7 @@ class Copier {
       if (has_fresh() && fresh_.back() == nullptr) return;
       waiting.splice(waiting.end(), fresh_);
       lock.unlock();
-      std::erase_if(waiting, [&](Copy* copy) { return copy->try_to_run(queue.get(), obstacle); });
+      std::erase_if(waiting, [&](Copy* copy) { return copy->try_to_run(queue.get(), start_error); });
     }
   }
 
@@ -142,7 +142,7 @@ Work copy(const Output& to, const Input& from) {
   }
   check_copy(sink, source, "cuda::copy");
   auto started = std::make_unique<Copy>(to, from);
-  Copier::of(started->device()).add(started.get());
+  CopyThread::of(started->device()).add(started.get());
   return Work({detail::Handle(started.release())});
 }
 

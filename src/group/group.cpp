@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "base/raise.hpp"
-#include "engine/loop.hpp"
 #include "group/call_launcher.hpp"
 #include "native/thresholds.hpp"
 #include "tensor/geometry.hpp"
@@ -9,26 +8,26 @@
 namespace tutti {
 namespace {
 
-using runtime::Engine;
+using runtime::Scheduler;
 
-/// A group's state, for as long as this holds its engine's lock.
+/// A group's state, for as long as this holds its scheduler's lock.
 class Locked {
  public:
-  explicit Locked(const Group& group) : core_(Access::core_of(group)), lock_(*core_.engine) {}
+  explicit Locked(const Group& group) : core_(Access::core_of(group)), lock_(*core_.scheduler) {}
   Locked(const Locked&) = delete;
   Locked& operator=(const Locked&) = delete;
-  ~Locked() { core_.engine->stop_if_unused(); }
+  ~Locked() = default;
 
   runtime::Communicator* operator->() const noexcept { return core_.communicator.get(); }
 
   /// Runs `work(communicator)`. If that runs out of memory, the group has failed by the time this returns.
   void change(const auto& work) const {
-    core_.engine->contain([&] { work(*core_.communicator); });
+    core_.scheduler->contain([&] { work(*core_.communicator); });
   }
 
  private:
   const detail::GroupCore& core_;
-  Engine::Lock lock_;
+  Scheduler::Lock lock_;
 };
 
 Duration required(Timeout timeout, std::string_view argument) {
@@ -58,20 +57,20 @@ const std::string& Group::description() const { return Access::peek(*this).setti
 const std::string& Group::backend(DeviceType device) const { return Access::peek(*this).settings.backends[device]; }
 Device Group::device() const { return Access::peek(*this).device(); }
 const BackendRegistry& Group::registry() const { return *Access::peek(*this).settings.registry; }
-asio::any_io_executor Group::executor() const { return runtime::executor_of(*Access::peek(*this).engine); }
+detail::Loop& Group::loop() const { return Access::peek(*this).scheduler->loop(); }
 
 Counters Group::counters() const {
   const Locked group(*this);
-  group->engine().catch_up();
+  group->scheduler.catch_up();
   Counters counters = group->counters;
-  group->engine().add_counters(counters);
+  core_->world.add_counters(counters);
   return counters;
 }
 
 Route Group::route(int rank) const {
   const int world_rank = global_rank(rank);
   const Locked group(*this);
-  const transport::Network* network = group->engine().network();
+  const transport::Network* network = core_->world.network();
   return network == nullptr ? Route() : network->route(world_rank);
 }
 
@@ -89,9 +88,9 @@ TimeoutExtension Group::extend_timeout(Timeout extra) const try {
     added = std::min(added, Duration::max() - group->extension);
     group->extension += added;
   }
-  const auto undo = [engine = core_->engine, group = core_->communicator, added](void*) {
-    if (engine->is_inherited()) return;
-    const Engine::Lock lock(*engine);
+  const auto undo = [scheduler = core_->scheduler, group = core_->communicator, added](void*) {
+    if (scheduler->is_inherited()) return;
+    const Scheduler::Lock lock(*scheduler);
     group->extension -= added;
   };
   return TimeoutExtension(std::shared_ptr<void>(nullptr, undo));
@@ -104,7 +103,7 @@ Tensor Group::zeros(const Shape& shape, DType dtype) const {
   std::shared_ptr<transport::shm::Arena> arena;
   {
     const Locked group(*this);
-    if (transport::Network* network = group->engine().network()) arena = network->arena().shared_from_this();
+    if (transport::Network* network = core_->world.network()) arena = network->arena().shared_from_this();
   }
   // What is too small to be reduced where it lies would only waste two pages and a mapping.
   const bool is_shared = arena && bytes >= native::min_mapped_bytes;
@@ -125,13 +124,13 @@ Work Group::monitored_barrier(const MonitoredBarrierOptions& options) const {
 }
 
 Work Group::room() const {
-  return reporting_shortage([this] { return Work({Locked(*this)->await_room()}); });
+  return reporting_shortage([this] { return Work({Locked(*this)->acquire_permit()}); });
 }
 
 std::optional<Error> Group::error() const {
   const Locked group(*this);
-  group->engine().catch_up();
-  group.change([](runtime::Communicator& own) { own.heed_deaths(); });
+  group->scheduler.catch_up();
+  group.change([](runtime::Communicator& own) { own.fail_if_peer_dead(); });
   if (!group->failure()) return std::nullopt;
   group->failure()->is_reported = true;
   return group->failure()->error;
@@ -142,7 +141,7 @@ Work Group::ended() const {
 }
 
 void Group::abort(std::string_view reason) const {
-  if (Access::peek(*this).engine->is_inherited()) return;
+  if (Access::peek(*this).scheduler->is_inherited()) return;
   Locked(*this).change([&](runtime::Communicator& group) {
     const std::string message =
         fmt::format("rank {} aborted the group{}{}", rank(), reason.empty() ? "" : ": ", reason);
@@ -151,11 +150,11 @@ void Group::abort(std::string_view reason) const {
 }
 
 Work Group::close() const {
-  if (Access::peek(*this).engine->is_inherited()) return {};
-  auto* task = reporting_shortage([this] { return new runtime::Task(core_->engine); });
+  if (Access::peek(*this).scheduler->is_inherited()) return {};
+  auto* task = reporting_shortage([this] { return new runtime::Task(core_->scheduler); });
   detail::Handle handle(task);
   Locked(*this).change([&](runtime::Communicator& group) {
-    group.engine().catch_up();
+    group.scheduler.catch_up();
     group.close(task);
   });
   return Work({std::move(handle)});

@@ -1,15 +1,13 @@
 #include <tutti/init.hpp>
 
-#include <asio/co_spawn.hpp>
-#include <asio/io_context.hpp>
 #include <cstdio>
 #include <numeric>
 
+#include "async/thread_loop.hpp"
 #include "base/error_context.hpp"
 #include "base/raise.hpp"
 #include "base/thread.hpp"
 #include "control/connect.hpp"
-#include "engine/loop.hpp"
 #include "group/call_launcher.hpp"
 #include "group/start.hpp"
 #include "group/trace_folder.hpp"
@@ -18,7 +16,7 @@
 namespace tutti {
 namespace {
 
-using runtime::Engine;
+using runtime::Scheduler;
 
 constexpr Duration default_timeout = std::chrono::minutes(10);
 constexpr std::int64_t most_trace_calls = 1'000'000;
@@ -55,75 +53,65 @@ detail::GroupSettings settings_in(const InitOptions& options) {
           .launch_order = options.launch_order};
 }
 
-/// The exception that is being handled. Asio reports a want of descriptors as a `std::system_error`.
-Error start_up_error() noexcept {
-  try {
-    try {
-      throw;
-    } catch (const std::system_error& error) {
-      if (error.code().category() == error_category() || !is_shortage(error.code().value())) throw;
-      throw Error(errc::exhausted, error.what());
-    }
-  } catch (...) {
-    return caught_error();
-  }
-}
-
-/// Meeting the other ranks blocks, so it has a thread while it lasts.
+/// The task of `init`. Meeting the other ranks blocks, so it has a thread while that lasts.
 class InitTask final : public runtime::Task {
  public:
-  InitTask(std::shared_ptr<Engine> engine, bootstrap::Job job, detail::GroupSettings settings,
-           std::shared_ptr<detail::Slot<Group>> world)
-      : Task(std::move(engine)), job_(std::move(job)), settings_(std::move(settings)), world_(std::move(world)) {}
+  InitTask(std::shared_ptr<Scheduler> scheduler, runtime::World& world, bootstrap::Job job,
+           detail::GroupSettings settings, std::shared_ptr<detail::Slot<Group>> result)
+      : Task(std::move(scheduler)),
+        world_(world),
+        job_(std::move(job)),
+        settings_(std::move(settings)),
+        result_(std::move(result)) {}
 
-  /// Under the engine's lock.
-  void begin(std::unique_ptr<runtime::LoopDriver> owned, bool is_fake) noexcept {
-    runtime::LoopDriver& driver = *owned;
-    engine()->begin(std::move(owned), [this] {
+  /// Starts the world's driver, and then the meeting. It needs the scheduler's lock.
+  void begin(std::unique_ptr<runtime::Driver> owned, bool is_fake) noexcept {
+    runtime::Driver& driver = scheduler_.set_driver(std::move(owned));
+    scheduler_.add_pending(*this);
+    world_.set_start_up_canceller([this] {
       error_here_ = cancelled_;
       if (cancel_) cancel_->ring();
     });
     try {
       driver.start();
-      if (is_fake) return conclude();
+      if (is_fake) return end();
       cancel_.emplace();
-      thread_ = start_thread("tutti-init", [this, inbox = engine()->inbox()] {
-        meet(inbox->doorbell());
-        inbox->post([this] { conclude(); });
+      thread_ = start_thread("tutti-init", [this, queue = scheduler_.queue()] {
+        meet(queue->doorbell());
+        queue->post([this] { end(); });
       });
     } catch (...) {
-      error_here_ = start_up_error();
-      conclude();
+      error_here_ = caught_error();
+      end();
     }
   }
 
  private:
   void meet(const Doorbell& doorbell) noexcept {
     try {
-      const Deadline patience{.deadline = after(Clock::now(), settings_.timeout),
-                              .cancel_fd = cancel_ ? cancel_->fd() : -1};
-      connections_ = control::connect_world(job_, doorbell, patience);
+      const Deadline limit{.deadline = after(Clock::now(), settings_.timeout),
+                           .cancel_fd = cancel_ ? cancel_->fd() : -1};
+      connections_ = control::connect_world(job_, doorbell, limit);
     } catch (...) {
-      error_in_thread_ = start_up_error();
+      error_in_thread_ = caught_error();
     }
   }
 
-  /// Under the engine's lock.
-  void conclude() noexcept {
+  /// Opens the world or fails, under the scheduler's lock.
+  void end() noexcept {
     if (thread_.joinable()) thread_.join();
     cancel_.reset();
     std::optional<Error> error = error_here_ ? error_here_ : error_in_thread_;
     try {
       if (!error) open_world();
     } catch (...) {
-      error = start_up_error();
+      error = caught_error();
     }
     connections_.control.reset();
     connections_.data.reset();
-    engine()->end_start_up();
+    world_.set_start_up_canceller(nullptr);
     if (error) failure_->error = *error;
-    engine()->finish(*this, error ? std::move(failure_) : nullptr);
-    engine()->stop_if_unused();
+    scheduler_.finish(*this, error ? std::move(failure_) : nullptr);
   }
 
   [[nodiscard]] int rank_within_host() const {
@@ -134,20 +122,22 @@ class InitTask final : public runtime::Task {
 
   void open_world() {
     settings_.local_rank = job_.local_rank.value_or(rank_within_host());
-    engine()->monitor().identify(connections_.data ? connections_.data->world_id() : 0, job_.rank, job_.size);
-    engine()->monitor().keep_start_up_warning(std::move(job_.warning));
-    if (connections_.data) engine()->connect(std::move(connections_));
+    world_.telemetry().identify(connections_.data ? connections_.data->world_id() : 0, job_.rank, job_.size);
+    world_.telemetry().keep_start_up_warning(std::move(job_.warning));
+    if (connections_.data) world_.connect(std::move(connections_));
     std::vector<int> ranks(job_.size);
     std::iota(ranks.begin(), ranks.end(), 0);
-    world_->value =
-        Access::group_of(std::make_shared<detail::GroupCore>(engine(), settings_, 0, job_.rank, std::move(ranks)));
+    result_->value = Access::group_of(std::make_shared<detail::GroupCore>(scheduler_.shared_from_this(), world_,
+                                                                          settings_, 0, job_.rank, std::move(ranks)));
   }
 
-  void release_resources() noexcept override { world_.reset(); }
+  void release_resources() noexcept override { result_.reset(); }
 
+  Scheduler& scheduler_ = scheduler_of(*this);
+  runtime::World& world_;
   bootstrap::Job job_;
   detail::GroupSettings settings_;
-  std::shared_ptr<detail::Slot<Group>> world_;
+  std::shared_ptr<detail::Slot<Group>> result_;
   // These two are made beforehand, so that start-up can end when memory is out.
   const Error cancelled_{errc::aborted, "start-up was cancelled"};
   std::shared_ptr<runtime::Failure> failure_ = std::make_shared<runtime::Failure>(cancelled_);
@@ -158,15 +148,51 @@ class InitTask final : public runtime::Task {
   std::optional<Error> error_in_thread_;
 };
 
-asio::awaitable<void> run_in_world(const std::function<asio::awaitable<void>(Group)>* program, Async<Group> joining,
-                                   Group* world) {
-  *world = co_await joining;
-  co_await (*program)(*world);
-  co_await world->close();
+/// Makes `store` the one that a job meets in.
+void use_for_bootstrap(const Store& store, bootstrap::StoreLocation& location) {
+  const detail::StoreCore& core = detail::StoreCore::of(store);
+  location.open = [backend = core.backend](const RendezvousRequest& /*request*/) { return backend; };
+  location.prefix.insert(0, core.prefix);
 }
 
-/// Without allocating, since a want of memory may be what is reported.
-void report_failure(Group& world, const char* message) noexcept {
+Async<Group> begin_start_up(LoopRef loop, const InitOptions& options, bootstrap::RankSource rank_source,
+                            detail::CallObserver observer) {
+  std::shared_ptr<detail::Loop> bound = loop.is_no_loop() ? runtime::make_thread_loop() : loop.bind();
+  if (!bound) reject("init: the executor is null");
+  detail::GroupSettings settings = settings_in(options);
+  settings.observer = std::move(observer);
+  const bool is_fake = settings.backends[DeviceType::cpu] == fake_backend;
+  bootstrap::Job job = bootstrap::find_job(options, is_fake, rank_source);
+  if (options.store != nullptr) use_for_bootstrap(*options.store, job.store_location);
+  job.config_fingerprint = fmt::format("the backend {}", settings.backends[DeviceType::cpu]);
+
+  const auto scheduler = std::make_shared<Scheduler>(std::move(bound), runtime::Spinning(), runtime::TimeSource());
+  runtime::World& world = runtime::World::create(*scheduler, limits_in(options));
+  std::unique_ptr<runtime::Driver> driver = world.make_driver(options.progress);
+  const auto result = std::make_shared<detail::Slot<Group>>();
+  auto* task = new InitTask(scheduler, world, std::move(job), std::move(settings), result);
+  Async<Group> joining({detail::Handle(task), result});
+  const Scheduler::Lock lock(*scheduler);
+  task->begin(std::move(driver), is_fake);
+  return joining;
+}
+
+}  // namespace
+
+Async<Group> detail::start_world(LoopRef loop, const InitOptions& options, bootstrap::RankSource rank_source,
+                                 CallObserver observer) {
+  try {
+    return begin_start_up(loop, options, rank_source, std::move(observer));
+  } catch (...) {
+    throw caught_error();
+  }
+}
+
+Async<Group> init(LoopRef loop, const InitOptions& options) {
+  return detail::start_world(loop, options, bootstrap::RankSource::launcher);
+}
+
+void detail::report_program_failure(const Group& world, const char* message) noexcept {
   if (!world) {
     std::fprintf(stderr, "tutti: %s\n", message);
     return;
@@ -177,59 +203,6 @@ void report_failure(Group& world, const char* message) noexcept {
   } catch (const std::exception&) {
     return;  // The loop is about to be destroyed, which aborts the world too.
   }
-}
-
-Async<Group> begin_start_up(const asio::any_io_executor& executor, const InitOptions& options,
-                            bootstrap::RankSource rank_source) {
-  if (!executor) reject("init: the executor is null");
-  detail::GroupSettings settings = settings_in(options);
-  const bool is_fake = settings.backends[DeviceType::cpu] == fake_backend;
-  bootstrap::Job job = bootstrap::find_job(options, is_fake, rank_source);
-  if (options.store != nullptr) detail::StoreCore::of(*options.store).use_for_bootstrap(job.store_location);
-  job.config_fingerprint = fmt::format("the backend {}", settings.backends[DeviceType::cpu]);
-
-  const auto engine = std::make_shared<Engine>(limits_in(options));
-  std::unique_ptr<runtime::LoopDriver> driver = runtime::LoopDriver::create(*engine, executor, options.progress);
-  const auto world = std::make_shared<detail::Slot<Group>>();
-  auto* start_up = new InitTask(engine, std::move(job), std::move(settings), world);
-  Async<Group> joining({detail::Handle(start_up), world});
-  const Engine::Lock lock(*engine);
-  start_up->begin(std::move(driver), is_fake);
-  return joining;
-}
-
-}  // namespace
-
-Async<Group> detail::start_world(const asio::any_io_executor& executor, const InitOptions& options,
-                                 bootstrap::RankSource rank_source) {
-  try {
-    return begin_start_up(executor, options, rank_source);
-  } catch (...) {
-    throw start_up_error();
-  }
-}
-
-Async<Group> init(const asio::any_io_executor& executor, const InitOptions& options) {
-  return detail::start_world(executor, options, bootstrap::RankSource::launcher);
-}
-
-int run(const std::function<asio::awaitable<void>(Group)>& program, const InitOptions& options) noexcept {
-  std::optional<asio::io_context> loop;
-  Group world;
-  try {
-    loop.emplace();
-    asio::co_spawn(*loop, run_in_world(&program, init(loop->get_executor(), options), &world),
-                   [](const std::exception_ptr& error) {
-                     if (error) std::rethrow_exception(error);
-                   });
-    loop->run();
-    return 0;
-  } catch (const std::exception& error) {
-    report_failure(world, error.what());
-  } catch (...) {
-    report_failure(world, "an exception that is not a std::exception");
-  }
-  return 1;
 }
 
 }  // namespace tutti

@@ -1,5 +1,6 @@
 sources += files(
   'batch.cpp',
+  'batch_state.cpp',
   'call_builder.cpp',
   'call_launcher.cpp',
   'calls.cpp',
@@ -7,8 +8,8 @@ sources += files(
   'core.cpp',
   'dynamic_size.cpp',
   'gpu.cpp',
+  'gpu_call_builder.cpp',
   'gpu_copies.cpp',
-  'gpu_draft.cpp',
   'group.cpp',
   'init.cpp',
   'monitoring.cpp',

@@ -6,22 +6,23 @@ namespace tutti {
 namespace {
 
 runtime::Trace trace_of(const detail::GroupCore& group) {
-  const runtime::Engine::Lock lock(*group.engine);
-  return group.engine->monitor().trace("asked for");
+  const runtime::Scheduler::Lock lock(*group.scheduler);
+  return group.world.trace("asked for");
 }
 
 }  // namespace
 
 void Group::on_stall(std::function<void(const Stall&)> hook, Timeout after) const {
   if (after.limit()) detail::checked_timeout(after.limit().value_or(Duration()), "after");
-  const runtime::Engine::Lock lock(*Access::core_of(*this).engine);
-  if (core_->communicator->is_closing()) return;
-  reporting_shortage([&] { core_->communicator->watchdog.set_stall_hook(std::move(hook), after.limit()); });
+  const runtime::Scheduler::Lock lock(*Access::core_of(*this).scheduler);
+  if (core_->communicator->lifecycle.is_closing()) return;
+  reporting_shortage([&] { core_->communicator->watchdog().set_stall_hook(std::move(hook), after.limit()); });
 }
 
 void Group::on_log(std::function<void(const LogRecord&)> hook) const {
-  const runtime::Engine::Lock lock(*Access::core_of(*this).engine);
-  if (!core_->engine->is_stopped()) reporting_shortage([&] { core_->engine->monitor().set_log_hook(std::move(hook)); });
+  const runtime::Scheduler::Lock lock(*Access::core_of(*this).scheduler);
+  if (!core_->scheduler->is_stopped())
+    reporting_shortage([&] { core_->world.telemetry().set_log_hook(std::move(hook)); });
 }
 
 std::string Group::trace() const {
@@ -30,7 +31,7 @@ std::string Group::trace() const {
 
 std::string Group::dump_trace(std::string_view folder) const {
   const detail::GroupCore& core = Access::core_of(*this);
-  const std::string_view chosen = folder.empty() ? core.engine->tracer().folder() : folder;
+  const std::string_view chosen = folder.empty() ? core.world.limits().trace_dir : folder;
   if (chosen.empty()) reject("dump_trace: give a folder, or set TUTTI_TRACE_DIR");
   return reporting_shortage([&] { return runtime::write_trace(trace_of(core), std::string(chosen)); });
 }

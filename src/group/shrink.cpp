@@ -19,13 +19,13 @@ std::vector<int> checked_exclusions(std::span<const int> given, int size) {
   return ranks;
 }
 
-/// Such a rank that passes on the error's list has not chosen to leave.
+/// A rank that a timeout names may pass that error's ranks to `shrink`, and has not thereby chosen to leave.
 bool is_blamed_for_a_timeout(const Group& group) {
   const std::optional<Error> cause = group.error();
   return cause && cause->code() == errc::timeout && std::ranges::count(cause->ranks(), group.rank()) > 0;
 }
 
-/// Under the engine's lock. Every `shrink` of a group gives the same one.
+/// Opens the group of the survivors, under the scheduler's lock. Every `shrink` of a group gives the same one.
 Group open_successor(detail::GroupCore& old, const runtime::Survivors& survivors) {
   if (old.successor) {
     if (std::shared_ptr<detail::GroupCore> core = old.successor->lock()) return Access::group_of(std::move(core));
@@ -43,12 +43,13 @@ Group open_successor(detail::GroupCore& old, const runtime::Survivors& survivors
 }  // namespace
 
 Async<Group> Group::shrink(const ShrinkOptions& options) const {
-  return CallLauncher::or_leave(Access::core_of(*this), [&] {
+  return CallLauncher::or_leave_world(Access::core_of(*this), [&] {
     const std::vector<int> excluded = checked_exclusions(options.exclude, size());
     const Duration limit = detail::checked_timeout(options.timeout.limit().value_or(timeout()));
     const auto result = std::make_shared<detail::Slot<Group>>();
     const bool is_leaving = std::ranges::binary_search(excluded, rank()) && !is_blamed_for_a_timeout(*this);
-    runtime::Recovery::Conclude conclude = [core = core_, result, is_leaving](const runtime::Survivors& survivors) {
+    runtime::ShrinkDriver::OnDecided on_decided = [core = core_, result,
+                                                   is_leaving](const runtime::Survivors& survivors) {
       const int own = core->members().rank;
       if (std::ranges::binary_search(survivors.ranks, own)) {
         result->value = open_successor(*core, survivors);
@@ -59,17 +60,17 @@ Async<Group> Group::shrink(const ShrinkOptions& options) const {
       }
     };
     runtime::Communicator& group = *core_->communicator;
-    if (group.is_fake()) raise(errc::unsupported, "shrink: the fake backend has no other ranks to agree with");
-    auto task = std::make_unique<runtime::Task>(core_->engine);
-    const runtime::Engine::Lock lock(*core_->engine);
-    if (group.is_closing()) reject("shrink: the group is closed");
-    group.shrink(excluded, limit, *task, std::move(conclude));
+    if (!group.has_real_peers()) raise(errc::unsupported, "shrink: the fake backend has no other ranks to agree with");
+    auto task = std::make_unique<runtime::Task>(core_->scheduler);
+    const runtime::Scheduler::Lock lock(*core_->scheduler);
+    if (group.lifecycle.is_closing()) reject("shrink: the group is closed");
+    group.shrink(excluded, limit, *task, std::move(on_decided));
     return Async<Group>({detail::Handle(task.release()), result});
   });
 }
 
 std::int64_t Group::calls_completed() const {
-  const runtime::Engine::Lock lock(*Access::core_of(*this).engine);
+  const runtime::Scheduler::Lock lock(*Access::core_of(*this).scheduler);
   return core_->communicator->calls_completed();
 }
 

@@ -1,13 +1,15 @@
 #pragma once
 
 #include <tutti/group.hpp>
+#include <tutti/loop_ref.hpp>
 
 #include "bootstrap/job.hpp"
+#include "group/core.hpp"
 
 namespace tutti::detail {
 
-/// `init`, for the test kit too.
-Async<Group> start_world(const asio::any_io_executor& executor, const InitOptions& options,
-                         bootstrap::RankSource rank_source);
+/// `init`, with what only the test kit and `TimeEstimator` can choose.
+Async<Group> start_world(LoopRef loop, const InitOptions& options, bootstrap::RankSource rank_source,
+                         CallObserver observer = nullptr);
 
 }  // namespace tutti::detail

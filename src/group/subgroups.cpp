@@ -12,7 +12,7 @@
 namespace tutti {
 namespace {
 
-using runtime::Engine;
+using runtime::Scheduler;
 
 detail::GroupSettings settings_for(const Group& parent, const GroupOptions& options) {
   const detail::GroupCore& core = Access::core_of(parent);
@@ -26,9 +26,9 @@ detail::GroupSettings settings_for(const Group& parent, const GroupOptions& opti
   if (!options.backend.empty()) {
     settings.backends = detail::choose_backends(options.backend, "backend", *settings.registry);
   }
-  const Engine::Lock lock(*core.engine);
-  if (core.communicator->is_closing()) reject("the group is closed");
-  if (core.engine->network() == nullptr && settings.backends[DeviceType::cpu] != fake_backend) {
+  const Scheduler::Lock lock(*core.scheduler);
+  if (core.communicator->lifecycle.is_closing()) reject("the group is closed");
+  if (core.world.network() == nullptr && settings.backends[DeviceType::cpu] != fake_backend) {
     raise(errc::unsupported, "backend='{}' needs real peers, but the world is fake", options.backend);
   }
   return settings;
@@ -87,27 +87,28 @@ std::shared_ptr<detail::GroupCore> open_child(const detail::GroupCore& parent, d
   for (const int rank : ranks) world_ranks.push_back(parent.members().world_ranks[rank]);
   const auto own = static_cast<int>(std::ranges::find(ranks, parent.members().rank) - ranks.begin());
   if (settings.name.empty()) settings.name = fmt::format("{}/{:08x}", parent.settings.name, context >> 32U);
-  return std::make_shared<detail::GroupCore>(parent.engine, std::move(settings), context, own, std::move(world_ranks));
+  return std::make_shared<detail::GroupCore>(parent.scheduler, parent.world, std::move(settings), context, own,
+                                             std::move(world_ranks));
 }
 
 Async<Group> Group::new_group(const Ranks& ranks, const GroupOptions& options) const {
-  return CallLauncher::or_leave(Access::core_of(*this), [&] {
+  return CallLauncher::or_leave_world(Access::core_of(*this), [&] {
     check_members(ranks, size(), "new_group");
     detail::GroupSettings settings = settings_for(*this, options);
     if (std::ranges::count(ranks, rank()) == 0) return no_group(*this);
     const auto result = std::make_shared<detail::Slot<Group>>();
-    const std::uint64_t lineage = mix_all(mix(core_->members().context, static_cast<int>(ContextSeed::list)), ranks);
+    const std::uint64_t seed = mix_all(mix(core_->members().context, static_cast<int>(ContextSeed::list)), ranks);
     const detail::Handle handle = CallLauncher::finished(*this);
-    const Engine::Lock lock(*core_->engine);
-    if (core_->communicator->is_closing()) reject("the group is closed");
-    result->value = Access::group_of(
-        open_child(*core_, std::move(settings), mix(lineage, core_->children_by_members[lineage]++), ranks));
+    const Scheduler::Lock lock(*core_->scheduler);
+    if (core_->communicator->lifecycle.is_closing()) reject("the group is closed");
+    result->value =
+        Access::group_of(open_child(*core_, std::move(settings), mix(seed, core_->children_by_members[seed]++), ranks));
     return Async<Group>({handle, result});
   });
 }
 
 Async<Group> Group::new_subgroups(int group_size, const GroupOptions& options) const {
-  return CallLauncher::or_leave(Access::core_of(*this), [&] {
+  return CallLauncher::or_leave_world(Access::core_of(*this), [&] {
     if (group_size < 1 || size() % group_size != 0) {
       reject("new_subgroups: group_size={} must divide the {} ranks", group_size, size());
     }
@@ -119,7 +120,7 @@ Async<Group> Group::new_subgroups(int group_size, const GroupOptions& options) c
 
 Async<Group> Group::new_subgroups_by_enumeration(const std::vector<std::vector<int>>& groups,
                                                  const GroupOptions& options) const {
-  return CallLauncher::or_leave(Access::core_of(*this), [&] {
+  return CallLauncher::or_leave_world(Access::core_of(*this), [&] {
     std::vector<int> all;
     for (const std::vector<int>& ranks : groups) all.insert(all.end(), ranks.begin(), ranks.end());
     check_members(all, size(), "new_subgroups_by_enumeration");
@@ -135,21 +136,21 @@ Async<Group> Group::split(int color, int key, const GroupOptions& options) const
       CallLauncher(*this, "split", CallKind::all_gather, CallOptions{.site = options.site})
           .start([&](CallBuilder& builder) {
             if (color < 0 && color != no_color) reject("color={} must be no_color, or at least 0", color);
-            if (core_->communicator->is_fake() && size() > 1) {
+            if (!core_->has_real_peers() && size() > 1) {
               raise(errc::unsupported, "the fake backend cannot know the other ranks' colours: use new_group");
             }
             detail::GroupSettings settings = settings_for(*this, options);
             std::uint64_t context = mix(core_->members().context, static_cast<int>(ContextSeed::split));
             {
-              const Engine::Lock lock(*core_->engine);
+              const Scheduler::Lock lock(*core_->scheduler);
               context = mix(mix(context, core_->splits++), color);
             }
-            const auto splitter = std::make_shared<SplitResult>(*this, std::move(settings), color, context);
-            validate::all_gather(builder, splitter->choices, Tensor::copy_of(std::array{color, key}), {});
+            const auto split_result = std::make_shared<SplitResult>(*this, std::move(settings), color, context);
+            validate::all_gather(builder, split_result->choices, Tensor::copy_of(std::array{color, key}), {});
             builder.hash_into_signature(static_cast<int>(ContextSeed::split));
-            builder.operation().is_native = true;
-            builder.operation().hooks = splitter;
-            result = splitter->result;
+            builder.run_natively();
+            builder.operation().hooks = split_result;
+            result = split_result->result;
           });
   return Async<Group>({work.future().handle, result});
 }

@@ -5,7 +5,7 @@
 /// Each collective's rules for its arguments, shared by its in-place, coalesced and functional forms.
 namespace tutti::validate {
 
-/// For a builder that has its tensors: every element is reduced with those at the same place.
+/// For a call that has its tensors: every element is reduced with those at the same place.
 void reduction(CallBuilder& builder, const Reduction& op);
 
 /// `output` may be `input`.

@@ -30,7 +30,7 @@ Tensor allocate_shard(const CallBuilder& builder, const AsyncTensor& like, Shape
   return builder.new_output(like, whole);
 }
 
-/// The most bytes that the caller's thread fills. A longer tensor is filled by the engine, in slices.
+/// The most bytes that the caller's thread fills. A longer tensor is filled by the world, in slices.
 constexpr std::int64_t most_filled_at_once_bytes = std::int64_t{64} << 10;
 
 /// The one element that `op`, which is `sum`, `product` or `bxor`, can combine with any other without changing it.
@@ -168,8 +168,8 @@ void refuse_in(std::span<const Group> groups, const char* name, const CallOption
 void fail_groups(std::span<const Group> groups, const Error& error) {
   for (const Group& group : groups) {
     const detail::GroupCore& core = Access::core_of(group);
-    const runtime::Engine::Lock lock(*core.engine);
-    core.engine->contain([&] {
+    const runtime::Scheduler::Lock lock(*core.scheduler);
+    core.scheduler->contain([&] {
       core.communicator->abort(in_context(fmt::format("on rank {}", group.rank()), error, {group.rank()}),
                                /*is_reported=*/true);
     });

@@ -26,7 +26,7 @@ struct DimGroup {
   [[nodiscard]] AsyncTensor own_shard(const AsyncTensor& input, int dim) const;
   /// This rank's part of values that reduce to `input`, which every rank has. Nothing is communicated.
   [[nodiscard]] AsyncTensor own_term(const AsyncTensor& input, ReduceOp op) const;
-  /// A contiguous copy, made by the engine so that it does not block. The other ranks take no part.
+  /// A contiguous copy, made by the world so that it does not block. The other ranks take no part.
   [[nodiscard]] AsyncTensor copy(const AsyncTensor& input) const;
 
   /// Starts the call that `describe` fills in.

@@ -5,7 +5,7 @@ sources += files(
   'device_mesh.cpp',
   'dist_tensor.cpp',
   'layout.cpp',
-  'measure_topology.cpp',
+  'topology_probe.cpp',
   'placement.cpp',
   'planner.cpp',
   'state.cpp',

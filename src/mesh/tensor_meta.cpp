@@ -65,7 +65,7 @@ Work compare_meta(const Tensor& tensor, const DeviceMesh& mesh, TensorMeta meta,
     const DimGroup dim_group{.group = mesh.group(dim), .name = name, .options = options, .started = &started};
     work = dim_group.start(CallKind::all_gather, [&](CallBuilder& builder) {
       validate::all_gather(builder, comparison->records, AsyncTensor(work, record), {});
-      builder.operation().is_native = true;
+      builder.run_natively();
       builder.operation().hooks = comparison;
     });
   }

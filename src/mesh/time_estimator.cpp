@@ -1,12 +1,12 @@
 // A shadow is a group of a fake world of its own, which shows each call to the estimator.
 
-#include <tutti/init.hpp>
 #include <tutti/time_estimator.hpp>
 
 #include <algorithm>
 
 #include "base/raise.hpp"
-#include "group/call_launcher.hpp"
+#include "group/access.hpp"
+#include "group/start.hpp"
 #include "mesh/state.hpp"
 #include "mesh/steps.hpp"
 
@@ -84,10 +84,9 @@ DeviceMesh TimeEstimator::shadow(const DeviceMesh& mesh, const MeshTopology& top
                             .world_size = real.size(),
                             .backend = fake_backend,
                             .transport = "auto",
-                            .trace_dir = Access::core_of(real).engine->limits().trace_dir};
-  const Group world = init(real.executor(), options).wait();  // A fake world is ready at once.
+                            .trace_dir = Access::core_of(real).world.limits().trace_dir};
   const auto rank_topology = std::make_shared<const RankTopology>(mesh.ranks(), topology);
-  Access::core_of(world).settings.observer = [rank_topology, record = record_](const Call& call, const auto& members) {
+  const auto observe = [rank_topology, record = record_](const Call& call, const auto& members) {
     if (members.size() == 1 || call.signature.counts == Counts::rejected) return;
     EstimatedCall seen{.kind = call.collective.kind,
                        .bytes = priced_bytes(call, members.size()),
@@ -96,6 +95,9 @@ DeviceMesh TimeEstimator::shadow(const DeviceMesh& mesh, const MeshTopology& top
     const std::lock_guard lock(record->mutex);
     record->calls.push_back(seen);
   };
+  const LoopRef loop(Access::core_of(real).scheduler->loop());
+  // A fake world is ready at once.
+  const Group world = detail::start_world(loop, options, bootstrap::RankSource::launcher, observe).wait();
   return DeviceMesh::from_ranks(world, mesh.shape(), mesh.ranks(), mesh.names());
 }
 

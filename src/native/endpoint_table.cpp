@@ -3,7 +3,7 @@
 namespace tutti::native {
 
 EndpointTable::EndpointTable(transport::Network& network, transport::RecvPlacement& placement)
-    : network_(network), placement_(placement), params_(network.geometry()) {
+    : network_(network), placement_(placement), params_(network.params()) {
   grow();
 }
 

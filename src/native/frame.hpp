@@ -55,7 +55,7 @@ inline const Header& header_of(const transport::Frame& frame) noexcept {
 /// What an announcement says beyond its header: a send's shape, an all_to_all's checksum or an all_reduce's location.
 struct HeaderExtension {
   std::size_t bytes = 0;  ///< A multiple of 8.
-  std::array<std::byte, transport::max_note_bytes> data;
+  std::array<std::byte, transport::max_extension_bytes> data;
 };
 
 /// No schedule for a group of this size has more flows on one link.

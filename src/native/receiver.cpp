@@ -48,7 +48,7 @@ void Receiver::on_frame(RecvFrame& frame) {
   if (header.type() > FrameType::ack || header.space() > MatchSpace::internal_message) [[unlikely]] {
     return reject(frame, "its type is unknown");
   }
-  if (header.extension_bytes > std::min(frame.payload.size(), transport::max_note_bytes)) [[unlikely]] {
+  if (header.extension_bytes > std::min(frame.payload.size(), transport::max_extension_bytes)) [[unlikely]] {
     return reject(frame, "its note is too long");
   }
   const bool has_data = header.type() == FrameType::eager || header.type() == FrameType::data;

@@ -33,7 +33,8 @@ Trace trace_of_pending(const Telemetry& telemetry, const GroupLists& groups, std
     trace.open_groups.push_back({.label = group.label,
                                  .calls_made = group.calls_made(),
                                  .error = failure ? std::optional(failure->error) : std::nullopt});
-    for (const Operation& operation : group.pending) trace.calls.emplace_back().describe(group.label, operation.summary());
+    for (const Operation& operation : group.pending)
+      trace.calls.emplace_back().describe(group.label, operation.summary());
   }
   return trace;
 }

@@ -28,8 +28,9 @@ struct GroupLists {
 /// scheduler's lock, but for reading the label and the ranks, which never change.
 class GroupState : public Hook<Open>, public Hook<Timed> {
  public:
-  GroupState(Scheduler& owner, Telemetry& telemetry, GroupLists& lists, Membership membership, Duration initial_timeout)
-      : scheduler(owner), timeout(initial_timeout), telemetry_(telemetry), lists_(lists) {
+  GroupState(Scheduler& owner, Telemetry& telemetry, GroupLists& lists, std::shared_ptr<const GroupLabel> own_label,
+             Membership membership, Duration initial_timeout)
+      : scheduler(owner), label(std::move(own_label)), timeout(initial_timeout), telemetry_(telemetry), lists_(lists) {
     static_cast<Membership&>(members) = std::move(membership);
   }
   GroupState(const GroupState&) = delete;
@@ -77,7 +78,7 @@ class GroupState : public Hook<Open>, public Hook<Timed> {
 
   Scheduler& scheduler;
   native::GroupView members;
-  std::shared_ptr<const GroupLabel> label;
+  const std::shared_ptr<const GroupLabel> label;
   Lifecycle lifecycle;
   List<Operation> pending;  ///< The operations, in the order in which they were made.
   Counters counters;

@@ -82,8 +82,8 @@ class Runner {
   [[nodiscard]] virtual bool needs(MemberState /*state*/) const noexcept { return false; }
   /// The group has failed or is closing, and nothing more may be launched. It may be called again.
   virtual void stop(const Error& /*why*/) {}
-  /// The group has no calls left. Returns whether the backend has let go of all that it holds. If it has not, the runner
-  /// calls `GroupSink::close_if_drained` when it has.
+  /// The group has no calls left. Returns whether the backend has let go of all that it holds. If it has not, the
+  /// runner calls `GroupSink::close_if_drained` when it has.
   virtual bool release() { return true; }
 };
 

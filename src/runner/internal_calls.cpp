@@ -14,10 +14,10 @@ void InternalCalls::start(Call call, Callback then) {
   internal.call = std::move(call);
   internal.then = std::move(then);
   internal.transfer = &protocol_.start({.group = &group_.members,
-                                                        .call = &internal.call,
-                                                        .payload = &internal.call.collective,
-                                                        .listener = &internal,
-                                                        .is_internal = true});
+                                        .call = &internal.call,
+                                        .payload = &internal.call.collective,
+                                        .listener = &internal,
+                                        .is_internal = true});
   calls_.splice(calls_.end(), fresh);
 }
 

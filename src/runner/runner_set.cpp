@@ -1,6 +1,6 @@
 #include "runner/runner_set.hpp"
 
-#include "backend/registry.hpp"
+#include "backend/names.hpp"
 #include "runner/fake_runner.hpp"
 #include "runner/gpu/gpu_runner.hpp"
 #include "runner/ordered_runner.hpp"

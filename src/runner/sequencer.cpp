@@ -54,9 +54,7 @@ void Sequencer::run_deferred() {
 
 void Sequencer::choose_next() {
   if (matched_.empty()) return;
-  const auto call_of = [this](CallId id) -> const Collective& {
-    return entries_.at(id).operation->call.collective;
-  };
+  const auto call_of = [this](CallId id) -> const Collective& { return entries_.at(id).operation->call.collective; };
   next_.push_back(matched_.front());
   matched_.pop_front();
   const Collective& first = call_of(next_.front());

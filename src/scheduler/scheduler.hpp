@@ -54,7 +54,7 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
   // Setting up, in this order.
 
   void set_workload(std::unique_ptr<Workload> workload) noexcept { workload_ = std::move(workload); }
-  /// Some work must be pending before the lock is released, and before the driver is started.
+  /// Some work must be pending, or a group open, by the time that the lock is released.
   Driver& set_driver(std::unique_ptr<Driver> driver) noexcept { return *(driver_ = std::move(driver)); }
   /// Pollers sleep on a copy of `poll_fd` unless it is negative, and poll the channels of `ranks_on_host` ranks.
   void set_network(int poll_fd, int ranks_on_host, bool is_oversubscribed);

@@ -1,1 +1,1 @@
-sources += files('open_store.cpp', 'store.cpp', 'worker.cpp')
+sources += files('open_store.cpp', 'store.cpp', 'store_call.cpp', 'waiting_calls.cpp', 'worker.cpp')

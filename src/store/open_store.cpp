@@ -3,6 +3,7 @@
 
 #include "base/raise.hpp"
 #include "base/shortage.hpp"
+#include "net/host_and_port.hpp"
 #include "store/backends/file_store.hpp"
 #include "store/backends/memory_store.hpp"
 #include "store/backends/tcp_server.hpp"
@@ -27,11 +28,11 @@ net::HostAndPort store_address(std::string_view host, int port, int lowest_port)
 
 /// A server, and its owner's way into it.
 struct ServedStore {
-  ServedStore(const std::string& host, std::uint16_t port, const Deadline& patience)
-      : server(stores::listen_at_each(stores::addresses_to_serve(host, net::resolve(host, port, patience)))),
+  ServedStore(const std::string& host, std::uint16_t port, const Deadline& limit)
+      : server(stores::listen_at_each(stores::addresses_to_serve(host, net::resolve(host, port, limit)))),
         client(
             server.address().text(),
-            [address = server.address()](const Deadline& /*patience*/) { return std::vector{address}; },
+            [address = server.address()](const Deadline& /*limit*/) { return std::vector{address}; },
             stores::TcpClient::Server::in_this_process) {}
 
   stores::TcpServer server;
@@ -51,9 +52,11 @@ Duration StoreCore::checked(Timeout timeout, Duration otherwise) {
   return limit;
 }
 
-StoreCore StoreCore::on(const asio::any_io_executor& executor, const StoreOptions& options) {
+StoreCore StoreCore::on(LoopRef loop, const StoreOptions& options) {
   const Duration limit = checked(options.timeout, default_store_timeout);
-  return {.worker = stores::Worker::create(executor), .timeout = limit};
+  std::shared_ptr<Loop> bound = loop.bind();
+  if (!bound && !loop.is_no_loop()) reject("the store's executor is null");
+  return {.worker = stores::Worker::create(std::move(bound)), .timeout = limit};
 }
 
 Store StoreCore::handle() const {
@@ -62,48 +65,41 @@ Store StoreCore::handle() const {
   return store;
 }
 
-detail::Handle StoreCore::start(stores::StoreRequest chore) const {
-  chore.owns_server = client() != nullptr && client()->owns_server();
-  return worker->start(std::move(chore));
+detail::Handle StoreCore::start(stores::StoreRequest request) const {
+  request.owns_server = client() != nullptr && client()->owns_server();
+  return worker->start(std::move(request));
 }
 
-void StoreCore::use_for_bootstrap(bootstrap::StoreLocation& store_location) const {
-  store_location.open = [lent = backend](const RendezvousRequest& /*request*/) { return lent; };
-  store_location.prefix.insert(0, prefix);
-}
-
-Store::Store(const asio::any_io_executor& executor, std::shared_ptr<StoreBackend> backend,
-             const StoreOptions& options) {
+Store::Store(LoopRef loop, std::shared_ptr<StoreBackend> backend, const StoreOptions& options) {
   reporting_shortage([&] {
     if (!backend) reject("the store's backend is null");
-    StoreCore core = StoreCore::on(executor, options);
+    StoreCore core = StoreCore::on(loop, options);
     core.backend = std::move(backend);
     *this = core.handle();
   });
 }
 
-Store Store::in_memory(const asio::any_io_executor& executor, const StoreOptions& options) {
-  return reporting_shortage([&] { return Store(executor, std::make_shared<stores::MemoryStore>(), options); });
+Store Store::in_memory(LoopRef loop, const StoreOptions& options) {
+  return reporting_shortage([&] { return Store(loop, std::make_shared<stores::MemoryStore>(), options); });
 }
 
-Store Store::in_file(const asio::any_io_executor& executor, std::string_view path, const StoreOptions& options) {
+Store Store::in_file(LoopRef loop, std::string_view path, const StoreOptions& options) {
   return reporting_shortage([&] {
     std::error_code failure;
     const std::string absolute = std::filesystem::absolute(path, failure);  // The working folder may change.
     if (failure) reject("path='{}' cannot name a store: {}", path, failure.message());
-    return Store(executor, std::make_shared<stores::FileStore>(absolute), options);
+    return Store(loop, std::make_shared<stores::FileStore>(absolute), options);
   });
 }
 
-Async<Store> Store::serve(const asio::any_io_executor& executor, std::string_view host, int port,
-                          const StoreOptions& options) {
+Async<Store> Store::serve(LoopRef loop, std::string_view host, int port, const StoreOptions& options) {
   return reporting_shortage([&] {
     const net::HostAndPort address = store_address(host, port, 0);
-    StoreCore core = StoreCore::on(executor, options);
+    StoreCore core = StoreCore::on(loop, options);
     const auto result = std::make_shared<detail::Slot<Store>>();
     auto listen = [core, address, result](stores::Attempt& attempt) mutable {
-      const auto served = std::make_shared<ServedStore>(address.host, *address.port, attempt.patience);
-      served->client.reach(attempt.patience);
+      const auto served = std::make_shared<ServedStore>(address.host, *address.port, attempt.limit);
+      served->client.reach(attempt.limit);
       core.backend = {served, &served->client};
       result->value = core.handle();
       return true;
@@ -114,33 +110,31 @@ Async<Store> Store::serve(const asio::any_io_executor& executor, std::string_vie
   });
 }
 
-Async<Store> Store::connect(const asio::any_io_executor& executor, std::string_view host, int port,
-                            const StoreOptions& options) {
+Async<Store> Store::connect(LoopRef loop, std::string_view host, int port, const StoreOptions& options) {
   return reporting_shortage([&] {
     const net::HostAndPort address = store_address(host, port, 1);
-    StoreCore core = StoreCore::on(executor, options);
-    core.backend = std::make_shared<stores::TcpClient>(address.text(), [address](const Deadline& patience) {
-      return net::resolve(address.host, *address.port, patience);
-    });
+    StoreCore core = StoreCore::on(loop, options);
+    core.backend = std::make_shared<stores::TcpClient>(
+        address.text(), [address](const Deadline& limit) { return net::resolve(address.host, *address.port, limit); });
     const auto result = std::make_shared<detail::Slot<Store>>();
     const auto trouble = std::make_shared<std::string>("it did not answer");
     const auto call = [core, result, trouble, is_worker = options.is_worker](stores::Attempt& attempt) {
       try {
-        core.client()->reach(attempt.patience);
+        core.client()->reach(attempt.limit);
       } catch (const Error& error) {
         if (error.code() != errc::peer_lost) throw;
         *trouble = error.message();
         return false;
       }
-      if (is_worker) core.client()->announce(attempt.patience);
+      if (is_worker) core.client()->announce(attempt.limit);
       result->value = core.handle();
       return true;
     };
     return Async<Store>({core.worker->start({.name = "connecting to the store at " + address.text(),
                                              .timeout = core.timeout,
-                                             .can_be_withdrawn = true,
+                                             .is_read_only = true,
                                              .attempt = call,
-                                             .obstacle = [trouble](const Deadline& /*patience*/) { return *trouble; }}),
+                                             .stall_cause = [trouble](const Deadline& /*limit*/) { return *trouble; }}),
                          result});
   });
 }

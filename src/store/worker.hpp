@@ -1,83 +1,51 @@
 #pragma once
 
-#include <tutti/detail/asio.hpp>
-#include <tutti/detail/completion.hpp>
-#include <tutti/store_backend.hpp>
-
-#include <atomic>
-#include <list>
 #include <mutex>
 #include <optional>
 #include <thread>
 
-#include "base/descriptor.hpp"
 #include "base/fork.hpp"
+#include "store/waiting_calls.hpp"
 
 namespace tutti::stores {
 
-/// One try at a chore.
-struct Attempt {
-  Deadline patience;
-  bool was_signalled;  ///< The server has answered the `signal` of the last try.
-  /// A try that fails may leave here a socket on which the server will say when to try again. Otherwise it is polled.
-  Descriptor signal{};
-};
-
-/// One call of a `Store`. Its functions run on the worker's thread, and are destroyed before the call finishes.
-struct StoreRequest {
-  std::string name;  ///< For messages.
-  Duration timeout;
-  bool can_be_withdrawn = false;
-  /// Returns false if it must wait for something.
-  std::function<bool(Attempt&)> attempt;
-  /// Says what a chore that has timed out was waiting for.
-  std::function<std::string(const Deadline&)> obstacle{};
-  bool owns_server = false;  ///< The server cannot have gone, so `peer_lost` means that it is short of something.
-};
-
-/// Carries out a store's chores in order, on a thread that exists only while there are some. A forked child may use
-/// its copy if no chore was pending, and may destroy it in any case.
-class Worker {
+/// Carries out a store's requests in order, on a thread that exists only while there are some. A forked child may use
+/// its copy if no request was pending, and may destroy it in any case.
+class Worker final : public detail::Loop::Client, public std::enable_shared_from_this<Worker> {
  public:
-  /// The executor's context keeps it for as long as it is in use, and closes it before going.
-  static std::shared_ptr<Worker> create(const asio::any_io_executor& executor);
+  /// `loop` runs the calls' handlers, and shuts the worker down before it goes. It is null for `no_loop`.
+  static std::shared_ptr<Worker> create(std::shared_ptr<detail::Loop> loop);
 
-  explicit Worker(const asio::any_io_executor& executor);
+  explicit Worker(std::shared_ptr<detail::Loop> loop) : loop_(std::move(loop)) { watch_forks(); }
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
-  ~Worker() { close(); }
+  ~Worker() { shut_down(); }
 
-  detail::Handle start(StoreRequest chore);
-  [[nodiscard]] bool is_idle() const;
-  /// Aborts every chore, now and later, and returns when the thread has ended.
-  void close() noexcept;
+  detail::Handle start(StoreRequest request);
+
+  /// Aborts every request, now and later, and returns when the thread has ended.
+  void shut_down() noexcept override;
+  /// Whether only the loop holds the worker. Its thread holds it too, while that runs.
+  [[nodiscard]] bool is_finished() const noexcept override { return weak_from_this().use_count() == 1; }
 
  private:
-  class Call;
-  struct Wakeups {
-    Doorbell news;
-    Doorbell closing;
-  };
-  using Calls = std::list<Call*>;
-
-  [[nodiscard]] bool is_closed() const;
-  void run(const Wakeups& bells) noexcept;
-  /// Returns false, and marks the thread as ended, if nothing is left to do.
-  bool take_calls(Calls& calls);
+  void run(Wakeups& wakeups) noexcept;
+  /// Moves the new calls to `calls`. Returns false, and marks the thread as ended, if there is no work at all.
+  bool take_calls(WaitingCalls::Calls& calls, bool has_waiting_calls);
   void watch_forks();
   void forget_parent() noexcept;
 
-  const std::shared_ptr<runtime::Engine> engine_;
+  const std::shared_ptr<detail::Loop> loop_;
 
-  mutable std::mutex mutex_;
-  Calls fresh_;
-  std::shared_ptr<const Wakeups> bells_;  // Null unless the thread is running.
+  std::mutex mutex_;
+  WaitingCalls::Calls fresh_;
+  std::shared_ptr<Wakeups> wakeups_;  // Null unless the thread is running.
   std::thread thread_;
   bool is_closed_ = false;
 
-  std::atomic<int> pending_ = 0;  // While it is above 0, the thread may hold locks of the backend's.
-  bool is_inherited_ = false;     // This process was forked from the one that `engine_` belongs to.
-  bool is_torn_ = false;          // It was forked while a call was pending.
+  std::atomic<int> pending_ = 0;  // While this is above 0, the thread may hold locks of the backend's.
+  bool is_inherited_ = false;     // This process was forked from the one that `loop_` belongs to.
+  bool is_torn_ = false;          // This process was forked while a call was pending.
   bool is_watching_forks_ = false;
   std::optional<ForkHandler> on_fork_;
 };

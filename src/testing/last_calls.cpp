@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "engine/testimony.hpp"
-
 namespace tutti::testing {
 namespace {
 
@@ -29,8 +27,8 @@ std::string text_of(const CallRecord& call) {
 
 }  // namespace
 
-LastCalls last_calls_of(runtime::Engine& engine) {
-  std::vector<CallRecord> pending = engine.monitor().trace("a test is stuck").calls;
+LastCalls last_calls_of(runtime::World& world) {
+  std::vector<CallRecord> pending = world.trace("a test is stuck").calls;
   std::erase_if(pending, [](const CallRecord& call) { return call.ended != 0; });
   std::ranges::sort(pending, std::greater(), &CallRecord::began);
 
@@ -40,7 +38,7 @@ LastCalls last_calls_of(runtime::Engine& engine) {
     calls.pending += (index == 0 ? "" : "\n    and in ") + text_of(pending[index]);
   }
   if (shown < pending.size()) calls.pending += fmt::format("\n    and in {} more", pending.size() - shown);
-  if (const CallRecord* latest = engine.monitor().recorder.latest()) calls.finished = text_of(*latest);
+  if (const CallRecord* latest = world.telemetry().recorder.latest()) calls.finished = text_of(*latest);
   return calls;
 }
 

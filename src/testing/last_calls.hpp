@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "engine/engine.hpp"
+#include "world/world.hpp"
 
 namespace tutti::testing {
 
@@ -12,7 +12,7 @@ struct LastCalls {
   std::string finished;  ///< The one that ended last.
 };
 
-/// Under the engine's lock.
-LastCalls last_calls_of(runtime::Engine& engine);
+/// It needs the scheduler's lock.
+LastCalls last_calls_of(runtime::World& world);
 
 }  // namespace tutti::testing

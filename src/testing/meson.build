@@ -1,1 +1,1 @@
-sources += files('cast.cpp', 'faults.cpp', 'last_calls.cpp', 'rank.cpp', 'stillness.cpp')
+sources += files('deadlock_detector.cpp', 'faults.cpp', 'last_calls.cpp', 'rank.cpp', 'test_cluster.cpp')

@@ -2,12 +2,10 @@
 
 #include <tutti/testing.hpp>
 
-#include <asio/io_context.hpp>
 #include <atomic>
 #include <mutex>
-#include <optional>
 
-#include "engine/engine.hpp"
+#include "world/world.hpp"
 
 namespace tutti::testing {
 
@@ -16,7 +14,7 @@ struct Activity {
   bool is_waiting = true;      ///< In its idle loop or in `wait()`, rather than in the test's own code.
   bool awaits_peers = true;    ///< It has calls pending, none of which will time out soon.
   std::uint64_t movement = 0;  ///< Grows when a call starts, moves or ends.
-  std::uint64_t handlers = 0;  ///< Of the test's and of Tutti's, that have run.
+  std::uint64_t handlers = 0;  ///< How many have run, the test's and Tutti's.
 };
 
 /// One rank of a test: its loop and its world. Any thread may use it once it has joined, unless a member says
@@ -24,12 +22,12 @@ struct Activity {
 class Rank {
  public:
   /// Begins to join the world.
-  explicit Rank(const InitOptions& options);
-  /// Blocks until it has.
+  Rank(std::unique_ptr<detail::RankLoop> loop, const InitOptions& options);
+  /// Blocks until it has joined.
   void finish_joining();
 
-  /// On the rank's own thread: runs `program` and the loop, until that is out of work or stopped.
-  void live(const Program& program) noexcept;
+  /// On the rank's own thread: runs the program and the loop, until that is out of work or stopped.
+  void run() noexcept;
   /// On the same thread: destroys the loop, and with it what is left of the program and the world.
   void leave() noexcept;
 
@@ -40,32 +38,30 @@ class Rank {
   /// Queues a handler, unless the loop has ended.
   void post(std::function<void()> handler);
 
-  /// A timeout under `soon` counts as soon. It also asks the loop for a sign of life, for the next look.
-  Activity look(Duration soon);
-  /// What it is doing, and its last calls. It follows "rank 2 " in a sentence.
+  /// Looks at the rank, and asks its loop for a heartbeat, for the next look. A timeout under `soon` counts as soon.
+  Activity inspect(Duration soon);
+  /// What the rank is doing, and its last calls. It follows "rank 2 " in a sentence.
   [[nodiscard]] std::string describe() const;
 
   [[nodiscard]] bool has_left() const noexcept { return has_left_; }
-  /// Once `live` has returned: what was thrown, or null.
-  [[nodiscard]] const std::exception_ptr& exception() const noexcept { return exception_; }
+  /// Once `run` has returned: what was thrown, or null.
+  [[nodiscard]] const std::exception_ptr& exception() const noexcept { return outcome_.exception; }
 
  private:
-  asio::awaitable<void> perform(const Program* program);
-
-  std::optional<asio::io_context> loop_{std::in_place};
+  detail::RankOutcome outcome_;
+  std::unique_ptr<detail::RankLoop> loop_;
   Async<Group> joining_;
-  std::shared_ptr<runtime::Engine> engine_;
-  std::exception_ptr exception_;
+  std::shared_ptr<runtime::Scheduler> scheduler_;
+  runtime::World* world_ = nullptr;
 
   std::mutex mutex_;  // Keeps the loop from being destroyed while another thread reaches it.
   bool is_leaving_ = false;
 
   std::atomic<bool> is_killed_ = false;
-  std::atomic<bool> has_returned_ = false;
   std::atomic<bool> has_left_ = false;
-  std::atomic<bool> owes_answer_ = false;
+  std::atomic<bool> owes_heartbeat_ = false;
   std::atomic<std::uint64_t> handlers_ = 0;
-  bool has_just_answered_ = false;
+  bool has_just_sent_heartbeat_ = false;
 };
 
 }  // namespace tutti::testing

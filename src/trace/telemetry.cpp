@@ -12,7 +12,8 @@ void Telemetry::set_log_hook(LogHook hook) {
 
 void Telemetry::log(LogLevel level, const std::string& group, std::string message) {
   if (!log_hook_) return;
-  scheduler_.post_to_loop([hook = log_hook_, record = LogRecord{level, group, std::move(message)}] { (*hook)(record); });
+  scheduler_.post_to_loop(
+      [hook = log_hook_, record = LogRecord{level, group, std::move(message)}] { (*hook)(record); });
 }
 
 void Telemetry::identify(std::uint64_t world, int rank, int world_size) noexcept {

@@ -15,7 +15,7 @@ namespace tutti::transport {
 
 /// The limits that size schedules and flow control. They are the same on every rank, and fixed at start-up.
 struct TransportParams {
-  std::size_t chunk_bytes;  ///< The most data that a frame carries; `max_note_bytes` may come on top.
+  std::size_t chunk_bytes;  ///< The most data that a frame carries; `max_extension_bytes` may come on top.
   int window_chunks;        ///< How far a sender may run ahead of its reader, within a host.
   std::size_t eager_bytes;  ///< How much a rank may send to one peer before that peer has asked for it.
   /// How far a sender may run ahead of a reader on another host: enough for 100 Gb/s with a round trip of 160 µs.
@@ -25,7 +25,7 @@ struct TransportParams {
 };
 
 /// The most that the layer above adds to a frame's payload, beyond a chunk of data.
-inline constexpr std::size_t max_note_bytes = 64;
+inline constexpr std::size_t max_extension_bytes = 64;
 
 /// One rank's connections to every rank of its world, itself included. One thread uses it at a time.
 class Network {
@@ -40,7 +40,7 @@ class Network {
   [[nodiscard]] virtual int rank() const noexcept = 0;
   /// How many peers the world has ever had, this rank included. It never shrinks.
   [[nodiscard]] virtual int size() const noexcept = 0;
-  [[nodiscard]] virtual TransportParams geometry() const noexcept = 0;
+  [[nodiscard]] virtual TransportParams params() const noexcept = 0;
   /// For each rank, the lowest one that it shares memory with. The span is valid until a peer is added.
   [[nodiscard]] virtual std::span<const int> hosts() const noexcept = 0;
   /// The channel to `peer`. One to another host is connected when it is first asked for, by either end.

@@ -44,7 +44,7 @@ RankResources::RankResources(int rank, std::uint64_t id, const std::vector<CpuIn
       layout(layout_for(cpus, hosts, rank)),
       arena(std::make_shared<shm::Arena>(layout.total_bytes())),
       inbound(arena->fd(), 0, layout.total_bytes()),
-      params(layout.geometry()) {
+      params(layout.params()) {
   inbound.prefer_own_node();
   const std::vector<bool> shares_cores = find_oversubscribed(cpus);
   is_oversubscribed = shares_cores[rank];

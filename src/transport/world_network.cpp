@@ -18,7 +18,7 @@ WorldNetwork::WorldNetwork(const bootstrap::Job& job, std::unique_ptr<RankResour
   ranks[rank_].fds.push_back(Descriptor::duplicate(doorbell.fd()));
   open_shm_channels(ranks);
   if (!bootstrapped.acceptor) return;
-  sockets_ = std::make_unique<tcp::Sockets>(job.size, geometry().chunk_bytes + max_note_bytes, job.may_use_io_uring,
+  sockets_ = std::make_unique<tcp::Sockets>(job.size, params().chunk_bytes + max_extension_bytes, job.may_use_io_uring,
                                             Doorbell(Descriptor::duplicate(doorbell.fd())), traffic_);
 }
 

@@ -32,7 +32,7 @@ class WorldNetwork final : public Network {
   [[nodiscard]] std::uint64_t world_id() const noexcept override { return resources_->world_id; }
   [[nodiscard]] int rank() const noexcept override { return rank_; }
   [[nodiscard]] int size() const noexcept override { return static_cast<int>(peers_.hosts().size()); }
-  [[nodiscard]] TransportParams geometry() const noexcept override { return resources_->params; }
+  [[nodiscard]] TransportParams params() const noexcept override { return resources_->params; }
   [[nodiscard]] std::span<const int> hosts() const noexcept override { return peers_.hosts(); }
   Channel& channel(int peer) override;
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "backend/names.hpp"
 #include "native/agreement.hpp"
 
 namespace tutti::runtime {
@@ -14,6 +15,12 @@ Error too_many_pending(int rank, std::uint64_t pending) {
           fmt::format("rank {} has {} operations pending, which is its max_pending: await them or room() first", rank,
                       pending),
           {rank}};
+}
+
+std::shared_ptr<const GroupLabel> label_of(const GroupSpec& spec) {
+  const bool is_fake = spec.backend.name == fake_backend;
+  return std::make_shared<GroupLabel>(
+      GroupLabel{spec.context, spec.name, spec.backend.name, is_fake ? std::vector<int>() : spec.world_ranks});
 }
 
 Membership membership_of(GroupSpec& spec) {
@@ -27,15 +34,17 @@ Membership membership_of(GroupSpec& spec) {
 }  // namespace
 
 Communicator::Communicator(WorldServices& world, GroupSpec spec, OnClosed on_closed)
-    : GroupSink(world.scheduler, world.telemetry, world.groups, membership_of(spec), spec.timeout),
+    : Communicator(world, label_of(spec), spec, std::move(on_closed)) {}
+
+Communicator::Communicator(WorldServices& world, std::shared_ptr<const GroupLabel> own_label, GroupSpec& spec,
+                           OnClosed on_closed)
+    : GroupSink(world.scheduler, world.telemetry, world.groups, std::move(own_label), membership_of(spec),
+                spec.timeout),
       world_(world),
       on_closed_(std::move(on_closed)),
       runners_(*this, world.data, spec.backend),
       permits_(*this, world.limits.max_pending),
-      watchdog_(*this, world.messenger) {
-  label = std::make_shared<GroupLabel>(GroupLabel{spec.context, std::move(spec.name), spec.backend.name,
-                                                  has_real_peers() ? members.world_ranks : std::vector<int>()});
-}
+      watchdog_(*this, world.messenger) {}
 
 // Starting and finishing calls.
 
@@ -120,7 +129,8 @@ void Communicator::succeed(Operation& operation) {
   try {
     if (operation.hooks) {
       const native::Transfer* transfer = operation.transfer;
-      operation.hooks->on_success({.envelope = transfer != nullptr ? transfer->envelope : native::Envelope(), .sizes = {}});
+      operation.hooks->on_success(
+          {.envelope = transfer != nullptr ? transfer->envelope : native::Envelope(), .sizes = {}});
     }
   } catch (const std::bad_alloc&) {
     throw;  // Peers may be using a group that this rank has failed to open.

@@ -66,6 +66,9 @@ class Communicator final : public GroupSink, public OperationOwner, public std::
   void expire(Instant now);
 
  private:
+  /// It takes the ranks out of `spec`, which the label must have been made from by then.
+  Communicator(WorldServices& world, std::shared_ptr<const GroupLabel> own_label, GroupSpec& spec, OnClosed on_closed);
+
   // As an `OperationOwner`.
   void start(std::span<Operation* const> operations) override;
   void on_inputs_ready(Operation& operation) override;

@@ -14,9 +14,9 @@ bool can_be_adopted(const std::byte* data, DType dtype) noexcept {
 }  // namespace
 
 class FastCalls::FastCall final : public Task,
-                                    public Hook<>,
-                                    public FreeListAllocated<FastCall>,
-                                    private detail::Waiter {
+                                  public Hook<>,
+                                  public FreeListAllocated<FastCall>,
+                                  private detail::Waiter {
  public:
   FastCall(Communicator& caller, const native::EagerAllReduce& sent, const FastCallArgs& asked) noexcept
       : Task(asked.scheduler),
@@ -80,7 +80,7 @@ class FastCalls::FastCall final : public Task,
 
 inline bool FastCalls::may_start(const Communicator& group) const noexcept {
   if (!group.takes_fast_calls() || scheduler_.queue()->has_work()) return false;
-  return !empty() || (scheduler_.is_idle() && protocol().shortcut().is_open());
+  return !empty() || (scheduler_.is_idle() && protocol().fast_path().is_open());
 }
 
 detail::Handle FastCalls::try_start(Communicator& group, const FastCallArgs& args) try {
@@ -88,7 +88,7 @@ detail::Handle FastCalls::try_start(Communicator& group, const FastCallArgs& arg
   auto* data = static_cast<std::byte*>(tensor.mutable_data());
   native::EagerAllReduce sent{.group = &group.members,
                               .signature = args.signature,
- .key = args.key,
+                              .key = args.key,
                               .input = data,
                               .output = data,
                               .bytes = static_cast<std::size_t>(tensor.nbytes()),
@@ -99,7 +99,7 @@ detail::Handle FastCalls::try_start(Communicator& group, const FastCallArgs& arg
   std::unique_ptr<void, decltype(free)> memory(FastCall::operator new(sizeof(FastCall)));
 
   const Scheduler::Lock lock(scheduler_, Scheduler::keep_fast_calls);
-  if (!may_start(group) || !protocol().shortcut().start(sent, tensor.is_borrowed())) return {};
+  if (!may_start(group) || !protocol().fast_path().start(sent, tensor.is_borrowed())) return {};
   // A lone call goes at once, and the rest of this is done while it travels. Later ones share the next pass's write.
   const bool is_alone = empty();
   if (is_alone) std::ranges::for_each(sent.group->peers, &native::Endpoint::publish);
@@ -116,7 +116,8 @@ detail::Handle FastCalls::try_start(Communicator& group, const FastCallArgs& arg
 
 inline void FastCalls::finish(FastCall& call, const std::shared_ptr<Failure>& failure) noexcept {
   call.unlink();
-  call.group.record_finish({call.reduction.signature, call.reduction.key, call.number, call.site, call.began, 0}, failure);
+  call.group.record_finish({call.reduction.signature, call.reduction.key, call.number, call.site, call.began, 0},
+                           failure);
   scheduler_.finish(call, failure);
   if (empty()) scheduler_.set_has_fast_calls(false);
 }
@@ -126,9 +127,9 @@ bool FastCalls::run() {
   protocol().flush();
   for (std::size_t spent = 0, finished = 0; spent < native::progress_bytes; ++finished) {
     FastCall& call = calls_.front();
-    const Outcome outcome = protocol().shortcut().try_finish(call.reduction);
+    const Outcome outcome = protocol().fast_path().try_finish(call.reduction);
     if (outcome == Outcome::waiting) return spent > 0;
-    if (outcome == Outcome::strayed) {
+    if (outcome == Outcome::mispredicted) {
       fall_back();
       return true;
     }
@@ -151,7 +152,6 @@ bool FastCalls::is_stuck(Instant now) noexcept {
 }
 
 void FastCalls::fall_back() noexcept {
-  native::FastPath& shortcut = protocol().shortcut();
   scheduler_.contain([&] {
     while (!empty()) {
       FastCall& call = calls_.front();
@@ -160,12 +160,12 @@ void FastCalls::fall_back() noexcept {
       call.group.add_pending(operation, call.timeout, call.started);
       if (empty()) scheduler_.set_has_fast_calls(false);
       operation.transfer = call.reduction.transfer;
-      shortcut.enlist(call.reduction, {.group = call.reduction.group,
-                                       .call = &operation.call,
-                                       .payload = &operation.call.collective,
-                                       .listener = &operation});
+      protocol().take_over(call.reduction, {.group = call.reduction.group,
+                                            .call = &operation.call,
+                                            .payload = &operation.call.collective,
+                                            .listener = &operation});
     }
-    shortcut.hand_back_frames();
+    protocol().fast_path().hand_back_frames();
   });
 }
 

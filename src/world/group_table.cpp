@@ -77,8 +77,7 @@ void GroupTable::route(int peer, const std::string& message) {
     return hold({.peer = peer, .state = state, .position = reader.value<std::uint64_t>(), .context = context});
   }
   if (kind == ControlMessage::out_of_memory) {
-    return hold(
-        {.peer = peer, .state = MemberState::dead, .position = 0, .context = {}, .is_out_of_memory = true});
+    return hold({.peer = peer, .state = MemberState::dead, .position = 0, .context = {}, .is_out_of_memory = true});
   }
   if (kind > ControlMessage::out_of_memory) raise(errc::mismatch, "a control message is of an unknown kind");
   // A reply comes from the control thread, and so may follow a `close`.
@@ -104,8 +103,8 @@ void GroupTable::on_violation(const native::Violation& violation) {
   if (known != records_.end() && known->second.group) return known->second.group->on_violation(violation);
   if (!violation.is_stray) records_[violation.context].violation = violation;
   world_.telemetry.log(violation.is_stray ? LogLevel::info : LogLevel::warning, "",
-                        fmt::format("rank {} of the world sent a frame for a group that is not open here, and {}",
-                                    violation.world_rank, violation.what));
+                       fmt::format("rank {} of the world sent a frame for a group that is not open here, and {}",
+                                   violation.world_rank, violation.what));
 }
 
 void GroupTable::hold(const Departure& departure) {

@@ -76,7 +76,9 @@ void World::disconnect() noexcept {
   services_.scheduler.destroy_after_unlock(std::move(connected_));
 }
 
-transport::Network* World::network() const noexcept { return connected_ ? connected_->connections.data.get() : nullptr; }
+transport::Network* World::network() const noexcept {
+  return connected_ ? connected_->connections.data.get() : nullptr;
+}
 
 bool World::progress() { return fast_calls_.empty() ? progress_operations() : fast_calls_.run(); }
 
@@ -147,8 +149,8 @@ void World::add_counters(Counters& counters) const {
   counters.tcp_connections = traffic.connections;
   counters.writes = traffic.writes;
   counters.wakeups = traffic.wakeups;
-  counters.early_bytes = connected_->protocol.matcher().early_bytes();
-  counters.match_queues = connected_->protocol.matcher().lanes();
+  counters.early_bytes = connected_->protocol.matcher().unexpected_bytes();
+  counters.match_queues = connected_->protocol.matcher().queue_count();
   counters.known_groups = groups_.size();
 }
 

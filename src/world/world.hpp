@@ -18,7 +18,8 @@ class World final : private Workload {
   World(Scheduler& scheduler, Limits limits) : services_(scheduler, std::move(limits)) {}
   ~World() override;
 
-  /// Makes the driver that `progress` asks for, and has the loop shut the world down if it goes first. It needs no lock.
+  /// Makes the driver that `progress` asks for, and has the loop shut the world down if it goes first. It needs no
+  /// lock.
   [[nodiscard]] std::unique_ptr<Driver> make_driver(Progress progress) const;
   /// Has `abort_everything` call `cancel`, which may be null, to hurry start-up along.
   void set_start_up_canceller(std::function<void()> cancel) noexcept { cancel_start_up_ = std::move(cancel); }

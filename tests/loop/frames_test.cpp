@@ -1,5 +1,5 @@
 // Frames that no rank should send. They are written straight to a channel, since no call can make them.
-#include "group/call_launcher.hpp"
+#include "group/access.hpp"
 #include "support/outcome.hpp"
 #include "support/pair.hpp"
 
@@ -12,8 +12,8 @@ using native::FrameType;
 void send_bad_frame(const Group& group, FrameType type, std::size_t bytes,
                     const std::function<void(native::Header&)>& change) {
   const detail::GroupCore& core = Access::core_of(group);
-  const runtime::Engine::Lock lock(*core.engine);
-  transport::Channel& channel = core.engine->network()->channel(0);
+  const runtime::Scheduler::Lock lock(*core.scheduler);
+  transport::Channel& channel = core.world.network()->channel(0);
   const transport::Room room = channel.reserve(bytes);
   native::Header header{};
   header.address(type, native::Space::collective, 0, core.members().context, 0);
@@ -22,7 +22,7 @@ void send_bad_frame(const Group& group, FrameType type, std::size_t bytes,
   std::memset(room.payload, 0, bytes);
   channel.commit(bytes);
   channel.flush();
-  core.engine->network()->flush();
+  core.world.network()->flush();
 }
 
 struct BadFrame {

@@ -15,8 +15,10 @@ void store(const Values& values, const Tensor& tensor) {
   for (std::size_t index = 0; index < values.size(); ++index) element[index * stride] = T(values[index]);
 }
 
+/// After a receive has timed out alone, the next may get a message of any dtype, which then counts as having no values.
 Values load(const Tensor& tensor) {
   if (tensor.dtype() == DType::f32) return tensor.to_vector<float>();
+  if (tensor.dtype() != DType::bf16) return {};
   const std::vector<BFloat16> narrow = tensor.to_vector<BFloat16>();
   return {narrow.begin(), narrow.end()};
 }

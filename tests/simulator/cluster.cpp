@@ -1,6 +1,6 @@
 #include "simulator/cluster.hpp"
 
-#include "engine/notice.hpp"
+#include "fault/control_message.hpp"
 #include "simulator/doorbells.hpp"
 
 namespace tutti::simulator {
@@ -20,10 +20,10 @@ Cluster::Link& Cluster::link(int from, int to) {
   return *known;
 }
 
-void Cluster::send(Link& way, Pipe& pipe, Action arrive, bool needs_engine) {
+void Cluster::send(Link& way, Pipe& pipe, Action arrive, bool needs_lock) {
   if (pipe.is_broken || has_ended(way.to)) return;
   const Instant due = timeline.now() + random.up_to(&pipe == &way.data ? hardware.data_delay : hardware.control_delay);
-  pipe.packets.push_back({.due = due, .arrive = std::move(arrive), .needs_engine = needs_engine});
+  pipe.packets.push_back({.due = due, .arrive = std::move(arrive), .needs_lock = needs_lock});
   timeline.at(due, [this, &way] { deliver(way); });
 }
 
@@ -52,7 +52,7 @@ bool Cluster::is_readable(int rank) const {
   return own.doorbell && (is_rung(own.doorbell->fd()) || own.has_socket_event());
 }
 
-bool Cluster::is_engine_descriptor(int rank, int fd) const noexcept {
+bool Cluster::is_world_descriptor(int rank, int fd) const noexcept {
   const Hooks& own = processes_[rank].hooks;
   return own.doorbell && own.doorbell->fd() == fd;
 }
@@ -69,7 +69,7 @@ void Cluster::signal_at(int rank, Instant due) {
 
 void Cluster::deliver_control_early(int rank) {
   Link* way = links_[(random.below(size()) * size()) + rank].get();
-  if (way == nullptr || way->control.packets.empty() || way->control.packets.front().needs_engine) return;
+  if (way == nullptr || way->control.packets.empty() || way->control.packets.front().needs_lock) return;
   if (deliver_first(*way, way->control)) timeline.in({}, [this, way] { deliver(*way); });
 }
 
@@ -84,11 +84,12 @@ void Cluster::count_down(int rank) {
 void Cluster::notify(int from, int to, const std::string& message) {
   Link& way = link(from, to);
   act(from, [this, &way, text = message]() mutable {
-    const bool is_status_request = ByteReader(text).value<runtime::Notice>() == runtime::Notice::question;
+    const bool is_status_request =
+        ByteReader(text).value<runtime::ControlMessage>() == runtime::ControlMessage::status_request;
     const auto arrive = [this, &way](std::string& sent) {
       hooks(way.to).control.on_message(way.from, std::move(sent));
     };
-    send(way, way.control, std::bind_front(arrive, std::move(text)), /*needs_engine=*/is_status_request);
+    send(way, way.control, std::bind_front(arrive, std::move(text)), /*needs_lock=*/is_status_request);
   });
 }
 

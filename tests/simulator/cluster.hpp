@@ -3,7 +3,7 @@
 #include <list>
 
 #include "control/connect.hpp"
-#include "engine/driver.hpp"
+#include "scheduler/spinning.hpp"
 #include "simulator/random.hpp"
 #include "simulator/timeline.hpp"
 
@@ -84,9 +84,9 @@ class Cluster {
 
   // Sleeping.
 
-  /// Whether the descriptor that a rank's engine sleeps on is readable, for its doorbell or for a socket.
+  /// Whether the descriptor that a rank's world sleeps on is readable, for its doorbell or for a socket.
   [[nodiscard]] bool is_readable(int rank) const;
-  [[nodiscard]] bool is_engine_descriptor(int rank, int fd) const noexcept;
+  [[nodiscard]] bool is_world_descriptor(int rank, int fd) const noexcept;
   void ring_doorbell(int rank);
   void signal_at(int rank, Instant due);
   /// May let a control message that is on its way to `rank` arrive now, in the middle of that rank's progress pass.
@@ -127,7 +127,7 @@ class Cluster {
   struct Packet {
     Instant due;
     Action arrive;
-    bool needs_engine;  ///< The control thread takes the engine's lock to handle this packet.
+    bool needs_lock;  ///< The control thread takes the world's lock to handle this packet.
   };
 
   struct Pipe {
@@ -160,7 +160,7 @@ class Cluster {
 
   Link& link(int from, int to);
   void count_down(int rank);
-  void send(Link& way, Pipe& pipe, Action arrive, bool needs_engine = false);
+  void send(Link& way, Pipe& pipe, Action arrive, bool needs_lock = false);
   bool deliver_first(Link& way, Pipe& pipe);
   void deliver(Link& way);
   void report(Link& way, control::PeerFailure failure);

@@ -4,41 +4,58 @@
 
 namespace tutti::simulator {
 
-bool LoopStandIn::is_run_due() const {
-  return chain_ == Chain::posted || (chain_ == Chain::awaits_descriptor && cluster_.is_readable(rank_));
+class LoopStandIn::WatchStandIn final : public Watch {
+ public:
+  WatchStandIn(LoopStandIn& loop, int descriptor) noexcept : loop_(loop), descriptor_(descriptor) {}
+  WatchStandIn(const WatchStandIn&) = delete;
+  WatchStandIn& operator=(const WatchStandIn&) = delete;
+  ~WatchStandIn() override { WatchStandIn::cancel(); }
+
+  void wait_readable(const HandlerPtr& handler) override { loop_.add_handler(handler, /*awaits_descriptor=*/true); }
+  void cancel() noexcept override { loop_.awaits_descriptor_ = false; }
+
+ private:
+  LoopStandIn& loop_;
+  Descriptor descriptor_;
+};
+
+class LoopStandIn::TimerStandIn final : public Timer {
+ public:
+  explicit TimerStandIn(LoopStandIn& loop) noexcept : loop_(loop) {}
+  TimerStandIn(const TimerStandIn&) = delete;
+  TimerStandIn& operator=(const TimerStandIn&) = delete;
+  ~TimerStandIn() override { TimerStandIn::cancel(); }
+
+  void wait_until(Instant due, const HandlerPtr& handler) override {
+    loop_.on_alarm_ = handler;
+    if (std::exchange(loop_.alarm_, due) != due && due != never) loop_.cluster_.signal_at(loop_.rank_, due);
+  }
+  void cancel() noexcept override { loop_.on_alarm_.reset(); }
+
+ private:
+  LoopStandIn& loop_;
+};
+
+std::unique_ptr<detail::Loop::Watch> LoopStandIn::watch(int descriptor) {
+  return std::make_unique<WatchStandIn>(*this, descriptor);
 }
+
+std::unique_ptr<detail::Loop::Timer> LoopStandIn::make_timer() { return std::make_unique<TimerStandIn>(*this); }
 
 void LoopStandIn::run_ready_handlers() {
-  if (is_alarm_due()) {
-    alarm_.reset();
-    pump_.on_alarm();
-  }
-  if (is_run_due()) {
-    chain_ = Chain::none;
-    pump_.run();
-  }
-  if (chain_ == Chain::none && !alarm_) alive_.reset();
+  if (is_alarm_due()) std::exchange(on_alarm_, nullptr)->run();
+  if (is_handler_due()) std::exchange(handler_, nullptr)->run();
 }
 
-void LoopStandIn::stop() noexcept {
-  pump_.stop();
-  cancel_wait();
-  cancel_alarm();
+void LoopStandIn::drop_handlers() noexcept {
+  on_alarm_.reset();
+  handler_.reset();
 }
 
-void LoopStandIn::add_handler(Chain chain) noexcept {
-  TUTTI_ASSERT(chain_ == Chain::none);  // A second chain would never end.
-  chain_ = chain;
-  if (!alive_) alive_ = engine_.shared_from_this();
-}
-
-void LoopStandIn::cancel_wait() noexcept {
-  if (chain_ == Chain::awaits_descriptor) chain_ = Chain::posted;
-}
-
-void LoopStandIn::set_alarm(Instant due) noexcept {
-  alarm_ = due;
-  if (due != never && std::exchange(last_alarm_, due) != due) cluster_.signal_at(rank_, due);
+void LoopStandIn::add_handler(const HandlerPtr& handler, bool awaits_descriptor) noexcept {
+  TUTTI_ASSERT(!handler_);  // A second chain of handlers would never end.
+  handler_ = handler;
+  awaits_descriptor_ = awaits_descriptor;
 }
 
 }  // namespace tutti::simulator

@@ -1,47 +1,43 @@
 #pragma once
 
-#include "engine/pump.hpp"
+#include <tutti/detail/loop.hpp>
+
 #include "simulator/cluster.hpp"
 
 namespace tutti::simulator {
 
-/// Stands in for Asio under the production `Pump`. As Asio's handlers do, it keeps the engine alive while it has any.
-class LoopStandIn final : public runtime::Driver, private runtime::Pump::Loop {
+/// Stands in for Asio under the production driver, which has at most one handler, one watch and one timer at a time.
+class LoopStandIn final : public detail::Loop {
  public:
-  LoopStandIn(runtime::Engine& engine, Cluster& cluster, int rank) noexcept
-      : engine_(engine), cluster_(cluster), rank_(rank) {}
+  LoopStandIn(Cluster& cluster, int rank) noexcept : cluster_(cluster), rank_(rank) {}
 
-  void start() noexcept { run_soon(); }
-  [[nodiscard]] bool has_ready_handler() const { return is_alarm_due() || is_run_due(); }
-  /// The caller holds the engine.
+  [[nodiscard]] bool has_ready_handler() const { return is_alarm_due() || is_handler_due(); }
   void run_ready_handlers();
-  /// Drops the handlers, as a context that is destroyed does. The caller holds the engine.
-  void shut_down() noexcept { alive_.reset(); }
+  /// Drops the handlers, as a context that is destroyed does.
+  void drop_handlers() noexcept;
 
-  void post(std::function<void()> hook) override { cluster_.timeline.in({}, std::move(hook)); }
-  void stop() noexcept override;
+  void post(const HandlerPtr& handler) override { add_handler(handler, /*awaits_descriptor=*/false); }
+  std::unique_ptr<Watch> watch(int descriptor) override;
+  std::unique_ptr<Timer> make_timer() override;
+  void begin_work() override {}
+  void end_work() noexcept override {}
+  void add_client(std::shared_ptr<Client> /*client*/) override {}
+  [[nodiscard]] std::string_view kind() const noexcept override { return "simulator"; }
 
  private:
-  enum class Chain : std::uint8_t { none, posted, awaits_descriptor };
+  class WatchStandIn;
+  class TimerStandIn;
 
-  [[nodiscard]] bool is_alarm_due() const noexcept { return alarm_ && *alarm_ <= cluster_.timeline.now(); }
-  [[nodiscard]] bool is_run_due() const;
-  void add_handler(Chain chain) noexcept;
+  [[nodiscard]] bool is_alarm_due() const noexcept { return on_alarm_ && alarm_ <= cluster_.timeline.now(); }
+  [[nodiscard]] bool is_handler_due() const { return handler_ && (!awaits_descriptor_ || cluster_.is_readable(rank_)); }
+  void add_handler(const HandlerPtr& handler, bool awaits_descriptor) noexcept;
 
-  void run_soon() noexcept override { add_handler(Chain::posted); }
-  void run_when_readable() noexcept override { add_handler(Chain::awaits_descriptor); }
-  void cancel_wait() noexcept override;
-  void set_alarm(Instant due) noexcept override;
-  void cancel_alarm() noexcept override { alarm_.reset(); }
-
-  runtime::Engine& engine_;
   Cluster& cluster_;
   int rank_;
-  runtime::Pump pump_{engine_, *this};
-  Chain chain_ = Chain::none;
-  std::optional<Instant> alarm_;
-  Instant last_alarm_;
-  std::shared_ptr<runtime::Engine> alive_;
+  HandlerPtr handler_;
+  bool awaits_descriptor_ = false;
+  HandlerPtr on_alarm_;
+  Instant alarm_;
 };
 
 }  // namespace tutti::simulator

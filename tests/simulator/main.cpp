@@ -1,4 +1,4 @@
-// Runs the production engine for all ranks on one thread, under faults that a seed decides.
+// Runs the production world for all ranks on one thread, under faults that a seed decides.
 #include <fmt/format.h>
 #include <malloc.h>
 #include <unistd.h>
@@ -89,7 +89,7 @@ void check(const Simulation& simulation, Tally& tally) {
   }
   for (int rank = 0; rank < simulation.cluster.size(); ++rank) {
     if (simulation.processes[rank].is_running()) throw Violation(fmt::format("rank {} hangs", rank));
-    if (simulation.processes[rank].has_engine()) throw Violation(fmt::format("rank {} has leaked its engine", rank));
+    if (simulation.processes[rank].has_world()) throw Violation(fmt::format("rank {} has leaked its world", rank));
     tally["sleeps in wait()"] += simulation.processes[rank].blocking_sleeps();
   }
   tally["faults"] += std::ranges::count_if(simulation.history.injected_faults, [](const InjectedFault& injected) {

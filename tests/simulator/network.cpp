@@ -103,7 +103,7 @@ class SimulatedNetwork final : public transport::Network, private transport::tcp
   SimulatedNetwork(Cluster& cluster, int rank)
       : cluster_(cluster),
         rank_(rank),
-        buffers_(geometry().chunk_bytes + transport::max_note_bytes),
+        buffers_(params().chunk_bytes + transport::max_extension_bytes),
         channels_(cluster.size()),
         connections_(cluster.size()) {
     cluster.hooks(rank).has_socket_event = [this] {
@@ -115,7 +115,7 @@ class SimulatedNetwork final : public transport::Network, private transport::tcp
   [[nodiscard]] std::uint64_t world_id() const noexcept override { return 1; }
   [[nodiscard]] int rank() const noexcept override { return rank_; }
   [[nodiscard]] int size() const noexcept override { return cluster_.size(); }
-  [[nodiscard]] transport::TransportParams geometry() const noexcept override { return cluster_.hardware.geometry; }
+  [[nodiscard]] transport::TransportParams params() const noexcept override { return cluster_.hardware.geometry; }
   [[nodiscard]] std::span<const int> hosts() const noexcept override { return cluster_.hardware.hosts; }
 
   transport::Channel& channel(int peer) override {

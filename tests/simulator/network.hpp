@@ -5,7 +5,7 @@
 namespace tutti::simulator {
 
 /// A rank's network in `cluster`. Between hosts it is the production `StreamChannel` over simulated sockets, and within
-/// a host a stand-in for the shared rings. `doorbell` is its engine's.
+/// a host a stand-in for the shared rings. `doorbell` is its world's.
 control::Connections join_cluster(Cluster& cluster, int rank, std::shared_ptr<const Doorbell> doorbell);
 
 }  // namespace tutti::simulator

@@ -42,14 +42,15 @@ plant src/native/agreement.cpp 'link.count = theirs.count;' 'link.count = theirs
   'though the ranks disagreed'
 # A call that is linked to every rank trusts their announcements alone.
 plant src/algorithms/plan.cpp 'tree.agree();' 'if (key.is_sparse) tree.agree();' 'though the ranks disagreed'
-# A goodbye is believed before the frames that it has overtaken.
-plant src/engine/directory.cpp '!engine_.exchange()->has_heard(peer, position)' 'false' 'failed without a fault'
+# A departure is believed before the frames that it has overtaken.
+plant src/world/group_table.cpp 'world_.data->protocol.has_heard(peer, departures.front().position)' 'true' \
+  'failed without a fault'
 # A timeout blames the ranks that have not been heard from directly.
-plant src/engine/blame.cpp '!is_heard[rank] && !(answers[rank] && answers[rank]->has_made_it)' '!is_heard[rank]' \
+plant src/fault/diagnosis.cpp '!is_heard[rank] && !(replies[rank] && replies[rank]->has_made_call)' '!is_heard[rank]' \
   'should have named exactly'
 # A rank answers about whichever call of a key it has yet to see agreed.
-plant src/engine/testimony.cpp 'find_call(*group, question, is_by_number)' \
-  'find_call(*group, question, question.key == 0)' 'missed the mismatch'
+plant src/fault/call_status.cpp 'find_call(*group, request, is_by_number)' \
+  'find_call(*group, request, request.key == 0)' 'missed the mismatch'
 # The roots of calls on objects are not compared.
 plant src/group/call_builder.cpp 'if (has_root(kind_)) signature.root' 'if (false) signature.root' \
   'object (gather|scatter).* though the ranks disagreed|the object that arrived'
@@ -57,7 +58,7 @@ plant src/group/call_builder.cpp 'if (has_root(kind_)) signature.root' 'if (fals
 plant src/group/validate.cpp 'builder.read(input) : builder.await(input)' 'builder.read(input) : void()' \
   'dropped the last handle'
 
-# What a rank that waits in vain is found guilty of depends on what else wakes it.
+# What a rank that waits in vain is reported for depends on what else wakes it.
 stalled='waited for nothing|timed out|outlasted its deadline|found the mismatch late|hangs|in wait\(\)'
 # Data that comes before its call has a schedule is dropped if its flow's number is above the size of the group.
 plant src/native/receiver.cpp 'if (number >= link.flows.size()) link.flows.resize(number + 1);' \
@@ -66,11 +67,11 @@ plant src/native/receiver.cpp 'if (number >= link.flows.size()) link.flows.resiz
      link.flows.resize(number + 1);
    }' 'broadcast.*timed out'
 # A rank asks to be woken, and does not look again before it sleeps.
-plant src/engine/engine.cpp 'return !turn();' 'return true;' "$stalled"
-# It silences its doorbell after that last look.
-plant src/engine/engine.cpp 'return !turn();' 'return !turn() && (inbox_->doorbell().drain() || true);' "$stalled"
+plant src/scheduler/scheduler.cpp 'return !pass();' 'return true;' "$stalled"
+# It drains its doorbell after that last look.
+plant src/scheduler/scheduler.cpp 'return !pass();' 'return !pass() && (queue_->doorbell().drain() || true);' "$stalled"
 # The loop's timer goes off, and wakes nobody.
-plant src/engine/pump.cpp 'engine_.disturb();' '' "$stalled"
+plant src/scheduler/loop_driver.cpp 'scheduler_.notify_pollers();' '' "$stalled"
 # A thread in wait() is not woken when another finishes its call.
 plant src/async/blocking_driver.cpp 'doorbell_->ring();' 'is_rung_ = true;' 'in wait\(\)'
 

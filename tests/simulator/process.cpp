@@ -3,14 +3,14 @@
 #include <fmt/format.h>
 
 #include "base/assert.hpp"
-#include "group/call_launcher.hpp"
+#include "group/access.hpp"
 #include "simulator/checker.hpp"
 #include "simulator/doorbells.hpp"
 #include "simulator/network.hpp"
 
 namespace tutti::simulator {
 
-using runtime::Engine;
+using runtime::Scheduler;
 
 /// It subscribes to the work, and so needs no handle of it.
 struct Process::Watched final : detail::Waiter {
@@ -32,7 +32,8 @@ struct Process::Watched final : detail::Waiter {
   std::shared_ptr<Watched> self;  ///< While it is subscribed.
 };
 
-Process::Process(Cluster& cluster, int rank) : cluster_(cluster), timeline_(cluster.timeline), rank_(rank) {
+Process::Process(Cluster& cluster, int rank)
+    : cluster_(cluster), timeline_(cluster.timeline), rank_(rank), loop_(std::make_shared<LoopStandIn>(cluster, rank)) {
   cluster.hooks(rank).wake = [this] { wake(); };
   cluster.hooks(rank).signal = [this] { wake_if_ready(); };
 }
@@ -40,14 +41,13 @@ Process::Process(Cluster& cluster, int rank) : cluster_(cluster), timeline_(clus
 Group Process::open_world() {
   static const auto registry = std::make_shared<const BackendRegistry>();
   const InitOptions defaults;
-  const auto engine = std::make_shared<Engine>(runtime::Limits{.max_pending = defaults.max_pending,
-                                                               .max_object_bytes = defaults.max_object_bytes,
-                                                               .fusion_bytes = defaults.fusion_bytes,
-                                                               .trace_calls = 8,
-                                                               .trace_dir = {},
-                                                               .spinning = cluster_.hardware.spinning},
-                                               runtime::TimeSource(this));
-  engine_ = engine;
+  const auto scheduler = std::make_shared<Scheduler>(loop_, cluster_.hardware.spinning, runtime::TimeSource(this));
+  scheduler_ = scheduler;
+  world_ = &runtime::World::create(*scheduler, {.max_pending = defaults.max_pending,
+                                                .max_object_bytes = defaults.max_object_bytes,
+                                                .fusion_bytes = defaults.fusion_bytes,
+                                                .trace_calls = 8,
+                                                .trace_dir = {}});
   const detail::GroupSettings settings{.registry = registry,
                                        .backends = detail::choose_backends(native_backend, "backend", *registry),
                                        .name = "world",
@@ -55,15 +55,11 @@ Group Process::open_world() {
                                        .timeout = group_timeout};
   std::vector<int> ranks(cluster_.size());
   std::iota(ranks.begin(), ranks.end(), 0);
-  auto loop = std::make_unique<LoopStandIn>(*engine, cluster_, rank_);
-  loop_ = loop.get();
-  const Engine::Lock lock(*engine);
-  engine->begin(std::move(loop), nullptr);
-  loop_->start();
-  engine->connect(join_cluster(cluster_, rank_, {engine->inbox(), &engine->inbox()->doorbell()}));
-  Group world = Access::group_of(std::make_shared<detail::GroupCore>(engine, settings, 0, rank_, std::move(ranks)));
-  engine->end_start_up();
-  return world;
+  const Scheduler::Lock lock(*scheduler);
+  scheduler->set_driver(world_->make_driver(Progress::executor)).start();
+  world_->connect(join_cluster(cluster_, rank_, {scheduler->queue(), &scheduler->queue()->doorbell()}));
+  return Access::group_of(
+      std::make_shared<detail::GroupCore>(scheduler, *world_, settings, 0, rank_, std::move(ranks)));
 }
 
 void Process::run(Routine program) {
@@ -111,19 +107,19 @@ bool Process::is_stopped() const noexcept {
 }
 
 bool Process::has_ready_handler() const {
-  return has_engine() && !(blocked_ && blocked_->is_loop_thread) && loop_->has_ready_handler();
+  return has_world() && !(blocked_ && blocked_->is_loop_thread) && loop_->has_ready_handler();
 }
 
 bool Process::is_sleep_over() const {
   if (!blocked_ || !blocked_->is_asleep) return false;
   return now() >= blocked_->until || std::ranges::any_of(blocked_->descriptors, [this](const pollfd& watched) {
-           return cluster_.is_engine_descriptor(rank_, watched.fd) ? cluster_.is_readable(rank_) : is_rung(watched.fd);
+           return cluster_.is_world_descriptor(rank_, watched.fd) ? cluster_.is_readable(rank_) : is_rung(watched.fd);
          });
 }
 
 void Process::wake() {
   if (std::exchange(is_woken_, true)) return;
-  timeline_.in(cluster_.random.up_to(cluster_.hardware.wake_delay), [this] { take_turn(); });
+  timeline_.in(cluster_.random.up_to(cluster_.hardware.wake_delay), [this] { run_if_ready(); });
 }
 
 void Process::wake_if_ready() {
@@ -134,7 +130,7 @@ void Process::wake_at(Instant due) {
   timeline_.at(due, [this] { wake(); });
 }
 
-void Process::take_turn() {
+void Process::run_if_ready() {
   is_woken_ = false;
   if (cluster_.is_killed(rank_)) return tear_down();
   if (is_stopped()) return;
@@ -143,7 +139,7 @@ void Process::take_turn() {
     blocked_->is_asleep = false;
     return;
   }
-  if (const std::shared_ptr<Engine> engine = engine_.lock(); has_ready_handler()) loop_->run_ready_handlers();
+  if (has_ready_handler()) loop_->run_ready_handlers();
   while (!is_stopped()) {
     observe();
     if (!advance_program()) break;
@@ -227,17 +223,17 @@ void Process::observe() {
 }
 
 void Process::tear_down() {
-  const std::shared_ptr<Engine> engine = engine_.lock();
-  if (engine) {
-    const Engine::Lock lock(*engine);
-    engine->abort_everything(Error(errc::aborted, "the process is gone"));
+  const std::shared_ptr<Scheduler> scheduler = scheduler_.lock();
+  if (scheduler) {
+    const Scheduler::Lock lock(*scheduler);
+    world_->abort_everything(Error(errc::aborted, "the process is gone"));
   }
   // Memory that peers have mapped is cut off from them a slice at a time.
-  while (engine && engine->poll()) {
+  while (scheduler && scheduler->poll()) {
   }
   watched_.clear();
   program_.reset();
-  if (engine) loop_->shut_down();
+  loop_->drop_handlers();
   if (blocked_) blocked_->is_asleep = false;
 }
 

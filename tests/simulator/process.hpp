@@ -5,10 +5,11 @@
 #include "simulator/event_loop.hpp"
 #include "simulator/history.hpp"
 #include "simulator/routine.hpp"
+#include "world/world.hpp"
 
 namespace tutti::simulator {
 
-/// One rank: a production engine with its drivers, and a program that waits on it. It runs only when a handler is
+/// One rank: a production world with its drivers, and a program that waits on it. It runs only when a handler is
 /// ready, or a sleep has ended. So a lost wake-up shows.
 class Process final : private runtime::SimulatedTime {
  public:
@@ -24,13 +25,13 @@ class Process final : private runtime::SimulatedTime {
 
   Group open_world();
   void run(Routine program);
-  /// Whether it is alive, and its program has yet to return.
+  /// Whether the rank is alive, and its program has yet to return.
   [[nodiscard]] bool is_running() const noexcept { return program_.has_value(); }
-  /// Whether anything still holds its engine.
-  [[nodiscard]] bool has_engine() const noexcept { return !engine_.expired(); }
-  /// Keeps it from its program and its engine.
+  /// Whether anything still holds its world.
+  [[nodiscard]] bool has_world() const noexcept { return !scheduler_.expired(); }
+  /// Keeps the rank from running its program and its world.
   void stall(Duration length);
-  /// How often it has slept in `wait()`.
+  /// How often the rank has slept in `wait()`.
   [[nodiscard]] std::int64_t blocking_sleeps() const noexcept { return blocking_sleeps_; }
 
   // For the program.
@@ -39,11 +40,11 @@ class Process final : private runtime::SimulatedTime {
   void watch(Work work, Outcome& outcome, std::function<void()> on_success = nullptr);
   /// Drops the handle that was given with `outcome`, and goes on watching.
   void drop_handle(const Outcome& outcome);
-  /// Until all that is watched has finished. It waits for each in one of the ways that a program can.
+  /// Suspends until all that is watched has finished. It waits for each in one of the ways that a program can.
   Suspend settle() noexcept;
-  /// The engine is driven meanwhile.
+  /// Suspends while the world is driven.
   Suspend sleep(Duration length);
-  /// It is not.
+  /// Suspends while the world is not driven.
   Suspend compute(Duration length);
 
  private:
@@ -67,7 +68,7 @@ class Process final : private runtime::SimulatedTime {
   void wake();
   void wake_if_ready();
   void wake_at(Instant due);
-  void take_turn();
+  void run_if_ready();
   bool advance_program();
   void wait_for(const std::shared_ptr<Watched>& watched);
   void block_on(const Watched& watched, bool is_loop_thread);
@@ -77,8 +78,9 @@ class Process final : private runtime::SimulatedTime {
   Cluster& cluster_;
   Timeline& timeline_;
   int rank_;
-  std::weak_ptr<runtime::Engine> engine_;
-  LoopStandIn* loop_ = nullptr;  // The engine's.
+  const std::shared_ptr<LoopStandIn> loop_;
+  std::weak_ptr<runtime::Scheduler> scheduler_;
+  runtime::World* world_ = nullptr;  // The scheduler's.
   std::optional<Routine> program_;
   std::coroutine_handle<> waiting_;
   std::vector<std::shared_ptr<Watched>> watched_;

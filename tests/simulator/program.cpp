@@ -134,7 +134,7 @@ class Program {
     for (const std::vector<int>& ranks : std::span(script.groups).subspan(1)) {
       groups_.push_back(group_.new_group(ranks).future().get());
     }
-    // The engine then sleeps between calls, and is not idle. It would also report a death before a monitored barrier
+    // The world then sleeps between calls, and is not idle. It would also report a death before a monitored barrier
     // does.
     if (script.misuse.kind != Misuse::Kind::absence && random_.one_in(8)) std::ignore = group_.ended();
     for (int burst = 0; burst < script.bursts; ++burst) {

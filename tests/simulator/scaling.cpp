@@ -63,7 +63,7 @@ class TableRow {
     key_ = {.kind = workload.kind,
             .size = size_,
             .count = workload.bytes / element_bytes / (is_whole ? 1 : size_),
-            .small_count = static_cast<std::int64_t>(native::small_bytes(group_, layout.geometry())) / element_bytes,
+            .small_count = static_cast<std::int64_t>(native::small_bytes(group_, layout.params())) / element_bytes,
             .is_in_place = is_whole,
             .is_sparse = group_.topology && workload.kind != CallKind::all_to_all,
             .topology = group_.topology.get()};

@@ -191,7 +191,7 @@ class ScriptGenerator {
       step.follows_refusal = true;
     } else {
       step.count %= 500;
-      // A permute is an all_to_all to the engine.
+      // A permute is an all_to_all to the world.
       const auto kind_of = [](Verb verb) { return verb == permute ? all_to_all : verb; };
       for (const Verb own = step.verb; kind_of(step.verb) == kind_of(own);) set_verb(step, draw_verb(barrier, permute));
     }

@@ -18,7 +18,7 @@ class Timeline {
  public:
   using Action = std::function<void()>;
 
-  /// When a run starts. It is not the clock's zero, which the engine takes for no reading.
+  /// When a run starts. It is not the clock's zero, which the world takes for no reading.
   static constexpr Instant beginning{std::chrono::seconds(1)};
 
   /// After `most_events`, the run is taken to be endless.

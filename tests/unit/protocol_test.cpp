@@ -65,7 +65,7 @@ class GrowingNetworkStandIn final : public transport::Network {
   [[nodiscard]] std::uint64_t world_id() const noexcept override { return 1; }
   [[nodiscard]] int rank() const noexcept override { return 0; }
   [[nodiscard]] int size() const noexcept override { return static_cast<int>(hosts_.size()); }
-  [[nodiscard]] transport::TransportParams geometry() const noexcept override {
+  [[nodiscard]] transport::TransportParams params() const noexcept override {
     return {.chunk_bytes = 4096, .window_chunks = 4, .eager_bytes = 4096};
   }
   [[nodiscard]] std::span<const int> hosts() const noexcept override { return hosts_; }

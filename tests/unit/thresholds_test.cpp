@@ -20,7 +20,7 @@ std::vector<std::size_t> tenths_by_size(auto threshold, Way way, std::size_t cac
     if (group.spans_hosts && ranks > 8) break;
     const int here = group.spans_hosts ? 1 : ranks;
     transport::TransportParams params =
-        transport::shm::InboundLayout(here, here, !group.spans_hosts, cache_bytes).geometry();
+        transport::shm::InboundLayout(here, here, !group.spans_hosts, cache_bytes).params();
     params.has_shared_cores = way == Way::shared_cores;
     tenths.push_back((threshold(group, params) * 10 + 512) / 1024);
   }

@@ -23,12 +23,12 @@ class InboundLayout {
   }
   /// Where the bounce buffers lie, from the start of a ring.
   [[nodiscard]] std::size_t bounce_offset() const noexcept { return ring_.footprint(); }
-  [[nodiscard]] std::size_t bounce_buffer_bytes() const noexcept { return geometry().chunk_bytes + max_note_bytes; }
+  [[nodiscard]] std::size_t bounce_buffer_bytes() const noexcept { return params().chunk_bytes + max_extension_bytes; }
   [[nodiscard]] std::size_t offset_of(int sender) const noexcept { return page_bytes() + sender * ring_bytes(); }
   [[nodiscard]] std::size_t total_bytes() const noexcept { return offset_of(ranks_); }
 
   /// The parameters that suit these rings. Two flows at a full window fill half of one, which is below its high water.
-  [[nodiscard]] TransportParams geometry() const noexcept {
+  [[nodiscard]] TransportParams params() const noexcept {
     return {.chunk_bytes = ring_.bytes() / 16,
             .window_chunks = 4,
             .eager_bytes = std::min<std::size_t>(ring_.bytes() / 2, 1 << 20),

@@ -52,7 +52,7 @@ Sockets::Connection& Sockets::connection(int peer) {
   flushed_.reserve(capacity);
   batch_.reserve(2 * capacity);
   batched_.reserve(2 * capacity);
-  known = std::make_unique<Connection>(peer, static_cast<Wire&>(*this), buffers_, traffic_);
+  known = std::make_unique<Connection>(peer, static_cast<StreamIo&>(*this), buffers_, traffic_);
   ++connection_count_;
   return *known;
 }

@@ -3,33 +3,33 @@
 #include <condition_variable>
 #include <deque>
 
+#include "testing/deadlock_detector.hpp"
 #include "testing/rank.hpp"
-#include "testing/stillness.hpp"
 
 namespace tutti::testing {
 
 /// All the ranks of one `run`.
-class Cast {
+class TestCluster {
  public:
-  /// Blocks until they have joined their world.
-  Cast(int size, const Options& options);
+  /// Blocks until the ranks have joined their world.
+  TestCluster(int size, const detail::MakeRankLoop& make_loop, const Options& options);
 
-  /// Gives each rank a thread, and watches them from this one. Throws as `run` does.
-  void perform(const Program& program, const detail::RankScope& scope);
+  /// Gives each rank a thread, and watches them from this one. Throws as `testing::run` does.
+  void run(const detail::RankScope& scope);
 
-  /// The one of which this thread is a rank, or null.
-  static Cast* current() noexcept;
+  /// The cluster of which this thread is a rank, or null.
+  static TestCluster* current() noexcept;
   [[nodiscard]] Rank& rank(int world_rank) { return ranks_.at(world_rank); }
 
  private:
-  void live(int index, const Program& program) noexcept;
+  void run_rank(int index) noexcept;
   void watch();
-  void look();
+  void inspect();
   void stop();
   void throw_any_failure() const;
 
   Duration hang_after_;
-  Stillness stillness_;
+  DeadlockDetector detector_;
   std::deque<Rank> ranks_;
   std::string stuck_report_;
 

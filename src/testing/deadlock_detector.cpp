@@ -1,4 +1,4 @@
-#include "testing/stillness.hpp"
+#include "testing/deadlock_detector.hpp"
 
 #include <filesystem>
 #include <fstream>
@@ -22,13 +22,13 @@ bool other_threads_sleep() {
   return true;
 }
 
-Stillness::Stillness(const Options& options)
+DeadlockDetector::DeadlockDetector(const Options& options)
     : deadlock_after_(options.deadlock_after), hang_after_(options.hang_after) {
   if (deadlock_after_.count() <= 0) reject("deadlock_after={} ms must be positive", deadlock_after_.count());
   if (hang_after_.count() <= 0) reject("hang_after={} ms must be positive", hang_after_.count());
 }
 
-std::optional<std::string> Stillness::judge(const Activity& ranks, bool is_process_asleep) {
+std::optional<std::string> DeadlockDetector::check(const Activity& ranks, bool is_process_asleep) {
   const Activity before = std::exchange(before_, ranks);
   if (ranks.movement != before.movement) hung_for_ = deadlocked_for_ = {};
   if (ranks.handlers != before.handlers || !ranks.awaits_peers) deadlocked_for_ = {};

@@ -1,0 +1,1 @@
+sources += files('group_state.cpp', 'lifecycle.cpp', 'operation.cpp')

@@ -1,0 +1,1 @@
+sources += files('loop_driver.cpp', 'scheduler.cpp', 'thread_driver.cpp')

@@ -1,0 +1,2 @@
+# trace.cpp is compiled apart: see ../meson.build.
+sources += files('telemetry.cpp')

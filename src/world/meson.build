@@ -1,0 +1,8 @@
+sources += files(
+  'communicator.cpp',
+  'control_handlers.cpp',
+  'fast_calls.cpp',
+  'group_table.cpp',
+  'linger.cpp',
+  'permits.cpp',
+  'world.cpp')
