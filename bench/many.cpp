@@ -1,12 +1,13 @@
 // What very many groups, or very many waits, cost.
 //
-//   tutti run -n 2 many groups|death|oldest-first|newest-first COUNT
+//   tutti run -n 2 many groups|death|oldest-first|newest-first|store COUNT
 //
 // Rank 0 prints the microseconds that it takes:
 //
 //   groups                      to make COUNT groups, pass a barrier in each, and close them
 //   death                       to notice that rank 1 has died, while it has COUNT groups
 //   oldest-first, newest-first  to cancel COUNT waits on one handle in that order, and run their handlers
+//   store                       to set COUNT keys of a store one after another, each of which a call is waiting for
 #include <fmt/format.h>
 #include <unistd.h>
 #include <tutti/tutti.hpp>
@@ -85,6 +86,18 @@ Timing time_cancelling(tutti::Group world, std::size_t count) {
   co_return time;
 }
 
+Timing time_store(tutti::Group world, std::size_t count) {
+  if (world.rank() != 0) co_return Clock::duration();
+  const tutti::Store store = tutti::Store::in_memory(world.executor());
+  const Clock::time_point start = Clock::now();
+  std::vector<tutti::Work> waits;
+  waits.reserve(count);
+  for (std::size_t i = 0; i < count; ++i) waits.push_back(store.wait(std::to_string(i)));
+  for (std::size_t i = 0; i < count; ++i) co_await store.set(std::to_string(i), "");
+  co_await tutti::when_all(waits);
+  co_return Clock::now() - start;
+}
+
 using Measure = Timing (*)(tutti::Group, std::size_t);
 
 asio::awaitable<void> print_time(tutti::Group world, Measure measure, std::size_t count) {
@@ -99,9 +112,10 @@ int main(int argc, char** argv) {
   const std::map<std::string_view, Measure> measures{{"groups", time_groups},
                                                      {"death", time_death},
                                                      {"oldest-first", time_cancelling<true>},
-                                                     {"newest-first", time_cancelling<false>}};
+                                                     {"newest-first", time_cancelling<false>},
+                                                     {"store", time_store}};
   if (argc != 3 || !measures.contains(argv[1])) {
-    std::fputs("Usage: many groups|death|oldest-first|newest-first COUNT\n", stderr);
+    std::fputs("Usage: many groups|death|oldest-first|newest-first|store COUNT\n", stderr);
     return 2;
   }
   return tutti::run(

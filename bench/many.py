@@ -71,6 +71,7 @@ WORKS: dict[str, Callable[[Setup, int], float]] = {
     "Noticing a death in all groups": partial(time_program, "death"),
     "Cancelling waits, oldest first": partial(time_program, "oldest-first"),
     "Cancelling waits, newest first": partial(time_program, "newest-first"),
+    "Waiting for keys in a store": partial(time_program, "store"),
     "tutti trace of pending messages": partial(time_trace, pending_messages),
     "tutti trace of groups": partial(time_trace, stalled_groups),
 }

@@ -86,7 +86,7 @@ struct BackendInfo {
   /// Whether it can run a collective. It is asked only about reductions that the dtype has, and is given `sum` for
   /// the kinds that do not reduce. Empty means that it can run all.
   std::function<bool(CallKind, DType, ReduceOp)> can_run{};
-  /// Called once for each group that uses it. Empty for `native` and `fake`, which are built into the engine.
+  /// Called once for each group that uses it. Empty for `native`, `nccl` and `fake`, which Tutti runs itself.
   std::function<std::unique_ptr<Backend>(const BackendContext&)> create{};
   /// For people: that of the library which moves the data.
   std::string version{};

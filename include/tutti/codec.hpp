@@ -46,7 +46,7 @@ class TUTTI_API ObjectWriter {
   }
 
   /// All that was written. The writer is then empty.
-  [[nodiscard]] std::vector<std::byte> take() noexcept;
+  [[nodiscard]] std::vector<std::byte> take();
 
  private:
   friend struct detail::ObjectPieces;

@@ -43,7 +43,7 @@ struct StraySign {
 };
 
 constexpr auto stray_signs = std::to_array<StraySign>({
-    {"LOCAL_RANK", "torchrun", 0},  // Scripts use -1 for "alone".
+    {"LOCAL_RANK", "torchrun", 1},  // A script that runs alone may set it to 0 or -1.
     {"LOCAL_WORLD_SIZE", "torchrun", 2},
     {"GROUP_RANK", "torchrun", 1},
     {"TORCHELASTIC_RUN_ID", "torchrun"},

@@ -19,7 +19,7 @@ void check_pairs(const Outputs& outputs, const Inputs& inputs) {
 }  // namespace
 
 Work Calls::all_reduce(const Output& tensor, const ReduceOptions& options) const {
-  if (detail::Handle quick = CallLauncher::try_fast_path(*this, tensor, options)) return Work({std::move(quick)});
+  if (detail::Handle fast = CallLauncher::try_fast_path(*this, tensor, options)) return Work({std::move(fast)});
   return CallLauncher(*this, "all_reduce", CallKind::all_reduce, options).start([&](CallBuilder& builder) {
     builder.update(tensor);
     validate::reduction(builder, options.op);

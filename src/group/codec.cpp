@@ -37,7 +37,7 @@ void ObjectWriter::start_piece(std::size_t bytes) {
   full_bytes_ = written;
 }
 
-std::vector<std::byte> ObjectWriter::take() noexcept {
+std::vector<std::byte> ObjectWriter::take() {
   for (const std::vector<std::byte>& piece : full_pieces_ | std::views::reverse) {
     bytes_.insert(bytes_.begin(), piece.begin(), piece.end());
   }

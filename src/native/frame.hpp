@@ -5,7 +5,7 @@
 
 /// The native backend: it matches calls, compares them, and runs their schedules. It starts no thread and has no
 /// deadlines. Only `shm::AdaptiveCopier` reads a clock for it, to choose between two ways of copying that give the same
-/// bytes. docs/architecture.md explains the protocol.
+/// bytes. docs/native.md explains the protocol.
 namespace tutti::native {
 
 /// A call's first frame to each peer is its announcement: an `rts` or an `eager`. Announcements are sent in call order,

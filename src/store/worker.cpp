@@ -39,7 +39,7 @@ detail::Handle Worker::start(StoreRequest request) {
   auto call = std::make_unique<StoreCall>(is_inherited_ ? nullptr : loop_, std::move(request), wakeups);
   if (!wakeups_) {
     if (thread_.joinable()) thread_.join();
-    thread_ = start_thread("tutti-store", [self = shared_from_this(), wakeups] { self->run(*wakeups); });
+    thread_ = start_thread("tutti-requests", [self = shared_from_this(), wakeups] { self->run(*wakeups); });
     wakeups_ = wakeups;
   }
   added.front().call = call.get();

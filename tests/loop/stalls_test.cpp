@@ -56,6 +56,23 @@ TEST_CASE("a failed call's shared tensor is taken from its peers over many passe
   CHECK(holds(other, 3));
 }
 
+TEST_CASE("nothing tells of a group's failure until its shared tensors are out of its peers' reach") {
+  const Pair pair({.transport = "auto"});
+  const auto [group, peer] = pair.new_group();
+  const Work earlier = group.barrier();
+  const Work shared = group.all_reduce(group.zeros({2 << 20}, DType::i64));
+  const Work end = group.ended();
+  group.abort();
+  const Async<Group> theirs = peer.shrink();
+  const Work shrunk = group.shrink().work();
+  while (!shared.is_done()) {
+    REQUIRE_FALSE((earlier.is_done() || end.is_done() || shrunk.is_done()));
+    std::ignore = shared.ready();
+  }
+  CHECK(code_of(earlier) == errc::aborted);
+  CHECK_FALSE(code_of(when_all(end, shrunk, theirs)));
+}
+
 TEST_CASE("groups that fail together share their traces, and a call fails only once its trace is on disk") {
   constexpr int group_count = 1000;
   const Scratch folder;
@@ -79,13 +96,16 @@ TEST_CASE("groups that fail together share their traces, and a call fails only o
   CHECK(written < group_count);
 }
 
-TEST_CASE("a short send goes at once, though the rank awaits the group's end or a message") {
+TEST_CASE("a short send goes at once, though the rank awaits the group's end or a message, or has had a call refused") {
   for (const char* transport : {"auto", "tcp"}) {
     CAPTURE(transport);
     const Pair pair({.transport = transport});
     when_all(pair.world.barrier(), pair.peer.barrier()).wait();
     const Work end = pair.world.ended();
+    const Group aborted = pair.world.new_group({0}).wait();
+    aborted.abort();
     for (const bool is_receiving : {false, true}) {
+      CHECK(aborted.barrier().is_done());
       const Work reply = is_receiving ? pair.world.recv(filled(0), 1).work() : Work();
       const Work sent = pair.world.send(filled(7), 1);
       const Tensor got = filled(0);

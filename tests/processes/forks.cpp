@@ -91,6 +91,23 @@ Task fork_with_calls_pending(Group world) {
   report("done");
 }
 
+/// The child returns from the program, and so through `tutti::run`, though the loop that it has inherited has work.
+Task fork_and_return(Group world) {
+  const Work end = world.ended();
+  if (world.rank() == 1) {
+    const pid_t child = ::fork();
+    if (child == 0) {
+      ::alarm(60);
+      co_return;
+    }
+    int status = -1;
+    ::waitpid(child, &status, 0);
+    expect(status == 0, fmt::format("the child to exit well, but its wait status is {}", status));
+  }
+  co_await world.barrier();
+  report("done");
+}
+
 /// The child lives until rank 0 has heard of the death.
 Task fork_and_die(Group world) {
   co_await world.all_reduce(Tensor::zeros({3}, DType::f32));
@@ -109,6 +126,7 @@ Task fork_and_die(Group world) {
 Scenarios forks() {
   return {{"fork_and_exit", fork_and_exit},
           {"fork_with_calls_pending", fork_with_calls_pending},
+          {"fork_and_return", fork_and_return},
           {"fork_and_die", fork_and_die}};
 }
 

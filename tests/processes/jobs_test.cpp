@@ -65,6 +65,7 @@ TEST_CASE("a rank that exits as soon as its call has finished fails nobody") {
 
 TEST_CASE("a forked child harms nothing, whatever it writes, calls or destroys") {
   check_job(job(2, "fork_and_exit"), 2);
+  check_job(job(2, "fork_and_return"), 2);
   check_job(job(2, "fork_with_calls_pending"), 2);
 }
 

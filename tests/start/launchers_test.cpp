@@ -143,7 +143,7 @@ TEST_CASE("a process that a launcher started never takes itself to be alone") {
            {"JSM_NAMESPACE_RANK=0 JSM_NAMESPACE_SIZE=2", "jsrun"},
            {"MV2_COMM_WORLD_RANK=0 MV2_COMM_WORLD_SIZE=2 PMI_ID=0", "MVAPICH"},
            {"SLURM_PROCID=0 SLURM_STEP_ID=0 SLURM_NTASKS=2", "SLURM_STEP_NUM_TASKS is not set"},
-           {"LOCAL_RANK=0", "LOCAL_RANK='0'"},
+           {"LOCAL_RANK=1", "LOCAL_RANK='1'"},
            {"LOCAL_WORLD_SIZE=2", "LOCAL_WORLD_SIZE='2'"}}) {
     CAPTURE(variables);
     CHECK_SAYS(refusal_of(variables), "tutti: ", named);
@@ -154,7 +154,8 @@ TEST_CASE("a process that a launcher started never takes itself to be alone") {
        {"SLURM_JOB_ID=7 SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NTASKS=4",
         "SLURM_JOB_ID=7 SLURM_PROCID=0 SLURM_NTASKS=4 SLURM_STEP_ID=4294967290 SLURM_PTY_PORT=1",
         "PBS_JOBID=7 LSB_JOBID=7 FLUX_URI=local:// I_MPI_ROOT=/opt OMPI_MCA_btl=self LOCAL_RANK=-1 NODE_RANK=0",
-        "FLUX_TASK_RANK=0 FLUX_JOB_SIZE=1", "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 PMIX_RANK=0 SLURM_PTY_PORT=1"}) {
+        "LOCAL_RANK=0", "FLUX_TASK_RANK=0 FLUX_JOB_SIZE=1",
+        "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 PMIX_RANK=0 SLURM_PTY_PORT=1"}) {
     check_job(variables, 1);
   }
 }

@@ -1,5 +1,6 @@
-"""Checks the direction of every #include in src/ and include/."""
+"""Checks the direction of every #include in src/ and include/, and that they make no circle."""
 
+import graphlib
 import re
 import unittest
 from pathlib import Path
@@ -7,9 +8,10 @@ from pathlib import Path
 from pages import ROOT, files_in
 
 # The folders of src/, lowest first. docs/architecture.md gives the job of each.
-LAYERS = (
-    "base cuda tensor kernels rendezvous transport algorithms backend engine store group functional mesh testing cli"
-).split()
+LAYERS = """
+    base cuda tensor kernels async net store bootstrap transport control algorithms call native backend
+    scheduler trace operation runner fault world group functional mesh testing cli
+""".split()
 # What only src/ may include.
 PRIVATE_LIBRARIES = ("gloo/", "nccl", "cuda", "liburing", "hwy/", "openssl/", "nlohmann/", "CLI/")
 
@@ -25,15 +27,18 @@ def level_of(file: Path) -> int:
     return LAYERS.index(layer)
 
 
-def reached_from(file: Path) -> set[str]:
-    """All that it includes, itself or through Tutti's headers."""
-    reached: set[str] = set()
-    unread = [file]
-    while unread:
-        for name in set(includes_of(unread.pop())) - reached:
-            reached.add(name)
-            unread += [path for path in (ROOT / "src" / name, ROOT / "include" / name) if path.is_file()]
-    return reached
+def module_of(file: Path) -> str:
+    """A header and its source are one module."""
+    return str(file.relative_to(ROOT).with_suffix(""))
+
+
+def find_circle(uses: dict[str, set[str]]) -> list[str]:
+    """Some modules that use each other in a circle, or none."""
+    try:
+        graphlib.TopologicalSorter(uses).prepare()
+    except graphlib.CycleError as error:
+        return list(error.args[1])
+    return []
 
 
 class Layers(unittest.TestCase):
@@ -46,11 +51,24 @@ class Layers(unittest.TestCase):
         ]
         self.assertEqual(upward, [])
 
-    def test_asio_begins_at_the_engine(self) -> None:
-        # Every public header of the layers above has Asio too, so this also keeps those out of the layers below.
-        with_asio = [file for file in files_in("src") if any(name.startswith("asio") for name in reached_from(file))]
-        lowest = min(with_asio, key=level_of)
-        self.assertEqual(LAYERS[level_of(lowest)], "engine", lowest)
+    def test_no_modules_include_each_other_in_a_circle(self) -> None:
+        uses: dict[str, set[str]] = {}
+        for file in files_in("src") + files_in("include"):
+            paths = [ROOT / folder / name for name in includes_of(file) for folder in ("src", "include")]
+            used = {module_of(path) for path in paths if path.is_file()}
+            uses.setdefault(module_of(file), set()).update(used - {module_of(file)})
+        self.assertEqual(find_circle(uses), [])
+        # The same graph with one include more, of the top from the bottom.
+        uses["src/scheduler/scheduler"].add("src/world/world")
+        self.assertIn("src/world/world", find_circle(uses))
+
+    def test_only_the_binding_and_the_tutti_program_include_asio(self) -> None:
+        with_asio = {
+            str(file.relative_to(ROOT))
+            for file in files_in("src") + files_in("include")
+            if any(name.startswith(("asio", "boost")) for name in includes_of(file))
+        }
+        self.assertEqual({name for name in with_asio if not name.startswith("src/cli/")}, {"include/tutti/asio/config.hpp"})
 
     def test_public_headers_include_nothing_private(self) -> None:
         private = [

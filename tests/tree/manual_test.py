@@ -102,7 +102,7 @@ class Names(unittest.TestCase):
 
 class Code(unittest.TestCase):
     def test_an_excerpt_has_whole_lines_in_order(self) -> None:
-        first, last = "#include <fmt/format.h>\n", "int main() { return tutti::run(quickstart); }\n"
+        first, last = "#include <fmt/core.h>\n", "int main() { return tutti::run(quickstart); }\n"
         self.assertTrue(is_excerpt(Block("", 0, "cpp", f"{first}// ...\n  {last}")))
         for text in (first + last, f"{last}// ...\n{first}", last[4:]):
             self.assertFalse(is_excerpt(Block("", 0, "cpp", text)), text)

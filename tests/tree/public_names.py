@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 # A paragraph of a header that starts like this is no part of the API.
 OWN_USE = re.compile(r"/// For Tutti's own use.*?\n(\n|(?=\};))", re.DOTALL)
-NOISE = re.compile(r'//.*|/\*.*?\*/|"(?:\\.|[^"\\])*"|^#(?:.*\\\n)*.*|\[\[.*?\]\]|\bTUTTI_\w+', re.MULTILINE)
+NOISE = re.compile(r'//.*|/\*.*?\*/|"(?:\\.|[^"\\])*"|^#(?:.*\\\n)*.*|\[\[.*?\]\]|\bTUTTI_\w+|\binline\b', re.MULTILINE)
 TOKEN = re.compile(r"operator\b\s*(?:\(\)|[^(]*)|\w+|::|\S")
 CLOSER = {"(": ")", "{": "}", "<": ">"}
 NOT_NAMES = {"requires", "decltype", "noexcept", "explicit", "sizeof"}

@@ -1,4 +1,4 @@
-// Where schedules switch on hosts other than this one. The figures are those of docs/architecture.md.
+// Where schedules switch on hosts other than this one. The figures are those of docs/native.md.
 #include "native/thresholds.hpp"
 
 #include <doctest/doctest.h>

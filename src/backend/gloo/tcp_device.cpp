@@ -172,7 +172,7 @@ class TcpDevice::State final : internals::Handler {
         internals::reenter(loop_);
         return;
       } catch (const std::exception& error) {
-        // Any other fault is one peer's, and the launch that uses its connection ends when the engine aborts it.
+        // Any other fault is one peer's, and the launch that uses its connection ends when its group aborts it.
         if (const Shortage shortage = shortage_behind(error); shortage != Shortage::none) note_shortage(shortage);
       }
     }
