@@ -14,12 +14,12 @@ void send_bad_frame(const Group& group, FrameType type, std::size_t bytes,
   const detail::GroupCore& core = Access::core_of(group);
   const runtime::Scheduler::Lock lock(*core.scheduler);
   transport::Channel& channel = core.world.network()->channel(0);
-  const transport::Room room = channel.reserve(bytes);
+  const transport::Reservation reservation = channel.reserve(bytes);
   native::Header header{};
-  header.address(type, native::Space::collective, 0, core.members().context, 0);
+  header.address(type, native::MatchSpace::collective, 0, core.members().context, 0);
   change(header);
-  std::memcpy(room.header, &header, sizeof header);
-  std::memset(room.payload, 0, bytes);
+  std::memcpy(reservation.header, &header, sizeof header);
+  std::memset(reservation.payload, 0, bytes);
   channel.commit(bytes);
   channel.flush();
   core.world.network()->flush();
@@ -35,12 +35,12 @@ struct BadFrame {
 TEST_CASE("a frame that makes no sense fails its group on every rank, names its sender, and harms no other") {
   const std::vector<BadFrame> bad_frames{
       {"its type is unknown", static_cast<FrameType>(9), 0},
-      {"its note is too long", FrameType::open, 0, [](native::Header& header) { header.note_bytes = 8; }},
-      {"it should have no data", FrameType::open, 8},
+      {"its note is too long", FrameType::rts, 0, [](native::Header& header) { header.extension_bytes = 8; }},
+      {"it should have no data", FrameType::rts, 8},
       {"a call that is not under way", FrameType::data, 8, [](native::Header& header) { header.transfer = 1000; }},
       {"belongs to an unknown stream", FrameType::data, 8, [](native::Header& header) { header.key = 1 << 30; }},
       {"acknowledges an unknown stream", FrameType::ack, 0, [](native::Header& header) { header.key = 5; }},
-      {"a call that is no send", FrameType::accept, 0}};
+      {"a call that is no send", FrameType::cts, 0}};
   for (const char* transport : {"auto", "tcp"}) {
     for (const BadFrame& bad_frame : bad_frames) {
       CAPTURE(transport);
