@@ -127,7 +127,9 @@ TEST_CASE("a callback with no loop may wait for another call, or throw") {
   pair.world.barrier().on_complete([](const std::exception_ptr&) { throw std::runtime_error("as this test intends"); });
   pair.world.barrier().on_complete(
       [&](const std::exception_ptr&) { sum.set_value(all_reduce(filled(1), pair.world).wait().at<std::int64_t>(0)); });
-  when_all(pair.peer.barrier(), pair.peer.barrier(), pair.peer.all_reduce(filled(2))).wait();
+  pair.peer.barrier().wait();
+  pair.peer.barrier().wait();
+  pair.peer.all_reduce(filled(2)).wait();
   CHECK(sum.get_future().get() == 3);
 }
 
