@@ -19,8 +19,8 @@ namespace {
 class Gloo {
  public:
   Gloo(int rank, int ranks, const std::string& folder) {
-    const auto context = std::make_shared<gloo::bootstrap::Context>(rank, ranks);
-    gloo::bootstrap::FileStore store(folder);
+    const auto context = std::make_shared<gloo::rendezvous::Context>(rank, ranks);
+    gloo::rendezvous::FileStore store(folder);
     auto device = gloo::transport::tcp::CreateDevice("127.0.0.1");
     context->connectFullMesh(store, device);
     context_ = context;

@@ -27,9 +27,7 @@ asio::awaitable<void> measure(tutti::Group world) {
   const tutti::Async<std::string> pending = world.broadcast_object(text, 0);
   times[0] = milliseconds_since(start);
 
-  bool is_done = false;
-  pending.work().async_wait([&is_done](const std::exception_ptr&) { is_done = true; });
-  for (asio::steady_timer timer(world.executor()); !is_done;) {
+  for (asio::steady_timer timer(world.executor()); !pending.is_done();) {
     timer.expires_after(std::chrono::milliseconds(1));
     co_await timer.async_wait(asio::use_awaitable);
     times[1] = std::max(times[1], milliseconds_since(timer.expiry()));

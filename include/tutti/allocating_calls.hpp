@@ -43,7 +43,7 @@ class TUTTI_API AllocatingCalls : public Calls {
     return exchange<T>(CallKind::all_gather, 0, 1, encoder(value), &decode_all<T>, options);
   }
 
-  /// The same at `root`, and an empty list elsewhere.
+  /// Every rank's value at `root`, and an empty list elsewhere.
   template <class T>
   Async<std::vector<T>> gather_object(const T& value, int root, const CallOptions& options = {}) const {
     return exchange<T>(CallKind::gather, root, 1, encoder(value), &decode_all<T>, options);

@@ -31,7 +31,7 @@ class Input {
   detail::Handle producer_;
 };
 
-/// The same for a tensor that a call writes, and may read first. It is the call's until that has finished.
+/// An `Input` that a call writes, and may read first. It is the call's until that has finished.
 class Output : public Input {
  public:
   Output(Tensor tensor) noexcept : Input(std::move(tensor)) {}

@@ -69,7 +69,7 @@ class Async : public detail::AsyncBase<T> {
 
   /// Calls `callback(std::exception_ptr, T)`, or `callback(std::exception_ptr)` for `Work`, once it has finished, and
   /// never inside this call. That is on the group's executor, or with `no_loop` on a thread of Tutti's, which prints
-  /// an exception that the callback throws. Until then the callback counts as a handle.
+  /// an exception that the callback throws. Until then the callback counts as a handle. Nothing waits for it at exit.
   /// `T` must be default-constructible.
   template <class Callback>
   void on_complete(Callback callback) const {
@@ -117,7 +117,7 @@ Work when_all(const Async<Ts>&... operations) {
   return Work({detail::join(std::vector<detail::Handle>{operations.future().handle...})});
 }
 
-/// The same for a range of them.
+/// `when_all` for a range of operations.
 template <std::ranges::input_range Operations>
   requires requires(std::ranges::range_reference_t<Operations> operation) { operation.future().handle; }
 Work when_all(Operations&& operations) {

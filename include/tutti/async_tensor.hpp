@@ -11,14 +11,14 @@ namespace tutti {
 /// `co_await` it before that.
 class AsyncTensor : public Async<Tensor> {
  public:
-  /// One that is ready.
+  /// A tensor that is ready.
   AsyncTensor(Tensor tensor = {}) : AsyncTensor({}, std::move(tensor)) {}
 
   /// `tensor`, once `work` has filled it.
   AsyncTensor(const Work& work, Tensor tensor)
       : Async({work.future().handle, std::make_shared<detail::Slot<Tensor>>(std::move(tensor))}) {}
 
-  /// These are as for `Tensor`, and do not wait.
+  /// The tensor's description is as for `Tensor`, and does not wait.
   [[nodiscard]] DType dtype() const noexcept { return unfinished().dtype(); }
   [[nodiscard]] Device device() const noexcept { return unfinished().device(); }
   [[nodiscard]] Stream stream() const noexcept { return unfinished().stream(); }
@@ -30,7 +30,7 @@ class AsyncTensor : public Async<Tensor> {
   [[nodiscard]] std::int64_t nbytes() const noexcept { return unfinished().nbytes(); }
   [[nodiscard]] bool is_contiguous() const noexcept { return unfinished().is_contiguous(); }
 
-  /// Nor do these. Each view is a handle of the same operation.
+  /// Views do not wait. Each is a handle of the same operation.
   [[nodiscard]] AsyncTensor reshape(const Shape& shape) const { return {work(), unfinished().reshape(shape)}; }
   [[nodiscard]] AsyncTensor narrow(std::int64_t dim, std::int64_t start, std::int64_t length) const {
     return {work(), unfinished().narrow(dim, start, length)};
@@ -51,7 +51,7 @@ class AsyncTensor : public Async<Tensor> {
     return views(unfinished().split(sizes, dim));
   }
 
-  /// These wait, and throw if the operation has failed.
+  /// Access to the elements waits, and throws if the operation has failed.
   [[nodiscard]] const void* data() const { return wait().data(); }
   template <Element T>
   [[nodiscard]] std::span<T> span() const {

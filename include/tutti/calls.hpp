@@ -32,7 +32,7 @@ class TUTTI_API Calls {
   /// Replaces `tensor` on every rank with the reduction of all ranks'.
   Work all_reduce(const Output& tensor, const ReduceOptions& options = {}) const;
 
-  /// The same at `root`. Other ranks' tensors are only read.
+  /// Replaces `tensor` at `root` with the reduction of all ranks'. Other ranks' tensors are only read.
   Work reduce(const Output& tensor, int root, const ReduceOptions& options = {}) const;
 
   /// Replaces `tensor` with the root's.
@@ -58,7 +58,7 @@ class TUTTI_API Calls {
   /// Finishes once every rank has called it. It does not wait for earlier calls.
   Work barrier(const CallOptions& options = {}) const;
 
-  /// These do one call for each tensor of a list, started together. Dtypes may differ.
+  /// A coalesced form makes one call for each tensor of a list, and starts them together. Dtypes may differ.
   Work all_reduce_coalesced(const Outputs& tensors, const ReduceOptions& options = {}) const;
   Work broadcast_coalesced(const Outputs& tensors, int root, const CallOptions& options = {}) const;
   Work all_gather_coalesced(const Outputs& outputs, const Inputs& inputs, const CallOptions& options = {}) const;

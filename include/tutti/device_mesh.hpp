@@ -57,11 +57,11 @@ class TUTTI_API DeviceMesh {
   DeviceMesh(const Group& world, const Shape& shape, const DimNames& names = {},
              const std::vector<GroupOptions>& options = {});
 
-  /// The same with any distinct `ranks` of `world`.
+  /// A mesh of any distinct `ranks` of `world`.
   static DeviceMesh from_ranks(const Group& world, const Shape& shape, const Ranks& ranks, const DimNames& names = {},
                                const std::vector<GroupOptions>& options = {});
 
-  /// The same with groups that exist: for each dimension, that of the ranks in line with this one, in mesh order.
+  /// A mesh of groups that exist: for each dimension, that of the ranks in line with this one, in mesh order.
   /// A rank that is outside the mesh gives empty groups. For a mesh of one group, use `DeviceMesh(group, {size})`.
   static DeviceMesh from_groups(const Group& world, const Shape& shape, const Ranks& ranks,
                                 const std::vector<Group>& groups, const DimNames& names = {});
@@ -70,7 +70,7 @@ class TUTTI_API DeviceMesh {
   [[nodiscard]] int ndim() const;
   /// The number of ranks along each dimension.
   [[nodiscard]] const std::vector<std::int64_t>& shape() const;
-  /// Empty if the dimensions have none.
+  /// The dimensions' names. Empty if they have none.
   [[nodiscard]] const DimNames& names() const;
   /// The index of a dimension, from 0.
   [[nodiscard]] int dim_index(MeshDim dim) const;
@@ -79,18 +79,18 @@ class TUTTI_API DeviceMesh {
   [[nodiscard]] int size(MeshDim dim) const;
   /// The ranks, in row-major order.
   [[nodiscard]] const std::vector<int>& ranks() const;
-  /// Where those lie among the root's, counted from the first.
+  /// Where the ranks lie among the root's, counted from the first.
   [[nodiscard]] const Layout& layout() const;
   /// The mesh that this one was derived from, through any number of steps, or else itself.
   [[nodiscard]] DeviceMesh root() const;
 
   /// This rank's index along each dimension. Empty if it is outside the mesh.
   [[nodiscard]] const std::optional<std::vector<int>>& coordinate() const;
-  /// One of those indices, which is also its rank in that dimension's group. Throws if it is outside the mesh.
+  /// This rank's index along `dim`, which is also its rank in that group. Throws if it is outside the mesh.
   [[nodiscard]] int local_rank(MeshDim dim = {}) const;
   /// The ranks in line with this one along `dim`, numbered in mesh order. No group if it is outside the mesh.
   [[nodiscard]] const Group& group(MeshDim dim = {}) const;
-  /// That of each dimension.
+  /// The group of each dimension.
   [[nodiscard]] const std::vector<Group>& groups() const;
 
   /// The part of the mesh, along these dimensions, that has this rank; if none has, the first. The names must be in

@@ -28,15 +28,15 @@ class TUTTI_API DistTensor {
   static DistTensor from_local(const Input& local, const DeviceMesh& mesh, const Placements& placements,
                                const Shape& shape);
 
-  /// The same for equal shards, from which the shape follows. It is a collective, which fails as `errc::mismatch`
-  /// unless every rank's part has the same shape and dtype. Replicated values are not compared.
+  /// `from_local` for equal shards, from which the shape follows. It is a collective, which fails as
+  /// `errc::mismatch` unless every rank's part has the same shape and dtype. Replicated values are not compared.
   static AsyncDistTensor from_local(const Input& local, const DeviceMesh& mesh, const Placements& placements,
                                     const CallOptions& options = {});
 
   /// Where it lies, and how.
   [[nodiscard]] const DeviceMesh& mesh() const noexcept { return mesh_; }
   [[nodiscard]] const DistSpec& spec() const noexcept { return spec_; }
-  /// These three are the spec's.
+  /// The spec's shape, dtype and placements.
   [[nodiscard]] const Shape& shape() const noexcept { return spec_.shape(); }
   [[nodiscard]] DType dtype() const noexcept { return spec_.dtype(); }
   [[nodiscard]] const Placements& placements() const noexcept { return spec_.placements(); }
@@ -51,7 +51,7 @@ class TUTTI_API DistTensor {
   /// Only `Replicate` can become a `Partial`. The part is new and contiguous, unless it stays as it is.
   AsyncDistTensor redistribute(const Placements& placements, const CallOptions& options = {}) const;
 
-  /// The same by `plan`, which must be for this spec and shape of mesh, and the same on every rank.
+  /// `redistribute` by `plan`, which must be for this spec and shape of mesh, and the same on every rank.
   AsyncDistTensor redistribute(const RedistributePlan& plan, const CallOptions& options = {}) const;
 
  private:

@@ -25,7 +25,7 @@ inline Tensor borrow_dlpack(const DLTensor& source, Stream stream = {}) {
   return detail::dlpack::view_of(source, nullptr, stream);
 }
 
-/// The same, but it takes ownership, and is read-only if `source` says so.
+/// A tensor that takes ownership of `source`, and is read-only if `source` says so.
 ///
 /// Lifetime: the deleter runs exactly once: when the last view and the last call on it have gone, on whichever thread
 ///           that is, or else before this throws.

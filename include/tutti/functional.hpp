@@ -46,7 +46,7 @@ TUTTI_API AsyncTensor all_to_all(const Input& input, GroupRef group, const AllTo
 TUTTI_API AsyncTensor permute(const Input& input, const Ranks& destinations, GroupRef group,
                               const CallOptions& options = {});
 
-/// These do one call for each input, started together.
+/// A coalesced form makes one call for each input, and starts them together.
 TUTTI_API std::vector<AsyncTensor> all_reduce_coalesced(const Inputs& inputs, GroupRef group,
                                                         const ReduceOptions& options = {});
 TUTTI_API std::vector<AsyncTensor> all_gather_coalesced(const Inputs& inputs, GroupRef group,
@@ -74,7 +74,7 @@ TUTTI_API AsyncTensor all_to_all_backward(const Input& gradient, GroupRef group,
 /// Sends each gradient to the rank that its tensor came from.
 TUTTI_API AsyncTensor permute_backward(const Input& gradient, const Ranks& destinations, GroupRef group,
                                        const CallOptions& options = {});
-/// These do one backward call for each gradient, started together.
+/// A coalesced backward form makes one call for each gradient, and starts them together.
 TUTTI_API std::vector<AsyncTensor> all_reduce_coalesced_backward(const Inputs& gradients, GroupRef group,
                                                                  const ReduceOptions& options = {});
 TUTTI_API std::vector<AsyncTensor> all_gather_coalesced_backward(const Inputs& gradients, GroupRef group,

@@ -43,12 +43,12 @@ class TUTTI_API Group : public AllocatingCalls {
   [[nodiscard]] int local_rank() const;
   /// Each member's rank in the world.
   [[nodiscard]] const std::vector<int>& global_ranks() const;
-  /// One of those. Throws `errc::invalid_argument` if there is no such member.
+  /// A member's rank in the world. Throws `errc::invalid_argument` if there is no such member.
   [[nodiscard]] int global_rank(int group_rank) const;
-  /// Empty if that rank of the world is not a member.
+  /// The group's number for a rank of the world. Empty if that is not a member.
   [[nodiscard]] std::optional<int> group_rank(int global_rank) const;
 
-  /// These two are from `GroupOptions`. The name stands for the group in errors, logs and traces.
+  /// The name and description from `GroupOptions`. The name stands for the group in errors, logs and traces.
   [[nodiscard]] const std::string& name() const;
   [[nodiscard]] const std::string& description() const;
   /// The name of the backend for tensors on `device`. Empty if there is none.
@@ -63,7 +63,7 @@ class TUTTI_API Group : public AllocatingCalls {
     return detail::ExecutorLoop::executor_of(&loop());
   }
 #endif
-  /// A snapshot. It sends nothing.
+  /// A snapshot of the counters. It sends nothing.
   [[nodiscard]] Counters counters() const;
   /// How this rank reaches a member, which may be itself.
   [[nodiscard]] Route route(int rank) const;
@@ -126,7 +126,7 @@ class TUTTI_API Group : public AllocatingCalls {
   void on_log(std::function<void(const LogRecord&)> hook) const;
   /// This rank's flight recorder, for its whole world, as JSON that `tutti trace` reads.
   [[nodiscard]] std::string trace() const;
-  /// Writes that to a file in `folder`, or else in `InitOptions::trace_dir`, and returns the file's path.
+  /// Writes `trace()` to a file in `folder`, or else in `InitOptions::trace_dir`, and returns the file's path.
   std::string dump_trace(std::string_view folder = {}) const;
 
   // The end.

@@ -33,11 +33,11 @@ class TUTTI_API Layout {
   Layout() = default;
   explicit Layout(std::vector<Axis> axes);
 
-  /// These have an axis of one mode for each size.
+  /// A layout with an axis of one mode for each size.
   static Layout row_major(const std::vector<std::int64_t>& sizes);
   static Layout strided(const std::vector<std::int64_t>& sizes, const std::vector<std::int64_t>& strides);
 
-  /// As they were given, not coalesced.
+  /// The axes as they were given, not coalesced.
   [[nodiscard]] const std::vector<Axis>& axes() const noexcept { return axes_; }
   /// The number of axes.
   [[nodiscard]] int ndim() const noexcept { return static_cast<int>(axes_.size()); }
@@ -76,7 +76,7 @@ class TUTTI_API Layout {
   [[nodiscard]] std::vector<std::int64_t> all_ranks_from_zero() const;
   /// The ranks of each copy. Throws unless `tiles(world_size)`.
   [[nodiscard]] std::vector<std::vector<std::int64_t>> global_ranks(std::int64_t world_size) const;
-  /// The same with each rank `r` replaced by `rank_map[r]`, as an `i32` tensor of shape {copies, sizes()...}.
+  /// The ranks, each `r` replaced by `rank_map[r]`, as an `i32` tensor of shape {copies, sizes()...}.
   [[nodiscard]] Tensor remap_to_tensor(std::span<const int> rank_map) const;
 
   /// Whether each axis counts the same ranks, however its modes are written.

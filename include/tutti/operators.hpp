@@ -39,7 +39,7 @@ auto operator||(Left&& left, Right&& right) {
                                                              detail::as_coroutine(std::forward<Right>(right)));
 }
 
-/// The same for both results, or the first failure.
+/// Asio's `&&`, with a handle on either side. It waits for both results, or the first failure.
 template <class Left, class Right>
   requires detail::Combinable<Left, Right>
 auto operator&&(Left&& left, Right&& right) {

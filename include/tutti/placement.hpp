@@ -80,7 +80,7 @@ class TUTTI_API DistSpec {
   /// `Partial`s of different reductions or several integer averages.
   DistSpec(const Shape& shape, DType dtype, Placements placements);
 
-  /// These two are of the whole tensor, not of a part.
+  /// The shape and the dtype of the whole tensor, not of a part.
   [[nodiscard]] const Shape& shape() const noexcept { return shape_; }
   [[nodiscard]] DType dtype() const noexcept { return dtype_; }
   /// No `Shard` among them counts from the end.

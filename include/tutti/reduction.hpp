@@ -43,7 +43,7 @@ class Reduction {
     return reduction;
   }
 
-  /// The same, from `T combine(T left, T right)`. A function object with state is borrowed.
+  /// A custom reduction from `T combine(T left, T right)`. A function object with state is borrowed.
   template <Element T, class Combine>
     requires std::is_empty_v<std::remove_cvref_t<Combine>> ||
              (std::is_lvalue_reference_v<Combine> && std::is_object_v<std::remove_reference_t<Combine>>)
@@ -63,7 +63,7 @@ class Reduction {
   [[nodiscard]] constexpr ReduceOp op() const noexcept { return op_; }
   /// Set by `premul_sum`.
   [[nodiscard]] constexpr std::optional<double> factor() const noexcept { return factor_; }
-  /// These three are set by `custom`.
+  /// The dtype, the function and the context that `custom` was given.
   [[nodiscard]] constexpr DType dtype() const noexcept { return dtype_; }
   [[nodiscard]] constexpr Function function() const noexcept { return function_; }
   [[nodiscard]] constexpr const void* context() const noexcept { return context_; }

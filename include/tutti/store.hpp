@@ -27,7 +27,7 @@ static_assert(detail::are_trivially_destructible<StoreOptions>);
 /// call, and a change that fails with `timeout` or `peer_lost` may or may not have been made.
 ///
 /// Handlers run on the executor that it was made with. Destroying that context aborts what is pending.
-/// With `no_loop`, each callback runs on a thread of its own.
+/// With `no_loop`, they run one at a time, on a thread of the store's own.
 class TUTTI_API Store {
  public:
   /// No store. Every call on it throws.
@@ -87,7 +87,7 @@ class TUTTI_API Store {
   /// Gives whether they all are, without waiting for them.
   [[nodiscard]] Async<bool> check(std::vector<std::string> keys) const;
 
-  /// The same two for one key. As templates, they cannot take `{"a", "b"}` for the two ends of a string.
+  /// `wait` and `check` for one key. As templates, they cannot take `{"a", "b"}` for the two ends of a string.
   template <std::convertible_to<std::string_view> Key>
   [[nodiscard]] Work wait(const Key& key) const {
     return wait(std::vector{std::string(key)});

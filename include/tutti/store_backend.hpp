@@ -40,24 +40,23 @@ class TUTTI_API StoreBackend {
   [[nodiscard]] virtual std::string describe() const = 0;
 
   /// Nothing if the key is missing.
-  virtual std::optional<std::string> get(const std::string& key, const Deadline& patience) = 0;
+  virtual std::optional<std::string> get(const std::string& key, const Deadline& limit) = 0;
   /// Creates the key or replaces its value.
-  virtual void set(const std::string& key, const std::string& value, const Deadline& patience) = 0;
+  virtual void set(const std::string& key, const std::string& value, const Deadline& limit) = 0;
   /// Sets the key if it holds `expected`, and returns what it then holds. A missing key counts as empty in both.
   virtual std::string compare_set(const std::string& key, const std::string& expected, const std::string& desired,
-                                  const Deadline& patience) = 0;
+                                  const Deadline& limit) = 0;
   /// Returns whether the key was there.
-  virtual bool delete_key(const std::string& key, const Deadline& patience) = 0;
+  virtual bool delete_key(const std::string& key, const Deadline& limit) = 0;
 
   /// Adds to the decimal number in the key, or to 0, and returns the sum. By default `errc::unsupported`.
-  virtual std::int64_t add(const std::string& key, std::int64_t amount, const Deadline& patience);
+  virtual std::int64_t add(const std::string& key, std::int64_t amount, const Deadline& limit);
   /// Lengthens the value, or creates the key. By default `errc::unsupported`.
-  virtual void append(const std::string& key, const std::string& value, const Deadline& patience);
+  virtual void append(const std::string& key, const std::string& value, const Deadline& limit);
   /// Whether every key is there. By default it calls `get` for each.
-  virtual bool check(std::span<const std::string> keys, const Deadline& patience);
+  virtual bool check(std::span<const std::string> keys, const Deadline& limit);
   /// Nothing unless every key is there. By default it calls `get` for each.
-  virtual std::optional<std::vector<std::string>> multi_get(std::span<const std::string> keys,
-                                                            const Deadline& patience);
+  virtual std::optional<std::vector<std::string>> multi_get(std::span<const std::string> keys, const Deadline& limit);
 };
 
 /// The rank that is looking for its job's store.

@@ -33,15 +33,15 @@ class TUTTI_API Tensor {
   /// New storage, aligned to 64 bytes and zeroed. A large one takes up memory only as it is touched.
   static Tensor zeros(const Shape& shape, DType dtype);
 
-  /// The same, with unspecified contents.
+  /// A new tensor on the CPU, with unspecified contents.
   static Tensor empty(const Shape& shape, DType dtype);
 
-  /// These two on any device. On a GPU the tensor *belongs* to `stream`, which must outlive it: it is allocated and
-  /// freed in that stream's order, and each call on it starts after the work that is then on that stream.
+  /// `zeros` and `empty` on any device. On a GPU the tensor *belongs* to `stream`, which must outlive it: it is
+  /// allocated and freed in that stream's order, and each call on it starts after the work that is then on that stream.
   static Tensor zeros(const Shape& shape, DType dtype, Device device, Stream stream = {});
   static Tensor empty(const Shape& shape, DType dtype, Device device, Stream stream = {});
 
-  /// These two with this tensor's dtype, device and stream.
+  /// `zeros` and `empty` with this tensor's dtype, device and stream.
   [[nodiscard]] Tensor new_zeros(const Shape& shape) const { return zeros(shape, dtype_, device_, stream_); }
   [[nodiscard]] Tensor new_empty(const Shape& shape) const { return empty(shape, dtype_, device_, stream_); }
 
@@ -58,7 +58,7 @@ class TUTTI_API Tensor {
     return Tensor(std::ranges::data(range), static_cast<std::int64_t>(std::ranges::size(range)));
   }
 
-  /// The same, reshaped.
+  /// Borrows a range, in this shape.
   template <ElementRange Range>
     requires std::ranges::borrowed_range<Range>
   static Tensor borrow(Range&& range, const Shape& shape) {
@@ -69,7 +69,7 @@ class TUTTI_API Tensor {
   static Tensor borrow(void* data, const Shape& shape, DType dtype);
   static Tensor borrow(void* data, const Shape& shape, DType dtype, const Strides& strides);
 
-  /// The same, read-only.
+  /// Borrows contiguous memory, read-only.
   static Tensor borrow(const void* data, const Shape& shape, DType dtype);
   static Tensor borrow(const void* data, const Shape& shape, DType dtype, const Strides& strides);
 
@@ -85,9 +85,10 @@ class TUTTI_API Tensor {
   /// Every view has the same dtype and device.
   [[nodiscard]] DType dtype() const noexcept { return dtype_; }
   [[nodiscard]] Device device() const noexcept { return device_; }
-  /// Null on the CPU.
+  /// The stream that the tensor belongs to. Null on the CPU.
   [[nodiscard]] Stream stream() const noexcept { return stream_; }
-  /// These two have an entry per dimension, and are valid while this object is. Strides are in elements.
+  /// The shape and the strides have an entry per dimension, and are valid while this object is. Strides are in
+  /// elements.
   [[nodiscard]] const Shape& shape() const noexcept { return shape_; }
   [[nodiscard]] const Strides& strides() const noexcept { return strides_; }
   /// The number of dimensions.
@@ -110,7 +111,7 @@ class TUTTI_API Tensor {
   /// The element whose indices are all zero. On a GPU this is a device pointer, and `span`, `at` and `to_vector` throw.
   [[nodiscard]] const void* data() const noexcept { return data_; }
 
-  /// The same, for writing. Throws if the tensor is read-only.
+  /// The address of the first element, for writing. Throws if the tensor is read-only.
   [[nodiscard]] void* mutable_data() const {
     if (read_only_) reject_write();
     return data_;

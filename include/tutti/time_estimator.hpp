@@ -64,7 +64,7 @@ struct EstimatedCall {
 /// make and use it alone, and the original may be fake too.
 class TUTTI_API TimeEstimator {
  public:
-  /// With an empty record.
+  /// An estimator with an empty record.
   TimeEstimator();
 
   /// A group of the same size and rank, whose calls are priced by `topology`, as are those of its sub-groups.
@@ -76,7 +76,7 @@ class TUTTI_API TimeEstimator {
   [[nodiscard]] std::vector<EstimatedCall> calls() const;
   /// The sum of their costs, as if none overlapped.
   [[nodiscard]] Microseconds total() const;
-  /// Forgets them.
+  /// Forgets the calls.
   void clear() const;
 
  private:

@@ -11,14 +11,14 @@
 #define TUTTI_VERSION_MINOR 1
 #define TUTTI_VERSION_PATCH 0
 
-/// The same as one number, for comparing: 1.2.3 is 10203.
+/// The version as one number, for comparing: 1.2.3 is 10203.
 #define TUTTI_VERSION ((TUTTI_VERSION_MAJOR * 10000) + (TUTTI_VERSION_MINOR * 100) + TUTTI_VERSION_PATCH)
 
 // NOLINTEND(modernize-macro-to-enum)
 
 namespace tutti {
 
-/// That of the library which the program is running with, as in "1.2.3".
+/// The version of the library which the program is running with, as in "1.2.3".
 TUTTI_API std::string_view version() noexcept;
 
 }  // namespace tutti

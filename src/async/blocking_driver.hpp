@@ -14,7 +14,7 @@ class BlockingDriver final : private detail::Waiter {
  public:
   using EnginePtr = std::shared_ptr<ProgressEngine>;
 
-  /// `engine` may be null.
+  /// Drives `engine`, which may be null, and `others`.
   explicit BlockingDriver(const EnginePtr& engine, std::span<const EnginePtr> others = {});
   BlockingDriver(const BlockingDriver&) = delete;
   BlockingDriver& operator=(const BlockingDriver&) = delete;

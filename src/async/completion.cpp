@@ -1,5 +1,7 @@
 #include <tutti/detail/completion.hpp>
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <thread>
 
@@ -57,7 +59,7 @@ void Completion::release() noexcept {
   // The only holder cannot race with a copy, and so needs no atomic update.
   if (handles_.load(std::memory_order_acquire) != 1 && handles_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
   if (!is_done()) {
-    if (engine_ && engine_->is_inherited()) return;
+    if (is_inherited()) return;
     if (borrows_ && !is_detached_.load(std::memory_order_relaxed)) abandon();
     if (lock()) {
       is_orphaned_ = true;
@@ -70,6 +72,7 @@ void Completion::release() noexcept {
 void Completion::depend_on(const Completion& other) {
   if (other.is_done()) return;
   borrows_ |= other.borrows_;
+  if (other.process_ != 0 && !is_inherited()) process_ = other.process_;
   if (other.engine_ == engine_ && other.other_engines_.empty()) return;
   const auto add = [this](const std::shared_ptr<runtime::ProgressEngine>& engine) {
     if (engine && engine != engine_ && std::ranges::count(other_engines_, engine) == 0) {
@@ -95,14 +98,20 @@ Handle order_on(const Handle& work, Stream stream) {
 
 Loop* Completion::loop() const noexcept { return engine_ ? &engine_->loop() : nullptr; }
 
+int Completion::this_process() noexcept { return ::getpid(); }
+
+bool Completion::is_inherited() const noexcept {
+  return (engine_ && engine_->is_inherited()) || (process_ != 0 && process_ != this_process());
+}
+
 void Completion::require_started() const {
   if (is_staged()) reject("this call is in a batch that has not been submitted");
-  if (engine_ && !is_done()) engine_->require_own();
+  if (!is_done() && is_inherited()) runtime::reject_inherited();
 }
 
 bool Completion::poll() {
   if (is_done()) return true;
-  if (engine_) engine_->require_own();
+  if (is_inherited()) runtime::reject_inherited();
   for (const std::shared_ptr<runtime::ProgressEngine>& engine : other_engines_) engine->poll();
   if (engine_) engine_->poll();
   return is_done();

@@ -14,9 +14,9 @@ void raise_loop_error(int error_number) {
 }
 
 void Continuation::start(const std::shared_ptr<Continuation>& continuation, const Handle& handle) {
-  Loop* loop = handle ? handle->loop() : nullptr;
+  Loop* loop = handle && !handle->is_inherited() ? handle->loop() : nullptr;
   continuation->loop_ =
-      loop != nullptr ? loop->shared_from_this() : retry_while_out_of_memory(runtime::make_thread_loop);
+      loop != nullptr ? loop->shared_from_this() : retry_while_out_of_memory(runtime::make_lazy_thread_loop);
   retry_while_out_of_memory([&] { continuation->loop_->begin_work(); });
   continuation->self_ = continuation;
   if (!handle || !handle->subscribe(*continuation)) continuation->notify(nullptr);

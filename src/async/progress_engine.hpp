@@ -10,6 +10,11 @@
 
 namespace tutti::runtime {
 
+/// Refuses the use of something that a forked child has inherited.
+[[noreturn]] inline void reject_inherited() {
+  reject("this belongs to the process that forked this one, and a child must start a world of its own");
+}
+
 /// Something that calls `ProgressEngine::drive` over and over, and can be told to pause. Its members are called under
 /// the engine's lock.
 class Poller : public Hook<> {
@@ -44,11 +49,6 @@ class ProgressEngine {
 
   /// Whether the process that forked this one made the engine. It must then not be locked, and it is never destroyed.
   [[nodiscard]] bool is_inherited() const noexcept { return is_inherited_; }
-  void require_own() const {
-    if (is_inherited_) [[unlikely]] {
-      reject("this belongs to the process that forked this one, and a child must start a world of its own");
-    }
-  }
 
   /// How many threads are in `wait()`, which the test kit must tell from threads that are busy.
   std::atomic<int> blocked_waits = 0;

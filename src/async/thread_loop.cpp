@@ -1,5 +1,7 @@
 #include "async/thread_loop.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <deque>
@@ -26,12 +28,13 @@ struct LoopWait : Hook<> {
   Loop::HandlerPtr handler;
 };
 
-/// The handlers and waits of a thread loop, which its thread may outlive it with.
+/// The handlers and waits of a thread loop. Its thread shares them, since it may outlive the loop.
 class Reactor {
  public:
   void post(const Loop::HandlerPtr& handler) {
     const std::lock_guard lock(mutex_);
     ready_.push_back(handler);
+    is_urgent_ |= work_ > 0;
     if (sleep_ == Sleep::until_rung) ring();
   }
 
@@ -99,7 +102,9 @@ class Reactor {
       if (is_stopping_ && ready_.empty()) return nullptr;
       const bool is_idle = ready_.empty() && waits_.empty();
       if (!waits_.empty() || is_idle) poll(lock, Sleep::until_rung, ready_.empty() ? never : Instant());
-      if (is_idle && work_ == 0 && !is_stopping_) poll(lock, Sleep::pause, Clock::now() + pause_after_idling);
+      if (is_idle && work_ == 0 && !is_urgent_ && !is_stopping_)
+        poll(lock, Sleep::pause, Clock::now() + pause_after_idling);
+      is_urgent_ = false;
       left_in_round_ = ready_.size();
     }
     --left_in_round_;
@@ -143,6 +148,7 @@ class Reactor {
   std::size_t left_in_round_ = 0;
   List<LoopWait> waits_;
   int work_ = 0;
+  bool is_urgent_ = false;  // A handler was posted while work was under way, and so is awaited.
   Sleep sleep_ = Sleep::none;
   bool is_stopping_ = false;
 };
@@ -170,34 +176,59 @@ class ThreadLoopWait final : public Loop::Watch, public Loop::Timer {
 
 class ThreadLoop final : public Loop {
  public:
-  ThreadLoop() : thread_(start_thread("tutti-loop", [reactor = reactor_] { reactor->run(); })) {}
+  ThreadLoop() = default;
   ThreadLoop(const ThreadLoop&) = delete;
   ThreadLoop& operator=(const ThreadLoop&) = delete;
 
-  /// The last owner may be a handler, on the loop's own thread.
+  /// The last owner may be a handler on the loop's own thread, or a forked child that lacks that thread.
   ~ThreadLoop() override {
+    if (!reactor_) return;
+    if (process_ != ::getpid()) {
+      std::construct_at(&thread_);
+      return;
+    }
     reactor_->stop();
     thread_.get_id() == std::this_thread::get_id() ? thread_.detach() : thread_.join();
   }
 
-  void post(const HandlerPtr& handler) override { reactor_->post(handler); }
-  std::unique_ptr<Watch> watch(int descriptor) override {
-    return std::make_unique<ThreadLoopWait>(reactor_, descriptor);
+  /// Starts the thread, unless that has been done.
+  const std::shared_ptr<Reactor>& reactor() {
+    const std::lock_guard lock(mutex_);
+    if (!reactor_) {
+      auto reactor = std::make_shared<Reactor>();
+      thread_ = start_thread("tutti-loop", [reactor] { reactor->run(); });
+      process_ = ::getpid();
+      reactor_ = std::move(reactor);
+    }
+    return reactor_;
   }
-  std::unique_ptr<Timer> make_timer() override { return std::make_unique<ThreadLoopWait>(reactor_, -1); }
-  void begin_work() override { reactor_->add_work(1); }
+
+  void post(const HandlerPtr& handler) override { reactor()->post(handler); }
+  std::unique_ptr<Watch> watch(int descriptor) override {
+    return std::make_unique<ThreadLoopWait>(reactor(), descriptor);
+  }
+  std::unique_ptr<Timer> make_timer() override { return std::make_unique<ThreadLoopWait>(reactor(), -1); }
+  void begin_work() override { reactor()->add_work(1); }
   void end_work() noexcept override { reactor_->add_work(-1); }
   /// Only its clients own this loop, so it never goes before them.
   void add_client(std::shared_ptr<Client> /*client*/) override {}
   [[nodiscard]] std::string_view kind() const noexcept override { return "thread"; }
 
  private:
-  std::shared_ptr<Reactor> reactor_ = std::make_shared<Reactor>();
+  std::mutex mutex_;
+  std::shared_ptr<Reactor> reactor_;  // Set once, when the thread starts.
   std::thread thread_;
+  pid_t process_ = 0;
 };
 
 }  // namespace
 
-std::shared_ptr<detail::Loop> make_thread_loop() { return std::make_shared<ThreadLoop>(); }
+std::shared_ptr<detail::Loop> make_thread_loop() {
+  auto loop = std::make_shared<ThreadLoop>();
+  loop->reactor();
+  return loop;
+}
+
+std::shared_ptr<detail::Loop> make_lazy_thread_loop() { return std::make_shared<ThreadLoop>(); }
 
 }  // namespace tutti::runtime

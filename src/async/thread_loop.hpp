@@ -12,4 +12,7 @@ namespace tutti::runtime {
 /// wake-up.
 std::shared_ptr<detail::Loop> make_thread_loop();
 
+/// A thread loop that starts its thread at its first use, which may then throw `Error`.
+std::shared_ptr<detail::Loop> make_lazy_thread_loop();
+
 }  // namespace tutti::runtime

@@ -25,6 +25,7 @@ thread_local const detail::PostAttempt* current_attempt = nullptr;
 
 const Error& out_of_memory() noexcept {
   // Never destroyed, since other threads may still run while the process exits.
+  // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): it is first called when the library is loaded.
   static const Error* const error = new Error(errc::exhausted, "this process has run out of memory");
   return *error;
 }

@@ -116,7 +116,7 @@ Job find_job(const InitOptions& options, bool is_fake, RankSource rank_source) {
   if (is_fake || job.size == 1) return job;
 
   if (!job.interface.empty()) net::address_of_interface(job.interface, interface.name);
-  const Placement placement{.rank = job.rank, .size = job.size, .is_local = job.is_local, .launcher = job.launcher};
+  const LaunchInfo placement{.rank = job.rank, .size = job.size, .is_local = job.is_local, .launcher = job.launcher};
   job.store_location =
       has_store ? StoreLocation{.kind = StoreLocation::Kind::custom, .url = "a store", .reason = "the program gave it"}
                 : find_store_location(url, options.schemes, placement);

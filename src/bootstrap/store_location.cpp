@@ -71,7 +71,7 @@ StoreLocation location_of_slurm_step() {
 }
 
 /// The store that the launcher's variables imply, for when the user has named none.
-StoreLocation location_from_launcher(const InitUrl& url, const Placement& placement) {
+StoreLocation location_from_launcher(const InitUrl& url, const LaunchInfo& placement) {
   const Launcher& launcher = find_launcher();
   if (launcher.kind == Launcher::Kind::torch || !launcher.gives(placement.rank, placement.size)) {
     if (!url.scheme.empty()) reject("{} needs MASTER_ADDR, which is not set: {}", url.setting.text(), setup_advice);
@@ -102,7 +102,7 @@ void check_scheme(const InitUrl& url, const RendezvousRegistry* schemes) {
   reject("{} has the unknown scheme '{}': use env://, tcp://HOST:PORT or file:///PATH", url.setting.text(), scheme);
 }
 
-StoreLocation find_store_location(const InitUrl& url, const RendezvousRegistry* schemes, const Placement& placement) {
+StoreLocation find_store_location(const InitUrl& url, const RendezvousRegistry* schemes, const LaunchInfo& placement) {
   const std::string reason = fmt::format("{} says so", url.setting.name);
   if (url.scheme == "file") return file_location(StoreLocation::Kind::file, url.path, reason);
   if (url.scheme == "tcp") return tcp_location(url.server, reason);
@@ -116,7 +116,7 @@ StoreLocation find_store_location(const InitUrl& url, const RendezvousRegistry* 
   return master ? location_at_master(*master) : location_from_launcher(url, placement);
 }
 
-std::string find_key_prefix(const Placement& placement) {
+std::string find_key_prefix(const LaunchInfo& placement) {
   std::string prefix = "tutti/";
   if (const auto run = read_variable("TORCHELASTIC_RUN_ID")) prefix += *run + "/";
   // Each agent counts its own restarts, so nodes may disagree.

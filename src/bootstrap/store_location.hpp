@@ -7,7 +7,7 @@
 namespace tutti::bootstrap {
 
 /// What the choice of a store depends on: a process's place in its job, and who started it.
-struct Placement {
+struct LaunchInfo {
   int rank;
   int size;
   bool is_local;         ///< Every rank is on this host.
@@ -36,13 +36,13 @@ struct StoreLocation {
 
 /// Chooses the store for a job of several ranks. `url` must have passed `check_scheme`. Throws advice if the settings
 /// name no store.
-StoreLocation find_store_location(const InitUrl& url, const RendezvousRegistry* schemes, const Placement& placement);
+StoreLocation find_store_location(const InitUrl& url, const RendezvousRegistry* schemes, const LaunchInfo& placement);
 
 /// Throws unless the scheme is absent, built in or one of `schemes`.
 void check_scheme(const InitUrl& url, const RendezvousRegistry* schemes);
 
 /// A prefix that sets this job's keys apart from those of others, and of its own earlier attempts, in a store that
 /// outlives it.
-std::string find_key_prefix(const Placement& placement);
+std::string find_key_prefix(const LaunchInfo& placement);
 
 }  // namespace tutti::bootstrap

@@ -28,7 +28,7 @@ struct Handlers {
 /// Carries short messages between the ranks of a world, beside the data channels, even while either rank computes.
 /// Peers are ranks of the world. One thread sends at a time.
 ///
-/// The vote in `shrink` and the goodbyes rely on three promises of order:
+/// The vote in `shrink` and the `close` messages rely on three promises of order:
 /// 1. One peer's messages arrive in the order in which it sent them, and `on_peer_down` comes after them.
 /// 2. A broadcast is on its way to each peer before it is sent to the next.
 /// 3. When a message arrives from this host, so have the frames that its sender flushed before it.

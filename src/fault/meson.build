@@ -5,5 +5,5 @@ sources += files(
   'failure_tracer.cpp',
   'messenger.cpp',
   'paxos.cpp',
-  'shrink_driver.cpp',
+  'shrink_vote.cpp',
   'watchdog.cpp')

@@ -16,7 +16,7 @@ struct detail::Access {
   }
   /// The group behind `calls`, for use. Throws if there is none, or if this process is a forked child.
   static GroupCore& core_of(const Calls& calls) {
-    peek(calls).scheduler->require_own();
+    if (peek(calls).scheduler->is_inherited()) runtime::reject_inherited();
     return *calls.core_;
   }
   /// Null unless `calls` is a batch.

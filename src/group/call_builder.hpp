@@ -26,7 +26,7 @@ class CallBuilder {
 
   /// Sets the call's dtype, or throws if it has another.
   void use_dtype(DType dtype);
-  /// These add a tensor to the end of the input or the output, or of both.
+  /// `read` adds a tensor to the end of the input, `write` to that of the output, and `update` to both.
   void read(const Input& tensor);
   void write(const Input& tensor);
   void update(const Input& tensor);

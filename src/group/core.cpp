@@ -19,13 +19,23 @@ GroupCore::GroupCore(std::shared_ptr<runtime::Scheduler> owner, runtime::World& 
                                         .backend = backend,
                                         .timeout = settings.timeout})) {}
 
+/// Closing may take a while even with no call pending, as when the system still holds sent messages. The destructor of
+/// a context waits for that. With `no_loop` this must, since the process may be about to exit.
 GroupCore::~GroupCore() {
   if (scheduler->is_inherited()) return;
-  const runtime::Scheduler::Lock lock(*scheduler);
-  scheduler->contain([this] {
-    scheduler->catch_up();
-    communicator->close(nullptr);
-  });
+  Handle closed;
+  {
+    const runtime::Scheduler::Lock lock(*scheduler);
+    scheduler->contain([&] {
+      scheduler->catch_up();
+      communicator->close(nullptr);
+      if (!settings.has_no_loop || communicator->is_busy() || communicator->lifecycle.is_closed()) return;
+      auto* task = new runtime::Task(scheduler);
+      closed = Handle(task);
+      communicator->close(task);
+    });
+  }
+  if (closed) closed->wait();
 }
 
 BackendMap choose_backends(std::string_view text, std::string_view setting, const BackendRegistry& registry) {

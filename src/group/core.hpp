@@ -21,7 +21,8 @@ struct GroupSettings {
   std::optional<int> device{};
   LaunchOrder launch_order = LaunchOrder::as_called;
   std::int64_t resume_point = 0;
-  CallObserver observer{};  ///< Set only in the worlds of a `TimeEstimator`.
+  bool has_no_loop = false;  ///< The world was started with `no_loop`.
+  CallObserver observer{};   ///< Set only in the worlds of a `TimeEstimator`.
 };
 
 /// What the handles of one group share. When the last goes, the group closes as soon as its calls have finished.

@@ -53,7 +53,7 @@ detail::GroupSettings settings_in(const InitOptions& options) {
           .launch_order = options.launch_order};
 }
 
-/// The task of `init`. Meeting the other ranks blocks, so it has a thread while that lasts.
+/// The task of `init`. Bootstrap blocks, so it has a thread while that lasts.
 class InitTask final : public runtime::Task {
  public:
   InitTask(std::shared_ptr<Scheduler> scheduler, runtime::World& world, bootstrap::Job job,
@@ -64,7 +64,7 @@ class InitTask final : public runtime::Task {
         settings_(std::move(settings)),
         result_(std::move(result)) {}
 
-  /// Starts the world's driver, and then the meeting. It needs the scheduler's lock.
+  /// Starts the world's driver, and then the bootstrap. It needs the scheduler's lock.
   void begin(std::unique_ptr<runtime::Driver> owned, bool is_fake) noexcept {
     runtime::Driver& driver = scheduler_.set_driver(std::move(owned));
     scheduler_.add_pending(*this);
@@ -77,7 +77,7 @@ class InitTask final : public runtime::Task {
       if (is_fake) return end();
       cancel_.emplace();
       thread_ = start_thread("tutti-init", [this, queue = scheduler_.queue()] {
-        meet(queue->doorbell());
+        connect(queue->doorbell());
         queue->post([this] { end(); });
       });
     } catch (...) {
@@ -87,7 +87,7 @@ class InitTask final : public runtime::Task {
   }
 
  private:
-  void meet(const Doorbell& doorbell) noexcept {
+  void connect(const Doorbell& doorbell) noexcept {
     try {
       const Deadline limit{.deadline = after(Clock::now(), settings_.timeout),
                            .cancel_fd = cancel_ ? cancel_->fd() : -1};
@@ -160,6 +160,7 @@ Async<Group> begin_start_up(LoopRef loop, const InitOptions& options, bootstrap:
   std::shared_ptr<detail::Loop> bound = loop.is_no_loop() ? runtime::make_thread_loop() : loop.bind();
   if (!bound) reject("init: the executor is null");
   detail::GroupSettings settings = settings_in(options);
+  settings.has_no_loop = loop.is_no_loop();
   settings.observer = std::move(observer);
   const bool is_fake = settings.backends[DeviceType::cpu] == fake_backend;
   bootstrap::Job job = bootstrap::find_job(options, is_fake, rank_source);

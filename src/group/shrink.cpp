@@ -48,8 +48,8 @@ Async<Group> Group::shrink(const ShrinkOptions& options) const {
     const Duration limit = detail::checked_timeout(options.timeout.limit().value_or(timeout()));
     const auto result = std::make_shared<detail::Slot<Group>>();
     const bool is_leaving = std::ranges::binary_search(excluded, rank()) && !is_blamed_for_a_timeout(*this);
-    runtime::ShrinkDriver::OnDecided on_decided = [core = core_, result,
-                                                   is_leaving](const runtime::Survivors& survivors) {
+    runtime::ShrinkVote::OnDecided on_decided = [core = core_, result,
+                                                 is_leaving](const runtime::Survivors& survivors) {
       const int own = core->members().rank;
       if (std::ranges::binary_search(survivors.ranks, own)) {
         result->value = open_successor(*core, survivors);

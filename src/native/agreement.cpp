@@ -190,7 +190,7 @@ bool is_agreed(const Transfer& transfer) noexcept {
   if (transfer.unopened > 0 || transfer.error || transfer.count_checksum != 0) return false;
   if (!transfer.is_sparse) return true;
   return std::ranges::all_of(std::span(transfer.progress).subspan(transfer.schedule.first_agreeing_step),
-                             [](const Transfer::Progress& step) { return step.done == step.total; });
+                             [](const Transfer::StepState& step) { return step.done == step.total; });
 }
 
 std::vector<int> find_stragglers(const Transfer& transfer) {

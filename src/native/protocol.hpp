@@ -11,7 +11,7 @@ namespace tutti::native {
 /// About the most data that a pass moves, which keeps it to some tens of microseconds.
 inline constexpr std::size_t progress_bytes = 256 << 10;
 
-/// Starts, advances and ends every transfer of one rank, in all its groups. It calls nobody back: its driver asks for
+/// Starts, advances and ends every transfer of one rank, in all its groups. It calls nobody back: its owner asks for
 /// `next_event`.
 class Protocol final : private transport::RecvPlacement {
  public:
@@ -41,7 +41,7 @@ class Protocol final : private transport::RecvPlacement {
   /// The next transfer with an event for its owner, or null.
   Transfer* next_event() noexcept { return transfers_.next_event(); }
   [[nodiscard]] bool has_violations() const noexcept { return receiver_.has_violations(); }
-  /// The violations since the last call. The driver must fail the group of each.
+  /// The violations since the last call. The owner must fail the group of each.
   std::vector<Violation> take_violations() noexcept { return receiver_.take_violations(); }
 
   /// Fails the transfers that wait for a connection which this rank cannot make.

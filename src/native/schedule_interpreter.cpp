@@ -58,7 +58,7 @@ struct ScheduleInterpreter::Chunk {
   const Step& step;
   std::span<const Operand> sources;
   std::span<const Operand> sinks;
-  Transfer::Progress& progress;
+  Transfer::StepState& progress;
   std::int64_t first;
   std::int64_t count;
   bool is_eager = false;
@@ -86,7 +86,7 @@ inline ScheduleInterpreter::Chunk ScheduleInterpreter::chunk_of(Transfer& transf
 
 inline bool ScheduleInterpreter::has_input(const Chunk& chunk) noexcept {
   if (chunk.step.depends_on != Step::no_step) {
-    const Transfer::Progress& leader = chunk.transfer.progress[chunk.step.depends_on];
+    const Transfer::StepState& leader = chunk.transfer.progress[chunk.step.depends_on];
     const bool is_last = chunk.progress.done + 1 == chunk.progress.total;
     if (leader.done < leader.total && (is_last || leader.done <= chunk.progress.done)) return false;
   }

@@ -9,7 +9,7 @@
 
 namespace tutti::native {
 
-/// The owner of a transfer, to whom the driver of the `Protocol` passes the transfer's events.
+/// The owner of a transfer, to whom the owner of the `Protocol` passes the transfer's events.
 class TransferListener {
  public:
   virtual void on_event(Transfer& transfer) = 0;
@@ -90,7 +90,7 @@ struct Transfer : Sender, Hook<InGroup> {
   };
 
   /// How far one step has got, in chunks.
-  struct Progress {
+  struct StepState {
     std::int64_t done;
     std::int64_t total;
   };
@@ -150,9 +150,9 @@ struct Transfer : Sender, Hook<InGroup> {
 
   std::optional<algorithms::PlanKey> plan_key;  ///< What `schedule` was planned for, if it can be used again.
   algorithms::Schedule schedule;
-  std::vector<Progress> progress;  ///< Each step's progress.
-  std::size_t next_step = 0;       ///< The step to try next.
-  int chunk_shift = 0;             ///< A chunk has `1 << chunk_shift` elements.
+  std::vector<StepState> progress;  ///< Each step's progress.
+  std::size_t next_step = 0;        ///< The step to try next.
+  int chunk_shift = 0;              ///< A chunk has `1 << chunk_shift` elements.
 };
 
 inline Header Transfer::announcement(const PeerState& link, FrameType type) const noexcept {

@@ -4,7 +4,7 @@
 
 namespace tutti::runtime {
 
-/// A group, as its parts see it: its state, and all that a runner, the watchdog or the shrink driver may do to it.
+/// A group, as its parts see it: its state, and all that a runner, the watchdog or the vote of `shrink` may do to it.
 class GroupSink : public GroupState {
  public:
   using GroupState::GroupState;

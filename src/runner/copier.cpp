@@ -44,7 +44,7 @@ void Copier::run() {
   if (!(is_unsharing ? unshare_slice(copy) : copy_slice(copy))) return;
   copy.unlink();
   if (is_unsharing) scheduler_.release_failures();
-  static_cast<Client*>(copy.operation->runner)->on_copied(*copy.operation);
+  static_cast<CopyingRunner*>(copy.operation->runner)->on_copied(*copy.operation);
 }
 
 }  // namespace tutti::runtime

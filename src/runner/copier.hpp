@@ -5,22 +5,22 @@
 
 namespace tutti::runtime {
 
+/// A runner whose operations may have copies made.
+class CopyingRunner : public Runner {
+ public:
+  virtual void on_copied(Operation& operation) = 0;
+};
+
 /// Makes the local copies that calls need, a slice in each progress pass, so that a long one does not hold up the loop.
 /// It needs the scheduler's lock.
 class Copier {
  public:
-  /// The runner of an operation that has a copy made.
-  class Client : public Runner {
-   public:
-    virtual void on_copied(Operation& operation) = 0;
-  };
-
   Copier(Scheduler& scheduler, transport::shm::Arena& arena) noexcept : scheduler_(scheduler), arena_(arena) {}
 
-  /// Replaces the operation's input with a copy. Unless it returns true, it calls `Client::on_copied` later.
+  /// Replaces the operation's input with a copy. Unless it returns true, it calls `CopyingRunner::on_copied` later.
   bool separate_input(Operation& operation);
-  /// Takes a failed operation's output away from the peers that have mapped it, and calls `Client::on_copied` later.
-  /// No failure is published meanwhile, since a write to the tensor could be lost.
+  /// Takes a failed operation's output away from the peers that have mapped it, and calls `CopyingRunner::on_copied`
+  /// later. No failure is published meanwhile, since a write to the tensor could be lost.
   void unshare_output(Operation& operation) noexcept;
 
   [[nodiscard]] bool empty() const noexcept { return copies_.empty(); }
@@ -28,7 +28,7 @@ class Copier {
   void run();
 
  private:
-  /// These two return whether that was the last slice.
+  /// Each makes one slice, and returns whether that was the last.
   static bool copy_slice(LocalCopy& copy) noexcept;
   bool unshare_slice(const LocalCopy& copy) noexcept;
 

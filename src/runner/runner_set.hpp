@@ -8,7 +8,7 @@ namespace tutti::runtime {
 
 class GpuRunner;
 
-/// The runners of one group. This is the only class that knows which kinds there are.
+/// The runners of one group. It makes each when it is first needed, and finds the one for a call.
 class RunnerSet {
  public:
   /// `services` may be null for the fake backend. Any other backend's group is given its members' places.

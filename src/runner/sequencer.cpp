@@ -97,6 +97,7 @@ void Sequencer::listen_for_next() {
 /// No call is marked as in use until nothing can throw, since only the backend could then finish it.
 void Sequencer::launch() {
   std::vector<Operation*> chosen;
+  chosen.reserve(next_.size());
   for (const CallId id : next_) chosen.push_back(entries_.at(id).operation);
   Collective fused = chosen.front()->call.collective;
   for (const Operation* operation : std::span(chosen).subspan(1)) {

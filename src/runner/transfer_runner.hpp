@@ -7,7 +7,7 @@ namespace tutti::runtime {
 
 /// What every runner with real peers has in common: each call gets a native transfer, which compares it with the
 /// peers' calls and learns their sizes. The transfer moves the call's data too, unless another backend is to.
-class TransferRunner : public Copier::Client {
+class TransferRunner : public CopyingRunner {
  public:
   void on_inputs_ready(Operation& operation) override;
   void on_transfer_event(Operation& operation, native::Transfer& transfer) final;

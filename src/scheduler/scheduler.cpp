@@ -22,6 +22,7 @@ constexpr Duration deadline_resolution = std::chrono::milliseconds(1);
 struct HookHandler final : detail::Loop::Handler {
   void run() override { hook(); }
 
+  std::shared_ptr<detail::Loop> loop;  // So that whoever drops the world never has to wait for a hook to return.
   std::function<void()> hook;
 };
 
@@ -67,11 +68,11 @@ void Scheduler::unlock_and_publish() noexcept {
 }
 
 inline void Scheduler::wake_pollers() noexcept {
-  if (!has_news_) return;
+  if (!must_wake_pollers_) return;
   if (open_groups_ == 0 && pending_ == 0) [[unlikely]] {
     stop();
   }
-  has_news_ = false;
+  must_wake_pollers_ = false;
   while (!sleeping_pollers_.empty()) sleeping_pollers_.pop_front().wake();
   while (!idle_pollers_.empty() && (pending_ > 0 || is_stopped())) idle_pollers_.pop_front().wake();
 }
@@ -276,6 +277,7 @@ void Scheduler::destroy_after_unlock(std::shared_ptr<void> object) noexcept {
 
 void Scheduler::post_to_loop(std::function<void()> hook) {
   const auto handler = std::make_shared<HookHandler>();
+  handler->loop = loop().shared_from_this();
   handler->hook = std::move(hook);
   retry_while_out_of_memory([&] { loop().post(handler); });
 }

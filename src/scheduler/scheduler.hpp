@@ -66,11 +66,11 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
     task.pending_ = Task::Pending::active;
     count_pending(deadline);
   }
-  /// The same for a task that waits only for control messages, and so leaves the scheduler idle.
+  /// Counts `task` as pending, but leaves the scheduler idle: it waits only for control messages.
   void add_passive(Task& task) noexcept;
   /// Decides the outcome of `task`, which is a success if `failure` is null. A failure obeys `hold_failures`.
   void finish(Task& task, std::shared_ptr<Failure> failure) noexcept;
-  /// The same for a task that tells of a group's end, and so obeys `hold_failures` even if it succeeds.
+  /// Decides the outcome of a task that reports a group's end. Even a success obeys `hold_failures`.
   void finish_after_hold(Task& task, std::shared_ptr<Failure> failure) noexcept;
   /// Keeps failures from being published until the matching `release_failures`. A program that hears of one may exit
   /// or write to its tensors, so its trace must be on disk by then, and its memory out of the peers' reach.
@@ -100,7 +100,7 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
     notify_pollers();
   }
   /// Makes sleeping pollers look again, when the lock is released.
-  void notify_pollers() noexcept { has_news_ = true; }
+  void notify_pollers() noexcept { must_wake_pollers_ = true; }
   void defer(Deferred& work) noexcept {
     deferred_.push_back(work);
     notify_pollers();
@@ -154,7 +154,7 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
 
   void unlock() noexcept {
     tick_of_pass_ = 0;
-    const bool is_plain = !has_news_ && !should_yield_ && finished_.empty() && to_destroy_.empty();
+    const bool is_plain = !must_wake_pollers_ && !should_yield_ && finished_.empty() && to_destroy_.empty();
     is_plain ? mutex_.unlock() : unlock_and_publish();
   }
   void unlock_and_publish() noexcept;
@@ -213,7 +213,7 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
   int quiet_rounds_ = 0;
   bool is_oversubscribed_ = false;
   bool should_yield_ = false;
-  bool has_news_ = false;
+  bool must_wake_pollers_ = false;
   List<Poller> sleeping_pollers_;
   List<Poller> idle_pollers_;
 

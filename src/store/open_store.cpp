@@ -1,6 +1,7 @@
 // The ways to come by a `Store`.
 #include <filesystem>
 
+#include "async/thread_loop.hpp"
 #include "base/raise.hpp"
 #include "base/shortage.hpp"
 #include "net/host_and_port.hpp"
@@ -54,8 +55,8 @@ Duration StoreCore::checked(Timeout timeout, Duration otherwise) {
 
 StoreCore StoreCore::on(LoopRef loop, const StoreOptions& options) {
   const Duration limit = checked(options.timeout, default_store_timeout);
-  std::shared_ptr<Loop> bound = loop.bind();
-  if (!bound && !loop.is_no_loop()) reject("the store's executor is null");
+  std::shared_ptr<Loop> bound = loop.is_no_loop() ? runtime::make_lazy_thread_loop() : loop.bind();
+  if (!bound) reject("the store's executor is null");
   return {.worker = stores::Worker::create(std::move(bound)), .timeout = limit};
 }
 

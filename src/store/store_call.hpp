@@ -25,7 +25,7 @@ Error loop_destroyed(const StoreRequest& request);
 /// The completion of one request. Only the worker's thread tries it and finishes it.
 class StoreCall final : public detail::Completion {
  public:
-  /// `loop` may be null.
+  /// `loop` is null in a forked child, which cannot use that of its parent.
   StoreCall(std::shared_ptr<detail::Loop> loop, StoreRequest request, const std::shared_ptr<Wakeups>& wakeups);
 
   [[nodiscard]] const StoreRequest& request() const noexcept { return request_; }

@@ -22,7 +22,7 @@ void WaitingCalls::start(Calls& fresh) noexcept {
   while (!fresh.empty()) {
     const auto entry = fresh.begin();
     calls_.splice(calls_.end(), fresh, entry);
-    const Entry started = *entry;
+    const Entry started = *entry;  // NOLINT(performance-unnecessary-copy-initialization): `advance` may erase it.
     const bool is_change = !started.call->request().is_read_only;
     if (!advance(entry)) {
       index(entry);

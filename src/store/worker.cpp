@@ -7,7 +7,7 @@ namespace tutti::stores {
 
 std::shared_ptr<Worker> Worker::create(std::shared_ptr<detail::Loop> loop) {
   auto worker = std::make_shared<Worker>(std::move(loop));
-  if (worker->loop_) worker->loop_->add_client(worker);
+  worker->loop_->add_client(worker);
   return worker;
 }
 
@@ -49,7 +49,7 @@ detail::Handle Worker::start(StoreRequest request) {
   return detail::Handle(call.release());
 }
 
-/// With no loop to hold it, the worker may be destroyed by its own thread, as the last thing that that does.
+/// With `no_loop` the worker's own thread may be its last owner, and cannot join itself.
 void Worker::shut_down() noexcept {
   std::unique_lock lock(mutex_);
   is_closed_ = true;

@@ -13,7 +13,7 @@ namespace tutti::stores {
 /// its copy if no request was pending, and may destroy it in any case.
 class Worker final : public detail::Loop::Client, public std::enable_shared_from_this<Worker> {
  public:
-  /// `loop` runs the calls' handlers, and shuts the worker down before it goes. It is null for `no_loop`.
+  /// `loop` runs the calls' handlers, and shuts the worker down before it goes.
   static std::shared_ptr<Worker> create(std::shared_ptr<detail::Loop> loop);
 
   explicit Worker(std::shared_ptr<detail::Loop> loop) : loop_(std::move(loop)) { watch_forks(); }

@@ -12,7 +12,7 @@ struct LastCalls {
   std::string finished;  ///< The one that ended last.
 };
 
-/// It needs the scheduler's lock.
+/// The pending and last finished calls of `world`. It needs the scheduler's lock.
 LastCalls last_calls_of(runtime::World& world);
 
 }  // namespace tutti::testing

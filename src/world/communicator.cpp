@@ -157,7 +157,7 @@ void Communicator::expire(Instant now) {
   permits_.expire(now);
   detector_.expire(now);
   if (!failure()) watchdog_.expire(now);
-  if (shrinker_) shrinker_->reconsider();
+  if (shrink_vote_) shrink_vote_->reconsider();
   if (linger_.is_waiting()) close_if_drained();
   if (!detector_.has_pending_backend_error() || failure()) stop_time_if_idle();
 }
@@ -170,7 +170,7 @@ inline void Communicator::stop_time_if_idle() noexcept {
 
 void Communicator::abort(const Error& error, bool is_reported) {
   fail_everywhere(error, is_reported);
-  if (shrinker_) shrinker_->give_up(error);
+  if (shrink_vote_) shrink_vote_->give_up(error);
 }
 
 void Communicator::fail_everywhere(const Error& error, bool is_reported) {
@@ -205,7 +205,7 @@ void Communicator::stop_calls() {
 void Communicator::on_out_of_memory() {
   lifecycle.fail(scheduler.shortage());
   stop_calls();
-  if (shrinker_) shrinker_->abandon(scheduler.shortage());
+  if (shrink_vote_) shrink_vote_->abandon(scheduler.shortage());
   close_if_drained();
 }
 
@@ -224,7 +224,7 @@ void Communicator::on_message(int world_rank, ControlMessage kind, ByteReader& b
   if (!rank) return;
   if (kind == ControlMessage::abort) fail(read_error(body));
   if (kind == ControlMessage::status_reply) watchdog_.on_reply(*rank, StatusReply::read(body));
-  if (kind == ControlMessage::vote) shrinker().on_vote(*rank, PaxosState::read(body, members.size()));
+  if (kind == ControlMessage::vote) shrink_vote().on_vote(*rank, PaxosState::read(body, members.size()));
 }
 
 void Communicator::on_departure(int world_rank, MemberState state) {
@@ -233,7 +233,7 @@ void Communicator::on_departure(int world_rank, MemberState state) {
   const Instant now = scheduler.time().now();
   const bool is_lost = std::ranges::count(members.dead, *rank) > 0;
   if (is_lost) log(LogLevel::warning, native::lost_peers(members, {*rank}).message());
-  if (shrinker_) shrinker_->reconsider();
+  if (shrink_vote_) shrink_vote_->reconsider();
   watchdog_.review(now);
   if (!members.is_broken && runners_.needs(state)) {
     fail(native::lost_peers(members, members.dead.empty() ? std::vector{*rank} : members.dead));
@@ -282,20 +282,20 @@ void Communicator::tell_if_ended() {
   if (end_ && lifecycle.has_ended()) scheduler.finish_after_hold(static_cast<Task&>(*std::exchange(end_, {})), nullptr);
 }
 
-ShrinkDriver& Communicator::shrinker() {
-  if (!shrinker_) shrinker_ = std::make_unique<ShrinkDriver>(*this, world_.messenger);
-  return *shrinker_;
+ShrinkVote& Communicator::shrink_vote() {
+  if (!shrink_vote_) shrink_vote_ = std::make_unique<ShrinkVote>(*this, world_.messenger);
+  return *shrink_vote_;
 }
 
 void Communicator::shrink(const std::vector<int>& excluded, Duration limit, Task& task,
-                          ShrinkDriver::OnDecided on_decided) {
+                          ShrinkVote::OnDecided on_decided) {
   scheduler.catch_up();
   if (scheduler.has_left_world()) return scheduler.finish(task, scheduler.shortage());
-  shrinker().add_waiter(task, std::move(on_decided));
+  shrink_vote().add_waiter(task, std::move(on_decided));
   keep_time();
   scheduler.contain([&] {
     if (lifecycle.state() != Lifecycle::State::shrinking) begin_shrinking();
-    shrinker_->start(excluded, limit);
+    shrink_vote_->start(excluded, limit);
   });
 }
 
@@ -331,7 +331,7 @@ void Communicator::close_if_drained() {
   if (has_real_peers() && linger_.must_wait(world_.data->network)) return;
   runners_.close();
   lifecycle.finish_closing();
-  if (shrinker_) shrinker_->unlink();
+  if (shrink_vote_) shrink_vote_->unlink();
   watchdog_.set_stall_hook(nullptr, std::nullopt);
   const std::shared_ptr<Failure> unreported = lifecycle.first_unreported();
   while (!closers_.empty()) scheduler.finish_after_hold(closers_.pop(), unreported);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fault/failure_detector.hpp"
-#include "fault/shrink_driver.hpp"
+#include "fault/shrink_vote.hpp"
 #include "fault/watchdog.hpp"
 #include "runner/runner_set.hpp"
 #include "world/linger.hpp"
@@ -38,14 +38,16 @@ class Communicator final : public GroupSink, public OperationOwner, public std::
   /// Fails the group, and ends a `shrink` too. `is_reported` says that the user knows of the error.
   void abort(const Error& error, bool is_reported = false);
   /// Ends the group's calls, and joins the vote on who goes on. If it throws, it has not taken `task`.
-  void shrink(const std::vector<int>& excluded, Duration limit, Task& task, ShrinkDriver::OnDecided on_decided);
+  void shrink(const std::vector<int>& excluded, Duration limit, Task& task, ShrinkVote::OnDecided on_decided);
   /// Refuses new calls, and closes when the pending ones have finished. `waiter`, if any, finishes then.
   void close(Task* waiter);
   void fail_if_peer_dead() { detector_.fail_if_peer_dead(); }
 
   [[nodiscard]] Watchdog& watchdog() noexcept { return watchdog_; }
   [[nodiscard]] bool has_real_peers() const noexcept { return runners_.has_real_peers(); }
-  [[nodiscard]] bool is_busy() const noexcept { return !pending.empty() || (shrinker_ && shrinker_->is_waiting()); }
+  [[nodiscard]] bool is_busy() const noexcept {
+    return !pending.empty() || (shrink_vote_ && shrink_vote_->is_waiting());
+  }
 
   // For `FastCalls`, which does without `start`.
 
@@ -94,7 +96,7 @@ class Communicator final : public GroupSink, public OperationOwner, public std::
   void tell_if_ended();
   void stop_time_if_idle() noexcept;
   [[nodiscard]] std::optional<int> rank_of(int world_rank) const noexcept;
-  ShrinkDriver& shrinker();
+  ShrinkVote& shrink_vote();
 
   WorldServices& world_;
   OnClosed on_closed_;
@@ -103,7 +105,7 @@ class Communicator final : public GroupSink, public OperationOwner, public std::
   Watchdog watchdog_;
   FailureDetector detector_{*this};
   Linger linger_{*this};
-  std::unique_ptr<ShrinkDriver> shrinker_;  // Once any member has begun to shrink.
+  std::unique_ptr<ShrinkVote> shrink_vote_;  // Once any member has begun to shrink.
   TaskQueue closers_;
   detail::Handle end_;  // A pending `Task`, which all who await the end share.
 };

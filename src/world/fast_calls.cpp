@@ -67,7 +67,7 @@ class FastCalls::FastCall final : public Task,
   void notify(const std::shared_ptr<Failure>& failure) noexcept override { publish(failure); }
   void release_resources() noexcept override { owner_.reset(); }
 
-  /// Taking the lock gives it an operation unless it has finished, and dropping that waits until the memory is safe.
+  /// Taking the lock makes an unfinished call fall back. Dropping its operation then waits until the memory is safe.
   void abandon() noexcept override {
     detail::Handle operation;
     const Scheduler::Lock lock(scheduler_of(*this));
@@ -136,7 +136,7 @@ bool FastCalls::run() {
     spent += (call.reduction.bytes + fast_overhead_bytes) * call.reduction.group->world_ranks.size();
     finish(call, nullptr);
     if (empty()) {
-      // There may be no next pass, and peers may need the room. That of a lone call can wait for the next call.
+      // There may be no next pass, so the ring space is released now. A lone call's can wait for the next call.
       if (finished > 0) protocol().flush();
       break;
     }

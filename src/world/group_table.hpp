@@ -26,7 +26,7 @@ class GroupTable {
 
   /// Calls `visit` on each open group. It may close that group but no other, so it must make no progress pass.
   void for_each_open(const auto& visit) const { visit_each(world_.groups.open, visit); }
-  /// The same for the groups that have a call pending, or something else that can expire.
+  /// As `for_each_open`, for the groups that have a call pending, or something else that can expire.
   void for_each_timed(const auto& visit) const { visit_each(world_.groups.timed, visit); }
 
   void on_message(int peer, const std::string& message);

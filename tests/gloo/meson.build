@@ -1,4 +1,4 @@
-# The gloo backend by itself, without the engine.
+# The gloo backend by itself, without the ordered runner.
 if gloo.found()
   gloo_tests = executable('gloo',
     files('collectives_test.cpp', 'failure_test.cpp', 'process_test.cpp', 'ranks.cpp'),

@@ -49,8 +49,8 @@ TEST_CASE("no child gets a descriptor of Gloo's, and the parent's connections go
   ranks.run({empty_call, empty_call, empty_call});
 }
 
-/// Connects two ranks under `Scarcity`, and aborts both at the first error, as the engine would. Returns false if
-/// there was one, and requires that `exhausted` is then among them.
+/// Connects two ranks under `Scarcity`, and aborts both at the first error, as the ordered runner would. Returns false
+/// if there was one, and requires that `exhausted` is then among them.
 template <class Scarcity>
 bool connects_despite(int amount, const BackendInfo& info) {
   Ranks ranks(2, &info);

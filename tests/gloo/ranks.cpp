@@ -83,7 +83,7 @@ void Ranks::run_or_abort(const Collective& call, std::span<Outcome> outcomes) {
     backends_[rank]->launch(call, [&state, rank](Outcome outcome) {
       const std::lock_guard lock(state.mutex);
       ++state.ended;
-      // A lost peer is not the cause, and the engine too waits for that.
+      // A lost peer is not the cause, and the ordered runner too waits for that.
       state.has_failed |= outcome && outcome->code() != errc::peer_lost;
       state.outcomes[rank] = std::move(outcome);
       state.changed.notify_one();

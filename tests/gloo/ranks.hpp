@@ -11,7 +11,7 @@ namespace tutti::gloo_test {
 
 using Outcome = std::optional<Error>;
 
-/// Every rank of a group in this process, with a stand-in for the engine's `all_gather`.
+/// Every rank of a group in this process, with a stand-in for the ordered runner's `all_gather`.
 class Ranks {
  public:
   /// Makes the backends. Each has its own device, as in a process of its own, unless all are made from `shared`.
@@ -35,7 +35,7 @@ class Ranks {
   /// Blocks until every rank has reached the stand-in.
   void await_addresses();
 
-  /// Does what the engine does on one rank when the group fails.
+  /// Does what the ordered runner does on one rank when the group fails.
   void abort(int rank);
 
   void destroy(int rank) { backends_[rank].reset(); }

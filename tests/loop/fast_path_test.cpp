@@ -129,7 +129,7 @@ TEST_CASE("on a busy loop, a short reduction that waits does not hold up another
   const Work stuck = stalled.all_reduce(filled(1));
   const Work behind = sound.all_reduce(filled(1));
   int passes = 0;
-  // Each rank has a handler on the loop, and an engine sleeps only after 48 passes.
+  // Each rank has a handler on the loop, and a scheduler sleeps only after 48 rounds.
   for (; !behind.future().handle->is_done(); ++passes) {
     world.loop.run_one();
     std::this_thread::sleep_for(1ms);

@@ -1,5 +1,6 @@
 // Taking results without Asio: `is_done`, `wait_for` and `on_complete`, and worlds and stores that have no loop.
 #include <future>
+#include <set>
 
 #include "support/entries.hpp"
 #include "support/outcome.hpp"
@@ -141,6 +142,44 @@ TEST_CASE("a store with no loop finishes a change whose handles have all gone") 
   Store::in_file(no_loop, path).set("key", "value");
   CHECK_FALSE(code.get());
   CHECK(value.wait() == "value");
+}
+
+TEST_CASE("the callbacks of a store with no loop run in order, on one thread") {
+  constexpr std::size_t count = 200;
+  const Store store = Store::in_memory(no_loop);
+  std::mutex mutex;
+  std::vector<std::int64_t> sums;
+  std::set<std::thread::id> threads;
+  for (std::size_t index = 0; index < count; ++index) {
+    store.add("sum", 1).on_complete([&](const std::exception_ptr&, std::int64_t sum) {
+      const std::lock_guard lock(mutex);
+      sums.push_back(sum);
+      threads.insert(std::this_thread::get_id());
+    });
+    store.check("sum").wait();  // The callback has been posted by now.
+  }
+  REQUIRE(eventually([&] {
+    const std::lock_guard lock(mutex);
+    return sums.size() == count;
+  }));
+  CHECK(threads.size() == 1);
+  CHECK(std::ranges::is_sorted(sums));
+}
+
+TEST_CASE("dropping a world with no loop does not wait for a hook that is running") {
+  const auto has_begun = std::make_shared<std::promise<void>>();
+  std::promise<void> is_dropped;
+  {
+    const Group world = init(no_loop, {.rank = 0, .world_size = 1}).wait();
+    world.on_log([has_begun, dropped = is_dropped.get_future().share()](const LogRecord&) {
+      has_begun->set_value();
+      dropped.wait();
+    });
+    world.abort();
+    has_begun->get_future().wait();
+  }
+  CHECK(has_begun.use_count() == 2);  // The hook has yet to return.
+  is_dropped.set_value();
 }
 
 TEST_CASE("worlds and stores with no loop leave no thread or descriptor") {

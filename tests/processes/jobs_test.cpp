@@ -75,6 +75,10 @@ TEST_CASE("a rank that only asks for error() hears of a death behind unread mess
   check_job(job(2, "killed_after_sending"), 1, killed);
 }
 
+TEST_CASE("a rank with no loop that drops its world and exits has closed it") {
+  check_job(job(2, "exit_with_no_loop"), 2);
+}
+
 TEST_CASE("closing and aborting end every wait, and leave nothing") { check_job(job(3, "close_and_abort"), 3); }
 
 TEST_CASE("the deadline applies to a batch that the peer never posts") {

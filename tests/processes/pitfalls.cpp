@@ -4,6 +4,8 @@
 
 #include <csignal>
 
+#include <thread>
+
 #include "processes/scenario.hpp"
 
 namespace tutti::scenario {
@@ -158,6 +160,26 @@ Task go_wrong(Group world, Mishap mishap, std::uint64_t key) {
 }
 
 }  // namespace
+
+/// Rank 0 drops its world and exits, while the system may still hold messages that it has sent.
+void exit_with_no_loop() {
+  constexpr int messages = 16;
+  const Group world = init(no_loop).wait();
+  const Tensor message = Tensor::zeros({60'000}, DType::u8);
+  world.barrier().wait();
+  if (world.rank() == 0) {
+    for (int sent = 0; sent < messages; ++sent) world.send(message, 1).wait();
+    return report("done");
+  }
+  std::this_thread::sleep_for(200ms);  // Rank 0 is then likely to be leaving, but need not be.
+  for (int received = 0; received < messages; ++received) world.recv(message, 0).wait();
+  try {
+    world.barrier().wait();
+  } catch (const Error& error) {
+    expect(error.message().find("has closed") != std::string::npos, fmt::format("a close, but got {}", error.what()));
+    report("done");
+  }
+}
 
 Scenarios pitfalls() {
   Scenarios all{{"disagree", disagree},

@@ -113,6 +113,7 @@ int main(int argc, char** argv) try {
     all.merge(part());
   }
   const std::map<std::string, void (*)()> starters{{"close_standard_streams", scenario::close_standard_streams},
+                                                   {"exit_with_no_loop", scenario::exit_with_no_loop},
                                                    {"killed_starting", scenario::killed_starting},
                                                    {"soak", scenario::soak}};
   const std::string chosen = argc >= 2 ? argv[1] : "";

@@ -26,6 +26,7 @@ Scenarios shrinking();
 
 // These start their own worlds.
 void close_standard_streams();
+void exit_with_no_loop();
 void killed_starting();
 void soak();
 

@@ -47,10 +47,11 @@ TEST_CASE("a child that destroys its parent's stores ends, and the parent's call
 
   CHECK(holds_in_child([&] {
     const std::string refusal = outcome_of([&] { stores->client.set("late", "child").wait(); });
+    const std::string wait = outcome_of([&] { when_all(awaited).wait(); });
     stores->server = stores->client = stores->file = {};
     awaited.clear();
     std::destroy_at(&stores->loop);
-    return says(refusal, "invalid_argument", "forked");
+    return says(refusal, "invalid_argument", "forked") && says(wait, "invalid_argument", "forked");
   }));
 
   stores->client.set("late", "parent");

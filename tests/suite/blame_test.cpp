@@ -78,7 +78,7 @@ TEST_CASE("a timeout names the rank whose input never came") {
   });
 }
 
-void check_roll(const std::vector<int>& absent, std::string_view expected) {
+void check_monitored_barrier(const std::vector<int>& absent, std::string_view expected) {
   in_world(5, [&](Group world) -> Task {
     const Group group = co_await world.split(world.rank() == 2 ? no_color : 0, -world.rank());
     if (group && std::ranges::count(absent, group.rank()) == 0) {
@@ -90,9 +90,9 @@ void check_roll(const std::vector<int>& absent, std::string_view expected) {
 }
 
 TEST_CASE("every rank in a monitored barrier learns exactly who is absent") {
-  check_roll({}, "success");
-  check_roll({1, 3}, "timeout {1, 3}: monitored_barrier at ");
-  check_roll({0}, "timeout {0}");
+  check_monitored_barrier({}, "success");
+  check_monitored_barrier({1, 3}, "timeout {1, 3}: monitored_barrier at ");
+  check_monitored_barrier({0}, "timeout {0}");
 }
 
 TEST_CASE("a monitored barrier waits for all that can come, and then names all that have left") {

@@ -69,6 +69,8 @@ class TUTTI_API Completion {
   [[nodiscard]] bool is_staged() const noexcept {
     return is_staged_.load(std::memory_order_relaxed) && is_still_staged();
   }
+  /// Whether it was made by the process that forked this one, and so can finish only there.
+  [[nodiscard]] bool is_inherited() const noexcept;
   /// Throws if waiting for it could never end: it is staged, or was pending in the process that forked this one.
   void require_started() const;
 
@@ -82,8 +84,9 @@ class TUTTI_API Completion {
   [[nodiscard]] virtual Loop* loop() const noexcept;
 
  protected:
-  /// It starts with one handle, for `Handle` to adopt.
-  explicit Completion(std::shared_ptr<runtime::ProgressEngine> engine) noexcept : engine_(std::move(engine)) {}
+  /// A completion starts with one handle, for `Handle` to adopt. `engine` may be null.
+  explicit Completion(std::shared_ptr<runtime::ProgressEngine> engine) noexcept
+      : process_(engine ? 0 : this_process()), engine_(std::move(engine)) {}
 
   /// Finishes, and tells the waiters. Call it with no lock held. The object may be gone afterwards.
   void publish(const std::shared_ptr<runtime::Failure>& failure) noexcept;
@@ -105,6 +108,7 @@ class TUTTI_API Completion {
   friend class Handle;
   enum class State : std::uint8_t { pending, locked, done };
 
+  static int this_process() noexcept;
   bool wait_until(std::chrono::steady_clock::time_point deadline);
   bool lock() noexcept;
   void unlock() noexcept { state_.store(State::pending, std::memory_order_release); }
@@ -116,6 +120,7 @@ class TUTTI_API Completion {
   std::atomic<std::uint32_t> handles_ = 1;
   Waiter* waiters_ = nullptr;
   std::shared_ptr<runtime::Failure> failure_;
+  int process_;  // If a thread finishes it or what it depends on, and not an engine: the id of that thread's process.
   std::shared_ptr<runtime::ProgressEngine> engine_;
   std::vector<std::shared_ptr<runtime::ProgressEngine>> other_engines_;  // Those of other worlds that it depends on.
 };

@@ -15,7 +15,7 @@ namespace tutti::detail {
 /// meanwhile, or else on a thread of its own.
 class TUTTI_API Continuation : public Loop::Handler, private Waiter {
  public:
-  /// `handle` may be null.
+  /// Posts `continuation` when `handle` is done, or at once if that is null.
   static void start(const std::shared_ptr<Continuation>& continuation, const Handle& handle);
   /// Ends the wait, unless the handler has been posted.
   void cancel(const Handle& handle) noexcept;

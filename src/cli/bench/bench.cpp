@@ -12,9 +12,9 @@
 
 #include "base/clock.hpp"
 #include "cli/bench/batches.hpp"
+#include "cli/bench/bench_case.hpp"
 #include "cli/bench/report.hpp"
 #include "cli/bench/timer_probe.hpp"
-#include "cli/bench/workload.hpp"
 
 namespace tutti::cli {
 namespace {
@@ -27,44 +27,44 @@ asio::awaitable<T> combine(Group world, T value, ReduceOp op) {
 
 /// The slowest rank's seconds for `calls` calls. Peers can read `Group::zeros` memory directly, and calls on data
 /// that nobody has touched would find it in their own cache, so that memory is rewritten before each call.
-asio::awaitable<double> time_batch(Group world, Workload& workload, Memory memory, std::int64_t calls) {
+asio::awaitable<double> time_batch(Group world, BenchCase& bench_case, Memory memory, std::int64_t calls) {
   const std::int64_t run_length = memory == Memory::zeros ? 1 : calls;
   Duration total{};
   for (std::int64_t done = 0; done < calls; done += run_length) {
-    if (memory == Memory::zeros) workload.refill();
+    if (memory == Memory::zeros) bench_case.refill();
     co_await world.barrier();
     const Instant start = Clock::now();
-    for (std::int64_t i = 0; i < run_length; ++i) co_await workload.start();
+    for (std::int64_t i = 0; i < run_length; ++i) co_await bench_case.start();
     total += Clock::now() - start;
   }
   co_return co_await combine(world, seconds_in(total), ReduceOp::max);
 }
 
-asio::awaitable<double> time_one_call(Group world, Workload& workload, const BenchOptions& options) {
+asio::awaitable<double> time_one_call(Group world, BenchCase& bench_case, const BenchOptions& options) {
   Batches batches(options.seconds);
-  while (!batches.is_done()) batches.record(co_await time_batch(world, workload, options.memory, batches.calls()));
+  while (!batches.is_done()) batches.record(co_await time_batch(world, bench_case, options.memory, batches.calls()));
   co_return batches.median_seconds();
 }
 
-asio::awaitable<std::int64_t> check(Group world, Workload& workload) {
-  workload.prepare_check();
-  co_await workload.start();
-  const std::int64_t mine = workload.count_wrong();
+asio::awaitable<std::int64_t> check(Group world, BenchCase& bench_case) {
+  bench_case.prepare_check();
+  co_await bench_case.start();
+  const std::int64_t mine = bench_case.count_wrong();
   co_return std::max(mine, co_await combine(world, mine, ReduceOp::sum));  // The sum is itself under test.
 }
 
 asio::awaitable<Row> measure(Group world, const BenchOptions& options, std::int64_t bytes) {
-  Workload workload(world, options, bytes);
-  Row row{.bytes = workload.bytes(), .count = workload.count()};
-  row.wrong = co_await check(world, workload);
+  BenchCase bench_case(world, options, bytes);
+  Row row{.bytes = bench_case.bytes(), .count = bench_case.count()};
+  row.wrong = co_await check(world, bench_case);
 
   std::optional<TimerProbe> probe;
   if (options.timer) probe.emplace(world.executor());
-  row.seconds = co_await time_one_call(world, workload, options);
+  row.seconds = co_await time_one_call(world, bench_case, options);
   if (probe) row.timer_late_seconds = co_await combine(world, seconds_in(probe->p99_lateness()), ReduceOp::max);
   probe.reset();
 
-  row.wrong += co_await check(world, workload);
+  row.wrong += co_await check(world, bench_case);
   co_return row;
 }
 

@@ -109,7 +109,7 @@ class ServerLoop {
     if (found == connections_.end()) return;
     Connection& connection = found->second;
     try {
-      if (!pump(connection)) return drop(fd);
+      if (!serve_client(connection)) return drop(fd);
       if (connection.client.is_validated()) stop_timing(connection);
       const bool has_work = !connection.client.output.empty() || !connection.unread.empty();
       const std::uint32_t interest = has_work ? EPOLLOUT : EPOLLIN;
@@ -120,7 +120,7 @@ class ServerLoop {
   }
 
   /// Returns false if the client has gone.
-  bool pump(Connection& connection) {
+  bool serve_client(Connection& connection) {
     if (!flush(connection)) return false;
     if (!connection.client.output.empty()) return true;
     std::string_view input = connection.unread;

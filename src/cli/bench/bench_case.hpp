@@ -13,12 +13,12 @@
 namespace tutti::cli {
 
 /// The buffers and calls of one size: one call, or a burst of them on neighbouring buffers.
-class Workload {
+class BenchCase {
  public:
   /// `bytes` is rounded down to whole elements, and to equal blocks if the collective has one for each rank.
-  Workload(const Group& world, const BenchOptions& options, std::int64_t bytes);
-  Workload(const Workload&) = delete;
-  Workload& operator=(const Workload&) = delete;
+  BenchCase(const Group& world, const BenchOptions& options, std::int64_t bytes);
+  BenchCase(const BenchCase&) = delete;
+  BenchCase& operator=(const BenchCase&) = delete;
 
   /// The size of the larger of one call's buffers.
   [[nodiscard]] std::int64_t bytes() const { return std::max(inputs_[0].nbytes(), outputs_[0].nbytes()); }

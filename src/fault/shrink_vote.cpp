@@ -1,4 +1,4 @@
-#include "fault/shrink_driver.hpp"
+#include "fault/shrink_vote.hpp"
 
 #include <fmt/format.h>
 
@@ -14,12 +14,13 @@ constexpr int takeovers_in_a_vote = 16;
 
 }  // namespace
 
-void ShrinkDriver::add_waiter(Task& task, OnDecided on_decided) {
-  waiters_.push_back(std::make_shared<Waiter>(Waiter{.task = &task, .on_decided = std::move(on_decided)}));
+void ShrinkVote::add_waiter(Task& task, OnDecided on_decided) {
+  waiters_.push_back(
+      std::make_shared<PendingShrink>(PendingShrink{.task = &task, .on_decided = std::move(on_decided)}));
   group_.scheduler.add_pending(task);
 }
 
-void ShrinkDriver::start(const std::vector<int>& excluded, Duration timeout) {
+void ShrinkVote::start(const std::vector<int>& excluded, Duration timeout) {
   if (waiters_.size() == 1 && !paxos_.vote().is_final) {
     const Duration voting = std::min(timeout / 2, longest_vote);
     timeout_ = timeout;
@@ -30,16 +31,16 @@ void ShrinkDriver::start(const std::vector<int>& excluded, Duration timeout) {
   reconsider();
 }
 
-void ShrinkDriver::on_vote(int rank, PaxosState vote) {
+void ShrinkVote::on_vote(int rank, PaxosState vote) {
   paxos_.hear(rank, std::move(vote));
   reconsider();
 }
 
-void ShrinkDriver::reconsider() {
+void ShrinkVote::reconsider() {
   if (is_waiting()) group_.scheduler.defer(*this);
 }
 
-void ShrinkDriver::run_deferred() {
+void ShrinkVote::run_deferred() {
   if (!is_waiting()) return;
   const Instant now = group_.scheduler.time().now();
   while (paxos_.step(now)) publish_vote();
@@ -50,13 +51,13 @@ void ShrinkDriver::run_deferred() {
 
 /// The proposer hears last, so that a vote which it has counted is on its way to everyone, even if this rank dies
 /// meanwhile.
-void ShrinkDriver::publish_vote() {
+void ShrinkVote::publish_vote() {
   ByteWriter message = begin_message(ControlMessage::vote, group_.members.context);
   paxos_.vote().write(message);
   messenger_.broadcast(group_.members, message, paxos_.vote().promised.proposer);
 }
 
-void ShrinkDriver::time_out() {
+void ShrinkVote::time_out() {
   const std::vector<int> missing = paxos_.missing();
   const std::string cause =
       missing.empty()
@@ -69,24 +70,24 @@ void ShrinkDriver::time_out() {
       missing));
 }
 
-void ShrinkDriver::give_up(const Error& why) {
+void ShrinkVote::give_up(const Error& why) {
   if (!is_waiting()) return;
   paxos_.withdraw();
   publish_vote();
   finish_waiters(why);
 }
 
-void ShrinkDriver::abandon(const std::shared_ptr<Failure>& failure) noexcept {
+void ShrinkVote::abandon(const std::shared_ptr<Failure>& failure) noexcept {
   while (is_waiting()) finish_oldest(failure);
 }
 
-void ShrinkDriver::finish_oldest(std::shared_ptr<Failure> failure) noexcept {
+void ShrinkVote::finish_oldest(std::shared_ptr<Failure> failure) noexcept {
   group_.scheduler.finish_after_hold(*waiters_.front()->task, std::move(failure));
   group_.scheduler.destroy_after_unlock(std::move(waiters_.front()));
   waiters_.pop_front();
 }
 
-void ShrinkDriver::finish_waiters(const std::optional<Error>& error) {
+void ShrinkVote::finish_waiters(const std::optional<Error>& error) {
   const Survivors& survivors = paxos_.vote().survivors;
   group_.log(error ? LogLevel::error : LogLevel::info,
              error ? error->what() : "the group has shrunk to " + name_ranks(survivors.ranks));

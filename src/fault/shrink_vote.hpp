@@ -10,12 +10,12 @@
 namespace tutti::runtime {
 
 /// Runs a group's `MembershipPaxos` over the control plane, for the calls of `shrink` that wait for it.
-class ShrinkDriver final : public Deferred {
+class ShrinkVote final : public Deferred {
  public:
   /// Gets the result under the scheduler's lock, just before its task finishes. What it throws is the task's failure.
   using OnDecided = std::function<void(const Survivors&)>;
 
-  ShrinkDriver(GroupSink& group, const Messenger& messenger)
+  ShrinkVote(GroupSink& group, const Messenger& messenger)
       : group_(group), messenger_(messenger), paxos_(group.members) {}
 
   /// The first half of a call of `shrink`. If it throws, it has not taken `task`.
@@ -33,7 +33,7 @@ class ShrinkDriver final : public Deferred {
   void reconsider();
 
  private:
-  struct Waiter {
+  struct PendingShrink {
     Task* task;
     OnDecided on_decided;
   };
@@ -47,7 +47,7 @@ class ShrinkDriver final : public Deferred {
   GroupSink& group_;
   const Messenger& messenger_;
   MembershipPaxos paxos_;
-  std::deque<std::shared_ptr<Waiter>> waiters_;  // Shared, so that destroying one later needs no memory.
+  std::deque<std::shared_ptr<PendingShrink>> waiters_;  // Shared, so that destroying one later needs no memory.
   Duration timeout_{};
   Instant deadline_ = never;
 };

@@ -1,4 +1,4 @@
-#include "cli/bench/workload.hpp"
+#include "cli/bench/bench_case.hpp"
 
 #include <utility>
 
@@ -22,7 +22,7 @@ std::function<Work()> make_starter(Group& world, const BenchOptions& options, Bu
 
 }  // namespace
 
-Workload::Workload(const Group& world, const BenchOptions& options, std::int64_t bytes)
+BenchCase::BenchCase(const Group& world, const BenchOptions& options, std::int64_t bytes)
     : world_(world), options_(options) {
   const bool in_place = is_in_place(options.collective);
   const std::int64_t blocks = in_place ? 1 : world.size();
@@ -44,7 +44,7 @@ Workload::Workload(const Group& world, const BenchOptions& options, std::int64_t
   }
 }
 
-std::vector<Tensor> Workload::allocate(std::int64_t count, std::vector<std::byte>& storage) const {
+std::vector<Tensor> BenchCase::allocate(std::int64_t count, std::vector<std::byte>& storage) const {
   const Shape shape{options_.burst, count};
   if (options_.memory == Memory::vector) storage.resize(options_.burst * count * size_of(options_.dtype));
   const Tensor all = options_.memory == Memory::vector ? Tensor::borrow(storage.data(), shape, options_.dtype)
@@ -55,18 +55,18 @@ std::vector<Tensor> Workload::allocate(std::int64_t count, std::vector<std::byte
   return buffers;
 }
 
-Work Workload::start() {
+Work BenchCase::start() {
   if (starters_.size() == 1) return starters_[0]();
   burst_.clear();
   for (const auto& starter : starters_) burst_.push_back(starter());
   return when_all(burst_);
 }
 
-void Workload::refill() const {
+void BenchCase::refill() const {
   for (const Tensor& input : inputs_) fill(input, 1);
 }
 
-Call Workload::call(std::size_t index) const {
+Call BenchCase::call(std::size_t index) const {
   return {.collective = options_.collective,
           .op = options_.op,
           .rank = world_.rank(),
@@ -74,7 +74,7 @@ Call Workload::call(std::size_t index) const {
           .seed = checks_ * inputs_.size() + index};
 }
 
-void Workload::prepare_check() {
+void BenchCase::prepare_check() {
   ++checks_;
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     if (!is_in_place(options_.collective)) fill(outputs_[i], -1);
@@ -82,7 +82,7 @@ void Workload::prepare_check() {
   }
 }
 
-std::int64_t Workload::count_wrong() const {
+std::int64_t BenchCase::count_wrong() const {
   std::int64_t wrong = 0;
   for (std::size_t i = 0; i < outputs_.size(); ++i) wrong += cli::count_wrong(call(i), outputs_[i]);
   return wrong;
