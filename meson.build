@@ -33,8 +33,10 @@ highway = dependency('libhwy', include_type: 'system')
 liburing = dependency('liburing', include_type: 'system')
 libcrypto = dependency('libcrypto', include_type: 'system')
 nlohmann_json = dependency('nlohmann_json', include_type: 'system')
-# Debian's Asio has no pkg-config file.
+# For the `tutti` program, not the library. Debian's Asio has no pkg-config file.
 asio = dependency('asio', include_type: 'system', required: not cpp.has_header('asio/version.hpp'))
+# Only its headers, and nothing that is installed needs them.
+boost = dependency('boost', version: '>=1.81', include_type: 'system', required: get_option('boost'))
 
 public_headers = include_directories('include')
 private_headers = include_directories('src')

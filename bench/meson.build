@@ -21,4 +21,9 @@ endif
 if 'inference_service' in examples
   benchmarks += [examples['inference_service'], examples['inference_client']]
 endif
+# These two are run by hand, as docs/installing.md shows.
+executable('short_call', 'short_call.cpp', dependencies: tutti_dep, build_by_default: false)
+if boost.found()
+  executable('short_call_boost', 'short_call.cpp', dependencies: tutti_boost_dep, build_by_default: false)
+endif
 alias_target('benchmarks', benchmarks)

@@ -30,6 +30,15 @@ endforeach
 # tests/examples drives it.
 subdir('inference_service')
 
+# And this.
+if boost.found()
+  examples += {
+    'http_service': executable('http_service', 'http_service.cpp',
+      dependencies: tutti_boost_dep,
+      cpp_args: asio_allocator_arguments),
+  }
+endif
+
 # The process tests run these two. The tour is the public contract, and is never edited.
 examples += {'tour': executable('tour', 'tour.cpp', dependencies: tutti_dep, cpp_args: asio_allocator_arguments)}
 examples += {'elastic_training': executable('elastic_training', 'elastic_training.cpp', dependencies: tutti_dep)}

@@ -3,7 +3,10 @@
 install_subdir('../include/tutti', install_dir: get_option('includedir'))
 
 # As a subproject. A parent that asks for neither kind of library gets the static one.
-meson.override_dependency('tutti', installs_static ? tutti_dep : tutti_shared_dep)
+foreach name, binding : bindings
+  meson.override_dependency(name,
+    declare_dependency(link_with: installs_static ? libtutti : libtutti_shared, dependencies: binding))
+endforeach
 meson.override_find_program('tutti', tutti_cli)
 
 # What a program must link besides the static library. A dependency that came from a wrap is already inside it.
@@ -36,6 +39,12 @@ if installs_shared
 else
   pkgconfig.generate(name: 'tutti', libraries: static_flags, kwargs: package)
 endif
+foreach name, loop : {'tutti-boost': 'a Boost.Asio event loop', 'tutti-core': 'no event loop'}
+  pkgconfig.generate(name: name,
+    description: 'Collective communication for C++20 programs with ' + loop,
+    requires: 'tutti = ' + meson.project_version(),
+    extra_cflags: binding_macros[name])
+endforeach
 
 # With CMake. Meson's own module for this needs CMake to be installed, and writes no targets.
 cmake_values = {

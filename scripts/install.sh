@@ -17,6 +17,7 @@ declare -A provides=(
   [git]=git
   [iproute2]=ip
   [libasio-dev]='<asio/version.hpp>'
+  [libboost1.81-dev]='<boost/url.hpp>'
   [libclang-rt-19-dev]=/usr/lib/llvm-19/lib/clang/19/include/fuzzer
   [libcli11-dev]='<CLI/CLI.hpp>'
   [libdlpack-dev]='<dlpack/dlpack.h>'

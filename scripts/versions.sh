@@ -1,10 +1,10 @@
 # shellcheck shell=bash
-# Fetches the other versions of what Tutti depends on, for the slow tests. Needs install.sh.
+# Fetches the other versions of what Tutti depends on, for CI and the slow tests. Needs install.sh.
 
 pytorch=pytorch-cpu=2.13
 # The oldest store that works, the last without PING, one without BARRIER, and the newest.
 other_pytorches=(pytorch-cpu=2.3.1 pytorch-cpu=2.4.1 pytorch-cpu=2.10 pytorch-cpu)
-newest_libraries=(fmt asio cli11 dlpack libhwy liburing nlohmann_json openssl zlib)
+newest_libraries=(fmt asio cli11 dlpack libhwy liburing nlohmann_json openssl zlib libboost-headers)
 aarch64_root=$PWD/.cache/aarch64
 
 # need_aarch64_libraries: unpacks Debian's packages for arm64 in aarch64_root, unless that has been done. Apt keeps its
@@ -26,12 +26,19 @@ need_aarch64_libraries() (
   rm -r "$state" && touch "$aarch64_root/.complete"
 )
 
+# What the tests of the suite `bindings` need. tests/asio/meson.build names the same versions.
+need_other_asios() {
+  need clang-19 libboost1.81-dev
+  need_conda asio=1.36 && need_conda libboost-headers=1.91
+}
+
 # Exports the variables that the tests read. One whose folder is missing says that it skipped.
 need_other_versions() {
   local package others=
   if command -v micromamba > /dev/null; then
     for package in "$pytorch" "${other_pytorches[@]}"; do need_conda "$package" || true; done
     need_conda "${newest_libraries[@]}" || true
+    (need_other_asios) || true
   fi
   if grep -qsx 'ID=debian' /etc/os-release; then
     need g++-aarch64-linux-gnu qemu-user

@@ -107,10 +107,6 @@ libtutti = static_library('tutti',
   objects: objects,
   dependencies: all_dependencies,
   install: installs_static)
-tutti_dep = declare_dependency(
-  link_with: libtutti,
-  include_directories: public_headers,
-  dependencies: [asio, public_dependencies])
 
 if installs_shared
   libtutti_shared = shared_library('tutti',
@@ -120,8 +116,20 @@ if installs_shared
     link_depends: 'exports.map',
     soversion: abi_version,
     install: true)
-  tutti_shared_dep = declare_dependency(
-    link_with: libtutti_shared,
-    include_directories: public_headers,
-    dependencies: [asio, public_dependencies])
+endif
+
+# The packages differ only in which Asio the headers bind to.
+binding_macros = {'tutti-boost': '-DTUTTI_BOOST_ASIO', 'tutti-core': '-DTUTTI_NO_ASIO'}
+with_headers = declare_dependency(include_directories: public_headers, dependencies: public_dependencies)
+bindings = {
+  'tutti': [with_headers, asio],
+  'tutti-boost': [with_headers, boost, declare_dependency(compile_args: binding_macros['tutti-boost'])],
+  'tutti-core': [with_headers, declare_dependency(compile_args: binding_macros['tutti-core'])],
+}
+
+tutti_dep = declare_dependency(link_with: libtutti, dependencies: bindings['tutti'])
+tutti_boost_dep = declare_dependency(link_with: libtutti, dependencies: bindings['tutti-boost'])
+tutti_core_dep = declare_dependency(link_with: libtutti, dependencies: bindings['tutti-core'])
+if installs_shared
+  tutti_shared_dep = declare_dependency(link_with: libtutti_shared, dependencies: bindings['tutti'])
 endif

@@ -1,11 +1,7 @@
 // A world and its io_context: who drives it, what keeps it running, and which of the two may end first.
 
-#include "support/pair.hpp"
+#include "asio/chosen_asio.hpp"
 
-#include <asio/bind_executor.hpp>
-#include <asio/steady_timer.hpp>
-#include <asio/strand.hpp>
-#include <asio/system_executor.hpp>
 #include <atomic>
 
 #include "support/entries.hpp"
@@ -15,7 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Elements enough for an operation to take many turns.
+/// Elements enough for an operation to take many passes.
 constexpr std::int64_t large = 1 << 18;
 
 void on_several_threads(int count, const std::function<void(int)>& body) {

@@ -1,8 +1,6 @@
 // `co_await` in Asio's coroutines and in others, the ways to combine waits, and what must not compile.
 
-#include "support/pair.hpp"
-
-#include <asio/steady_timer.hpp>
+#include "asio/chosen_asio.hpp"
 
 namespace tutti::test {
 namespace {

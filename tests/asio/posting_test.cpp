@@ -1,8 +1,7 @@
 // An executor that has no memory for a handler delays a wake-up, and does not lose it.
 
-#include "support/pair.hpp"
+#include "asio/chosen_asio.hpp"
 
-#include <asio/dispatch.hpp>
 #include <atomic>
 #include <coroutine>
 

@@ -1,48 +1,11 @@
 // `async_wait` with each kind of completion token, and with what a handler may have associated with it.
 
-#include "support/pair.hpp"
-
-#include <asio/bind_cancellation_slot.hpp>
-#include <asio/bind_executor.hpp>
-#include <asio/cancellation_signal.hpp>
-#include <asio/experimental/parallel_group.hpp>
-#include <asio/steady_timer.hpp>
-#include <asio/use_future.hpp>
-#include <asio/version.hpp>
-
-#if ASIO_VERSION >= 102400
-#include <asio/as_tuple.hpp>
-#include <asio/deferred.hpp>
-namespace tokens = asio;
-#else
-#include <asio/experimental/as_tuple.hpp>
-#include <asio/experimental/deferred.hpp>
-namespace tokens = asio::experimental;
-#endif
+#include "asio/chosen_asio.hpp"
 
 namespace tutti::test {
 namespace {
 
 using namespace std::chrono_literals;
-
-const std::error_code cancelled = asio::error::operation_aborted;
-
-/// What a handler was given, and how often.
-struct Outcome {
-  auto handler() {
-    return [this](const std::exception_ptr& error, const Tensor& result = {}) {
-      ++calls;
-      code = code_of(error);
-      tensor = result;
-      thread = std::this_thread::get_id();
-    };
-  }
-
-  int calls = 0;
-  std::error_code code;
-  Tensor tensor;
-  std::thread::id thread;
-};
 
 TEST_CASE("a callback runs once, on the group's loop, with the result or the failure") {
   on_each_setup([](const InitOptions& options) {

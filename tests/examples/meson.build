@@ -10,3 +10,11 @@ if 'inference_service' in examples
     depends: [tutti_cli, examples['inference_service'], examples['inference_client']],
     timeout: 600)
 endif
+
+if 'http_service' in examples
+  test('http_service', find_program('python3'),
+    args: [files('http_service_test.py'), '--verbose'],
+    env: {'TUTTI': tutti_cli.full_path(), 'HTTP_SERVICE': examples['http_service'].full_path()},
+    depends: [tutti_cli, examples['http_service']],
+    timeout: 600)
+endif

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks that the shared library exports what the headers mark with TUTTI_API, Asio's own state, and nothing else.
+# Checks that the shared library exports what the headers mark with TUTTI_API and nothing else, and has no Asio.
 # Usage: exports_test.sh HEADERS_FOLDER LIBRARY SONAME
 set -euo pipefail
 status=0
@@ -25,20 +25,19 @@ while read -r symbol; do
   elif [[ $name =~ $public ]]; then
     owner=${BASH_REMATCH[2]%::} member=${BASH_REMATCH[3]}
     [[ ${is_marked[${owner:-$member}]-}${is_marked[$member]-} ]] || fail "not marked: $symbol"
-  elif [[ $name != *asio::* || $name == tutti::* ]] && [[ $name != 'std::hash<tutti::DeviceMesh>::'* ]]; then
+  elif [[ $name != 'std::hash<tutti::DeviceMesh>::'* ]]; then
     fail "not public: $symbol"
   fi
 done <<< "$symbols"
 
-# Were any of Asio's hidden, a program and the library would disagree on errors, services or the running thread.
-for needed in 'tutti::run\(' 'typeinfo for tutti::Error' 'asio::system_category\(\)::instance' \
-  'asio::detail::call_stack<asio::detail::thread_context, .*>::top_' \
-  'asio::detail::execution_context_service_base<asio::detail::scheduler>::id'; do
+for needed in 'tutti::init\(' 'typeinfo for tutti::Error'; do
   grep -qE "^$needed" <<< "$symbols" || fail "not exported: $needed"
 done
-hidden=$(nm --defined-only --demangle "$2" | grep -E '^\w+ [bd] asio::.*::(instance_?|top_|value_|id)$' |
-  grep -v tutti:: || true)
-[[ -z $hidden ]] || fail "Asio's state is hidden: $hidden"
+
+# Local and undefined symbols too. Any of Asio's would tie the library to one Asio, and to its macros.
+all_symbols=$(nm --demangle "$2")
+grep -q ' t tutti::' <<< "$all_symbols" || fail 'the library has been stripped, so its local symbols cannot be checked'
+! grep -E -m 10 'asio::|_asio|boost::' <<< "$all_symbols" || fail "those are Asio's, or a binding's"
 
 soname=$(objdump --private-headers "$2" | awk '$1 == "SONAME" { print $2 }')
 [[ $soname == "$3" ]] || fail "the soname is '$soname', not '$3'"

@@ -12,16 +12,17 @@ foreach way : ['meson'] + (installs_shared and installs_static ? ['pkg-config', 
   test('outside-' + way, outside_test, args: [way, folders], depends: installed, suite: 'slow', timeout: 1800)
 endforeach
 
+test('old-examples', find_program('old_examples_test.sh'), args: folders, depends: installed, suite: 'slow', timeout: 1800)
+
 if not installs_shared
   subdir_done()
 endif
 
 test('exports', find_program('exports_test.sh'),
-  args: [meson.project_source_root() / 'include', libtutti_shared, 'libtutti.so.' + abi_version],
+  args: [meson.project_source_root() / 'include', libtutti_shared, 'libtutti.so.1'],
   timeout: 120)
 
-# The same objects as in the static tests. These programs link only if all that they use is exported, and the first
-# passes only if both sides share one Asio.
+# The same objects as in the static tests. These programs link only if all that they use is exported.
 on_shared = {}
 foreach name, parts : {'asio': [asio_tests], 'mesh': [mesh_tests], 'suite': [suite, suite_model, test_reference]}
   objects = []

@@ -8,8 +8,6 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
-#include <asio/co_spawn.hpp>
-#include <asio/io_context.hpp>
 #include <thread>
 
 namespace tutti::test {
@@ -118,6 +116,10 @@ inline std::error_code code_of(const std::function<void()>& action) {
     action();
   } catch (const std::system_error& error) {
     return error.code();
+#ifdef TUTTI_BOOST_ASIO
+  } catch (const boost::system::system_error& error) {
+    return error.code();
+#endif
   }
   return {};
 }

@@ -4,9 +4,6 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include <asio/co_spawn.hpp>
-#include <asio/io_context.hpp>
-#include <asio/steady_timer.hpp>
 #include <filesystem>
 #include <mutex>
 #include <thread>

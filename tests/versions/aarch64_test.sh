@@ -41,7 +41,7 @@ END2
 cmp -s "$folder"/cross.{new,ini} || mv "$folder"/cross.{new,ini}
 
 configure "$folder/build" "--cross-file=$folder/cross.ini" -Dbuildtype=custom -Doptimization=1 -Ddebug=false \
-  -Dnccl=disabled -Dexamples=disabled -Ddefault_library=static
+  -Dboost=disabled -Dnccl=disabled -Dexamples=disabled -Ddefault_library=static
 ninja -C "$folder/build" tests/unit/unit tests/suite/suite
 [[ $(readelf --file-header "$folder/build/tests/suite/suite") == *AArch64* ]]
 

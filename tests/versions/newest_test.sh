@@ -18,6 +18,8 @@ for package in fmt asio CLI11 libhwy liburing libcrypto nlohmann_json zlib; do
   echo "$package $(pkg-config --modversion "$package")"
 done
 
+export BOOST_ROOT=$prefix
+
 # The prefix's libraries need its libstdc++, which is newer than the compiler's.
 configure "$folder" "${test_options[@]}" -Dbuildtype=custom -Doptimization=1 -Ddebug=false \
   "-Dcpp_args=-isystem$prefix/include" "-Dcpp_link_args=-L$prefix/lib -Wl,-rpath,$prefix/lib"
@@ -25,9 +27,11 @@ ninja -C "$folder" build.ninja
 mapfile -t programs < <(ninja -C "$folder" -t targets all | sed -n 's/^\(examples\/[^:]*\): cpp_LINKER$/\1/p')
 ninja -C "$folder" src/cli/tutti "${programs[@]}" tests/unit/unit tests/interop/interop tests/versions/fmt_version
 
-# Each by itself, so that none relies on another for a header of fmt's.
-printf '%s\n' include/tutti/*.hpp | xargs -P "$(nproc)" -I HEADER \
-  g++ -std=c++20 -Wall -Wextra -Werror -Iinclude "-isystem$prefix/include" -include HEADER -fsyntax-only -x c++ /dev/null
+# Each by itself, so that none relies on another for a header of fmt's, or on Asio for a standard one.
+for macro in -UTUTTI_NO_ASIO -DTUTTI_NO_ASIO; do
+  printf '%s\n' include/tutti/*.hpp | xargs -P "$(nproc)" -I HEADER g++ -std=c++20 -Wall -Wextra -Werror "$macro" \
+    -Iinclude "-isystem$prefix/include" -include HEADER -fsyntax-only -x c++ /dev/null
+done
 
 set -x
 # The headers that were compiled, and the library that is loaded, are the prefix's.

@@ -11,6 +11,11 @@
 // Asio 1.22 forgets this header.
 #include <utility>
 
+#define TUTTI_QUOTE_TEXT(text) #text
+#define TUTTI_QUOTE(macro) TUTTI_QUOTE_TEXT(macro)
+#define TUTTI_JOIN_TEXT(first, second) first##second
+#define TUTTI_JOIN(first, second) TUTTI_JOIN_TEXT(first, second)
+
 #if defined(TUTTI_NO_ASIO)
 
 #ifdef TUTTI_BOOST_ASIO
@@ -19,9 +24,13 @@
 
 #elif defined(TUTTI_BOOST_ASIO)
 
+#if !__has_include(<boost/asio/version.hpp>)
+#error "tutti-boost needs the headers of Boost 1.81 or later. Install them, or add their folder to the include path."
+#endif
+
 #include <boost/asio/version.hpp>
 
-#if BOOST_ASIO_VERSION < 102400
+#if BOOST_ASIO_VERSION < 102600
 #error "Tutti needs Boost 1.81 or later."
 #endif
 
@@ -46,7 +55,13 @@
 
 #define TUTTI_ASIO boost::asio
 #define TUTTI_ASIO_VERSION BOOST_ASIO_VERSION
+
+// From 1.38, a version namespace lets one program hold two copies of Asio, and each needs a binding of its own.
+#ifdef BOOST_ASIO_VERSION_NAMESPACE
+#define TUTTI_BINDING TUTTI_JOIN(boost_asio_, BOOST_ASIO_VERSION_NAMESPACE)
+#else
 #define TUTTI_BINDING boost_asio
+#endif
 
 namespace tutti {
 namespace asio = boost::asio;
@@ -58,6 +73,16 @@ using AsioSystemError = boost::system::system_error;
 }  // namespace tutti::detail::inline TUTTI_BINDING
 
 #else
+
+#if !__has_include(<asio/version.hpp>)
+#error "Tutti needs standalone Asio. Install it, or use the package tutti-boost for Boost.Asio, or tutti-core for none."
+#endif
+
+#include <asio/version.hpp>
+
+#if ASIO_VERSION < 102200
+#error "Tutti needs Asio 1.22 or later."
+#endif
 
 // Asio 1.22 does not know that a recent clang has standard coroutines.
 #if defined(__clang__) && !defined(ASIO_HAS_CO_AWAIT) && defined(__cpp_impl_coroutine)
@@ -83,11 +108,15 @@ using AsioSystemError = boost::system::system_error;
 #include <asio/system_executor.hpp>
 #include <asio/this_coro.hpp>
 #include <asio/use_awaitable.hpp>
-#include <asio/version.hpp>
 
 #define TUTTI_ASIO asio
 #define TUTTI_ASIO_VERSION ASIO_VERSION
+
+#ifdef ASIO_VERSION_NAMESPACE
+#define TUTTI_BINDING TUTTI_JOIN(standalone_asio_, ASIO_VERSION_NAMESPACE)
+#else
 #define TUTTI_BINDING standalone_asio
+#endif
 
 namespace tutti::detail::inline TUTTI_BINDING {
 using AsioErrorCode = asio::error_code;
@@ -95,9 +124,6 @@ using AsioSystemError = asio::system_error;
 }  // namespace tutti::detail::inline TUTTI_BINDING
 
 #endif
-
-#define TUTTI_QUOTE_TEXT(text) #text
-#define TUTTI_QUOTE(macro) TUTTI_QUOTE_TEXT(macro)
 
 /// Gives a member function a symbol for each binding, so that one program can hold both. Other code that depends on
 /// the binding is in the inline namespace `TUTTI_BINDING`.
