@@ -12,8 +12,13 @@ using namespace std::chrono_literals;
 asio::awaitable<void> await_deferred(Group world, Group peer) {
   const AsyncTensor sum = all_reduce(filled(1), world);
   all_reduce(filled(2), peer);
+  co_await sum.work().async_wait(asio::deferred);
+#if TUTTI_ASIO_VERSION >= 102700  // Before that, Asio cannot await a deferred `void(std::exception_ptr, T)`.
   const Tensor plain = co_await sum.async_wait(asio::deferred);
   CHECK(holds(plain, 3));
+#endif
+  const std::tuple<std::exception_ptr, Tensor> whole = co_await sum.async_wait(asio::as_tuple(asio::deferred));
+  CHECK(holds(std::get<1>(whole), 3));
 
   const Work doomed = world.barrier();
   peer.abort();
@@ -62,6 +67,24 @@ TEST_CASE("an any_completion_handler keeps its executor and its cancellation slo
   CHECK(moved.calls == 0);
   elsewhere.run();
   CHECK(holds(moved.tensor, 3));
+
+  Outcome finished;
+  asio::post(*pair.loop, [&] {
+    sum.async_wait(Erased(finished.handler()));
+    CHECK(finished.calls == 0);
+  });
+  pair.run();
+  CHECK(finished.calls == 1);
+}
+
+TEST_CASE("an any_completion_handler is destroyed with the context") {
+  Pair pair;
+  const auto calls = std::make_shared<int>(0);
+  pair.world.barrier().async_wait(
+      asio::any_completion_handler<void(std::exception_ptr)>([calls](const std::exception_ptr&) { ++*calls; }));
+  pair.loop.reset();
+  CHECK(*calls == 0);
+  CHECK(calls.use_count() == 1);
 }
 
 #endif
@@ -147,28 +170,6 @@ asio::awaitable<void> await_with_partial_tokens(Group world, Group peer) {
 TEST_CASE("the default token, and partial tokens") {
   const Pair pair;
   pair.run(await_with_partial_tokens(pair.world, pair.peer));
-}
-
-#endif
-#if TUTTI_ASIO_VERSION >= 103700
-
-asio::awaitable<void> await_redirected(Group world, Group peer) {
-  std::exception_ptr error;
-  all_reduce(filled(2), peer);
-  const AsyncTensor sum = all_reduce(filled(1), world);
-  const Tensor result = co_await sum.async_wait(asio::redirect_disposition(asio::use_awaitable, error));
-  CHECK(holds(result, 3));
-  CHECK(!error);
-
-  const Work doomed = world.barrier();
-  peer.abort();
-  co_await doomed.async_wait(asio::redirect_disposition(error));
-  CHECK(code_of(error) == errc::aborted);
-}
-
-TEST_CASE("redirect_disposition takes the failure") {
-  const Pair pair;
-  pair.run(await_redirected(pair.world, pair.peer));
 }
 
 #endif

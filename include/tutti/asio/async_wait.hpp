@@ -23,6 +23,11 @@ struct WaitSignatureFor<void> {
   using type = void(std::exception_ptr);
 };
 
+/// Whether `asio::post` takes it. The executor of an `any_completion_handler` can only be dispatched to.
+template <class Executor>
+concept Postable = !asio::execution::is_executor<Executor>::value ||
+                   asio::can_require<const Executor&, asio::execution::blocking_t::never_t>::value;
+
 /// One `async_wait`, in its handler's memory. This is the only place that calls an Asio handler: once, on its
 /// executor, after the wait's memory and handle have been given up, and never inside the initiating call.
 template <class T, class Handler>
@@ -31,10 +36,16 @@ class PendingWait final : public Waiter {
   using Executor = asio::associated_executor_t<Handler, asio::any_io_executor>;
   using WorkGuard = asio::executor_work_guard<Executor>;
 
+  struct NoRelay {};
+  /// A handler whose executor takes no post is posted to the group's, and dispatched from there.
+  using RelayGuard = std::conditional_t<Postable<Executor>, NoRelay, asio::executor_work_guard<asio::any_io_executor>>;
+
   static void start(Future<T> future, Handler handler) {
     WorkGuard work = retry_while_out_of_memory(
         [&] { return WorkGuard(asio::get_associated_executor(handler, executor_of(future.handle))); });
-    PendingWait* wait = std::construct_at(allocate(handler), std::move(future), std::move(handler), std::move(work));
+    RelayGuard relay = make_relay_guard(future.handle);
+    PendingWait* wait =
+        std::construct_at(allocate(handler), std::move(future), std::move(handler), std::move(work), std::move(relay));
     const Handle& handle = wait->future_.handle;
     if (!handle) return wait->notify(nullptr);
     if (auto slot = asio::get_associated_cancellation_slot(wait->handler_); slot.is_connected()) {
@@ -46,21 +57,38 @@ class PendingWait final : public Waiter {
     if (!handle->subscribe(*wait)) wait->notify(nullptr);
   }
 
-  PendingWait(Future<T> future, Handler handler, WorkGuard work)
-      : future_(std::move(future)), handler_(std::move(handler)), work_(std::move(work)) {}
+  PendingWait(Future<T> future, Handler handler, WorkGuard work, RelayGuard relay)
+      : future_(std::move(future)), handler_(std::move(handler)), work_(std::move(work)), relay_(std::move(relay)) {}
 
   void notify(const std::shared_ptr<runtime::Failure>& /*failure*/) noexcept override {
-    const WorkGuard work = std::move(work_);  // Another thread may free this object before `post` returns.
-    retry_while_out_of_memory([&] {
-      const PostAttempt attempt(this);
-      asio::post(work.get_executor(), Delivery(this));
-    });
+    if constexpr (Postable<Executor>) {
+      post<Delivery>(std::move(work_));
+    } else {
+      post<Relay>(std::move(relay_));
+    }
   }
 
  private:
   using HandlerAllocator = asio::associated_allocator_t<Handler>;
   using Allocator = typename std::allocator_traits<HandlerAllocator>::template rebind_alloc<PendingWait>;
   using Traits = std::allocator_traits<Allocator>;
+
+  static RelayGuard make_relay_guard(const Handle& handle) {
+    if constexpr (Postable<Executor>) {
+      return {};
+    } else {
+      return retry_while_out_of_memory([&] { return RelayGuard(executor_of(handle)); });
+    }
+  }
+
+  /// Takes `work` by value, since another thread may free this object before `asio::post` returns.
+  template <class Step, class Guard>
+  void post(Guard work) {
+    retry_while_out_of_memory([&] {
+      const PostAttempt attempt(this);
+      asio::post(work.get_executor(), Step(this));
+    });
+  }
 
   /// The failure of an allocator of the handler's own is thrown. Asio's coroutines use the default one, and would end
   /// the process.
@@ -108,6 +136,15 @@ class PendingWait final : public Waiter {
     Owner wait;
   };
 
+  struct Relay : Delivery {
+    using Delivery::Delivery;
+
+    void operator()() {
+      const WorkGuard work = std::move(this->wait->work_);
+      asio::dispatch(work.get_executor(), Delivery(this->wait.release()));
+    }
+  };
+
   [[nodiscard]] std::exception_ptr failure() const noexcept {
     if (!is_cancelled_) return future_.report_failure();
     try {
@@ -126,6 +163,7 @@ class PendingWait final : public Waiter {
   Future<T> future_;
   Handler handler_;
   WorkGuard work_;
+  [[no_unique_address]] RelayGuard relay_;
   bool is_cancelled_ = false;
 };
 
