@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the examples of the last commit whose library held Asio, unchanged, against today's installation, and runs them.
+# Builds the examples of a commit whose library still held Asio, unchanged, against today's installation, and runs them.
 # Usage: old_examples_test.sh SOURCE_FOLDER BUILD_FOLDER
 set -euo pipefail
 unset LD_LIBRARY_PATH # Meson points it at the build folder.
