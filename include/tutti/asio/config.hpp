@@ -127,6 +127,11 @@ using AsioSystemError = asio::system_error;
 
 #endif
 
+#if (defined(TUTTI_BOOST_ASIO) && defined(BOOST_ASIO_DISABLE_THREADS)) || \
+    (!defined(TUTTI_BOOST_ASIO) && !defined(TUTTI_NO_ASIO) && defined(ASIO_DISABLE_THREADS))
+#error "Tutti posts handlers from threads of its own, so Asio's support for threads must not be disabled."
+#endif
+
 /// Gives a member function a symbol for each binding, so that one program can hold both. Other code that depends on
 /// the binding is in the inline namespace `TUTTI_BINDING`.
 #define TUTTI_PER_BINDING [[gnu::abi_tag(TUTTI_QUOTE(TUTTI_BINDING))]]
