@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Fetches the other versions of what Tutti depends on, for CI and the slow tests. Needs install.sh.
 
-pytorch=pytorch-cpu=2.13
+pytorch='pytorch-cpu=2.13'
 # The oldest store that works, the last without PING, one without BARRIER, and the newest.
 other_pytorches=(pytorch-cpu=2.3.1 pytorch-cpu=2.4.1 pytorch-cpu=2.10 pytorch-cpu)
 newest_libraries=(fmt asio cli11 dlpack libhwy liburing nlohmann_json openssl zlib libboost-headers)
