@@ -16,4 +16,4 @@ namespace tutti {
 
 /// States an invariant that only a bug in Tutti can break. What a caller or a peer can get wrong is an `Error`.
 #define TUTTI_ASSERT(condition) \
-  (__builtin_expect(::tutti::assertions_are_on, false) && !(condition) ? ::tutti::fail_assertion(#condition) : void())
+  (!__builtin_expect(::tutti::assertions_are_on, false) || (condition) ? void() : ::tutti::fail_assertion(#condition))

@@ -12,7 +12,7 @@ fuzz_settings = {
 
 # Each target, and the files of src/ that it instruments.
 fuzz_targets = {
-  'frame': ['transport/tcp/stream_channel.cpp'],
+  'frame': ['base/assert.cpp', 'transport/tcp/stream_channel.cpp'],
   'handshake': ['base/descriptor.cpp', 'base/error.cpp', 'net/handshake.cpp'],
   'store': [
     'base/error.cpp',
