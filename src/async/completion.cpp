@@ -118,7 +118,10 @@ bool Completion::poll() {
 }
 
 bool Completion::spin() {
-  require_started();
+  const bool may_be_stuck = is_staged_.load(std::memory_order_relaxed) || process_ != 0 || engine_->is_inherited();
+  if (may_be_stuck) [[unlikely]] {
+    require_started();
+  }
   if (runtime::time_slice::is_over_at_await()) return false;
   return is_done() || (engine_ && engine_->spin(*this));
 }

@@ -9,7 +9,7 @@ namespace {
 constexpr Duration time_to_reply = std::chrono::milliseconds(250);
 
 Instant when_to_ask(const Operation& operation) noexcept {
-  if (operation.seen_progress) return operation.deadline - time_to_reply;
+  if (operation.seen_progress != 0) return operation.deadline - time_to_reply;
   return operation.deadline - std::min(time_to_reply, operation.timeout.value_or(Duration()) / 2);
 }
 
@@ -39,7 +39,8 @@ Instant Watchdog::watch(Operation& operation, Duration timeout, Instant start) c
 /// for as long as it moves. Returns whether it got any.
 bool Watchdog::extend_if_moving(Operation& operation, Instant now) const noexcept {
   const std::optional<std::uint64_t> progress = operation.runner->receive_progress(operation);
-  if (!progress || group_.lifecycle.is_closing() || std::exchange(operation.seen_progress, progress) == progress) {
+  if (!progress || group_.lifecycle.is_closing() ||
+      std::exchange(operation.seen_progress, *progress | 1U) == (*progress | 1U)) {
     return false;
   }
   operation.deadline = std::max(operation.deadline, now + time_to_reply);

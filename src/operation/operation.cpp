@@ -36,7 +36,7 @@ class Operation::InputDependency final : public detail::Waiter {
 
 Operation::~Operation() {
   for (const InputDependency* unused : inputs_) delete unused;
-  release_on_trampoline(std::move(producers_));
+  if (!producers_.empty()) release_on_trampoline(std::move(producers_));
 }
 
 void Operation::await_input(const detail::Handle& producer) {
@@ -98,8 +98,8 @@ bool Operation::is_agreed() const noexcept { return transfer == nullptr || nativ
 
 void Operation::leave_group() noexcept {
   owner_ = nullptr;
-  unlink();
-  copy.unlink();
+  Hook<>::unlink();
+  Hook<Copying>::unlink();
   for (InputDependency*& input : inputs_) {
     if (input != nullptr) std::exchange(input, nullptr)->operation = nullptr;
   }
@@ -108,7 +108,7 @@ void Operation::leave_group() noexcept {
 void Operation::release_resources() noexcept {
   call.collective.input.clear();
   call.collective.output.clear();
-  copy.other.clear();
+  input_copy.reset();
   hooks.reset();
   runner_state.reset();
   // An input that is still pending may borrow memory, and must then be stopped by whoever drops the last handle.

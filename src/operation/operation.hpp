@@ -39,19 +39,19 @@ class OperationOwner {
   ~OperationOwner() = default;
 };
 
-/// A copy that `Copier` makes for an operation, a slice at a time. It stops when it is unlinked.
-struct LocalCopy : Hook<> {
-  enum class Kind : std::uint8_t { separate_input, unshare_output };
-
-  Operation* operation = nullptr;
-  Kind kind = Kind::separate_input;
+/// The copy of an input that overlaps its call's output.
+struct InputCopy {
+  FlatTensors other;        ///< The copy while it is being made, and then the original.
   std::int64_t copied = 0;  ///< Elements.
-  FlatTensors other;        ///< The copy of the input while that is being made, and then the original.
 };
+
+/// Tags the list of the operations that `Copier` is working for.
+struct Copying;
 
 /// One of the user's calls, from when it is built until it is published.
 class Operation final : public Task,
                         public Hook<>,
+                        public Hook<Copying>,
                         public native::TransferListener,
                         public FreeListAllocated<Operation> {
  public:
@@ -88,7 +88,8 @@ class Operation final : public Task,
   std::optional<Duration> timeout;  ///< Its own timeout until it starts, and then the one that applies.
   std::shared_ptr<CallHooks> hooks;
   RunnerKind runner_kind = RunnerKind::backend;
-  bool copies_input = false;  ///< Its input overlaps its output.
+  bool is_memory_in_use = false;  ///< Another thread or process may be using its memory, so it must not finish.
+  bool copies_input = false;      ///< Its input overlaps its output.
 
   // Its group's bookkeeping.
 
@@ -96,15 +97,14 @@ class Operation final : public Task,
   TimeSource::Tick began = 0;
   Instant stalls_at = never;
   Instant deadline = never;
-  std::optional<std::uint64_t> seen_progress;  ///< The last `Runner::receive_progress` of a receive that is due.
+  std::uint64_t seen_progress = 0;  ///< Not 0 once a receive that is due has been seen to move: a digest of how far.
 
   // Its runner's bookkeeping.
 
   Runner* runner = nullptr;  ///< Set while it is pending.
   std::unique_ptr<RunnerState> runner_state;
   native::Transfer* transfer = nullptr;
-  bool is_memory_in_use = false;  ///< Another thread or process may be using its memory, so it must not finish.
-  LocalCopy copy;
+  std::unique_ptr<InputCopy> input_copy;
 
  private:
   class InputDependency;

@@ -23,18 +23,18 @@ class Copier {
   /// later. No failure is published meanwhile, since a write to the tensor could be lost.
   void unshare_output(Operation& operation) noexcept;
 
-  [[nodiscard]] bool empty() const noexcept { return copies_.empty(); }
+  [[nodiscard]] bool empty() const noexcept { return operations_.empty(); }
   /// Makes one slice of the oldest copy.
   void run();
 
  private:
   /// Each makes one slice, and returns whether that was the last.
-  static bool copy_slice(LocalCopy& copy) noexcept;
-  bool unshare_slice(const LocalCopy& copy) noexcept;
+  static bool copy_slice(Operation& operation) noexcept;
+  bool unshare_slice(const Operation& operation) noexcept;
 
   Scheduler& scheduler_;
   transport::shm::Arena& arena_;
-  List<LocalCopy> copies_;
+  List<Operation, Copying> operations_;  // Of those, the ones whose memory is in use are being unshared.
 };
 
 }  // namespace tutti::runtime

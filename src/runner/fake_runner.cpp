@@ -13,7 +13,8 @@ void FakeRunner::on_inputs_ready(Operation& operation) {
                                      .is_complete = true},
                         .sizes = call.sizes};
   if (operation.copies_input) {
-    operation.copy.other = std::exchange(call.collective.input, call.collective.input.clone());
+    operation.input_copy = std::make_unique<InputCopy>(InputCopy{.other = call.collective.input.clone()});
+    std::swap(call.collective.input, operation.input_copy->other);
   }
   if (call.signature.counts == Counts::dynamic) operation.hooks->allocate_output(match, call.collective);
   fake::run(call.collective, group_.members.rank, group_.members.size());

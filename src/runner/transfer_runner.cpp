@@ -10,7 +10,6 @@ void TransferRunner::on_inputs_ready(Operation& operation) {
 
 void TransferRunner::on_copied(Operation& operation) {
   if (!group_.failure()) return services_.protocol.resume(*operation.transfer);
-  operation.is_memory_in_use = false;
   group_.finish(operation, group_.failure());
 }
 
@@ -52,7 +51,6 @@ void TransferRunner::allocate_output(Operation& operation, native::Transfer& tra
 void TransferRunner::abort(Operation& operation) noexcept {
   const native::Transfer* transfer = operation.transfer;
   if (transfer != nullptr && transfer->is_exposed && transfer->event != native::Transfer::Event::succeeded) {
-    operation.is_memory_in_use = true;
     services_.copier.unshare_output(operation);
   }
   release_transfer(operation);

@@ -141,7 +141,7 @@ void Communicator::succeed(Operation& operation) {
 }
 
 void Communicator::finish(Operation& operation, std::shared_ptr<Failure> failure) {
-  TUTTI_ASSERT(operation.is_linked() && !operation.is_memory_in_use);
+  TUTTI_ASSERT(operation.Hook<>::is_linked() && !operation.is_memory_in_use);
   operation.runner->on_finish(operation, failure);
   operation.leave_group();
   watchdog_.forget(operation);
