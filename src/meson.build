@@ -75,6 +75,10 @@ endforeach
 library_arguments = ['-ffp-contract=off', '-fno-semantic-interposition', '-DTUTTI_NO_ASIO']
 # A handle's base class depends on the binding, though its layout does not. Link-time optimisation would warn of that.
 library_arguments += '-fno-lto'
+if cpp.get_id() == 'gcc' and get_option('b_sanitize') == 'none'
+  # By default g++ stops inlining once a unit has grown by 40%, before it has reached all of a short call's path.
+  library_arguments += '--param=inline-unit-growth=150'
+endif
 if gloo.found()
   library_arguments += '-DTUTTI_HAS_GLOO'
 endif

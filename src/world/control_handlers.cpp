@@ -36,7 +36,7 @@ bool act_at_once(WorldServices& world, const GroupTable& groups, control::Contro
 
 control::Handlers make_control_handlers(WorldServices& world, GroupTable& groups, control::ControlPlane& control) {
   const std::shared_ptr<PostQueue> queue = world.scheduler.queue();
-  const auto on_message = [&world, &groups, &control, queue](int peer, std::string message) {
+  const auto on_message = [&world, &groups, &control, queue](int peer, std::string&& message) {
     try {
       if (act_at_once(world, groups, control, peer, message)) return;
     } catch (const Error&) {  // The table deals with a message that cannot be read.
