@@ -88,8 +88,7 @@ class Operation final : public Task,
   std::optional<Duration> timeout;  ///< Its own timeout until it starts, and then the one that applies.
   std::shared_ptr<CallHooks> hooks;
   RunnerKind runner_kind = RunnerKind::backend;
-  bool is_memory_in_use = false;  ///< Another thread or process may be using its memory, so it must not finish.
-  bool copies_input = false;      ///< Its input overlaps its output.
+  bool copies_input = false;  ///< Its input overlaps its output.
 
   // Its group's bookkeeping.
 
@@ -104,7 +103,9 @@ class Operation final : public Task,
   Runner* runner = nullptr;  ///< Set while it is pending.
   std::unique_ptr<RunnerState> runner_state;
   native::Transfer* transfer = nullptr;
+  std::uint64_t sequencer_id = 0;
   std::unique_ptr<InputCopy> input_copy;
+  bool is_memory_in_use = false;  ///< Another thread or process may be using its memory, so it must not finish.
 
  private:
   class InputDependency;
@@ -116,11 +117,11 @@ class Operation final : public Task,
   void release_resources() noexcept override;
   [[nodiscard]] bool borrows_itself() const noexcept;
 
+  int awaited_inputs_ = 0;
   OperationOwner* owner_;  // Null once it has finished.
   std::vector<detail::Handle> producers_;
   // One for each producer, until that has finished. They own themselves once the operation has started.
   std::vector<InputDependency*> inputs_;
-  int awaited_inputs_ = 0;
 };
 
 }  // namespace tutti::runtime

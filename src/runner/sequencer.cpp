@@ -25,7 +25,7 @@ bool are_alike(const Collective& a, const Collective& b) noexcept {
 }  // namespace
 
 const Collective& Sequencer::enqueue(Operation& operation) {
-  const CallId id = unmatched_[&operation] = ++last_id_;
+  const CallId id = operation.sequencer_id = ++last_id_;
   Entry& entry = entries_[id];
   entry.operation = &operation;
   const bool is_leader = group_.members.rank == 0;
@@ -39,7 +39,7 @@ const Collective& Sequencer::enqueue(Operation& operation) {
 }
 
 void Sequencer::on_matched(Operation& operation) {
-  const CallId id = unmatched_.extract(&operation).mapped();
+  const CallId id = operation.sequencer_id;
   entries_.at(id).is_matched = true;
   if (group_.members.rank == 0) matched_.push_back(id);
   group_.scheduler.defer(*this);

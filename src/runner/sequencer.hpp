@@ -63,7 +63,6 @@ class Sequencer final : public Deferred {
   const std::int64_t fusion_bytes_;
   InternalCalls calls_;
   std::unordered_map<CallId, Entry> entries_;
-  std::unordered_map<const Operation*, CallId> unmatched_;
   CallId last_id_ = 0;
   std::deque<CallId> matched_;  // At rank 0: the calls that it has yet to choose.
   std::vector<CallId> next_;    // The calls of the next launch, or of the one that is under way.
