@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/error_context.hpp"
 #include "base/hash.hpp"
 #include "base/raise.hpp"
 #include "group/call_launcher.hpp"
@@ -70,6 +71,17 @@ class SplitResult final : public runtime::CallHooks {
     }
     std::ranges::sort(ranks, {}, [this](int rank) { return std::pair(choices.at<int>(rank, 1), rank); });
     result->value = Access::group_of(open_child(Access::core_of(parent_), std::move(settings_), context_, ranks));
+  }
+
+  /// Ranks that have opened the new group would wait for this one. It does not know which they are, so it tells all.
+  void on_group_failure(const Error& cause) override {
+    if (color_ == no_color) return;
+    const detail::GroupCore& core = Access::core_of(parent_);
+    Membership candidates = core.members();
+    candidates.context = context_;
+    const std::string who = fmt::format("rank {} of '{}' failed in the split", candidates.rank, core.settings.name);
+    core.world.messenger().announce_failure(candidates, in_context(who, cause));
+    core.world.messenger().announce_departure(candidates, runtime::ControlMessage::close);
   }
 
   Group parent_;

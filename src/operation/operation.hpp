@@ -14,12 +14,14 @@ struct MatchInfo {
   std::vector<std::int64_t> sizes;  ///< What each rank announced, for a collective with `Counts::dynamic`.
 };
 
-/// The part of a call that depends on what the peers say. Both members run under the scheduler's lock, and may throw.
+/// The part of a call that depends on what the peers say. Its members run under the scheduler's lock, and may throw.
 class CallHooks {
  public:
   /// Gives a collective with `Counts::dynamic` its output.
   virtual void allocate_output(const MatchInfo& /*match*/, Collective& /*collective*/) {}
   virtual void on_success(const MatchInfo& /*match*/) {}
+  /// The call is about to fail here with its group, though it may have succeeded on other ranks.
+  virtual void on_group_failure(const Error& /*cause*/) {}
 
  protected:
   ~CallHooks() = default;

@@ -177,6 +177,9 @@ void Communicator::fail_everywhere(const Error& error, bool is_reported) {
   if (!lifecycle.can_fail()) return;
   // Peers must hear the cause before they feel its effects, so even one that came from a peer is passed on.
   world_.messenger.announce_failure(members, error);
+  for (const Operation& operation : pending) {
+    if (operation.hooks) operation.hooks->on_group_failure(error);
+  }
   scheduler.destroy_after_unlock(world_.tracer.on_failure(members.context, error));
   log(LogLevel::error, error.what());
   fail_here(error, is_reported);

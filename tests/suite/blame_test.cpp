@@ -78,6 +78,30 @@ TEST_CASE("a timeout names the rank whose input never came") {
   });
 }
 
+TEST_CASE("a group does not wait for a member whose split has failed") {
+  std::latch has_sent(1);
+  std::latch has_opened(1);
+  in_world(2, [&](Group world) -> Task {
+    const Group parent = co_await world.split(0, 0, {.name = "parent"});
+    if (world.rank() == 0) {
+      has_sent.wait();
+      const Group child = co_await parent.split(0);
+      has_opened.count_down();
+      CHECK_SAYS(co_await ending_of(child.barrier()), "aborted", "rank 1 of 'parent' failed in the split", "too late");
+      const Group alone = co_await child.shrink();
+      CHECK(alone.size() == 1);
+    } else {
+      const Async<Group> child = parent.split(0);
+      CHECK_FALSE(child.ready());
+      has_sent.count_down();
+      has_opened.wait();
+      parent.abort("too late");
+      CHECK_SAYS(co_await ending_of(child.work()), "aborted");
+    }
+    co_await world.barrier();
+  });
+}
+
 void check_monitored_barrier(const std::vector<int>& absent, std::string_view expected) {
   in_world(5, [&](Group world) -> Task {
     const Group group = co_await world.split(world.rank() == 2 ? no_color : 0, -world.rank());
