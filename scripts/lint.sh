@@ -22,6 +22,7 @@ lint_cpp() {
 
   local status=0 file sources=()
   local tidy=(clang-tidy-19 -p build --quiet --config-file=.clang-tidy --extra-arg=-fno-caret-diagnostics)
+  tidy+=(--extra-arg=-Qunused-arguments) # The commands are g++'s.
   # A file that this build leaves out borrows the flags of one with a similar path.
   tidy+=("--extra-arg=-I$PWD/"{include,src,tests,build/src})
   for file; do
