@@ -30,7 +30,7 @@ GroupCore::~GroupCore() {
       scheduler->catch_up();
       communicator->close(nullptr);
       if (!settings.has_no_loop || communicator->is_busy() || communicator->lifecycle.is_closed()) return;
-      auto* task = new runtime::Task(scheduler);
+      auto* task = new runtime::Task(scheduler);  // NOLINT(bugprone-unhandled-exception-at-new): `contain` does.
       closed = Handle(task);
       communicator->close(task);
     });

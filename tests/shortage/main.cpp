@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <tutti/tutti.hpp>
 
 #include <asio/co_spawn.hpp>
 #include <asio/detached.hpp>

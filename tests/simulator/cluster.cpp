@@ -123,7 +123,7 @@ void Cluster::report(Link& way, PeerFailure failure) {
 }
 
 void Cluster::end_stream(Link& way) {
-  send(way, way.data, [this, &way] { way.socket.has_ended = true; });
+  send(way, way.data, [&way] { way.socket.has_ended = true; });
   way.data.is_broken = true;
 }
 

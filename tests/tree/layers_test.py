@@ -68,7 +68,9 @@ class Layers(unittest.TestCase):
             for file in files_in("src") + files_in("include")
             if any(name.startswith(("asio", "boost")) for name in includes_of(file))
         }
-        self.assertEqual({name for name in with_asio if not name.startswith("src/cli/")}, {"include/tutti/asio/config.hpp"})
+        self.assertEqual(
+            {name for name in with_asio if not name.startswith("src/cli/")}, {"include/tutti/asio/config.hpp"}
+        )
 
     def test_public_headers_include_nothing_private(self) -> None:
         private = [
