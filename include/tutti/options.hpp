@@ -156,7 +156,7 @@ struct InitOptions {
   std::string_view backend{};         ///< TUTTI_BACKEND: a name, or a map such as "cpu:gloo,cuda:nccl".
   const BackendRegistry* registry{};  ///< The backends to choose from, if not only the built-in ones. It is copied.
   Timeout timeout{};                  ///< For start-up and for every call. The default is 10 minutes.
-  Progress progress = Progress::executor;  ///< For the whole world, on this rank.
+  Progress progress = Progress::executor;  ///< For this rank. TUTTI_PROGRESS=thread overrides `executor`.
   /// A group fails when a call would make more than this many pending. At least 2. See `Group::room`.
   std::int64_t max_pending = 65'536;
   /// The largest encoded object that a rank will send or receive.
@@ -174,6 +174,9 @@ struct InitOptions {
   LaunchOrder launch_order = LaunchOrder::as_called;  ///< The same on every rank.
   std::int64_t trace_calls = 1024;  ///< How many finished calls the flight recorder keeps, from 0 to a million.
   std::string_view trace_dir{};     ///< TUTTI_TRACE_DIR: where to write the recorder when a group fails.
+  /// TUTTI_SPIN_US: the longest that a waiter polls before it sleeps, which may be 0. By default it adapts to how long
+  /// recent waits were.
+  Timeout spin{};
 };
 
 namespace detail {

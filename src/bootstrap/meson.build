@@ -1,6 +1,7 @@
 sources += files(
   'bootstrap.cpp',
   'bootstrap_store.cpp',
+  'cgroups.cpp',
   'job.cpp',
   'launcher.cpp',
   'message.cpp',

@@ -9,6 +9,7 @@
 #include "base/thread.hpp"
 #include "control/connect.hpp"
 #include "group/call_launcher.hpp"
+#include "group/progress_settings.hpp"
 #include "group/start.hpp"
 #include "group/trace_folder.hpp"
 #include "store/core.hpp"
@@ -167,9 +168,10 @@ Async<Group> begin_start_up(LoopRef loop, const InitOptions& options, bootstrap:
   if (options.store != nullptr) use_for_bootstrap(*options.store, job.store_location);
   job.config_fingerprint = fmt::format("the backend {}", settings.backends[DeviceType::cpu]);
 
-  const auto scheduler = std::make_shared<Scheduler>(std::move(bound), runtime::Spinning(), runtime::TimeSource());
+  const auto [progress, spinning] = detail::progress_settings_in(options, settings.has_no_loop);
+  const auto scheduler = std::make_shared<Scheduler>(std::move(bound), spinning, runtime::TimeSource());
   runtime::World& world = runtime::World::create(*scheduler, limits_in(options));
-  std::unique_ptr<runtime::Driver> driver = world.make_driver(options.progress);
+  std::unique_ptr<runtime::Driver> driver = world.make_driver(progress);
   const auto result = std::make_shared<detail::Slot<Group>>();
   auto* task = new InitTask(scheduler, world, std::move(job), std::move(settings), result);
   Async<Group> joining({detail::Handle(task), result});

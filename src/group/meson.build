@@ -13,6 +13,7 @@ sources += files(
   'group.cpp',
   'init.cpp',
   'monitoring.cpp',
+  'progress_settings.cpp',
   'shrink.cpp',
   'subgroups.cpp',
   'trace_folder.cpp',

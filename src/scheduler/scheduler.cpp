@@ -102,6 +102,7 @@ void Scheduler::set_network(int poll_fd, int ranks_on_host, bool is_oversubscrib
     driver_->watch(queue_->poll_fd());
   }
   is_oversubscribed_ = is_oversubscribed;
+  if (is_oversubscribed) extension_.back_off();
   polls_per_round_ = is_oversubscribed ? 1 : std::max(1, spinning_.channel_polls_per_round / ranks_on_host);
 }
 
@@ -138,7 +139,7 @@ bool Scheduler::pass() {
   const bool has_posted_work = queue_->has_work();
   if (has_posted_work) run_posted();
   if (!progress() && !has_posted_work) return false;
-  quiet_rounds_ = 0;
+  end_wait();
   notify_pollers();
   return true;
 }
@@ -192,6 +193,12 @@ bool Scheduler::spin(const detail::Completion& awaited) {
   }
 }
 
+bool Scheduler::has_spun_enough(Instant now) {
+  if (quiet_rounds_ < spinning_.rounds_before_sleeping) return false;
+  const bool is_link_slow = !spinning_.is_fixed && workload_->awaits_other_hosts() && workload_->is_mid_frame();
+  return is_link_slow || !extension_.should_poll(now);
+}
+
 bool Scheduler::may_sleep() {
   fall_back();
   // Whoever else sleeps on the doorbell may now never see that it rang.
@@ -211,8 +218,7 @@ bool Scheduler::drive(Poller& poller) {
   // On a busy loop the rounds before sleeping may take long, and a fast call has no deadline until it falls back.
   if (has_fast_calls_ && workload_->is_fast_call_stuck(start) && fall_back()) pass();
   expire(start);
-  const bool has_spun_enough = quiet_rounds_ >= spinning_.rounds_before_sleeping;
-  if (pending_ > 0 && (!has_spun_enough || !finished_.empty() || !may_sleep())) return true;
+  if (pending_ > 0 && (!finished_.empty() || !has_spun_enough(start) || !may_sleep())) return true;
   should_yield_ = false;
   wake_pollers();
   if (pending_ == 0) {

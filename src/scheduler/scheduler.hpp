@@ -169,7 +169,7 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
   void count_pending(Instant deadline) noexcept {
     watch_deadline(deadline);
     // A call that wakes the pollers is worth spinning for, even if a receive has been pending all along.
-    if (pending_ == 0 || quiet_rounds_ >= spinning_.rounds_before_sleeping) quiet_rounds_ = 0;
+    if (pending_ == 0 || quiet_rounds_ >= spinning_.rounds_before_sleeping) end_wait();
     if (pending_++ == 0) driver_->set_busy(true);
   }
   void uncount_pending() noexcept {
@@ -179,6 +179,14 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
     if (--pending_ == 0) driver_->set_busy(false);
   }
   void uncount(Task& task) noexcept;
+
+  void end_wait() noexcept {
+    quiet_rounds_ = 0;
+    if (extension_.has_started()) [[unlikely]] {
+      extension_.end_wait(time().now());
+    }
+  }
+  bool has_spun_enough(Instant now);
 
   void on_exception();
   void read_messages();
@@ -210,7 +218,8 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
   const std::shared_ptr<Failure> shortage_ = std::make_shared<Failure>(out_of_memory());
 
   int polls_per_round_ = 1;
-  int quiet_rounds_ = 0;
+  std::int64_t quiet_rounds_ = 0;
+  SpinExtension extension_{spinning_};
   bool is_oversubscribed_ = false;
   bool should_yield_ = false;
   bool must_wake_pollers_ = false;

@@ -1,5 +1,6 @@
 // On one host. tests/hosts runs the doctor on several.
 #include <doctest/doctest.h>
+#include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 
@@ -35,6 +36,22 @@ TEST_CASE("the doctor alone says what this host has") {
   CHECK(found(alone, "simd").starts_with("AVX") == static_cast<bool>(__builtin_cpu_supports("avx2")));
 #endif
   CHECK(alone.at("peers").empty());
+}
+
+TEST_CASE("the doctor finds a CPU quota") {
+  // These files stand in for both versions of control groups.
+  const auto confined = [](const char* version_1, const char* version_2, const char* command) {
+    return fmt::format(
+        "unshare --map-root-user --mount sh -c 'mount -t tmpfs none /sys/fs/cgroup && (cd /sys/fs/cgroup && mkdir cpu "
+        "&& echo {} > cpu/cpu.cfs_quota_us && echo {} 100000 > cpu.max) && exec \"$@\"' - {}",
+        version_1, version_2, command);
+  };
+  if (const Outcome probe = run(confined("-1", "max", "true")); probe.status != 0) {
+    MESSAGE("skipped, for want of a mount namespace: ", probe.err);
+    return;
+  }
+  CHECK(found(diagnose(confined("50000", "50000", "$TUTTI")).at("ranks").at(0), "cpu_quota") == "set");
+  CHECK(found(diagnose(confined("-1", "max", "$TUTTI")).at("ranks").at(0), "cpu_quota") == "none");
 }
 
 TEST_CASE("under a launcher the doctor tries every pair, and rank 0 reports for all") {

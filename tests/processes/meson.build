@@ -1,12 +1,12 @@
 # Jobs of real processes under `tutti run`.
 scenario = executable('scenario',
   files('faults.cpp', 'forks.cpp', 'limits.cpp', 'pitfalls.cpp', 'resources.cpp', 'scenario.cpp', 'shrinking.cpp',
-    'soak.cpp', 'tour.cpp', '../hosts/scenarios.cpp'),
+    'soak.cpp', 'tour.cpp', 'waiting.cpp', '../hosts/scenarios.cpp'),
   include_directories: test_headers,
   dependencies: tutti_dep,
   kwargs: quick_unit)
 
-job_sources = files('jobs_test.cpp', 'limits_test.cpp', 'trace_growth_test.cpp', 'trace_test.cpp')
+job_sources = files('jobs_test.cpp', 'limits_test.cpp', 'trace_growth_test.cpp', 'trace_test.cpp', 'waiting_test.cpp')
 job_programs = {'TUTTI': tutti_cli, 'SCENARIO': scenario}
 if 'tour' in examples
   job_sources += files('examples_test.cpp')

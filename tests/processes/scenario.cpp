@@ -109,7 +109,7 @@ int main(int argc, char** argv) try {
   namespace scenario = tutti::scenario;
   scenario::Scenarios all;
   for (const auto part : {scenario::tours, scenario::across_hosts, scenario::faults, scenario::forks, scenario::limits,
-                          scenario::pitfalls, scenario::resources, scenario::shrinking}) {
+                          scenario::pitfalls, scenario::resources, scenario::shrinking, scenario::waiting}) {
     all.merge(part());
   }
   const std::map<std::string, void (*)()> starters{{"close_standard_streams", scenario::close_standard_streams},

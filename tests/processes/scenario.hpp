@@ -23,6 +23,7 @@ Scenarios limits();
 Scenarios pitfalls();
 Scenarios resources();
 Scenarios shrinking();
+Scenarios waiting();
 
 // These start their own worlds.
 void close_standard_streams();

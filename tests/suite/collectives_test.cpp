@@ -256,6 +256,13 @@ TEST_CASE("random calls that overlap, on two groups and three keys" * doctest::t
   in_world(3, overlap_random_calls, {.progress = Progress::thread, .launch_order = LaunchOrder::agreed});
 }
 
+TEST_CASE("calls give the same results when waiters sleep at once, and a negative spin is refused") {
+  using std::chrono::microseconds;
+  in_world(3, overlap_random_calls, {.launch_order = LaunchOrder::agreed, .spin = microseconds(0)});
+  CHECK_THROWS_WITH(in_world(1, overlap_random_calls, {.spin = microseconds(-1)}),
+                    doctest::Contains("spin must not be negative"));
+}
+
 Task broadcast_constants(Group world) {
   static constexpr std::array<int, 6> constants{1, 2, 3, 4, 5, 6};  // A write to them would crash.
   const Tensor tensor =

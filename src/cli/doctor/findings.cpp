@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "bootstrap/cgroups.hpp"
 #include "bootstrap/job.hpp"
 #include "bootstrap/launcher.hpp"
 #include "kernels/reduce.hpp"
@@ -59,6 +60,11 @@ Finding io_uring(bool is_wanted) {
   return {"io_uring", "on", "a trial send went through a ring"};
 }
 
+Finding cpu_quota() {
+  if (bootstrap::has_cpu_quota()) return {"cpu_quota", "set", "so a rank soon sleeps, unless TUTTI_SPIN_US is set"};
+  return {"cpu_quota", "none", "no control group limits this process's time"};
+}
+
 Finding launcher(const std::optional<bootstrap::Job>& job) {
   const bootstrap::Launcher& found = bootstrap::find_launcher();
   if (job && !job->warning.empty()) return {"launcher", found.name(), job->warning};
@@ -106,6 +112,7 @@ std::vector<Finding> survey_process() {
   findings.insert(findings.end(), {{"host_name", net::host_name()},
                                    interfaces(),
                                    {"simd", kernels::target_name(), "the best of this build that the processor has"},
+                                   cpu_quota(),
                                    io_uring(!job || job->may_use_io_uring),
                                    backends(),
                                    nccl()});

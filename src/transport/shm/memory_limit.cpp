@@ -3,22 +3,22 @@
 #include <sys/sysinfo.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <fstream>
 #include <string>
+
+#include "bootstrap/cgroups.hpp"
 
 namespace tutti::transport::shm {
 namespace {
 
-/// Where one version of control groups keeps a group's limit, and its names for the memory that cannot be dropped.
-struct Hierarchy {
-  const char* root;
+/// One version's names for a group's limit, and for the memory that cannot be dropped.
+struct MemoryNames {
   const char* limit;
   const char* anonymous;
   const char* shared;
 };
-constexpr Hierarchy version_1{"/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss", "total_shmem"};
-constexpr Hierarchy version_2{"/sys/fs/cgroup", "memory.max", "anon", "shmem"};
+constexpr MemoryNames version_1{"memory.limit_in_bytes", "total_rss", "total_shmem"};
+constexpr MemoryNames version_2{"memory.max", "anon", "shmem"};
 
 struct sysinfo host_info() noexcept {
   struct sysinfo info{};
@@ -26,24 +26,19 @@ struct sysinfo host_info() noexcept {
   return info;
 }
 
-/// The number that `file` holds. Empty if the file is missing, or says "max".
-std::optional<std::uint64_t> number_in(const std::filesystem::path& file) {
-  std::uint64_t number = 0;
-  return std::ifstream(file) >> number ? std::optional(number) : std::nullopt;
-}
-
-std::optional<std::uint64_t> room_in(const std::filesystem::path& group, const Hierarchy& hierarchy) {
-  const std::optional<std::uint64_t> limit = number_in(group / hierarchy.limit);
+std::optional<std::uint64_t> room_in(const bootstrap::Cgroup& group) {
+  const MemoryNames& names = group.version == 2 ? version_2 : version_1;
+  const std::optional<std::uint64_t> limit = group.number_in(names.limit);
   if (!limit) return std::nullopt;
   std::uint64_t used = 0;
-  std::ifstream statistics(group / "memory.stat");
+  std::ifstream statistics(group.folder / "memory.stat");
   std::string name;
   for (std::uint64_t bytes = 0; statistics >> name >> bytes;) {
-    if (name == hierarchy.anonymous || name == hierarchy.shared) used += bytes;
+    if (name == names.anonymous || name == names.shared) used += bytes;
   }
   const struct sysinfo host = host_info();
   const std::uint64_t swap = std::uint64_t{host.freeswap} * host.mem_unit;
-  return *limit - std::min(*limit, used) + std::min(swap, number_in(group / "memory.swap.max").value_or(swap));
+  return *limit - std::min(*limit, used) + std::min(swap, group.number_in("memory.swap.max").value_or(swap));
 }
 
 }  // namespace
@@ -53,20 +48,10 @@ std::uint64_t host_memory_bytes() noexcept {
   return (std::uint64_t{host.totalram} + host.totalswap) * host.mem_unit;
 }
 
-/// A limit may be set at any level, and a container may see its own group as the root whatever its path is said to be.
 std::optional<std::uint64_t> container_room_bytes() {
   std::optional<std::uint64_t> least;
-  std::ifstream memberships("/proc/self/cgroup");
-  for (std::string id, controllers, path; std::getline(memberships, id, ':') &&
-                                          std::getline(memberships, controllers, ':') &&
-                                          std::getline(memberships, path);) {
-    if (!controllers.empty() && controllers != "memory") continue;
-    const Hierarchy& hierarchy = controllers.empty() ? version_2 : version_1;
-    std::filesystem::path group = hierarchy.root;
-    for (const std::filesystem::path& level : std::filesystem::path(path)) {
-      group /= level.relative_path();
-      if (const auto room = room_in(group, hierarchy)) least = std::min(*room, least.value_or(*room));
-    }
+  for (const bootstrap::Cgroup& group : bootstrap::own_cgroups("memory")) {
+    if (const auto room = room_in(group)) least = std::min(*room, least.value_or(*room));
   }
   return least;
 }

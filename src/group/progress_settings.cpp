@@ -1,0 +1,41 @@
+#include "group/progress_settings.hpp"
+
+#include "base/raise.hpp"
+#include "base/text.hpp"
+#include "bootstrap/cgroups.hpp"
+#include "bootstrap/variables.hpp"
+
+namespace tutti::detail {
+namespace {
+
+Progress progress_in(const InitOptions& options) {
+  if (options.progress == Progress::thread) return Progress::thread;
+  const std::string text = bootstrap::read_variable("TUTTI_PROGRESS").value_or("executor");
+  if (lower_case(text) == "thread") return Progress::thread;
+  if (lower_case(text) != "executor") reject("TUTTI_PROGRESS='{}' must be 'executor' or 'thread'", text);
+  return Progress::executor;
+}
+
+std::optional<Duration> spin_in(const InitOptions& options) {
+  if (const std::optional<Duration> given = options.spin.limit()) {
+    if (*given < Duration::zero()) reject("spin must not be negative");
+    return given;
+  }
+  const std::optional<int> microseconds = bootstrap::read_number("TUTTI_SPIN_US");
+  if (!microseconds) return std::nullopt;
+  if (*microseconds < 0) reject("TUTTI_SPIN_US={} must not be negative", *microseconds);
+  return std::chrono::microseconds(*microseconds);
+}
+
+}  // namespace
+
+ProgressSettings progress_settings_in(const InitOptions& options, bool has_no_loop) {
+  using runtime::Spinning;
+  const Progress progress = progress_in(options);
+  if (const std::optional<Duration> spin = spin_in(options)) return {progress, Spinning::fixed(*spin)};
+  // A thread of the world's own would poll on a core that its caller may be computing on.
+  const bool is_cpu_scarce = progress == Progress::thread || has_no_loop || bootstrap::has_cpu_quota();
+  return {progress, is_cpu_scarce ? Spinning() : Spinning::adaptive()};
+}
+
+}  // namespace tutti::detail
