@@ -126,6 +126,12 @@ bool Completion::spin() {
   return is_done() || (engine_ && engine_->spin(*this));
 }
 
+void Completion::wake_drivers() noexcept {
+  if (is_done()) return;
+  for (const std::shared_ptr<runtime::ProgressEngine>& engine : other_engines_) engine->wake_driver();
+  if (engine_) engine_->wake_driver();
+}
+
 void Completion::wait() {
   if (is_done()) return;
   require_started();

@@ -19,6 +19,7 @@ void Continuation::start(const std::shared_ptr<Continuation>& continuation, cons
       loop != nullptr ? loop->shared_from_this() : retry_while_out_of_memory(runtime::make_lazy_thread_loop);
   retry_while_out_of_memory([&] { continuation->loop_->begin_work(); });
   continuation->self_ = continuation;
+  if (handle) handle->wake_drivers();
   if (!handle || !handle->subscribe(*continuation)) continuation->notify(nullptr);
 }
 

@@ -19,7 +19,8 @@ namespace tutti::runtime {
 /// the engine's lock.
 class Poller : public Hook<> {
  public:
-  /// Tells it to drive again when the `poll_fd` of `queue` is readable, at `until`, or on `wake`.
+  /// Tells it to drive again when the `poll_fd` of `queue` is readable, at `until`, or on `wake`. Only a
+  /// thread's poller is ever given a null `queue`.
   virtual void sleep(const std::shared_ptr<PostQueue>& queue, Instant until) noexcept = 0;
   /// Tells it that nothing is pending, so that it should drive again only on `wake`.
   virtual void idle(bool has_stopped) noexcept = 0;
@@ -41,6 +42,8 @@ class ProgressEngine {
   virtual bool spin(const detail::Completion& awaited) = 0;
   /// Does one time slice of work. Returns true if `poller` should call again at once, and otherwise tells it to pause.
   virtual bool drive(Poller& poller) = 0;
+  /// Wakes a driver that has left a short call for its caller to finish.
+  virtual void wake_driver() noexcept = 0;
   /// Makes sure that `poller` is not woken again, so that it can be destroyed.
   virtual void forget(Poller& poller) noexcept = 0;
 

@@ -31,11 +31,16 @@ std::optional<Duration> spin_in(const InitOptions& options) {
 
 ProgressSettings progress_settings_in(const InitOptions& options, bool has_no_loop) {
   using runtime::Spinning;
-  const Progress progress = progress_in(options);
-  if (const std::optional<Duration> spin = spin_in(options)) return {progress, Spinning::fixed(*spin)};
-  // A thread of the world's own would poll on a core that its caller may be computing on.
-  const bool is_cpu_scarce = progress == Progress::thread || has_no_loop || bootstrap::has_cpu_quota();
-  return {progress, is_cpu_scarce ? Spinning() : Spinning::adaptive()};
+  ProgressSettings settings{.progress = progress_in(options), .spinning = {}};
+  const bool has_thread = settings.progress == Progress::thread;
+  if (const std::optional<Duration> spin = spin_in(options)) {
+    settings.spinning = Spinning::fixed(*spin);
+  } else if (!has_thread && !has_no_loop && !bootstrap::has_cpu_quota()) {
+    // A thread of the world's own would poll on a core that its caller may be computing on.
+    settings.spinning = Spinning::adaptive();
+  }
+  if (has_thread) settings.spinning.standby = std::chrono::milliseconds(1);
+  return settings;
 }
 
 }  // namespace tutti::detail

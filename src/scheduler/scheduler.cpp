@@ -75,6 +75,7 @@ inline void Scheduler::wake_pollers() noexcept {
   must_wake_pollers_ = false;
   while (!sleeping_pollers_.empty()) sleeping_pollers_.pop_front().wake();
   while (!idle_pollers_.empty() && (pending_ > 0 || is_stopped())) idle_pollers_.pop_front().wake();
+  while (!standby_pollers_.empty() && (must_end_standby_ || is_stopped())) standby_pollers_.pop_front().wake();
 }
 
 void Scheduler::stop() noexcept {
@@ -222,13 +223,32 @@ bool Scheduler::drive(Poller& poller) {
   should_yield_ = false;
   wake_pollers();
   if (pending_ == 0) {
-    idle_pollers_.push_back(poller);
-    poller.idle(is_stopped());
+    pause_while_idle(poller, start);
   } else {
     sleeping_pollers_.push_back(poller);
     poller.sleep(queue_, next_deadline_);
   }
   return false;
+}
+
+void Scheduler::pause_while_idle(Poller& poller, Instant now) noexcept {
+  const bool has_standby = spinning_.standby > Duration::zero();
+  if (has_standby && std::exchange(has_had_short_call_, false)) standby_ends_ = now + spinning_.standby;
+  if (now < standby_ends_ && !is_stopped()) {
+    must_end_standby_ = false;
+    standby_pollers_.push_back(poller);
+    poller.sleep(nullptr, standby_ends_);
+  } else {
+    idle_pollers_.push_back(poller);
+    poller.idle(is_stopped());
+  }
+}
+
+void Scheduler::wake_driver() noexcept {
+  if (spinning_.standby == Duration::zero() || is_inherited()) return;
+  const Lock lock(*this, keep_fast_calls);
+  must_end_standby_ = true;
+  notify_pollers();
 }
 
 void Scheduler::forget(Poller& poller) noexcept {

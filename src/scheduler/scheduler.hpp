@@ -45,6 +45,7 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
   bool poll() override;
   bool spin(const detail::Completion& awaited) override;
   bool drive(Poller& poller) override;
+  void wake_driver() noexcept override;
   void forget(Poller& poller) noexcept override;
   /// The lock, for a background thread that makes no pass and publishes nothing. It is not owned if `limit` passed.
   [[nodiscard]] std::unique_lock<SpinLock> borrow_lock(Duration limit) noexcept;
@@ -61,10 +62,10 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
 
   // Pending work, which keeps pollers and the loop going.
 
-  /// Counts `task` as pending until it finishes.
-  void add_pending(Task& task, Instant deadline = never) noexcept {
+  /// Counts `task` as pending until it finishes. If it `is_short`, it does not wake a poller that is on standby.
+  void add_pending(Task& task, Instant deadline = never, bool is_short = false) noexcept {
     task.pending_ = Task::Pending::active;
-    count_pending(deadline);
+    count_pending(deadline, is_short);
   }
   /// Counts `task` as pending, but leaves the scheduler idle: it waits only for control messages.
   void add_passive(Task& task) noexcept;
@@ -80,7 +81,7 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
   /// Counts the workload's fast calls, as one piece of pending work, from the first until none is left.
   void set_has_fast_calls(bool has_fast_calls) noexcept {
     has_fast_calls_ = has_fast_calls;
-    has_fast_calls ? count_pending(never) : uncount_pending();
+    has_fast_calls ? count_pending(never, /*is_short=*/true) : uncount_pending();
   }
 
   /// Counts a group that opens, for 1, or that closes, for -1.
@@ -166,8 +167,9 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
     return true;
   }
 
-  void count_pending(Instant deadline) noexcept {
+  void count_pending(Instant deadline, bool is_short = false) noexcept {
     watch_deadline(deadline);
+    (is_short ? has_had_short_call_ : must_end_standby_) = true;
     // A call that wakes the pollers is worth spinning for, even if a receive has been pending all along.
     if (pending_ == 0 || quiet_rounds_ >= spinning_.rounds_before_sleeping) end_wait();
     if (pending_++ == 0) driver_->set_busy(true);
@@ -196,6 +198,7 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
   bool poll_round();
   void expire(Instant now);
   bool may_sleep();
+  void pause_while_idle(Poller& poller, Instant now) noexcept;
   void wake_pollers() noexcept;
   void stop() noexcept;
 
@@ -225,6 +228,10 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
   bool must_wake_pollers_ = false;
   List<Poller> sleeping_pollers_;
   List<Poller> idle_pollers_;
+  List<Poller> standby_pollers_;  // See `Spinning::standby`.
+  Instant standby_ends_;
+  bool has_had_short_call_ = false;
+  bool must_end_standby_ = false;
 
   TaskQueue finished_;
   TaskQueue held_;

@@ -33,6 +33,9 @@ struct Spinning {
   Duration extension{};
   /// Whether every wait is extended, whatever the waits before it were like.
   bool is_fixed = false;
+  /// For a progress thread: how long it stays on a timer after a short call. Further short calls do not wake it then,
+  /// since their callers most often finish them sooner than it could wake.
+  Duration standby{};
 };
 
 /// Decides whether a poller that has made its rounds goes on polling. It does while recent waits have ended within the

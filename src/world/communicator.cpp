@@ -17,6 +17,14 @@ Error too_many_pending(int rank, std::uint64_t pending) {
           {rank}};
 }
 
+/// Whether the call takes about as long as waking a thread does, or less.
+bool is_short(const Operation& operation) noexcept {
+  constexpr std::int64_t most_elements = 4096;
+  const Collective& call = operation.call.collective;
+  return operation.runner_kind != RunnerKind::gpu && operation.call.signature.counts != Counts::dynamic &&
+         std::max(call.input.count(), call.output.count()) <= most_elements;
+}
+
 std::shared_ptr<const GroupLabel> label_of(const GroupSpec& spec) {
   const bool is_fake = spec.backend.name == fake_backend;
   return std::make_shared<GroupLabel>(
@@ -89,7 +97,7 @@ void Communicator::add_pending(Operation& operation, Duration limit, Instant sta
   operation.runner = &runners_.native();
   pending.push_back(operation);
   keep_time();
-  scheduler.add_pending(operation, watchdog_.watch(operation, limit, start));
+  scheduler.add_pending(operation, watchdog_.watch(operation, limit, start), is_short(operation));
 }
 
 void Communicator::on_inputs_ready(Operation& operation) {

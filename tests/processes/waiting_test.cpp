@@ -18,6 +18,10 @@ TEST_CASE("a variable starts the progress thread") {
   CHECK(contains(check_job(late_peer_job("TUTTI_PROGRESS=executor"), 2).out, "slept"));
 }
 
+TEST_CASE("short calls that are waited for do not wake the progress thread") {
+  check_job("env TUTTI_BACKEND=native TUTTI_PROGRESS=thread " + job(1, "leave_the_thread_asleep"), 1);
+}
+
 TEST_CASE("a bad way of waiting is refused by its name") {
   for (const auto& [variable, message] :
        {std::pair{"TUTTI_SPIN_US=-1", "TUTTI_SPIN_US=-1 must not be negative"},

@@ -54,6 +54,7 @@ class PendingWait final : public Waiter {
       };
       retry_while_out_of_memory([&] { slot.assign(on_cancel); });
     }
+    handle->wake_drivers();
     if (!handle->subscribe(*wait)) wait->notify(nullptr);
   }
 
