@@ -4,13 +4,16 @@
 
 #include <algorithm>
 #include <fstream>
+#include <sstream>
 #include <string>
+
+#include "base/path.hpp"
 
 namespace tutti::bootstrap {
 
 std::optional<std::uint64_t> Cgroup::number_in(const char* file) const {
   std::int64_t number = 0;
-  if (std::ifstream(folder / file) >> number && number >= 0) return number;
+  if (std::ifstream(path_in(folder, file)) >> number && number >= 0) return number;
   return std::nullopt;
 }
 
@@ -23,10 +26,11 @@ std::vector<Cgroup> own_cgroups(std::string_view controller) {
     Cgroup group{.folder = "/sys/fs/cgroup", .version = controllers.empty() ? 2 : 1};
     if (group.version == 1) {
       if (fmt::format(",{},", controllers).find(fmt::format(",{},", controller)) == std::string::npos) continue;
-      group.folder /= controller;
+      group.folder = path_in(group.folder, controller);
     }
-    for (const std::filesystem::path& level : std::filesystem::path(path)) {
-      group.folder /= level.relative_path();
+    std::istringstream levels(path);
+    for (std::string level; std::getline(levels, level, '/');) {
+      group.folder = path_in(group.folder, level);
       groups.push_back(group);
     }
   }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -13,7 +13,7 @@ struct Cgroup {
   /// The number that one of its files starts with. Empty if the file is missing, or says "max" or -1.
   [[nodiscard]] std::optional<std::uint64_t> number_in(const char* file) const;
 
-  std::filesystem::path folder;
+  std::string folder;
   int version;
 };
 

@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "base/descriptor.hpp"
+#include "base/path.hpp"
 
 namespace tutti::detail {
 
@@ -19,7 +20,7 @@ void check_trace_folder(const bootstrap::Setting& setting) {
     nearest = nearest.parent_path();
   }
   // Only a trial tells: permissions say yes to root even in /proc.
-  std::string path = nearest / ".tutti-XXXXXX";
+  std::string path = path_in(nearest.native(), ".tutti-XXXXXX");
   const std::string action = "write traces in " + setting.text();
   const Descriptor trial(::mkostemp(path.data(), O_CLOEXEC), action);
   ::unlink(path.c_str());

@@ -2,6 +2,7 @@
 #include <filesystem>
 
 #include "async/thread_loop.hpp"
+#include "base/path.hpp"
 #include "base/raise.hpp"
 #include "base/shortage.hpp"
 #include "net/host_and_port.hpp"
@@ -87,7 +88,10 @@ Store Store::in_memory(LoopRef loop, const StoreOptions& options) {
 Store Store::in_file(LoopRef loop, std::string_view path, const StoreOptions& options) {
   return reporting_shortage([&] {
     std::error_code failure;
-    const std::string absolute = std::filesystem::absolute(path, failure);  // The working folder may change.
+    // The working folder may change.
+    const std::string absolute =
+        path.starts_with('/') ? std::string(path) : path_in(std::filesystem::current_path(failure).native(), path);
+    if (path.empty()) failure = std::make_error_code(std::errc::invalid_argument);
     if (failure) reject("path='{}' cannot name a store: {}", path, failure.message());
     return Store(loop, std::make_shared<stores::FileStore>(absolute), options);
   });

@@ -10,6 +10,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/descriptor.hpp"
+#include "base/path.hpp"
 #include "base/raise.hpp"
 #include "base/shortage.hpp"
 
@@ -96,9 +97,8 @@ std::string json_of(Trace trace) {
 }
 
 std::string write_trace(Trace trace, const std::string& folder) {
-  const std::filesystem::path path =
-      std::filesystem::path(folder) / fmt::format("tutti-{}-rank{}.json", hex(trace.world), trace.rank);
-  const std::string builder = fmt::format("{}.{}.tmp", path.string(), ::gettid());
+  std::string path = path_in(folder, fmt::format("tutti-{}-rank{}.json", hex(trace.world), trace.rank));
+  const std::string builder = fmt::format("{}.{}.tmp", path, ::gettid());
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   const std::string json = json_of(std::move(trace));
@@ -112,8 +112,8 @@ std::string write_trace(Trace trace, const std::string& folder) {
   if (!error) std::filesystem::rename(builder, path, error);
   if (!error) return path;
   ::unlink(builder.c_str());
-  raise(is_shortage(error.value()) ? errc::exhausted : errc::invalid_argument, "cannot write the trace '{}': {}",
-        path.string(), error.message());
+  raise(is_shortage(error.value()) ? errc::exhausted : errc::invalid_argument, "cannot write the trace '{}': {}", path,
+        error.message());
 }
 
 }  // namespace tutti::runtime

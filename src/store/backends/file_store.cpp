@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <random>
 
+#include "base/path.hpp"
 #include "store/backends/deadline.hpp"
 #include "store/backends/journal.hpp"
 
@@ -25,7 +26,7 @@ std::string new_header() {
 std::string file_at(const std::string& path) {
   std::error_code unknown;
   if (!std::filesystem::is_directory(path, unknown)) return path;
-  return std::filesystem::path(path) / "tutti-rendezvous";
+  return path_in(path, "tutti-rendezvous");
 }
 
 struct stat status_of(const Descriptor& file) {

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <string>
 
+#include "base/path.hpp"
 #include "bootstrap/cgroups.hpp"
 
 namespace tutti::transport::shm {
@@ -31,7 +32,7 @@ std::optional<std::uint64_t> room_in(const bootstrap::Cgroup& group) {
   const std::optional<std::uint64_t> limit = group.number_in(names.limit);
   if (!limit) return std::nullopt;
   std::uint64_t used = 0;
-  std::ifstream statistics(group.folder / "memory.stat");
+  std::ifstream statistics(path_in(group.folder, "memory.stat"));
   std::string name;
   for (std::uint64_t bytes = 0; statistics >> name >> bytes;) {
     if (name == names.anonymous || name == names.shared) used += bytes;
