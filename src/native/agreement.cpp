@@ -19,7 +19,8 @@ constexpr std::int64_t max_internal_dynamic_bytes = 16 << 20;
 template <class T>
 T read_extension(const RecvFrame& announcement) noexcept {
   T value{};
-  std::memcpy(&value, announcement.extension().data(), std::min(sizeof value, announcement.extension().size()));
+  const std::span<const std::byte> bytes = announcement.extension();
+  std::copy_n(bytes.begin(), std::min(sizeof value, bytes.size()), reinterpret_cast<std::byte*>(&value));
   return value;
 }
 
