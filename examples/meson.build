@@ -4,7 +4,7 @@ if get_option('examples').disabled()
   subdir_done()
 endif
 
-# Under a sanitizer, g++ 12 inlines only one half of Asio's allocator for coroutines, and takes it for a mismatch.
+# At -O1, g++ 12 may inline only one half of Asio's allocator for coroutines, and take it for a mismatch.
 asio_allocator_arguments = cpp.get_supported_arguments('-Wno-mismatched-new-delete')
 
 examples += {'quickstart': executable('quickstart', 'quickstart.cpp', dependencies: tutti_dep)}
@@ -14,7 +14,7 @@ examples += {'custom_backend': executable('custom_backend', 'custom_backend.cpp'
 test('custom_backend', tutti_cli, args: ['run', '-n', '3', examples['custom_backend']])
 
 # So does this. Its mesh is 1 x 1, 2 x 2 and 3 x 2.
-examples += {'mesh_2d': executable('mesh_2d', 'mesh_2d.cpp', dependencies: tutti_dep)}
+examples += {'mesh_2d': executable('mesh_2d', 'mesh_2d.cpp', dependencies: tutti_dep, cpp_args: asio_allocator_arguments)}
 foreach ranks : ['1', '4', '6']
   test('mesh_2d-' + ranks, tutti_cli, args: ['run', '-n', ranks, examples['mesh_2d']])
 endforeach
@@ -45,7 +45,9 @@ examples += {'elastic_training': executable('elastic_training', 'elastic_trainin
 
 cudart = has_nccl ? cpp.find_library('cudart', dirs: cuda_home / 'lib64', required: false) : cuda
 if cudart.found()
-  executable('gpu_overlap', 'gpu_overlap.cpp', dependencies: [cuda_headers, cudart, tutti_dep])
+  executable('gpu_overlap', 'gpu_overlap.cpp',
+    dependencies: [cuda_headers, cudart, tutti_dep],
+    cpp_args: asio_allocator_arguments)
 endif
 
 zlib = dependency('zlib', required: get_option('examples'))
