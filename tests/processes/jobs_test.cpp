@@ -1,4 +1,5 @@
 #include "processes/jobs.hpp"
+#include "support/sanitizer.hpp"
 
 #include <sched.h>
 
@@ -63,13 +64,15 @@ TEST_CASE("a rank that exits as soon as its call has finished fails nobody") {
   }
 }
 
-TEST_CASE("a forked child harms nothing, whatever it writes, calls or destroys") {
+TEST_CASE("a forked child harms nothing, whatever it writes, calls or destroys" * doctest::skip(may_hang_after_fork)) {
   check_job(job(2, "fork_and_exit"), 2);
   check_job(job(2, "fork_and_return"), 2);
   check_job(job(2, "fork_with_calls_pending"), 2);
 }
 
-TEST_CASE("a forked child does not hide its parent's death") { check_job(job(2, "fork_and_die"), 1, killed); }
+TEST_CASE("a forked child does not hide its parent's death" * doctest::skip(may_hang_after_fork)) {
+  check_job(job(2, "fork_and_die"), 1, killed);
+}
 
 TEST_CASE("a rank that only asks for error() hears of a death behind unread messages") {
   check_job(job(2, "killed_after_sending"), 1, killed);

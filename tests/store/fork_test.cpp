@@ -7,6 +7,7 @@
 
 #include "support/outcome.hpp"
 #include "support/ranks.hpp"
+#include "support/sanitizer.hpp"
 
 TEST_SUITE_BEGIN("process");
 
@@ -40,7 +41,8 @@ struct SharedStores {
   Store file = Store::in_file(loop.get_executor(), scratch.path(), {.timeout = 1min});
 };
 
-TEST_CASE("a child that destroys its parent's stores ends, and the parent's calls go on") {
+TEST_CASE("a child that destroys its parent's stores ends, and the parent's calls go on" *
+          doctest::skip(may_hang_after_fork)) {
   auto stores = std::make_unique<SharedStores>();
   std::vector awaited{stores->server.get("late"), stores->client.get("late"), stores->file.get("late")};
   for (const Store* store : {&stores->server, &stores->client, &stores->file}) store->set("early", "").wait();
@@ -59,7 +61,7 @@ TEST_CASE("a child that destroys its parent's stores ends, and the parent's call
   for (const Async<std::string>& value : awaited) CHECK(value.wait() == "parent");
 }
 
-TEST_CASE("a child that destroys its parent's idle server leaves it serving") {
+TEST_CASE("a child that destroys its parent's idle server leaves it serving" * doctest::skip(may_hang_after_fork)) {
   auto stores = std::make_unique<SharedStores>();
   CHECK(holds_in_child([&] {
     stores->server = {};
@@ -85,7 +87,7 @@ TEST_CASE("a child does not keep its parent's server open") {
   ::waitpid(child, nullptr, 0);
 }
 
-TEST_CASE("a child may use a store that had no call pending") {
+TEST_CASE("a child may use a store that had no call pending" * doctest::skip(may_hang_after_fork)) {
   const auto stores = std::make_unique<SharedStores>();
   for (const Store& store : {stores->server.with_prefix("a"), stores->client.with_prefix("b"), stores->file}) {
     store.add("count", 1).wait();
