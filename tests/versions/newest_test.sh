@@ -37,7 +37,7 @@ set -x
 # The headers that were compiled, and the library that is loaded, are the prefix's.
 [[ $("$folder/tests/versions/fmt_version") == "fmt $(pkg-config --modversion fmt)" ]]
 ldd "$folder/src/cli/tutti" | grep -F "$prefix/lib/libfmt.so"
-[[ $(ninja -C "$folder" -t deps | grep -F /fmt/ | grep -cvF "$prefix/include/fmt/") == 0 ]]
+[[ $(ninja -C "$folder" -t deps | grep -F /include/fmt/ | grep -cvF "$prefix/include/fmt/") == 0 ]]
 
 "$folder/src/cli/tutti" run -n 3 "$folder/examples/tour"
 TUTTI_TRANSPORT=tcp "$folder/src/cli/tutti" run -n 3 "$folder/examples/tour"
