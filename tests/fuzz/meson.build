@@ -13,9 +13,10 @@ fuzz_settings = {
 # Each target, and the files of src/ that it instruments.
 fuzz_targets = {
   'frame': ['base/assert.cpp', 'transport/tcp/stream_channel.cpp'],
-  'handshake': ['base/descriptor.cpp', 'base/error.cpp', 'net/handshake.cpp'],
+  'handshake': ['base/descriptor.cpp', 'base/error.cpp', 'base/shortage.cpp', 'net/handshake.cpp'],
   'store': [
     'base/error.cpp',
+    'base/shortage.cpp',
     'store/backends/server_core.cpp',
     'store/backends/journal.cpp',
     'store/backends/protocol.cpp',
