@@ -21,6 +21,10 @@ if host_machine.cpu_family() != 'x86_64'
   # Elsewhere doctest's checks call `raise` without a namespace, and would find ours.
   add_project_arguments('-DDOCTEST_BREAK_INTO_DEBUGGER=__builtin_trap', language: 'cpp')
 endif
+if get_option('b_sanitize').contains('undefined')
+  # This check opens a pipe, and so takes a process that has no descriptor left for one with a bad pointer.
+  add_project_arguments('-fno-sanitize=vptr', language: 'cpp')
+endif
 
 # Asio's headers take longer to compile and lint than most files that include them, so a target's files are made one.
 as_one_unit = ['unity=on', 'unity_size=100']

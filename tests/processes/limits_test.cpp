@@ -1,22 +1,22 @@
 #include "processes/jobs.hpp"
+#include "support/sanitizer.hpp"
 
 namespace tutti::test {
 namespace {
 
-// A sanitizer ends the process when it cannot map memory, or open a pipe, for itself.
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-TEST_CASE("a rank that runs out of address space fails the call as exhausted, if at all") {
+TEST_CASE("a rank that runs out of address space fails the call as exhausted, if at all" *
+          doctest::skip(needs_spare_resources)) {
   for (const int spare : {0, 512, 2048}) {
     check_job(fmt::format("env SPARE_KIB={} {}", spare, job(4, "run_out_of_memory")), 4);
   }
 }
 
-TEST_CASE("a rank with no descriptor left blames nobody, and other groups go on") {
+TEST_CASE("a rank with no descriptor left blames nobody, and other groups go on" *
+          doctest::skip(needs_spare_resources)) {
   for (const int victim : {0, 1, 2}) {
     check_job(fmt::format("env VICTIM={} {}", victim, job(3, "run_out_of_descriptors")), 3);
   }
 }
-#endif
 
 TEST_CASE("a limit on the size of files ends no process") {
   check_job(job(2, "limit_the_file_size"), 2);

@@ -6,7 +6,6 @@
 
 #include "cli/process.hpp"
 #include "support/outcome.hpp"
-#include "support/sanitizer.hpp"
 #include "support/sockets.hpp"
 
 namespace tutti::test {
@@ -183,8 +182,7 @@ TEST_CASE("a program that was typed into the shell of srun --pty does not wait f
   check_sums({first.finish(), second}, 2);
 }
 
-TEST_CASE("a rank with too few descriptors says so, and does not wait out its deadline" *
-          doctest::skip(needs_spare_descriptors)) {
+TEST_CASE("a rank with too few descriptors says so, and does not wait out its deadline") {
   const ReservedPort port;
   const auto rank = [&](int number) {
     return fmt::format("env RANK={} WORLD_SIZE=2 TUTTI_INIT=tcp://localhost:{} $QUICKSTART", number, port.number());

@@ -12,7 +12,11 @@ inline constexpr bool has_address_sanitizer = false;
 /// allocates, if another thread was allocating at the time.
 inline constexpr bool may_hang_after_fork = has_address_sanitizer;
 
-/// UBSan, which is built with it, opens a pipe to check a pointer, and takes a refusal for a bad pointer.
-inline constexpr bool needs_spare_descriptors = has_address_sanitizer;
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+/// A sanitizer ends the process when it cannot map memory, or open a pipe, for itself.
+inline constexpr bool needs_spare_resources = true;
+#else
+inline constexpr bool needs_spare_resources = false;
+#endif
 
 }  // namespace tutti::test
