@@ -5,23 +5,24 @@ if get_option('examples').disabled()
 endif
 
 # At -O1, g++ 12 may inline only one half of Asio's allocator for coroutines, and take it for a mismatch.
-asio_allocator_arguments = cpp.get_supported_arguments('-Wno-mismatched-new-delete')
+asio_allocator = declare_dependency(compile_args: cpp.get_supported_arguments('-Wno-mismatched-new-delete'))
+example_dep = [tutti_dep, asio_allocator]
 
-examples += {'quickstart': executable('quickstart', 'quickstart.cpp', dependencies: tutti_dep)}
+examples += {'quickstart': executable('quickstart', 'quickstart.cpp', dependencies: example_dep)}
 
 # It checks its own results.
-examples += {'custom_backend': executable('custom_backend', 'custom_backend.cpp', dependencies: tutti_dep)}
+examples += {'custom_backend': executable('custom_backend', 'custom_backend.cpp', dependencies: example_dep)}
 test('custom_backend', tutti_cli, args: ['run', '-n', '3', examples['custom_backend']])
 
 # So does this. Its mesh is 1 x 1, 2 x 2 and 3 x 2.
-examples += {'mesh_2d': executable('mesh_2d', 'mesh_2d.cpp', dependencies: tutti_dep, cpp_args: asio_allocator_arguments)}
+examples += {'mesh_2d': executable('mesh_2d', 'mesh_2d.cpp', dependencies: example_dep)}
 foreach ranks : ['1', '4', '6']
   test('mesh_2d-' + ranks, tutti_cli, args: ['run', '-n', ranks, examples['mesh_2d']])
 endforeach
 
 # And these. With 3 ranks the pipeline has a first, a middle and a last stage.
 foreach name, rank_counts : {'expert_routing': ['1', '2', '5'], 'pipeline': ['1', '2', '3']}
-  examples += {name: executable(name, name + '.cpp', dependencies: tutti_dep, cpp_args: asio_allocator_arguments)}
+  examples += {name: executable(name, name + '.cpp', dependencies: example_dep)}
   foreach ranks : rank_counts
     test(name + '-' + ranks, tutti_cli, args: ['run', '-n', ranks, examples[name]], timeout: 300)
   endforeach
@@ -34,20 +35,18 @@ subdir('inference_service')
 if boost.found()
   examples += {
     'http_service': executable('http_service', 'http_service.cpp',
-      dependencies: tutti_boost_dep,
-      cpp_args: asio_allocator_arguments),
+      dependencies: [tutti_boost_dep, asio_allocator]),
   }
 endif
 
 # The process tests run these two. The tour is the public contract, and is never edited.
-examples += {'tour': executable('tour', 'tour.cpp', dependencies: tutti_dep, cpp_args: asio_allocator_arguments)}
-examples += {'elastic_training': executable('elastic_training', 'elastic_training.cpp', dependencies: tutti_dep)}
+examples += {'tour': executable('tour', 'tour.cpp', dependencies: example_dep)}
+examples += {'elastic_training': executable('elastic_training', 'elastic_training.cpp', dependencies: example_dep)}
 
 cudart = has_nccl ? cpp.find_library('cudart', dirs: cuda_home / 'lib64', required: false) : cuda
 if cudart.found()
   executable('gpu_overlap', 'gpu_overlap.cpp',
-    dependencies: [cuda_headers, cudart, tutti_dep],
-    cpp_args: asio_allocator_arguments)
+    dependencies: [cuda_headers, cudart, example_dep])
 endif
 
 zlib = dependency('zlib', required: get_option('examples'))
@@ -55,6 +54,6 @@ if zlib.found()
   examples += {
     'data_parallel': executable('data_parallel',
       files('data_parallel.cpp', 'training/idx.cpp', 'training/mlp.cpp'),
-      dependencies: [tutti_dep, zlib]),
+      dependencies: [example_dep, zlib]),
   }
 endif
