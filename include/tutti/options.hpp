@@ -16,7 +16,7 @@ class BackendRegistry;
 class RendezvousRegistry;
 class Store;
 
-/// A positive time limit in any unit, or by default none of its own. One too long to count means for ever.
+/// A length of time in any unit, or by default none of its own. One too long to count means for ever.
 class Timeout {
  public:
   constexpr Timeout() noexcept = default;

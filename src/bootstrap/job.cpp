@@ -17,13 +17,6 @@ struct NamedNumber {
   std::optional<int> value;
 };
 
-/// Whether the setting is `auto` or unset, rather than `other`.
-bool is_automatic(const Setting& setting, std::string_view other) {
-  const std::string value = lower_case(setting.value);
-  if (!value.empty() && value != "auto" && value != other) reject("{} must be auto or {}", setting.text(), other);
-  return value != other;
-}
-
 void check_size(const char* name, int size, int limit) {
   if (size < 1) reject("{}={} must be at least 1", name, size);
   if (size > limit) reject("{}={} must be at most {}, the limit on the size of a world", name, size, limit);
@@ -108,8 +101,8 @@ Job find_job(const InitOptions& options, bool is_fake, RankSource rank_source) {
   const std::optional<int> size = options.world_size ? options.world_size : url.world_size;
   Job job = rank_source == RankSource::launcher ? find_place(rank, size, is_fake ? max_fake_world_size : max_world_size)
                                                 : place_in_process(rank.value(), size.value());
-  job.uses_shared_memory = is_automatic(Setting("transport", options.transport, "TUTTI_TRANSPORT"), "tcp");
-  job.may_use_io_uring = is_automatic(Setting("", "", "TUTTI_IO_URING"), "off");
+  job.uses_shared_memory = !Setting("transport", options.transport, "TUTTI_TRANSPORT").chooses("tcp");
+  job.may_use_io_uring = !Setting("TUTTI_IO_URING").chooses("off");
   job.secret = Setting("secret", options.secret, "TUTTI_SECRET").value;
   const Setting interface("interface", options.interface, "TUTTI_SOCKET_IFNAME");
   job.interface = interface.value;

@@ -30,4 +30,10 @@ Setting::Setting(const char* option, std::string_view given, const char* variabl
 
 std::string Setting::text() const { return fmt::format("{}='{}'", name, value); }
 
+bool Setting::chooses(std::string_view other, std::string_view usual) const {
+  const std::string word = lower_case(value);
+  if (!word.empty() && word != usual && word != other) reject("{} must be {} or {}", text(), usual, other);
+  return word == other;
+}
+
 }  // namespace tutti::bootstrap

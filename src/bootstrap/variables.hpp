@@ -17,9 +17,12 @@ std::optional<int> read_number(const char* variable);
 /// A value as the user gave it, in an option or else in a variable.
 struct Setting {
   Setting(const char* option, std::string_view given, const char* variable);
+  explicit Setting(const char* variable) : Setting("", "", variable) {}
 
   /// The setting for messages, as in "TUTTI_INIT='env://'".
   [[nodiscard]] std::string text() const;
+  /// Whether the value is `other`, in either case. Throws unless it is that, `usual` or empty.
+  [[nodiscard]] bool chooses(std::string_view other, std::string_view usual = "auto") const;
 
   const char* name;
   std::string value;  ///< The value, trimmed. Empty if neither the option nor the variable is set.

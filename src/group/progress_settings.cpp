@@ -1,7 +1,6 @@
 #include "group/progress_settings.hpp"
 
 #include "base/raise.hpp"
-#include "base/text.hpp"
 #include "bootstrap/cgroups.hpp"
 #include "bootstrap/variables.hpp"
 
@@ -10,10 +9,7 @@ namespace {
 
 Progress progress_in(const InitOptions& options) {
   if (options.progress == Progress::thread) return Progress::thread;
-  const std::string text = bootstrap::read_variable("TUTTI_PROGRESS").value_or("executor");
-  if (lower_case(text) == "thread") return Progress::thread;
-  if (lower_case(text) != "executor") reject("TUTTI_PROGRESS='{}' must be 'executor' or 'thread'", text);
-  return Progress::executor;
+  return bootstrap::Setting("TUTTI_PROGRESS").chooses("thread", "executor") ? Progress::thread : Progress::executor;
 }
 
 std::optional<Duration> spin_in(const InitOptions& options) {

@@ -23,10 +23,9 @@ TEST_CASE("short calls that are waited for do not wake the progress thread") {
 }
 
 TEST_CASE("a bad way of waiting is refused by its name") {
-  for (const auto& [variable, message] :
-       {std::pair{"TUTTI_SPIN_US=-1", "TUTTI_SPIN_US=-1 must not be negative"},
-        {"TUTTI_SPIN_US=5ms", "TUTTI_SPIN_US='5ms' is not a whole number"},
-        {"TUTTI_PROGRESS=on", "TUTTI_PROGRESS='on' must be 'executor' or 'thread'"}}) {
+  for (const auto& [variable, message] : {std::pair{"TUTTI_SPIN_US=-1", "TUTTI_SPIN_US=-1 must not be negative"},
+                                          {"TUTTI_SPIN_US=5ms", "TUTTI_SPIN_US='5ms' is not a whole number"},
+                                          {"TUTTI_PROGRESS=on", "TUTTI_PROGRESS='on' must be executor or thread"}}) {
     const Outcome outcome = run(late_peer_job(variable));
     CHECK_MESSAGE(contains(outcome.err, message), outcome.err);
     CHECK(outcome.status == 1);
