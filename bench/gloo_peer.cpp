@@ -1,7 +1,7 @@
 // Times Gloo's own sum over loopback, with nothing of Tutti's in between. The ranks meet in FOLDER, which must be
-// empty. `peer.hpp` describes the other arguments.
+// empty. `calls.hpp` describes the other arguments.
 //
-//   tutti run -n 2 gloo_peer FOLDER 0.1 all_reduce 1024 0 0
+//   tutti run -n 2 gloo_peer FOLDER - 0.1 all_reduce 1024 0 unchanged vector
 #include <gloo/allreduce.h>
 #include <gloo/barrier.h>
 #include <gloo/config.h>
@@ -44,15 +44,17 @@ class Gloo {
     return value;
   }
 
-  void run(const bench::Call& call, std::span<float> output, std::span<float> /*input*/) const {
-    if (call.kind != bench::Kind::all_reduce || call.nonblocking > 0) {
-      throw std::invalid_argument("only a blocking all_reduce is timed");
-    }
-    all_reduce<float>(output, gloo::sum<float>);
+  static double with_receive_posted(const auto& /*time*/) { refuse(); }
+
+  void run(const bench::Work& work, std::int64_t /*turn*/) const {
+    if (work.call.kind != bench::Kind::all_reduce || work.call.nonblocking > 0) refuse();
+    all_reduce<float>(work.output, gloo::sum<float>);
   }
 
  private:
   using Combine = void (*)(void*, const void*, const void*, std::size_t);
+
+  [[noreturn]] static void refuse() { throw std::invalid_argument("only a blocking all_reduce is timed"); }
 
   template <class T>
   void all_reduce(std::span<T> data, Combine combine) const {
@@ -71,7 +73,8 @@ int main(int argc, char** argv) {
   const char* rank = std::getenv("RANK");
   const char* ranks = std::getenv("WORLD_SIZE");
   if (argc < 2 || rank == nullptr || ranks == nullptr) {
-    std::fputs("Usage: tutti run -n N gloo_peer FOLDER SECONDS [NAME BYTES NONBLOCKING REFILLS]...\n", stderr);
+    std::fputs("Usage: tutti run -n N gloo_peer FOLDER PROBE SECONDS [NAME BYTES NONBLOCKING INPUT MEMORY]...\n",
+               stderr);
     return 2;
   }
   try {

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from commands import CommandFailed, Words, output_of
-from ours import NATIVE, Tutti
+from ours import NATIVE, TuttiBench
 from race import Call, Setup
 from report.results import MIB, Row, Section, Series
 
@@ -34,8 +34,8 @@ def columns(units: dict[str, str], rounds: Sequence[Sequence[float]]) -> list[Se
 
 def timer(setup: Setup) -> Section:
     sizes = (8, 64 * MIB)
-    tutti, longer = Tutti(options=("--timer",)), replace(setup, seconds=5 * setup.seconds)
-    rounds = [tutti.results(longer, Call(0), sizes) for _ in range(setup.rounds)]
+    tutti, longer = TuttiBench(options=("--timer",)), replace(setup, seconds=5 * setup.seconds)
+    rounds = [[tutti.result(longer, Call(size)) for size in sizes] for _ in range(setup.rounds)]
     rows = [
         Row("Back-to-back all_reduces", [Series("Late at p99", [each["timer_p99_late_us"] for each in results])], size)
         for size, results in zip(sizes, zip(*rounds, strict=True), strict=True)

@@ -12,6 +12,7 @@ namespace bench {
 namespace {
 
 constexpr std::size_t page_floats = 4096 / sizeof(float);
+constexpr std::size_t most_columns = 16;
 
 /// A pseudo-random value, uniform between -1 and 1, so its variance is a third.
 float noise(std::uint64_t stream, std::uint64_t index) {
@@ -19,7 +20,7 @@ float noise(std::uint64_t stream, std::uint64_t index) {
 }
 
 /// A factor that keeps a vector's length about the same from layer to layer, clear of overflow and of slow subnormals.
-float weight_scale(std::size_t width) { return std::sqrt(3 / static_cast<float>(width)); }
+float weight_scale(std::size_t columns) { return std::sqrt(3 / static_cast<float>(columns)); }
 
 #if defined(__x86_64__)
 [[gnu::target_clones("avx2", "default")]]
@@ -35,9 +36,10 @@ void add_columns(float* __restrict output, const float* weights, std::span<const
 
 Layers::Layers(std::size_t width, int rank, int ranks)
     : width_(width),
-      first_column_(width * rank / ranks),
-      columns_(width * (rank + 1) / ranks - first_column_),
-      storage_(page_floats + (3 + count * columns_) * width) {
+      columns_(std::min(most_columns, width / ranks)),
+      first_column_(columns_ * rank),
+      all_columns_(columns_ * ranks),
+      storage_(page_floats + (3 + columns_) * width) {
   // Alignment changes the product's speed by more than any library does, so it is not left to each program's heap.
   const std::size_t past_page = reinterpret_cast<std::uintptr_t>(storage_.data()) / sizeof(float) % page_floats;
   const std::span<float> aligned = std::span(storage_).subspan(page_floats - past_page);
@@ -46,33 +48,28 @@ Layers::Layers(std::size_t width, int rank, int ranks)
   output_ = aligned.subspan(2 * width, width);
   weights_ = aligned.subspan(3 * width);
 
-  const float scale = weight_scale(width);
+  const float scale = weight_scale(all_columns_);
   for (std::size_t row = 0; row < width; ++row) first_input_[row] = noise(count, row);
-  const std::size_t share = columns_ * width;
-  for (int layer = 0; layer < count; ++layer) {
-    for (std::size_t i = 0; i < share; ++i) {
-      weights_[layer * share + i] = scale * noise(layer, first_column_ * width + i);
-    }
-  }
+  for (std::size_t i = 0; i < columns_ * width; ++i) weights_[i] = scale * noise(0, first_column_ * width + i);
 }
 
 void Layers::restart() { std::ranges::copy(first_input_, output_.begin()); }
 
-std::span<float> Layers::multiply(int layer) {
+std::span<float> Layers::multiply() {
   std::swap(input_, output_);
   std::ranges::fill(output_, 0.0F);
-  add_columns(output_.data(), &weights_[layer * columns_ * width_], input_.subspan(first_column_, columns_), width_);
+  add_columns(output_.data(), weights_.data(), input_.subspan(first_column_, columns_), width_);
   return output_;
 }
 
 bool Layers::is_right() const {
-  const float scale = weight_scale(width_);
+  const float scale = weight_scale(all_columns_);
   std::vector<double> expected(first_input_.begin(), first_input_.end());
   for (int layer = 0; layer < count; ++layer) {
     const std::vector<double> input = std::exchange(expected, std::vector<double>(width_));
-    for (std::size_t column = 0; column < width_; ++column) {
+    for (std::size_t column = 0; column < all_columns_; ++column) {
       for (std::size_t row = 0; row < width_; ++row) {
-        expected[row] += input[column] * (scale * noise(layer, column * width_ + row));
+        expected[row] += input[column] * (scale * noise(0, column * width_ + row));
       }
     }
   }

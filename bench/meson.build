@@ -4,7 +4,7 @@ layers = static_library('layers', 'layers.cpp',
   cpp_args: '-falign-functions=64',  # So that its loops lie alike in every program.
   build_by_default: false)
 with_layers = {'include_directories': private_headers, 'link_with': layers, 'build_by_default': false}
-benchmarks = [executable('decode', 'decode.cpp', dependencies: tutti_dep, kwargs: with_layers)]
+benchmarks = [executable('tutti_peer', 'tutti_peer.cpp', dependencies: tutti_dep, kwargs: with_layers)]
 foreach name : ['growth', 'many', 'mesh', 'object', 'overlap', 'recovery', 'start']
   benchmarks += executable(name, name + '.cpp', dependencies: tutti_dep, build_by_default: false)
 endforeach

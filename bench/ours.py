@@ -1,59 +1,61 @@
 """Tutti as a contender."""
 
 import json
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from commands import on_cpus, output_of
-from race import Call, Setup
-
-
-@dataclass(frozen=True)
-class Tutti:
-    """Through `tutti bench`."""
-
-    name: str = "Tutti"
-    backend: str = "native"
-    transport: str = "auto"
-    io_uring: str = "auto"
-    options: tuple[str, ...] = ()
-    ranks: int | None = None  # If not the set-up's.
-    cpus: int | None = None  # If not all.
-
-    def results(self, setup: Setup, form: Call, sizes: Sequence[int]) -> list[dict[str, Any]]:
-        """The JSON's entry for a call like `form` at each size."""
-        command = [*on_cpus(self.cpus), setup.tutti, "bench", "--json", "--ranks", self.ranks or setup.ranks]
-        command += ["--seconds", setup.seconds, "--collective", form.name, "--dtype", form.dtype]
-        command += ["--memory", "zeros" if form.refills else "vector", "--burst", max(form.nonblocking, 1)]
-        command += ["--sizes", ",".join(map(str, sizes)), *self.options]
-        variables = {"TUTTI_BACKEND": self.backend, "TUTTI_TRANSPORT": self.transport, "TUTTI_IO_URING": self.io_uring}
-        return list(json.loads(output_of(command, variables))["results"])
-
-    def time(self, setup: Setup, calls: Sequence[Call]) -> tuple[str, list[float]]:
-        sizes: dict[Call, list[int]] = defaultdict(list)
-        for call in calls:
-            sizes[replace(call, size=0)].append(call.size)
-        times = {
-            replace(form, size=size): result["time_us"]
-            for form, its in sizes.items()
-            for size, result in zip(its, self.results(setup, form, its), strict=True)
-        }
-        return self.name, [times[call] for call in calls]
-
+from programs import has_core_each, time_program
+from race import Call, Setup, Timing
+from report.results import Placement
 
 NATIVE = {"TUTTI_BACKEND": "native", "TUTTI_TRANSPORT": "auto"}
 
 
 @dataclass(frozen=True)
-class TuttiDecode:
-    """Through decode.cpp."""
+class Tutti:
+    """Through tutti_peer.cpp, by the same code as its peers."""
 
-    sums: bool = True
+    name: str = "Tutti"
+    backend: str = "native"
+    transport: str = "auto"
+    io_uring: str = "auto"
+    ranks: int | None = None  # If not the set-up's.
+    cpus: int | None = None  # If not all.
+    computes_only: bool = False  # A decode step leaves out its sums.
 
-    def time(self, setup: Setup, calls: Sequence[Call]) -> tuple[str, list[float]]:
-        command = [setup.tutti, "run", "-n", str(setup.ranks), setup.programs / "decode"]
-        arguments = ["sum" if self.sums else "compute", str(setup.seconds), *(str(call.size) for call in calls)]
-        times = output_of([*map(str, command), *arguments], NATIVE).split()
-        return "Tutti" if self.sums else "Computing alone", list(map(float, times))
+    @property
+    def variables(self) -> dict[str, str]:
+        return {"TUTTI_BACKEND": self.backend, "TUTTI_TRANSPORT": self.transport, "TUTTI_IO_URING": self.io_uring}
+
+    def time(self, setup: Setup, calls: Sequence[Call]) -> tuple[str, list[Timing]]:
+        ranks = self.ranks or setup.ranks
+        command = [*on_cpus(self.cpus), setup.tutti, "run", "-n", ranks, setup.programs / "tutti_peer"]
+        command.append("computing" if self.computes_only else "calls")
+        return self.name, time_program(command, setup, calls, has_core_each(ranks, self.cpus), self.variables)[1]
+
+
+@dataclass(frozen=True)
+class TuttiBench(Tutti):
+    """Through `tutti bench`, for the dtypes and options that only it has. It is probed from outside."""
+
+    options: tuple[str, ...] = ()
+
+    def result(self, setup: Setup, call: Call) -> dict[str, Any]:
+        """The JSON's entry for an all_reduce."""
+        command = [setup.tutti, "bench", "--json", "--ranks", setup.ranks, "--seconds", setup.seconds]
+        command += ["--dtype", call.dtype, "--burst", max(call.nonblocking, 1), "--sizes", call.size, *self.options]
+        return dict(json.loads(output_of(command, self.variables))["results"][0])
+
+    def placement(self, setup: Setup) -> Placement | None:
+        return Tutti().time(replace(setup, seconds=0.001), [Call(0, "barrier")])[1][0].placement
+
+    def time(self, setup: Setup, calls: Sequence[Call]) -> tuple[str, list[Timing]]:
+        timings = []
+        before = self.placement(setup)
+        for call in calls:
+            time, after = self.result(setup, call)["time_us"], self.placement(setup)
+            timings.append(Timing(time, after if after == before else "mixed"))
+            before = after
+        return self.name, timings

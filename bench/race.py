@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, NamedTuple, Protocol
 
-from report.results import KIB, MIB, Role, Row, Series
+from report.results import KIB, MIB, Placement, Role, Row, Series
 
 SIZES = (8, KIB, 16 * KIB, 256 * KIB, 4 * MIB, 64 * MIB)
 CROWDED_CPUS = 2  # For the rows with more ranks than cores.
+LEAST_NEAR_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -36,17 +37,23 @@ class Setup:
 @dataclass(frozen=True)
 class Call:
     size: int
-    name: str = "all_reduce"  # A collective, or "decode".
+    name: str = "all_reduce"  # As in calls.hpp.
     nonblocking: int = 0  # How many to start together and then wait for, or 0 for the blocking call.
-    refills: bool = False  # Whether the input is rewritten before each call. Tutti's is then from `Group::zeros`.
+    input: Literal["unchanged", "refilled", "fresh"] = "unchanged"
+    memory: Literal["vector", "shared"] = "vector"
     dtype: str = "f32"
+
+
+class Timing(NamedTuple):
+    microseconds: float
+    placement: Placement | None = None  # If it was probed.
 
 
 class Contender(Protocol):
     """A library with its settings. Those that are equal are started once for all their calls."""
 
-    def time(self, setup: Setup, calls: Sequence[Call]) -> tuple[str, list[float]]:
-        """Its name, and the microseconds of each call. A wrong result raises CommandFailed."""
+    def time(self, setup: Setup, calls: Sequence[Call]) -> tuple[str, list[Timing]]:
+        """Its name, and the timing of each call. A wrong result raises CommandFailed."""
 
 
 @dataclass(frozen=True)
@@ -76,19 +83,36 @@ def race(setup: Setup, heats: Sequence[Heat]) -> list[Row]:
             calls[entry.contender].append(entry.call)
 
     names: dict[Contender, str] = {}
-    rounds: dict[tuple[Contender, Call], list[float]] = defaultdict(list)
+    rounds: dict[tuple[Contender, Call], list[Timing]] = defaultdict(list)
+
+    def run(contender: Contender, its_calls: Sequence[Call]) -> None:
+        names[contender], timings = contender.time(setup, its_calls)
+        for call, timing in zip(its_calls, timings, strict=True):
+            rounds[contender, call].append(timing)
+
     order = list(calls)
     for _ in range(setup.rounds):
         for contender in order:
-            names[contender], times = contender.time(setup, calls[contender])
-            for call, time in zip(calls[contender], times, strict=True):
-                rounds[contender, call].append(time)
+            run(contender, calls[contender])
         order = order[1:] + order[:1]  # Nobody is always the first.
 
+    def near_rounds(timings: Sequence[Timing]) -> int:
+        return sum(timing.placement == "near" for timing in timings)
+
+    # On a host whose cores can be near, a figure that has had few such rounds gets more tries.
+    wanted = min(LEAST_NEAR_ROUNDS, setup.rounds) if any(map(near_rounds, rounds.values())) else 0
+    for contender in order * (2 * setup.rounds):
+        timed = [(call, rounds[contender, call]) for call in calls[contender]]
+        if lacking := [call for call, timings in timed if timings[0].placement and near_rounds(timings) < wanted]:
+            run(contender, lacking)
+
     def series(entry: Entry) -> Series:
-        return Series(names[entry.contender], rounds[entry.contender, entry.call], entry.role, variant=entry.variant)
+        timings = rounds[entry.contender, entry.call]
+        placements = [timing.placement for timing in timings if timing.placement]
+        times = [timing.microseconds for timing in timings]
+        return Series(names[entry.contender], times, entry.role, variant=entry.variant, placements=placements)
 
     return [
-        Row(heat.work, list(map(series, heat.entries)), heat.entries[0].call.size, heat.against, heat.must, heat.aim)
+        Row(heat.work, list(map(series, heat.entries)), heat.entries[0].call.size or None, heat.against, heat.must, heat.aim)
         for heat in heats
     ]

@@ -24,14 +24,14 @@ def sweep_sizes(least: int, largest: int) -> list[int]:
 def sweep(setup: Setup) -> Section:
     """One curve for each way in which the thresholds are set."""
     curves = (
-        ("std::vector", Tutti(), False, 0, 64 * MIB),
-        ("Group::zeros", Tutti(), True, KIB, 16 * MIB),
-        ("4 ranks", Tutti(ranks=4, cpus=CROWDED_CPUS), False, KIB, MIB),
-        ("TCP", Tutti(transport="tcp"), False, KIB, MIB),
+        ("std::vector", Tutti(), Call(0), 0, 64 * MIB),
+        ("Group::zeros", Tutti(), Call(0, input="refilled", memory="shared"), KIB, 16 * MIB),
+        ("4 ranks", Tutti(ranks=4, cpus=CROWDED_CPUS), Call(0), KIB, MIB),
+        ("TCP", Tutti(transport="tcp"), Call(0), KIB, MIB),
     )
     heats = [
-        Heat(work, [Entry(ours, Call(size, refills=refills), "ours")])
-        for work, ours, refills, least, largest in curves
+        Heat(work, [Entry(ours, replace(call, size=size), "ours")])
+        for work, ours, call, least, largest in curves
         for size in setup.sizes or sweep_sizes(least, largest)
     ]
     rows = race(replace(setup, seconds=setup.seconds / 5), heats)

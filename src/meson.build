@@ -78,6 +78,8 @@ library_arguments += '-fno-lto'
 if cpp.get_id() == 'gcc' and get_option('b_sanitize') == 'none'
   # By default g++ stops inlining once a unit has grown by 40%, before it has reached all of a short call's path.
   library_arguments += '--param=inline-unit-growth=150'
+  # It would also read pairs of fields as vectors, which stalls if they have just been written one by one.
+  library_arguments += '-fno-tree-slp-vectorize'
 endif
 if gloo.found()
   library_arguments += '-DTUTTI_HAS_GLOO'

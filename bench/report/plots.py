@@ -7,7 +7,7 @@ from pathlib import Path
 from report.results import Results, Row, Section, figure, find_dips, size_name
 from report.svg import BLUE, GREEN, INK, ORANGE, PURPLE, Picture, Scale, round_steps
 
-HEADLINE_SECTIONS = ("all_reduce", "zeros", "burst")
+HEADLINE_SECTIONS = ("all_reduce", "zeros", "burst", "short", "collectives")
 TOP = 62  # Below the titles.
 PITCH = 22  # From one bar to the next.
 
@@ -27,7 +27,7 @@ def headline(results: Results) -> Picture | None:
     if not rows:
         return None
     bottom = TOP + PITCH * len(rows)
-    title = "Tutti's all_reduce: times as fast as the fastest MPI"
+    title = "Tutti: times as fast as the fastest MPI"
     picture = Picture(bottom + 26, title, f"f32 on {results.settings.get('ranks', '?')} ranks; {setting(results)}")
     steps = round_steps(max(1.0, *(ratio for _, _, ratio in rows)))
     x = Scale(0, steps[-1], 330, picture.width - 60)
@@ -125,7 +125,7 @@ def decode(results: Results) -> Picture | None:
     if not rows:
         return None
     # Slowest first, so that the best variant of each library comes last, and stays.
-    bests = [{each.name: each for each in sorted(row.series, key=lambda each: -each.median)} for row in rows]
+    bests = [{each.name: each for each in sorted(row.compared, key=lambda each: -each.median)} for row in rows]
     height = TOP + PITCH * sum(len(best) + 1.5 for best in bests)
     picture = Picture(
         height, "A tensor-parallel decode step, in microseconds", f"Shorter is better. {setting(results)}"
@@ -134,7 +134,7 @@ def decode(results: Results) -> Picture | None:
     for row, best in zip(rows, bests, strict=True):
         picture.text((8, y + 4), row.work, bold=True)
         # Gloo can take a hundred times as long, and would leave the other bars too short to compare.
-        longest = 2 * max(each.median for each in row.series if each.role == "ours")
+        longest = 2 * max(each.median for each in row.compared if each.role == "ours")
         x = Scale(0, longest, 150, picture.width - 170)
         for series in sorted(best.values(), key=lambda each: each.median):
             y += PITCH

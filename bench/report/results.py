@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 KIB = 1 << 10
@@ -11,6 +11,8 @@ MIB = 1 << 20
 
 Role = Literal["ours", "peer", "other"]
 Kind = Literal["speed-up", "growth", "sweep", "figures"]
+# Whether the cores of ranks 0 and 1 shared a cache throughout a round, did not, or moved.
+Placement = Literal["near", "far", "mixed"]
 
 
 def size_name(size: int) -> str:
@@ -27,10 +29,18 @@ class Series:
     role: Role = "other"
     unit: str = "µs"
     variant: str = ""
+    placements: list[Placement] = field(default_factory=list)  # One for each round, if they were probed.
 
     @property
     def median(self) -> float:
         return statistics.median(self.rounds)
+
+    def at(self, placement: Placement) -> "Series":
+        """Its rounds with that placement, which may be none. All of them if it was not probed."""
+        if not self.placements:
+            return self
+        rounds = [value for value, its in zip(self.rounds, self.placements, strict=True) if its == placement]
+        return replace(self, rounds=rounds, placements=[])
 
 
 def least(series: Iterable[Series]) -> Series | None:
@@ -51,8 +61,26 @@ class Row:
     def label(self) -> str:
         return self.work if self.bytes is None else f"{self.work}, {size_name(self.bytes)}"
 
+    def at(self, placement: Placement) -> "Row | None":
+        """The row of the rounds with that placement. None unless it was probed, and every library has some."""
+        kept = [each for each in (each.at(placement) for each in self.series) if each.rounds]
+        is_whole = {each.name for each in kept} == {each.name for each in self.series}
+        return replace(self, series=kept) if is_whole and any(each.placements for each in self.series) else None
+
+    @property
+    def placement(self) -> Placement | None:
+        """That of the rounds which are compared. None if it was not probed."""
+        if not any(each.placements for each in self.series):
+            return None
+        return "near" if self.at("near") else "far" if self.at("far") else "mixed"
+
+    @property
+    def compared(self) -> list[Series]:
+        """The near rounds, or failing those the far ones, or else all."""
+        return (self.at("near") or self.at("far") or self).series
+
     def best(self, role: Role) -> Series | None:
-        return least(each for each in self.series if each.role == role)
+        return least(each for each in self.compared if each.role == role)
 
     def bandwidth(self, role: Role = "ours") -> float | None:
         """In GB/s."""

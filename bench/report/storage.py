@@ -105,6 +105,7 @@ def parse_record(form: Any, value: Any, place: str) -> Any:
     if isinstance(record, Series):
         expect(bool(record.rounds), f"{place}.rounds", "at least one figure")
         expect(record.role == "other" or min(record.rounds) >= 0, f"{place}.rounds", "0 or more")
+        expect(len(record.placements) in (0, len(record.rounds)), f"{place}.placements", "one for each round")
     if isinstance(record, Row):
         expect(
             all(target is None or target > 0 for target in (record.must, record.aim)), f"{place}'s targets", "over 0"

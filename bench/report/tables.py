@@ -31,6 +31,11 @@ def verdict(section: Section, row: Row) -> str:
     return "must met" if section.reaches(row, row.must) else "MISSED"
 
 
+def far_ratio(section: Section, row: Row) -> str:
+    far = row.at("far")
+    return times(section.ratio(far)) if far and row.placement == "near" else ""
+
+
 def rows_table(section: Section) -> str:
     units: dict[str, set[str]] = {}
     for role in ("ours", "peer", "other"):
@@ -38,7 +43,7 @@ def rows_table(section: Section) -> str:
             units.setdefault(series.name, set()).add(series.unit)
 
     def cell(row: Row, name: str) -> str:
-        best = least(each for each in row.series if each.name == name)
+        best = least(each for each in row.compared if each.name == name)
         return "" if best is None else figure(best.median) + (f" {best.unit}" if len(units[name]) > 1 else "")
 
     head = [
@@ -47,10 +52,11 @@ def rows_table(section: Section) -> str:
         "Size",
         *(f"{name} ({min(its)})" if len(its) == 1 else name for name, its in units.items()),
     ]
-    head += ["Growth" if section.kind == "growth" else "Speed-up", "Must", "Aim", "Verdict"]
+    head += ["Growth" if section.kind == "growth" else "Speed-up", "Cores", "When far", "Must", "Aim", "Verdict"]
     body = [
         [row.work, row.against, size_name(row.bytes) if row.bytes else "", *(cell(row, name) for name in units)]
-        + [times(section.ratio(row)), times(row.must, "g"), times(row.aim, "g"), verdict(section, row)]
+        + [times(section.ratio(row)), row.placement or "", far_ratio(section, row)]
+        + [times(row.must, "g"), times(row.aim, "g"), verdict(section, row)]
         for row in section.rows
     ]
     return table(head, body, text_columns=2)

@@ -104,6 +104,7 @@ class Async : public detail::AsyncBase<T> {
 
   /// For Tutti's own use.
   [[nodiscard]] const detail::Future<T>& future() const noexcept { return this->future_; }
+  [[nodiscard]] detail::Handle take_handle() && noexcept { return std::move(this->future_.handle); }
 };
 
 /// An operation with no result.

@@ -12,11 +12,15 @@ namespace tutti {
 class AsyncTensor : public Async<Tensor> {
  public:
   /// A tensor that is ready.
-  AsyncTensor(Tensor tensor = {}) : AsyncTensor({}, std::move(tensor)) {}
+  AsyncTensor(Tensor tensor = {}) : AsyncTensor(Work(), std::move(tensor)) {}
 
   /// `tensor`, once `work` has filled it.
   AsyncTensor(const Work& work, Tensor tensor)
       : Async({work.future().handle, std::make_shared<detail::Slot<Tensor>>(std::move(tensor))}) {}
+
+  /// For Tutti's own use.
+  AsyncTensor(detail::Handle work, std::shared_ptr<const detail::Slot<Tensor>> tensor) noexcept
+      : Async({std::move(work), std::move(tensor)}) {}
 
   /// The tensor's description is as for `Tensor`, and does not wait.
   [[nodiscard]] DType dtype() const noexcept { return unfinished().dtype(); }

@@ -22,7 +22,7 @@ struct Counters {
   std::uint64_t writes = 0;           ///< Fewer than `frames_sent` when frames share a write.
   std::uint64_t wakeups = 0;          ///< Of sleeping peers.
   std::uint64_t early_bytes = 0;      ///< Held now, for calls that this rank has yet to make.
-  std::uint64_t match_queues = 0;     ///< Held now: one per peer and key with something waiting, and a spare per peer.
+  std::uint64_t match_queues = 0;     ///< Held now: one per peer and key with something waiting out of order.
   std::uint64_t known_groups = 0;     ///< Held now: groups that are open on some member.
 };
 

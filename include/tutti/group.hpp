@@ -74,8 +74,8 @@ class TUTTI_API Group : public AllocatingCalls {
   /// Adds `extra` to the deadline of each call that starts on this rank while the result lives.
   TimeoutExtension extend_timeout(Timeout extra) const;
 
-  /// A local call for a tensor that peers on this host can map. An `all_reduce` of the whole of such a tensor,
-  /// on every rank, copies nothing unless it is short enough to be faster that way.
+  /// A local call for a tensor that peers on this host can map. They read long inputs from it and its views where they
+  /// lie, and an `all_reduce` of the whole of such a tensor, on every rank, copies nothing.
   [[nodiscard]] Tensor zeros(const Shape& shape, DType dtype) const;
 
   /// A new, empty batch of calls in this group.

@@ -27,15 +27,20 @@ class Timeout {
     if (seconds > -9e9 && seconds < 9e9) {
       limit_ = std::chrono::ceil<std::chrono::nanoseconds>(limit);
     } else if (!(seconds > 0)) {
-      limit_ = std::chrono::nanoseconds::min();
+      limit_ = -std::chrono::nanoseconds::max();
     }
   }
 
   /// Rounded up to a nanosecond. Empty if it has none of its own.
-  [[nodiscard]] constexpr std::optional<std::chrono::nanoseconds> limit() const noexcept { return limit_; }
+  [[nodiscard]] constexpr std::optional<std::chrono::nanoseconds> limit() const noexcept {
+    if (limit_ == none) return std::nullopt;
+    return limit_;
+  }
 
  private:
-  std::optional<std::chrono::nanoseconds> limit_;
+  static constexpr std::chrono::nanoseconds none = std::chrono::nanoseconds::min();
+
+  std::chrono::nanoseconds limit_ = none;
 };
 
 /// For a call that waits for something that may never happen, such as the next request.

@@ -206,6 +206,10 @@ class TUTTI_API Tensor {
         read_only_(std::is_const_v<T>),
         shape_(count) {}
 
+  /// A row-major tensor on the CPU, whose arguments have been checked.
+  Tensor(std::shared_ptr<void>&& owner, void* data, const Shape& shape, std::int64_t count, DType dtype) noexcept;
+  static Tensor allocate(const Shape& shape, DType dtype, bool is_zeroed);
+
   /// The same storage with another geometry, which the caller has checked to be within it.
   [[nodiscard]] Tensor view(const Shape& shape, const Strides& strides, std::int64_t offset = 0) const;
   void set_geometry(const Shape& shape, const Strides& strides);

@@ -11,6 +11,7 @@
 #include <tutti/matrix.hpp>
 #include <tutti/mesh_collectives.hpp>
 #include <tutti/operators.hpp>
+#include <tutti/shared_memory.hpp>
 #include <tutti/store.hpp>
 #include <tutti/time_estimator.hpp>
 #include <tutti/version.hpp>

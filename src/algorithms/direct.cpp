@@ -41,6 +41,21 @@ class Direct {
     for_others([&](int peer) { build_.step(Action::copy, 0).from(peer); });
   }
 
+  /// The receivers take all but the last slice, while the root writes that into their tensors and then says so. Each
+  /// rank thus copies as much as any other.
+  void broadcast_mapped() {
+    if (me_ != root_) return receive_mapped(slice(size_ - 1));
+    send_mapped(slice(size_ - 1), [&](const auto& visit) { for_others(visit); });
+    if (!build_.key.is_in_place) build_.copy_locally(build_.whole(), 0);
+  }
+
+  /// As `broadcast_mapped`, between the two ranks of a message.
+  void message_mapped() {
+    const Slice written = slice_of(count_, 2, 1);
+    build_.key.kind == CallKind::recv ? receive_mapped(written)
+                                      : send_mapped(written, [&](const auto& visit) { visit(root_); });
+  }
+
   /// Small, or 2 ranks: 1 round, the root reads (n-1)S. Large: each other rank reduces a slice for it; 2 rounds,
   /// and no rank sends or receives more than S.
   void reduce() {
@@ -112,6 +127,19 @@ class Direct {
     for_others([&](int peer) { build_.to(peer); });
   }
 
+  void send_mapped(Slice written, const auto& for_receivers) {
+    for_receivers([&](int peer) { build_.send({.offset = 0, .count = written.offset}, peer); });
+    build_.step(Action::copy, written.count).from_input(written.offset);
+    for_receivers([&](int peer) { build_.to_mapped(peer, written.offset); });
+    build_.step(Action::copy, 0, build_.last_step()).from_input();
+    for_receivers([&](int peer) { build_.to(peer); });
+  }
+
+  void receive_mapped(Slice written) {
+    build_.receive({.offset = 0, .count = written.offset}, root_);
+    build_.step(Action::copy, 0).from(root_);
+  }
+
   /// Sends each other rank its share of the input, and returns this rank's.
   Slice send_shares(Action action) {
     Slice mine{};
@@ -153,9 +181,10 @@ class Direct {
 void plan_direct(Builder& builder) {
   Direct direct(builder);
   const PlanKey& key = builder.key;
+  if (key.is_mapped && is_point_to_point(key.kind)) return direct.message_mapped();
   switch (key.kind) {
     case CallKind::barrier: return;  // Comparing signatures is a barrier already.
-    case CallKind::broadcast: return direct.broadcast();
+    case CallKind::broadcast: return key.is_mapped ? direct.broadcast_mapped() : direct.broadcast();
     case CallKind::all_reduce: return key.is_mapped ? direct.all_reduce_mapped() : direct.all_reduce();
     case CallKind::reduce: return direct.reduce();
     case CallKind::all_gather: return direct.all_gather();

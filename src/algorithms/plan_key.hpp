@@ -18,7 +18,8 @@ struct PlanKey {
   /// Up to this many elements, fewer messages save more than fewer bytes would.
   std::int64_t small_count = 0;
   bool is_in_place = false;
-  /// For `all_reduce` in place: every rank has mapped every other's tensor.
+  /// For `all_reduce` in place, every rank has mapped every other's tensor. For a `broadcast` or a message, the sender
+  /// has mapped those of its receivers.
   bool is_mapped = false;
   /// The schedule chooses its own links, and sees to it that no rank finishes before all have compared their calls.
   /// Otherwise there is a link to every other rank, in rank order, or the one link of a send or a receive.

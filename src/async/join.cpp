@@ -3,9 +3,11 @@
 #include <tutti/detail/loop.hpp>
 
 #include <algorithm>
+#include <functional>
 #include <mutex>
 
 #include "base/shortage.hpp"
+#include "base/spin_lock.hpp"
 #include "base/trampoline.hpp"
 
 namespace tutti::detail {
@@ -13,10 +15,10 @@ namespace {
 
 /// The completion of `when_all`. It waits for one member at a time, last first: when that one is done, the earlier
 /// ones usually are.
-class Join final : public Completion, private Waiter {
+class Join final : public Completion, public Recycled, private Waiter {
  public:
   /// It has the engine and the loop of `first`.
-  Join(const Completion& first, std::vector<Handle>& members) : Completion(first.engine()), unchecked_(members.size()) {
+  Join(const Completion& first, runtime::Handles& members) : Completion(first.engine()), unchecked_(members.size()) {
     if (!engine() && first.loop() != nullptr) loop_ = first.loop()->shared_from_this();
     for (const Handle& member : members) depend_on(*member);
     members_ = std::exchange(members, {});
@@ -48,7 +50,7 @@ class Join final : public Completion, private Waiter {
   Handle order_on_stream(Stream stream) override {
     detach();
     std::unique_lock lock(mutex_);
-    std::vector<Handle> ordered = members_;
+    std::vector<Handle> ordered(members_.begin(), members_.end());
     lock.unlock();
     for (Handle& member : ordered) member = order_on(member, stream);
     return join(std::move(ordered));
@@ -56,7 +58,7 @@ class Join final : public Completion, private Waiter {
 
   void abandon() noexcept override {
     std::unique_lock lock(mutex_);
-    std::vector<Handle> released = std::exchange(members_, {});
+    runtime::Handles released = std::exchange(members_, {});
     unchecked_ = 0;
     lock.unlock();  // Aborting a member notifies this.
     release_on_trampoline(std::move(released));
@@ -68,28 +70,44 @@ class Join final : public Completion, private Waiter {
   }
 
   std::shared_ptr<Loop> loop_;  // Unless it has an engine.
-  std::mutex mutex_;
-  std::vector<Handle> members_;
+  SpinLock mutex_;
+  runtime::Handles members_;
   std::size_t unchecked_;
 };
 
 }  // namespace
 
 Handle join(std::vector<Handle> members) {
-  return reporting_shortage([&] { return runtime::join_from(members); });
+  return reporting_shortage([&] {
+    runtime::Handles held(std::move_iterator(members.begin()), std::move_iterator(members.end()));
+    return runtime::join_from(held);
+  });
 }
 
 }  // namespace tutti::detail
 
 namespace tutti::runtime {
 
-detail::Handle join_from(std::vector<detail::Handle>& members) {
+detail::Handle join_from(Handles& members) {
   using detail::Handle;
-  std::erase_if(members, [](const Handle& member) { return !member; });
-  if (members.empty()) return {};
-  const Handle first = members.front();
-  std::erase_if(members, [](const Handle& member) { return member->is_done() && !member->failure(); });
-  auto* joined = new detail::Join(*first, members);
+  const auto first = std::ranges::find_if(members, [](const Handle& member) { return bool(member); });
+  if (first == members.end()) {
+    members.clear();
+    return {};
+  }
+  // If only one member is left to wait for, and it has the first one's executor, it can stand for all.
+  const auto is_left = [](const Handle& member) { return member && (!member->is_done() || member->failure()); };
+  const auto left = std::ranges::find_if(members, is_left);
+  Handle& only = left == members.end() ? *first : *left;
+  if (only->engine() && only->engine() == (*first)->engine() &&
+      (left == members.end() || std::none_of(left + 1, members.end(), is_left))) {
+    Handle kept = std::move(only);
+    members.clear();
+    return kept;
+  }
+  const Handle model = *first;
+  std::erase_if(members, std::not_fn(is_left));
+  auto* joined = new detail::Join(*model, members);
   Handle handle(joined);
   joined->watch();
   return handle;

@@ -11,19 +11,20 @@ class Hook {
   Hook& operator=(const Hook&) = delete;
   ~Hook() { unlink(); }
 
-  [[nodiscard]] bool is_linked() const noexcept { return next_ != this; }
+  [[nodiscard]] bool is_linked() const noexcept { return next_ != nullptr; }
 
   void unlink() noexcept {
+    if (!is_linked()) return;
     next_->previous_ = previous_;
     previous_->next_ = next_;
-    next_ = previous_ = this;
+    next_ = nullptr;
   }
 
  private:
   template <class, class>
   friend class List;
-  Hook* previous_ = this;
-  Hook* next_ = this;
+  Hook* previous_ = nullptr;
+  Hook* next_ = nullptr;
 };
 
 /// A queue of objects that it does not own. An object leaves through its own hook, in constant time.
@@ -42,14 +43,16 @@ class List {
     Hook<Tag>* at_;
   };
 
-  List() noexcept = default;
-  List(List&& other) noexcept {
+  List() noexcept { head_.previous_ = head_.next_ = &head_; }
+  List(List&& other) noexcept : List() {
     while (!other.empty()) push_back(other.front());
   }
   List& operator=(List&&) = delete;
-  ~List() = default;
+  ~List() {
+    while (!empty()) head_.next_->unlink();
+  }
 
-  [[nodiscard]] bool empty() const noexcept { return !head_.is_linked(); }
+  [[nodiscard]] bool empty() const noexcept { return head_.next_ == &head_; }
   [[nodiscard]] T& front() const noexcept { return static_cast<T&>(*head_.next_); }
   [[nodiscard]] T& back() const noexcept { return static_cast<T&>(*head_.previous_); }
   [[nodiscard]] Iterator begin() const noexcept { return Iterator(head_.next_); }

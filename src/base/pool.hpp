@@ -10,24 +10,20 @@ template <class T>
 class Pool {
  public:
   T& take() {
-    if (idle_.empty()) [[unlikely]] {
+    if (idle_count_ == 0) [[unlikely]] {
       return make();
     }
-    T* item = idle_.back();
-    idle_.pop_back();
-    return *item;
+    return *idle_[--idle_count_];
   }
 
-  void give_back(T& item) noexcept { idle_.push_back(&item); }
-
-  [[nodiscard]] bool is_all_idle() const noexcept { return idle_.size() == all_.size(); }
+  void give_back(T& item) noexcept { idle_[idle_count_++] = &item; }
 
   /// Every object, lent or not, in the order in which they were made. An `id` member is set to that index.
   [[nodiscard]] const std::vector<std::unique_ptr<T>>& all() const noexcept { return all_; }
 
  private:
   [[gnu::noinline]] T& make() {
-    if (idle_.capacity() == all_.size()) idle_.reserve(2 * all_.size() + 1);  // For `give_back`.
+    idle_.resize(all_.size() + 1);  // For `give_back`.
     T& item = *all_.emplace_back(std::make_unique<T>());
     if constexpr (requires { item.id; }) item.id = static_cast<decltype(item.id)>(all_.size() - 1);
     return item;
@@ -35,6 +31,7 @@ class Pool {
 
   std::vector<std::unique_ptr<T>> all_;
   std::vector<T*> idle_;
+  std::size_t idle_count_ = 0;
 };
 
 }  // namespace tutti

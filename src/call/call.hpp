@@ -3,6 +3,7 @@
 #include <tutti/backend.hpp>
 #include <tutti/detail/object_type.hpp>
 
+#include <cstring>
 #include <string>
 
 namespace tutti {
@@ -26,8 +27,9 @@ struct Signature {
   std::int64_t count = 0;
   std::uint64_t digest = 0;  ///< Of whatever else must be equal, such as uneven shares or the type of an object.
 
-  bool operator==(const Signature&) const = default;
+  bool operator==(const Signature& other) const noexcept { return std::memcmp(this, &other, sizeof other) == 0; }
 };
+static_assert(std::has_unique_object_representations_v<Signature>);
 
 /// A call, ready to be matched with the other ranks'.
 struct Call {
@@ -38,7 +40,7 @@ struct Call {
   /// With `Counts::dynamic`: the size to announce to each rank. Its unit is the caller's business.
   std::vector<std::int64_t> sizes;
   /// For a send that is not one-dimensional, so that the receiver can make a tensor like it.
-  std::unique_ptr<Shape> shape;
+  std::optional<Shape> shape;
   std::optional<detail::ObjectType> object_type;  ///< Of a call that moves objects.
 };
 

@@ -22,6 +22,10 @@ class Watchdog {
 
   /// The present time, as precisely as a call with this timeout needs it.
   [[nodiscard]] Instant start_of(Duration timeout) const noexcept;
+  /// A time by which a call that starts must be watched.
+  [[nodiscard]] Instant first_look(Duration timeout, Instant start) const noexcept {
+    return after(start, std::min(timeout / 2, stall_delay_.value_or(timeout)));
+  }
   /// Starts the clock of a call, and returns when `expire` should first see it.
   Instant watch(Operation& operation, Duration timeout, Instant start) const noexcept;
   /// Forgets a call that has finished.

@@ -22,9 +22,8 @@ Tensor resized(const Tensor& tensor, int dim, std::int64_t size) {
   return tensor.new_empty(shape);
 }
 
-/// A view in which the ranks' equal parts along `dim` follow one another.
+/// The ranks' equal parts along `dim`. Along dimension 0 they follow one another anyway, and need no views.
 std::vector<Tensor> parts_along(CallBuilder& builder, const Tensor& whole, int dim) {
-  if (dim == 0) return {whole};
   builder.hash_into_signature(mix_all(dim, whole.shape()));
   const std::vector<std::int64_t> sizes(builder.size(), whole.shape()[dim] / builder.size());
   return whole.split(sizes, dim);
@@ -33,7 +32,7 @@ std::vector<Tensor> parts_along(CallBuilder& builder, const Tensor& whole, int d
 Tensor reduced(CallBuilder& builder, const Input& input, const Reduction& op) {
   Tensor output = like(input);
   builder.read(input);
-  builder.write(output);
+  builder.write_new(output);
   validate::reduction(builder, op);
   return output;
 }
@@ -44,8 +43,7 @@ Tensor gathered(CallBuilder& builder, const Input& input, std::int64_t along) {
   std::int64_t size = 0;
   if (__builtin_mul_overflow(part.shape()[dim], builder.size(), &size)) reject("the result would be too large");
   Tensor output = resized(part, dim, size);
-  const std::vector<Tensor> parts = parts_along(builder, output, dim);
-  validate::all_gather(builder, dim == 0 ? Outputs(output) : Outputs(parts), input, {});
+  validate::all_gather(builder, dim == 0 ? Outputs(output) : Outputs(parts_along(builder, output, dim)), input, {});
   return output;
 }
 
@@ -58,15 +56,19 @@ Tensor scattered(CallBuilder& builder, const Input& input, std::int64_t along, c
   }
   Tensor output = resized(whole, dim, whole.shape()[dim] / builder.size());
   std::vector<AsyncTensor> parts;
-  for (const Tensor& part : parts_along(builder, whole, dim)) parts.emplace_back(Work({input.producer()}), part);
+  if (dim != 0) {
+    for (const Tensor& part : parts_along(builder, whole, dim)) parts.emplace_back(Work({input.producer()}), part);
+  }
   validate::reduce_scatter(builder, output, dim == 0 ? Inputs(input) : Inputs(parts), op, {});
   return output;
 }
 
 Tensor exchanged(CallBuilder& builder, const Input& input, Splits output_splits, Splits input_splits) {
   const Tensor& tensor = input.unfinished();
-  const std::vector<std::int64_t> sent = validate::rows_by_rank(tensor, input_splits, builder.size(), "input");
-  std::int64_t rows = output_splits.empty() ? sent[builder.rank()] * builder.size() : 0;
+  validate::rows(tensor, input_splits, builder.size(), "input");
+  std::int64_t rows = 0;
+  if (output_splits.empty())
+    rows = input_splits.empty() ? tensor.shape()[0] : input_splits[builder.rank()] * builder.size();
   for (const std::int64_t split : output_splits) {
     if (split < 0 || __builtin_add_overflow(rows, split, &rows)) {
       reject("output_splits ({}) are not sizes", joined(output_splits));
@@ -90,7 +92,7 @@ Tensor permuted(CallBuilder& builder, const Input& input, const Ranks& destinati
   if (is_inverse) std::swap(to, from);
   Tensor output = builder.new_output(input, input.unfinished().shape());
   builder.read(input);
-  builder.write(output);
+  builder.write_new(output);
   Collective& collective = builder.collective();
   collective.input_counts.resize(builder.size());
   collective.output_counts.resize(builder.size());
@@ -110,20 +112,18 @@ void check_dims(const Inputs& inputs, std::span<const std::int64_t> dims) {
 
 // A call allocates only while it is being described, so that it takes its place whether or not memory runs out.
 
-/// Makes `tensor` wait for `work`, without allocating.
-void await_work(AsyncTensor& tensor, const Work& work) noexcept {
-  static_cast<Async<Tensor>&>(tensor) = Async<Tensor>({work.future().handle, tensor.future().source});
-}
+using Result = std::shared_ptr<const detail::Slot<Tensor>>;
+
+Result hold(Tensor&& tensor) { return make_recycled<detail::Slot<Tensor>>(std::move(tensor)); }
 
 /// Starts one call. `describe(CallBuilder&)` returns the tensor that the call will fill.
 template <class Options, class Describe>
 AsyncTensor start(GroupRef group, const char* name, CallKind kind, const Options& options, const Describe& describe) {
-  std::optional<AsyncTensor> result;
-  const Work work = CallLauncher(group.get(), name, kind, options).start([&](CallBuilder& builder) {
-    result.emplace(describe(builder));
+  Result result;
+  Work work = CallLauncher(group.get(), name, kind, options).start([&](CallBuilder& builder) {
+    result = hold(describe(builder));
   });
-  await_work(*result, work);
-  return std::move(*result);
+  return {std::move(work).take_handle(), std::move(result)};
 }
 
 /// Starts a call for each input, with `describe(CallBuilder&, const Input&, index)`, which returns the tensor that it
@@ -131,14 +131,18 @@ AsyncTensor start(GroupRef group, const char* name, CallKind kind, const Options
 template <class Options, class Describe, class... Check>
 std::vector<AsyncTensor> start_each(GroupRef group, const char* name, CallKind kind, const Options& options,
                                     const Inputs& inputs, const Describe& describe, const Check&... check) {
-  std::vector<AsyncTensor> results;
+  RecycledVector<Result> results;
+  std::vector<AsyncTensor> tensors;
   const auto describe_one = [&](CallBuilder& builder, std::size_t index) {
-    results.emplace_back(describe(builder, inputs.items()[index], index));
+    tensors.reserve(inputs.items().size());
+    results.push_back(hold(describe(builder, inputs.items()[index], index)));
   };
-  const std::vector<Work> works =
+  std::vector<Work> works =
       CallLauncher(group.get(), name, kind, options).start_each(inputs.items().size(), describe_one, check...);
-  for (std::size_t index = 0; index < results.size(); ++index) await_work(results[index], works[index]);
-  return results;
+  for (std::size_t index = 0; index < results.size(); ++index) {
+    tensors.emplace_back(std::move(works[index]).take_handle(), std::move(results[index]));
+  }
+  return tensors;
 }
 
 }  // namespace

@@ -20,7 +20,7 @@ Batch& Batch::operator=(Batch&& other) noexcept {
 
 Work Batch::submit() {
   return CallLauncher::or_leave_world(Access::core_of(*this), [this] {
-    detail::Handle calls = state_->submit();
+    detail::Handle calls = state_->submit(Access::core_of(*this).world.fast_calls());
     return Work({calls ? std::move(calls) : CallLauncher::finished(*this)});
   });
 }

@@ -2,12 +2,13 @@
 
 #include <tutti/calls.hpp>
 
-#include "operation/operation.hpp"
+#include "async/join.hpp"
+#include "world/fast_calls.hpp"
 
 namespace tutti {
 
 /// The calls of a batch that is yet to be submitted.
-class detail::BatchState {
+class detail::BatchState : public Recycled {
  public:
   BatchState() = default;
   BatchState(const BatchState&) = delete;
@@ -16,14 +17,19 @@ class detail::BatchState {
 
   /// Allocates what the next `add` needs.
   void reserve();
-  void add(runtime::Operation& operation, Handle handle) noexcept;
-  void start();
+  /// Stages a `DescribedCall`.
+  void add(Handle call, bool is_fast) noexcept;
+  void start(runtime::FastCalls& fast_calls);
   /// Starts the calls, and joins them.
-  Handle submit();
+  Handle submit(runtime::FastCalls& fast_calls);
 
  private:
-  std::vector<runtime::Operation*> operations_;
-  std::vector<Handle> handles_;
+  /// The calls that have not started.
+  [[nodiscard]] std::span<const Handle> staged() const noexcept { return std::span(calls_).subspan(started_); }
+
+  runtime::Handles calls_;
+  std::size_t started_ = 0;
+  bool has_operation_ = false;
 };
 
 }  // namespace tutti

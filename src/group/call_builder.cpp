@@ -12,8 +12,8 @@ namespace tutti {
 namespace {
 
 /// Whether `part` is exactly this rank's share of `whole`.
-bool is_own_share(const FlatTensors& part, const FlatTensors& whole, const Collective& collective,
-                  const std::vector<std::int64_t>& counts, int rank) {
+[[gnu::noinline]] bool is_own_share(const FlatTensors& part, const FlatTensors& whole, const Collective& collective,
+                                    const std::vector<std::int64_t>& counts, int rank) {
   const std::int64_t offset =
       counts.empty() ? collective.count * rank : std::reduce(counts.begin(), counts.begin() + rank);
   const std::byte* data = part.dense(0, part.count());
@@ -23,16 +23,15 @@ bool is_own_share(const FlatTensors& part, const FlatTensors& whole, const Colle
 }  // namespace
 
 CallBuilder::CallBuilder(const detail::GroupCore& group, CallKind kind, const CallOptions& options)
-    : group_(group),
-      operation_(std::make_unique<runtime::Operation>(group.scheduler, *group.communicator)),
-      kind_(kind) {
-  operation_->call.collective.kind = kind;
-  operation_->call.key = options.key;
-  operation_->site = options.site;
-  if (is_point_to_point(kind)) run_natively();
-  if (const std::optional<Duration> limit = options.timeout.limit()) {
-    operation_->timeout = detail::checked_timeout(*limit);
-  }
+    : group_(group), options_(options), kind_(kind), is_native_(is_point_to_point(kind)) {
+  call_.collective.kind = kind;
+  call_.key = options.key;
+  if (const std::optional<Duration> limit = options.timeout.limit()) detail::checked_timeout(*limit);
+}
+
+[[gnu::noinline]] runtime::Operation& CallBuilder::operation() {
+  if (!operation_) operation_ = std::make_unique<runtime::Operation>(group_.scheduler, *group_.communicator);
+  return *operation_;
 }
 
 void CallBuilder::use_dtype(DType dtype) {
@@ -43,13 +42,24 @@ void CallBuilder::use_dtype(DType dtype) {
 }
 
 void CallBuilder::await(const Input& tensor) {
-  if (tensor.producer()) operation_->await_input(tensor.producer());
+  const detail::Handle& producer = tensor.producer();
+  if (producer && (!producer->is_done() || producer->failure())) operation().await_input(producer);
+}
+
+[[gnu::noinline]] void CallBuilder::use_unusual_tensor(const Input& tensor, std::vector<Tensor> GpuOperands::* side) {
+  runtime::Operation& described = operation();
+  if (tensor.unfinished().device().type != DeviceType::cpu || is_gpu_call()) {
+    gpu_call_builder::add_tensor(group_, described, tensor, side, !has_tensor_);
+  }
 }
 
 inline void CallBuilder::use_tensor(const Input& tensor, std::vector<Tensor> GpuOperands::* side) {
-  use_dtype(tensor.unfinished().dtype());
-  if (tensor.unfinished().device().type != DeviceType::cpu || is_gpu_call()) [[unlikely]] {
-    gpu_call_builder::add_tensor(group_, *operation_, tensor, side, !has_tensor_);
+  const Tensor& data = tensor.unfinished();
+  use_dtype(data.dtype());
+  const bool is_in_pieces =
+      !data.is_contiguous() || (side == &GpuOperands::inputs ? collective().input : collective().output).count() > 0;
+  if (operation_ || is_in_pieces || data.device().type != DeviceType::cpu) [[unlikely]] {
+    use_unusual_tensor(tensor, side);
   }
   has_tensor_ = true;
   await(tensor);
@@ -70,6 +80,13 @@ void CallBuilder::write(const Input& tensor) {
   collective().output.append(output);
 }
 
+void CallBuilder::write_new(const Tensor& output) {
+  if (is_gpu_call() || output.device().type != DeviceType::cpu) [[unlikely]] {
+    return write(output);
+  }
+  collective().output.append(output);
+}
+
 void CallBuilder::update(const Input& tensor) {
   write(tensor);
   collective().input.append(tensor.unfinished());
@@ -77,8 +94,9 @@ void CallBuilder::update(const Input& tensor) {
   collective().is_in_place = true;
 }
 
-void CallBuilder::keep_input() {
-  collective().output = collective().input;
+void CallBuilder::keep(const Input& tensor) {
+  read(tensor);
+  collective().output.append(tensor.unfinished());
   collective().is_in_place = true;
 }
 
@@ -87,19 +105,20 @@ void CallBuilder::set_root(int root, std::string_view argument) {
   collective().root = root;
 }
 
+[[gnu::noinline]] void CallBuilder::check_reduction_argument(const Reduction& reduction) const {
+  const ReduceOp op = reduction.op();
+  if (op > ReduceOp::custom) reject("op={} is not a ReduceOp", static_cast<int>(op));
+  if (op == ReduceOp::premul_sum && !reduction.factor()) reject("op=premul_sum needs Reduction::premul_sum(factor)");
+  if (op == ReduceOp::custom && reduction.function() == nullptr) reject("op=custom needs Reduction::custom(function)");
+  if (op == ReduceOp::custom && reduction.dtype() != call_.collective.dtype) {
+    reject("op is a function of {}, but the tensor is {}", reduction.dtype(), call_.collective.dtype);
+  }
+}
+
 void CallBuilder::set_reduction(const Reduction& reduction) {
   const ReduceOp op = reduction.op();
   const DType dtype = collective().dtype;
-  if (op >= ReduceOp::premul_sum) {
-    if (op > ReduceOp::custom) reject("op={} is not a ReduceOp", static_cast<int>(op));
-    if (op == ReduceOp::premul_sum && !reduction.factor()) reject("op=premul_sum needs Reduction::premul_sum(factor)");
-    if (op == ReduceOp::custom && reduction.function() == nullptr) {
-      reject("op=custom needs Reduction::custom(function)");
-    }
-    if (op == ReduceOp::custom && reduction.dtype() != dtype) {
-      reject("op is a function of {}, but the tensor is {}", reduction.dtype(), dtype);
-    }
-  }
+  if (op >= ReduceOp::premul_sum) check_reduction_argument(reduction);
   if (!kernels::is_defined(op, dtype)) raise(errc::unsupported, "op={} is not defined for {}", op, dtype);
   collective().reduction = reduction;
 }
@@ -107,8 +126,8 @@ void CallBuilder::set_reduction(const Reduction& reduction) {
 void CallBuilder::hash_into_signature(std::uint64_t value) noexcept { digest_ = mix(digest_, value); }
 
 void CallBuilder::exchange_sizes(std::vector<std::int64_t> sizes, std::shared_ptr<runtime::CallHooks> hooks) {
-  operation_->call.sizes = std::move(sizes);
-  operation_->hooks = std::move(hooks);
+  call_.sizes = std::move(sizes);
+  hooks_ = std::move(hooks);
   counts_ = Counts::dynamic;
 }
 
@@ -118,15 +137,15 @@ void CallBuilder::set_monitored() noexcept {
 }
 
 void CallBuilder::check_backend(const BackendInfo& backend) const {
-  const Collective& call = operation_->call.collective;
-  const bool is_native = is_point_to_point(kind_) || operation_->runner_kind == runtime::RunnerKind::native;
+  const Collective& call = call_.collective;
+  const bool is_native = is_point_to_point(kind_) || (is_native_ && !is_gpu_call());
   if (is_native || backend.supports(call.kind, call.dtype, call.reduction.op())) return;
   raise(errc::unsupported, "the {} backend cannot run {} of {}{}", backend.name, name_of(call.kind), call.dtype,
         reduces(call.kind) ? fmt::format(" with op={}", call.reduction.op()) : "");
 }
 
 bool CallBuilder::overlaps_unsafely() const {
-  const Collective& call = operation_->call.collective;
+  const Collective& call = call_.collective;
   if (call.is_in_place || !call.input.may_overlap(call.output)) return false;
   if (call.kind == CallKind::all_gather || call.kind == CallKind::gather) {
     return !is_own_share(call.input, call.output, call, call.output_counts, rank());
@@ -137,15 +156,8 @@ bool CallBuilder::overlaps_unsafely() const {
   return true;
 }
 
-std::unique_ptr<runtime::Operation> CallBuilder::finish() {
-  operation_->copies_input = overlaps_unsafely();
-  if (is_gpu_call()) [[unlikely]] {
-    check_backend(gpu_call_builder::backend_of(group_));
-    hash_into_signature(gpu_call_builder::finish(group_, *operation_));
-  } else if (group_.backend.can_run) {
-    check_backend(group_.backend);
-  }
-  Signature& signature = operation_->call.signature;
+inline void CallBuilder::sign_call() noexcept {
+  Signature& signature = call_.signature;
   sign(collective(), signature);
   signature.digest = digest_ + group_.backend_digest;
   if (counts_) {
@@ -154,17 +166,50 @@ std::unique_ptr<runtime::Operation> CallBuilder::finish() {
     signature.count = 0;
     if (has_root(kind_)) signature.root = collective().root;  // Its data may move as a kind that has none.
   }
-  if (operation_->call.object_type) sign_objects(*operation_->call.object_type, signature);
-  return std::move(operation_);
+  if (call_.object_type) sign_objects(*call_.object_type, signature);
 }
 
-std::unique_ptr<runtime::Operation> CallBuilder::finish_rejected(errc cause) {
+BuiltCall CallBuilder::finish() {
+  const bool is_plain = !operation_ && !counts_ && !call_.object_type && !hooks_ && (is_native_ || group_.is_native) &&
+                        !group_.settings.observer;
+  if (!is_plain || !native::ShortCall::suits(call_, group_.communicator->members) || overlaps_unsafely()) {
+    return finish_checked_operation();
+  }
+  sign_call();
+  return {std::make_unique<runtime::FastCall>(group_.scheduler, *group_.communicator, std::move(call_), options_),
+          /*is_fast=*/true};
+}
+
+[[gnu::noinline]] BuiltCall CallBuilder::finish_checked_operation() {
+  operation().copies_input = overlaps_unsafely();
+  if (is_gpu_call()) [[unlikely]] {
+    check_backend(gpu_call_builder::backend_of(group_));
+    hash_into_signature(gpu_call_builder::finish(group_, call_, *operation_));
+  } else if (group_.backend.can_run) {
+    check_backend(group_.backend);
+  }
+  sign_call();
+  return finish_operation();
+}
+
+BuiltCall CallBuilder::finish_operation() {
+  runtime::Operation& described = operation();
+  described.call = std::move(call_);
+  described.site = options_.site;
+  described.timeout = options_.timeout.limit();
+  described.hooks = std::move(hooks_);
+  if (is_native_ && !is_gpu_call()) described.runner_kind = runtime::RunnerKind::native;
+  described.seal();
+  return {std::move(operation_), /*is_fast=*/false};
+}
+
+BuiltCall CallBuilder::finish_rejected(errc cause) {
   collective().kind = CallKind::barrier;
-  operation_->call.signature = {.kind = kind_,
-                                .counts = Counts::rejected,
-                                .digest = cause == errc::exhausted ? native::rejected_as_exhausted : 0};
+  call_.signature = {.kind = kind_,
+                     .counts = Counts::rejected,
+                     .digest = cause == errc::exhausted ? native::rejected_as_exhausted : 0};
   run_natively();
-  return std::move(operation_);
+  return finish_operation();
 }
 
 }  // namespace tutti

@@ -5,7 +5,6 @@
 #include "async/join.hpp"
 #include "base/error_context.hpp"
 #include "base/raise.hpp"
-#include "kernels/reduce.hpp"
 
 namespace tutti {
 
@@ -18,14 +17,14 @@ detail::Handle CallLauncher::finished(const Calls& calls) {
   return handle;
 }
 
-void CallLauncher::leave_world(const detail::GroupCore& group) {
+[[gnu::noinline]] void CallLauncher::leave_world(const detail::GroupCore& group) {
   const runtime::Scheduler::Lock lock(*group.scheduler);
   group.scheduler->leave_world();
   group.scheduler->shortage()->is_reported = true;
   throw Error(out_of_memory());
 }
 
-void CallLauncher::post_rejected_and_rethrow() const {
+[[gnu::noinline]] void CallLauncher::post_rejected_and_rethrow() const {
   const Error cause = caught_error();
   if (!is_point_to_point(kind_)) {
     CallOptions sound = options_;
@@ -43,48 +42,29 @@ void CallLauncher::post_rejected_and_rethrow() const {
   __builtin_unreachable();
 }
 
-detail::Handle CallLauncher::try_fast_path(const Calls& calls, const Output& tensor, const ReduceOptions& options) {
-  const detail::GroupCore& group = Access::core_of(calls);
-  const Tensor& data = tensor.unfinished();
-  const ReduceOp op = options.op.op();
-  const std::optional<Duration> timeout = options.timeout.limit();
-  if (Access::batch_of(calls) != nullptr || group.settings.observer || (timeout && *timeout <= Duration::zero()))
-    return {};
-  if (tensor.producer() || data.device().type != DeviceType::cpu || !data.is_contiguous()) return {};
-  if (data.is_read_only() || op >= ReduceOp::premul_sum || !kernels::is_defined(op, data.dtype())) return {};
-  const Signature signature{.kind = CallKind::all_reduce,
-                            .dtype = data.dtype(),
-                            .op = op,
-                            .count = data.numel(),
-                            .digest = group.backend_digest};
-  return group.world.fast_calls().try_start(*group.communicator, {.scheduler = group.scheduler,
-                                                                  .tensor = data,
-                                                                  .signature = signature,
-                                                                  .key = options.key,
-                                                                  .timeout = timeout,
-                                                                  .site = options.site});
+[[gnu::noinline]] void CallLauncher::start_operation(runtime::DescribedCall& call) const {
+  runtime::Operation::start(std::array{or_leave_world(group_, [&] { return &call.to_operation(); })});
 }
 
-Work CallLauncher::launch(std::unique_ptr<runtime::Operation> described) const {
+Work CallLauncher::launch(BuiltCall built) const {
+  runtime::DescribedCall& call = *built.call;
   or_leave_world(group_, [&] {
-    if (group_.settings.observer) group_.settings.observer(described->call, group_.members());
+    if (group_.settings.observer) group_.settings.observer(call.to_operation().call, group_.members());
     if (batch_ != nullptr) batch_->reserve();
   });
-  runtime::Operation* operation = described.release();
-  detail::Handle handle(operation);
-  operation->seal(batch_ != nullptr);
-  if (batch_ != nullptr) {
-    batch_->add(*operation, handle);
-  } else {
-    runtime::Operation::start(std::span(&operation, 1));
+  if (batch_ == nullptr &&
+      !(built.is_fast && group_.world.fast_calls().try_start(static_cast<runtime::FastCall&>(call)))) {
+    start_operation(call);
   }
+  detail::Handle handle(built.call.release());
+  if (batch_ != nullptr) batch_->add(handle, built.is_fast);
   return Work({std::move(handle)});
 }
 
 std::vector<Work> CallLauncher::launch_each(std::size_t count,
                                             const std::function<void(CallBuilder&, std::size_t)>& describe,
                                             const std::function<void()>& check) const {
-  std::vector<std::unique_ptr<runtime::Operation>> operations;
+  RecycledVector<BuiltCall> calls;
   std::vector<Work> started;
   try {
     check();
@@ -93,24 +73,23 @@ std::vector<Work> CallLauncher::launch_each(std::size_t count,
       CallBuilder builder(group_, count == 0 ? CallKind::barrier : kind_, options_);
       count == 0 ? builder.run_natively() : describe(builder, index);
       builder.hash_into_signature(count);
-      operations.push_back(builder.finish());
+      calls.push_back(builder.finish());
     }
-    started.reserve(operations.size());
+    started.reserve(calls.size());
   } catch (...) {
     post_rejected_and_rethrow();
   }
   detail::BatchState together;
   CallLauncher launcher = *this;
   if (batch_ == nullptr) launcher.batch_ = &together;
-  for (std::unique_ptr<runtime::Operation>& operation : operations)
-    started.push_back(launcher.launch(std::move(operation)));
-  together.start();
+  for (BuiltCall& call : calls) started.push_back(launcher.launch(std::move(call)));
+  or_leave_world(group_, [&] { together.start(group_.world.fast_calls()); });
   return started;
 }
 
 Work CallLauncher::join_all(const std::vector<Work>& started) const {
   return or_leave_world(group_, [&] {
-    std::vector<detail::Handle> handles;
+    runtime::Handles handles;
     handles.reserve(started.size());
     for (const Work& work : started) handles.push_back(work.future().handle);
     return Work({runtime::join_from(handles)});

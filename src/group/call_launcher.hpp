@@ -17,7 +17,7 @@ class CallLauncher {
         batch_(Access::batch_of(calls)),
         name_(name),
         kind_(kind),
-        options_{.timeout = options.timeout, .key = key_in(options), .site = options.site} {}
+        options_{.timeout = options.timeout, .key = key_in(options), .site = {options.site.file, options.site.line}} {}
 
   /// Runs `body`, which peers count on this rank to finish. If it runs out of memory, the rank could be out of step, so
   /// it leaves the world. No lock is held.
@@ -32,22 +32,18 @@ class CallLauncher {
   /// Something that has succeeded, but whose handlers run on the world's executor.
   static detail::Handle finished(const Calls& calls);
 
-  /// Starts an `all_reduce` as one of the world's `FastCalls`. Null, having done nothing, if it must be built, as
-  /// one with a bad argument must.
-  static detail::Handle try_fast_path(const Calls& calls, const Output& tensor, const ReduceOptions& options);
-
   /// Starts the call that `describe(CallBuilder&)` fills in.
   template <class Describe>
-  Work start(const Describe& describe) const {
-    std::unique_ptr<runtime::Operation> operation;
+  [[gnu::flatten]] Work start(const Describe& describe) const {
+    BuiltCall built;
     try {
       CallBuilder builder(group_, kind_, options_);
       describe(builder);
-      operation = builder.finish();
+      built = builder.finish();
     } catch (...) {
       post_rejected_and_rethrow();
     }
-    return launch(std::move(operation));
+    return launch(std::move(built));
   }
 
   /// Starts `count` calls that `describe(CallBuilder&, index)` fills in, or else none. `check` runs first.
@@ -69,7 +65,8 @@ class CallLauncher {
   [[noreturn]] static void leave_world(const detail::GroupCore& group);
   /// Starts a call that only says that it was rejected, and throws the exception that is being handled.
   [[noreturn]] void post_rejected_and_rethrow() const;
-  [[nodiscard]] Work launch(std::unique_ptr<runtime::Operation> described) const;
+  [[nodiscard]] Work launch(BuiltCall built) const;
+  void start_operation(runtime::DescribedCall& call) const;
   std::vector<Work> launch_each(std::size_t count, const std::function<void(CallBuilder&, std::size_t)>& describe,
                                 const std::function<void()>& check) const;
   [[nodiscard]] Work join_all(const std::vector<Work>& started) const;

@@ -5,12 +5,6 @@
 namespace tutti {
 namespace {
 
-class RecvStatus final : public detail::Slot<Received>, public runtime::CallHooks {
-  void on_success(const runtime::MatchInfo& match) override {
-    value = {.source = match.envelope.source, .count = match.envelope.count};
-  }
-};
-
 void check_pairs(const Outputs& outputs, const Inputs& inputs) {
   if (outputs.items().size() == inputs.items().size()) return;
   reject("there are {} outputs for {} inputs", outputs.items().size(), inputs.items().size());
@@ -19,7 +13,6 @@ void check_pairs(const Outputs& outputs, const Inputs& inputs) {
 }  // namespace
 
 Work Calls::all_reduce(const Output& tensor, const ReduceOptions& options) const {
-  if (detail::Handle fast = CallLauncher::try_fast_path(*this, tensor, options)) return Work({std::move(fast)});
   return CallLauncher(*this, "all_reduce", CallKind::all_reduce, options).start([&](CallBuilder& builder) {
     builder.update(tensor);
     validate::reduction(builder, options.op);
@@ -112,14 +105,13 @@ Work Calls::send(const Input& tensor, int destination, const MessageOptions& opt
 }
 
 Async<Received> Calls::recv(const Output& tensor, int source, const MessageOptions& options) const {
-  std::shared_ptr<RecvStatus> status;
-  const Work work = CallLauncher(*this, "recv", CallKind::recv, options).start([&](CallBuilder& builder) {
+  Work work = CallLauncher(*this, "recv", CallKind::recv, options).start([&](CallBuilder& builder) {
     validate::receive_from(builder, source);
     builder.write(tensor);
     builder.collective().count = tensor.unfinished().numel();
-    builder.operation().hooks = status = std::make_shared<RecvStatus>();
   });
-  return Async<Received>({work.future().handle, status});
+  const auto& call = static_cast<const runtime::DescribedCall&>(*work.future().handle);
+  return Async<Received>({std::move(work).take_handle(), call.received_source()});
 }
 
 }  // namespace tutti

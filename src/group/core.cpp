@@ -1,5 +1,6 @@
 #include "group/core.hpp"
 
+#include "backend/names.hpp"
 #include "base/hash.hpp"
 #include "base/raise.hpp"
 
@@ -11,6 +12,7 @@ GroupCore::GroupCore(std::shared_ptr<runtime::Scheduler> owner, runtime::World& 
       world(its_world),
       settings(std::move(given)),
       backend(*settings.registry->find(settings.backends[DeviceType::cpu])),
+      is_native(backend.name == native_backend),
       backend_digest(mix_all(0, backend.name)),
       communicator(world.groups().open({.context = context,
                                         .rank = rank,

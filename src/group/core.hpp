@@ -42,6 +42,7 @@ struct GroupCore {
   runtime::World& world;  ///< The scheduler's.
   const GroupSettings settings;
   const BackendInfo& backend;          ///< The backend for the CPU.
+  const bool is_native;                ///< That backend is the native one.
   const std::uint64_t backend_digest;  ///< Part of every signature.
   const std::shared_ptr<runtime::Communicator> communicator;
 

@@ -65,7 +65,7 @@ class DynamicRecv final : public detail::Slot<Message<Tensor>>, public runtime::
     auto self = std::make_shared<DynamicRecv>();
     if (type) self->max_object_bytes_ = builder.group().world.limits().max_object_bytes;
     builder.exchange_sizes({}, self);
-    builder.operation().call.object_type = type;
+    builder.call().object_type = type;
     return self;
   }
 
@@ -212,7 +212,7 @@ Work AllocatingCalls::exchange_encoded(detail::ObjectType type, CallKind kind, i
     const detail::GroupCore& core = builder.group();
     const auto result =
         std::make_shared<ObjectResult>(kind, root, builder.rank(), core.world.limits().max_object_bytes);
-    builder.operation().call.object_type = type;
+    builder.call().object_type = type;
     core.has_real_peers() ? ObjectResult::describe(result, builder, encode) : result->mirror(builder, encode);
     prepare({.handle = {}, .source = result});
   });
@@ -223,7 +223,7 @@ Work AllocatingCalls::send_encoded(std::optional<detail::ObjectType> type, const
   return CallLauncher(*this, "send_object", CallKind::send, options).start([&](CallBuilder& builder) {
     builder.set_root(destination, "destination");
     builder.collective().count = read_object(builder, encode, 0);
-    builder.operation().call.object_type = type;
+    builder.call().object_type = type;
   });
 }
 

@@ -38,14 +38,14 @@ const BackendInfo& backend_of(const detail::GroupCore& group) {
   return *backend;
 }
 
-std::uint64_t finish(const detail::GroupCore& group, runtime::Operation& operation) {
+std::uint64_t finish(const detail::GroupCore& group, const Call& described, runtime::Operation& operation) {
   runtime::GpuCall& call = gpu_call_of(operation);
-  if (is_point_to_point(operation.call.collective.kind)) {
-    if (operation.call.key != 0) raise(errc::unsupported, "NCCL has no tags");
-    if (operation.call.collective.root == any_source) raise(errc::unsupported, "NCCL cannot receive from any source");
+  if (is_point_to_point(described.collective.kind)) {
+    if (described.key != 0) raise(errc::unsupported, "NCCL has no tags");
+    if (described.collective.root == any_source) raise(errc::unsupported, "NCCL cannot receive from any source");
   } else {
     call.order = group.settings.launch_order;
-    if (operation.call.key != 0 && call.order != LaunchOrder::agreed) {
+    if (described.key != 0 && call.order != LaunchOrder::agreed) {
       raise(errc::unsupported, "on a GPU, a key needs a group with launch_order = LaunchOrder::agreed");
     }
   }

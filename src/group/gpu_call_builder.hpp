@@ -16,6 +16,6 @@ void add_tensor(const detail::GroupCore& group, runtime::Operation& operation, c
 const BackendInfo& backend_of(const detail::GroupCore& group);
 
 /// Completes such a call, and returns what the ranks must agree on besides.
-std::uint64_t finish(const detail::GroupCore& group, runtime::Operation& operation);
+std::uint64_t finish(const detail::GroupCore& group, const Call& described, runtime::Operation& operation);
 
 }  // namespace tutti::gpu_call_builder

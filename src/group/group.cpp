@@ -2,8 +2,6 @@
 
 #include "base/raise.hpp"
 #include "group/call_launcher.hpp"
-#include "native/thresholds.hpp"
-#include "tensor/geometry.hpp"
 
 namespace tutti {
 namespace {
@@ -96,19 +94,6 @@ TimeoutExtension Group::extend_timeout(Timeout extra) const try {
   return TimeoutExtension(std::shared_ptr<void>(nullptr, undo));
 } catch (const std::bad_alloc&) {
   throw Error(out_of_memory());
-}
-
-Tensor Group::zeros(const Shape& shape, DType dtype) const {
-  const std::size_t bytes = checked_numel(shape, dtype) * size_of(dtype);
-  std::shared_ptr<transport::shm::Arena> arena;
-  {
-    const Locked group(*this);
-    if (transport::Network* network = core_->world.network()) arena = network->arena().shared_from_this();
-  }
-  // What is too small to be reduced where it lies would only waste two pages and a mapping.
-  const bool is_shared = arena && bytes >= native::min_mapped_bytes;
-  const std::shared_ptr<void> memory = is_shared ? reporting_shortage([&] { return arena->allocate(bytes); }) : nullptr;
-  return memory ? Tensor::adopt(memory, memory.get(), shape, dtype) : Tensor::zeros(shape, dtype);
 }
 
 Batch Group::batch() const {

@@ -161,7 +161,7 @@ Async<Group> Group::split(int color, int key, const GroupOptions& options) const
             validate::all_gather(builder, split_result->choices, Tensor::copy_of(std::array{color, key}), {});
             builder.hash_into_signature(static_cast<int>(ContextSeed::split));
             builder.run_natively();
-            builder.operation().hooks = split_result;
+            builder.set_hooks(split_result);
             result = split_result->result;
           });
   return Async<Group>({work.future().handle, result});

@@ -25,13 +25,9 @@ Shares simplified(std::vector<std::int64_t> counts) {
   return {.count = 0, .counts = std::move(counts)};
 }
 
-/// Adds a side of the call that has a part per rank, and returns the parts' sizes.
+/// The parts of a side that is a list, or has splits.
 template <class Item>
-Shares add_parts(CallBuilder& builder, const OneOrList<Item>& side, Splits splits) {
-  constexpr bool is_output = std::is_same_v<Item, Output>;
-  constexpr std::string_view name = is_output ? "output" : "input";
-  const int ranks = builder.size();
-  for (const Item& item : side.items()) is_output ? builder.write(item) : builder.read(item);
+[[gnu::noinline]] Shares uneven_parts(const OneOrList<Item>& side, Splits splits, int ranks, std::string_view name) {
   std::vector<std::int64_t> counts;
   if (side.is_list()) {
     if (!splits.empty()) reject("the {} is a list, so it takes no splits", name);
@@ -39,21 +35,30 @@ Shares add_parts(CallBuilder& builder, const OneOrList<Item>& side, Splits split
       reject("the {} list has {} tensors, but needs one for each of {} ranks", name, side.items().size(), ranks);
     }
     for (const Item& item : side.items()) counts.push_back(item.unfinished().numel());
-    return simplified(std::move(counts));
+  } else {
+    const Tensor& tensor = side.items().front().unfinished();
+    counts = rows_by_rank(tensor, splits, ranks, name);
+    for (std::int64_t& count : counts) count *= row_elements(tensor, name);
   }
-  const Tensor& tensor = side.items().front().unfinished();
-  if (splits.empty()) {
-    // Only all_to_all promises to split along dimension 0. The others take any shape, as c10d does.
-    const bool splits_rows = builder.collective().kind == CallKind::all_to_all;
-    if (splits_rows && (tensor.ndim() == 0 || tensor.shape()[0] % ranks != 0)) rows_by_rank(tensor, {}, ranks, name);
-    if (tensor.numel() % ranks != 0) {
-      reject("the {} has {} elements, which {} ranks cannot share equally", name, tensor.numel(), ranks);
-    }
-    return {.count = tensor.numel() / ranks, .counts = {}};
-  }
-  counts = rows_by_rank(tensor, splits, ranks, name);
-  for (std::int64_t& count : counts) count *= row_elements(tensor, name);
   return simplified(std::move(counts));
+}
+
+/// Adds a side of the call that has a part per rank, and returns the parts' sizes.
+template <class Item>
+Shares add_parts(CallBuilder& builder, const OneOrList<Item>& side, Splits splits) {
+  constexpr bool is_output = std::is_same_v<Item, Output>;
+  constexpr std::string_view name = is_output ? "output" : "input";
+  const int ranks = builder.size();
+  for (const Item& item : side.items()) is_output ? builder.write(item) : builder.read(item);
+  if (side.is_list() || !splits.empty()) return uneven_parts(side, splits, ranks, name);
+  const Tensor& tensor = side.items().front().unfinished();
+  // Only all_to_all promises to split along dimension 0. The others take any shape, as c10d does.
+  const bool splits_rows = builder.collective().kind == CallKind::all_to_all;
+  if (splits_rows && (tensor.ndim() == 0 || tensor.shape()[0] % ranks != 0)) rows(tensor, {}, ranks, name);
+  if (tensor.numel() % ranks != 0) {
+    reject("the {} has {} elements, which {} ranks cannot share equally", name, tensor.numel(), ranks);
+  }
+  return {.count = tensor.numel() / ranks, .counts = {}};
 }
 
 /// For a call in which this rank's own tensor, `own`, is its share of the other side.
@@ -83,15 +88,12 @@ std::int64_t row_elements(const Tensor& tensor, std::string_view argument) {
   return elements;
 }
 
-std::vector<std::int64_t> rows_by_rank(const Tensor& tensor, Splits splits, int ranks, std::string_view argument) {
+[[gnu::noinline]] void rows(const Tensor& tensor, Splits splits, int ranks, std::string_view argument) {
   row_elements(tensor, argument);
   const std::int64_t rows = tensor.shape()[0];
   if (splits.empty()) {
-    if (rows % ranks != 0) {
-      reject("dimension 0 of the {} is {}, which {} ranks cannot share equally", argument, rows, ranks);
-    }
-    std::vector<std::int64_t> equal(ranks, rows / ranks);
-    return equal;
+    if (rows % ranks == 0) return;
+    reject("dimension 0 of the {} is {}, which {} ranks cannot share equally", argument, rows, ranks);
   }
   if (std::ssize(splits) != ranks) {
     reject("the {} has {} splits, but needs one for each of {} ranks", argument, splits.size(), ranks);
@@ -104,7 +106,11 @@ std::vector<std::int64_t> rows_by_rank(const Tensor& tensor, Splits splits, int 
   if (left != 0) {
     reject("the splits of the {} ({}) do not add up to its dimension 0, which is {}", argument, joined(splits), rows);
   }
-  return {splits.begin(), splits.end()};
+}
+
+std::vector<std::int64_t> rows_by_rank(const Tensor& tensor, Splits splits, int ranks, std::string_view argument) {
+  rows(tensor, splits, ranks, argument);
+  return splits.empty() ? std::vector(ranks, tensor.shape()[0] / ranks) : std::vector(splits.begin(), splits.end());
 }
 
 void reduction(CallBuilder& builder, const Reduction& op) {
@@ -116,8 +122,7 @@ void broadcast(CallBuilder& builder, const Input& output, const Input& input, in
   builder.set_root(root);
   if (root == builder.rank() && &output == &input) {
     // The root's output is its input, and so is never really written: it may be read-only or overlap itself.
-    builder.read(input);
-    builder.keep_input();
+    builder.keep(input);
   } else {
     root == builder.rank() ? builder.read(input) : builder.await(input);
     builder.write(output);
@@ -179,9 +184,7 @@ void send(CallBuilder& builder, const Input& tensor, int destination) {
   builder.set_root(destination, "destination");
   builder.read(tensor);
   builder.collective().count = tensor.unfinished().numel();
-  if (tensor.unfinished().ndim() != 1) {
-    builder.operation().call.shape = std::make_unique<Shape>(tensor.unfinished().shape());
-  }
+  if (tensor.unfinished().ndim() != 1) builder.call().shape = tensor.unfinished().shape();
 }
 
 void receive_from(CallBuilder& builder, int source) {

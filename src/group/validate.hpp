@@ -23,6 +23,9 @@ void receive_from(CallBuilder& builder, int source);
 /// The elements in one entry of dimension 0, which `tensor` must have.
 std::int64_t row_elements(const Tensor& tensor, std::string_view argument);
 
+/// Throws unless `splits`, or else equal shares, divide dimension 0 of `tensor` among `ranks`.
+void rows(const Tensor& tensor, Splits splits, int ranks, std::string_view argument);
+
 /// How many entries of dimension 0 of `tensor` belong to each rank: `splits` if there are any, or else equal shares.
 std::vector<std::int64_t> rows_by_rank(const Tensor& tensor, Splits splits, int ranks, std::string_view argument);
 

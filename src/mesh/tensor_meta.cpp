@@ -66,7 +66,7 @@ Work compare_meta(const Tensor& tensor, const DeviceMesh& mesh, TensorMeta meta,
     work = dim_group.start(CallKind::all_gather, [&](CallBuilder& builder) {
       validate::all_gather(builder, comparison->records, AsyncTensor(work, record), {});
       builder.run_natively();
-      builder.operation().hooks = comparison;
+      builder.set_hooks(comparison);
     });
   }
   return work;

@@ -52,18 +52,6 @@ std::optional<Shape> shape_sent(const RecvFrame& announcement) {
   }
 }
 
-/// This rank's checksum of an all_to_all's counts. Each is added by its sender and subtracted by its receiver, so from
-/// the sum of all checksums, a rank learns in one round that pairs which it is not part of agree too.
-std::uint64_t count_checksum_of(const Collective& collective, const GroupView& group) noexcept {
-  const auto term = [](int from, int to, std::int64_t count) { return mix(mix(mix(0, from), to), count); };
-  std::uint64_t count_checksum = 0;
-  for (int peer = 0; peer < group.size(); ++peer) {
-    count_checksum += term(group.rank, peer, share_of(collective, collective.input_counts, peer));
-    count_checksum -= term(peer, group.rank, share_of(collective, collective.output_counts, peer));
-  }
-  return count_checksum;
-}
-
 /// The error that names the ranks absent from a monitored barrier, once every one of them has left the group.
 std::optional<Error> find_absent_ranks(const Transfer& monitored) {
   std::vector<int> absent;
@@ -77,17 +65,25 @@ std::optional<Error> find_absent_ranks(const Transfer& monitored) {
 
 }  // namespace
 
-void write_extension(Transfer& transfer) noexcept {
+void prepare_announcements(Transfer& transfer) noexcept {
   const Call& call = *transfer.request.call;
   HeaderExtension& extension = transfer.extension;
   extension.bytes = 0;
   if (call.signature.counts == Counts::pairwise) {
-    transfer.count_checksum = count_checksum_of(call.collective, transfer.group());
-    std::memcpy(extension.data.data(), &transfer.count_checksum, extension.bytes = sizeof transfer.count_checksum);
+    transfer.count_checksum = transfer.own_checksum = count_checksum_of(transfer.group(), [&](int peer) {
+      const Collective& collective = call.collective;
+      return std::pair(share_of(collective, collective.input_counts, peer),
+                       share_of(collective, collective.output_counts, peer));
+    });
   } else if (call.shape) {
     std::memcpy(extension.data.data(), call.shape->begin(),
                 extension.bytes = call.shape->size() * sizeof(std::int64_t));
   }
+}
+
+bool read_location(PeerState& link, const RecvFrame& frame) noexcept {
+  if (!frame.extension().empty()) link.location = read_extension<transport::shm::Segment>(frame);
+  return link.location.has_value();
 }
 
 std::optional<Error> compare_collective(PeerState& link, const RecvFrame& announcement) {
@@ -101,11 +97,11 @@ std::optional<Error> compare_collective(PeerState& link, const RecvFrame& announ
   link.count = theirs.count;
   if (mine.counts == Counts::rejected && theirs.counts == Counts::rejected) return std::nullopt;
   if (theirs.counts != Counts::same) theirs.count = 0;
+  if (theirs.counts == Counts::pairwise) transfer.count_checksum += std::exchange(theirs.root, 0);
   if (theirs != mine) return mismatch_between(rank, mine, link.rank, theirs);
 
   if (mine.counts == Counts::dynamic) return check_dynamic_size(link);
   if (mine.counts == Counts::pairwise) {
-    transfer.count_checksum += read_extension<std::uint64_t>(announcement);
     const std::int64_t expected = share_of(call.collective, call.collective.output_counts, link.rank);
     if (link.count == expected) return std::nullopt;
     return Error(errc::mismatch,
@@ -114,7 +110,7 @@ std::optional<Error> compare_collective(PeerState& link, const RecvFrame& announ
                              link.rank, link.count, rank, expected),
                  {rank, link.rank});
   }
-  if (!announcement.extension().empty()) link.location = read_extension<transport::shm::Segment>(announcement);
+  read_location(link, announcement);
   return std::nullopt;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/hash.hpp"
 #include "native/transfer.hpp"
 
 /// What announcements say, and whether a peer's agrees with this rank's call.
@@ -7,8 +8,27 @@ namespace tutti::native {
 
 using tutti::describe;
 
-/// Fills in the header extension that `transfer` sends to every peer, unless that is a location.
-void write_extension(Transfer& transfer) noexcept;
+/// This rank's checksum of an all_to_all's counts, where `counts_with(peer)` gives what it sends and what it expects.
+/// Each count is added by its sender and subtracted by its receiver. So from the sum of all checksums, a rank learns in
+/// one round that pairs which it is not part of agree too.
+std::uint32_t count_checksum_of(const GroupView& group, const auto& counts_with) noexcept {
+  const auto term = [](std::uint64_t from, std::uint64_t to, std::int64_t count) {
+    return mix((from << 32U) | to, count);
+  };
+  std::uint64_t checksum = 0;
+  for (int peer = 0; peer < group.size(); ++peer) {
+    if (peer == group.rank) continue;
+    const auto [sent, expected] = counts_with(peer);
+    checksum += term(group.rank, peer, sent) - term(peer, group.rank, expected);
+  }
+  return static_cast<std::uint32_t>(checksum);
+}
+
+/// Fills in the checksum or the shape that `transfer` announces.
+void prepare_announcements(Transfer& transfer) noexcept;
+
+/// Takes in where the peer's tensor lies, and returns whether `frame` says so.
+bool read_location(PeerState& link, const RecvFrame& frame) noexcept;
 
 /// Takes in a peer's announcement for a collective. Returns the error if the calls differ.
 std::optional<Error> compare_collective(PeerState& link, const RecvFrame& announcement);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/copy.hpp"
+
 namespace tutti::native {
 
 Endpoint::Endpoint(int world_rank, transport::Channel& channel, const transport::TransportParams& params,
@@ -28,6 +30,18 @@ void Endpoint::send(const Header& header, std::span<const std::byte> extension, 
   frame.sender = &sender;
   backlog_.push_back(frame);
   sender.unsent.push_back(frame);
+}
+
+void Endpoint::commit_in_parts(std::size_t bytes, const Header& header, std::span<const std::byte> data) noexcept {
+  *reserved_header_ = header;
+  count_sent(bytes);
+  while (!data.empty()) {
+    const std::size_t part = std::min(data.size(), previewed_part_bytes);
+    kernels::copy(data.data(), reserved_payload_ + bytes - data.size(), part, kernels::Locality::local);
+    data = data.subspan(part);
+    if (!data.empty()) channel_.show_part(bytes, bytes - data.size());
+  }
+  channel_.commit(bytes);
 }
 
 Sender* Endpoint::send_backlogged() noexcept {
@@ -65,6 +79,7 @@ RecvFrame& Endpoint::retain(const transport::Frame& frame) {
   retained.buffer_id = frame.buffer_id;
   if (frame.buffer_id == transport::no_buffer) in_channel_.push_back(retained);
   count_received(frame);
+  request_flush();
   return retained;
 }
 
@@ -78,12 +93,11 @@ void Endpoint::release(RecvFrame& frame) noexcept {
 }
 
 /// Gives the channel back its memory up to the oldest retained frame, and copies frames out while it is too full.
-void Endpoint::release_consumed() {
-  while (true) {
-    const std::uint64_t oldest = in_channel_.empty() ? received_ : in_channel_.front().index;
-    if (oldest != released_) channel_.release(released_ = oldest);
-    if (in_channel_.empty() || !channel_.is_above_high_water()) return;
+[[gnu::noinline]] void Endpoint::release_around_retained() {
+  while (!in_channel_.empty()) {
     RecvFrame& frame = in_channel_.front();
+    if (frame.index != released_) channel_.release(released_ = frame.index);
+    if (!channel_.is_above_high_water()) return;
     frame.spill.assign(frame.payload.begin(), frame.payload.end());
     frame.payload = frame.spill;
     in_channel_.pop_front();
@@ -91,7 +105,8 @@ void Endpoint::release_consumed() {
 }
 
 void Endpoint::flush() {
-  release_consumed();
+  if (!in_channel_.empty()) release_around_retained();
+  if (in_channel_.empty() && received_ != released_) channel_.release(released_ = received_);
   channel_.flush();
 }
 

@@ -9,7 +9,9 @@ namespace tutti::native {
 
 class Endpoint;
 struct MatchQueue;
+struct PeerState;
 struct Sender;
+struct ShortLink;
 
 // Tags of list hooks.
 struct InChannel;
@@ -27,9 +29,13 @@ struct RecvFrame : Hook<>, Hook<InChannel> {
   Endpoint* source = nullptr;
   std::uint64_t index = 0;
   int buffer_id = transport::no_buffer;
+  int rank = 0;                  ///< The sender's rank in its group, while a short call holds the frame.
   std::uint64_t order = 0;       ///< The frame's place among unexpected ones, for a receive from any source.
   std::vector<std::byte> spill;  ///< The payload, once it has been copied out of the channel.
 };
+
+/// A peer can read a message in parts of this size while it is being written.
+inline constexpr std::size_t previewed_part_bytes = 16 << 10;
 
 /// A frame without data that waits for room in a channel.
 struct BackloggedFrame : Hook<>, Hook<OfSender> {
@@ -42,6 +48,13 @@ struct BackloggedFrame : Hook<>, Hook<OfSender> {
 /// All that an endpoint knows of a transfer: it can wait in a queue, and may have frames in backlogs.
 struct Sender : Hook<Queued> {
   List<BackloggedFrame, OfSender> unsent;
+};
+
+/// The calls that wait for one peer's announcements.
+struct MatchState {
+  List<PeerState> posted;    ///< The links that wait and have not been indexed, oldest first.
+  List<ShortLink> expected;  ///< The links of short calls, oldest first. They are newer than all others.
+  std::array<std::uint32_t, match_spaces> indexed{};  ///< How many links and frames are in queues, for each space.
 };
 
 /// What the endpoints of one rank share.
@@ -83,6 +96,8 @@ class Endpoint : public Hook<> {
     count_sent(bytes);
     channel_.commit(bytes);
   }
+  /// As `commit`, but first copies `data` to the end of the payload, in parts that the peer may read meanwhile.
+  void commit_in_parts(std::size_t bytes, const Header& header, std::span<const std::byte> data) noexcept;
   void commit(const Header& header, std::size_t bytes) noexcept {
     commit(bytes, [&](Header& blank) { blank = header; });
   }
@@ -120,6 +135,7 @@ class Endpoint : public Hook<> {
     return capabilities_.delivers_on_flush ? !is_behind || received_ >= position : channel_.has_delivered(position);
   }
 
+  void prefetch() noexcept { channel_.prefetch(); }
   /// The next frame, or null. Each frame goes back through `release`.
   RecvFrame* receive() {
     transport::Frame frame;
@@ -129,12 +145,14 @@ class Endpoint : public Hook<> {
 
   /// As `receive`, but makes no `RecvFrame`. Before the next is taken, `frame` must be retained or consumed.
   bool take(transport::Frame& frame) noexcept { return channel_.receive(frame); }
+  std::size_t preview(transport::Frame& frame) noexcept { return channel_.preview(frame); }
   /// Keeps a frame from `take` until `release`.
   RecvFrame& retain(const transport::Frame& frame);
-  /// Gives back an eager frame from `take` at once.
+  /// Gives back a frame from `take` at once. The room of a single one can wait for the flush of the next call.
   void consume(const transport::Frame& frame) noexcept {
     count_received(frame);
-    give_back(FrameType::eager, frame.bytes, frame.buffer_id);
+    give_back(header_of(frame).type(), frame.bytes, frame.buffer_id);
+    if (received_ - released_ > 1) request_flush();
   }
 
   /// Stops the channel from writing to the output of the transfer with this id, if it is receiving there.
@@ -151,10 +169,10 @@ class Endpoint : public Hook<> {
   /// Lets the peer see what was sent, but does not wake it. `flush` must still follow.
   void publish() noexcept { channel_.publish(); }
 
-  List<Sender, Queued> blocked;        ///< Transfers that wait for room in this channel.
-  List<Sender, Queued> draining;       ///< Transfers that wait only for their frames to leave by this channel.
-  MatchQueue* recent_queue = nullptr;  ///< The matcher's cache of the queue that this peer used last.
-  bool is_behind = true;               ///< The channel may hold frames that the last pass did not take in.
+  List<Sender, Queued> blocked;   ///< Transfers that wait for room in this channel.
+  List<Sender, Queued> draining;  ///< Transfers that wait only for their frames to leave by this channel.
+  MatchState matching;
+  bool is_behind = true;  ///< The channel may hold frames that the last pass did not take in.
 
  private:
   std::byte* reserve_in_channel(std::size_t bytes) noexcept {
@@ -168,20 +186,19 @@ class Endpoint : public Hook<> {
     ++sent_;
     request_flush();
   }
+  void request_flush() noexcept {
+    if (!is_linked()) pools_.unflushed.push_back(*this);
+  }
   void count_received(const transport::Frame& frame) noexcept {
     TUTTI_ASSERT(frame.index == received_);
     received_ = frame.index + 1;
     credit_regained_ = header_of(frame).credit;
-    request_flush();
-  }
-  void request_flush() noexcept {
-    if (!is_linked()) pools_.unflushed.push_back(*this);
   }
   void give_back(FrameType type, std::size_t bytes, int buffer_id) noexcept {
     if (type == FrameType::eager) credit_returned_ += credit_for(bytes);
     if (buffer_id != transport::no_buffer) channel_.release_buffer(buffer_id);
   }
-  void release_consumed();
+  void release_around_retained();
 
   transport::Channel& channel_;
   transport::Capabilities capabilities_;

@@ -15,7 +15,7 @@ void EndpointTable::grow() {
   const std::span<const int> hosts = network_.hosts();
   for (auto rank = static_cast<int>(by_rank_.size()); rank < size; ++rank) {
     const bool is_local = hosts[rank] == hosts[network_.rank()];
-    by_rank_.push_back(is_local ? open(rank) : nullptr);
+    by_rank_.push_back(is_local && rank != network_.rank() ? open(rank) : nullptr);
     has_other_hosts_ |= !is_local;
   }
 }

@@ -7,7 +7,7 @@ namespace tutti::native {
 /// A rank's endpoints, by world rank. The table grows with the network, and an endpoint never moves.
 ///
 /// A peer on this host has an endpoint as soon as the table covers it, since nothing else says that it has sent a
-/// frame. A peer on another host gets one when either side first needs it.
+/// frame. A peer on another host gets one when either side first needs it, and so does this rank itself.
 class EndpointTable {
  public:
   /// A position after every frame that a peer will ever send.
@@ -43,6 +43,9 @@ class EndpointTable {
 
   /// Moves bytes to and from other hosts, and makes endpoints for peers that have connected. Returns whether any moved.
   bool poll_other_hosts();
+  void publish() noexcept {
+    for (Endpoint& peer : pools_.unflushed) peer.publish();
+  }
   /// Lets every peer see what was sent to it.
   void flush() {
     while (!pools_.unflushed.empty()) pools_.unflushed.pop_front().flush();

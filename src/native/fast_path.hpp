@@ -1,53 +1,70 @@
 #pragma once
 
-#include "native/eager_all_reduce.hpp"
 #include "native/endpoint_table.hpp"
 #include "native/receiver.hpp"
+#include "native/short_call.hpp"
 #include "native/transfer_table.hpp"
 
 namespace tutti::native {
 
-/// Runs the short reductions of a rank that has nothing else under way, in order, past the matcher.
+/// Runs short calls past the matcher and the schedules, beside any transfers that are older.
 ///
-/// If the peers are making the same calls, the next frame from each is its input for the oldest call here. Checking
-/// that prediction takes no link, match queue or `RecvFrame`. From the first `start` until every call has finished or
-/// been taken over, the `Protocol` may only be flushed.
-///
-/// To leave the fast path, pass every unfinished call to `Protocol::take_over`, in order, then call `hand_back_frames`.
+/// It predicts each peer's announcement, signature and all, and so handles only calls that go well. It sends the frames
+/// that the call's schedule would, so each rank may take either route. After `is_mispredicted`, or before a transfer is
+/// started, the calls must *fall back*: call `stop_waiting`, pass each call that is not ready to `Protocol::take_over`,
+/// in order, and then call `hand_back_frames`.
 class FastPath {
  public:
-  enum class Outcome : std::uint8_t { finished, waiting, mispredicted };
-
   FastPath(EndpointTable& endpoints, TransferTable& transfers, Receiver& receiver) noexcept
       : endpoints_(endpoints), transfers_(transfers), receiver_(receiver) {}
 
-  /// Whether the fast path may be entered: this rank has no transfer, and no unexpected frame.
-  [[nodiscard]] bool is_open() const noexcept {
-    return transfers_.is_idle() && !receiver_.matcher().has_unexpected_frames();
+  /// Sends the call's announcements. Returns false, having sent none, if a peer lacks the credit or the room, or if
+  /// peers should be offered the call's memory. If it throws, it has sent none either.
+  bool send(ShortCall& call);
+  /// Has a call that was sent wait for the announcements of its peers.
+  void post(ShortCall& call);
+
+  /// Takes in a bounded number of frames from a peer that a short call waits for. Returns whether there were any.
+  bool receive_from(Endpoint& peer);
+
+  /// Whether some call has all its output. It may finish once the endpoints have been flushed.
+  [[nodiscard]] bool has_ready() const noexcept { return !ready_.empty(); }
+  ShortCall& take_ready() noexcept {
+    ShortCall& call = ready_.pop_front();
+    transfers_.give_back(*call.transfer);
+    return call;
   }
 
-  /// Sends the call's input and sets its `transfer`. Returns false, having done nothing, if the call must be matched,
-  /// as it must if peers are to be offered its memory. They are never offered memory that `is_borrowed`.
-  bool start(EagerAllReduce& call, bool is_borrowed);
-
-  /// Takes in the frames for the oldest call, and reduces if all have come. After `mispredicted`, leave the fast path.
-  Outcome try_finish(const EagerAllReduce& call);
-
-  /// Gives the `Receiver` the frames that `try_finish` has taken and not consumed.
+  [[nodiscard]] bool is_mispredicted() const noexcept { return is_mispredicted_; }
+  void stop_waiting() noexcept;
   void hand_back_frames();
 
  private:
-  struct Taken {
-    Endpoint* sender;
-    transport::Frame frame;
+  /// An announcement, wherever it lies.
+  struct Arrival {
+    const Header& header;
+    std::span<const std::byte> payload;
   };
+
+  bool send_message(ShortCall& call);
+  bool send_collective(ShortCall& call);
+  void find_peers(GroupView& group);
+  void expect(ShortCall& call, Endpoint& peer, int rank);
+  bool take_older(ShortCall& call, Endpoint& peer, int rank);
+  bool accept(ShortLink& link, Endpoint& peer, const transport::Frame& frame);
+  void look_further(Endpoint& peer, const transport::Frame& frame);
+  static bool copy_early(ShortCall& call, Endpoint& peer) noexcept;
+  static bool admits(ShortCall& call, int rank, const Arrival& arrival) noexcept;
+  void complete(ShortCall& call, int last_rank, const Arrival* last) noexcept;
 
   EndpointTable& endpoints_;
   TransferTable& transfers_;
   Receiver& receiver_;
-  std::vector<Taken> taken_;  // The first `taken_count_` are for the oldest call, in the order of its group's `peers`.
-  std::size_t taken_count_ = 0;
-  std::vector<const std::byte*> sources_;
+  Pool<ShortLink> links_;
+  List<ShortCall, Ready> ready_;
+  List<RecvFrame> unpredicted_;
+  std::vector<const std::byte*> sources_;  // By rank.
+  bool is_mispredicted_ = false;
 };
 
 }  // namespace tutti::native

@@ -15,12 +15,13 @@ enum class FrameType : std::uint8_t {
   eager,  ///< Announces a call, with the first chunk of flow 0. It costs credit.
   cts,    ///< Clear to send: a receive has matched a send that has more to come.
   nack,   ///< A receive has matched a send that has more to come, and cannot take it.
-  data,   ///< The next chunk of a flow.
+  data,   ///< The next chunk of a flow, or else as its extension a loan of that chunk.
   ack,    ///< A chunk has been consumed, so its flow may send one more.
 };
 
 /// The kinds of call that are matched apart. Calls in different spaces never match.
 enum class MatchSpace : std::uint8_t { collective, message, internal_collective, internal_message };
+inline constexpr std::size_t match_spaces = 4;
 
 struct Header {
   [[nodiscard]] FrameType type() const noexcept { return static_cast<FrameType>(type_and_space & 0xFU); }
@@ -44,7 +45,8 @@ struct Header {
   std::uint64_t context;   ///< The group's id.
   /// The key or tag in an announcement, the sender's transfer in a cts, and the flow in a data frame or an ack.
   std::uint64_t key;
-  Signature signature;  ///< The call, in an announcement. A send's `root` is its number of dimensions.
+  /// The call, in an announcement. A send's `root` is its number of dimensions, and an all_to_all's is its checksum.
+  Signature signature;
 };
 static_assert(sizeof(Header) == transport::header_bytes);
 
@@ -52,7 +54,7 @@ inline const Header& header_of(const transport::Frame& frame) noexcept {
   return *reinterpret_cast<const Header*>(frame.header);
 }
 
-/// What an announcement says beyond its header: a send's shape, an all_to_all's checksum or an all_reduce's location.
+/// What an announcement or a cts says beyond its header: a send's shape, or where an exposed tensor lies.
 struct HeaderExtension {
   std::size_t bytes = 0;  ///< A multiple of 8.
   std::array<std::byte, transport::max_extension_bytes> data;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <span>
 
 #include "algorithms/topology.hpp"
@@ -14,15 +13,20 @@ class Endpoint;
 struct Transfer;
 struct InGroup;
 
+struct Peer {
+  Endpoint* endpoint;
+  int rank;
+};
+
 /// A group's membership, with what the native backend keeps for that group.
 struct GroupView : Membership {
   int highest_world_rank = 0;
   bool spans_hosts = false;
   bool is_broken = false;                          ///< A transfer has failed the group, so the others must not go on.
   std::unique_ptr<algorithms::Topology> topology;  ///< Null if the group is flat.
-  /// The most bytes that an `EagerAllReduce` may have. Set, with `peers`, at the first call that may be one.
-  std::optional<std::size_t> short_bytes;
-  std::vector<Endpoint*> peers;         ///< The other members of a flat group, in the order of `algorithms::peer_at`.
+  /// The most bytes that a short call gives one rank. It is 0 if the group cannot take the fast path.
+  std::size_t short_bytes = 0;
+  std::vector<Peer> peers;              ///< The other members, from the group's first short collective on.
   List<Transfer, InGroup> transfers{};  ///< The group's transfers that have not been released.
 };
 

@@ -12,7 +12,7 @@ MatchKey key_of(const PeerState& link) noexcept {
   return {.context = transfer.group().context,
           .key = transfer.request.call->key,
           .world_rank = link.peer != nullptr ? link.peer->world_rank() : any_rank,
-          .space = transfer.space()};
+          .space = transfer.space};
 }
 
 MatchKey key_of(const RecvFrame& announcement) noexcept {
@@ -20,6 +20,10 @@ MatchKey key_of(const RecvFrame& announcement) noexcept {
           .key = announcement.header.key,
           .world_rank = announcement.source->world_rank(),
           .space = announcement.header.space()};
+}
+
+std::uint32_t& indexed(Endpoint& peer, MatchSpace space) noexcept {
+  return peer.matching.indexed[static_cast<std::size_t>(space)];
 }
 
 }  // namespace
@@ -38,105 +42,113 @@ MatchQueue& Matcher::find_or_make(const MatchKey& key) {
   return queue;
 }
 
-/// Finds or makes a queue of `peer`'s. The last stays when empty, so a run of calls on one key never touches the map.
-MatchQueue& Matcher::queue_for(Endpoint& peer, const MatchKey& key) {
-  MatchQueue* before = peer.recent_queue;
-  if (before != nullptr && before->key == key) return *before;
-  peer.recent_queue = &find_or_make(key);
-  peer.recent_queue->is_recent = true;
-  if (before != nullptr) {
-    before->is_recent = false;
-    erase_if_unused(*before);
-  }
-  return *peer.recent_queue;
-}
-
 MatchQueue* Matcher::find(const MatchKey& key) {
   const auto found = queues_.find(key);
   return found == queues_.end() ? nullptr : &found->second;
 }
 
 void Matcher::erase_if_unused(MatchQueue& queue) {
-  const MatchKey key = queue.key;
-  if (queue.empty() && !queue.is_recent) queues_.erase(key);
+  if (queue.empty()) queues_.erase(MatchKey(queue.key));
 }
 
 RecvFrame* Matcher::take_unexpected(MatchQueue& queue) {
   RecvFrame& announcement = queue.unexpected.pop_front();
-  --unexpected_frames_;
+  --indexed(*announcement.source, queue.key.space);
   unexpected_bytes_ -= announcement.data().size();
+  erase_if_unused(queue);
   return &announcement;
 }
 
+void Matcher::index(PeerState& link) {
+  link.queue = &find_or_make(key_of(link));
+  link.queue->posted.push_back(link);
+  link.peer != nullptr ? void(++indexed(*link.peer, link.transfer->space)) : void(++wildcards_);
+}
+
 RecvFrame* Matcher::post(PeerState& link) {
+  TUTTI_ASSERT(!link.is_linked() && link.queue == nullptr);
   link.order = ++last_order_;
   if (link.peer == nullptr) return post_wildcard(link);
-  MatchQueue& queue = queue_for(*link.peer, key_of(link));
-  if (!queue.unexpected.empty()) return take_unexpected(queue);
-  TUTTI_ASSERT(!link.is_linked());
-  queue.posted.push_back(link);
+  if (indexed(*link.peer, link.transfer->space) > 0) {
+    MatchQueue* queue = find(key_of(link));
+    if (queue != nullptr && !queue->unexpected.empty()) return take_unexpected(*queue);
+  }
+  link.peer->matching.posted.push_back(link);
   return nullptr;
 }
 
 RecvFrame* Matcher::post_wildcard(PeerState& link) {
-  const MatchKey wildcard = key_of(link);
   MatchQueue* oldest = nullptr;
-  MatchKey key = wildcard;
+  MatchKey key = key_of(link);
   for (const int world_rank : link.transfer->group().world_ranks) {
     key.world_rank = world_rank;
     MatchQueue* queue = find(key);
     if (queue == nullptr || queue->unexpected.empty()) continue;
     if (oldest == nullptr || queue->unexpected.front().order < oldest->unexpected.front().order) oldest = queue;
   }
-  if (oldest != nullptr) {
-    RecvFrame* announcement = take_unexpected(*oldest);
-    erase_if_unused(*oldest);
-    return announcement;
-  }
-  find_or_make(wildcard).posted.push_back(link);
-  ++wildcards_;
+  if (oldest != nullptr) return take_unexpected(*oldest);
+  index(link);
   return nullptr;
 }
 
 void Matcher::withdraw(PeerState& link) noexcept {
   link.unlink();
-  if (link.peer == nullptr) --wildcards_;
-  erase_if_unused(queues_.at(key_of(link)));
+  if (link.queue == nullptr) return;
+  link.peer != nullptr ? void(--indexed(*link.peer, link.transfer->space)) : void(--wildcards_);
+  erase_if_unused(*std::exchange(link.queue, nullptr));
+}
+
+/// The oldest link that waits for `key` from `peer`, or null. Those that are indexed are older than those in the list.
+inline PeerState* Matcher::oldest_posted(Endpoint& peer, const MatchKey& key) {
+  if (indexed(peer, key.space) > 0) {
+    const MatchQueue* queue = find(key);
+    if (queue != nullptr && !queue->posted.empty()) return &queue->posted.front();
+  }
+  for (const List<PeerState>& posted = peer.matching.posted; !posted.empty(); index(posted.front())) {
+    if (key_of(posted.front()) == key) return &posted.front();
+  }
+  return nullptr;
 }
 
 PeerState* Matcher::match(const RecvFrame& announcement) {
   MatchKey key = key_of(announcement);
-  MatchQueue& queue = queue_for(*announcement.source, key);
-  if (wildcards_ > 0) {
+  PeerState* link = oldest_posted(*announcement.source, key);
+  if (wildcards_ > 0 && announcement.header.signature.kind == CallKind::send) {
     key.world_rank = any_rank;
     const MatchQueue* wild = find(key);
-    if (wild != nullptr && (queue.posted.empty() || wild->posted.front().order < queue.posted.front().order)) {
-      PeerState& link = wild->posted.front();
-      withdraw(link);
-      return &link;
-    }
+    if (wild != nullptr && (link == nullptr || wild->posted.front().order < link->order)) link = &wild->posted.front();
   }
-  return queue.posted.empty() ? nullptr : &queue.posted.pop_front();
+  if (link != nullptr) withdraw(*link);
+  return link;
 }
 
 void Matcher::add_unexpected(RecvFrame& announcement) {
-  announcement.order = ++last_order_;
-  ++unexpected_frames_;
-  unexpected_bytes_ += announcement.data().size();
-  MatchQueue& queue = queue_for(*announcement.source, key_of(announcement));
+  MatchQueue& queue = find_or_make(key_of(announcement));
   TUTTI_ASSERT(queue.posted.empty());
   queue.unexpected.push_back(announcement);
+  announcement.order = ++last_order_;
+  ++indexed(*announcement.source, queue.key.space);
+  unexpected_bytes_ += announcement.data().size();
+}
+
+MatchQueue* Matcher::find_older(Endpoint& peer, MatchKey key) {
+  while (!peer.matching.posted.empty()) index(peer.matching.posted.front());
+  if (MatchQueue* queue = indexed(peer, key.space) > 0 ? find(key) : nullptr) return queue;
+  key.world_rank = any_rank;
+  return wildcards_ > 0 ? find(key) : nullptr;
 }
 
 void Matcher::forget(std::uint64_t context) noexcept {
   const auto group = queues_by_group_.extract(context);
   while (group && !group.mapped().empty()) {
-    MatchQueue& queue = group.mapped().pop_front();
-    while (!queue.unexpected.empty()) {
+    MatchQueue& queue = group.mapped().front();
+    if (queue.unexpected.empty()) {
+      queue.unlink();
+      erase_if_unused(queue);
+    } else {
       RecvFrame& announcement = *take_unexpected(queue);
       announcement.source->release(announcement);
     }
-    erase_if_unused(queue);
   }
 }
 

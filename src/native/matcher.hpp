@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "base/recycling.hpp"
 #include "native/transfer.hpp"
 
 namespace tutti::native {
@@ -21,13 +22,15 @@ struct MatchQueue : Hook<> {
   [[nodiscard]] bool empty() const noexcept { return posted.empty() && unexpected.empty(); }
 
   MatchKey key{};
-  bool is_recent = false;  ///< The queue is its peer's `Endpoint::recent_queue`, and so stays when it is empty.
   List<PeerState> posted;
   List<RecvFrame> unexpected;
 };
 
 /// Pairs this rank's calls with the announcements of its peers, first with first. No sequence number is needed, so a
 /// key with nothing waiting takes no memory.
+///
+/// A peer's announcements mostly come in the order of this rank's calls. So a posted link waits in a plain list, and is
+/// *indexed*, by a move to its key's queue, only once an announcement has passed it by.
 class Matcher {
  public:
   /// Returns the unexpected frame that `link` matches. If there is none, returns null, and `link` waits for one.
@@ -39,11 +42,20 @@ class Matcher {
   PeerState* match(const RecvFrame& announcement);
   /// Keeps an announcement that matched nothing, for a later `post`.
   void add_unexpected(RecvFrame& announcement);
+  /// For a short call, which waits past the matcher. `find_older` gives the queue of `key`, or that of a receive from
+  /// any source, if it holds something that comes before the call. `may_have_older` is a quick first look.
+  [[nodiscard]] bool may_have_older(const Endpoint& peer, MatchSpace space) const noexcept {
+    return !peer.matching.posted.empty() || peer.matching.indexed[static_cast<std::size_t>(space)] > 0 ||
+           (wildcards_ > 0 && space == MatchSpace::message);
+  }
+  MatchQueue* find_older(Endpoint& peer, MatchKey key);
+  /// Takes the oldest frame of `queue`, which may be gone afterwards.
+  RecvFrame* take_unexpected(MatchQueue& queue);
+
   /// Discards a group's unexpected frames.
   void forget(std::uint64_t context) noexcept;
 
   [[nodiscard]] std::size_t queue_count() const noexcept { return queues_.size(); }
-  [[nodiscard]] bool has_unexpected_frames() const noexcept { return unexpected_frames_ > 0; }
   [[nodiscard]] std::size_t unexpected_bytes() const noexcept { return unexpected_bytes_; }
 
  private:
@@ -52,17 +64,18 @@ class Matcher {
   };
 
   MatchQueue& find_or_make(const MatchKey& key);
-  MatchQueue& queue_for(Endpoint& peer, const MatchKey& key);
+  void index(PeerState& link);
+  PeerState* oldest_posted(Endpoint& peer, const MatchKey& key);
   MatchQueue* find(const MatchKey& key);
-  RecvFrame* take_unexpected(MatchQueue& queue);
   RecvFrame* post_wildcard(PeerState& link);
   void erase_if_unused(MatchQueue& queue);
 
-  std::unordered_map<MatchKey, MatchQueue, Hash> queues_;
+  std::unordered_map<MatchKey, MatchQueue, Hash, std::equal_to<>,
+                     RecyclingAllocator<std::pair<const MatchKey, MatchQueue>>>
+      queues_;
   std::unordered_map<std::uint64_t, List<MatchQueue>> queues_by_group_;
   std::uint64_t last_order_ = 0;
   std::size_t wildcards_ = 0;
-  std::size_t unexpected_frames_ = 0;
   std::size_t unexpected_bytes_ = 0;
 };
 

@@ -1,10 +1,11 @@
 sources += files(
   'agreement.cpp',
-  'eager_all_reduce.cpp',
   'endpoint.cpp',
   'endpoint_table.cpp',
+  'exposure.cpp',
   'fast_path.cpp',
   'group_view.cpp',
+  'loans.cpp',
   'matcher.cpp',
   'planning.cpp',
   'protocol.cpp',

@@ -12,9 +12,25 @@ namespace {
 /// Flows on one link share this many full windows.
 constexpr int windows_per_link = 4;
 
+constexpr std::size_t max_plans = 32;
+
 }  // namespace
 
-void plan(Transfer& transfer, const transport::TransportParams& params, bool is_mapped) {
+const algorithms::Schedule& Planner::schedule_for(const algorithms::PlanKey& key) {
+  const auto found = std::ranges::find(recent_, key, &Plan::key);
+  if (found != recent_.end()) {
+    recent_.splice(recent_.begin(), recent_, found);
+    return found->schedule;
+  }
+  std::list<Plan> fresh;  // If planning throws, half a schedule goes with it.
+  recent_.size() < max_plans ? void(fresh.emplace_back())
+                             : fresh.splice(fresh.end(), recent_, std::prev(recent_.end()));
+  algorithms::plan(fresh.front().key = key, {}, fresh.front().schedule);
+  recent_.splice(recent_.begin(), fresh);
+  return recent_.front().schedule;
+}
+
+void Planner::plan(Transfer& transfer, bool is_mapped) {
   const Collective& payload = *transfer.request.payload;
   const GroupView& group = transfer.group();
   const bool has_partials = group.topology && reduces(payload.kind);
@@ -26,7 +42,7 @@ void plan(Transfer& transfer, const transport::TransportParams& params, bool is_
       .size = group.size(),
       .root = payload.root,
       .count = payload.kind == CallKind::recv && !transfer.is_header_only() ? transfer.envelope.count : payload.count,
-      .small_count = static_cast<std::int64_t>(small_bytes(group, params) >> element_shift),
+      .small_count = static_cast<std::int64_t>(small_bytes(group, params_) >> element_shift),
       .is_in_place = payload.is_in_place,
       .is_mapped = is_mapped,
       .is_sparse = transfer.is_sparse,
@@ -35,10 +51,19 @@ void plan(Transfer& transfer, const transport::TransportParams& params, bool is_
   const bool is_even = payload.input_counts.empty() && payload.output_counts.empty();
   if (!is_even || transfer.plan_key != plan_key) {
     transfer.plan_key.reset();  // If planning throws, it leaves half a schedule.
-    algorithms::plan(plan_key, {.input = payload.input_counts, .output = payload.output_counts}, transfer.schedule);
-    transfer.plan_key = is_even ? std::optional(plan_key) : std::nullopt;
+    if (is_even) {
+      transfer.schedule = schedule_for(plan_key);
+      transfer.plan_key = plan_key;
+    } else {
+      algorithms::plan(plan_key, {.input = payload.input_counts, .output = payload.output_counts}, transfer.schedule);
+    }
   }
-  transfer.chunk_shift = std::countr_zero(params.chunk_bytes) - element_shift;
+  // A send of one chunk does not wait for its receive, and a small reduction in place does not wait for its readers.
+  const bool is_buffered =
+      payload.kind == CallKind::send && (payload.count << element_shift) <= std::int64_t(params_.chunk_bytes);
+  const bool is_overwritten = payload.is_in_place && reduces(payload.kind) && payload.count <= plan_key.small_count;
+  transfer.may_lend = !is_buffered && !is_overwritten;
+  transfer.chunk_shift = std::countr_zero(params_.chunk_bytes) - element_shift;
   const std::span<const algorithms::Step> steps = transfer.schedule.steps();
   transfer.progress.resize(steps.size());
   for (std::size_t i = 0; i < steps.size(); ++i) {
@@ -63,12 +88,6 @@ void bind_links(Transfer& transfer) {
     if (link.flows.size() < flows) link.flows.resize(flows);
     ++planned;
   }
-}
-
-std::optional<transport::shm::Segment> find_mappable(const GroupView& group, const EndpointTable& endpoints,
-                                                     const std::byte* data, std::size_t bytes) {
-  if (group.spans_hosts || bytes < mapped_bytes(group, endpoints.params())) return std::nullopt;
-  return endpoints.network().arena().locate(data, bytes);
 }
 
 }  // namespace tutti::native

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <list>
+
 #include "kernels/reduce.hpp"
 #include "native/endpoint_table.hpp"
 #include "native/transfer.hpp"
@@ -17,13 +19,27 @@ inline DType partial_dtype(const Collective& payload) noexcept {
   return payload.reduction.op() == ReduceOp::custom ? payload.dtype : kernels::accumulator_of(payload.dtype);
 }
 
-/// Gives `transfer` its schedule.
-void plan(Transfer& transfer, const transport::TransportParams& params, bool is_mapped);
+/// Gives transfers their schedules, and keeps those of the shapes of call that it has seen most recently.
+class Planner {
+ public:
+  explicit Planner(const transport::TransportParams& params) noexcept : params_(params) {}
+
+  void plan(Transfer& transfer, bool is_mapped);
+
+ private:
+  struct Plan {
+    algorithms::PlanKey key;
+    algorithms::Schedule schedule;
+  };
+
+  /// The schedule of a call with equal shares.
+  const algorithms::Schedule& schedule_for(const algorithms::PlanKey& key);
+
+  const transport::TransportParams& params_;
+  std::list<Plan> recent_;  // The latest first.
+};
+
 /// Gives the links of `transfer` the flows and windows that its schedule needs.
 void bind_links(Transfer& transfer);
-
-/// Where the members of `group` can map a tensor of this rank's, if they can and it is long enough to be worth it.
-std::optional<transport::shm::Segment> find_mappable(const GroupView& group, const EndpointTable& endpoints,
-                                                     const std::byte* data, std::size_t bytes);
 
 }  // namespace tutti::native

@@ -6,8 +6,7 @@
 
 #include "base/error_context.hpp"
 #include "native/agreement.hpp"
-#include "native/planning.hpp"
-#include "native/thresholds.hpp"
+#include "native/exposure.hpp"
 
 namespace tutti::native {
 namespace {
@@ -23,7 +22,7 @@ Transfer& transfer_of(Sender& sender) noexcept { return static_cast<Transfer&>(s
 Protocol::Protocol(transport::Network& network)
     : endpoints_(network, *this),
       receiver_(transfers_, endpoints_.params().chunk_bytes),
-      interpreter_(endpoints_.params().chunk_bytes) {}
+      interpreter_(network, endpoints_.params().chunk_bytes) {}
 
 std::byte* Protocol::destination_of(int peer, const std::byte* header, std::size_t bytes) noexcept {
   return receiver_.destination_of(*endpoints_.find(peer), *reinterpret_cast<const Header*>(header), bytes);
@@ -38,18 +37,19 @@ inline void Protocol::prepare(Transfer& transfer) {
   const Counts counts = request.call->signature.counts;
   transfer.event = Transfer::Event::none;
   transfer.is_sized = counts != Counts::dynamic;
-  transfer.is_planned = transfer.is_exposed = false;
-  transfer.short_stage = ShortStage::none;
+  transfer.is_planned = transfer.has_offered = transfer.is_exposed = false;
   transfer.count_checksum = 0;
   remote_transfers_ += group.spans_hosts ? 1 : 0;
 
   const bool is_message = is_point_to_point(transfer.kind());
+  transfer.space = is_message ? MatchSpace::message : MatchSpace::collective;
+  if (request.is_internal) transfer.space = is_message ? MatchSpace::internal_message : MatchSpace::internal_collective;
   // Counts that differ from pair to pair can be compared only by each pair.
   transfer.is_sparse = group.topology && !is_message && (counts == Counts::same || counts == Counts::rejected);
   transfer.is_late = transfer.is_sparse && !group.left.empty();
   transfer.unopened = is_message ? 1 : group.size() - 1;
   if (transfer.is_sparse) {
-    plan(transfer, endpoints_.params(), /*is_mapped=*/false);
+    planner_.plan(transfer, /*is_mapped=*/false);
     transfer.unopened = static_cast<int>(transfer.schedule.links().size());
   }
   transfer.links.resize(transfer.unopened);
@@ -60,10 +60,10 @@ inline void Protocol::prepare(Transfer& transfer) {
     if (transfer.is_sparse) link.rank = transfer.schedule.links()[index].rank;
     link.peer = link.rank < 0 ? nullptr : &endpoints_.find_or_make(group.world_ranks[link.rank]);
     if (link.rank < 0) endpoints_.cover(group.highest_world_rank);  // Any member may be the source.
-    link.is_announced = link.is_open = false;
+    link.is_announced = link.is_open = link.is_recalled = false;
     link.send_position = 0;
     link.location.reset();
-    for (Flow& flow : link.flows) flow.arrived = flow.acknowledged = 0;
+    for (Flow& flow : link.flows) flow.arrived = flow.acknowledged = flow.acks_due = flow.repaid_at = 0;
   }
   if (transfer.is_sparse) bind_links(transfer);
 }
@@ -72,7 +72,7 @@ Transfer& Protocol::start(const Request& request) {
   Transfer& transfer = transfers_.take();
   transfer.request = request;
   try {
-    post(transfer, /*is_sent=*/false);
+    post(transfer, nullptr);
   } catch (...) {
     release(transfer);
     throw;
@@ -80,43 +80,44 @@ Transfer& Protocol::start(const Request& request) {
   return transfer;
 }
 
-void Protocol::take_over(const EagerAllReduce& call, const Request& request) {
+void Protocol::take_over(ShortCall& call, const Request& request) {
   call.transfer->request = request;
-  post(*call.transfer, /*is_sent=*/true);
+  post(*call.transfer, &call);
 }
 
-/// Announces a transfer and posts its links. If `is_sent`, it is an `EagerAllReduce` whose eager frames have gone.
-void Protocol::post(Transfer& transfer, bool is_sent) {
+/// Announces a transfer and posts its links, but for what has been done for it as a short call that has `started`.
+void Protocol::post(Transfer& transfer, ShortCall* started) {
   prepare(transfer);
+  prepare_announcements(transfer);
   const GroupView& group = transfer.group();
-  if (transfer.kind() != CallKind::send) {
-    if (transfer.kind() != CallKind::recv) is_sent ? mark_sent(transfer) : announce(transfer);
-    for (PeerState& link : transfer.links) receiver_.post(link);
-  } else if (!group.has_left(transfer.links.front().rank)) {
+  const bool is_send = transfer.kind() == CallKind::send;
+  if (transfer.kind() != CallKind::recv && started != nullptr) {
+    planner_.plan(transfer, /*is_mapped=*/false);
+    bind_links(transfer);
+    ScheduleInterpreter::count_as_sent(transfer);
+  } else if (is_send ? !group.has_left(transfer.links.front().rank) : transfer.kind() != CallKind::recv) {
     announce(transfer);
-    if (transfer.is_planned && transfer.unfinished == 0) {
-      transfer.links.front().is_open = true;
-      transfer.unopened = 0;
+  }
+  if (!is_send) {
+    for (PeerState& link : transfer.links) {
+      RecvFrame* held = started != nullptr ? started->frame_from(link.rank) : nullptr;
+      held != nullptr ? receiver_.on_announcement(link, *held) : receiver_.post(link);
     }
+  } else if (transfer.is_planned && transfer.unfinished == 0) {
+    transfer.links.front().is_open = true;
+    transfer.unopened = 0;
   }
   if (transfer.unopened == 0 || !group.left.empty()) transfers_.wake(transfer);
 }
 
 /// Sends every link its announcement: an eager frame where it can, or else an rts.
 void Protocol::announce(Transfer& transfer) {
-  write_extension(transfer);
-  if (!transfer.request.is_paused && transfer.is_sized && !expose_buffer(transfer)) {
-    if (const std::optional<EagerAllReduce> call = as_short(transfer)) {
-      if (call->send()) return mark_sent(transfer);
-      transfer.short_stage = ShortStage::unsent;
-      transfer.unfinished = 1;
-    } else {
-      if (!transfer.is_sparse) {
-        plan(transfer, endpoints_.params(), /*is_mapped=*/false);
-        bind_links(transfer);
-      }
-      interpreter_.send_eagerly(transfer);
+  if (!transfer.request.is_paused && transfer.is_sized && !exposure::offer(transfer, endpoints_)) {
+    if (!transfer.is_sparse) {
+      planner_.plan(transfer, /*is_mapped=*/false);
+      bind_links(transfer);
     }
+    interpreter_.send_eagerly(transfer);
   }
   for (PeerState& link : transfer.links) {
     if (std::exchange(link.is_announced, true)) continue;
@@ -124,56 +125,6 @@ void Protocol::announce(Transfer& transfer) {
                     std::span(transfer.extension.data).first(transfer.extension.bytes), transfer);
     link.send_position = link.peer->send_position();
   }
-}
-
-/// The call of `transfer` as an `EagerAllReduce`, if it can run as one.
-inline std::optional<EagerAllReduce> Protocol::as_short(Transfer& transfer) {
-  const Collective& payload = *transfer.request.payload;
-  if (payload.kind != CallKind::all_reduce || payload.reduction.op() >= ReduceOp::premul_sum) return std::nullopt;
-  if (transfer.space() != MatchSpace::collective || transfer.is_sparse) return std::nullopt;
-  const EagerAllReduce call = EagerAllReduce::of(transfer);
-  if (call.input == nullptr || call.output == nullptr || !call.is_short(endpoints_)) return std::nullopt;
-  return call;
-}
-
-inline void Protocol::mark_sent(Transfer& transfer) noexcept {
-  for (PeerState& link : transfer.links) link.send_position = link.peer->send_position();
-  transfer.unfinished = 1;
-  transfer.short_stage = ShortStage::sent;
-}
-
-/// Advances an `EagerAllReduce`: sends the input if that has yet to go, and reduces if every peer's has come.
-inline void Protocol::advance_short(Transfer& transfer, std::int64_t& budget) {
-  if (transfer.unfinished == 0) return;
-  const EagerAllReduce call = EagerAllReduce::of(transfer);
-  budget -= static_cast<std::int64_t>(call.bytes);
-  if (transfer.short_stage == ShortStage::unsent) {
-    if (Endpoint* full = call.send_late()) return full->blocked.push_back(transfer);
-    mark_sent(transfer);
-  }
-  sources_.resize(transfer.links.size() + 1);
-  for (const PeerState& link : transfer.links) {
-    const List<RecvFrame>& frames = link.flows.front().frames;
-    if (frames.empty()) return;
-    sources_[link.rank] = link.checked_data(frames.front(), call.bytes);
-  }
-  call.reduce(sources_);
-  transfer.unfinished = 0;  // Releasing the transfer gives the frames back.
-}
-
-/// Offers peers the tensor itself if they can map it, and returns whether it did. The schedule then depends on what
-/// they offer.
-bool Protocol::expose_buffer(Transfer& transfer) {
-  const Collective& payload = *transfer.request.payload;
-  const std::size_t bytes = payload.count * size_of(payload.dtype);
-  if (bytes < min_mapped_bytes || payload.kind != CallKind::all_reduce || payload.output.is_borrowed()) return false;
-  const std::byte* data = payload.output.dense(0, payload.count);
-  if (transfer.links.empty() || data == nullptr || !payload.is_in_place) return false;
-  if (payload.reduction.op() == ReduceOp::premul_sum) return false;
-  const std::optional<transport::shm::Segment> location = find_mappable(transfer.group(), endpoints_, data, bytes);
-  if (!location) return false;
-  std::memcpy(transfer.extension.data.data(), &*location, transfer.extension.bytes = sizeof *location);
-  return transfer.is_exposed = true;
 }
 
 void Protocol::resume(Transfer& transfer) {
@@ -197,12 +148,14 @@ void Protocol::release(Transfer& transfer) noexcept {
   while (!transfer.unsent.empty()) transfer.unsent.front().peer->remove_from_backlog(transfer.unsent.front());
   for (PeerState& link : transfer.links) {
     receiver_.withdraw(link);
-    for (const Flow& flow : link.flows) {
+    for (Flow& flow : link.flows) {
       while (!flow.frames.empty()) flow.frames.front().source->release(flow.frames.front());
+      flow.borrowed.reset();
     }
     if (link.mapped) link.mapped.reset();
     if (link.peer != nullptr) link.peer->abandon_in_place(transfer.id);
   }
+  transfer.leases.clear();
   remote_transfers_ -= transfer.group().spans_hosts ? 1 : 0;
   transfer.Hook<Queued>::unlink();
   transfer.Hook<InGroup>::unlink();
@@ -211,7 +164,7 @@ void Protocol::release(Transfer& transfer) noexcept {
   transfers_.give_back(transfer);
 }
 
-bool Protocol::poll_other_hosts() {
+[[gnu::noinline]] bool Protocol::poll_other_hosts() {
   if (remote_transfers_ == 0 && --local_passes_ > 0) return false;
   const bool has_moved = endpoints_.poll_other_hosts();
   local_passes_ = has_moved ? 0 : local_passes_per_poll;
@@ -222,17 +175,21 @@ bool Protocol::progress() {
   bool has_moved = endpoints_.has_other_hosts() && poll_other_hosts();
   std::int64_t budget = progress_bytes;
   for (Endpoint* peer : endpoints_.all()) {
-    has_moved |= receiver_.receive_from(*peer);
+    has_moved |= peer->matching.expected.empty() ? receiver_.receive_from(*peer) : fast_path_.receive_from(*peer);
     if (peer->has_backlog() || !peer->blocked.empty() || !peer->draining.empty()) has_moved |= unblock(*peer, budget);
   }
-  has_moved |= transfers_.has_runnable();
-  budget = progress_bytes;  // Runnable transfers have their own, or those that fill a channel could starve them.
+  return transfers_.has_runnable() ? advance_runnable() : has_moved;
+}
+
+/// Runnable transfers have a budget of their own, or those that fill a channel could starve them.
+[[gnu::noinline]] bool Protocol::advance_runnable() {
+  std::int64_t budget = progress_bytes;
   while (transfers_.has_runnable() && budget > 0) advance(transfers_.pop_runnable(), budget);
-  return has_moved;
+  return true;
 }
 
 /// Serves the frames and transfers that wait for `peer`'s channel, and returns whether any could go on.
-bool Protocol::unblock(Endpoint& peer, std::int64_t& budget) {
+[[gnu::noinline]] bool Protocol::unblock(Endpoint& peer, std::int64_t& budget) {
   bool has_moved = false;
   while (Sender* sender = peer.send_backlogged()) {
     has_moved = true;
@@ -275,7 +232,7 @@ void Protocol::advance(Transfer& transfer, std::int64_t& budget) {
   }
   if (group.left.empty()) return;
   if (const std::optional<Error> lost = find_lost_peer(transfer)) {
-    const bool is_alone = group.dead.empty() && transfer.space() == MatchSpace::message;
+    const bool is_alone = group.dead.empty() && transfer.space == MatchSpace::message;
     transfers_.fail(transfer, *lost, is_alone ? Transfer::Event::call_failed : Transfer::Event::group_failed);
   }
 }
@@ -284,8 +241,7 @@ void Protocol::advance(Transfer& transfer, std::int64_t& budget) {
 inline void Protocol::succeed(Transfer& transfer) {
   for (const PeerState& link : transfer.links) {
     for (const Flow& flow : link.flows) {
-      const bool is_reduced = transfer.is_short() && &flow == link.flows.data() && flow.arrived == 1;
-      if (flow.frames.empty() || is_reduced) continue;
+      if (flow.frames.empty()) continue;
       const std::string message = fmt::format("rank {} sent a chunk that the call has no place for", link.rank);
       return transfers_.fail(transfer, Error(errc::mismatch, message, {link.rank}));
     }
@@ -302,9 +258,12 @@ bool Protocol::has_sent_all(Transfer& transfer) noexcept {
 }
 
 inline void Protocol::move_data(Transfer& transfer, std::int64_t& budget) {
-  if (transfer.is_short()) return advance_short(transfer, budget);
   if (!transfer.is_planned) {
-    plan(transfer, endpoints_.params(), transfer.is_exposed && map_peers(transfer));
+    // A receive makes its offer now, and a send takes any that it has had.
+    const bool has_offered = transfer.has_offered || transfer.kind() == CallKind::send;
+    planner_.plan(transfer, transfer.kind() == CallKind::recv
+                                ? exposure::offer(transfer, endpoints_)
+                                : has_offered && exposure::accept_offers(transfer, endpoints_.network()));
     bind_links(transfer);
     if (transfer.kind() == CallKind::recv) transfer.answer(FrameType::cts);
   }
@@ -316,25 +275,10 @@ inline void Protocol::move_data(Transfer& transfer, std::int64_t& budget) {
   }
 }
 
-/// Maps every peer's tensor, or returns false if some peer has not exposed its own.
-bool Protocol::map_peers(Transfer& transfer) {
-  if (!std::ranges::all_of(transfer.links, [](const PeerState& link) { return link.location.has_value(); }))
-    return false;
-  const Collective& payload = *transfer.request.payload;
-  for (PeerState& link : transfer.links) {
-    if (link.location->bytes < transport::shm::page_bytes() + payload.count * size_of(payload.dtype)) {
-      throw Error(errc::mismatch, fmt::format("rank {} offered a tensor that is too short", link.rank), {link.rank});
-    }
-    link.mapped = endpoints_.network().map(link.peer->world_rank(), *link.location);
-    if (link.mapped) continue;
-    const int rank = transfer.group().rank;
-    throw Error(errc::exhausted, fmt::format("rank {} cannot map the tensor of rank {}", rank, link.rank), {rank});
-  }
-  return true;
-}
-
 void Protocol::fail_unconnected(const Error& cause) {
-  const auto is_unconnected = [this](int world_rank) { return !endpoints_.is_connected(world_rank); };
+  const auto is_unconnected = [this](int world_rank) {
+    return world_rank != endpoints_.network().rank() && !endpoints_.is_connected(world_rank);
+  };
   for (const std::unique_ptr<Transfer>& transfer : transfers_.all()) {
     const GroupView* group = transfer->request.group;
     if (group == nullptr || !group->spans_hosts) continue;

@@ -2,14 +2,12 @@
 
 #include "native/endpoint_table.hpp"
 #include "native/fast_path.hpp"
+#include "native/planning.hpp"
 #include "native/receiver.hpp"
 #include "native/schedule_interpreter.hpp"
 #include "native/transfer_table.hpp"
 
 namespace tutti::native {
-
-/// About the most data that a pass moves, which keeps it to some tens of microseconds.
-inline constexpr std::size_t progress_bytes = 256 << 10;
 
 /// Starts, advances and ends every transfer of one rank, in all its groups. It calls nobody back: its owner asks for
 /// `next_event`.
@@ -20,8 +18,8 @@ class Protocol final : private transport::RecvPlacement {
   /// Announces a call, which fixes its place in the order of matching. Peers may not see it before `flush`. All in
   /// `request` must outlive the transfer. If this throws, some peers may have seen the call, so the group must fail.
   Transfer& start(const Request& request);
-  /// Takes over a call that `fast_path` has started and not finished. Its transfer is then as if from `start`.
-  void take_over(const EagerAllReduce& call, const Request& request);
+  /// Makes a transfer of a call that `fast_path` has started and not finished. It is then as if from `start`.
+  void take_over(ShortCall& call, const Request& request);
   /// Lets a transfer go on that is paused, or has had the event `sizes_known`.
   void resume(Transfer& transfer);
   /// Fails a transfer that has had the event `sizes_known`, in place of resuming it.
@@ -38,8 +36,11 @@ class Protocol final : private transport::RecvPlacement {
   [[nodiscard]] bool awaits_other_hosts() const noexcept { return remote_transfers_ > 0; }
   /// Lets every peer see what was sent to it.
   void flush() { endpoints_.flush(); }
+  /// Shows what was sent to the peers that are polling. `flush` must still follow.
+  void publish() noexcept { endpoints_.publish(); }
+  [[nodiscard]] bool has_events() const noexcept { return transfers_.has_events(); }
   /// The next transfer with an event for its owner, or null.
-  Transfer* next_event() noexcept { return transfers_.next_event(); }
+  Transfer* next_event() noexcept { return has_events() ? &transfers_.pop_event() : nullptr; }
   [[nodiscard]] bool has_violations() const noexcept { return receiver_.has_violations(); }
   /// The violations since the last call. The owner must fail the group of each.
   std::vector<Violation> take_violations() noexcept { return receiver_.take_violations(); }
@@ -70,18 +71,14 @@ class Protocol final : private transport::RecvPlacement {
   std::byte* destination_of(int peer, const std::byte* header, std::size_t bytes) noexcept override;
 
   void prepare(Transfer& transfer);
-  void post(Transfer& transfer, bool is_sent);
+  void post(Transfer& transfer, ShortCall* started);
   void announce(Transfer& transfer);
-  std::optional<EagerAllReduce> as_short(Transfer& transfer);
-  static void mark_sent(Transfer& transfer) noexcept;
-  bool expose_buffer(Transfer& transfer);
 
   bool poll_other_hosts();
+  bool advance_runnable();
   bool unblock(Endpoint& peer, std::int64_t& budget);
   void advance(Transfer& transfer, std::int64_t& budget);
-  void advance_short(Transfer& transfer, std::int64_t& budget);
   void move_data(Transfer& transfer, std::int64_t& budget);
-  bool map_peers(Transfer& transfer);
   static bool has_sent_all(Transfer& transfer) noexcept;
   void succeed(Transfer& transfer);
 
@@ -89,8 +86,8 @@ class Protocol final : private transport::RecvPlacement {
   TransferTable transfers_;
   Receiver receiver_;
   FastPath fast_path_{endpoints_, transfers_, receiver_};
+  Planner planner_{endpoints_.params()};
   ScheduleInterpreter interpreter_;
-  std::vector<const std::byte*> sources_;
   std::int64_t remote_transfers_ = 0;
   int local_passes_ = 0;  // How many passes are left before other hosts are polled anyway.
 };

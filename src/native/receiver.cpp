@@ -32,18 +32,25 @@ std::byte* Receiver::destination_of(const Endpoint& sender, const Header& header
   return ScheduleInterpreter::destination_of(*link, header.key, bytes);
 }
 
-bool Receiver::receive_from(Endpoint& peer) {
+[[gnu::noinline]] bool Receiver::receive_from(Endpoint& peer) {
   int frames = 0;
-  for (; frames < progress_frames_per_peer; ++frames) {
+  peer.is_behind = true;
+  while (frames < progress_frames_per_peer) {
     RecvFrame* frame = peer.receive();
-    if (frame == nullptr) break;
+    if (frame == nullptr) {
+      peer.is_behind = false;
+      break;
+    }
+    ++frames;
+    const bool was_awaited = !peer.matching.posted.empty();
     on_frame(*frame);
+    // The next frame is likely to be for a call that is yet to be made, and looking for it would be a cache miss.
+    if (was_awaited && peer.matching.posted.empty()) break;
   }
-  peer.is_behind = frames == progress_frames_per_peer;
   return frames > 0;
 }
 
-void Receiver::on_frame(RecvFrame& frame) {
+[[gnu::noinline]] void Receiver::on_frame(RecvFrame& frame) {
   const Header& header = frame.header;
   if (header.type() > FrameType::ack || header.space() > MatchSpace::internal_message) [[unlikely]] {
     return reject(frame, "its type is unknown");
@@ -65,10 +72,11 @@ void Receiver::on_frame(RecvFrame& frame) {
   if (has_data) return on_data(*link, frame);
   if (header.type() == FrameType::ack) {
     if (header.key >= link->flows.size()) return reject(frame, "it acknowledges an unknown stream");
-    ++link->flows[header.key].acknowledged;
+    Flow& flow = link->flows[header.key];
+    if (++flow.acknowledged == flow.repaid_at) --link->transfer->unfinished;
   } else {
     if (link->transfer->kind() != CallKind::send) return reject(frame, "it answers a call that is no send");
-    on_answer(*link, header);
+    on_answer(*link, frame);
   }
   frame.source->release(frame);
 }
@@ -80,12 +88,14 @@ void Receiver::reject(RecvFrame& frame, const char* what, bool is_stray) {
   if (!revoked_.contains(violation.context)) violations_.push_back(violation);
 }
 
-void Receiver::on_answer(PeerState& link, const Header& header) {
+void Receiver::on_answer(PeerState& link, const RecvFrame& answer) {
+  const Header& header = answer.header;
   Transfer& send = *link.transfer;
   if (header.type() == FrameType::cts) {
     link.remote = static_cast<std::uint32_t>(header.key);
     link.is_open = true;
     send.unopened = 0;
+    if (read_location(link, answer)) send.is_planned = false;
     return;
   }
   const std::string sent = describe(send.request.call->signature);

@@ -28,6 +28,8 @@ class Receiver {
   bool receive_from(Endpoint& peer);
   /// Takes in one frame that has been retained.
   void on_frame(RecvFrame& frame);
+  /// Gives `link` the announcement that it has matched.
+  void on_announcement(PeerState& link, RecvFrame& announcement);
   /// Where in a transfer's output the payload of an arriving frame belongs, or null if it cannot go there yet.
   std::byte* destination_of(const Endpoint& sender, const Header& header, std::size_t bytes) noexcept;
 
@@ -47,14 +49,14 @@ class Receiver {
 
   [[nodiscard]] bool has_violations() const noexcept { return !violations_.empty(); }
   std::vector<Violation> take_violations() noexcept { return std::exchange(violations_, {}); }
+  [[nodiscard]] Matcher& matcher() noexcept { return matcher_; }
   [[nodiscard]] const Matcher& matcher() const noexcept { return matcher_; }
 
  private:
   PeerState* link_for(const Header& header, const Endpoint& sender) noexcept;
   void reject(RecvFrame& frame, const char* what, bool is_stray = false);
   void on_data(PeerState& link, RecvFrame& frame);
-  static void on_answer(PeerState& link, const Header& header);
-  void on_announcement(PeerState& link, RecvFrame& announcement);
+  static void on_answer(PeerState& link, const RecvFrame& answer);
   void on_message(PeerState& link, const RecvFrame& announcement);
   void on_collective(PeerState& link, const RecvFrame& announcement);
   void fail_for_lost_payload(Transfer& transfer);

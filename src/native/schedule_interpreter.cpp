@@ -4,7 +4,9 @@
 
 #include "kernels/copy.hpp"
 #include "kernels/reduce.hpp"
+#include "native/loans.hpp"
 #include "native/planning.hpp"
+#include "native/thresholds.hpp"
 #include "transport/shm/adaptive_copier.hpp"
 
 namespace tutti::native {
@@ -49,6 +51,12 @@ struct ScheduleInterpreter::Chunk {
     return peer.gathers(bytes_out()) && extension_bytes() == 0;
   }
 
+  /// Whether `sink` is a flow to another rank of this host.
+  [[nodiscard]] bool is_local(const Operand& sink) const noexcept {
+    return is_flow(sink) && !link(sink).peer->capabilities().is_remote && link(sink).rank != transfer.group().rank;
+  }
+  [[nodiscard]] bool is_lent_to(const Operand& sink) const noexcept { return loan && is_local(sink); }
+
   [[nodiscard]] std::byte* mapped(const Operand& operand) const noexcept {
     return link(operand).mapped->data() + (operand.offset + first) * size_of(payload.dtype);
   }
@@ -62,13 +70,14 @@ struct ScheduleInterpreter::Chunk {
   std::int64_t first;
   std::int64_t count;
   bool is_eager = false;
-  bool is_gathered = false;          ///< Some channel sends the chunk from wherever it lies.
-  std::byte* output = nullptr;       ///< The chunk's place in the output, if that is dense.
-  const Operand* strided = nullptr;  ///< The sink that is the output, if that is not dense.
+  bool is_gathered = false;                    ///< Some channel sends the chunk from wherever it lies.
+  std::byte* output = nullptr;                 ///< The chunk's place in the output, if that is dense.
+  const Operand* strided = nullptr;            ///< The sink that is the output, if that is not dense.
+  std::optional<transport::shm::Loan> loan{};  ///< Where peers can read the result, once the chunk has run.
 };
 
-ScheduleInterpreter::ScheduleInterpreter(std::size_t chunk_bytes)
-    : packed_(chunk_bytes), multiplied_(chunk_bytes), unpacked_(chunk_bytes) {}
+ScheduleInterpreter::ScheduleInterpreter(transport::Network& network, std::size_t chunk_bytes)
+    : network_(network), packed_(chunk_bytes), multiplied_(chunk_bytes), unpacked_(chunk_bytes) {}
 
 inline ScheduleInterpreter::Chunk ScheduleInterpreter::chunk_of(Transfer& transfer, std::size_t index,
                                                                 std::int64_t number) noexcept {
@@ -94,6 +103,21 @@ inline bool ScheduleInterpreter::has_input(const Chunk& chunk) noexcept {
       chunk.sources, [&](const Operand& source) { return is_flow(source) && chunk.flow(source).frames.empty(); });
 }
 
+/// Sets the chunk's loan, if its result is in the input already or is to be in the output, and that is shared memory.
+inline void ScheduleInterpreter::find_loan(Chunk& chunk) const {
+  const Collective& payload = chunk.payload;
+  if (!chunk.transfer.may_lend || chunk.step.count * size_of(payload.dtype) < min_lent_bytes) return;
+  if (std::ranges::none_of(chunk.sinks, [&](const Operand& sink) { return chunk.is_local(sink); })) return;
+  const std::byte* result = nullptr;
+  const Operand& source = chunk.sources.front();
+  if (!is_reduction(chunk.step.action) && source.kind == Operand::Kind::input && !payload.reduction.factor()) {
+    result = payload.input.dense(source.offset + chunk.first, chunk.count);
+  } else if (chunk.sinks.front().kind == Operand::Kind::output) {
+    result = payload.output.dense(chunk.sinks.front().offset + chunk.first, chunk.count);
+  }
+  if (result != nullptr) chunk.loan = loans::find(chunk.transfer, network_.arena(), {result, chunk.bytes_out()});
+}
+
 /// Points `sinks_` at where the chunk is to be written. Returns false if some sink cannot take it yet.
 inline bool ScheduleInterpreter::reserve_sinks(Chunk& chunk, Endpoint*& full) {
   const std::size_t bytes = chunk.extension_bytes() + chunk.bytes_out();
@@ -107,15 +131,19 @@ inline bool ScheduleInterpreter::reserve_sinks(Chunk& chunk, Endpoint*& full) {
       sinks_.push_back(chunk.mapped(sink));
     } else {
       const PeerState& link = chunk.link(sink);
-      if (chunk.progress.done >= chunk.flow(sink).acknowledged + link.window_out) return false;
+      const bool is_lent = chunk.is_lent_to(sink);
+      const int window = is_lent ? std::max(loans::window_chunks, link.window_out) : link.window_out;
+      if (chunk.progress.done >= chunk.flow(sink).acknowledged + window) return false;
       if (chunk.is_eager && !link.peer->has_credit(bytes)) return false;
-      std::byte* payload = link.peer->reserve(bytes);
+      std::byte* payload = link.peer->reserve(is_lent ? sizeof *chunk.loan : bytes);
       if (payload == nullptr) {
         full = link.peer;
         return false;
       }
       payload = std::copy_n(chunk.transfer.extension.data.begin(), chunk.extension_bytes(), payload);
-      if (chunk.is_gathered_by(*link.peer)) {
+      if (is_lent) {
+        std::memcpy(payload, &*chunk.loan, sizeof *chunk.loan);
+      } else if (chunk.is_gathered_by(*link.peer)) {
         chunk.is_gathered = true;
       } else if (auto* copier = is_reduction(chunk.step.action) ? nullptr : link.peer->adaptive_copier(bytes)) {
         adaptive_sinks_.emplace_back(copier, payload);
@@ -129,7 +157,11 @@ inline bool ScheduleInterpreter::reserve_sinks(Chunk& chunk, Endpoint*& full) {
 
 inline const std::byte* ScheduleInterpreter::read(const Chunk& chunk, const Operand& source) {
   if (source.kind == Operand::Kind::mapped) return chunk.mapped(source);
-  if (is_flow(source)) return chunk.link(source).checked_data(chunk.flow(source).frames.front(), chunk.bytes_in());
+  if (is_flow(source)) {
+    Flow& flow = chunk.flow(source);
+    if (loans::is_loan(flow.frames.front())) return loans::borrow(chunk.link(source), flow, chunk.bytes_in(), network_);
+    return chunk.link(source).checked_data(flow.frames.front(), chunk.bytes_in());
+  }
   const std::byte* data = chunk.payload.input.dense(source.offset + chunk.first, chunk.count);
   if (data == nullptr) {
     chunk.payload.input.read(source.offset + chunk.first, chunk.count, packed_.data());
@@ -179,25 +211,45 @@ inline const std::byte* ScheduleInterpreter::reduce(const Chunk& chunk) {
   return result;
 }
 
-/// Sends what the chunk produced. Returns false if the transfer must not go on.
-inline bool ScheduleInterpreter::deliver(const Chunk& chunk, const std::byte* result) {
-  const Transfer& transfer = chunk.transfer;
+/// Sends what the chunk produced.
+inline void ScheduleInterpreter::deliver(const Chunk& chunk, const std::byte* result) {
+  Transfer& transfer = chunk.transfer;
   for (const Operand& sink : chunk.sinks) {
-    if (sink.kind == Operand::Kind::output) continue;
+    if (!is_flow(sink)) continue;
     PeerState& link = chunk.link(sink);
-    if (sink.kind == Operand::Kind::mapped) {
-      if (link.mapped->is_alive()) continue;
-      return false;  // The peer has seen the group fail, and a control message with the cause is on its way.
-    }
-    const Header header = chunk.is_eager ? transfer.announcement(link, FrameType::eager)
-                                         : transfer.header(FrameType::data, link.remote, sink.flow);
-    if (chunk.is_gathered_by(*link.peer)) {
+    Header header = chunk.is_eager ? transfer.announcement(link, FrameType::eager)
+                                   : transfer.header(FrameType::data, link.remote, sink.flow);
+    Flow& flow = chunk.flow(sink);
+    if (chunk.is_lent_to(sink) || chunk.progress.done + link.window_out < chunk.progress.total) ++flow.acks_due;
+    if (chunk.is_lent_to(sink)) {
+      if (std::exchange(flow.repaid_at, flow.acks_due) <= flow.acknowledged) ++transfer.unfinished;
+      header.extension_bytes = sizeof *chunk.loan;
+      link.peer->commit(header, sizeof *chunk.loan);
+      link.peer->publish();
+    } else if (chunk.is_gathered_by(*link.peer)) {
       link.peer->commit_from(header, {result, chunk.bytes_out()});
     } else {
       link.peer->commit(header, chunk.extension_bytes() + chunk.bytes_out());
     }
     link.is_announced |= chunk.is_eager;
     link.send_position = link.peer->send_position();
+  }
+}
+
+/// Whether every peer's memory that the chunk has read or written was still in the call by then. If not, a control
+/// message with the cause is on its way, and the transfer is paused for good.
+inline bool ScheduleInterpreter::has_used_live_memory(const Chunk& chunk) noexcept {
+  const auto is_live = [&](const Operand& operand, bool is_source) {
+    if (operand.kind == Operand::Kind::mapped) return chunk.link(operand).mapped->is_alive();
+    if (!is_source || !is_flow(operand) || !loans::is_loan(chunk.flow(operand).frames.front())) return true;
+    return chunk.count > 0 && loans::has_held(chunk.flow(operand));
+  };
+  for (const bool is_source : {true, false}) {
+    for (const Operand& operand : is_source ? chunk.sources : chunk.sinks) {
+      if (is_live(operand, is_source)) continue;
+      chunk.link(operand).is_recalled = chunk.transfer.request.is_paused = true;
+      return false;
+    }
   }
   return true;
 }
@@ -207,9 +259,10 @@ inline void ScheduleInterpreter::finish_chunk(const Chunk& chunk) {
   for (const Operand& source : chunk.sources) {
     if (!is_flow(source)) continue;
     const PeerState& link = chunk.link(source);
+    const bool was_lent = loans::is_loan(chunk.flow(source).frames.front());
     link.peer->release(chunk.flow(source).frames.front());
     // Only what the sender waits for is acknowledged, so no ack can outlive its transfer.
-    if (chunk.progress.done + link.window_in >= chunk.progress.total) continue;
+    if (!was_lent && chunk.progress.done + link.window_in >= chunk.progress.total) continue;
     link.peer->send(chunk.transfer.header(FrameType::ack, link.remote, source.flow), {}, chunk.transfer);
     link.peer->publish();
   }
@@ -223,10 +276,8 @@ inline void ScheduleInterpreter::execute(const Chunk& chunk) {
     result = is_reduction(chunk.step.action) ? reduce(chunk) : copy(chunk);
     if (chunk.strided != nullptr) chunk.payload.output.write(chunk.strided->offset + chunk.first, chunk.count, result);
   }
-  if (!deliver(chunk, result)) {
-    chunk.transfer.request.is_paused = true;
-    return;
-  }
+  if (!has_used_live_memory(chunk)) return;
+  deliver(chunk, result);
   finish_chunk(chunk);
 }
 
@@ -235,8 +286,9 @@ inline bool ScheduleInterpreter::defer_copy(const Chunk& chunk, std::size_t inde
   if (chunk.step.action != Action::copy || chunk.sinks.size() != 1 || chunk.output == nullptr) return false;
   if (chunk.bytes_out() < kernels::least_copy_bytes || !batch_.has_room()) return false;
   const Operand& source = chunk.sources.front();
-  const std::byte* data =
-      is_flow(source) ? read(chunk, source) : chunk.payload.input.dense(source.offset + chunk.first, chunk.count);
+  const std::byte* data = source.kind != Operand::Kind::input
+                              ? read(chunk, source)
+                              : chunk.payload.input.dense(source.offset + chunk.first, chunk.count);
   if (data == nullptr || data == chunk.output) return false;
   batch_.add(index, {.source = data, .sink = chunk.output, .bytes = chunk.bytes_out()});
   return true;
@@ -245,17 +297,33 @@ inline bool ScheduleInterpreter::defer_copy(const Chunk& chunk, std::size_t inde
 /// Finishes the chunks in the batch.
 inline void ScheduleInterpreter::flush_copies(Transfer& transfer) {
   if (batch_.is_waiting()) batch_.make();
-  for (const std::size_t index : batch_.steps()) finish_chunk(chunk_of(transfer, index, transfer.progress[index].done));
+  for (const std::size_t index : batch_.steps()) {
+    const Chunk chunk = chunk_of(transfer, index, transfer.progress[index].done);
+    if (has_used_live_memory(chunk)) finish_chunk(chunk);
+  }
   batch_.clear();
+}
+
+/// Whether the chunk, which is its step's first, may go in announcements.
+inline bool ScheduleInterpreter::may_go_eagerly(const Chunk& chunk) noexcept {
+  const auto is_first_flow = [](const Operand& sink) { return is_flow(sink) && sink.flow == 0; };
+  return chunk.sources.size() == 1 && chunk.sources.front().kind == Operand::Kind::input && !chunk.sinks.empty() &&
+         std::ranges::all_of(chunk.sinks, is_first_flow);
+}
+
+void ScheduleInterpreter::count_as_sent(Transfer& transfer) {
+  for (std::size_t index = 0; index < transfer.progress.size(); ++index) {
+    if (const Chunk chunk = chunk_of(transfer, index, 0); may_go_eagerly(chunk)) finish_chunk(chunk);
+  }
 }
 
 void ScheduleInterpreter::send_eagerly(Transfer& transfer) {
   batch_.clear();
-  const auto is_first_flow = [](const Operand& sink) { return is_flow(sink) && sink.flow == 0; };
   for (std::size_t index = 0; index < transfer.progress.size(); ++index) {
     Chunk chunk = chunk_of(transfer, index, 0);
-    if (chunk.sources.size() != 1 || chunk.sources.front().kind != Operand::Kind::input) continue;
-    if (chunk.sinks.empty() || !std::ranges::all_of(chunk.sinks, is_first_flow)) continue;
+    if (!may_go_eagerly(chunk)) continue;
+    find_loan(chunk);
+    if (chunk.loan) continue;
     chunk.is_eager = true;
     Endpoint* full = nullptr;
     if (reserve_sinks(chunk, full)) execute(chunk);
@@ -282,10 +350,12 @@ ScheduleInterpreter::Stop ScheduleInterpreter::run(Transfer& transfer, std::int6
     const auto [done, total] = transfer.progress[index];
     if (done == total) continue;
     Chunk chunk = chunk_of(transfer, index, done);
-    if (!has_input(chunk) || !reserve_sinks(chunk, stop.full)) continue;
+    if (!has_input(chunk)) continue;
+    find_loan(chunk);
+    if (!reserve_sinks(chunk, stop.full)) continue;
     if (!defer_copy(chunk, index)) execute(chunk);
-    if (transfer.request.is_paused) return {};
     if (batch_.is_made()) flush_copies(transfer);
+    if (transfer.request.is_paused) return {};
     const std::size_t operands = std::max(chunk.sources.size(), chunk.sinks.size());
     budget -= static_cast<std::int64_t>(chunk.bytes_out() * operands) + chunk_overhead_bytes;
     stop.full = nullptr;
@@ -314,8 +384,8 @@ std::byte* ScheduleInterpreter::destination_of(const PeerState& link, std::size_
 
 bool ScheduleInterpreter::needs(const Transfer& transfer, const PeerState& link) noexcept {
   if (!link.is_open || !link.peer->has_sent(link.send_position)) return true;
-  if (link.peer->has_backlog(transfer)) return true;
-  if (transfer.is_short()) return transfer.short_stage == ShortStage::unsent || link.flows.front().arrived == 0;
+  if (link.is_recalled || link.peer->has_backlog(transfer)) return true;
+  if (std::ranges::any_of(link.flows, [](const Flow& flow) { return flow.acknowledged < flow.repaid_at; })) return true;
   if (!transfer.is_planned) return false;
   const auto is_on_link = [&](const Operand& operand) {
     return is_flow(operand) && &transfer.links[operand.link] == &link;

@@ -14,10 +14,12 @@ class ScheduleInterpreter {
     Endpoint* full = nullptr;  ///< The endpoint whose channel had no room.
   };
 
-  explicit ScheduleInterpreter(std::size_t chunk_bytes);
+  ScheduleInterpreter(transport::Network& network, std::size_t chunk_bytes);
 
   /// Sends what first chunks it can in eager frames, before any peer has been heard from.
   void send_eagerly(Transfer& transfer);
+  /// In place of `send_eagerly`, for a transfer whose first chunks have all gone by the fast path.
+  static void count_as_sent(Transfer& transfer);
 
   /// Runs chunks of `transfer` until none can run, or until `budget` bytes have moved, which it subtracts. Throws if
   /// the transfer fails.
@@ -33,17 +35,21 @@ class ScheduleInterpreter {
   struct Chunk;
 
   static Chunk chunk_of(Transfer& transfer, std::size_t index, std::int64_t number) noexcept;
+  static bool may_go_eagerly(const Chunk& chunk) noexcept;
   static bool has_input(const Chunk& chunk) noexcept;
+  void find_loan(Chunk& chunk) const;
   bool reserve_sinks(Chunk& chunk, Endpoint*& full);
   const std::byte* read(const Chunk& chunk, const algorithms::Operand& source);
   const std::byte* copy(const Chunk& chunk);
   const std::byte* reduce(const Chunk& chunk);
   void execute(const Chunk& chunk);
-  static bool deliver(const Chunk& chunk, const std::byte* result);
+  static void deliver(const Chunk& chunk, const std::byte* result);
+  static bool has_used_live_memory(const Chunk& chunk) noexcept;
   static void finish_chunk(const Chunk& chunk);
   bool defer_copy(const Chunk& chunk, std::size_t index);
   void flush_copies(Transfer& transfer);
 
+  transport::Network& network_;
   CopyBatch batch_;  // A transfer that fails may leave copies in it.
   std::vector<const std::byte*> sources_;
   std::vector<std::byte*> sinks_;

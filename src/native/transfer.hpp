@@ -9,6 +9,9 @@
 
 namespace tutti::native {
 
+/// About the most data that a pass moves, which keeps it to some tens of microseconds.
+inline constexpr std::size_t progress_bytes = 256 << 10;
+
 /// The owner of a transfer, to whom the owner of the `Protocol` passes the transfer's events.
 class TransferListener {
  public:
@@ -34,6 +37,9 @@ struct Flow {
   List<RecvFrame> frames;         ///< The chunks that have arrived and not been consumed.
   std::int64_t arrived = 0;       ///< How many chunks have come from the peer.
   std::int64_t acknowledged = 0;  ///< How many chunks the peer has acknowledged.
+  std::int64_t acks_due = 0;      ///< How many it will acknowledge, of those sent so far.
+  std::int64_t repaid_at = 0;     ///< Once it has acknowledged this many, it has read all that was lent to it.
+  std::shared_ptr<transport::shm::PeerSegment> borrowed;  ///< What the peer's latest loan lies in.
 };
 
 /// A link: one transfer's state for one peer.
@@ -46,17 +52,23 @@ struct PeerState : Hook<> {
     return frame.data().data();
   }
 
+  /// Maps a segment of the peer's, or throws.
+  [[nodiscard]] std::shared_ptr<transport::shm::PeerSegment> map(transport::Network& network,
+                                                                 const transport::shm::Segment& segment) const;
+
   Transfer* transfer = nullptr;
   Endpoint* peer = nullptr;  ///< Null while a receive from any source is unmatched.
   int rank = 0;
   bool is_announced = false;        ///< This rank's announcement has gone, or is waiting to.
   bool is_open = false;             ///< The peer's announcement has come, or for a send, its cts.
+  bool is_recalled = false;         ///< The peer has taken its memory out of the call, which has failed there.
   std::uint32_t remote = 0;         ///< The id of the peer's transfer.
   std::int64_t count = 0;           ///< The count that the peer announced.
   std::uint64_t order = 0;          ///< The link's place among posted receives.
   std::uint64_t send_position = 0;  ///< The `Endpoint::send_position` after this transfer's last frame.
   int window_out = 0;               ///< How many chunks each flow to the peer may have unacknowledged.
   int window_in = 0;                ///< How many chunks each flow from the peer may have unacknowledged.
+  MatchQueue* queue = nullptr;      ///< Where the link waits for an announcement, once the matcher has indexed it.
   std::vector<Flow> flows = std::vector<Flow>(1);
   std::optional<transport::shm::Segment> location;  ///< Where the peer's tensor lies, if the peer has exposed it.
   std::shared_ptr<transport::shm::PeerSegment> mapped;
@@ -69,13 +81,6 @@ struct Envelope {
   std::int64_t count = 0;
   Shape shape;
   bool is_complete = false;  ///< The whole message came in its eager frame, so the sender expects no answer.
-};
-
-/// How far a transfer has got as an `EagerAllReduce`.
-enum class ShortStage : std::uint8_t {
-  none,    ///< The transfer runs a schedule instead.
-  unsent,  ///< The announcements have gone without the input, for want of credit or room.
-  sent,
 };
 
 /// This rank's part in one call, from its start until its owner releases it.
@@ -98,14 +103,6 @@ struct Transfer : Sender, Hook<InGroup> {
   [[nodiscard]] CallKind kind() const noexcept { return request.call->signature.kind; }
   [[nodiscard]] GroupView& group() const noexcept { return *request.group; }
 
-  [[nodiscard]] MatchSpace space() const noexcept {
-    if (is_point_to_point(kind())) return request.is_internal ? MatchSpace::internal_message : MatchSpace::message;
-    return request.is_internal ? MatchSpace::internal_collective : MatchSpace::collective;
-  }
-
-  /// Whether the transfer runs as an `EagerAllReduce`, with no schedule.
-  [[nodiscard]] bool is_short() const noexcept { return short_stage != ShortStage::none; }
-
   /// Whether the transfer only compares the call, whose own data another backend moves.
   [[nodiscard]] bool is_header_only() const noexcept { return request.payload != &request.call->collective; }
 
@@ -117,7 +114,7 @@ struct Transfer : Sender, Hook<InGroup> {
 
   [[nodiscard]] Header header(FrameType type, std::uint32_t about, std::uint64_t key) const noexcept {
     Header header{};
-    header.address(type, space(), about, group().context, key);
+    header.address(type, space, about, group().context, key);
     return header;
   }
 
@@ -128,32 +125,46 @@ struct Transfer : Sender, Hook<InGroup> {
   void answer(FrameType type) {
     if (envelope.is_complete) return;
     const PeerState& link = links.front();
-    link.peer->send(header(type, link.remote, id), {}, *this);
+    Header reply = header(type, link.remote, id);
+    reply.extension_bytes = static_cast<std::uint8_t>(extension.bytes);
+    link.peer->send(reply, std::span(extension.data).first(extension.bytes), *this);
   }
 
   Request request{};
   std::uint32_t id = 0;
+  MatchSpace space = MatchSpace::collective;
   Event event = Event::none;
   std::optional<Error> error;
   bool is_sized = false;  ///< The call's output exists, which for `Counts::dynamic` is only after `sizes_known`.
   bool is_planned = false;
-  bool is_sparse = false;   ///< The transfer has links only to the ranks in its schedule.
-  bool is_late = false;     ///< The transfer is sparse, and began after a member had left.
-  bool is_exposed = false;  ///< Peers were told where the transfer's tensor lies.
-  ShortStage short_stage = ShortStage::none;
+  bool is_sparse = false;            ///< The transfer has links only to the ranks in its schedule.
+  bool is_late = false;              ///< The transfer is sparse, and began after a member had left.
+  bool has_offered = false;          ///< The transfer takes a mapped schedule if every peer offers to as well.
+  bool is_exposed = false;           ///< Peers were told where the transfer's output lies, and may write to it.
   int unopened = 0;                  ///< How many links are not `is_open`.
-  int unfinished = 0;                ///< How many steps have not finished.
-  std::uint64_t count_checksum = 0;  ///< With `Counts::pairwise`: sums to zero over the ranks if every pair agrees.
+  int unfinished = 0;                ///< How many steps have not finished, and flows have loans out.
+  std::uint32_t own_checksum = 0;    ///< With `Counts::pairwise`: this rank's checksum of its counts.
+  std::uint32_t count_checksum = 0;  ///< The sum of the checksums so far, which ends as zero if every pair agrees.
   HeaderExtension extension;
   Envelope envelope;
   std::vector<PeerState> links;
+  std::vector<transport::shm::Lease> leases;  ///< On the memory that it has lent chunks of.
 
   std::optional<algorithms::PlanKey> plan_key;  ///< What `schedule` was planned for, if it can be used again.
   algorithms::Schedule schedule;
   std::vector<StepState> progress;  ///< Each step's progress.
   std::size_t next_step = 0;        ///< The step to try next.
+  bool may_lend = false;            ///< No step overwrites a chunk that a peer may not have read yet.
   int chunk_shift = 0;              ///< A chunk has `1 << chunk_shift` elements.
 };
+
+inline std::shared_ptr<transport::shm::PeerSegment> PeerState::map(transport::Network& network,
+                                                                   const transport::shm::Segment& segment) const {
+  if (std::shared_ptr<transport::shm::PeerSegment> found = network.map(peer->world_rank(), segment)) return found;
+  const int own = transfer->group().rank;
+  throw Error(errc::exhausted, "rank " + std::to_string(own) + " cannot map the tensor of rank " + std::to_string(rank),
+              {own});
+}
 
 inline Header Transfer::announcement(const PeerState& link, FrameType type) const noexcept {
   const Call& call = *request.call;
@@ -161,6 +172,7 @@ inline Header Transfer::announcement(const PeerState& link, FrameType type) cons
   result.extension_bytes = static_cast<std::uint8_t>(extension.bytes);
   result.signature = call.signature;
   if (call.signature.counts == Counts::pairwise) {
+    result.signature.root = static_cast<std::int32_t>(own_checksum);
     result.signature.count = share_of(call.collective, call.collective.input_counts, link.rank);
   } else if (call.signature.counts == Counts::dynamic) {
     result.signature.count = call.sizes[link.rank];

@@ -10,8 +10,6 @@ class TransferTable {
   /// An unused transfer, which keeps the memory and the schedule of its last call.
   Transfer& take() { return pool_.take(); }
   void give_back(Transfer& transfer) noexcept { pool_.give_back(transfer); }
-  /// Whether every transfer has been given back.
-  [[nodiscard]] bool is_idle() const noexcept { return pool_.is_all_idle(); }
   /// Every transfer, by id. One that has not been started, or has been released, has no group.
   [[nodiscard]] std::span<const std::unique_ptr<Transfer>> all() const noexcept { return pool_.all(); }
 
@@ -34,8 +32,8 @@ class TransferTable {
     transfer.group().is_broken |= event >= Transfer::Event::group_failed;
     report(transfer, event);
   }
-  /// The next transfer with an event for its owner, or null.
-  Transfer* next_event() noexcept { return events_.empty() ? nullptr : &events_.pop_front(); }
+  [[nodiscard]] bool has_events() const noexcept { return !events_.empty(); }
+  Transfer& pop_event() noexcept { return events_.pop_front(); }
 
  private:
   Pool<Transfer> pool_;

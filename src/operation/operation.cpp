@@ -55,25 +55,22 @@ bool Operation::borrows_itself() const noexcept {
   return collective.input.is_borrowed() || collective.output.is_borrowed() || collective.reduction.context() != nullptr;
 }
 
-void Operation::seal(bool is_staged) noexcept {
-  borrows_ |= borrows_itself();
-  is_staged_.store(is_staged, std::memory_order_relaxed);
-}
-
-void Operation::discard(const char* why) noexcept {
-  is_staged_.store(false, std::memory_order_relaxed);
+/// If a refusal is what ended the batch, peers whose batches were sound must still hear of it.
+void Operation::discard() noexcept {
+  if (call.signature.counts == Counts::rejected) return start(std::array{this});
+  set_staged(false);
   for (const InputDependency* unused : std::exchange(inputs_, {})) delete unused;
   Scheduler& scheduler = scheduler_of(*this);
   const Scheduler::Lock lock(scheduler);
   leave_group();
-  scheduler.finish(*this, scheduler.make_failure(errc::aborted, why));
+  scheduler.finish(*this, scheduler.make_failure(errc::aborted, discarded));
 }
 
 void Operation::start(std::span<Operation* const> operations) {
   InputDependency* first = nullptr;
   InputDependency** end = &first;
   for (Operation* operation : operations) {
-    operation->is_staged_.store(false, std::memory_order_relaxed);
+    operation->set_staged(false);
     for (InputDependency* input : operation->inputs_) *std::exchange(end, &input->next) = input;
   }
   {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/free_list.hpp"
 #include "native/transfer.hpp"
+#include "operation/described_call.hpp"
 #include "operation/runner.hpp"
 #include "scheduler/scheduler.hpp"
 #include "trace/flight_recorder.hpp"
@@ -51,24 +51,20 @@ struct InputCopy {
 struct Copying;
 
 /// One of the user's calls, from when it is built until it is published.
-class Operation final : public Task,
-                        public Hook<>,
-                        public Hook<Copying>,
-                        public native::TransferListener,
-                        public FreeListAllocated<Operation> {
+class Operation final : public DescribedCall, public Hook<>, public Hook<Copying>, public native::TransferListener {
  public:
   Operation(std::shared_ptr<ProgressEngine> scheduler, OperationOwner& owner) noexcept
-      : Task(std::move(scheduler)), owner_(&owner) {}
+      : DescribedCall(std::move(scheduler)), owner_(&owner) {}
   ~Operation() override;
 
   // Before it starts. No lock is held.
 
   /// Keeps the operation from touching any data until `producer` has succeeded.
   void await_input(const detail::Handle& producer);
-  /// Ends its description. If `is_staged`, it belongs to a batch that is yet to be submitted.
-  void seal(bool is_staged) noexcept;
-  /// Fails an operation that will never start.
-  void discard(const char* why) noexcept;
+  /// Ends its description.
+  void seal() noexcept { borrows_ |= borrows_itself(); }
+  Operation& to_operation() noexcept override { return *this; }
+  void discard() noexcept override;
   /// Starts `operations`, which are of one group, in order and so that they share a write.
   static void start(std::span<Operation* const> operations);
 
@@ -89,6 +85,7 @@ class Operation final : public Task,
   CallSite site;
   std::optional<Duration> timeout;  ///< Its own timeout until it starts, and then the one that applies.
   std::shared_ptr<CallHooks> hooks;
+  Received* result = &received;  ///< Its own, or that of the fast call that it was.
   RunnerKind runner_kind = RunnerKind::backend;
   bool copies_input = false;  ///< Its input overlaps its output.
 

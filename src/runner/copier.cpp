@@ -36,14 +36,16 @@ bool Copier::unshare_slice(const Operation& operation) noexcept {
   return arena_.unshare(operation.call.collective.output.dense(0, 1), native::progress_bytes);
 }
 
-void Copier::run() {
+[[gnu::noinline]] bool Copier::run() {
+  if (empty()) return false;
   Operation& operation = operations_.front();
   const bool is_unsharing = operation.is_memory_in_use;
-  if (!(is_unsharing ? unshare_slice(operation) : copy_slice(operation))) return;
+  if (!(is_unsharing ? unshare_slice(operation) : copy_slice(operation))) return true;
   operations_.pop_front();
   operation.is_memory_in_use = false;
   if (is_unsharing) scheduler_.release_failures();
   static_cast<CopyingRunner*>(operation.runner)->on_copied(operation);
+  return true;
 }
 
 }  // namespace tutti::runtime

@@ -24,8 +24,8 @@ class Copier {
   void unshare_output(Operation& operation) noexcept;
 
   [[nodiscard]] bool empty() const noexcept { return operations_.empty(); }
-  /// Makes one slice of the oldest copy.
-  void run();
+  /// Makes one slice of the oldest copy, and returns whether there was one.
+  bool run();
 
  private:
   /// Each makes one slice, and returns whether that was the last.

@@ -18,6 +18,7 @@ void FakeRunner::on_inputs_ready(Operation& operation) {
   }
   if (call.signature.counts == Counts::dynamic) operation.hooks->allocate_output(match, call.collective);
   fake::run(call.collective, group_.members.rank, group_.members.size());
+  *operation.result = {.source = match.envelope.source, .count = match.envelope.count};
   if (operation.hooks) operation.hooks->on_success(match);
   group_.finish(operation, nullptr);
 }

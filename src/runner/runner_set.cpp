@@ -1,6 +1,7 @@
 #include "runner/runner_set.hpp"
 
 #include "backend/names.hpp"
+#include "native/thresholds.hpp"
 #include "runner/fake_runner.hpp"
 #include "runner/gpu/gpu_runner.hpp"
 #include "runner/ordered_runner.hpp"
@@ -14,6 +15,8 @@ RunnerSet::RunnerSet(GroupSink& group, const RunnerServices* services, const Bac
     return;
   }
   native::locate(group.members, services->network.hosts());
+  if (!group.members.spans_hosts)
+    group.members.short_bytes = native::small_bytes(group.members, services->network.params());
   native_.emplace(group, *services);
   if (backend.name != native_backend) backend_ = std::make_shared<OrderedRunner>(group, *services, backend);
 }

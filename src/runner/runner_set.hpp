@@ -16,8 +16,6 @@ class RunnerSet {
 
   /// Whether the other members exist, as they do unless the backend is the fake one.
   [[nodiscard]] bool has_real_peers() const noexcept { return native_.has_value(); }
-  /// Whether the group's collectives on the CPU run on the native backend.
-  [[nodiscard]] bool is_native() const noexcept { return backend_ == nullptr; }
 
   /// The runner for `RunnerKind::native`, which is the fake runner in a fake group.
   [[nodiscard]] Runner& native() noexcept { return native_ ? *native_ : *backend_; }

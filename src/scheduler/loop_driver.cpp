@@ -5,6 +5,20 @@
 namespace tutti::runtime {
 namespace {
 
+/// A turn of a `LoopDriver` on this thread.
+struct Turn {
+  static inline thread_local Turn* current = nullptr;
+
+  explicit Turn(const detail::Loop& on) noexcept : loop(&on), outer(std::exchange(current, this)) {}
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() { current = outer; }
+
+  const detail::Loop* loop;
+  Turn* outer;
+  detail::Loop::Handler* next = nullptr;
+};
+
 /// Its watch and its timer are touched only under the scheduler's lock.
 class LoopDriver final : public Driver, private Poller {
  public:
@@ -41,7 +55,14 @@ class LoopDriver final : public Driver, private Poller {
   }
 
   void drive() {
+    if (detail::Loop::Handler* next = take_turn()) next->run();
+  }
+
+  /// Returns the handler of a wait that has ended meanwhile, or null.
+  detail::Loop::Handler* take_turn() {
+    Turn turn(scheduler_.loop());  // NOLINT(misc-const-correctness): `run_after_polling` writes to it.
     if (scheduler_.drive(*this)) drive_soon();
+    return turn.next;
   }
 
   void drive_soon() noexcept {
@@ -86,3 +107,10 @@ class LoopDriver final : public Driver, private Poller {
 std::unique_ptr<Driver> make_loop_driver(Scheduler& scheduler) { return std::make_unique<LoopDriver>(scheduler); }
 
 }  // namespace tutti::runtime
+
+bool tutti::detail::run_after_polling(const Loop* loop, Loop::Handler& handler) noexcept {
+  runtime::Turn* turn = runtime::Turn::current;
+  if (turn == nullptr || turn->loop != loop || turn->next != nullptr) return false;
+  turn->next = &handler;
+  return true;
+}

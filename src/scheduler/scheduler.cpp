@@ -50,8 +50,8 @@ std::unique_lock<SpinLock> Scheduler::borrow_lock(Duration limit) noexcept {
   return lock;
 }
 
-void Scheduler::unlock_and_publish() noexcept {
-  wake_pollers();
+[[gnu::noinline]] void Scheduler::unlock_and_publish() noexcept {
+  if (has_pollers_to_wake()) wake_pollers();
   TaskQueue finished = std::exchange(finished_, {});
   const bool should_yield = std::exchange(should_yield_, false);
   if (to_destroy_.empty()) [[likely]] {
@@ -67,7 +67,7 @@ void Scheduler::unlock_and_publish() noexcept {
   mutex_.give_way();
 }
 
-inline void Scheduler::wake_pollers() noexcept {
+[[gnu::noinline]] void Scheduler::wake_pollers() noexcept {
   if (!must_wake_pollers_) return;
   if (open_groups_ == 0 && pending_ == 0) [[unlikely]] {
     stop();
@@ -76,6 +76,7 @@ inline void Scheduler::wake_pollers() noexcept {
   while (!sleeping_pollers_.empty()) sleeping_pollers_.pop_front().wake();
   while (!idle_pollers_.empty() && (pending_ > 0 || is_stopped())) idle_pollers_.pop_front().wake();
   while (!standby_pollers_.empty() && (must_end_standby_ || is_stopped())) standby_pollers_.pop_front().wake();
+  may_have_paused_pollers_ = !idle_pollers_.empty() || !standby_pollers_.empty();
 }
 
 void Scheduler::stop() noexcept {
@@ -113,7 +114,7 @@ inline bool Scheduler::progress() {
   return has_moved;
 }
 
-void Scheduler::run_posted() {
+[[gnu::noinline]] void Scheduler::run_posted() {
   fall_back();
   const std::vector<PostQueue::Callback> callbacks = queue_->take();
   if (queue_->is_out_of_memory() && !has_left_world_) leave_world();
@@ -149,7 +150,7 @@ bool Scheduler::pass() {
 bool Scheduler::poll_round() {
   // A poller that took the lock straight back would shut callers out for a whole operation.
   should_yield_ = mutex_.is_wanted();
-  const bool is_remote = !has_fast_calls_ && workload_->awaits_other_hosts();
+  const bool is_remote = workload_->awaits_other_hosts();
   for (int polls = is_remote ? std::min(polls_per_round_, socket_polls_per_round) : polls_per_round_; polls > 0;
        --polls) {
     if (pass()) return true;
@@ -174,7 +175,7 @@ void Scheduler::expire(Instant now) {
 bool Scheduler::poll() {
   if (is_inherited()) return false;
   const Lock lock(*this, keep_fast_calls);
-  const bool has_moved = pass() || (fall_back() && pass());
+  const bool has_moved = pass();
   const Instant now = time().now();
   const bool is_due = now >= next_deadline_;
   expire(now);
@@ -201,7 +202,6 @@ bool Scheduler::has_spun_enough(Instant now) {
 }
 
 bool Scheduler::may_sleep() {
-  fall_back();
   // Whoever else sleeps on the doorbell may now never see that it rang.
   if (queue_->doorbell().drain()) notify_pollers();
   workload_->request_wakeup();
@@ -216,12 +216,11 @@ bool Scheduler::drive(Poller& poller) {
   while (pending_ > 0 && poll_round()) {
     if (!finished_.empty() || should_yield_ || time().now() - start > time_slice::length) break;
   }
-  // On a busy loop the rounds before sleeping may take long, and a fast call has no deadline until it falls back.
-  if (has_fast_calls_ && workload_->is_fast_call_stuck(start) && fall_back()) pass();
   expire(start);
   if (pending_ > 0 && (!finished_.empty() || !has_spun_enough(start) || !may_sleep())) return true;
   should_yield_ = false;
   wake_pollers();
+  may_have_paused_pollers_ = true;
   if (pending_ == 0) {
     pause_while_idle(poller, start);
   } else {
@@ -309,7 +308,7 @@ void Scheduler::post_to_loop(std::function<void()> hook) {
 }
 
 /// Handles the exception that is being caught.
-void Scheduler::on_exception() {
+[[gnu::noinline]] void Scheduler::on_exception() {
   if (caught_error().code() != errc::exhausted) throw;
   leave_world();
 }

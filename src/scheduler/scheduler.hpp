@@ -78,10 +78,18 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
   void hold_failures() noexcept { ++holds_; }
   void release_failures() noexcept;
 
-  /// Counts the workload's fast calls, as one piece of pending work, from the first until none is left.
-  void set_has_fast_calls(bool has_fast_calls) noexcept {
-    has_fast_calls_ = has_fast_calls;
-    has_fast_calls ? count_pending(never, /*is_short=*/true) : uncount_pending();
+  /// Counts a fast call as pending, until it finishes or an operation has been counted in its place.
+  void add_fast_call(Instant deadline, bool is_short) noexcept {
+    ++fast_calls_;
+    count_pending(deadline, is_short);
+  }
+  void remove_fast_call() noexcept {
+    --fast_calls_;
+    uncount_pending();
+  }
+  void finish_fast_call(Task& call, const std::shared_ptr<Failure>& failure) noexcept {
+    failure ? finish_after_hold(call, failure) : finished_.push(call);
+    remove_fast_call();
   }
 
   /// Counts a group that opens, for 1, or that closes, for -1.
@@ -108,6 +116,7 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
   }
   /// Runs the deferred work, and returns whether there was any.
   bool run_deferred();
+  [[nodiscard]] bool has_deferred() const noexcept { return !deferred_.empty(); }
   /// Destroys `object` when the lock is released, before any task is published.
   void destroy_after_unlock(std::shared_ptr<void> object) noexcept;
   /// Has the loop run a user's hook.
@@ -119,8 +128,10 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
 
   /// Acts on the control messages that have come, so that the call sees what is already known. It may close groups.
   void catch_up() {
-    if (queue_ && (queue_->has_work() || has_held_messages_)) read_messages();
+    if (has_news()) read_messages();
   }
+  /// Whether `catch_up` has anything to do.
+  [[nodiscard]] bool has_news() const noexcept { return queue_ && (queue_->has_work() || has_held_messages_); }
   /// Says whether control messages are waiting for frames that were sent before them, which `catch_up` must then read.
   void set_has_held_messages(bool has_held_messages) noexcept { has_held_messages_ = has_held_messages; }
   /// True for the first call since the last pass, which is sent at once. Later calls share the next pass's write.
@@ -155,14 +166,18 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
 
   void unlock() noexcept {
     tick_of_pass_ = 0;
-    const bool is_plain = !must_wake_pollers_ && !should_yield_ && finished_.empty() && to_destroy_.empty();
+    const bool is_plain = !has_pollers_to_wake() && !should_yield_ && finished_.empty() && to_destroy_.empty();
     is_plain ? mutex_.unlock() : unlock_and_publish();
   }
   void unlock_and_publish() noexcept;
+  /// With no group open, that may also stop the scheduler.
+  [[nodiscard]] bool has_pollers_to_wake() const noexcept {
+    return must_wake_pollers_ && (may_have_paused_pollers_ || open_groups_ == 0);
+  }
 
   /// Returns whether there were any fast calls.
   bool fall_back() noexcept {
-    if (!has_fast_calls_) return false;
+    if (fast_calls_ == 0) return false;
     workload_->fall_back();
     return true;
   }
@@ -214,7 +229,7 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
   Instant next_deadline_ = never;  // No deadline is earlier, though this one may have gone.
   TimeSource::Tick tick_of_pass_ = 0;
   List<Deferred> deferred_;
-  bool has_fast_calls_ = false;
+  std::int64_t fast_calls_ = 0;
   bool has_held_messages_ = false;
   bool has_written_call_ = false;
   bool has_left_world_ = false;
@@ -226,6 +241,7 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
   bool is_oversubscribed_ = false;
   bool should_yield_ = false;
   bool must_wake_pollers_ = false;
+  bool may_have_paused_pollers_ = false;
   List<Poller> sleeping_pollers_;
   List<Poller> idle_pollers_;
   List<Poller> standby_pollers_;  // See `Spinning::standby`.

@@ -21,8 +21,6 @@ class Workload {
 
   /// Turns every fast call into an operation. See `FastCalls`.
   virtual void fall_back() noexcept = 0;
-  /// Whether a fast call has waited for a time slice. Such a call has no deadline until it falls back.
-  virtual bool is_fast_call_stuck(Instant now) noexcept = 0;
 
   /// Whether a pending call waits for another host.
   [[nodiscard]] virtual bool awaits_other_hosts() const noexcept = 0;

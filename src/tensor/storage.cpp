@@ -7,6 +7,7 @@
 #include <new>
 
 #include "base/raise.hpp"
+#include "base/recycling.hpp"
 
 namespace tutti {
 namespace {
@@ -24,7 +25,7 @@ std::size_t distance_to_multiple(const void* address, std::size_t multiple) {
   return -reinterpret_cast<std::uintptr_t>(address) % multiple;
 }
 
-std::shared_ptr<void> from_kernel(std::size_t bytes) {
+[[gnu::noinline]] std::shared_ptr<void> from_kernel(std::size_t bytes) {
   const std::size_t boundary = bytes >= huge_page_bytes ? huge_page_bytes : alignment_bytes;
   const std::size_t length = bytes + boundary;
   void* base = ::mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -35,10 +36,11 @@ std::shared_ptr<void> from_kernel(std::size_t bytes) {
 
 std::shared_ptr<void> from_heap(std::size_t bytes, Fill fill) {
   // The array form puts the bytes and their count of owners in one allocation.
-  const auto block = std::make_shared_for_overwrite<std::byte[]>(bytes + alignment_bytes - 1);
+  auto block =
+      std::allocate_shared_for_overwrite<std::byte[]>(RecyclingAllocator<std::byte>(), bytes + alignment_bytes - 1);
   std::byte* data = block.get() + distance_to_multiple(block.get(), alignment_bytes);
   if (fill == Fill::zeros) std::memset(data, 0, bytes);
-  return {block, data};
+  return {std::move(block), data};
 }
 
 }  // namespace

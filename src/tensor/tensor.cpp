@@ -16,12 +16,6 @@
 namespace tutti {
 namespace {
 
-Tensor allocate(const Shape& shape, DType dtype, Fill fill) {
-  std::shared_ptr<void> storage = allocate_storage(checked_numel(shape, dtype) * size_of(dtype), fill);
-  void* data = storage.get();
-  return Tensor::adopt(std::move(storage), data, shape, dtype);
-}
-
 void check_address(const void* data, const Shape& shape, DType dtype) {
   if (data == nullptr) reject("data is null, but shape {} has elements", shape);
   const std::size_t alignment = visit_dtype(dtype, []<class T>(std::type_identity<T>) { return alignof(T); });
@@ -72,9 +66,25 @@ void copy_disjoint(const Tensor& to, const Tensor& from) {
 
 }  // namespace
 
-Tensor Tensor::zeros(const Shape& shape, DType dtype) { return allocate(shape, dtype, Fill::zeros); }
+Tensor::Tensor(std::shared_ptr<void>&& owner, void* data, const Shape& shape, std::int64_t count, DType dtype) noexcept
+    : owner_(std::move(owner)),
+      data_(static_cast<std::byte*>(data)),
+      numel_(count),
+      dtype_(dtype),
+      borrowed_(owner_.use_count() == 0),
+      shape_(shape),
+      strides_(dense_strides(shape)) {}
 
-Tensor Tensor::empty(const Shape& shape, DType dtype) { return allocate(shape, dtype, Fill::unspecified); }
+[[gnu::flatten]] Tensor Tensor::allocate(const Shape& shape, DType dtype, bool is_zeroed) {
+  const std::int64_t count = checked_numel(shape, dtype);
+  std::shared_ptr<void> storage = allocate_storage(count * size_of(dtype), is_zeroed ? Fill::zeros : Fill::unspecified);
+  void* data = storage.get();
+  return {std::move(storage), data, shape, count, dtype};
+}
+
+Tensor Tensor::zeros(const Shape& shape, DType dtype) { return allocate(shape, dtype, /*is_zeroed=*/true); }
+
+Tensor Tensor::empty(const Shape& shape, DType dtype) { return allocate(shape, dtype, /*is_zeroed=*/false); }
 
 Tensor Tensor::zeros(const Shape& shape, DType dtype, Device device, Stream stream) {
   if (device == Device() && stream == nullptr) return zeros(shape, dtype);
@@ -133,16 +143,9 @@ Tensor Tensor::borrow(const void* data, const Shape& shape, DType dtype, const S
 }
 
 Tensor Tensor::adopt(std::shared_ptr<void> owner, void* data, const Shape& shape, DType dtype) {
-  Tensor tensor;
-  tensor.numel_ = checked_numel(shape, dtype);
-  if (tensor.numel_ != 0) check_address(data, shape, dtype);
-  tensor.borrowed_ = owner.use_count() == 0;
-  tensor.owner_ = std::move(owner);
-  tensor.data_ = static_cast<std::byte*>(data);
-  tensor.dtype_ = dtype;
-  tensor.shape_ = shape;
-  tensor.strides_ = dense_strides(shape);
-  return tensor;
+  const std::int64_t count = checked_numel(shape, dtype);
+  if (count != 0) check_address(data, shape, dtype);
+  return {std::move(owner), data, shape, count, dtype};
 }
 
 Tensor Tensor::adopt(std::shared_ptr<void> owner, void* data, const Shape& shape, DType dtype, const Strides& strides) {

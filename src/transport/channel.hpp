@@ -91,6 +91,8 @@ class Channel {
   virtual Reservation reserve(std::size_t bytes) noexcept = 0;
   /// Whether there is room for a frame of any size.
   virtual bool has_room() noexcept = 0;
+  /// Lets the peer `preview` the frame that was last reserved: its header, and the first `written` of its `bytes`.
+  virtual void show_part(std::size_t /*bytes*/, std::size_t /*written*/) noexcept {}
   /// Sends the frame that was last reserved. The peer may not see it before `flush`.
   virtual void commit(std::size_t bytes) noexcept = 0;
   /// Shows all committed frames to a peer that is polling. `flush` must still follow.
@@ -101,8 +103,13 @@ class Channel {
   /// when data goes only one way. Otherwise null.
   virtual shm::AdaptiveCopier* adaptive_copier(std::size_t /*bytes*/) noexcept { return nullptr; }
 
+  /// Says that `receive` will soon be called, so that the next frame can be on its way from another core meanwhile.
+  virtual void prefetch() noexcept {}
   /// Sets `frame` to the next frame, or returns false if none has come.
   virtual bool receive(Frame& frame) noexcept = 0;
+  /// If the peer is writing the next frame, sets `frame` to it, and returns how much of its payload can be read. Else
+  /// 0.
+  virtual std::size_t preview(Frame& /*frame*/) noexcept { return 0; }
   /// Gives back the memory of every frame before `index`.
   virtual void release(std::uint64_t index) noexcept = 0;
   /// Gives back a payload's own buffer.

@@ -17,12 +17,9 @@ Error too_many_pending(int rank, std::uint64_t pending) {
           {rank}};
 }
 
-/// Whether the call takes about as long as waking a thread does, or less.
-bool is_short(const Operation& operation) noexcept {
-  constexpr std::int64_t most_elements = 4096;
-  const Collective& call = operation.call.collective;
+bool is_short_operation(const Operation& operation) noexcept {
   return operation.runner_kind != RunnerKind::gpu && operation.call.signature.counts != Counts::dynamic &&
-         std::max(call.input.count(), call.output.count()) <= most_elements;
+         is_short(operation.call.collective.input, operation.call.collective.output);
 }
 
 std::shared_ptr<const GroupLabel> label_of(const GroupSpec& spec) {
@@ -97,7 +94,7 @@ void Communicator::add_pending(Operation& operation, Duration limit, Instant sta
   operation.runner = &runners_.native();
   pending.push_back(operation);
   keep_time();
-  scheduler.add_pending(operation, watchdog_.watch(operation, limit, start), is_short(operation));
+  scheduler.add_pending(operation, watchdog_.watch(operation, limit, start), is_short_operation(operation));
 }
 
 void Communicator::on_inputs_ready(Operation& operation) {
@@ -134,9 +131,10 @@ bool Communicator::abandon(Operation& operation) {
 }
 
 void Communicator::succeed(Operation& operation) {
+  const native::Transfer* transfer = operation.transfer;
+  if (transfer != nullptr) *operation.result = {.source = transfer->envelope.source, .count = transfer->envelope.count};
   try {
     if (operation.hooks) {
-      const native::Transfer* transfer = operation.transfer;
       operation.hooks->on_success(
           {.envelope = transfer != nullptr ? transfer->envelope : native::Envelope(), .sizes = {}});
     }

@@ -20,6 +20,12 @@ struct GroupSpec {
   Duration timeout;
 };
 
+/// Whether a call on this much data takes about as long as waking a thread does, or less.
+inline bool is_short(const FlatTensors& input, const FlatTensors& output) noexcept {
+  constexpr std::int64_t most_elements = 4096;
+  return std::max(input.count(), output.count()) <= most_elements;
+}
+
 /// One group on one rank. It admits calls and hands each to a runner, finishes them, and carries out the changes of its
 /// `Lifecycle`. Every member needs the scheduler's lock.
 class Communicator final : public GroupSink, public OperationOwner, public std::enable_shared_from_this<Communicator> {
@@ -52,7 +58,7 @@ class Communicator final : public GroupSink, public OperationOwner, public std::
   // For `FastCalls`, which does without `start`.
 
   [[nodiscard]] bool takes_fast_calls() const noexcept {
-    return lifecycle.is_open() && runners_.is_native() && !permits_.is_full();
+    return lifecycle.is_open() && !members.is_broken && members.left.empty() && !permits_.is_full();
   }
   /// Makes a call pending, on the native runner. `record_start` has counted it.
   void add_pending(Operation& operation, Duration limit, Instant start) noexcept;

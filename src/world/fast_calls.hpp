@@ -1,53 +1,43 @@
 #pragma once
 
 #include "native/fast_path.hpp"
-#include "world/communicator.hpp"
+#include "world/fast_call.hpp"
 
 namespace tutti::runtime {
 
-/// An in-place `all_reduce` with a built-in reduction, of a dense tensor that is ready and on the CPU.
-struct FastCallArgs {
-  const std::shared_ptr<Scheduler>& scheduler;
-  const Tensor& tensor;
-  const Signature& signature;
-  std::uint64_t key;
-  std::optional<Duration> timeout;
-  CallSite site;
-};
-
-/// The calls that are on the native backend's `FastPath`. Such a call is no `Operation`, and its group has only counted
-/// it, which about halves its time.
+/// A world's calls that are on the native backend's `FastPath`. Their groups have only counted them.
 ///
-/// Nothing else need know of them. Taking `Scheduler::Lock` for any purpose but to start or drive one makes them all
-/// fall back to being operations. So does an unexpected frame, posted work, or a wait that is long enough to sleep in.
+/// Nothing else need know of them, since they all *fall back* to being operations before anything else happens to a
+/// group: when `Scheduler::Lock` is taken for any purpose but to start or drive one, and when a pass has other news.
+/// So every operation is older than every fast call.
 class FastCalls {
  public:
-  explicit FastCalls(const WorldServices& world) noexcept : world_(world), scheduler_(world.scheduler) {}
+  explicit FastCalls(Scheduler& scheduler) noexcept : scheduler_(scheduler) {}
 
-  /// Takes the lock, and starts a fast call. Null, having done nothing, if the call must be an operation.
-  detail::Handle try_start(Communicator& group, const FastCallArgs& args);
+  /// `protocol` must last as long as any group is open.
+  void connect(native::Protocol& protocol) noexcept { protocol_ = &protocol; }
+
+  /// Takes the lock, and starts a call. Returns false, having done nothing, if it must start as an operation.
+  bool try_start(FastCall& call);
+  /// Takes the lock, and starts the first of a batch's `calls`, which are all fast ones. Returns how many it started.
+  std::size_t try_start(std::span<const detail::Handle> calls);
 
   // The rest need the lock held.
 
-  [[nodiscard]] bool empty() const noexcept { return calls_.empty(); }
-  /// Finishes a bounded number of calls. Returns whether it has finished any, or they have had to fall back.
-  bool run();
-  /// Whether the oldest call was already the oldest when this was asked a time slice ago.
-  bool is_stuck(Instant now) noexcept;
-  /// Makes each call an operation, whose outcome it will share.
-  void fall_back() noexcept;
+  /// Finishes the calls that are ready. The endpoints have been flushed since those were sent.
+  void finish_ready() noexcept;
+  /// Makes each call an operation, or else finishes it. Returns whether there were any.
+  bool fall_back() noexcept;
   /// Fails every call, since the rank has left the world.
   void fail_all() noexcept;
 
  private:
-  class FastCall;
-
-  [[nodiscard]] native::Protocol& protocol() const noexcept { return world_.data->protocol; }
-  [[nodiscard]] bool may_start(const Communicator& group) const noexcept;
+  bool send(FastCall& call) noexcept;
+  void admit(FastCall& call, const FastCall* before);
   void finish(FastCall& call, const std::shared_ptr<Failure>& failure) noexcept;
 
-  const WorldServices& world_;
   Scheduler& scheduler_;
+  native::Protocol* protocol_ = nullptr;
   List<FastCall> calls_;
 };
 

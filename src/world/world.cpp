@@ -65,6 +65,7 @@ void World::connect(control::Connections connections) {
   connected_ = std::make_shared<Connected>(scheduler, std::move(connections), limits().fusion_bytes);
   control::ControlPlane& control = *connected_->connections.control;
   services_.data = &connected_->services;
+  fast_calls_.connect(connected_->protocol);
   control.listen(make_control_handlers(services_, groups_, control));
   services_.messenger.connect(control, connected_->protocol, network);
 }
@@ -80,15 +81,27 @@ transport::Network* World::network() const noexcept {
   return connected_ ? connected_->connections.data.get() : nullptr;
 }
 
-bool World::progress() { return fast_calls_.empty() ? progress_operations() : fast_calls_.run(); }
-
-bool World::progress_operations() {
+[[gnu::flatten]] bool World::progress() {
   if (!connected_) return false;
+  if (services_.scheduler.has_left_world()) return connected_->copier.run();
   native::Protocol& protocol = connected_->protocol;
-  bool has_moved = !connected_->copier.empty();
-  if (has_moved) connected_->copier.run();
-  if (services_.scheduler.has_left_world()) return has_moved;
-  has_moved |= protocol.progress();
+  bool has_moved = protocol.progress();
+  if (protocol.has_events() || protocol.has_violations() || protocol.fast_path().is_mispredicted() ||
+      groups_.has_held_departures() || !connected_->copier.empty() || services_.scheduler.has_deferred()) {
+    has_moved |= act_on_news();
+  }
+  protocol.flush();
+  has_moved |= protocol.fast_path().has_ready();
+  fast_calls_.finish_ready();
+  return has_moved;
+}
+
+/// The part of a pass that may change a group. Returns whether it did anything.
+[[gnu::noinline]] bool World::act_on_news() {
+  native::Protocol& protocol = connected_->protocol;
+  bool has_moved = fast_calls_.fall_back();
+  has_moved |= connected_->copier.run();
+  if (services_.scheduler.has_left_world()) return true;
   if (groups_.has_held_departures()) has_moved |= groups_.release_departures();
   if (protocol.has_violations()) [[unlikely]] {
     for (const native::Violation& violation : protocol.take_violations()) groups_.on_violation(violation);
@@ -97,9 +110,7 @@ bool World::progress_operations() {
     has_moved = true;
     transfer->request.listener->on_event(*transfer);
   }
-  has_moved |= services_.scheduler.run_deferred();
-  protocol.flush();
-  return has_moved;
+  return services_.scheduler.run_deferred() || has_moved;
 }
 
 void World::expire(Instant now) {

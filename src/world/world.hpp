@@ -47,7 +47,6 @@ class World final : private Workload {
   bool progress() override;
   void expire(Instant now) override;
   void fall_back() noexcept override { fast_calls_.fall_back(); }
-  bool is_fast_call_stuck(Instant now) noexcept override { return fast_calls_.is_stuck(now); }
   [[nodiscard]] bool awaits_other_hosts() const noexcept override;
   [[nodiscard]] bool is_mid_frame() const noexcept override { return network()->is_mid_frame(); }
   void poll_remote_next() noexcept override;
@@ -55,11 +54,11 @@ class World final : private Workload {
   void on_out_of_memory() noexcept override;
   void disconnect() noexcept override;
 
-  bool progress_operations();
+  bool act_on_news();
 
   WorldServices services_;
   GroupTable groups_{services_};
-  FastCalls fast_calls_{services_};
+  FastCalls fast_calls_{services_.scheduler};
   std::function<void()> cancel_start_up_;
   std::shared_ptr<Connected> connected_;  // Shared, so that destroying it later needs no memory.
 };

@@ -1,6 +1,6 @@
-// Short reductions on a rank with nothing else under way take the fast path. No user can tell, whatever ends it.
+// Short calls take the fast path. No user can tell, whatever ends it.
 
-#include "support/pair.hpp"
+#include "support/manual_world.hpp"
 
 #include <numeric>
 #include <random>
@@ -24,30 +24,6 @@ Numbers sum_from(std::int64_t first, std::size_t count, int ranks) {
   Numbers sum = counting_from(first, count);
   for (std::int64_t& number : sum) number = number * ranks + 50 * ranks * (ranks - 1);
   return sum;
-}
-
-/// Every rank of a world, none of which moves but when this thread drives it.
-struct ManualWorld {
-  explicit ManualWorld(int size, InitOptions options = {}) {
-    const std::string address = "file://" + scratch.path();
-    options.init_method = address;
-    options.world_size = size;
-    options.backend = "native";
-    std::vector<Async<Group>> joining;
-    for (int rank = 0; rank < size; ++rank) {
-      options.rank = rank;
-      joining.push_back(init(loop.get_executor(), options));
-    }
-    for (const Async<Group>& group : joining) ranks.push_back(group.wait());
-  }
-
-  Scratch scratch;
-  asio::io_context loop;
-  std::vector<Group> ranks;
-};
-
-void drive(const std::vector<Work>& calls) {
-  REQUIRE(eventually([&] { return std::ranges::count_if(calls, &Work::ready) == std::ssize(calls); }));
 }
 
 TEST_CASE("short reductions that meet at once are right, counted and recorded, and are never matched") {
@@ -120,21 +96,96 @@ TEST_CASE("the timeout of a short reduction names only the absent") {
   CHECK(code_of(undriven) == errc::timeout);
 }
 
-TEST_CASE("on a busy loop, a short reduction that waits does not hold up another group's for long") {
-  ManualWorld world(3);
+TEST_CASE("a short call that waits holds up no other group's") {
+  const ManualWorld world(3);
   const Group stalled = world.ranks[0].new_group({0, 1}).wait();
   const Group sound = world.ranks[0].new_group({0, 2}).wait();
   const Group peer = world.ranks[2].new_group({0, 2}).wait();
   const Work theirs = peer.all_reduce(filled(1));
   const Work stuck = stalled.all_reduce(filled(1));
   const Work behind = sound.all_reduce(filled(1));
-  int passes = 0;
-  // Each rank has a handler on the loop, and a scheduler sleeps only after 48 rounds.
-  for (; !behind.future().handle->is_done(); ++passes) {
-    world.loop.run_one();
-    std::this_thread::sleep_for(1ms);
+  CHECK(behind.ready());
+  CHECK_FALSE(stuck.is_done());
+}
+
+/// Starts every kind of short call on one rank of 3, and appends the outputs. A strided rank runs the schedules.
+void start_every_kind(const Group& group, bool is_strided, std::vector<Work>& calls, std::vector<Tensor>& outputs) {
+  const auto tensor = [&](std::int64_t count) {
+    const Tensor made = Tensor::zeros({count, is_strided ? 2 : 1}, DType::i64).select(1, 0);
+    made.copy_from(Tensor::copy_of(counting_from(100 * group.rank(), count)));
+    return made;
+  };
+  const auto output = [&](std::int64_t count) { return outputs.emplace_back(tensor(count)); };
+  calls.push_back(group.barrier());
+  calls.push_back(group.all_reduce(output(2)));
+  calls.push_back(group.reduce(output(2), 1));
+  calls.push_back(group.broadcast(output(2), 2));
+  calls.push_back(group.all_gather(output(6), tensor(2)));
+  calls.push_back(group.reduce_scatter(output(2), tensor(6)));
+  calls.push_back(group.all_to_all(output(6), tensor(6)));
+  calls.push_back(group.gather(output(6), tensor(2), 1));
+  calls.push_back(group.scatter(output(2), tensor(6), 2));
+  calls.push_back(group.recv(output(3), (group.rank() + 1) % 3).work());
+  calls.push_back(group.send(tensor(2).unsqueeze(0), (group.rank() + 2) % 3));
+}
+
+TEST_CASE("every kind of short call gives the same, whichever ranks run the schedule or fall back") {
+  const std::vector<Numbers> of_rank_1{{300, 303},
+                                       {300, 303},
+                                       {200, 201},
+                                       {0, 1, 100, 101, 200, 201},
+                                       {306, 309},
+                                       {2, 3, 102, 103, 202, 203},
+                                       {0, 1, 100, 101, 200, 201},
+                                       {202, 203},
+                                       {200, 201, 102}};
+  const ManualWorld world(3);
+  for (unsigned ways = 0; ways < 64; ++ways) {
+    CAPTURE(ways);
+    std::vector<Work> calls;
+    std::array<std::vector<Tensor>, 3> outputs;
+    for (const Group& group : world.ranks) {
+      start_every_kind(group, (ways >> group.rank() & 1U) != 0, calls, outputs[group.rank()]);
+      static_cast<void>(calls.back().ready());
+    }
+    for (const Group& group : world.ranks) {
+      if ((ways >> (3 + group.rank()) & 1U) != 0) static_cast<void>(group.counters());
+    }
+    drive(calls);
+    when_all(calls).wait();
+    for (std::size_t call = 0; call < of_rank_1.size(); ++call)
+      CHECK(outputs[1][call].to_vector<std::int64_t>() == of_rank_1[call]);
   }
-  CHECK(passes < 30);
+}
+
+TEST_CASE("a short receive comes after an older one that could take the same message") {
+  const ManualWorld world(2);
+  std::array<Numbers, 3> got{Numbers(1), Numbers(1), Numbers(2)};
+  const Work any = world.ranks[0].recv(got[0], any_source).work();
+  const Work first = world.ranks[0].recv(got[1], 1).work();
+  const Async<Received> second = world.ranks[0].recv(got[2], 1);
+  std::vector calls{any, first, second.work()};
+  for (const std::int64_t number : {7, 8, 9}) calls.push_back(world.ranks[1].send(Tensor::copy_of(Numbers{number}), 0));
+  drive(calls);
+  CHECK(got == std::array{Numbers{7}, Numbers{8}, Numbers{9, 0}});
+  CHECK(second.wait().source == 1);
+  CHECK(second.wait().count == 1);
+}
+
+TEST_CASE("a message that is read while it is being written arrives whole") {
+  on_ranks(2, [](Group world) -> asio::awaitable<void> {
+    std::minstd_rand shared(1);
+    Numbers buffer(8192);
+    for (std::int64_t round = 0; round < 400; ++round) {
+      const Numbers message = counting_from(round, 2049 + shared() % 6144);
+      if (round % 2 == world.rank()) {
+        co_await world.send(Tensor::borrow(message).unsqueeze(0), 1 - world.rank());
+        continue;
+      }
+      const Received received = co_await world.recv(buffer, 1 - world.rank());
+      CHECK(std::ranges::equal(std::span(buffer).first(received.count), message));
+    }
+  });
 }
 
 TEST_CASE("dropping a short reduction aborts it if its memory is borrowed, and otherwise lets it finish") {

@@ -1,5 +1,6 @@
-// A steady stream of short reductions in shared memory allocates nothing and makes no system call.
+// A steady stream of short calls of every kind in shared memory allocates nothing and makes no system call.
 // One thread plays both ranks, so no call ever has to wait. The kernel ends the test at the first system call.
+#include <tutti/functional.hpp>
 #include <tutti/init.hpp>
 #include <tutti/store.hpp>
 
@@ -13,17 +14,57 @@ namespace {
 
 thread_local long allocations = 0;
 
-bool sums_are_right(const tutti::Group& first, const tutti::Group& second, int calls) {
-  std::array<int, 256> ours{};
-  std::array<int, 256> theirs{};
-  for (int call = 0; call < calls; ++call) {
-    const std::size_t count = call % 2 == 0 ? 2 : ours.size();
-    ours[count - 1] = call;
-    theirs[count - 1] = 7;
-    const tutti::Work one = first.all_reduce(std::span(ours).first(count));
-    second.all_reduce(std::span(theirs).first(count)).wait();
+/// One rank, with its buffers.
+struct Rank {
+  /// Starts a call of `kind` on `count` elements, which leaves `value`, or twice that, first in the output of rank 1.
+  tutti::Work start(int kind, std::size_t count, int value) {
+    const int peer = 1 - group.rank();
+    const std::span in = std::span(input).first(count);
+    const std::span out = std::span(output).first(count);
+    std::ranges::fill(in, value);
+    std::ranges::fill(out, group.rank() == 0 ? value : 0);
+    switch (kind) {
+      case 0: return group.all_reduce(out, {.key = static_cast<std::uint64_t>(value)});
+      case 1: return group.broadcast(out, 0);
+      case 2: return group.reduce(out, 1);
+      case 3: return group.all_gather(out, in.first(count / 2));
+      case 4: return group.reduce_scatter(out.first(count / 2), in);
+      case 5: return group.all_to_all(out, in);
+      case 6: return group.gather(out, in.first(count / 2), 1);
+      case 7: return group.scatter(out.first(count / 2), in, 0);
+      case 8: return peer == 1 ? group.send(tutti::Tensor::borrow(in).unsqueeze(0), 1) : group.recv(out, 0).work();
+      case 9: return (result = tutti::all_reduce(in, group))->work();
+      case 10: return (result = tutti::all_gather(in, group))->work();
+      case 11: return (result = tutti::reduce_scatter(in, group))->work();
+      case 12: return (result = tutti::all_to_all(in, group))->work();
+      default: break;
+    }
+    tutti::Batch batch = group.batch();
+    batch.recv(out, peer);
+    batch.barrier();
+    batch.send(in, peer);
+    return batch.submit();
+  }
+
+  int take_first() { return result ? std::exchange(result, std::nullopt)->at<int>(0) : output.front(); }
+
+  tutti::Group group;
+  std::array<int, 256> input{};
+  std::array<int, 256> output{};
+  std::optional<tutti::AsyncTensor> result{};
+};
+
+bool results_are_right(std::array<Rank, 2>& ranks, int calls) {
+  constexpr int kinds = 14;
+  for (int call = 1; call < calls; ++call) {
+    const int kind = call % kinds;
+    const std::size_t count = call % 3 == 0 ? 2 : ranks[0].input.size();
+    const tutti::Work one = ranks[0].start(kind, count, call);
+    const tutti::Work other = ranks[1].start(kind, count, call);
+    other.wait();
     one.wait();
-    if (ours[count - 1] != call + 7 || theirs[count - 1] != call + 7) return false;
+    ranks[0].take_first();
+    if (ranks[1].take_first() != (kind == 4 || kind == 9 || kind == 11 ? 2 * call : call)) return false;
   }
   return true;
 }
@@ -50,12 +91,16 @@ int main() {  // NOLINT(bugprone-exception-escape): that fails the test.
                        {.rank = rank, .world_size = 2, .backend = "native", .transport = "auto", .store = &store});
   };
   const std::array joining{join(0), join(1)};
-  const std::array ranks{joining[0].wait(), joining[1].wait()};
-  const bool has_warmed_up = sums_are_right(ranks[0], ranks[1], 100);
+  std::array ranks{Rank{joining[0].wait()}, Rank{joining[1].wait()}};
+  // A service always waits for its next request.
+  std::array<int, 2> requests{};
+  const std::array posted{ranks[0].group.recv(std::span(requests).first(1), 1, {.tag = 1}),
+                          ranks[1].group.recv(std::span(requests).last(1), tutti::any_source, {.tag = 1})};
+  const bool has_warmed_up = results_are_right(ranks, 20'000);
 
   allocations = 0;
   if (!tutti::test::allow_only_leaving()) return skipped;
-  const bool is_right = has_warmed_up && sums_are_right(ranks[0], ranks[1], 20'000);
+  const bool is_right = has_warmed_up && results_are_right(ranks, 20'000);
   if (!is_right || allocations > 0) {
     std::fprintf(stderr, "right: %d, allocations: %ld\n", is_right ? 1 : 0, allocations);
   }

@@ -30,47 +30,46 @@ concept Postable = !asio::execution::is_executor<Executor>::value ||
 
 /// One `async_wait`, in its handler's memory. This is the only place that calls an Asio handler: once, on its
 /// executor, after the wait's memory and handle have been given up, and never inside the initiating call.
-template <class T, class Handler>
-class PendingWait final : public Waiter {
+template <class T, class WaitHandler>
+class PendingWait final : public Waiter, private Loop::Handler {
  public:
-  using Executor = asio::associated_executor_t<Handler, asio::any_io_executor>;
+  using Executor = asio::associated_executor_t<WaitHandler, asio::any_io_executor>;
   using WorkGuard = asio::executor_work_guard<Executor>;
 
   struct NoRelay {};
   /// A handler whose executor takes no post is posted to the group's, and dispatched from there.
   using RelayGuard = std::conditional_t<Postable<Executor>, NoRelay, asio::executor_work_guard<asio::any_io_executor>>;
 
-  static void start(Future<T> future, Handler handler) {
+  static void start(Future<T> future, WaitHandler handler) {
     WorkGuard work = retry_while_out_of_memory(
         [&] { return WorkGuard(asio::get_associated_executor(handler, executor_of(future.handle))); });
     RelayGuard relay = make_relay_guard(future.handle);
     PendingWait* wait =
         std::construct_at(allocate(handler), std::move(future), std::move(handler), std::move(work), std::move(relay));
     const Handle& handle = wait->future_.handle;
-    if (!handle) return wait->notify(nullptr);
+    if (!handle) return wait->post_delivery();
     if (auto slot = asio::get_associated_cancellation_slot(wait->handler_); slot.is_connected()) {
       const auto on_cancel = [wait](asio::cancellation_type type) {
         if (type != asio::cancellation_type::none) wait->cancel();
       };
       retry_while_out_of_memory([&] { slot.assign(on_cancel); });
     }
+    if constexpr (std::is_same_v<Executor, asio::any_io_executor>) {
+      if (wait->work_.get_executor() == executor_of(handle)) wait->shared_loop_ = handle->loop();
+    }
     handle->wake_drivers();
-    if (!handle->subscribe(*wait)) wait->notify(nullptr);
+    if (!handle->subscribe(*wait)) wait->post_delivery();
   }
 
-  PendingWait(Future<T> future, Handler handler, WorkGuard work, RelayGuard relay)
+  PendingWait(Future<T> future, WaitHandler handler, WorkGuard work, RelayGuard relay)
       : future_(std::move(future)), handler_(std::move(handler)), work_(std::move(work)), relay_(std::move(relay)) {}
 
   void notify(const std::shared_ptr<runtime::Failure>& /*failure*/) noexcept override {
-    if constexpr (Postable<Executor>) {
-      post<Delivery>(std::move(work_));
-    } else {
-      post<Relay>(std::move(relay_));
-    }
+    if (!run_after_polling(shared_loop_, *this)) post_delivery();
   }
 
  private:
-  using HandlerAllocator = asio::associated_allocator_t<Handler>;
+  using HandlerAllocator = asio::associated_allocator_t<WaitHandler>;
   using Allocator = typename std::allocator_traits<HandlerAllocator>::template rebind_alloc<PendingWait>;
   using Traits = std::allocator_traits<Allocator>;
 
@@ -79,6 +78,16 @@ class PendingWait final : public Waiter {
       return {};
     } else {
       return retry_while_out_of_memory([&] { return RelayGuard(executor_of(handle)); });
+    }
+  }
+
+  void run() override { Delivery{this}(); }
+
+  void post_delivery() noexcept {
+    if constexpr (Postable<Executor>) {
+      post<Delivery>(std::move(work_));
+    } else {
+      post<Relay>(std::move(relay_));
     }
   }
 
@@ -93,7 +102,7 @@ class PendingWait final : public Waiter {
 
   /// The failure of an allocator of the handler's own is thrown. Asio's coroutines use the default one, and would end
   /// the process.
-  static PendingWait* allocate(const Handler& handler) {
+  static PendingWait* allocate(const WaitHandler& handler) {
     Allocator allocator(asio::get_associated_allocator(handler));
     const auto allocate_once = [&] { return Traits::allocate(allocator, 1); };
     if constexpr (std::is_same_v<HandlerAllocator, std::allocator<void>>) {
@@ -105,8 +114,8 @@ class PendingWait final : public Waiter {
 
   /// Frees a wait, and hands over its handler, which may own the memory.
   struct Free {
-    Handler operator()(PendingWait* wait) const noexcept {
-      Handler handler = std::move(wait->handler_);
+    WaitHandler operator()(PendingWait* wait) const noexcept {
+      WaitHandler handler = std::move(wait->handler_);
       Allocator allocator(asio::get_associated_allocator(handler));
       std::destroy_at(wait);
       Traits::deallocate(allocator, wait, 1);
@@ -158,13 +167,14 @@ class PendingWait final : public Waiter {
   void cancel() noexcept {
     if (!future_.handle->unsubscribe(*this)) return;
     is_cancelled_ = true;
-    notify(nullptr);
+    post_delivery();
   }
 
   Future<T> future_;
-  Handler handler_;
+  WaitHandler handler_;
   WorkGuard work_;
   [[no_unique_address]] RelayGuard relay_;
+  const Loop* shared_loop_ = nullptr;  // The world's, if the handler runs on its executor.
   bool is_cancelled_ = false;
 };
 

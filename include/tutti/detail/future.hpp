@@ -21,7 +21,8 @@ class Source {
 template <class T>
 struct Slot : Source<T> {
   Slot() = default;
-  explicit Slot(T initial) : value(std::move(initial)) {}
+  explicit Slot(T&& initial) : value(std::move(initial)) {}
+  explicit Slot(const T& initial) : value(initial) {}
   [[nodiscard]] T get() const override { return value; }
   T value{};
 };

@@ -73,6 +73,10 @@ class Loop : public std::enable_shared_from_this<Loop> {
   [[nodiscard]] virtual std::string_view kind() const noexcept = 0;
 };
 
+/// If this thread is polling for a world on `loop`, has it run `handler` as soon as it stops, which spares a turn of
+/// the loop. Only one handler can take that place. Returns whether this one has.
+TUTTI_API bool run_after_polling(const Loop* loop, Loop::Handler& handler) noexcept;
+
 /// Throws the `Error` for a loop that could not get or watch a descriptor.
 [[noreturn]] TUTTI_API void raise_loop_error(int error_number);
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "base/raise.hpp"
@@ -16,6 +17,12 @@ constexpr std::size_t least_checked_bytes = 1 << 20;
 
 std::atomic<std::uint32_t>& alive_flag(const Mapping& mapping) noexcept {
   return *reinterpret_cast<std::atomic<std::uint32_t>*>(mapping.data());
+}
+
+/// The slots for leases, which follow the flag.
+std::span<std::atomic<std::uint64_t>> lease_slots(const Mapping& mapping) noexcept {
+  return std::span(reinterpret_cast<std::atomic<std::uint64_t>*>(mapping.data()), page_bytes() / sizeof(std::uint64_t))
+      .subspan(1);
 }
 
 }  // namespace
@@ -86,6 +93,23 @@ std::optional<Segment> Arena::locate(const std::byte* data, std::size_t bytes) {
   return is_shared ? std::optional(found->second->segment) : std::nullopt;
 }
 
+std::optional<Lease> Arena::lease(std::span<const std::byte> bytes) {
+  if (live_bytes_.load(std::memory_order_relaxed) == 0) return std::nullopt;
+  const std::lock_guard lock(mutex_);
+  const auto next = allocations_.upper_bound(bytes.data());
+  if (next == allocations_.begin()) return std::nullopt;
+  const Allocation& allocation = *std::prev(next)->second;
+  const std::span<const std::byte> data(allocation.data(), allocation.bytes);
+  if (allocation.is_unshared || std::greater()(bytes.data() + bytes.size(), data.data() + data.size()))
+    return std::nullopt;
+  const std::span slots = lease_slots(allocation.mapping);
+  const auto slot = std::ranges::find_if(slots, [](const auto& id) { return id.load(std::memory_order_relaxed) == 0; });
+  if (slot == slots.end()) return std::nullopt;
+  slot->store(++last_lease_, std::memory_order_relaxed);
+  const auto index = static_cast<std::uint64_t>(slot - slots.begin());
+  return Lease(data, {.segment = allocation.segment, .offset = 0, .lease = last_lease_, .slot = index}, *slot);
+}
+
 bool Arena::unshare(const std::byte* data, std::size_t slice_bytes) noexcept {
   const std::lock_guard lock(mutex_);
   const auto found = allocations_.find(data);
@@ -120,6 +144,17 @@ void Arena::discard(const Segment& segment) const noexcept {
 bool PeerSegment::is_alive() const noexcept {
   std::atomic_thread_fence(std::memory_order_seq_cst);
   return alive_flag(mapping_).load(std::memory_order_relaxed) == 1;
+}
+
+bool PeerSegment::holds(const Loan& loan, std::size_t bytes) const noexcept {
+  const std::size_t size = mapping_.size();
+  return size >= page_bytes() + bytes && loan.offset <= size - page_bytes() - bytes &&
+         loan.slot < lease_slots(mapping_).size();
+}
+
+bool PeerSegment::is_leased(const Loan& loan) const noexcept {
+  std::atomic_thread_fence(std::memory_order_acquire);
+  return lease_slots(mapping_)[loan.slot].load(std::memory_order_relaxed) == loan.lease;
 }
 
 }  // namespace tutti::transport::shm

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "base/assert.hpp"
 #include "base/cache.hpp"
@@ -21,12 +22,25 @@ struct alignas(2 * cache_line) Slot {
   /// The bounce buffer that holds the payload, or `no_buffer` if the payload is in the ring.
   [[nodiscard]] int buffer_id() const noexcept { return static_cast<int>(payload_info & 0xFFU) - 1; }
 
+  /// How much of a payload that is not inline has been written, while the slot has its `preview_stamp`.
+  [[nodiscard]] std::atomic_ref<std::uint32_t> written() noexcept {
+    return std::atomic_ref(*reinterpret_cast<std::uint32_t*>(payload.data()));
+  }
+  void describe(std::size_t payload_bytes, int buffer) noexcept {
+    payload_info = static_cast<std::uint32_t>(payload_bytes << 8U) | static_cast<std::uint8_t>(buffer + 1);
+  }
+
   std::atomic<std::uint32_t> stamp;  ///< The frame's index + 1.
   std::uint32_t payload_info;
   std::array<std::byte, header_bytes> header;
   std::array<std::byte, 72> payload;
 };
 static_assert(sizeof(Slot) == 2 * cache_line);
+
+/// The stamp of a frame whose payload is still being written.
+constexpr std::uint32_t preview_stamp(std::uint64_t index) noexcept {
+  return static_cast<std::uint32_t>(index + 1) ^ (1U << 31U);
+}
 
 /// What the reader has given back.
 struct alignas(2 * cache_line) Released {
@@ -71,12 +85,8 @@ class RingWriter {
   RingWriter(std::byte* ring, RingLayout layout) noexcept : ring_(ring), layout_(layout) {}
 
   Reservation reserve(std::size_t bytes) noexcept {
-    if (next_ == 0) [[unlikely]] {
-      populate(ring_ + layout_.bytes(), layout_.slots() * sizeof(Slot));
-    }
-    if (next_ - freed_frames_ == layout_.slots()) {
-      freed_frames_ = layout_.released(ring_).frames.load(std::memory_order_acquire);
-      if (next_ - freed_frames_ == layout_.slots()) return {};
+    if (next_ == usable_slots_ && !find_slots()) [[unlikely]] {
+      return {};
     }
     Slot& slot = layout_.slot(ring_, next_);
     if (RingLayout::is_inline(bytes)) return {.header = slot.header.data(), .payload = slot.payload.data()};
@@ -88,24 +98,27 @@ class RingWriter {
     return {.header = slot.header.data(), .payload = layout_.payload(ring_, start)};
   }
 
+  /// As `Channel::show_part`, for a payload in a bounce buffer.
+  void show_part(std::size_t bytes, int buffer_id, std::size_t written) noexcept {
+    Slot& slot = layout_.slot(ring_, next_);
+    slot.written().store(static_cast<std::uint32_t>(written), std::memory_order_release);
+    if (std::exchange(has_shown_part_, true)) return;
+    slot.describe(bytes, buffer_id);
+    slot.stamp.store(preview_stamp(next_), std::memory_order_release);
+  }
+
   /// Adds the frame that was last reserved. A frame whose payload is in a bounce buffer must have reserved 0 bytes.
   void commit(std::size_t bytes, int buffer_id) noexcept {
-    TUTTI_ASSERT(next_ - freed_frames_ < layout_.slots());
+    TUTTI_ASSERT(next_ < usable_slots_);
     Slot& slot = layout_.slot(ring_, next_);
-    slot.payload_info = static_cast<std::uint32_t>(bytes << 8U) | static_cast<std::uint8_t>(buffer_id + 1);
+    if (!std::exchange(has_shown_part_, false)) slot.describe(bytes, buffer_id);
     // The reader stops at the first frame without a stamp, so that one stamp publishes all that follow it.
-    if (next_ != published_) slot.stamp.store(static_cast<std::uint32_t>(next_ + 1), std::memory_order_relaxed);
+    if (next_ != published_) slot.stamp.store(static_cast<std::uint32_t>(next_ + 1), std::memory_order_release);
     ++next_;
     // A short frame is usually followed by another like it, whose lines the reader last had. Prefetching them now
     // takes that miss off the next call. The very next slot is left alone, as the reader may be watching it.
     prefetch_write(&layout_.slot(ring_, next_ + 2));
-    if (RingLayout::is_inline(bytes) || buffer_id != no_buffer) return;
-    if (end_ == 0) [[unlikely]] {
-      populate(ring_, layout_.bytes());
-    }
-    end_ = round_up(layout_.place(end_, bytes) + bytes, cache_line);
-    if (bytes > max_prefetched_bytes) return;
-    for (std::size_t at = 0; at < bytes; at += cache_line) prefetch_write(layout_.payload(ring_, end_ + bytes + at));
+    if (!RingLayout::is_inline(bytes) && buffer_id == no_buffer) take_bytes(bytes);
   }
 
   /// Shows the reader every committed frame, and returns whether any was new.
@@ -119,18 +132,36 @@ class RingWriter {
  private:
   static constexpr std::size_t max_prefetched_bytes = 2048;
 
+  /// Reads what the reader has released, and returns whether a slot is free.
+  [[gnu::noinline]] bool find_slots() noexcept {
+    if (next_ == 0) populate(ring_ + layout_.bytes(), layout_.slots() * sizeof(Slot));
+    usable_slots_ = layout_.released(ring_).frames.load(std::memory_order_acquire) + layout_.slots();
+    return next_ != usable_slots_;
+  }
+
+  [[gnu::noinline]] void take_bytes(std::size_t bytes) noexcept {
+    if (end_ == 0) populate(ring_, layout_.bytes());
+    end_ = round_up(layout_.place(end_, bytes) + bytes, cache_line);
+    if (bytes > max_prefetched_bytes) return;
+    for (std::size_t at = 0; at < bytes; at += cache_line) prefetch_write(layout_.payload(ring_, end_ + bytes + at));
+  }
+
   std::byte* ring_;
   RingLayout layout_;
   std::uint64_t next_ = 0;
   std::uint64_t published_ = 0;
   std::uint64_t end_ = 0;
-  std::uint64_t freed_frames_ = 0;  // `Released` as last seen: its line is read only when room seems short.
+  // These two are from `Released` as last seen: its line is read only when room seems short.
+  std::uint64_t usable_slots_ = 0;
   std::uint64_t freed_bytes_ = 0;
+  bool has_shown_part_ = false;
 };
 
 class RingReader {
  public:
   RingReader(std::byte* ring, RingLayout layout) noexcept : ring_(ring), layout_(layout) {}
+
+  void prefetch() const noexcept { prefetch_read(&layout_.slot(ring_, next_)); }
 
   /// Sets `frame` to the next frame, if any. For a frame with a `buffer_id`, the caller must still set `payload`.
   bool receive(Frame& frame) noexcept {
@@ -148,6 +179,16 @@ class RingReader {
       end_ = round_up(start + slot.bytes(), cache_line);
     }
     return true;
+  }
+
+  /// As `Channel::preview`. The caller must still set `payload`.
+  std::size_t preview(Frame& frame) const noexcept {
+    Slot& slot = layout_.slot(ring_, next_);
+    if (slot.stamp.load(std::memory_order_acquire) != preview_stamp(next_)) return 0;
+    frame.header = slot.header.data();
+    frame.buffer_id = slot.buffer_id();
+    frame.bytes = static_cast<std::uint32_t>(slot.bytes());
+    return slot.written().load(std::memory_order_acquire);
   }
 
   /// Gives back every frame before `index`, and returns whether the writer was told. The writer is told an eighth of

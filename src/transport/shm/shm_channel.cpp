@@ -37,6 +37,16 @@ bool ShmChannel::receive(Frame& frame) noexcept {
   return true;
 }
 
+std::size_t ShmChannel::preview(Frame& frame) noexcept {
+  const std::size_t written = reader_.preview(frame);
+  if (written > 0) frame.payload = bounce_buffers_.data(frame.buffer_id);
+  return written;
+}
+
+void ShmChannel::show_part(std::size_t bytes, std::size_t written) noexcept {
+  if (uses_bounce_buffer(bytes)) writer_.show_part(bytes, bounce_buffers_.next(bytes), written);
+}
+
 void ShmChannel::commit(std::size_t bytes) noexcept {
   writer_.commit(bytes, uses_bounce_buffer(bytes) ? bounce_buffers_.take(bytes) : no_buffer);
   ++traffic_.frames;

@@ -28,10 +28,13 @@ class ShmChannel final : public Channel {
 
   Reservation reserve(std::size_t bytes) noexcept override;
   bool has_room() noexcept override { return writer_.reserve(largest_frame_).payload != nullptr; }
+  void show_part(std::size_t bytes, std::size_t written) noexcept override;
   void commit(std::size_t bytes) noexcept override;
   void publish() noexcept override;
   void flush() noexcept override;
+  void prefetch() noexcept override { reader_.prefetch(); }
   bool receive(Frame& frame) noexcept override;
+  std::size_t preview(Frame& frame) noexcept override;
   void release(std::uint64_t index) noexcept override { has_update_ |= reader_.release(index); }
   void release_buffer(int buffer_id) noexcept override { bounce_buffers_.give_back(buffer_id); }
   [[nodiscard]] bool is_above_high_water() const noexcept override { return reader_.is_above_high_water(); }
