@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 namespace tutti {
 
 /// Lets an object sit in a `List` without allocating. `Tag` tells apart the hooks of an object in several lists.
@@ -44,8 +46,11 @@ class List {
   };
 
   List() noexcept { head_.previous_ = head_.next_ = &head_; }
+  /// It reaches the head of `other` only through `other`, since `std::vector` moves by `restrict` pointers.
   List(List&& other) noexcept : List() {
-    while (!other.empty()) push_back(other.front());
+    if (other.empty()) return;
+    (head_.next_ = std::exchange(other.head_.next_, &other.head_))->previous_ = &head_;
+    (head_.previous_ = std::exchange(other.head_.previous_, &other.head_))->next_ = &head_;
   }
   List& operator=(List&&) = delete;
   ~List() {

@@ -26,8 +26,10 @@ class GroupSink : public GroupState {
 
   /// Fails the group with the exception that is being handled, as this rank's fault.
   void fail_with_current_exception() { fail(current_error()); }
-  /// The exception that is being handled, as this rank's fault.
+  /// The exception that is being handled, as this rank's fault. A group of one names no rank: a mesh makes such groups
+  /// for its local steps, and its user would take their rank 0 for another.
   [[nodiscard]] Error current_error() const {
+    if (members.size() == 1) return caught_error();
     return in_context(fmt::format("on rank {}", members.rank), caught_error(), {members.rank});
   }
 

@@ -48,6 +48,7 @@ TEST_CASE("a frame that makes no sense fails its group on every rank, names its 
       const auto [group, peer] = pair.new_group();
       when_all(pair.world.barrier(), pair.peer.barrier()).wait();
       const Work waiting = group.barrier();
+      CHECK(group.counters().pending == 1);  // Asking makes the call a transfer, which frames can be addressed to.
       send_bad_frame(peer, bad_frame.type, bad_frame.bytes, bad_frame.change);
       CHECK_SAYS(outcome_of([&] { waiting.wait(); }), "mismatch {1}", "makes no sense", bad_frame.complaint);
       peer.ended().wait();
@@ -65,12 +66,12 @@ TEST_CASE("such a frame fails a group that is made only later") {
   CHECK_SAYS(outcome_of(pair.world.new_group({0, 1}).wait().error()), "mismatch {1}", "makes no sense");
 }
 
-TEST_CASE("a chunk too many fails the call that it came for") {
+TEST_CASE("a chunk too many fails the group of the call that it came for") {
   const Pair pair({.transport = "auto"});
   const Work waiting = pair.world.barrier();
   const Work other = pair.peer.barrier();
   send_bad_frame(pair.peer, FrameType::data, 8, [](native::Header&) {});
-  CHECK_SAYS(outcome_of([&] { waiting.wait(); }), "mismatch {1}");
+  CHECK_SAYS(outcome_of([&] { when_all(waiting, pair.world.barrier()).wait(); }), "mismatch {1}");
 }
 
 }  // namespace

@@ -109,8 +109,11 @@ TEST_CASE("a finished key leaves nothing behind") {
       std::vector<Work> calls;
       calls.reserve(2 * at_once);
       for (std::uint64_t i = 0; i < at_once; ++i) calls.push_back(pair.world.all_reduce(filled(1), {.key = first + i}));
-      if (first == 1) CHECK(pair.world.counters().match_queues >= at_once);
-      for (std::uint64_t i = at_once; i-- > 0;) calls.push_back(pair.peer.all_reduce(filled(1), {.key = first + i}));
+      calls.push_back(pair.peer.all_reduce(filled(1), {.key = first + at_once - 1}));
+      when_all(calls.back(), calls[at_once - 1]).wait();
+      if (first == 1) CHECK(pair.world.counters().match_queues >= at_once - 1);
+      for (std::uint64_t i = at_once - 1; i-- > 0;)
+        calls.push_back(pair.peer.all_reduce(filled(1), {.key = first + i}));
       when_all(calls).wait();
     }
     CHECK(pair.world.counters().match_queues == baseline);

@@ -98,6 +98,7 @@ class StepCall {
   }
 
   Tensor blank(std::int64_t count, DType dtype) {
+    if (step_.is_mapped && random_.one_in(10)) return group_.zeros({count + 2}, dtype).narrow(0, 1, count);
     if (step_.is_mapped && !random_.one_in(20)) return group_.zeros({count}, dtype);
     if (random_.one_in(8)) return Tensor::zeros({count, 2}, dtype).select(1, 0);
     Tensor tensor = Tensor::zeros({count}, dtype);

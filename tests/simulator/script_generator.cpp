@@ -58,9 +58,10 @@ class ScriptGenerator {
   }
 
   /// Draws a step's count. A call on one whole tensor is sometimes long enough for the hierarchical schedules to slice
-  /// it.
+  /// it, and one in a small group for its parts to be lent.
   std::int64_t draw_count(const Step& step) {
     if (step.is_whole() && chunk_bytes_ >= 4096 && random_.one_in(8)) return random_.between(8000, 40000);
+    if (size_of(step) <= 4 && chunk_bytes_ >= 4096 && random_.one_in(16)) return random_.between(8000, 12000);
     const int few_chunks = std::min(chunk_bytes_ * 2, 2048) / (step.is_whole() ? 1 : (size_of(step) + 1) / 2);
     return random_.below(random_.pick({2, 20, few_chunks + 1, few_chunks + 1}));
   }
@@ -86,7 +87,7 @@ class ScriptGenerator {
     const bool takes_splits =
         verb == all_to_all || (step.is(all_gather, reduce_scatter) && step.form == Form::in_place);
     step.is_uneven = (takes_splits && random_.one_in(2)) || (step.has_dynamic_sizes() && !step.is_whole());
-    step.is_mapped = verb == all_reduce && step.count >= 2048 && random_.one_in(2);
+    step.is_mapped = step.count >= 2048 && random_.one_in(2);
     return step;
   }
 

@@ -40,7 +40,8 @@ class PendingWait final : public Waiter, private Loop::Handler {
   /// A handler whose executor takes no post is posted to the group's, and dispatched from there.
   using RelayGuard = std::conditional_t<Postable<Executor>, NoRelay, asio::executor_work_guard<asio::any_io_executor>>;
 
-  static void start(Future<T> future, WaitHandler handler) {
+  /// A wait that `may_go_first` need not queue behind the handlers that are ready when it ends.
+  static void start(Future<T> future, WaitHandler handler, bool may_go_first) {
     WorkGuard work = retry_while_out_of_memory(
         [&] { return WorkGuard(asio::get_associated_executor(handler, executor_of(future.handle))); });
     RelayGuard relay = make_relay_guard(future.handle);
@@ -55,7 +56,7 @@ class PendingWait final : public Waiter, private Loop::Handler {
       retry_while_out_of_memory([&] { slot.assign(on_cancel); });
     }
     if constexpr (std::is_same_v<Executor, asio::any_io_executor>) {
-      if (wait->work_.get_executor() == executor_of(handle)) wait->shared_loop_ = handle->loop();
+      if (may_go_first && wait->work_.get_executor() == executor_of(handle)) wait->shared_loop_ = handle->loop();
     }
     handle->wake_drivers();
     if (!handle->subscribe(*wait)) wait->post_delivery();
@@ -186,20 +187,22 @@ struct InitiateWait {
 
   template <class Handler>
   void operator()(Handler&& handler) && {
-    PendingWait<T, std::decay_t<Handler>>::start(std::move(future), std::forward<Handler>(handler));
+    PendingWait<T, std::decay_t<Handler>>::start(std::move(future), std::forward<Handler>(handler), may_go_first);
   }
   template <class Handler>
   void operator()(Handler&& handler) const& {
-    PendingWait<T, std::decay_t<Handler>>::start(future, std::forward<Handler>(handler));
+    PendingWait<T, std::decay_t<Handler>>::start(future, std::forward<Handler>(handler), may_go_first);
   }
 
   Future<T> future;
+  bool may_go_first;
 };
 
 template <class T, class Token>
-auto async_wait(Future<T> future, Token&& token) {
+auto async_wait(Future<T> future, Token&& token, bool may_go_first = false) {
   if (future.handle) future.handle->require_started();
-  return asio::async_initiate<Token, typename WaitSignatureFor<T>::type>(InitiateWait<T>{std::move(future)}, token);
+  return asio::async_initiate<Token, typename WaitSignatureFor<T>::type>(
+      InitiateWait<T>{std::move(future), may_go_first}, token);
 }
 
 }  // namespace tutti::detail::inline TUTTI_BINDING

@@ -19,7 +19,8 @@ struct AwaitTag {};
 /// which awaits has to compile it.
 template <class Void = void>
 [[gnu::noinline]] asio::awaitable<Void> suspend_for(const Handle& handle) {
-  return retry_while_out_of_memory([&] { return detail::async_wait(Future<Void>{handle}, asio::use_awaitable); });
+  return retry_while_out_of_memory(
+      [&] { return detail::async_wait(Future<Void>{handle}, asio::use_awaitable, /*may_go_first=*/true); });
 }
 
 /// Does not suspend if the operation finishes during a short spin.
