@@ -75,7 +75,7 @@ class TUTTI_API Group : public AllocatingCalls {
   TimeoutExtension extend_timeout(Timeout extra) const;
 
   /// A local call for a tensor that peers on this host can map. They read long inputs from it and its views where they
-  /// lie, and an `all_reduce` of the whole of such a tensor, on every rank, copies nothing.
+  /// lie, and an `all_reduce` of the whole of such a tensor, on every rank, copies nothing if it is long.
   [[nodiscard]] Tensor zeros(const Shape& shape, DType dtype) const;
 
   /// A new, empty batch of calls in this group.

@@ -7,7 +7,7 @@
 namespace tutti {
 
 /// Gives `std::pmr` containers the memory of `Group::zeros`, which the other ranks of this host read where it lies. A
-/// call on such a container then copies its data once, and not twice.
+/// long call on such a container then copies its data once, and not twice.
 ///
 /// A block of 8 KiB or more costs a few system calls, so keep containers and reuse them. A smaller one is from the
 /// heap. Any thread may use the resource. It must outlive its containers, and may outlive its group.

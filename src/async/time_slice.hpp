@@ -19,7 +19,7 @@ inline bool is_over() noexcept {
 
 /// `is_over`, but it reads the clock at only some awaits, since that costs a tenth of a short call.
 inline bool is_over_at_await() noexcept {
-  thread_local unsigned awaits = 0;
+  [[gnu::tls_model("initial-exec")]] thread_local unsigned awaits = 0;
   return ++awaits % 8 == 0 && is_over();
 }
 

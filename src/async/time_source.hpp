@@ -33,6 +33,9 @@ class TimeSource {
     return simulated_ == nullptr ? tutti::start_of(wait) : simulated_->now();
   }
 
+  /// Whether `start_of` is from the coarse clock.
+  [[nodiscard]] bool is_coarse(Duration wait) const noexcept { return simulated_ == nullptr && wait >= long_wait; }
+
   /// Simulated time stands still while a thread works, so no slice of it runs out.
   [[nodiscard]] bool is_slice_over() const noexcept { return simulated_ == nullptr && time_slice::is_over(); }
 

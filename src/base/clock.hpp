@@ -14,11 +14,13 @@ inline constexpr Instant never = Instant::max();
 /// `from + wait`, or `never` if that would overflow. `wait` is not negative.
 constexpr Instant after(Instant from, Duration wait) noexcept { return wait >= never - from ? never : from + wait; }
 
+inline constexpr Duration long_wait = std::chrono::seconds(10);
+
 /// What to count a wait that starts now from. For a long one it may be up to 20 ms late, as it is from a clock that is
 /// five times cheaper to read.
 inline Instant start_of(Duration wait) noexcept {
   using namespace std::chrono_literals;
-  if (wait < 10s) return Clock::now();
+  if (wait < long_wait) return Clock::now();
   timespec coarse{};
   ::clock_gettime(CLOCK_MONOTONIC_COARSE, &coarse);
   return Instant(std::chrono::seconds(coarse.tv_sec) + Duration(coarse.tv_nsec) + 20ms);

@@ -53,9 +53,7 @@ class List {
     (head_.previous_ = std::exchange(other.head_.previous_, &other.head_))->next_ = &head_;
   }
   List& operator=(List&&) = delete;
-  ~List() {
-    while (!empty()) head_.next_->unlink();
-  }
+  ~List() { clear(); }
 
   [[nodiscard]] bool empty() const noexcept { return head_.next_ == &head_; }
   [[nodiscard]] T& front() const noexcept { return static_cast<T&>(*head_.next_); }
@@ -71,6 +69,10 @@ class List {
     hook.next_ = &head_;
     head_.previous_->next_ = &hook;
     head_.previous_ = &hook;
+  }
+
+  void clear() noexcept {
+    while (!empty()) head_.next_->unlink();
   }
 
   T& pop_front() noexcept {

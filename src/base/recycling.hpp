@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstddef>
 #include <memory>
+#include <new>
 #include <utility>
 #include <vector>
 
@@ -19,15 +20,15 @@ class BlockCache {
   static void* allocate(std::size_t bytes) {
     if (bytes > largest_bytes) return ::operator new(bytes);
     const SizeClass size = class_of(bytes);
-    FreeList& list = cache.lists[size.index];
-    return list.first != nullptr ? list.take() : ::operator new(size.bytes);
+    return lists != nullptr && (*lists)[size.index].first != nullptr ? (*lists)[size.index].take()
+                                                                     : ::operator new(size.bytes);
   }
 
   /// `bytes` is what the block was allocated with.
   static void deallocate(void* block, std::size_t bytes) noexcept {
-    if (bytes > largest_bytes) return ::operator delete(block);
-    FreeList& list = cache.lists[class_of(bytes).index];
-    list.vacancies > 0 ? list.keep(block) : keep_or_delete(list, block);
+    if (bytes > largest_bytes || (lists == nullptr && !open())) return ::operator delete(block);
+    FreeList& list = (*lists)[class_of(bytes).index];
+    list.vacancies > 0 ? list.keep(block) : ::operator delete(block);
   }
 
  private:
@@ -66,34 +67,33 @@ class BlockCache {
     int vacancies;
   };
 
-  /// It is trivially destructible, since a handle may outlive the thread's other variables.
-  struct Cache {
-    std::array<FreeList, size_classes> lists;
-    bool has_opened;
-  };
+  using Lists = std::array<FreeList, size_classes>;
 
-  /// At a thread's first block, it opens the cache and has it emptied when the thread ends. A `thread_local` with a
-  /// destructor would end the process if there were no memory to register that.
-  [[gnu::noinline]] static void keep_or_delete(FreeList& list, void* block) noexcept {
+  /// Gives the thread its lists, and has them freed when it ends. A `thread_local` with a destructor would end the
+  /// process if there were no memory to register that.
+  [[gnu::noinline]] static bool open() noexcept {
     static_assert(class_of(largest_bytes).index < size_classes);
     static pthread_key_t key;
     static const bool has_key = ::pthread_key_create(&key, close) == 0;
-    if (cache.has_opened || !has_key || ::pthread_setspecific(key, &cache) != 0) return ::operator delete(block);
-    cache.has_opened = true;
+    std::unique_ptr<Lists> made(has_key ? new (std::nothrow) Lists() : nullptr);
+    if (!made || ::pthread_setspecific(key, made.get()) != 0) return false;
     for (std::size_t index = 0; index < size_classes; ++index) {
-      cache.lists[index].vacancies = index <= class_of(1024).index ? most_small_blocks : most_large_blocks;
+      (*made)[index].vacancies = index <= class_of(1024).index ? most_small_blocks : most_large_blocks;
     }
-    list.keep(block);
+    lists = made.release();
+    return true;
   }
 
-  static void close(void* /*cache*/) noexcept {
-    for (FreeList& list : cache.lists) {
+  static void close(void* /*lists*/) noexcept {
+    const std::unique_ptr<Lists> closed(std::exchange(lists, nullptr));
+    for (FreeList& list : *closed) {
       while (list.first != nullptr) ::operator delete(list.take());
-      list.vacancies = 0;
     }
   }
 
-  static inline thread_local Cache cache{};
+  // This model spares a function call at each use. It takes some of the little room that `dlopen` has for such
+  // variables, so the library's must stay few and small.
+  [[gnu::tls_model("initial-exec")]] static inline thread_local Lists* lists = nullptr;
 };
 
 /// A base class whose objects are allocated from the `BlockCache`.

@@ -21,9 +21,8 @@ void Watchdog::set_stall_hook(StallHook hook, std::optional<Duration> delay) {
   stall_delay_ = delay;
 }
 
-Instant Watchdog::start_of(Duration timeout) const noexcept {
-  const TimeSource& time = group_.scheduler.time();
-  return stall_hook_ ? time.now() : time.start_of(timeout);
+Instant Watchdog::start_of(Duration timeout, TimeSource::Tick now) const noexcept {
+  return stall_hook_ ? group_.scheduler.time().now() : group_.scheduler.start_of(timeout, now);
 }
 
 Instant Watchdog::watch(Operation& operation, Duration timeout, Instant start) const noexcept {

@@ -21,7 +21,7 @@ class Watchdog {
   void set_stall_hook(StallHook hook, std::optional<Duration> delay);
 
   /// The present time, as precisely as a call with this timeout needs it.
-  [[nodiscard]] Instant start_of(Duration timeout) const noexcept;
+  [[nodiscard]] Instant start_of(Duration timeout, TimeSource::Tick now) const noexcept;
   /// A time by which a call that starts must be watched.
   [[nodiscard]] Instant first_look(Duration timeout, Instant start) const noexcept {
     return after(start, std::min(timeout / 2, stall_delay_.value_or(timeout)));

@@ -114,14 +114,15 @@ void check_dims(const Inputs& inputs, std::span<const std::int64_t> dims) {
 
 using Result = std::shared_ptr<const detail::Slot<Tensor>>;
 
-Result hold(Tensor&& tensor) { return make_recycled<detail::Slot<Tensor>>(std::move(tensor)); }
+/// The tensor that `make` returns, made where it is to stay.
+Result hold(const auto& make) { return make_recycled<detail::Slot<Tensor>>(std::in_place, make); }
 
 /// Starts one call. `describe(CallBuilder&)` returns the tensor that the call will fill.
 template <class Options, class Describe>
 AsyncTensor start(GroupRef group, const char* name, CallKind kind, const Options& options, const Describe& describe) {
   Result result;
   Work work = CallLauncher(group.get(), name, kind, options).start([&](CallBuilder& builder) {
-    result = hold(describe(builder));
+    result = hold([&] { return describe(builder); });
   });
   return {std::move(work).take_handle(), std::move(result)};
 }
@@ -135,9 +136,9 @@ std::vector<AsyncTensor> start_each(GroupRef group, const char* name, CallKind k
   std::vector<AsyncTensor> tensors;
   const auto describe_one = [&](CallBuilder& builder, std::size_t index) {
     tensors.reserve(inputs.items().size());
-    results.push_back(hold(describe(builder, inputs.items()[index], index)));
+    results.push_back(hold([&] { return describe(builder, inputs.items()[index], index); }));
   };
-  std::vector<Work> works =
+  RecycledVector<Work> works =
       CallLauncher(group.get(), name, kind, options).start_each(inputs.items().size(), describe_one, check...);
   for (std::size_t index = 0; index < results.size(); ++index) {
     tensors.emplace_back(std::move(works[index]).take_handle(), std::move(results[index]));

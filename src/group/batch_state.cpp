@@ -22,7 +22,7 @@ void detail::BatchState::add(Handle call, bool is_fast) noexcept {
 }
 
 void detail::BatchState::start(runtime::FastCalls& fast_calls) {
-  if (!has_operation_ && !staged().empty()) started_ += fast_calls.try_start(staged());
+  if (!has_operation_ && !staged().empty()) started_ += fast_calls.start(staged());
   if (staged().empty()) return;
   has_operation_ = true;
   RecycledVector<runtime::Operation*> operations;

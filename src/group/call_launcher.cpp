@@ -61,11 +61,11 @@ Work CallLauncher::launch(BuiltCall built) const {
   return Work({std::move(handle)});
 }
 
-std::vector<Work> CallLauncher::launch_each(std::size_t count,
-                                            const std::function<void(CallBuilder&, std::size_t)>& describe,
-                                            const std::function<void()>& check) const {
+RecycledVector<Work> CallLauncher::launch_each(std::size_t count,
+                                               const std::function<void(CallBuilder&, std::size_t)>& describe,
+                                               const std::function<void()>& check) const {
   RecycledVector<BuiltCall> calls;
-  std::vector<Work> started;
+  RecycledVector<Work> started;
   try {
     check();
     // An empty list still takes a place, or it would not be found to differ from another rank's.
@@ -87,7 +87,7 @@ std::vector<Work> CallLauncher::launch_each(std::size_t count,
   return started;
 }
 
-Work CallLauncher::join_all(const std::vector<Work>& started) const {
+Work CallLauncher::join_all(const RecycledVector<Work>& started) const {
   return or_leave_world(group_, [&] {
     runtime::Handles handles;
     handles.reserve(started.size());

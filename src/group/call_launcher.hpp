@@ -48,13 +48,13 @@ class CallLauncher {
 
   /// Starts `count` calls that `describe(CallBuilder&, index)` fills in, or else none. `check` runs first.
   template <class Describe, class Check = void (*)()>
-  std::vector<Work> start_each(std::size_t count, const Describe& describe, const Check& check = [] {}) const {
+  RecycledVector<Work> start_each(std::size_t count, const Describe& describe, const Check& check = [] {}) const {
     return launch_each(count, std::cref(describe), std::cref(check));  // A function holds a reference with no heap.
   }
   /// `start_each`, with one handle for all the calls.
   template <class... Callbacks>
   Work start_all(std::size_t count, const Callbacks&... callbacks) const {
-    const std::vector<Work> started = start_each(count, callbacks...);
+    const RecycledVector<Work> started = start_each(count, callbacks...);
     return join_all(started);
   }
 
@@ -67,9 +67,9 @@ class CallLauncher {
   [[noreturn]] void post_rejected_and_rethrow() const;
   [[nodiscard]] Work launch(BuiltCall built) const;
   void start_operation(runtime::DescribedCall& call) const;
-  std::vector<Work> launch_each(std::size_t count, const std::function<void(CallBuilder&, std::size_t)>& describe,
-                                const std::function<void()>& check) const;
-  [[nodiscard]] Work join_all(const std::vector<Work>& started) const;
+  RecycledVector<Work> launch_each(std::size_t count, const std::function<void(CallBuilder&, std::size_t)>& describe,
+                                   const std::function<void()>& check) const;
+  [[nodiscard]] Work join_all(const RecycledVector<Work>& started) const;
 
   const detail::GroupCore& group_;
   detail::BatchState* batch_;

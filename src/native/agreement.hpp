@@ -15,6 +15,7 @@ std::uint32_t count_checksum_of(const GroupView& group, const auto& counts_with)
   const auto term = [](std::uint64_t from, std::uint64_t to, std::int64_t count) {
     return mix((from << 32U) | to, count);
   };
+  if (group.size() <= 2) return 0;
   std::uint64_t checksum = 0;
   for (int peer = 0; peer < group.size(); ++peer) {
     if (peer == group.rank) continue;

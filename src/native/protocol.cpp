@@ -17,6 +17,13 @@ constexpr int local_passes_per_poll = 256;
 /// Every `Sender` that an endpoint is given is a transfer.
 Transfer& transfer_of(Sender& sender) noexcept { return static_cast<Transfer&>(sender); }
 
+RecvFrame* frame_from(int rank, const List<RecvFrame>& frames) noexcept {
+  for (RecvFrame& frame : frames) {
+    if (frame.rank == rank) return &frame;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 Protocol::Protocol(transport::Network& network)
@@ -82,16 +89,18 @@ Transfer& Protocol::start(const Request& request) {
 
 void Protocol::take_over(ShortCall& call, const Request& request) {
   call.transfer->request = request;
-  post(*call.transfer, &call);
+  const List<RecvFrame> held(std::move(call.frames));
+  post(*call.transfer, &held);
 }
 
-/// Announces a transfer and posts its links, but for what has been done for it as a short call that has `started`.
-void Protocol::post(Transfer& transfer, ShortCall* started) {
+/// Announces a transfer and posts its links. `held` is null, unless it has been sent as a short call and holds those
+/// announcements.
+void Protocol::post(Transfer& transfer, const List<RecvFrame>* held) {
   prepare(transfer);
   prepare_announcements(transfer);
   const GroupView& group = transfer.group();
   const bool is_send = transfer.kind() == CallKind::send;
-  if (transfer.kind() != CallKind::recv && started != nullptr) {
+  if (transfer.kind() != CallKind::recv && held != nullptr) {
     planner_.plan(transfer, /*is_mapped=*/false);
     bind_links(transfer);
     ScheduleInterpreter::count_as_sent(transfer);
@@ -100,8 +109,8 @@ void Protocol::post(Transfer& transfer, ShortCall* started) {
   }
   if (!is_send) {
     for (PeerState& link : transfer.links) {
-      RecvFrame* held = started != nullptr ? started->frame_from(link.rank) : nullptr;
-      held != nullptr ? receiver_.on_announcement(link, *held) : receiver_.post(link);
+      RecvFrame* announcement = held != nullptr ? frame_from(link.rank, *held) : nullptr;
+      announcement != nullptr ? receiver_.on_announcement(link, *announcement) : receiver_.post(link);
     }
   } else if (transfer.is_planned && transfer.unfinished == 0) {
     transfer.links.front().is_open = true;

@@ -24,7 +24,7 @@ class Protocol final : private transport::RecvPlacement {
   void resume(Transfer& transfer);
   /// Fails a transfer that has had the event `sizes_known`, in place of resuming it.
   void refuse(Transfer& transfer, const Error& error);
-  /// Ends a transfer, after which nothing touches its memory but for peers that it `is_exposed` to. Unless it has
+  /// Ends a transfer, after which nothing writes to its memory but for peers that it `is_exposed` to. Unless it has
   /// had its last event or is an unmatched receive, its group must have been revoked.
   void release(Transfer& transfer) noexcept;
 
@@ -71,7 +71,7 @@ class Protocol final : private transport::RecvPlacement {
   std::byte* destination_of(int peer, const std::byte* header, std::size_t bytes) noexcept override;
 
   void prepare(Transfer& transfer);
-  void post(Transfer& transfer, ShortCall* started);
+  void post(Transfer& transfer, const List<RecvFrame>* held);
   void announce(Transfer& transfer);
 
   bool poll_other_hosts();

@@ -286,9 +286,8 @@ inline bool ScheduleInterpreter::defer_copy(const Chunk& chunk, std::size_t inde
   if (chunk.step.action != Action::copy || chunk.sinks.size() != 1 || chunk.output == nullptr) return false;
   if (chunk.bytes_out() < kernels::least_copy_bytes || !batch_.has_room()) return false;
   const Operand& source = chunk.sources.front();
-  const std::byte* data = source.kind != Operand::Kind::input
-                              ? read(chunk, source)
-                              : chunk.payload.input.dense(source.offset + chunk.first, chunk.count);
+  const std::byte* data =
+      is_flow(source) ? read(chunk, source) : chunk.payload.input.dense(source.offset + chunk.first, chunk.count);
   if (data == nullptr || data == chunk.output) return false;
   batch_.add(index, {.source = data, .sink = chunk.output, .bytes = chunk.bytes_out()});
   return true;

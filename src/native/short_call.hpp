@@ -91,14 +91,6 @@ struct ShortCall : Hook<Ready> {
     return output.dense(pattern.splits_output ? rank * count : 0, count);
   }
 
-  /// The announcement of `rank`, if the call holds it.
-  [[nodiscard]] RecvFrame* frame_from(int rank) const noexcept {
-    for (RecvFrame& frame : frames) {
-      if (frame.rank == rank) return &frame;
-    }
-    return nullptr;
-  }
-
   GroupView& group;
   const Signature signature;
   const std::uint64_t key;

@@ -154,8 +154,8 @@ struct Transfer : Sender, Hook<InGroup> {
   algorithms::Schedule schedule;
   std::vector<StepState> progress;  ///< Each step's progress.
   std::size_t next_step = 0;        ///< The step to try next.
-  bool may_lend = false;            ///< No step overwrites a chunk that a peer may not have read yet.
-  int chunk_shift = 0;              ///< A chunk has `1 << chunk_shift` elements.
+  bool may_lend = false;  ///< The call can wait for peers to read its chunks, and overwrites none before that.
+  int chunk_shift = 0;    ///< A chunk has `1 << chunk_shift` elements.
 };
 
 inline std::shared_ptr<transport::shm::PeerSegment> PeerState::map(transport::Network& network,

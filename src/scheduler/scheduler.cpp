@@ -154,7 +154,7 @@ bool Scheduler::poll_round() {
   for (int polls = is_remote ? std::min(polls_per_round_, socket_polls_per_round) : polls_per_round_; polls > 0;
        --polls) {
     if (pass()) return true;
-    relax();
+    if (quiet_rounds_ > 0) relax();
   }
   if (++quiet_rounds_ == spinning_.rounds_before_sleeping_mid_frame && is_remote && workload_->is_mid_frame()) {
     quiet_rounds_ = spinning_.rounds_before_sleeping;

@@ -140,6 +140,17 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
   TimeSource::Tick tick_of_pass() noexcept {
     return tick_of_pass_ != 0 ? tick_of_pass_ : tick_of_pass_ = time().tick();
   }
+  /// `TimeSource::start_of` at `tick`. A long wait may reuse a reading from a millisecond ago, as its slack covers
+  /// that.
+  Instant start_of(Duration wait, TimeSource::Tick tick) noexcept {
+    constexpr TimeSource::Tick about_a_millisecond = 1 << 20;
+    if (!time().is_coarse(wait)) return time().now();
+    if (tick - coarse_start_tick_ >= about_a_millisecond) {
+      coarse_start_ = time().start_of(wait);
+      coarse_start_tick_ = tick;
+    }
+    return coarse_start_;
+  }
 
   // Running out of memory.
 
@@ -228,6 +239,8 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
   int open_groups_ = 0;
   Instant next_deadline_ = never;  // No deadline is earlier, though this one may have gone.
   TimeSource::Tick tick_of_pass_ = 0;
+  Instant coarse_start_;
+  TimeSource::Tick coarse_start_tick_ = 0;
   List<Deferred> deferred_;
   std::int64_t fast_calls_ = 0;
   bool has_held_messages_ = false;

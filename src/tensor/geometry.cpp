@@ -86,12 +86,16 @@ std::vector<Tensor> reserve_views(std::int64_t count, std::string_view call) {
 
 Strides dense_strides(const Shape& shape) noexcept {
   Strides strides = shape;
+  make_dense(shape, strides);
+  return strides;
+}
+
+void make_dense(const Shape& shape, Strides& strides) noexcept {
   std::int64_t stride = 1;
   for (std::size_t dim = shape.size(); dim-- > 0;) {
     strides[dim] = stride;
     stride *= std::max<std::int64_t>(shape[dim], 1);
   }
-  return strides;
 }
 
 OffsetRange checked_offsets(const Shape& shape, const Strides& strides, DType dtype) {

@@ -14,6 +14,8 @@ std::int64_t checked_numel(const Shape& shape, DType dtype);
 
 /// The row-major strides of a shape that has passed `checked_numel`.
 Strides dense_strides(const Shape& shape) noexcept;
+/// Sets `strides`, which has an entry for each dimension, to `dense_strides(shape)`.
+void make_dense(const Shape& shape, Strides& strides) noexcept;
 
 /// The offsets, in elements, of the lowest and the highest element from the first.
 struct OffsetRange {

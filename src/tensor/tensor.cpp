@@ -73,7 +73,9 @@ Tensor::Tensor(std::shared_ptr<void>&& owner, void* data, const Shape& shape, st
       dtype_(dtype),
       borrowed_(owner_.use_count() == 0),
       shape_(shape),
-      strides_(dense_strides(shape)) {}
+      strides_(shape) {
+  make_dense(shape, strides_);
+}
 
 [[gnu::flatten]] Tensor Tensor::allocate(const Shape& shape, DType dtype, bool is_zeroed) {
   const std::int64_t count = checked_numel(shape, dtype);

@@ -80,7 +80,7 @@ inline void Communicator::admit(Operation& operation) {
   const Duration limit = limit_for(operation.timeout);
   operation.began = scheduler.time().tick();
   operation.number = record_start(operation.call.signature.kind, operation.call.key);
-  add_pending(operation, limit, watchdog_.start_of(limit));
+  add_pending(operation, limit, watchdog_.start_of(limit, operation.began));
   try {
     operation.runner = &runners_.choose(operation);
     operation.runner->start(operation);
@@ -322,7 +322,7 @@ void Communicator::close(Task* waiter) {
   if (waiter != nullptr) {
     if (lifecycle.is_closed()) return scheduler.finish(*waiter, nullptr);
     closers_.push(*waiter);
-    const Instant start = watchdog_.start_of(timeout);
+    const Instant start = watchdog_.start_of(timeout, scheduler.time().tick());
     const Instant latest = after(start, timeout);
     linger_.limit_to(latest);
     for (Operation& operation : pending) {

@@ -1,28 +1,36 @@
 #include "world/fast_calls.hpp"
 
 namespace tutti::runtime {
+namespace {
 
+FastCall& fast_call_of(const detail::Handle& call) noexcept { return static_cast<FastCall&>(*call); }
+
+}  // namespace
+
+/// Sends a call and gives it its number, or returns false.
 inline bool FastCalls::send(FastCall& call) noexcept try {
-  return call.communicator.takes_fast_calls() && !scheduler_.has_news() && protocol_->fast_path().send(call);
+  Communicator& group = call.communicator;
+  if (!group.takes_fast_calls() || scheduler_.has_news() || !protocol_->fast_path().send(call)) return false;
+  call.number = group.record_start(call.signature.kind, call.key);
+  return true;
 } catch (const std::bad_alloc&) {
   return false;
 }
 
-/// Makes a call that has been sent pending. It is in `calls_` before anything can throw. `before` is the call before it
-/// in its batch, or null.
-inline void FastCalls::admit(FastCall& call, const FastCall* before) {
+/// Makes a call that has been sent pending.
+inline void FastCalls::admit(FastCall& call, TimeSource::Tick now) noexcept {
   Communicator& group = call.communicator;
-  call.number = group.record_start(call.signature.kind, call.key);
   call.limit = group.limit_for(call.timeout.limit());
-  call.began = before != nullptr ? before->began + 1 : scheduler_.tick_of_pass();
-  call.started =
-      before != nullptr && before->limit == call.limit ? before->started : group.watchdog().start_of(call.limit);
+  call.began = now;
+  call.started = group.watchdog().start_of(call.limit, now);
   calls_.push_back(call);
   scheduler_.add_fast_call(group.watchdog().first_look(call.limit, call.started), is_short(call.input, call.output));
+}
+
+/// Has a pending call wait for its peers. Returns false if all calls have had to fall back.
+inline bool FastCalls::post(FastCall& call) {
   protocol_->fast_path().post(call);
-  if (protocol_->fast_path().is_mispredicted()) [[unlikely]] {
-    fall_back();
-  }
+  return !protocol_->fast_path().is_mispredicted() || !fall_back();
 }
 
 [[gnu::flatten]] bool FastCalls::try_start(FastCall& call) {
@@ -31,29 +39,46 @@ inline void FastCalls::admit(FastCall& call, const FastCall* before) {
   // A first call goes at once, and the rest of this is done while it travels. Later ones share the next pass's write.
   const bool goes_at_once = call.signature.kind != CallKind::recv && scheduler_.take_first_write();
   if (goes_at_once) protocol_->publish();
+  admit(call, scheduler_.tick_of_pass());
   scheduler_.contain([&] {
-    admit(call, nullptr);
+    post(call);
     if (goes_at_once) protocol_->flush();
   });
   return true;
 }
 
-[[gnu::flatten]] std::size_t FastCalls::try_start(std::span<const detail::Handle> calls) {
-  const auto call_at = [&](std::size_t index) { return static_cast<FastCall*>(&*calls[index]); };
+[[gnu::flatten]] std::size_t FastCalls::start(std::span<const detail::Handle> calls) {
   const Scheduler::Lock lock(scheduler_, Scheduler::keep_fast_calls);
-  std::size_t started = 0;
+  std::size_t sent = 0;
+  while (sent < calls.size() && send(fast_call_of(calls[sent]))) ++sent;
+  if (sent > 0) protocol_->publish();
+  TimeSource::Tick now = scheduler_.tick_of_pass();
+  for (const detail::Handle& call : calls.first(sent)) {
+    fast_call_of(call).set_staged(false);
+    admit(fast_call_of(call), now++);  // A trace orders calls by their ticks.
+  }
   scheduler_.contain([&] {
-    for (const FastCall* before = nullptr; started < calls.size() && send(*call_at(started));) {
-      FastCall& call = *call_at(started++);
-      if (started == calls.size()) protocol_->publish();
-      call.set_staged(false);
-      admit(call, std::exchange(before, &call));
+    for (const detail::Handle& call : calls.first(sent)) {
+      if (!post(fast_call_of(call))) break;
     }
-    if (started < calls.size()) return;
+    if (sent == 0) return;
     protocol_->flush();
     finish_ready();  // The caller then has fewer calls to join.
   });
-  return started;
+  return sent == calls.size() || start_as_operations(calls.subspan(sent)) ? calls.size() : sent;
+}
+
+/// Returns false, having started none, if memory has run out.
+[[gnu::noinline]] bool FastCalls::start_as_operations(std::span<const detail::Handle> calls) {
+  fall_back();
+  RecycledVector<Operation*> operations;
+  scheduler_.contain([&] {
+    for (const detail::Handle& call : calls) operations.push_back(&fast_call_of(call).to_operation());
+  });
+  if (operations.size() < calls.size()) return false;
+  for (const detail::Handle& call : calls) fast_call_of(call).set_staged(false);
+  static_cast<OperationOwner&>(fast_call_of(calls.front()).communicator).start(operations);
+  return true;
 }
 
 inline void FastCalls::finish(FastCall& call, const std::shared_ptr<Failure>& failure) noexcept {
@@ -98,6 +123,7 @@ void FastCalls::fail_all() noexcept {
   if (!calls_.empty()) protocol_->fast_path().stop_waiting();
   while (!calls_.empty()) {
     calls_.front().Hook<native::Ready>::unlink();
+    calls_.front().frames.clear();
     finish(calls_.front(), scheduler_.shortage());
   }
 }

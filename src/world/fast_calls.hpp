@@ -19,8 +19,9 @@ class FastCalls {
 
   /// Takes the lock, and starts a call. Returns false, having done nothing, if it must start as an operation.
   bool try_start(FastCall& call);
-  /// Takes the lock, and starts the first of a batch's `calls`, which are all fast ones. Returns how many it started.
-  std::size_t try_start(std::span<const detail::Handle> calls);
+  /// Takes the lock, and starts a batch of fast calls, as operations from the first that must be one. Returns how many
+  /// it started, which is all unless memory has run out.
+  std::size_t start(std::span<const detail::Handle> calls);
 
   // The rest need the lock held.
 
@@ -33,7 +34,9 @@ class FastCalls {
 
  private:
   bool send(FastCall& call) noexcept;
-  void admit(FastCall& call, const FastCall* before);
+  void admit(FastCall& call, TimeSource::Tick now) noexcept;
+  bool post(FastCall& call);
+  bool start_as_operations(std::span<const detail::Handle> calls);
   void finish(FastCall& call, const std::shared_ptr<Failure>& failure) noexcept;
 
   Scheduler& scheduler_;

@@ -84,6 +84,19 @@ class StoredResults(unittest.TestCase):
             self.assertIn(["w", "10.0", "30.0", "25.0", "5.00", "2.50x", f"{must}x", f"{aim}x", verdict], cells(output))
         self.assertIn("Musts met: 2 of 3. Aims met: 1 of 3.", output)
 
+    def test_near_rounds_are_compared_with_near_and_far_with_far(self) -> None:
+        def line(ours: list[str], theirs: list[str]) -> list[str]:
+            entries = [
+                {**series("Tutti", "ours", 1, 10, 10), "placements": ours},
+                {**series("A", "peer", 2, 2, 50), "placements": theirs},
+            ]
+            return cells(self.shown(with_rows("speed-up", {"work": "w", "series": entries})))[-1]
+
+        near, far = "near", "far"
+        self.assertEqual(line([near, far, far], [near, near, far]), ["w", "1.00", "2.00", "2.00x", near, "5.00x"])
+        self.assertEqual(line([near, far, far], ["mixed", "mixed", far]), ["w", "10.0", "50.0", "5.00x", far])
+        self.assertEqual(line([near] * 3, [far] * 3), ["w", "10.0", "2.00", "0.20x", "mixed"])
+
     def test_the_targets_of_growth_are_upper_limits(self) -> None:
         rows = [
             {"work": "w", "series": [series("Ten", "ours", ten), series("One", "peer", 1)], "must": 20}

@@ -172,6 +172,31 @@ TEST_CASE("a short receive comes after an older one that could take the same mes
   CHECK(second.wait().count == 1);
 }
 
+TEST_CASE("batches of two threads keep their calls together, though the fast path turns some down") {
+  const ManualWorld world(2);
+  constexpr int batches = 200;
+  const auto send_all = [&](std::int64_t name) {
+    const Tensor header = Tensor::copy_of(Numbers{name});
+    const Tensor body = Tensor::copy_of(Numbers(6000, name));
+    for (int index = 0; index < batches; ++index) {
+      Batch batch = world.ranks[0].batch();
+      batch.send(header, 1);
+      batch.send(body, 1);
+      batch.submit().wait();
+    }
+  };
+  const std::jthread one(send_all, 1);
+  const std::jthread other(send_all, 2);
+  int strays = 0;
+  for (int index = 0; index < 2 * batches; ++index) {
+    std::array got{Numbers(6000), Numbers(6000)};
+    const std::int64_t header_count = world.ranks[1].recv(got[0], 0).wait().count;
+    world.ranks[1].recv(got[1], 0).wait();
+    strays += header_count == 1 && got[0].front() == got[1].back() ? 0 : 1;
+  }
+  CHECK(strays == 0);
+}
+
 TEST_CASE("a message that is read while it is being written arrives whole") {
   on_ranks(2, [](Group world) -> asio::awaitable<void> {
     std::minstd_rand shared(1);

@@ -96,6 +96,24 @@ TEST_CASE("a peer that reads lent memory after its owner has failed gets an erro
   CHECK(code_of(received) == errc::aborted);
 }
 
+TEST_CASE("a lease that has ended is not taken to last because its page has become small numbers") {
+  const ManualWorld world(2);
+  const Group& owner = world.ranks[0];
+  const Tensor buffer = Tensor::zeros({long_count}, DType::i64);
+  const Work received = world.ranks[1].recv(buffer, 0).work();
+  {
+    const Tensor before = owner.zeros({long_count}, DType::i64);
+    const Work sent = owner.send(owner.zeros({long_count}, DType::i64), 1);
+    for (int pass = 0; pass < 4; ++pass) CHECK_FALSE(received.ready());
+    for (int pass = 0; pass < 8; ++pass) CHECK_FALSE(sent.ready());
+    owner.abort();
+    CHECK(code_of(sent) == errc::aborted);
+  }
+  const Tensor over_both = owner.zeros({2 * long_count}, DType::i64);
+  std::ranges::fill(over_both.span<std::int64_t>(), 1);
+  CHECK(code_of(received) == errc::aborted);
+}
+
 TEST_CASE("a failed call leaves alone another group's that reads the same shared input") {
   const ManualWorld world(3);
   const Group failing = world.ranks[0].new_group({0, 1}).wait();

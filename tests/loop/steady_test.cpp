@@ -37,6 +37,7 @@ struct Rank {
       case 10: return (result = tutti::all_gather(in, group))->work();
       case 11: return (result = tutti::reduce_scatter(in, group))->work();
       case 12: return (result = tutti::all_to_all(in, group))->work();
+      case 13: return group.all_reduce_coalesced(out);
       default: break;
     }
     tutti::Batch batch = group.batch();
@@ -55,10 +56,10 @@ struct Rank {
 };
 
 bool results_are_right(std::array<Rank, 2>& ranks, int calls) {
-  constexpr int kinds = 14;
+  constexpr int kinds = 15;
   for (int call = 1; call < calls; ++call) {
     const int kind = call % kinds;
-    const std::size_t count = call % 3 == 0 ? 2 : ranks[0].input.size();
+    const std::size_t count = call % 2 == 0 ? 2 : ranks[0].input.size();
     const tutti::Work one = ranks[0].start(kind, count, call);
     const tutti::Work other = ranks[1].start(kind, count, call);
     other.wait();

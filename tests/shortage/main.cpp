@@ -39,6 +39,7 @@ struct Trial {
 /// What the processes of one trial share.
 struct SharedState {
   std::atomic<int> arrivals;
+  std::atomic<bool> is_short_for_calls;
   std::atomic<bool> was_refused;
   std::atomic<bool> has_failed;
   std::atomic<bool> has_failed_to_start;
@@ -81,6 +82,9 @@ class Rank {
           loop_.get_executor(), {.init_method = init_method_, .rank = rank_, .world_size = world_size, .timeout = 30s});
       end_shortage();
       begin_shortage("calls");
+      // A peer that went ahead would have the victim connect to it before the shortage.
+      if (rank_ == trial_.victim) shared_.is_short_for_calls = true;
+      while (trial_.phase == "calls" && !shared_.is_short_for_calls) std::this_thread::sleep_for(100us);
       for (const Step& next : steps_) {
         step_ = &next;
         const Work work = next.start();

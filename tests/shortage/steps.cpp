@@ -122,9 +122,11 @@ void add_mesh_calls(std::vector<Step>& steps, State& s) {
                      exempt.reset();
                      return (s.spread = DistTensor::distribute(s.fresh(s.many), s.mesh, s.shards)).work();
                    }});
-  for (const Placements* to : {&s.replicas, &s.partials}) {
-    steps.push_back({"redistribute", [&, to] { return (s.spread = s.spread.redistribute(*to)).work(); }});
-  }
+  const auto redistribute = [&](const Placements& to) {
+    return [&] { return (s.spread = s.spread.redistribute(to)).work(); };
+  };
+  steps.push_back({"redistribute", redistribute(s.replicas)});
+  steps.push_back({.name = "redistribute locally", .start = redistribute(s.partials), .reporter = Reporter::program});
   steps.push_back({"full_tensor", [&] { return s.lazy.emplace(s.spread.full_tensor()).work(); },
                    [&] { return is_all(s.lazy->span<int>(), 1); }});
   steps.push_back({"from_local", [&] { return DistTensor::from_local(s.few, s.mesh, s.shards).work(); }});

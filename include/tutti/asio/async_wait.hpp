@@ -56,7 +56,9 @@ class PendingWait final : public Waiter, private Loop::Handler {
       retry_while_out_of_memory([&] { slot.assign(on_cancel); });
     }
     if constexpr (std::is_same_v<Executor, asio::any_io_executor>) {
-      if (may_go_first && wait->work_.get_executor() == executor_of(handle)) wait->shared_loop_ = handle->loop();
+      const bool is_on_loop =
+          may_go_first && ExecutorLoop::is_own(handle->loop()) && wait->work_.get_executor() == executor_of(handle);
+      if (is_on_loop) wait->shared_loop_ = handle->loop();
     }
     handle->wake_drivers();
     if (!handle->subscribe(*wait)) wait->post_delivery();

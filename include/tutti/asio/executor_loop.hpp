@@ -24,9 +24,11 @@ class ExecutorLoop final : public Loop {
     return loop;
   }
 
+  static bool is_own(const Loop* loop) noexcept { return loop != nullptr && loop->kind() == own_kind; }
+
   /// The executor of `loop`. It is the system's if that is null or of another kind, or its context has gone.
   static asio::any_io_executor executor_of(const Loop* loop) {
-    if (loop == nullptr || loop->kind() != own_kind) return asio::system_executor();
+    if (!is_own(loop)) return asio::system_executor();
     return static_cast<const ExecutorLoop*>(loop)->executor();
   }
 

@@ -21,8 +21,9 @@ class Source {
 template <class T>
 struct Slot : Source<T> {
   Slot() = default;
-  explicit Slot(T&& initial) : value(std::move(initial)) {}
-  explicit Slot(const T& initial) : value(initial) {}
+  explicit Slot(T initial) : value(std::move(initial)) {}
+  template <class Make>
+  Slot(std::in_place_t /*tag*/, const Make& make) : value(make()) {}
   [[nodiscard]] T get() const override { return value; }
   T value{};
 };

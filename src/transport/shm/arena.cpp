@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "base/hash.hpp"
 #include "base/raise.hpp"
 #include "base/shortage.hpp"
 #include "transport/shm/memory_limit.hpp"
@@ -103,11 +104,14 @@ std::optional<Lease> Arena::lease(std::span<const std::byte> bytes) {
   if (allocation.is_unshared || std::greater()(bytes.data() + bytes.size(), data.data() + data.size()))
     return std::nullopt;
   const std::span slots = lease_slots(allocation.mapping);
-  const auto slot = std::ranges::find_if(slots, [](const auto& id) { return id.load(std::memory_order_relaxed) == 0; });
+  const auto slot =
+      std::ranges::find_if(slots, [](const auto& word) { return word.load(std::memory_order_relaxed) == 0; });
   if (slot == slots.end()) return std::nullopt;
-  slot->store(++last_lease_, std::memory_order_relaxed);
+  // The page may later be part of a tensor, in which a peer that was frozen must not find this id.
+  const std::uint64_t id = mix(0, ++leases_) | 1U;
+  slot->store(id, std::memory_order_relaxed);
   const auto index = static_cast<std::uint64_t>(slot - slots.begin());
-  return Lease(data, {.segment = allocation.segment, .offset = 0, .lease = last_lease_, .slot = index}, *slot);
+  return Lease(data, {.segment = allocation.segment, .offset = 0, .lease = id, .slot = index}, *slot);
 }
 
 bool Arena::unshare(const std::byte* data, std::size_t slice_bytes) noexcept {

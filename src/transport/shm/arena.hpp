@@ -24,7 +24,7 @@ struct Segment {
 struct Loan {
   Segment segment;
   std::uint64_t offset;  ///< From the start of the segment's data.
-  std::uint64_t lease;   ///< The lease's id, which no other has ever had.
+  std::uint64_t lease;   ///< The lease's id, which is a hash of its number.
   std::uint64_t slot;    ///< Where in the segment's first page that id stands, until the lease ends.
 };
 
@@ -91,7 +91,7 @@ class Arena : public std::enable_shared_from_this<Arena> {
   std::mutex mutex_;
   FileSpace space_;
   std::atomic<std::uint64_t> live_bytes_ = 0;
-  std::uint64_t last_lease_ = 0;
+  std::uint64_t leases_ = 0;
   std::map<const std::byte*, Allocation*> allocations_;  // By their data.
 };
 
