@@ -90,7 +90,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--json", type=Path, metavar="FILE", help="where to write the results; default: build/results/bench.json")
     add("--plots", type=Path, metavar="FOLDER", help="where to draw the plots; default: beside the results")
     add("--show", type=Path, metavar="FILE", help="measure nothing: print stored results, and with --plots draw them")
-    add("--prefix", type=prefix_with("bin/mpiexec"), action="append", default=[], help="another Open MPI, MPICH or Intel MPI")
+    add(
+        "--prefix",
+        type=prefix_with("bin/mpiexec"),
+        action="append",
+        default=[],
+        help="another Open MPI, MPICH or Intel MPI",
+    )
     add("--pytorch", type=prefix_with("bin/python"), metavar="PREFIX", help="an installation that has PyTorch")
     add("--build", type=Path, default=BUILD, metavar="FOLDER", help="the Meson build to time; default: build")
     arguments = parser.parse_args()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from commands import on_cpus, output_of
+from commands import Words, on_cpus, output_of
 from programs import has_core_each, time_program
 from race import Call, Setup, Timing
 from report.results import Placement
@@ -44,8 +44,8 @@ class TuttiBench(Tutti):
 
     def result(self, setup: Setup, call: Call) -> dict[str, Any]:
         """The JSON's entry for an all_reduce."""
-        command = [setup.tutti, "bench", "--json", "--ranks", setup.ranks, "--seconds", setup.seconds]
-        command += ["--dtype", call.dtype, "--burst", max(call.nonblocking, 1), "--sizes", call.size, *self.options]
+        what: Words = ["--dtype", call.dtype, "--burst", max(call.nonblocking, 1), "--sizes", call.size, *self.options]
+        command: Words = [setup.tutti, "bench", "--json", "--ranks", setup.ranks, "--seconds", setup.seconds, *what]
         return dict(json.loads(output_of(command, self.variables))["results"][0])
 
     def placement(self, setup: Setup) -> Placement | None:

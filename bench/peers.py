@@ -96,7 +96,9 @@ class Gloo:
     def time(self, setup: Setup, calls: Sequence[Call]) -> tuple[str, list[Timing]]:
         launcher: Words = [setup.tutti, "run", "-n", setup.ranks, *([] if self.is_bound else ["--no-bind"])]
         with tempfile.TemporaryDirectory() as folder:
-            return time_program([*launcher, setup.programs / "gloo_peer", folder], setup, calls, has_core_each(setup.ranks))
+            return time_program(
+                [*launcher, setup.programs / "gloo_peer", folder], setup, calls, has_core_each(setup.ranks)
+            )
 
 
 @dataclass(frozen=True)

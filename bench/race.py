@@ -113,6 +113,13 @@ def race(setup: Setup, heats: Sequence[Heat]) -> list[Row]:
         return Series(names[entry.contender], times, entry.role, variant=entry.variant, placements=placements)
 
     return [
-        Row(heat.work, list(map(series, heat.entries)), heat.entries[0].call.size or None, heat.against, heat.must, heat.aim)
+        Row(
+            heat.work,
+            list(map(series, heat.entries)),
+            heat.entries[0].call.size or None,
+            heat.against,
+            heat.must,
+            heat.aim,
+        )
         for heat in heats
     ]

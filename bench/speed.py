@@ -47,7 +47,8 @@ def all_reduce(setup: Setup) -> Section:
         if call.size <= KIB:
             waited = [blocking[0], *(Entry(mpi, replace(call, nonblocking=1)) for mpi in mpis)]
             heats.append(Heat("std::vector", waited, "MPI_Iallreduce", must=2))
-            heats.append(Heat("std::vector", blocking, "MPI_Allreduce", must=0.7 if call.size < KIB else 1, aim=1.2 if call.size < KIB else 1.7))
+            must, aim = (0.7, 1.2) if call.size < KIB else (1.0, 1.7)
+            heats.append(Heat("std::vector", blocking, "MPI_Allreduce", must, aim))
         else:
             heats.append(Heat("std::vector", blocking, "MPI_Allreduce", must=1.5, aim=2.5))
     return Section("all_reduce on shared memory", "speed-up", race(setup, heats))
@@ -100,7 +101,9 @@ def collectives(setup: Setup) -> Section:
 
 def shared(setup: Setup) -> Section:
     mpis = every_mpi(setup)
-    calls = [Call(size, name, memory="shared") for size in (256 * KIB, 4 * MIB) for name in (*LARGE_COLLECTIVES, "send")]
+    calls = [
+        Call(size, name, memory="shared") for size in (256 * KIB, 4 * MIB) for name in (*LARGE_COLLECTIVES, "send")
+    ]
     heats = [versus_mpi(mpis, call, 1.5, 2) for call in calls]
     note = "Tutti's inputs and outputs are from Group::zeros, and MPI's are vectors. No input changes between calls."
     return Section("Other calls on shared tensors", "speed-up", race(setup, heats), [note])
@@ -135,7 +138,10 @@ def half(setup: Setup) -> Section:
     heats = []
     for dtype in ("bf16", "f16"):
         for size in (256 * KIB, 4 * MIB, 64 * MIB):
-            entries = [Entry(TuttiBench(), Call(size, dtype=dtype), "ours"), Entry(TuttiBench("Tutti on f32"), Call(size))]
+            entries = [
+                Entry(TuttiBench(), Call(size, dtype=dtype), "ours"),
+                Entry(TuttiBench("Tutti on f32"), Call(size)),
+            ]
             heats.append(Heat(dtype, entries, "f32", must=0.7, aim=0.9))
     return Section("all_reduce of 16-bit floats, beside f32 at equal bytes", "speed-up", race(setup, heats))
 

@@ -105,7 +105,7 @@ detail::Handle join_from(Handles& members) {
     members.clear();
     return kept;
   }
-  const Handle model = *first;
+  const Handle model = *first;  // NOLINT(performance-unnecessary-copy-initialization): it may be erased.
   std::erase_if(members, std::not_fn(is_left));
   auto* joined = new detail::Join(*model, members);
   Handle handle(joined);

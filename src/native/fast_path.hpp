@@ -47,7 +47,7 @@ class FastPath {
   };
 
   bool send_message(ShortCall& call);
-  bool send_collective(ShortCall& call);
+  static bool send_collective(ShortCall& call);
   void find_peers(GroupView& group);
   void expect(ShortCall& call, Endpoint& peer, int rank);
   bool take_older(ShortCall& call, Endpoint& peer, int rank);

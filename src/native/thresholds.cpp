@@ -1,4 +1,4 @@
-// Costs are counted in bytes that a rank could have moved to a peer instead. docs/performance.md has the
+// Costs are counted in bytes that a rank could have moved to a peer instead. docs/native.md has the
 // measurements, and says which are extrapolated.
 #include "native/thresholds.hpp"
 
