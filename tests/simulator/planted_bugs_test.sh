@@ -57,7 +57,8 @@ plant src/group/call_builder.cpp 'if (has_root(kind_)) signature.root' 'if (fals
 # A rank trusts what it has read of a peer's memory, though that peer's call has failed meanwhile.
 plant src/native/loans.cpp 'flow.borrowed->is_leased(loan_in(flow.frames.front()))' 'flow.borrowed != nullptr' 'wrong|bits'
 # A short call takes an announcement that an older call waits for.
-plant src/native/fast_path.cpp 'if (queue == nullptr) return false;' 'if (queue == nullptr || queue->unexpected.empty()) return false;' '.'
+plant src/native/fast_path.cpp 'if (queue == nullptr) return false;' 'if (queue == nullptr || queue->unexpected.empty()) return false;' \
+  'succeeded before every rank|wrong result'
 # Away from its root, a broadcast does not hold the call that makes its input.
 plant src/group/validate.cpp 'builder.read(input) : builder.await(input)' 'builder.read(input) : void()' \
   'dropped the last handle'
