@@ -57,6 +57,6 @@ Case parse(const Json& json) {
 
 }  // namespace
 
-void run_collective(const Json& json, const std::string& backend) { run(parse(json), backend); }
+WorldCase collective_case(const Json& json) { return world_case_of(parse(json)); }
 
 }  // namespace tutti::conformance

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "conformance/shared_world.hpp"
+
 namespace tutti::conformance {
 
 using Tensors = std::vector<Tensor>;
@@ -39,15 +41,16 @@ struct Case {
   std::vector<Part> parts;  ///< By group rank.
 };
 
-/// Thrown for a case that the backend under test does not claim to pass, or that needs more processes than there are.
-struct Skipped : std::exception {};
+/// Thrown for a case that is not to be run. Its text completes "skipped because".
+struct Skipped : std::runtime_error {
+  using runtime_error::runtime_error;
+};
 /// Throws `Skipped` unless the backend can run such a case. `op` is the case's reduction, if it has one.
 void skip_unless_supported(int world_size, int group_size, DType dtype, std::optional<ReduceOp> op);
 
 /// Compares by value, since the files cannot tell 0 from -0. A `bool` goes by its byte, which must be 0 or 1.
 bool equal(const Tensor& a, const Tensor& b);
 
-/// Runs a case in a world of its own. Throws the reason if it fails.
-void run(const Case& test, const std::string& backend);
+WorldCase world_case_of(const Case& test);
 
 }  // namespace tutti::conformance

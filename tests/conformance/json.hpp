@@ -7,6 +7,8 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
+#include "conformance/shared_world.hpp"
+
 namespace tutti::conformance {
 
 using Json = nlohmann::json;
@@ -59,10 +61,12 @@ inline void require_equal(const Json& got, const Json& expected) {
 }
 
 // Each of these runs a case of one format, and throws the reason if it fails.
-void run_collective(const Json& json, const std::string& backend);
 void run_layout(const Json& test);
 void run_cost(const Json& test);
 void run_mesh(const Json& test);
-void run_redistribute(const Json& test, const std::string& backend);
+
+// Each of these reads a case that needs real ranks.
+WorldCase collective_case(const Json& json);
+WorldCase redistribute_case(const Json& test);
 
 }  // namespace tutti::conformance

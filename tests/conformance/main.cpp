@@ -7,25 +7,87 @@
 
 #include "conformance/case.hpp"
 #include "conformance/json.hpp"
+#include "support/ranks.hpp"
 
 namespace {
 
 namespace conformance = tutti::conformance;
 using conformance::Json;
+using conformance::WorldCase;
 
-/// Runs a case of any format, which its fields show.
-void run_case(const Json& test, const std::string& backend) {
-  if (test.contains("api")) return conformance::run_collective(test, backend);
-  if (test.contains("steps")) return conformance::run_mesh(test);
-  if (test.contains("topo")) return conformance::run_cost(test);
-  if (test.contains("mesh_shape")) return conformance::run_redistribute(test, backend);
-  conformance::require(test.contains("layout") || test.contains("sizes"), "the case is in no known format");
-  conformance::run_layout(test);
+/// Runs a case of any format, which its fields show. One that needs real ranks is returned instead.
+std::optional<WorldCase> run_or_defer(const Json& test) {
+  if (test.contains("api")) return conformance::collective_case(test);
+  if (test.contains("steps")) {
+    conformance::run_mesh(test);
+  } else if (test.contains("topo")) {
+    conformance::run_cost(test);
+  } else if (test.contains("mesh_shape")) {
+    return conformance::redistribute_case(test);
+  } else {
+    conformance::require(test.contains("layout") || test.contains("sizes"), "the case is in no known format");
+    conformance::run_layout(test);
+  }
+  return std::nullopt;
 }
 
 std::string name_of_case(const std::string& line) {
   const Json test = Json::parse(line, nullptr, /*allow_exceptions=*/false);
   return test.contains("id") && test["id"].is_string() ? test["id"].get<std::string>() : "a case";
+}
+
+struct Tally {
+  void count(const std::string& name, const std::string& failure) {
+    ++(failure.empty() ? passed : failed);
+    if (!failure.empty()) fmt::print("FAILED {}: {}\n", name, failure);
+    std::fflush(stdout);
+  }
+
+  int passed = 0;
+  int failed = 0;
+  std::map<std::string, int> skipped;  // By reason.
+};
+
+/// The cases of one world size.
+struct Deferred {
+  void run(const std::string& backend, Tally& tally) const {
+    std::vector<std::string> failures;
+    try {
+      failures = conformance::run_in_one_world(cases, backend);
+    } catch (const std::exception& error) {
+      failures.assign(cases.size(), error.what());
+    }
+    for (std::size_t index = 0; index < failures.size(); ++index) tally.count(names[index], failures[index]);
+  }
+
+  std::vector<std::string> names;
+  std::vector<WorldCase> cases;
+};
+
+Tally run_all(std::istream& file, const std::string& backend) {
+  Tally tally;
+  // The largest world goes first, so that no process waits to join one while the others are busy.
+  std::map<int, Deferred, std::greater<>> worlds;
+  int number = 0;
+  for (std::string line; std::getline(file, line);) {
+    ++number;
+    if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
+    const std::string name = fmt::format("{} (line {})", name_of_case(line), number);
+    try {
+      if (const std::optional<WorldCase> test = run_or_defer(Json::parse(line))) {
+        worlds[test->world_size].names.push_back(name);
+        worlds[test->world_size].cases.push_back(*test);
+      } else {
+        tally.count(name, "");
+      }
+    } catch (const conformance::Skipped& reason) {
+      ++tally.skipped[reason.what()];
+    } catch (const std::exception& error) {
+      tally.count(name, error.what());
+    }
+  }
+  for (const auto& [size, deferred] : worlds) deferred.run(backend, tally);
+  return tally;
 }
 
 }  // namespace
@@ -41,26 +103,11 @@ int main(int argc, char** argv) {
     return 2;
   }
   const char* backend = std::getenv("TUTTI_BACKEND");
-
-  int passed = 0;
-  int failed = 0;
-  int skipped = 0;
-  int number = 0;
-  for (std::string line; std::getline(file, line);) {
-    ++number;
-    if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
-    try {
-      run_case(Json::parse(line), backend == nullptr ? "" : backend);
-      ++passed;
-    } catch (const conformance::Skipped&) {
-      ++skipped;
-    } catch (const std::exception& error) {
-      ++failed;
-      fmt::print("FAILED {} (line {}): {}\n", name_of_case(line), number, error.what());
-    }
-  }
+  const auto [passed, failed, skipped] = run_all(file, backend == nullptr ? "" : backend);
+  // With a process for each rank, only the first has been in every world.
+  if (tutti::test::process_count() && std::stoi(std::getenv("RANK")) > 0) return failed == 0 ? 0 : 1;
   if (passed + failed == 0) fmt::print(stderr, "conformance: '{}' has no cases\n", argv[1]);
-  if (skipped > 0) fmt::print("{} skipped: NCCL lacks them or rounds otherwise, or they need more ranks\n", skipped);
+  for (const auto& [reason, count] : skipped) fmt::print("{} skipped because {}\n", count, reason);
   fmt::print("{} passed, {} failed\n", passed, failed);
   return failed == 0 && passed > 0 ? 0 : 1;
 }

@@ -78,9 +78,10 @@ void observe(const Json& test, int rank) {
   }
 }
 
-asio::awaitable<void> redistribute(const Json& test, Group world) {
+asio::awaitable<void> redistribute(const Json& test, SharedWorld& shared) {
+  const Group world = shared.everyone();
   const DType dtype = dtype_in(test);
-  const DeviceMesh mesh(world, integers_in(test.at("mesh_shape")));
+  const DeviceMesh mesh = shared.mesh(integers_in(test.at("mesh_shape")));
   const Json& input = test.at("inputs").at(world.rank());
   const DistTensor from = DistTensor::from_local(test::placed(tensor_in(input, dtype), world), mesh,
                                                  placements_in(test.at("from")), Shape(integers_in(test.at("shape"))));
@@ -111,15 +112,14 @@ void run_mesh(const Json& test) {
   for (const int rank : observers) observe(test, rank);
 }
 
-void run_redistribute(const Json& test, const std::string& backend) {
+WorldCase redistribute_case(const Json& test) {
   const int ranks = world_size_in(test);
   skip_unless_supported(ranks, ranks, dtype_in(test), std::nullopt);
   for (const Placement placement :
        test::uses_gpu() && !test.value("error", false) ? placements_in(test.at("from")) : Placements()) {
     if (placement.is_partial()) skip_unless_supported(ranks, ranks, dtype_in(test), placement.op());
   }
-  const auto rank = [&test](Group world) { return redistribute(test, std::move(world)); };
-  test::on_ranks(world_size_in(test), rank, {.backend = backend, .timeout = std::chrono::seconds(30)});
+  return {ranks, [test](SharedWorld& world) { return redistribute(test, world); }};
 }
 
 }  // namespace tutti::conformance

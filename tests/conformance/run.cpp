@@ -204,11 +204,8 @@ asio::awaitable<void> expect_refusal(const Case& test, const MemberCalls& caller
   co_await group.barrier();
 }
 
-asio::awaitable<void> play(const Case& test, Group world) {
-  std::vector<int> everyone(world.size());
-  std::iota(everyone.begin(), everyone.end(), 0);
-  Group group = world;
-  if (test.group != everyone) group = co_await world.new_group(test.group);
+asio::awaitable<void> play(const Case& test, SharedWorld& world) {
+  const Group group = world.group(test.group);
   if (!group) co_return;
 
   const MemberCalls caller(test, group);
@@ -228,7 +225,6 @@ asio::awaitable<void> play(const Case& test, Group world) {
     co_await backward.work;
     compare("gradient", backward.results, own.grad_inputs);
   }
-  co_await group.close();
 }
 
 }  // namespace
@@ -242,16 +238,15 @@ bool equal(const Tensor& a, const Tensor& b) {
 }
 
 void skip_unless_supported(int world_size, int group_size, DType dtype, std::optional<ReduceOp> op) {
-  if (world_size > test::process_count().value_or(world_size)) throw Skipped();
-  if (op && !test::reduces_exactly(dtype, *op, group_size)) throw Skipped();
+  if (world_size > test::process_count().value_or(world_size)) throw Skipped("they need more ranks");
+  if (op && !test::reduces_exactly(dtype, *op, group_size)) throw Skipped("NCCL lacks them or rounds otherwise");
 }
 
-void run(const Case& test, const std::string& backend) {
+WorldCase world_case_of(const Case& test) {
   const bool reduces = !test.is_error && (test.op.find("reduce") != std::string::npos || test.has_backward);
   skip_unless_supported(test.world_size, static_cast<int>(test.group.size()), test.dtype,
                         reduces ? std::optional(test.reduce_op) : std::nullopt);
-  const auto rank = [&test](Group world) { return play(test, std::move(world)); };
-  test::on_ranks(test.world_size, rank, {.backend = backend, .timeout = std::chrono::seconds(30)});
+  return {test.world_size, [test](SharedWorld& world) { return play(test, world); }};
 }
 
 }  // namespace tutti::conformance
