@@ -2,28 +2,18 @@
 
 #include <dlfcn.h>
 
-#include <cstdlib>
+#include <string>
 
 #include "base/raise.hpp"
-#include "base/text.hpp"
 
 namespace tutti::cuda {
 
 /// One of NVIDIA's shared libraries. It stays loaded for good, since it may have threads.
 class Library {
  public:
-  /// Loads the library at the path in `variable`, or else by `name`: where the system looks, then in the Toolkit of the
-  /// build.
-  Library(const char* variable, const std::string& name) : name_(name) {
-    const char* setting = std::getenv(variable);
-    const std::string chosen(trimmed(setting == nullptr ? "" : setting));
-    if (!chosen.empty()) name_ = chosen;
-    handle_ = ::dlopen(name_.c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (handle_ != nullptr) return;
-    const std::string reason = ::dlerror();
-    if (chosen.empty()) handle_ = ::dlopen((TUTTI_CUDA_FOLDER "/" + name).c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (handle_ == nullptr) raise(errc::unsupported, "cannot load {} ({} chooses it): {}", name_, variable, reason);
-  }
+  /// Loads the library at the path in `variable`, or else by `name`: where the system looks, in the Toolkit of the
+  /// build, and then in Python's packages.
+  Library(const char* variable, const std::string& name);
 
   /// The function named `symbol`. Null if the library has none.
   template <class Function>

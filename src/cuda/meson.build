@@ -22,4 +22,4 @@ if has_nccl
     compile_args: '-DTUTTI_CUDA_FOLDER="@0@"'.format(cuda_home / 'lib64'),
     dependencies: [cuda_headers, libdl])
 endif
-sources += files(has_nccl ? 'gpu.cpp' : 'absent.cpp')
+sources += has_nccl ? files('gpu.cpp', 'library.cpp') : files('absent.cpp')

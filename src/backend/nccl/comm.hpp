@@ -3,6 +3,7 @@
 #include <atomic>
 #include <functional>
 #include <optional>
+#include <span>
 
 #include "backend/nccl/api.hpp"
 #include "base/clock.hpp"
