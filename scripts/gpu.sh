@@ -9,19 +9,19 @@ build_gpu_programs() {
   ninja -C build "${gpu_programs[@]}"
 }
 
-# pack_gpu_check FILE: the programs, and every library of theirs but glibc's.
+# pack_gpu_check BUILD_FOLDER FILE: the programs, and every library of theirs but glibc's.
 pack_gpu_check() {
   local scratch program root
   scratch=$(mktemp -d)
   root=$scratch/tutti-gpu-check
   mkdir -p "$root"/{lib,data}
   for program in "${gpu_programs[@]}"; do
-    install -D --strip "build/$program" "$root/$program"
-    ldd "build/$program" | awk '$3 ~ /^\// && $1 !~ /^lib(c|m|dl|rt|pthread)\./ { print $3 }' | xargs -r cp -Lt "$root/lib"
+    install -D --strip "$1/$program" "$root/$program"
+    ldd "$1/$program" | awk '$3 ~ /^\// && $1 !~ /^lib(c|m|dl|rt|pthread)\./ { print $3 }' | xargs -r cp -Lt "$root/lib"
   done
   cp scripts/gpu-check "$root"
   cp tests/conformance/data/{collectives,redistribute}.jsonl "$root/data"
-  tar -czf "$1" -C "$scratch" tutti-gpu-check
+  tar -czf "$2" -C "$scratch" tutti-gpu-check
   rm -r "$scratch"
-  echo "dev: wrote $1 ($(du -m "$1" | cut -f1) MiB); unpack it on a GPU host and run tutti-gpu-check/gpu-check"
+  echo "dev: wrote $2 ($(du -m "$2" | cut -f1) MiB); unpack it on a GPU host and run tutti-gpu-check/gpu-check"
 }

@@ -10,8 +10,8 @@ asio::awaitable<void> lose_a_rank(tutti::Group world) {
       co_await world.split(0, 0, {.device = world.local_rank() % tutti::cuda::support().devices});
   const int victim = group.size() - 1;
   const std::vector<int> ones(1000, 1);
-  co_await tutti::cuda::barrier(group);
   const tutti::Tensor tensor = co_await tutti::cuda::to_device(ones, group.device());
+  co_await group.all_reduce(tensor);  // The first launch of its kind waits for every rank.
   tutti::Work work;
   if (group.rank() != victim) work = group.all_reduce(tensor);
   co_await tutti::cuda::order_on(work, tensor.stream());

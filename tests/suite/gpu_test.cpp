@@ -5,6 +5,10 @@ namespace tutti::test {
 namespace {
 
 TEST_SUITE("any_device" * doctest::skip(!uses_gpu())) {
+  TEST_CASE("smoke: a GPU sums the tensors of every rank") {
+    in_world(process_count().value_or(2), [](Group world) { return try_out(std::move(world)); });
+  }
+
   TEST_CASE("GPU memory never passes for the host's") {
     in_world(2, [](Group world) -> Task {
       const Tensor host = sample(1, {2, 3});

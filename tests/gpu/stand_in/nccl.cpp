@@ -176,7 +176,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id,
   require_background_thread("NCCL");
   require(chosen_device() >= 0, "no device was current at init");
   require(group.depth == 0, "init was in a group");
-  require(config->magic == 0xCAFEBEEF && config->blocking == 0, "a communicator was to block");
+  require(config->magic == 0xCAFEBEEF && (config->blocking == 0 || setting("STAND_IN_ANY_THREAD", 0) != 0),
+          "a communicator was to block");
   require(id.internal[0] != 0 && rank >= 0 && rank < size, "init had a bad id or rank");
   auto* comm = *made = new ncclComm{.rank = rank, .size = size, .device = chosen_device()};
   ++gpu(comm->device).holdings;
