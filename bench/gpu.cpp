@@ -20,14 +20,16 @@ using nccl::api;
 constexpr int rounds = 7;
 constexpr std::int64_t large_bytes = 4 << 20;
 
+void check(ncclResult_t result, std::string_view action) { nccl::check(result, action, /*rank=*/0); }
+
 void settle(ncclComm_t comm, ncclResult_t state) {
-  while (state == ncclInProgress) nccl::check(api().ncclCommGetAsyncError(comm, &state), "be asked");
-  nccl::check(state, "finish");
+  while (state == ncclInProgress) check(api().ncclCommGetAsyncError(comm, &state), "be asked");
+  check(state, "finish");
 }
 
 asio::awaitable<ncclComm_t> connect_raw(Group world, bool blocks) {
   ncclUniqueId id{};
-  if (world.rank() == 0) nccl::check(api().ncclGetUniqueId(&id), "make an id");
+  if (world.rank() == 0) check(api().ncclGetUniqueId(&id), "make an id");
   co_await world.broadcast(std::span(id.internal), 0);
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = blocks ? 1 : 0;
@@ -111,7 +113,7 @@ asio::awaitable<void> compare_calls(Group world, Stream stream, std::int64_t mos
   }
   for (ncclComm_t comm : std::span(comms).first(2)) {
     settle(comm, api().ncclCommFinalize(comm));
-    nccl::check(api().ncclCommDestroy(comm), "end");
+    check(api().ncclCommDestroy(comm), "end");
   }
 }
 
@@ -150,7 +152,8 @@ void compare_copies(cuda::Queue queue, std::int64_t most_bytes) {
 asio::awaitable<void> compare(Group everyone, std::int64_t most_bytes) {
   const int device = everyone.local_rank() % cuda::device_count();
   const Group world = co_await everyone.split(0, 0, {.device = device});
-  const std::shared_ptr<const cuda::Queue> queue = cuda::adopt_thread(device);
+  cuda::adopt_thread(device);
+  const std::shared_ptr<const cuda::Queue> queue = cuda::create_queue(device);
   co_await compare_calls(world, queue->stream, most_bytes);
   co_await world.close();
   if (everyone.rank() == 0) compare_copies(*queue, most_bytes);

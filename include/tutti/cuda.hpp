@@ -40,6 +40,10 @@ Work order_on(const Async<T>& operation, Stream stream) {
   return order_on(operation.work(), stream);
 }
 
+/// How many tensors that Tutti allocated on `stream` are still to be freed on it. Destroy the stream only when this is
+/// 0, and no call or `order_on` that uses it is pending. It also issues the frees that a graph's capture has put off.
+TUTTI_API std::int64_t allocations_on(Device device, Stream stream);
+
 /// Finishes once every rank has called it, and the work that was then on its `stream` is done.
 TUTTI_API Work barrier(const Group& group, Stream stream = {}, const CallOptions& options = {});
 

@@ -123,6 +123,12 @@ enum class LaunchOrder : std::uint8_t {
   agreed,     ///< Tutti, for a few rounds before each launch. Keys and groups are independent, and small calls fuse.
 };
 
+/// Which CUDA streams run a group's calls on GPU tensors.
+enum class GpuStreams : std::uint8_t {
+  shared,  ///< One for the device, on which each call waits for the one before, in whatever group.
+  own,     ///< One for the group's collectives, and one for its sends and receives.
+};
+
 /// For a new group. By default its name is made from its parent's, and the rest is its parent's.
 struct GroupOptions {
   std::string_view name{};         ///< For errors, logs and traces.
@@ -132,6 +138,8 @@ struct GroupOptions {
   std::optional<int> device{};                ///< As for `InitOptions`.
   std::optional<LaunchOrder> launch_order{};  ///< The same on every member.
   CallSite site{};
+  std::optional<GpuStreams> streams{};   ///< The same on every member.
+  std::optional<int> stream_priority{};  ///< As for `InitOptions`.
 };
 
 /// For `Group::monitored_barrier`.
@@ -182,6 +190,9 @@ struct InitOptions {
   /// TUTTI_SPIN_US: the longest that a waiter polls before it sleeps, which may be 0. By default it adapts to how long
   /// recent waits were.
   Timeout spin{};
+  GpuStreams streams = GpuStreams::shared;  ///< The same on every rank.
+  /// CUDA's priority for `GpuStreams::own`, where a lower number goes first. The default is the device's highest.
+  std::optional<int> stream_priority{};
 };
 
 namespace detail {

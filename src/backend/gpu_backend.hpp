@@ -1,10 +1,18 @@
 #pragma once
 
 #include <tutti/backend.hpp>
+#include <tutti/options.hpp>
 
+#include "base/clock.hpp"
 #include "cuda/gpu.hpp"
 
 namespace tutti {
+
+/// The options `streams` and `stream_priority` of a group.
+struct StreamChoice {
+  GpuStreams kind = GpuStreams::shared;
+  std::optional<int> priority{};
+};
 
 /// What a call on GPU tensors has beside its `Collective`.
 struct GpuOperands {
@@ -15,7 +23,8 @@ struct GpuOperands {
   bool copies_input = false;       ///< The input overlaps the output, and so is copied first.
 };
 
-/// Calls that are enqueued as one. Its functions run on the backend's thread, and must not block.
+/// Calls that are enqueued as one, the collectives first. With `GpuStreams::own` they are all collectives or all
+/// transfers. Its functions run on the backend's thread, and must not block.
 struct GpuLaunch {
   struct Call {
     const Collective* collective;
@@ -23,14 +32,17 @@ struct GpuLaunch {
   };
 
   std::vector<Call> calls;  ///< Valid until `done`.
+  /// The backend stops a launch that has not ended by then, and fails it with `errc::timeout`.
+  Instant deadline = never;
   /// Gets the event at which the calls' output is complete. It is not called if they fail first.
   std::function<void(const cuda::Event&)> on_enqueued;
   /// Called when the GPU will touch the calls' memory no more.
   Backend::Done done;
 };
 
-/// Moves the GPU tensors of one group, with sends and receives. No member blocks. Launches run in the order in which
-/// they are made, with those of every other group on the same device, and each may follow the last at once.
+/// Moves the GPU tensors of one group, with sends and receives. No member blocks. Launches are enqueued in the order
+/// in which they are made, with those of every other group on the same device, and each may follow the last at once.
+/// Only the transfers of a group with `GpuStreams::own` have an order of their own.
 class GpuBackend {
  public:
   GpuBackend() = default;

@@ -71,7 +71,8 @@ std::string_view first_difference(const Signature& a, const Signature& b) noexce
   const bool types_differ = moves_objects(a) && moves_objects(b) && (a.digest ^ b.digest) >> object_extent_shift != 0;
   if (is_point_to_point(a.kind)) {
     if (types_differ) return "type of object";
-    return !have_matching_digests(a, b) ? "device or backend" : (a.dtype != b.dtype ? "dtype" : "count");
+    if (!have_matching_digests(a, b)) return "device or backend, or place among the collectives on a GPU";
+    return a.dtype != b.dtype ? "dtype" : "count";
   }
   if (a.kind != b.kind || a.counts != b.counts || moves_objects(a) != moves_objects(b)) return "kind of call";
   if (types_differ) return "type of object";

@@ -15,15 +15,10 @@ class Library {
   /// build, and then in Python's packages.
   Library(const char* variable, const std::string& name);
 
-  /// The function named `symbol`. Null if the library has none.
-  template <class Function>
-  Function* find(const char* symbol) const noexcept {
-    return reinterpret_cast<Function*>(::dlsym(handle_, symbol));
-  }
-
+  /// The function named `symbol`. Throws if the library has none.
   template <class Function>
   Function* require(const char* symbol) const {
-    auto* found = find<Function>(symbol);
+    auto* found = reinterpret_cast<Function*>(::dlsym(handle_, symbol));
     if (found == nullptr) raise(errc::unsupported, "{} is too old, or the wrong library: it has no {}", name_, symbol);
     return found;
   }

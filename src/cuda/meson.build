@@ -22,4 +22,5 @@ if has_nccl
     compile_args: '-DTUTTI_CUDA_FOLDER="@0@"'.format(cuda_home / 'lib64'),
     dependencies: [cuda_headers, libdl])
 endif
-sources += has_nccl ? files('gpu.cpp', 'library.cpp') : files('absent.cpp')
+sources += files('host_copier.cpp')
+sources += has_nccl ? files('event.cpp', 'gpu.cpp', 'library.cpp', 'memory.cpp', 'runtime.cpp') : files('absent.cpp')

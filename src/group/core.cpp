@@ -51,6 +51,13 @@ std::optional<int> checked_device(std::optional<int> device) {
   return device;
 }
 
+StreamChoice choose_streams(std::optional<GpuStreams> kind, std::optional<int> priority, StreamChoice inherited) {
+  const StreamChoice choice{.kind = kind.value_or(inherited.kind),
+                            .priority = priority ? priority : inherited.priority};
+  if (priority && choice.kind != GpuStreams::own) reject("stream_priority needs streams = GpuStreams::own");
+  return choice;
+}
+
 Duration checked_timeout(Duration limit, std::string_view setting) {
   if (limit <= Duration::zero()) reject("{} must be positive, but is {:g} s", setting, seconds_in(limit));
   return limit;

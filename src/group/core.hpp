@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "backend/gpu_backend.hpp"
 #include "backend/registry.hpp"
 #include "world/world.hpp"
 
@@ -20,6 +21,7 @@ struct GroupSettings {
   int local_rank = 0;
   std::optional<int> device{};
   LaunchOrder launch_order = LaunchOrder::as_called;
+  StreamChoice streams{};
   std::int64_t resume_point = 0;
   bool has_no_loop = false;  ///< The world was started with `no_loop`.
   CallObserver observer{};   ///< Set only in the worlds of a `TimeEstimator`.
@@ -57,6 +59,8 @@ BackendMap choose_backends(std::string_view text, std::string_view setting, cons
 
 /// Returns `device`, and throws if it is negative.
 std::optional<int> checked_device(std::optional<int> device);
+/// The streams of a group whose options have `kind` and `priority`, and whose parent has `inherited`.
+StreamChoice choose_streams(std::optional<GpuStreams> kind, std::optional<int> priority, StreamChoice inherited = {});
 
 /// Throws unless `limit` is positive. Errors name `setting`.
 Duration checked_timeout(Duration limit, std::string_view setting = "timeout");

@@ -23,9 +23,17 @@ Support support() {
 }
 
 Work order_on(const Work& work, Stream stream) {
+  check_stream(stream);
   const detail::Handle& handle = work.future().handle;
   if (handle) handle->require_started();
   return Work({detail::order_on(handle, stream)});
+}
+
+std::int64_t allocations_on(Device device, Stream stream) {
+  if (device.type != DeviceType::cuda) reject("allocations_on: {} is not a GPU", device);
+  const Queue queue{.device = device.index, .stream = stream};
+  check_queue(queue);
+  return count_allocations(queue);
 }
 
 Work barrier(const Group& group, Stream stream, const CallOptions& options) {

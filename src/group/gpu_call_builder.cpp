@@ -49,6 +49,7 @@ std::uint64_t finish(const detail::GroupCore& group, const Call& described, runt
       raise(errc::unsupported, "on a GPU, a key needs a group with launch_order = LaunchOrder::agreed");
     }
   }
+  call.streams = group.settings.streams;
   call.operands.copies_input = std::exchange(operation.copies_input, false);
   return mix_all(static_cast<int>(call.order), nccl_backend);
 }

@@ -9,6 +9,7 @@
 #include "base/error_context.hpp"
 #include "base/raise.hpp"
 #include "base/thread.hpp"
+#include "cuda/host_copier.hpp"
 #include "tensor/geometry.hpp"
 #include "tensor/gpu_copy.hpp"
 
@@ -30,8 +31,8 @@ class Copy final : public detail::Completion {
 
   [[nodiscard]] int device() const noexcept { return on_gpu().device().index; }
 
-  /// Returns whether the copy has finished, and it may then be gone. `queue` is null if `start_error` is not.
-  bool try_to_run(const Queue* queue, const std::optional<Error>& start_error) noexcept {
+  /// Returns whether the copy has finished, and it may then be gone. `copier` is empty if `start_error` is not.
+  bool try_to_run(std::optional<HostCopier>& copier, const std::optional<Error>& start_error) noexcept {
     std::shared_ptr<runtime::Failure> failure;
     try {
       if (start_error) throw Error(*start_error);
@@ -39,7 +40,7 @@ class Copy final : public detail::Completion {
       if (producers_ && !producers_->is_done()) return false;
       if (producers_) failure = producers_->failure();
       if (!failure && !ready_.query()) return false;
-      if (!failure) run(*queue);
+      if (!failure && copier) run(*copier);
     } catch (...) {
       failure = std::make_shared<runtime::Failure>(caught_error());
     }
@@ -53,12 +54,17 @@ class Copy final : public detail::Completion {
   [[nodiscard]] const Tensor& on_gpu() const noexcept { return to_.device().type == DeviceType::cuda ? to_ : from_; }
 
   /// A strided tensor on the host is gathered or scattered there, which is far quicker.
-  void run(Queue queue) const {
+  void run(HostCopier& copier) const {
     const bool is_upload = &on_gpu() == &to_;
     const Tensor from = is_upload ? from_.contiguous() : from_;
     const Tensor to = is_upload || to_.is_contiguous() ? to_ : Tensor::empty(to_.shape(), to_.dtype());
-    for_each_copy(to, from, [&](const Rows& rows) { copy_rows(rows, queue); });
-    synchronize(queue);
+    try {
+      for_each_copy(to, from, [&](const Rows& rows) { copier.add(rows, is_upload); });
+      copier.finish();
+    } catch (...) {
+      copier.reset();
+      throw;
+    }
     if (to.data() != to_.data()) to_.copy_from(to);
   }
 
@@ -105,10 +111,11 @@ class CopyThread {
   void run(int device) {
     constexpr Duration shortest_pause = std::chrono::microseconds(10);
     constexpr Duration longest_pause = std::chrono::milliseconds(1);
-    std::shared_ptr<const Queue> queue;
+    std::optional<HostCopier> copier;
     std::optional<Error> start_error;
     try {
-      queue = adopt_thread(device);
+      adopt_thread(device);
+      copier.emplace(device);
     } catch (const Error& error) {
       start_error = error;
     }
@@ -121,7 +128,7 @@ class CopyThread {
       if (has_fresh() && fresh_.back() == nullptr) return;
       waiting.splice(waiting.end(), fresh_);
       lock.unlock();
-      std::erase_if(waiting, [&](Copy* copy) { return copy->try_to_run(queue.get(), start_error); });
+      std::erase_if(waiting, [&](Copy* copy) { return copy->try_to_run(copier, start_error); });
     }
   }
 

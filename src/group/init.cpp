@@ -51,7 +51,8 @@ detail::GroupSettings settings_in(const InitOptions& options) {
           .description = {},
           .timeout = detail::checked_timeout(options.timeout.limit().value_or(default_timeout)),
           .device = detail::checked_device(options.device),
-          .launch_order = options.launch_order};
+          .launch_order = options.launch_order,
+          .streams = detail::choose_streams(options.streams, options.stream_priority)};
 }
 
 /// The task of `init`. Bootstrap blocks, so it has a thread while that lasts.

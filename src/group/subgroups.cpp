@@ -22,6 +22,7 @@ detail::GroupSettings settings_for(const Group& parent, const GroupOptions& opti
   settings.resume_point = 0;
   if (options.device) settings.device = detail::checked_device(options.device);
   settings.launch_order = options.launch_order.value_or(settings.launch_order);
+  settings.streams = detail::choose_streams(options.streams, options.stream_priority, settings.streams);
   settings.description = options.description;
   settings.timeout = detail::checked_timeout(options.timeout.limit().value_or(parent.timeout()));
   if (!options.backend.empty()) {

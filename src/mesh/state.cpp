@@ -33,7 +33,9 @@ Settings settings_of(const GroupOptions& options) {
           lower_case(options.backend),
           options.timeout.limit(),
           options.device,
-          options.launch_order};
+          options.launch_order,
+          options.streams,
+          options.stream_priority};
 }
 
 Dimension RootState::dimension(std::string name, Layout layout, const GroupOptions& options) {

@@ -10,8 +10,9 @@
 namespace tutti::mesh {
 
 /// `GroupOptions` that own their text, and can be compared. The default stands for none.
-using Settings = std::tuple<std::string, std::string, std::string, std::optional<std::chrono::nanoseconds>,
-                            std::optional<int>, std::optional<LaunchOrder>>;
+using Settings =
+    std::tuple<std::string, std::string, std::string, std::optional<std::chrono::nanoseconds>, std::optional<int>,
+               std::optional<LaunchOrder>, std::optional<GpuStreams>, std::optional<int>>;
 Settings settings_of(const GroupOptions& options);
 
 /// One dimension of a mesh.

@@ -17,7 +17,8 @@ class GroupSink : public GroupState {
   virtual void fail(const Error& error) = 0;
   /// Fails the group since a peer made another call than `operation`, but first asks the others what they made.
   virtual void on_mismatch(Operation& operation, const Error& found) = 0;
-  /// Fails the group, but first waits a little for the cause if that may be a peer's failure.
+  /// Fails the group. For `errc::peer_lost` it first waits a little for the cause. If none turns up and the error names
+  /// this rank, it is this rank's own fault.
   virtual void on_backend_error(const Error& error) = 0;
   /// Whether `on_backend_error` is waiting in that way.
   [[nodiscard]] virtual bool has_pending_backend_error() const noexcept = 0;

@@ -49,11 +49,11 @@ void InternalCalls::receive(const Tensor& buffer, int rank, Callback then) {
         std::move(then));
 }
 
-void InternalCalls::maximum(std::uint64_t value, std::function<void(std::uint64_t)> then) {
+void InternalCalls::all_reduce(std::uint64_t value, ReduceOp op, std::function<void(std::uint64_t)> then) {
   const Tensor number = Tensor::copy_of(std::array{value});
   start(Collective{.kind = CallKind::all_reduce,
                    .dtype = DType::u64,
-                   .reduction = ReduceOp::max,
+                   .reduction = op,
                    .count = 1,
                    .input = FlatTensors(number),
                    .output = FlatTensors(number),

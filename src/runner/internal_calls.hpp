@@ -23,7 +23,7 @@ class InternalCalls {
   void barrier(Callback then);
   void send(const Tensor& message, int rank, Callback then = nullptr);
   void receive(const Tensor& buffer, int rank, Callback then);
-  void maximum(std::uint64_t value, std::function<void(std::uint64_t)> then);
+  void all_reduce(std::uint64_t value, ReduceOp op, std::function<void(std::uint64_t)> then);
   /// An all-gather has a key of its own, so each rank may make it at any point among the other calls.
   void all_gather(std::string_view bytes, std::function<void(std::vector<std::string>)> then);
 

@@ -2,6 +2,7 @@ sources += files(
   'copier.cpp',
   'fake_runner.cpp',
   'gpu/agreed_launch.cpp',
+  'gpu/confirmer.cpp',
   'gpu/gpu_connection.cpp',
   'gpu/gpu_order.cpp',
   'gpu/gpu_runner.cpp',

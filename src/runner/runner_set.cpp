@@ -22,7 +22,8 @@ RunnerSet::RunnerSet(GroupSink& group, const RunnerServices* services, const Bac
 }
 
 Runner& RunnerSet::gpu_runner(const Operation& operation) {
-  if (!gpu_) gpu_ = std::make_shared<GpuRunner>(group_, *services_, gpu_call_of(operation).queues.front().device);
+  const GpuCall& call = gpu_call_of(operation);
+  if (!gpu_) gpu_ = std::make_shared<GpuRunner>(group_, *services_, call.queues.front().device, call.streams);
   return *gpu_;
 }
 

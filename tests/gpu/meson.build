@@ -8,6 +8,7 @@ stand_in = shared_library('stand_in', files('stand_in/cuda.cpp', 'stand_in/fabri
   dependencies: [cuda_headers, threads],
   # ThreadSanitizer takes glibc's freeing of a loaded library's own thread storage for a race.
   cpp_args: '-ftls-model=initial-exec')
+hide_nccl = shared_module('hide_nccl', 'hide_nccl.cpp', dependencies: libdl)
 lost_rank = executable('lost_rank', 'lost_rank.cpp', dependencies: tutti_dep, override_options: quick_build)
 gpu_overlap = executable('gpu_overlap', files('../../examples/gpu_overlap.cpp'),
   dependencies: [cuda_headers, tutti_dep],
@@ -25,6 +26,9 @@ test('suite-nccl', suite, args: '--test-suite=any_device,stand_in', suite: 'thre
 test('suite-nccl-blocking', suite,
   args: '--test-case=every collective*,a batch of sends*',
   kwargs: gpu_test + {'env': on_stand_in + {'NCCL_COMM_BLOCKING': '1'}})
+test('suite-nccl-without-revoke', suite,
+  args: '--test-case=*hang*,a deadline holds*,*stop its kernel',
+  kwargs: gpu_test + {'env': on_stand_in + {'STAND_IN_NCCL_VERSION': '22703'}})
 foreach format : ['collectives', 'redistribute']
   test('conformance-nccl-' + format, conformance,
     args: files('../conformance/data' / format + '.jsonl'),
@@ -33,9 +37,10 @@ foreach format : ['collectives', 'redistribute']
 endforeach
 test('nccl-lost-rank', tutti_cli, args: ['run', '-n', '3', lost_rank], suite: 'threads', kwargs: gpu_test)
 test('gpu_overlap', tutti_cli, args: ['run', '-n', '3', gpu_overlap], kwargs: gpu_test)
-test('nccl-obstacles', find_program('obstacles_test.sh'), args: [tutti_cli, stand_in, gpu_overlap], timeout: 120)
-test('gpu-check', find_program('../../scripts/gpu-check'),
-  args: [meson.project_build_root(), '4096'],
-  env: on_stand_in + {'STAND_IN_DEVICES': '1', 'STAND_IN_ANY_THREAD': '1'},
-  depends: [stand_in, tutti_cli, suite, conformance, lost_rank, gpu_bench],
+test('nccl-obstacles', find_program('obstacles_test.sh'),
+  args: [tutti_cli, stand_in, gpu_overlap, hide_nccl],
+  timeout: 120)
+test('gpu-check', find_program('bundle_test.sh'),
+  args: [meson.project_build_root(), stand_in],
+  depends: [tutti_cli, suite, conformance, lost_rank, gpu_bench],
   timeout: 900)

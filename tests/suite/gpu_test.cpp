@@ -56,6 +56,22 @@ TEST_SUITE("any_device" * doctest::skip(!uses_gpu())) {
     });
   }
 
+  TEST_CASE("copies of several megabytes arrive whole, whatever their rows") {
+    in_world(1, [](Group world) -> Task {
+      for (const Shape& shape : {Shape{3, 700'001}, Shape{300'001, 5}}) {
+        const Tensor host = sample(1, shape);
+        const Tensor tensor = placed(host, world);
+        CHECK_SAME(fetched(tensor), host);
+        const auto inner = [&](const Tensor& x) { return x.narrow(1, 1, shape[1] - 2); };
+        CHECK_SAME(fetched(inner(tensor)), inner(host));
+        const Tensor other = sample(2, inner(host).shape());
+        co_await cuda::copy(inner(tensor), other);
+        inner(host).copy_from(other);
+        CHECK_SAME(fetched(tensor), host);
+      }
+    });
+  }
+
   TEST_CASE("what NCCL lacks is refused, and the group goes on") {
     in_world(2, [](Group world) -> Task {
       const Tensor tensor = placed(sample(1, {4}), world);
@@ -99,6 +115,60 @@ TEST_SUITE("any_device" * doctest::skip(!uses_gpu())) {
     });
   }
 
+  /// Batches a transfer, an all_to_all and a transfer, all of one size. NCCL makes all three of sends and receives.
+  Task batch_around_all_to_all(Group world, bool sends_first) {
+    const int next = (world.rank() + 1) % world.size();
+    const int previous = (world.rank() + world.size() - 1) % world.size();
+    const Tensor sent = placed(sample(100 + world.rank(), {4}), world);
+    const Tensor received = sent.new_zeros({4});
+    const Tensor parts = placed(sample(world.rank(), {world.size(), 4}), world);
+    const Tensor output = parts.new_zeros(parts.shape());
+    Batch batch = world.batch();
+    sends_first ? batch.send(sent, next) : batch.recv(received, previous).work();
+    batch.all_to_all(output, parts);
+    sends_first ? batch.recv(received, previous).work() : batch.send(sent, next);
+    co_await batch.submit();
+    CHECK_SAME(fetched(received), sample(100 + previous, {4}));
+    CHECK_SAME(fetched(output.select(0, previous)), sample(previous, {world.size(), 4}).select(0, world.rank()));
+  }
+
+  TEST_CASE("a batch's messages are not taken for the parts of its all_to_all") {
+    const auto program = [](Group world) -> Task {
+      co_await batch_around_all_to_all(world, /*sends_first=*/true);
+      co_await batch_around_all_to_all(world, /*sends_first=*/false);
+      // One rank's batch starts with its message, and the other's with the collective.
+      const Tensor message = placed(sample(world.rank(), {4}), world);
+      const Tensor parts = placed(sample(9, {world.size(), 4}), world);
+      Batch batch = world.batch();
+      if (world.rank() == 0) batch.send(message, 1);
+      batch.all_to_all(parts.new_zeros(parts.shape()), parts);
+      if (world.rank() == 1) batch.recv(message, 0);
+      co_await batch.submit();
+      if (world.rank() == 1) CHECK_SAME(fetched(message), sample(0, {4}));
+    };
+    in_world(3, program);
+    in_world(3, program, {.launch_order = LaunchOrder::agreed});
+  }
+
+  TEST_CASE("a group of one multiplies every element") {
+    in_world(1, [](Group world) -> Task {
+      for (const std::int64_t count : std::array{5, 4097, 8193, 131'073, 262'175}) {
+        const Tensor ones = Tensor::copy_of(std::vector(count, 1.0F));
+        const Tensor input = placed(ones, world);
+        const Tensor scaled = co_await all_reduce(input, world, {.op = Reduction::premul_sum(2)});
+        CHECK_SAME(fetched(scaled), Tensor::copy_of(std::vector(count, 2.0F)));
+
+        const Tensor mean = input.new_zeros(input.shape());
+        Batch batch = world.batch();
+        batch.reduce_scatter(mean, input, {.op = ReduceOp::avg});
+        batch.all_reduce(scaled, {.op = Reduction::premul_sum(0.5)});
+        co_await batch.submit();
+        CHECK_SAME(fetched(mean), ones);
+        CHECK_SAME(fetched(scaled), ones);
+      }
+    });
+  }
+
   TEST_CASE("calls chain across groups, orders and the host, and a stream can wait for them") {
     in_world(3, [](Group world) -> Task {
       const Group keyed = co_await world.split(0, -world.rank(), {.launch_order = LaunchOrder::agreed});
@@ -123,7 +193,9 @@ TEST_SUITE("any_device" * doctest::skip(!uses_gpu())) {
       co_await try_out(group);
       co_await world.barrier();
       const Work work = call(group, placed(sample(0, {6}), world), world.rank() == world.size() - 1);
-      CHECK_SAYS(co_await ending_of(work), "mismatch", field);
+      // A sender may hear only that its message was refused.
+      const std::string ending = co_await ending_of(work);
+      CHECK_SAYS(ending, "mismatch", says(ending, "mismatch", "cannot take send") && world.rank() == 0 ? "" : field);
       co_await try_out(world);
       co_await group.close();
     });
@@ -148,6 +220,24 @@ TEST_SUITE("any_device" * doctest::skip(!uses_gpu())) {
     check_gpu_mismatch("", [](const Group& group, const Tensor& x, bool differs) {
       return differs ? group.recv(x, 0).work() : group.send(x.narrow(0, 0, 5), group.size() - 1);
     });
+  }
+
+  TEST_CASE("a message that is ahead of a collective on only one of its ranks is a mismatch") {
+    for (const bool is_batched : {false, true}) {
+      check_gpu_mismatch("place among the collectives", [&](const Group& group, const Tensor& x, bool is_receiver) {
+        const Tensor message = x.clone();
+        const Timeout limit = 10s;
+        if (is_receiver) {
+          const Work received = group.recv(message, 0, {.timeout = limit}).work();
+          return when_all(received, group.all_reduce(x));
+        }
+        Batch batch = group.batch();
+        const Work sum = is_batched ? Work() : group.all_reduce(x);
+        batch.send(message, 1, {.timeout = limit});
+        if (is_batched) batch.all_reduce(x);
+        return when_all(batch.submit(), sum);
+      });
+    }
   }
 
   TEST_CASE("a GPU call that a rank never makes times out, and the rest shrink and go on") {

@@ -1,10 +1,13 @@
 #include "backend/nccl/api.hpp"
 
+#include <memory>
+
 namespace tutti::nccl {
 namespace {
 
-/// The first NCCL in which several communicators can be aborted as one.
-constexpr int oldest_version = NCCL_VERSION(2, 22, 0);
+/// Before this, NCCL has one record of work in progress for each thread, which a second communicator overwrites.
+constexpr int oldest_version = NCCL_VERSION(2, 27, 3);
+constexpr int first_with_revoke = NCCL_VERSION(2, 28, 7);
 
 const cuda::Library& library() {
   static const auto* const loaded = new cuda::Library("TUTTI_NCCL_LIBRARY", "libnccl.so.2");
@@ -29,18 +32,27 @@ std::string library_version() { return text_of_version(version_code()); }
 const Api& api() {
   static const auto* const loaded = [] {
     if (version_code() < oldest_version) {
-      raise(errc::unsupported, "NCCL {} is too old: Tutti needs {}", library_version(),
-            text_of_version(oldest_version));
+      raise(errc::unsupported,
+            "NCCL {} is too old: before {} it cannot work on two communicators at once without blocking",
+            library_version(), text_of_version(oldest_version));
     }
-    return new Api{library()};
+    auto functions = std::make_unique<Api>(Api{library()});
+    if (version_code() >= first_with_revoke) {
+      functions->ncclCommRevoke = library().require<decltype(::ncclCommRevoke)>("ncclCommRevoke");
+    }
+    return functions.release();
   }();
   return *loaded;
 }
 
-Error error_of(ncclResult_t result, std::string_view action) {
-  const bool may_be_a_peer = result == ncclRemoteError || result == ncclSystemError;
-  return {may_be_a_peer ? errc::peer_lost : errc::aborted,
-          fmt::format("NCCL cannot {}: {}", action, api().ncclGetErrorString(result))};
+/// A system error is most often this rank's own, but a peer's death can also end in one.
+Error error_of(ncclResult_t result, std::string_view action, int rank) {
+  std::string message = fmt::format("NCCL cannot {}: {}", action, api().ncclGetErrorString(result));
+  if (const std::string warning = api().ncclGetLastError(nullptr); !warning.empty()) {
+    message += fmt::format(" (its latest warning: {})", warning);
+  }
+  if (result == ncclRemoteError) return {errc::peer_lost, message};
+  return {result == ncclSystemError ? errc::peer_lost : errc::aborted, message, {rank}};
 }
 
 }  // namespace tutti::nccl

@@ -6,7 +6,7 @@
 
 namespace tutti::nccl {
 
-/// The functions of NCCL that Tutti calls. Only a `DeviceThread` may call them.
+/// The functions of NCCL that Tutti calls. Any may block, so no event loop may call them.
 // NOLINTBEGIN(readability-identifier-naming)
 struct Api {
   cuda::Library library;
@@ -19,6 +19,7 @@ struct Api {
   TUTTI_IMPORT(ncclCommGetAsyncError);
   TUTTI_IMPORT(ncclCommInitRankConfig);
   TUTTI_IMPORT(ncclGetErrorString);
+  TUTTI_IMPORT(ncclGetLastError);
   TUTTI_IMPORT(ncclGetUniqueId);
   TUTTI_IMPORT(ncclGroupEnd);
   TUTTI_IMPORT(ncclGroupStart);
@@ -28,8 +29,7 @@ struct Api {
   TUTTI_IMPORT(ncclReduce);
   TUTTI_IMPORT(ncclReduceScatter);
   TUTTI_IMPORT(ncclSend);
-  /// Null before NCCL 2.28.7.
-  decltype(&::ncclCommRevoke) ncclCommRevoke = library.find<decltype(::ncclCommRevoke)>("ncclCommRevoke");
+  decltype(&::ncclCommRevoke) ncclCommRevoke = nullptr;  ///< Null before NCCL 2.28.7.
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -41,11 +41,12 @@ const Api& api();
 
 constexpr bool is_fault(ncclResult_t result) noexcept { return result != ncclSuccess && result != ncclInProgress; }
 
-/// The error for a `result` that is a fault. One that a peer's failure can cause is `peer_lost`.
-Error error_of(ncclResult_t result, std::string_view action);
+/// The error for a `result` that is a fault on `rank`, as `GroupSink::on_backend_error` takes it. Make it before
+/// calling NCCL again, since it has NCCL's latest warning.
+Error error_of(ncclResult_t result, std::string_view action, int rank);
 
-inline void check(ncclResult_t result, std::string_view action) {
-  if (is_fault(result)) throw error_of(result, action);
+inline void check(ncclResult_t result, std::string_view action, int rank) {
+  if (is_fault(result)) throw error_of(result, action, rank);
 }
 
 }  // namespace tutti::nccl

@@ -1,80 +1,163 @@
 #include "backend/nccl/comm.hpp"
 
+#include <utility>
+
+#include "base/thread.hpp"
+#include "cuda/gpu.hpp"
+
 namespace tutti::nccl {
 namespace {
 
+/// How long a launch that is in progress may take to end, so that its communicator can be revoked and not aborted.
+constexpr Duration wait_for_a_launch = std::chrono::milliseconds(50);
 /// How long finalizing may wait for the other ranks. Destroying may wait too, which nothing can limit.
 constexpr Duration wait_for_other_ranks = std::chrono::seconds(2);
 
+/// NCCL goes back to the thread's device at the end, which would make a context on GPU 0 if none had been chosen. An
+/// abort stops the kernels first, since choosing may wait for a thread that waits for them.
+void free_handle(ncclComm_t handle, int device, bool has_failed) noexcept {
+  if (has_failed) {
+    api().ncclGroupStart();
+    api().ncclCommAbort(handle);
+  }
+  try {
+    cuda::adopt_thread(device);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): NCCL frees what it still can.
+  }
+  has_failed ? api().ncclGroupEnd() : api().ncclCommDestroy(handle);
+}
+
 }  // namespace
 
-const std::optional<Error>& Comm::error() {
-  if (!error_ && abort_requested) error_ = Error(errc::aborted, "the NCCL call was aborted");
-  return error_;
+std::optional<Error> Comm::error() const {
+  if (!has_failed_) return std::nullopt;
+  const std::lock_guard lock(error_mutex_);
+  return error_ ? *error_ : Error(errc::aborted, "the NCCL call was aborted");
 }
 
 void Comm::fail(const Error& why) {
-  if (!error()) error_ = why;
+  const std::lock_guard lock(error_mutex_);
+  if (has_failed_) return;
+  error_ = why;
+  abort();
+}
+
+void Comm::abort() noexcept {
+  if (!has_failed_.exchange(true)) on_failure_();
+}
+
+/// Notes that NCCL has been given work, with this `result`.
+void Comm::begin_job(ncclResult_t result, std::string_view action) {
+  has_job_ = true;
+  if (is_fault(result)) fail(error_of(result, action, rank));
+}
+
+/// Returns whether NCCL's thread is at work.
+bool Comm::poll() {
+  if (handle_ == nullptr) return false;
+  ncclResult_t state = ncclSuccess;
+  if (const ncclResult_t result = api().ncclCommGetAsyncError(handle_, &state); is_fault(result)) state = result;
+  if (state == ncclSuccess) {
+    has_job_ = false;
+    is_connected_ = true;
+  }
+  if (is_fault(state) && !has_failed_) fail(error_of(state, "go on", rank));
+  return state == ncclInProgress;
+}
+
+bool Comm::is_busy() {
+  const std::lock_guard lock(mutex_);
+  return poll() && stage_ == Stage::open;
+}
+
+bool Comm::is_connecting() {
+  if (!is_connected_) is_busy();
+  return !is_connected_ && !has_failed_;
 }
 
 void Comm::connect() {
+  if (is_connected_) return;
+  const std::lock_guard lock(mutex_);
+  if (stage_ != Stage::unconnected || has_failed_) return;
   ncclUniqueId unique{};
   if (size == 1) {
-    check(api().ncclGetUniqueId(&unique), "make an id");
+    check(api().ncclGetUniqueId(&unique), "make an id", rank);
   } else {
     id.copy(unique.internal, sizeof unique.internal);
   }
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
-  const ncclResult_t result = api().ncclCommInitRankConfig(&handle_, size, unique, rank, &config);
-  // An early failure leaves a group open on this thread.
-  if (is_fault(result) && handle_ == nullptr) api().ncclGroupEnd();
-  check(result, "connect");
+  stage_ = Stage::open;
+  begin_job(api().ncclCommInitRankConfig(&handle_, size, unique, rank, &config), "connect");
 }
 
-bool Comm::is_busy() {
-  if (handle_ == nullptr) return false;
-  ncclResult_t state = ncclSuccess;
-  if (const ncclResult_t result = api().ncclCommGetAsyncError(handle_, &state); is_fault(result)) state = result;
-  if (is_fault(state)) {
-    fail(error_of(state, "go on"));
-    is_revoked_ = false;
-    has_tried_revoking_ = true;  // NCCL's faults persist, so the end of a revocation would not show.
+void Comm::launch(const std::function<void(ncclComm_t)>& add_calls) {
+  const std::lock_guard lock(mutex_);
+  if (const std::optional<Error> why = error()) throw Error(*why);
+  check(api().ncclGroupStart(), "start a group", rank);
+  has_job_ = true;
+  try {
+    add_calls(handle_);
+  } catch (...) {
+    api().ncclGroupEnd();
+    throw;
   }
-  return state == ncclInProgress;
+  begin_job(api().ncclGroupEnd(), "launch");
 }
 
-void Comm::revoke() {
-  if (handle_ == nullptr || api().ncclCommRevoke == nullptr || is_busy()) return;
-  if (!std::exchange(has_tried_revoking_, true)) is_revoked_ = !is_fault(api().ncclCommRevoke(handle_, 0));
+/// Whether `wait` has passed since this was first asked.
+bool Comm::is_abort_due(Duration wait, Instant now) {
+  abort_due_ = std::min(abort_due_.value_or(never), now + wait);
+  return now >= *abort_due_;
 }
 
-void Comm::abort_together(std::span<Comm* const> comms) {
-  if (comms.size() > 1) api().ncclGroupStart();
-  for (Comm* comm : comms) {
-    comm->fail(Error(errc::aborted, "its call on the GPU was stopped with that of a group which had failed"));
-    if (comm->handle_ != nullptr) api().ncclCommAbort(std::exchange(comm->handle_, nullptr));
+/// A revoke stops the kernels and returns, even after a fault of the network. But if the last job has not been seen to
+/// succeed, it frees that job and keeps its pointer, so only an abort will do.
+bool Comm::try_to_stop(Instant now) {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return false;
+  if (stage_ != Stage::open) return true;
+  const bool is_busy = poll();
+  if (is_busy && !is_abort_due(wait_for_a_launch, now)) return false;
+  if (!has_job_ && api().ncclCommRevoke != nullptr) {
+    const ncclResult_t result = api().ncclCommRevoke(handle_, 0);
+    stage_ = Stage::revoked;
+    if (!is_fault(result) || result == ncclRemoteError || result == ncclSystemError) return true;
   }
-  if (comms.size() > 1) api().ncclGroupEnd();
-}
-
-bool Comm::finalize(Instant now) {
-  if (handle_ == nullptr) return true;
-  if (!finalize_deadline_) {
-    finalize_deadline_ = now + wait_for_other_ranks;
-    if (!is_busy() && !error()) {
-      if (const ncclResult_t result = api().ncclCommFinalize(handle_); is_fault(result)) fail(error_of(result, "end"));
-    }
-  }
-  if (!is_busy()) return true;
-  if (now < *finalize_deadline_) return false;
-  fail(Error(errc::timeout, "the other ranks did not close"));
+  free_in_background(is_busy);
   return true;
 }
 
-void Comm::destroy() {
-  if (handle_ == nullptr) return;
-  (error() ? api().ncclCommAbort : api().ncclCommDestroy)(std::exchange(handle_, nullptr));
+bool Comm::try_to_free(Instant now) {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return false;
+  if (stage_ == Stage::freeing || handle_ == nullptr) {
+    if (!freeing_thread_.joinable()) return true;
+    if (is_freed_) freeing_thread_.join();
+    return !freeing_thread_.joinable();
+  }
+  const bool is_busy = poll();
+  if (!has_failed_ && is_busy) {
+    if (is_abort_due(wait_for_other_ranks, now)) abort();
+  } else if (!has_failed_ && stage_ == Stage::open) {
+    stage_ = Stage::finalizing;
+    begin_job(api().ncclCommFinalize(handle_), "end");
+  } else {
+    free_in_background(is_busy);
+  }
+  return false;
+}
+
+/// Aborting and destroying wait for every kernel on the device, and for a thread of NCCL's that may sleep for half a
+/// second. With a thread for each communicator, none keeps another from being stopped, or holds up a launch.
+void Comm::free_in_background(bool is_busy) {
+  freeing_thread_ = start_thread("tutti-nccl-free", [this, handle = handle_, has_failed = has_failed()] {
+    free_handle(handle, device_, has_failed);
+    is_freed_ = true;
+  });
+  was_aborted_while_busy_ = is_busy;
+  handle_ = nullptr;
+  stage_ = Stage::freeing;
 }
 
 }  // namespace tutti::nccl

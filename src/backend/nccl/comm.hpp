@@ -2,54 +2,82 @@
 
 #include <atomic>
 #include <functional>
+#include <mutex>
 #include <optional>
-#include <span>
+#include <thread>
 
 #include "backend/nccl/api.hpp"
 #include "base/clock.hpp"
 
 namespace tutti::nccl {
 
-/// A group's communicator, which never blocks but to abort or be destroyed. It belongs to its `DeviceThread`.
+/// A communicator in NCCL's non-blocking mode. A `Launcher` connects it and launches on it, and the `Watchdog` stops
+/// and frees it.
 class Comm {
  public:
-  Comm(int own_rank, int ranks) noexcept : rank(own_rank), size(ranks) {}
+  /// `on_failure` runs on whichever thread finds a failure, and must not block.
+  Comm(int own_rank, int ranks, int device, std::function<void()> on_failure) noexcept
+      : rank(own_rank), size(ranks), device_(device), on_failure_(std::move(on_failure)) {}
 
-  /// NCCL's handle. Null before `connect`, and after an abort.
-  [[nodiscard]] ncclComm_t handle() const noexcept { return handle_; }
+  // For any thread. These never wait for NCCL.
+
   /// Why the communicator will run nothing more. It is set before the kernels are stopped, which then end as if all
   /// were well.
-  [[nodiscard]] const std::optional<Error>& error();
+  [[nodiscard]] std::optional<Error> error() const;
+  [[nodiscard]] bool has_failed() const noexcept { return has_failed_; }
   void fail(const Error& why);
+  /// Fails it since its group has failed.
+  void abort() noexcept;
+  /// Whether an abort that cut a launch short is still under way. That launch may yet run a kernel.
+  [[nodiscard]] bool may_launch_late() const noexcept { return was_aborted_while_busy_ && !is_freed_; }
 
-  /// Starts to connect. Throws on failure.
+  // For a launcher.
+
+  /// Starts to connect, unless it has. A fault goes to `error`.
   void connect();
-  /// Whether NCCL is still enqueueing, connecting or finalizing on this communicator. Any fault goes to `error`.
+  /// Whether it is still connecting, and has not failed.
+  bool is_connecting();
+  /// Starts to enqueue the calls that `add_calls` makes, as one NCCL group. Throws on failure.
+  void launch(const std::function<void(ncclComm_t)>& add_calls);
+  /// Whether NCCL is still connecting or enqueueing, and has not been aborted. A fault goes to `error`.
   bool is_busy();
 
-  /// Stops this communicator's kernels and no others, without blocking, if NCCL can.
-  void revoke();
-  /// Whether the communicator has failed, and nothing but an abort will stop its kernels.
-  [[nodiscard]] bool is_stuck() { return error() && handle_ != nullptr && !is_revoked_; }
-  /// Aborts `comms`. Blocks until every kernel on the device has ended, so they must include any that might not.
-  static void abort_together(std::span<Comm* const> comms);
+  // For the watchdog. These call nothing of CUDA's and do not block, so each is called until it returns true.
 
-  /// Starts or goes on with an orderly end. Returns whether it is time to `destroy`.
-  bool finalize(Instant now);
-  /// Frees the communicator. Blocks until every kernel on the device has ended.
-  void destroy();
+  /// Stops the kernels of a communicator that has failed.
+  bool try_to_stop(Instant now);
+  /// Frees the communicator, in an orderly way unless it has failed.
+  bool try_to_free(Instant now);
 
   const int rank;
   const int size;
-  std::string id;                             ///< NCCL's unique id. Set before the first launch is submitted.
-  std::atomic<bool> abort_requested = false;  ///< Set from any thread when the group has failed.
+  std::string id;  ///< NCCL's unique id. Set before the first launch is submitted.
 
  private:
-  ncclComm_t handle_ = nullptr;
+  enum class Stage : std::uint8_t { unconnected, open, revoked, finalizing, freeing };
+
+  void begin_job(ncclResult_t result, std::string_view action);
+  bool poll();
+  bool is_abort_due(Duration wait, Instant now);
+  void free_in_background(bool is_busy);
+
+  const int device_;
+  const std::function<void()> on_failure_;
+
+  mutable std::mutex error_mutex_;
   std::optional<Error> error_;
-  bool has_tried_revoking_ = false;
-  bool is_revoked_ = false;
-  std::optional<Instant> finalize_deadline_;
+  std::atomic<bool> has_failed_ = false;
+
+  std::mutex mutex_;  // Guards this block, and every call on the handle but the one that frees it.
+  Stage stage_ = Stage::unconnected;
+  ncclComm_t handle_ = nullptr;
+  bool has_job_ = false;  // NCCL's thread was given work, which has not been seen to succeed.
+  std::optional<Instant> abort_due_;
+  std::thread freeing_thread_;
+
+  std::atomic<bool> was_aborted_while_busy_ = false;
+  std::atomic<bool> is_connected_ = false;
+  std::atomic<bool> is_freed_ = false;
 };
 
 }  // namespace tutti::nccl

@@ -25,7 +25,7 @@ DenseOperands::DenseOperands(const GpuLaunch::Call& call, int rank, cuda::Queue 
   const Collective& collective = *call.collective;
   const auto allocate = [&](const FlatTensors& tensors) {
     return static_cast<std::byte*>(
-        scratch.emplace_back(cuda::allocate(tensors.count() * size_of(collective.dtype), queue)).get());
+        scratch.emplace_back(cuda::allocate_scratch(tensors.count() * size_of(collective.dtype), queue)).get());
   };
   if (collective.input.count() > 0 && (input == nullptr || call.operands->copies_input)) {
     std::byte* packed = allocate(collective.input);

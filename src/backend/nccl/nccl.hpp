@@ -13,6 +13,6 @@ std::string version();
 /// Throws `errc::unsupported` if the library cannot be loaded, is too old, or lacks a function.
 void check_library();
 
-std::unique_ptr<GpuBackend> create(int rank, int size, int device);
+std::unique_ptr<GpuBackend> create(int rank, int size, int device, StreamChoice streams);
 
 }  // namespace tutti::nccl

@@ -70,7 +70,7 @@ struct Translation::Arithmetic {
   std::size_t parts;  // How many of `type` make one element.
 };
 
-Translation::Arithmetic Translation::arithmetic_of(const Collective& call) {
+Translation::Arithmetic Translation::arithmetic_of(const Collective& call) const {
   const bool is_complex = call.dtype == DType::complex64 || call.dtype == DType::complex128;
   Arithmetic how{.type = type_of(call.dtype).value_or(ncclUint8),
                  .op = operator_of(call.dtype, call.reduction.op()).value_or(ncclSum),
@@ -78,19 +78,27 @@ Translation::Arithmetic Translation::arithmetic_of(const Collective& call) {
   if (const std::optional<double> factor = call.reduction.factor()) {
     std::uint64_t scalar = scalar_of(*factor, how.type);
     check(api().ncclRedOpCreatePreMulSum(&how.op, &scalar, how.type, ncclScalarHostImmediate, comm_), "premultiply");
-    operators_.push_back(how.op);
   }
   return how;
 }
 
-void Translation::destroy_operators() {
-  for (const ncclRedOp_t op : std::exchange(operators_, {})) {
-    check(api().ncclRedOpDestroy(op, comm_), "drop an operator");
+/// Adds a reduction in a group of one. Before NCCL 2.29.7, its kernel may skip the last elements unless they fill its
+/// blocks evenly, or fit in one.
+void Translation::add_scaling(const Collective& call, const Arithmetic& how, const std::byte* input,
+                              std::byte* output) const {
+  constexpr std::size_t block_bytes = 16'384;
+  const std::size_t bytes = call.output.count() * size_of(call.dtype);
+  for (const std::size_t piece : {bytes - (bytes % block_bytes), bytes % block_bytes}) {
+    const std::size_t count = piece / size_of(call.dtype) * how.parts;
+    check(api().ncclAllReduce(input, output, count, how.type, how.op, comm_, stream_), "all_reduce");
+    input += piece;
+    output += piece;
   }
 }
 
-void Translation::add_reduction(const Collective& call, const std::byte* input, std::byte* output) {
-  const auto [type, op, parts] = arithmetic_of(call);
+void Translation::add_reduction(const Collective& call, const Arithmetic& how, const std::byte* input,
+                                std::byte* output) const {
+  const auto [type, op, parts] = how;
   const std::size_t count = call.count * parts;
   if (call.kind == CallKind::all_reduce) {
     return check(api().ncclAllReduce(input, output, count, type, op, comm_, stream_), "all_reduce");
@@ -128,7 +136,7 @@ void Translation::add_exchange(const Collective& call, const std::byte* input, s
 }
 
 // What is only moved goes as bytes, so that every dtype can.
-void Translation::add(const Collective& call, const std::byte* input, std::byte* output) {
+void Translation::add(const Collective& call, const std::byte* input, std::byte* output) const {
   const std::size_t bytes = call.count * size_of(call.dtype);
   const auto broadcast = [&](const std::byte* from, std::byte* to, std::size_t length, int root) {
     check(api().ncclBroadcast(root == rank_ ? from : to, to, length, ncclUint8, root, comm_, stream_), "broadcast");
@@ -136,7 +144,12 @@ void Translation::add(const Collective& call, const std::byte* input, std::byte*
   switch (call.kind) {
     case CallKind::all_reduce:
     case CallKind::reduce:
-    case CallKind::reduce_scatter: return add_reduction(call, input, output);
+    case CallKind::reduce_scatter: {
+      const Arithmetic how = arithmetic_of(call);
+      size_ == 1 ? add_scaling(call, how, input, output) : add_reduction(call, how, input, output);
+      if (call.reduction.factor()) check(api().ncclRedOpDestroy(how.op, comm_), "drop an operator");
+      return;
+    }
     case CallKind::broadcast: return broadcast(input, output, bytes, call.root);
     case CallKind::all_gather:
       if (call.output_counts.empty()) {

@@ -17,22 +17,21 @@ class Translation {
       : comm_(comm), rank_(rank), size_(size), stream_(stream) {}
 
   /// Makes NCCL's calls for `call`, whose `input` and `output` are given as dense blocks.
-  void add(const Collective& call, const std::byte* input, std::byte* output);
-  /// Frees the operators that `add` made for `premul_sum`. Call it once the calls have been enqueued.
-  void destroy_operators();
+  void add(const Collective& call, const std::byte* input, std::byte* output) const;
 
  private:
   struct Arithmetic;
 
-  Arithmetic arithmetic_of(const Collective& call);
-  void add_reduction(const Collective& call, const std::byte* input, std::byte* output);
+  void check(ncclResult_t result, std::string_view action) const { nccl::check(result, action, rank_); }
+  [[nodiscard]] Arithmetic arithmetic_of(const Collective& call) const;
+  void add_reduction(const Collective& call, const Arithmetic& how, const std::byte* input, std::byte* output) const;
+  void add_scaling(const Collective& call, const Arithmetic& how, const std::byte* input, std::byte* output) const;
   void add_exchange(const Collective& call, const std::byte* input, std::byte* output) const;
 
   ncclComm_t comm_;
   int rank_;
   int size_;
   Stream stream_;
-  std::vector<ncclRedOp_t> operators_;
 };
 
 }  // namespace tutti::nccl

@@ -18,7 +18,7 @@ void AgreedLaunch::abort_launch() noexcept {
 
 void AgreedLaunch::propose() {
   timestamp_ = order_.propose(group_.members.context);
-  proposals_.maximum(timestamp_->first, [this, own = *timestamp_](std::uint64_t time) {
+  proposals_.all_reduce(timestamp_->first, ReduceOp::max, [this, own = *timestamp_](std::uint64_t time) {
     timestamp_ = order_.decide(own, time, [this] { submit(); });
   });
 }

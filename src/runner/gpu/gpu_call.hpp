@@ -37,6 +37,8 @@ struct GpuCall final : RunnerState, Hook<> {
   GpuOperands operands;
   std::vector<cuda::Queue> queues;  ///< The streams of the call's tensors, each once.
   LaunchOrder order = LaunchOrder::as_called;
+  StreamChoice streams;
+  std::int64_t collectives_later_in_batch = 0;  ///< For a send or a receive, which they are launched ahead of.
 
   // The rest needs the scheduler's lock.
 

@@ -1,9 +1,15 @@
 #include "runner/gpu/gpu_connection.hpp"
 
+#include <algorithm>
+
 #include "backend/nccl/nccl.hpp"
+#include "base/text.hpp"
 
 namespace tutti::runtime {
 namespace {
+
+/// How long after its deadline the backend itself stops a launch. A loop that is running has done so by then.
+constexpr Duration wait_for_the_loop = std::chrono::seconds(1);
 
 /// A function for the backend's thread, which posts `handle` with its arguments to the world. The backend may be
 /// destroyed as soon as that has been posted, and with it the function.
@@ -16,11 +22,13 @@ std::function<void(Args...)> posting(const Scheduler& scheduler, auto handle) {
 
 }  // namespace
 
-GpuConnection::GpuConnection(GroupSink& group, const RunnerServices& services, int device)
+GpuConnection::GpuConnection(GroupSink& group, const RunnerServices& services, int device, StreamChoice streams,
+                             std::function<void()> on_connected)
     : group_(group),
-      order_(services.gpu_order),
       device_(device),
-      backend_(nccl::create(group.members.rank, group.members.size(), device)),
+      streams_(streams.kind),
+      on_connected_(std::move(on_connected)),
+      backend_(nccl::create(group.members.rank, group.members.size(), device, streams)),
       calls_(group, services.protocol, InternalTag::gpu) {
   backend_->get_unique_id(
       posting<std::string, std::optional<Error>>(group.scheduler, std::bind_front(&GpuConnection::on_unique_id, this)));
@@ -29,17 +37,28 @@ GpuConnection::GpuConnection(GroupSink& group, const RunnerServices& services, i
 void GpuConnection::on_unique_id(const std::string& id, const std::optional<Error>& error) {
   if (group_.failure() || releasing_ || is_released_) return;
   if (error) return group_.on_backend_error(*error);
-  calls_.all_gather(id, [this](std::vector<std::string> ids) {
-    backend_->connect(std::move(ids.front()));
-    is_connected_ = true;
-    if (on_connected_) std::exchange(on_connected_, nullptr)();
-    order_.reconsider();
-  });
+  calls_.all_gather(static_cast<char>(streams_) + id, std::bind_front(&GpuConnection::connect, this));
+}
+
+/// Each rank's greeting is its option `streams` and then its id, which only rank 0 has.
+void GpuConnection::connect(const std::vector<std::string>& greetings) {
+  std::vector<int> differing;
+  for (int rank = 1; rank < std::ssize(greetings); ++rank) {
+    if (greetings[rank].substr(0, 1) != greetings.front().substr(0, 1)) differing.push_back(rank);
+  }
+  if (!differing.empty()) {
+    return group_.fail(Error(errc::mismatch,
+                             "the option `streams` of " + name_ranks(differing) + " differs from rank 0's", differing));
+  }
+  backend_->connect(greetings.front().substr(1));
+  is_connected_ = true;
+  if (waiting_work_) std::exchange(waiting_work_, nullptr)();
+  on_connected_();
 }
 
 void GpuConnection::when_connected(std::function<void()> work) {
   if (is_connected_) return work();
-  on_connected_ = std::move(work);
+  waiting_work_ = std::move(work);
 }
 
 std::vector<int> GpuConnection::unconnected() const { return is_connected_ ? std::vector<int>() : calls_.stragglers(); }
@@ -56,7 +75,9 @@ void GpuConnection::submit(const std::vector<Operation*>& operations, std::vecto
     --launches_under_way_;
     then(error);
   };
+  const Instant deadline = std::ranges::min(operations, {}, &Operation::deadline)->deadline;
   backend_->launch({.calls = std::move(calls),
+                    .deadline = after(deadline, wait_for_the_loop),
                     .on_enqueued = posting<const cuda::Event&>(group_.scheduler, on_enqueued),
                     .done = posting<std::optional<Error>>(group_.scheduler, on_end)});
   ++launches_under_way_;
@@ -76,7 +97,7 @@ void GpuConnection::serve_waiters(GpuCall& call) {
 }
 
 void GpuConnection::abort() {
-  on_connected_ = nullptr;
+  waiting_work_ = nullptr;
   calls_.cancel_all();
   backend_->abort();
 }

@@ -9,8 +9,9 @@ namespace tutti::runtime {
 /// brings each answer under the scheduler's lock.
 class GpuConnection {
  public:
-  /// Starts to connect, which takes a call on GPU tensors from every member.
-  GpuConnection(GroupSink& group, const RunnerServices& services, int device);
+  /// Starts to connect, which takes a call on GPU tensors from every member, and then runs `on_connected`.
+  GpuConnection(GroupSink& group, const RunnerServices& services, int device, StreamChoice streams,
+                std::function<void()> on_connected);
 
   [[nodiscard]] bool is_connected() const noexcept { return is_connected_; }
   /// Runs `work` once the backend is connected, which may be at once. It replaces earlier work that is still waiting.
@@ -31,13 +32,15 @@ class GpuConnection {
 
  private:
   void on_unique_id(const std::string& id, const std::optional<Error>& error);
+  void connect(const std::vector<std::string>& greetings);
 
   GroupSink& group_;
-  GpuOrder& order_;
   const int device_;
+  const GpuStreams streams_;
+  const std::function<void()> on_connected_;
   std::unique_ptr<GpuBackend> backend_;
   InternalCalls calls_;
-  std::function<void()> on_connected_;
+  std::function<void()> waiting_work_;
   std::int64_t launches_under_way_ = 0;
   bool is_connected_ = false;
   bool is_released_ = false;

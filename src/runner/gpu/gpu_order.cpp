@@ -1,5 +1,7 @@
 #include "runner/gpu/gpu_order.hpp"
 
+#include <algorithm>
+
 namespace tutti::runtime {
 
 void GpuOrder::remove(GpuCall& call) noexcept {
@@ -8,25 +10,23 @@ void GpuOrder::remove(GpuCall& call) noexcept {
   if (!queue_.empty()) reconsider();
 }
 
-/// Returns whether the first call in the queue could leave it.
+/// Returns whether any call could leave the queue. Those of the first batch whose order is `agreed` go before the rest
+/// of it, so that a batch's collectives are ahead of its transfers on every rank.
 bool GpuOrder::advance_first() {
-  GpuCall& first = queue_.front();
-  GpuLauncher& launcher = *first.launcher;
-  if (first.order == LaunchOrder::agreed) {
-    first.unlink();
-    first.is_agreeing = true;
+  GpuLauncher& launcher = *queue_.front().launcher;
+  std::vector<Operation*> batch;
+  for (GpuCall& call : queue_) {
+    if (call.batch != queue_.front().batch) break;
+    batch.push_back(call.operation);
+    if (call.order != LaunchOrder::agreed) continue;
+    call.unlink();
+    call.is_agreeing = true;
     ++agreeing_;
-    launcher.begin_agreement(*first.operation);
+    launcher.begin_agreement(*call.operation);
     return true;
   }
-  if (agreeing_ > 0) return false;
-  std::vector<Operation*> batch;
-  for (const GpuCall& call : queue_) {
-    if (call.batch != first.batch) break;
-    if (call.order == LaunchOrder::agreed) continue;
-    if (!launcher.can_launch(*call.operation)) return false;
-    batch.push_back(call.operation);
-  }
+  const auto can_launch = [&](const Operation* operation) { return launcher.can_launch(*operation); };
+  if (agreeing_ > 0 || !std::ranges::all_of(batch, can_launch)) return false;
   for (const Operation* operation : batch) gpu_call_of(*operation).unlink();
   launcher.launch(std::move(batch));
   return true;

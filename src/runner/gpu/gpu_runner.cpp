@@ -19,27 +19,57 @@ const Collective& header_only(CallKind kind) noexcept {
 
 }  // namespace
 
-GpuRunner::GpuRunner(GroupSink& group, const RunnerServices& services, int device)
+GpuRunner::GpuRunner(GroupSink& group, const RunnerServices& services, int device, StreamChoice streams)
     : TransferRunner(group, services),
-      connection_(group, services, device),
-      confirmations_(group, services.protocol, InternalTag::gpu_confirmation),
+      connection_(group, services, device, streams, [this] { reconsider(); }),
+      confirmer_(group, services.protocol, std::bind_front(&GpuRunner::on_confirmed, this)),
       agreed_launch_(group, services, connection_),
-      sequencer_(group, services, InternalTag::gpu_sequence, agreed_launch_) {}
+      sequencer_(group, services, InternalTag::gpu_sequence, agreed_launch_) {
+  if (streams.kind == GpuStreams::own) transfer_order_.emplace(group.scheduler);
+}
 
 void GpuRunner::sign_batch(std::span<Operation* const> operations) noexcept {
-  const auto shares_launch = [](const Operation* operation) {
-    return operation->runner_kind == RunnerKind::gpu && gpu_call_of(*operation).order == LaunchOrder::as_called &&
-           !is_point_to_point(operation->call.signature.kind);
+  const auto is_collective = [](const Operation* operation) {
+    return operation->runner_kind == RunnerKind::gpu && !is_point_to_point(operation->call.signature.kind);
   };
-  const std::int64_t count = std::ranges::count_if(operations, shares_launch);
+  const std::int64_t count = std::ranges::count_if(operations, is_collective);
+  std::int64_t later = count;
   for (Operation* operation : operations) {
+    if (operation->runner_kind != RunnerKind::gpu) continue;
+    GpuCall& call = gpu_call_of(*operation);
     std::uint64_t& digest = operation->call.signature.digest;
-    if (count > 1 && shares_launch(operation)) digest = mix(digest, count);
+    if (is_collective(operation)) {
+      --later;
+      if (count > 1 && call.order == LaunchOrder::as_called) digest = mix(digest, count);
+    }
+    call.collectives_later_in_batch = later;
   }
 }
 
+/// On one communicator, a message that is ahead of a collective on only one of its ranks would hang, or be taken for a
+/// part of that collective. So a send and its receive must agree on how many are ahead.
+void GpuRunner::sign_place(Operation& operation) noexcept {
+  Signature& signature = operation.call.signature;
+  if (!is_point_to_point(signature.kind)) {
+    ++collectives_;
+  } else if (!transfer_order_) {
+    signature.digest = mix(signature.digest, collectives_ + gpu_call_of(operation).collectives_later_in_batch);
+  }
+}
+
+GpuOrder& GpuRunner::order_of(const Operation& operation) noexcept {
+  return transfer_order_ && is_point_to_point(operation.call.signature.kind) ? *transfer_order_ : services_.gpu_order;
+}
+
+void GpuRunner::reconsider() noexcept {
+  services_.gpu_order.reconsider();
+  if (transfer_order_) transfer_order_->reconsider();
+}
+
 void GpuRunner::end_batch() {
-  if (std::exchange(batch_, 0) != 0) services_.gpu_order.run_deferred();
+  if (std::exchange(batch_, 0) == 0) return;
+  services_.gpu_order.run_deferred();
+  if (transfer_order_) transfer_order_->run_deferred();
 }
 
 void GpuRunner::start(Operation& operation) {
@@ -49,19 +79,18 @@ void GpuRunner::start(Operation& operation) {
   call.launcher = this;
   call.batch = batch_;
   call.mark_streams();
-  services_.gpu_order.add(call);
+  sign_place(operation);
+  order_of(operation).add(call);
   const bool is_agreed = call.order == LaunchOrder::agreed;
   // Paused at first, a send never goes ahead of its receive, and so hears if that differs.
   start_transfer(operation, is_agreed ? sequencer_.enqueue(operation) : header_only(operation.call.signature.kind),
                  /*is_paused=*/true);
   if (!is_agreed) TransferRunner::on_inputs_ready(operation);
-  if (const Collective& own = operation.call.collective; own.kind == CallKind::recv) {
-    confirmations_.receive(Tensor::empty({0}, DType::u8), own.root, confirmer_of({&operation}));
-  }
+  if (operation.call.collective.kind == CallKind::recv) confirmer_.expect(operation);
 }
 
 void GpuRunner::on_inputs_ready(Operation& operation) {
-  services_.gpu_order.reconsider();
+  order_of(operation).reconsider();
   const GpuCall& call = gpu_call_of(operation);
   if (call.order != LaunchOrder::agreed || call.is_agreeing) TransferRunner::on_inputs_ready(operation);
 }
@@ -70,7 +99,7 @@ void GpuRunner::begin_agreement(Operation& operation) { TransferRunner::on_input
 
 void GpuRunner::on_output_allocated(Operation& operation) {
   gpu_call_of(operation).mark_streams();
-  services_.gpu_order.reconsider();
+  order_of(operation).reconsider();
 }
 
 void GpuRunner::on_matched(Operation& operation) {
@@ -110,24 +139,20 @@ void GpuRunner::on_launch_done(const std::vector<Operation*>& batch, const std::
     } else if (call.kind == CallKind::recv) {
       succeed_if_complete(*operation);
     } else if (!error) {
-      confirmations_.send(Tensor::empty({0}, DType::u8), call.root, confirmer_of({operation}));
+      confirmer_.on_sent(*operation);
     }
   }
   if (error) return group_.on_backend_error(*error);
-  if (!group_.failure() && !collectives.empty()) confirmations_.barrier(confirmer_of(std::move(collectives)));
+  if (!group_.failure()) confirmer_.on_collectives_ended(collectives);
 } catch (...) {
   for (Operation* operation : batch) operation->is_memory_in_use = false;  // So that leaving the world finishes them.
   throw;
 }
 
-InternalCalls::Callback GpuRunner::confirmer_of(std::vector<Operation*> operations) {
-  return [this, confirmed = std::move(operations)](const Call&, std::int64_t) {
-    for (Operation* operation : confirmed) {
-      if (group_.failure()) return;
-      gpu_call_of(*operation).is_confirmed = true;
-      succeed_if_complete(*operation);
-    }
-  };
+void GpuRunner::on_confirmed(Operation& operation) {
+  if (group_.failure()) return;
+  gpu_call_of(operation).is_confirmed = true;
+  succeed_if_complete(operation);
 }
 
 void GpuRunner::succeed_if_complete(Operation& operation) {
@@ -149,7 +174,7 @@ detail::Handle GpuRunner::order_on_stream(Operation& operation, Stream stream) {
 void GpuRunner::on_finish(Operation& operation, const std::shared_ptr<Failure>& failure) {
   release_transfer(operation);
   GpuCall& call = gpu_call_of(operation);
-  services_.gpu_order.remove(call);
+  order_of(operation).remove(call);
   for (const GpuCall::StreamWaiter& waiter : std::exchange(call.waiters, {})) {
     group_.scheduler.finish(*waiter.task, failure);
   }
@@ -170,13 +195,14 @@ bool GpuRunner::needs(MemberState state) const noexcept {
 }
 
 void GpuRunner::stop(const Error& /*why*/) {
-  confirmations_.cancel_all();
+  confirmer_.cancel_all();
   sequencer_.stop();
   connection_.abort();
 }
 
 bool GpuRunner::release() {
-  confirmations_.cancel_all();
+  if (transfer_order_) transfer_order_->unlink();
+  confirmer_.cancel_all();
   sequencer_.stop();
   return connection_.release();
 }

@@ -1,18 +1,16 @@
 #pragma once
 
 #include "runner/gpu/agreed_launch.hpp"
+#include "runner/gpu/confirmer.hpp"
 #include "runner/transfer_runner.hpp"
 
 namespace tutti::runtime {
 
-/// Runs calls on GPU tensors. A call's transfer compares its signature beside the launch, and it succeeds when both
-/// have.
-///
-/// A kernel that is stopped still tells its peers to go on, so theirs can end normally over garbage. A call therefore
-/// also waits to hear that they were not stopped: a collective by a barrier, and a receive by a word from its sender.
+/// Runs calls on GPU tensors. A call's transfer compares its signature beside the launch. It succeeds when both have,
+/// and the `Confirmer` has heard from its peers.
 class GpuRunner final : public TransferRunner, private GpuLauncher {
  public:
-  GpuRunner(GroupSink& group, const RunnerServices& services, int device);
+  GpuRunner(GroupSink& group, const RunnerServices& services, int device, StreamChoice streams);
 
   /// How NCCL runs a collective depends on what shares its launch, so this makes the ranks agree on that too.
   static void sign_batch(std::span<Operation* const> operations) noexcept;
@@ -38,15 +36,20 @@ class GpuRunner final : public TransferRunner, private GpuLauncher {
   void launch(std::vector<Operation*> batch) override;
   void begin_agreement(Operation& operation) override;
 
+  GpuOrder& order_of(const Operation& operation) noexcept;
+  void sign_place(Operation& operation) noexcept;
+  void reconsider() noexcept;
   void on_launch_done(const std::vector<Operation*>& batch, const std::optional<Error>& error);
-  InternalCalls::Callback confirmer_of(std::vector<Operation*> operations);
+  void on_confirmed(Operation& operation);
   void succeed_if_complete(Operation& operation);
 
   GpuConnection connection_;
-  InternalCalls confirmations_;
+  Confirmer confirmer_;
+  std::optional<GpuOrder> transfer_order_;  // With `GpuStreams::own`, for the sends and receives.
   AgreedLaunch agreed_launch_;
-  Sequencer sequencer_;      // For the calls whose order is `agreed`.
-  std::uint64_t batch_ = 0;  // Not 0 while calls are being started.
+  Sequencer sequencer_;           // For the calls whose order is `agreed`.
+  std::int64_t collectives_ = 0;  // Started so far.
+  std::uint64_t batch_ = 0;       // Not 0 while calls are being started.
 };
 
 }  // namespace tutti::runtime

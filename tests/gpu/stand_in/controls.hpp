@@ -19,6 +19,19 @@ enum class Fault {
   launch_hangs,   ///< The launch stays `ncclInProgress`, as while a peer does not connect.
   network_fails,  ///< The kernel hangs, and the communicator has an asynchronous error.
   launch_fails,
+  disk_is_full,   ///< The launch ends in `ncclSystemError`.
+  destroy_hangs,  ///< Of the next `ncclCommDestroy`, which then waits for `stand_in_unblock`.
+};
+
+enum class Count {
+  launches,
+  holdings,  ///< The communicators and allocations that there are now.
+  events_made,
+  pageable_copies,        ///< To or from memory of the host that is not pinned.
+  default_pool_requests,  ///< Allocations that name no pool.
+  hanging_destroys,
+  latest_priority,  ///< That of the stream of the latest launch.
+  end,
 };
 
 }  // namespace stand_in
@@ -26,10 +39,8 @@ enum class Fault {
 extern "C" {
 /// Makes the next launch on `device` meet `fault`.
 void stand_in_inject(int device, stand_in::Fault fault);
-/// Holds up `stream`, as a long kernel would, until the function below is called for its device.
+/// Holds up `stream`, as a long kernel would, until the function below, which ends the oldest such wait.
 void stand_in_block(int device, tutti::Stream stream);
 void stand_in_unblock(int device);
-/// Launches so far on that device, and the communicators and allocations that it has now.
-int stand_in_launches(int device);
-int stand_in_holdings(int device);
+int stand_in_count(int device, stand_in::Count what);
 }

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <map>
 #include <thread>
 
 #include "gpu/stand_in/machine.hpp"
@@ -237,11 +238,19 @@ bool Fabric::complete(const Task& task) {
   return true;
 }
 
-void Fabric::run(const std::vector<Task>& tasks) {
-  if (is_stopped) return;
+bool Fabric::run_together(const std::vector<Task>& tasks) {
   for (const Task& task : tasks) offer(task);
+  return std::ranges::all_of(tasks, [this](const Task& task) { return complete(task); });
+}
+
+void Fabric::run(const std::vector<Task>& tasks) {
+  std::map<std::size_t, std::vector<Task>> steps;
+  std::map<std::pair<Kind, int>, std::size_t> transfers;
   for (const Task& task : tasks) {
-    if (!complete(task)) return;
+    steps[task.is_transfer() ? ++transfers[{task.signature.kind, task.signature.root}] : 0].push_back(task);
+  }
+  for (const auto& [number, step] : steps) {
+    if (is_stopped || !run_together(step)) return;
   }
   const auto is_sending = [](const Peer& peer) { return !peer.unsent.empty() && !peer.has_ended; };
   while (!is_stopped && std::ranges::any_of(peers_, is_sending)) poll_sockets();

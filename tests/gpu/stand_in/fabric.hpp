@@ -32,6 +32,8 @@ struct Task {
   const void* input = nullptr;
   void* output = nullptr;
   std::optional<double> factor{};
+
+  [[nodiscard]] bool is_transfer() const { return signature.kind == Kind::send || signature.kind == Kind::recv; }
 };
 
 std::size_t size_of(ncclDataType_t type);
@@ -46,6 +48,7 @@ class Fabric {
 
   /// These wait for the other ranks, until `is_stopped`.
   void connect(const std::string& id);
+  /// Runs the collectives, and then every peer's first send and receive, every peer's second, and so on.
   void run(const std::vector<Task>& tasks);
   void hang() const;
 
@@ -70,6 +73,7 @@ class Fabric {
   void post(int peer, const Signature& signature, const std::string& data);
   std::optional<std::string> take(int peer, Signature expected);
   bool complete(const Task& task);
+  bool run_together(const std::vector<Task>& tasks);
   void poll_sockets();
   static void parse(Peer& peer);
 

@@ -2,6 +2,7 @@
 
 // The streams and the memory that the stand-in's two halves share.
 
+#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <deque>
@@ -34,16 +35,20 @@ class OneShotEvent {
 };
 
 struct Gpu {
-  std::mutex mutex;  // Guards the marks and the stream.
-  // The end of NCCL's latest kernel. Each waits for the one before, which is the worst that a GPU may do.
-  std::shared_ptr<OneShotEvent> last_kernel;
-  std::shared_ptr<OneShotEvent> gate;
+  std::atomic<int>& count(Count what) { return counts.at(static_cast<std::size_t>(what)); }
+  /// Makes something that passes at a later `stand_in_unblock`.
+  std::shared_ptr<OneShotEvent> add_gate();
+  /// Waits for every kernel of NCCL that has been launched.
+  void await_kernels();
+
+  /// Held by a thread that synchronizes the device, which keeps other threads out of CUDA meanwhile.
+  std::mutex context;
+  std::mutex mutex;  // Guards the next three.
+  std::deque<std::shared_ptr<OneShotEvent>> kernel_ends;
+  std::deque<std::shared_ptr<OneShotEvent>> gates;  // The oldest is first.
   CUstream_st* default_stream = nullptr;
   std::atomic<Fault> fault = Fault::none;
-  std::atomic<int> launches = 0;
-  std::atomic<int> holdings = 0;
-  std::atomic<int> callers = 0;
-  std::atomic<bool> is_launching = false;
+  std::array<std::atomic<int>, static_cast<std::size_t>(Count::end)> counts{};
 };
 
 Gpu& gpu(int device);
@@ -58,13 +63,16 @@ std::shared_ptr<std::byte> resolve(const void* address, std::size_t bytes, int d
 }  // namespace stand_in
 
 struct CUstream_st {  // NOLINT(readability-identifier-naming)
-  explicit CUstream_st(int on);
+  explicit CUstream_st(int on, int its_priority = 0);
 
   /// Enqueues `work`. Null ends the stream's thread.
   void push(std::function<void()> work);
 
   const int device;
-  std::atomic<bool> awaits_launch = false;  ///< NCCL has yet to put a kernel on this stream.
+  const int priority;
+  std::atomic<int> uses = 0;  ///< By the program, which must make none while a launch is in progress here.
+  std::atomic<bool> is_capturing = false;
+  bool is_blocking = false;  ///< It waits for the default stream, which cannot be used while this one is capturing.
 
  private:
   void run();
