@@ -41,8 +41,8 @@ void HostCopier::add(const Rows& rows, bool is_upload) {
 /// `rows` must fit in a buffer.
 void HostCopier::add_piece(Rows rows, bool is_upload) {
   const std::size_t bytes = rows.width * rows.height;
-  if (buffers_.front().used + bytes > buffer_bytes) switch_buffers();
-  Buffer& buffer = buffers_.front();
+  if (buffers_[current_].used + bytes > buffer_bytes) switch_buffers();
+  Buffer& buffer = buffers_[current_];
   Rows packing = rows;
   Rows unpacking = rows;
   unpacking.from = packing.to = buffer.data + std::exchange(buffer.used, buffer.used + bytes);
@@ -51,14 +51,14 @@ void HostCopier::add_piece(Rows rows, bool is_upload) {
   copy_rows(is_upload ? unpacking : packing, *queue_);
 }
 
-/// Leaves the first buffer to the GPU, and empties the other to take its place.
+/// Leaves the current buffer to the GPU, and empties the other to take its place.
 void HostCopier::switch_buffers() {
-  if (buffers_.front().used > 0) buffers_.front().end.emplace(*queue_);
-  std::swap(buffers_.front(), buffers_.back());
-  Buffer& buffer = buffers_.front();
+  if (Buffer& full = buffers_[current_]; full.used > 0) full.end.emplace(*queue_);
+  current_ = 1 - current_;
+  Buffer& buffer = buffers_[current_];
   if (buffer.end) buffer.end->synchronize();
   std::ranges::for_each(buffer.downloads, copy_on_host);
-  buffer = {.data = buffer.data};
+  buffer.clear();
 }
 
 void HostCopier::finish() {
@@ -68,7 +68,7 @@ void HostCopier::finish() {
 }
 
 void HostCopier::reset() noexcept {
-  for (Buffer& buffer : buffers_) buffer = {.data = buffer.data};
+  for (Buffer& buffer : buffers_) buffer.clear();
   try {
     synchronize(*queue_);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the context has gone, and copies nothing more.

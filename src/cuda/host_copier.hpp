@@ -22,6 +22,12 @@ class HostCopier {
 
  private:
   struct Buffer {
+    void clear() noexcept {
+      used = 0;
+      downloads.clear();
+      end.reset();
+    }
+
     std::byte* data = nullptr;
     std::size_t used = 0;
     std::vector<Rows> downloads{};  // From this buffer to their places, once the GPU has filled it.
@@ -32,7 +38,8 @@ class HostCopier {
   void switch_buffers();
 
   std::shared_ptr<const Queue> queue_;
-  std::array<Buffer, 2> buffers_;  // The first is being filled.
+  std::array<Buffer, 2> buffers_;
+  std::size_t current_ = 0;  // The buffer that is being filled.
 };
 
 }  // namespace tutti::cuda
