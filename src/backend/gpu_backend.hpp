@@ -42,7 +42,7 @@ struct GpuLaunch {
 
 /// Moves the GPU tensors of one group, with sends and receives. No member blocks. Launches are enqueued in the order
 /// in which they are made, with those of every other group on the same device, and each may follow the last at once.
-/// Only the transfers of a group with `GpuStreams::own` have an order of their own.
+/// Transfers may have an order of their own.
 class GpuBackend {
  public:
   GpuBackend() = default;
@@ -55,6 +55,8 @@ class GpuBackend {
   virtual void get_unique_id(std::function<void(std::string, std::optional<Error>)> then) = 0;
   /// Takes the id that `get_unique_id` gave on rank 0. It must be called before any launch.
   virtual void connect(std::string unique_id) = 0;
+  /// Whether the group's sends and receives keep only their order among themselves.
+  [[nodiscard]] virtual bool orders_transfers_apart() const noexcept = 0;
   virtual void launch(GpuLaunch launch) = 0;
   /// Makes every launch end soon, whatever the other ranks do.
   virtual void abort() noexcept = 0;

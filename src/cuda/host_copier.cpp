@@ -47,8 +47,13 @@ void HostCopier::add_piece(Rows rows, bool is_upload) {
   Rows unpacking = rows;
   unpacking.from = packing.to = buffer.data + std::exchange(buffer.used, buffer.used + bytes);
   unpacking.from_pitch = packing.to_pitch = rows.width;
-  is_upload ? copy_on_host(packing) : buffer.downloads.push_back(unpacking);
-  copy_rows(is_upload ? unpacking : packing, *queue_);
+  if (is_upload) {
+    copy_on_host(packing);
+    copy_rows(unpacking, *queue_);
+  } else {
+    copy_rows(packing, *queue_);
+    buffer.downloads.push_back(unpacking);
+  }
 }
 
 /// Leaves the current buffer to the GPU, and empties the other to take its place.

@@ -18,7 +18,7 @@ constexpr Duration wait_for_a_cause = std::chrono::milliseconds(250);
 void FailureDetector::on_backend_error(const Error& error) {
   const int rank = group_.members.rank;
   const Instant now = group_.scheduler.time().now();
-  // The watchdog is about to fail a call that is overdue, and will say whom it waited for.
+  // The group's watchdog is about to fail a call that is overdue, and will say whom it waited for.
   bool is_overdue = false;
   if (error.code() == errc::timeout) {
     for (const Operation& operation : group_.pending) is_overdue |= operation.deadline <= now;
@@ -28,7 +28,8 @@ void FailureDetector::on_backend_error(const Error& error) {
                            error.ranks().empty() && !may_have_cause ? std::vector{rank} : error.ranks());
   if (!may_have_cause) return group_.fail(named);
   if (pending_backend_error_) return;
-  if (named.ranks() == std::vector{rank}) named = Error(errc::aborted, named.message(), named.ranks());
+  const bool is_own_unless_explained = named.ranks() == std::vector{rank};
+  if (is_own_unless_explained) named = Error(errc::aborted, named.message(), named.ranks());
   pending_backend_error_ = named;
   backend_error_due_ = now + ((is_overdue ? 2 : 1) * wait_for_a_cause);
   group_.keep_time();

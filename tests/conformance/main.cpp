@@ -51,13 +51,14 @@ struct Tally {
 /// The cases of one world size.
 struct Deferred {
   void run(const std::string& backend, Tally& tally) const {
-    std::vector<std::string> failures;
+    std::size_t next = 0;
     try {
-      failures = conformance::run_in_one_world(cases, backend);
+      conformance::run_in_one_world(cases, backend,
+                                    [&](const std::string& failure) { tally.count(names[next++], failure); });
     } catch (const std::exception& error) {
-      failures.assign(cases.size(), error.what());
+      if (next == names.size()) tally.count("the closing of a world", error.what());
+      while (next < names.size()) tally.count(names[next++], error.what());
     }
-    for (std::size_t index = 0; index < failures.size(); ++index) tally.count(names[index], failures[index]);
   }
 
   std::vector<std::string> names;
@@ -66,8 +67,7 @@ struct Deferred {
 
 Tally run_all(std::istream& file, const std::string& backend) {
   Tally tally;
-  // The largest world goes first, so that no process waits to join one while the others are busy.
-  std::map<int, Deferred, std::greater<>> worlds;
+  std::map<int, Deferred> worlds;
   int number = 0;
   for (std::string line; std::getline(file, line);) {
     ++number;
@@ -104,7 +104,7 @@ int main(int argc, char** argv) {
   }
   const char* backend = std::getenv("TUTTI_BACKEND");
   const auto [passed, failed, skipped] = run_all(file, backend == nullptr ? "" : backend);
-  // With a process for each rank, only the first has been in every world.
+  // With a process for each rank, only the first has counted the cases.
   if (tutti::test::process_count() && std::stoi(std::getenv("RANK")) > 0) return failed == 0 ? 0 : 1;
   if (passed + failed == 0) fmt::print(stderr, "conformance: '{}' has no cases\n", argv[1]);
   for (const auto& [reason, count] : skipped) fmt::print("{} skipped because {}\n", count, reason);

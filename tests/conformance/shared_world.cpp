@@ -1,7 +1,6 @@
 #include "conformance/shared_world.hpp"
 
 #include <algorithm>
-#include <mutex>
 #include <numeric>
 
 #include "support/ranks.hpp"
@@ -59,19 +58,17 @@ asio::awaitable<void> SharedWorld::close() {
   co_await when_all(closing);
 }
 
-std::vector<std::string> run_in_one_world(const std::vector<WorldCase>& cases, const std::string& backend) {
-  std::mutex mutex;
-  std::vector<std::string> results;
+void run_in_one_world(const std::vector<WorldCase>& cases, const std::string& backend,
+                      const std::function<void(const std::string&)>& report) {
   const auto rank = [&](Group world) -> asio::awaitable<void> {
     SharedWorld shared(world);
-    std::vector<std::string> own;
-    for (const WorldCase& test : cases) own.push_back(co_await play(test, shared, world));
+    for (const WorldCase& test : cases) {
+      const std::string failure = co_await play(test, shared, world);
+      if (world.rank() == 0) report(failure);
+    }
     co_await shared.close();
-    const std::lock_guard lock(mutex);
-    results = std::move(own);
   };
   test::on_ranks(cases.front().world_size, rank, {.backend = backend, .timeout = std::chrono::seconds(30)});
-  return results;
 }
 
 }  // namespace tutti::conformance

@@ -35,8 +35,8 @@ struct WorldCase {
   std::function<asio::awaitable<void>(SharedWorld&)> play;
 };
 
-/// Runs cases of one size in one world. Returns why each failed, which is empty if it passed. A process that has no
-/// rank in that world gets no results.
-std::vector<std::string> run_in_one_world(const std::vector<WorldCase>& cases, const std::string& backend);
+/// Runs cases of one size in one world. After each, rank 0 gives `report` why it failed, or nothing if it passed.
+void run_in_one_world(const std::vector<WorldCase>& cases, const std::string& backend,
+                      const std::function<void(const std::string&)>& report);
 
 }  // namespace tutti::conformance

@@ -26,6 +26,9 @@ test('suite-nccl', suite, args: '--test-suite=any_device,stand_in', suite: 'thre
 test('suite-nccl-blocking', suite,
   args: '--test-case=every collective*,a batch of sends*',
   kwargs: gpu_test + {'env': on_stand_in + {'NCCL_COMM_BLOCKING': '1'}})
+test('suite-nccl-implicit-order', suite,
+  args: '--test-case=*takes every kind of batch*',
+  kwargs: gpu_test + {'env': on_stand_in + {'NCCL_LAUNCH_ORDER_IMPLICIT': '1'}})
 test('suite-nccl-without-revoke', suite,
   args: '--test-case=*hang*,a deadline holds*,*stop its kernel',
   kwargs: gpu_test + {'env': on_stand_in + {'STAND_IN_NCCL_VERSION': '22703'}})

@@ -240,6 +240,21 @@ TEST_SUITE("any_device" * doctest::skip(!uses_gpu())) {
     }
   }
 
+  TEST_CASE("an all_to_all never succeeds with a message that was sent ahead of it") {
+    const auto program = [](Group world) -> Task {
+      const Group group = co_await world.split(0);
+      co_await batch_around_all_to_all(group, /*sends_first=*/true);
+      const Tensor parts = placed(sample(0, {2, 4}), world);
+      Work sent;
+      if (world.rank() == 0) sent = group.send(placed(sample(1, {4}), world), 1);
+      CHECK_SAYS(co_await ending_of(group.all_to_all(parts.new_zeros(parts.shape()), parts, {.timeout = 500ms})),
+                 "timeout");
+      co_await ending_of(sent);
+    };
+    in_world(2, program);
+    in_world(2, program, {.launch_order = LaunchOrder::agreed});
+  }
+
   TEST_CASE("a GPU call that a rank never makes times out, and the rest shrink and go on") {
     for (const bool has_connected : {false, true}) {
       in_world(2, [&](Group world) -> Task {

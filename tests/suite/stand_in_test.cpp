@@ -207,6 +207,38 @@ TEST_SUITE("stand_in" * doctest::skip(!uses_gpu())) {
     });
   }
 
+  TEST_CASE("other groups fail, close and go on while a receive waits on a stream of its own") {
+    in_world(2, [](Group world) -> Task {
+      const Group pipeline = co_await world.split(0, 0, {.streams = GpuStreams::own});
+      const Group failing = co_await world.split(0);
+      const Group aborting = co_await world.split(0);
+      const Group closing = co_await world.split(0);
+      const Tensor tensor = placed(sample(0, {3}), world);
+      const Tensor message = placed(sample(world.rank(), {3}), world);
+      const auto pass_message = [&] {
+        return world.rank() == 0 ? pipeline.recv(message, 1).work() : pipeline.send(message, 0);
+      };
+      co_await pass_message();
+      for (const Group& group : {world, failing, aborting, closing}) co_await group.all_reduce(tensor);
+      Work passed;
+      if (world.rank() == 0) {
+        passed = pass_message();
+        CHECK_SAYS(co_await ending_of(failing.all_reduce(tensor, {.timeout = 300ms})), "timeout {1}");
+        // The first of its kind waits in its launch, and so is aborted and not revoked.
+        CHECK_SAYS(co_await ending_of(aborting.broadcast(tensor, 0, {.timeout = 300ms})), "timeout {1}");
+      }
+      co_await world.barrier();
+      const Work closed = when_all(failing.close(), closing.close());
+      for (int call = 0; call < 8; ++call) {
+        co_await pause_for(100ms);
+        co_await world.all_reduce(tensor, {.timeout = 10s});
+      }
+      if (world.rank() == 1) passed = pass_message();
+      co_await passed;
+      co_await ending_of(closed);
+    });
+  }
+
   TEST_CASE("a pipeline whose stream is never empty goes on launching") {
     in_world(2, [](Group world) -> Task {
       const int device = world.device().index;

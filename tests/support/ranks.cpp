@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <fstream>
 #include <mutex>
 #include <thread>
 
@@ -39,7 +40,11 @@ void as_process(int size, const std::function<void(const InitOptions&)>& rank, I
   options.init_method = address;
   options.rank = own;
   options.device = own % std::max(cuda::support().devices, 1);
-  if (own < size) rank(options);
+  // One that has no rank waits for the world's end, or its time to join the next would run out.
+  const std::string end_marker = address.substr(std::string_view("file://").size()) + ".ended";
+  const std::shared_ptr<void> mark_end(nullptr, [&](void*) { std::ofstream{end_marker}; });
+  if (own < size) return rank(options);
+  while (!std::filesystem::exists(end_marker)) std::this_thread::sleep_for(std::chrono::milliseconds(5));
 }
 
 }  // namespace

@@ -13,20 +13,6 @@ constexpr Duration wait_for_a_launch = std::chrono::milliseconds(50);
 /// How long finalizing may wait for the other ranks. Destroying may wait too, which nothing can limit.
 constexpr Duration wait_for_other_ranks = std::chrono::seconds(2);
 
-/// NCCL goes back to the thread's device at the end, which would make a context on GPU 0 if none had been chosen. An
-/// abort stops the kernels first, since choosing may wait for a thread that waits for them.
-void free_handle(ncclComm_t handle, int device, bool has_failed) noexcept {
-  if (has_failed) {
-    api().ncclGroupStart();
-    api().ncclCommAbort(handle);
-  }
-  try {
-    cuda::adopt_thread(device);
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): NCCL frees what it still can.
-  }
-  has_failed ? api().ncclGroupEnd() : api().ncclCommDestroy(handle);
-}
-
 }  // namespace
 
 std::optional<Error> Comm::error() const {
@@ -67,11 +53,16 @@ bool Comm::poll() {
 
 bool Comm::is_busy() {
   const std::lock_guard lock(mutex_);
-  return poll() && stage_ == Stage::open;
+  return (poll() && stage_ == Stage::open) || is_aborting_job_;
+}
+
+void Comm::check_for_faults() {
+  const std::lock_guard lock(mutex_);
+  poll();
 }
 
 bool Comm::is_connecting() {
-  if (!is_connected_) is_busy();
+  if (!is_connected_) check_for_faults();
   return !is_connected_ && !has_failed_;
 }
 
@@ -81,7 +72,9 @@ void Comm::connect() {
   if (stage_ != Stage::unconnected || has_failed_) return;
   ncclUniqueId unique{};
   if (size == 1) {
-    check(api().ncclGetUniqueId(&unique), "make an id", rank);
+    if (const ncclResult_t result = api().ncclGetUniqueId(&unique); is_fault(result)) {
+      return fail(error_of(result, "make an id", rank));
+    }
   } else {
     id.copy(unique.internal, sizeof unique.internal);
   }
@@ -117,14 +110,13 @@ bool Comm::try_to_stop(Instant now) {
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) return false;
   if (stage_ != Stage::open) return true;
-  const bool is_busy = poll();
-  if (is_busy && !is_abort_due(wait_for_a_launch, now)) return false;
+  if (poll() && !is_abort_due(wait_for_a_launch, now)) return false;
   if (!has_job_ && api().ncclCommRevoke != nullptr) {
     const ncclResult_t result = api().ncclCommRevoke(handle_, 0);
     stage_ = Stage::revoked;
     if (!is_fault(result) || result == ncclRemoteError || result == ncclSystemError) return true;
   }
-  free_in_background(is_busy);
+  free_in_background();
   return true;
 }
 
@@ -143,21 +135,40 @@ bool Comm::try_to_free(Instant now) {
     stage_ = Stage::finalizing;
     begin_job(api().ncclCommFinalize(handle_), "end");
   } else {
-    free_in_background(is_busy);
+    free_in_background();
   }
   return false;
 }
 
 /// Aborting and destroying wait for every kernel on the device, and for a thread of NCCL's that may sleep for half a
 /// second. With a thread for each communicator, none keeps another from being stopped, or holds up a launch.
-void Comm::free_in_background(bool is_busy) {
-  freeing_thread_ = start_thread("tutti-nccl-free", [this, handle = handle_, has_failed = has_failed()] {
-    free_handle(handle, device_, has_failed);
-    is_freed_ = true;
-  });
-  was_aborted_while_busy_ = is_busy;
+void Comm::free_in_background() {
+  const bool aborts = has_failed_;
+  is_aborting_job_ = aborts && has_job_;
+  freeing_thread_ = start_thread("tutti-nccl-free", std::bind_front(&Comm::free, this, handle_, aborts));
   handle_ = nullptr;
   stage_ = Stage::freeing;
+}
+
+/// Within an NCCL group, an abort stops the kernels and the job at once, and leaves the freeing to the group's end.
+/// Only that needs the device, whose choice may wait for a thread that waits for those kernels. With none chosen, NCCL
+/// would make a context on GPU 0.
+void Comm::free(ncclComm_t handle, bool aborts) noexcept {
+  if (aborts) {
+    api().ncclGroupStart();
+    api().ncclCommAbort(handle);
+    is_aborting_job_ = false;
+  }
+  try {
+    cuda::adopt_thread(device_);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): NCCL frees what it still can.
+  }
+  if (aborts) {
+    api().ncclGroupEnd();
+  } else {
+    api().ncclCommDestroy(handle);
+  }
+  is_freed_ = true;
 }
 
 }  // namespace tutti::nccl

@@ -28,8 +28,6 @@ class Comm {
   void fail(const Error& why);
   /// Fails it since its group has failed.
   void abort() noexcept;
-  /// Whether an abort that cut a launch short is still under way. That launch may yet run a kernel.
-  [[nodiscard]] bool may_launch_late() const noexcept { return was_aborted_while_busy_ && !is_freed_; }
 
   // For a launcher.
 
@@ -39,8 +37,9 @@ class Comm {
   bool is_connecting();
   /// Starts to enqueue the calls that `add_calls` makes, as one NCCL group. Throws on failure.
   void launch(const std::function<void(ncclComm_t)>& add_calls);
-  /// Whether NCCL is still connecting or enqueueing, and has not been aborted. A fault goes to `error`.
+  /// Whether NCCL's own thread is still connecting or enqueueing. A fault goes to `error`.
   bool is_busy();
+  void check_for_faults();
 
   // For the watchdog. These call nothing of CUDA's and do not block, so each is called until it returns true.
 
@@ -59,7 +58,8 @@ class Comm {
   void begin_job(ncclResult_t result, std::string_view action);
   bool poll();
   bool is_abort_due(Duration wait, Instant now);
-  void free_in_background(bool is_busy);
+  void free_in_background();
+  void free(ncclComm_t handle, bool aborts) noexcept;
 
   const int device_;
   const std::function<void()> on_failure_;
@@ -75,7 +75,7 @@ class Comm {
   std::optional<Instant> abort_due_;
   std::thread freeing_thread_;
 
-  std::atomic<bool> was_aborted_while_busy_ = false;
+  std::atomic<bool> is_aborting_job_ = false;
   std::atomic<bool> is_connected_ = false;
   std::atomic<bool> is_freed_ = false;
 };

@@ -14,7 +14,6 @@ constexpr int entries_between_marks = 64;
 
 void Submission::complete() {
   watch.reset();
-  scratch.clear();
   launch.done(comm->error());
 }
 
@@ -36,8 +35,6 @@ bool LaunchStream::has_room() const noexcept {
 }
 
 void LaunchStream::add(Submission submission) {
-  // Scratch is freed in the stream's order, and so must outlast a kernel that may come later.
-  if (!submission.comm->may_launch_late()) submission.scratch.clear();
   std::optional<cuda::Event> end;
   try {
     end.emplace(queue());
@@ -65,14 +62,9 @@ bool LaunchStream::poll() {
     marked_entries_ -= marks_.front().entries;
     std::optional<Submission>& submission = marks_.front().submission;
     if (!submission) continue;
-    submission->comm->is_busy();
-    submission->comm->may_launch_late() ? interrupted_.push_back(std::move(*submission)) : submission->complete();
+    submission->comm->check_for_faults();
+    submission->complete();
   }
-  std::erase_if(interrupted_, [](Submission& submission) {
-    if (submission.comm->may_launch_late()) return false;
-    submission.complete();
-    return true;
-  });
   return has_completed;
 }
 
@@ -80,7 +72,7 @@ void LaunchStream::inspect() const {
   const Comm* previous = nullptr;
   for (const Mark& mark : marks_) {
     if (!mark.submission || mark.submission->comm.get() == previous) continue;
-    mark.submission->comm->is_busy();
+    mark.submission->comm->check_for_faults();
     previous = mark.submission->comm.get();
   }
 }

@@ -1,11 +1,9 @@
 #pragma once
 
 #include <deque>
-#include <list>
 #include <span>
 
 #include "backend/gpu_backend.hpp"
-#include "backend/nccl/dense_operands.hpp"
 #include "backend/nccl/watchdog.hpp"
 
 namespace tutti::nccl {
@@ -20,7 +18,6 @@ struct Submission {
   std::span<const std::shared_ptr<Comm>> group_comms;
   GpuLaunch launch;
   Watchdog::Watch watch;
-  DenseOperands::Scratch scratch{};
 };
 
 /// A stream, and the submissions that are on it. One `Launcher` uses it.
@@ -41,7 +38,7 @@ class LaunchStream {
   bool poll();
   /// Asks NCCL for faults, since a kernel seldom ends after one of the network.
   void inspect() const;
-  [[nodiscard]] bool is_idle() const noexcept { return marks_.empty() && interrupted_.empty(); }
+  [[nodiscard]] bool is_idle() const noexcept { return marks_.empty(); }
 
  private:
   /// An event on the stream: the end of a submission, or a point within a long one.
@@ -59,7 +56,6 @@ class LaunchStream {
   std::deque<Mark> marks_;
   int marked_entries_ = 0;
   int unmarked_entries_ = 0;
-  std::list<Submission> interrupted_;  // Past their marks, but waiting for `Comm::may_launch_late` to clear.
 };
 
 }  // namespace tutti::nccl

@@ -23,10 +23,6 @@ bool is_plain_copy(const Comm& comm, const Collective& call) noexcept {
   return comm.size == 1 && !is_point_to_point(call.kind) && !call.reduction.factor();
 }
 
-void throw_if_failed(const Comm& comm) {
-  if (const std::optional<Error> error = comm.error()) throw Error(*error);
-}
-
 }  // namespace
 
 Launcher::Launcher(int device) : device_(device), thread_(start_thread("tutti-nccl", [this] { run(); })) {}
@@ -129,40 +125,44 @@ void Launcher::start(Waiting next) {
   if (comm.has_failed()) return submission.complete();
   launching_ = next.stream;
   streams_.insert(launching_);
-  bool is_connected = false;
-  try {
-    connect(submission);
-    is_connected = true;
-    enqueue(*launching_, submission);
-  } catch (...) {
-    comm.fail(caught_error());
+  if (connect(submission)) {
+    DenseOperands::Scratch scratch;
+    try {
+      enqueue(*launching_, submission, scratch);
+    } catch (...) {
+      comm.fail(caught_error());
+    }
+    // NCCL's own thread may yet put a kernel on the stream, which the frees and the event at the end must follow.
+    if (comm.has_failed()) serve_until([&] { return !comm.is_busy(); });
+    scratch.clear();
+    launching_->add(std::move(submission));
+  } else {
+    submission.complete();
   }
-  // NCCL's own thread may yet put a kernel on the stream, which the event at its end must follow.
-  if (is_connected) serve_until([&] { return !comm.is_busy(); });
-  is_connected ? launching_->add(std::move(submission)) : submission.complete();
   launching_ = nullptr;
 }
 
-/// Connects the group's communicators, unless that has been done or there is no need.
-void Launcher::connect(const Submission& submission) {
+/// Connects the group's communicators, unless that has been done or there is no need. Returns false on failure.
+bool Launcher::connect(const Submission& submission) {
   Comm& own = *submission.comm;
   const auto needs_nccl = [&](const GpuLaunch::Call& call) { return !is_plain_copy(own, *call.collective); };
-  if (std::ranges::none_of(submission.launch.calls, needs_nccl)) return;
+  if (std::ranges::none_of(submission.launch.calls, needs_nccl)) return true;
   for (const std::shared_ptr<Comm>& comm : submission.group_comms) {
     comm->connect();
     serve_until([&] { return own.has_failed() || !comm->is_connecting(); });
-    throw_if_failed(own);
-    throw_if_failed(*comm);
+    if (const std::optional<Error> error = comm->error()) own.fail(*error);
+    if (own.has_failed()) return false;
   }
+  return true;
 }
 
 void Launcher::make_room(LaunchStream& stream, const Comm& comm, int entries) {
   stream.count(entries);
   serve_until([&] { return stream.has_room() || comm.has_failed(); });
-  throw_if_failed(comm);
+  if (const std::optional<Error> error = comm.error()) throw Error(*error);
 }
 
-void Launcher::enqueue(LaunchStream& stream, Submission& submission) {
+void Launcher::enqueue(LaunchStream& stream, const Submission& submission, DenseOperands::Scratch& scratch) {
   Comm& comm = *submission.comm;
   const cuda::Queue queue = stream.queue();
   const DenseOperands::Copy copy = [&](const cuda::Rows& rows) {
@@ -175,7 +175,7 @@ void Launcher::enqueue(LaunchStream& stream, Submission& submission) {
       make_room(stream, comm, 1);
       ready.stream_wait(queue);
     }
-    DenseOperands operands(call, comm.rank, queue, submission.scratch, copy);
+    DenseOperands operands(call, comm.rank, queue, scratch, copy);
     if (!is_plain_copy(comm, *call.collective)) {
       calls.emplace_back(call.collective, operands);
       continue;

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "backend/nccl/dense_operands.hpp"
 #include "backend/nccl/launch_stream.hpp"
 
 namespace tutti::nccl {
@@ -40,8 +41,8 @@ class Launcher {
   void serve_until(const std::function<bool()>& is_over);
 
   void start(Waiting next);
-  void connect(const Submission& submission);
-  void enqueue(LaunchStream& stream, Submission& submission);
+  bool connect(const Submission& submission);
+  void enqueue(LaunchStream& stream, const Submission& submission, DenseOperands::Scratch& scratch);
   void make_room(LaunchStream& stream, const Comm& comm, int entries);
 
   const int device_;

@@ -1,5 +1,7 @@
 #include "backend/nccl/nccl.hpp"
 
+#include <cstdlib>
+
 #include "backend/names.hpp"
 #include "backend/nccl/launcher.hpp"
 #include "backend/nccl/translation.hpp"
@@ -7,6 +9,15 @@
 
 namespace tutti::nccl {
 namespace {
+
+/// Whether NCCL starts a device's kernels in the order of their launches. It then fails launches that overlap.
+bool has_implicit_order() noexcept {
+  static const bool is_set = [] {
+    const char* value = std::getenv("NCCL_LAUNCH_ORDER_IMPLICIT");
+    return value != nullptr && std::strtoll(value, nullptr, 0) != 0;
+  }();
+  return is_set;
+}
 
 /// What every group on a device shares, whatever its world.
 struct SharedByDevice {
@@ -63,14 +74,18 @@ class NcclBackend final : public GpuBackend {
       comms_[index]->id = unique_id.substr(index * bytes, bytes);
   }
 
+  [[nodiscard]] bool orders_transfers_apart() const noexcept override {
+    return comms_.size() > 1 && !has_implicit_order();
+  }
+
   void launch(GpuLaunch launch) override {
-    const bool is_apart = comms_.size() > 1 && is_point_to_point(launch.calls.front().collective->kind);
-    if (is_apart && !transfer_launcher_) transfer_launcher_.emplace(device_);
-    const std::shared_ptr<Comm>& comm = is_apart ? comms_.back() : comms_.front();
-    Watchdog::Watch watch = shared_->watchdog.watch(*comm, launch.deadline);
-    Launcher& launcher = is_apart && transfer_launcher_ ? *transfer_launcher_ : shared_->launcher;
-    launcher.submit(is_apart ? streams_.back() : streams_.front(),
-                    {.comm = comm, .group_comms = comms_, .launch = std::move(launch), .watch = std::move(watch)});
+    const bool is_transfer = is_point_to_point(launch.calls.front().collective->kind);
+    Launcher& launcher = is_transfer && orders_transfers_apart() ? transfer_launcher() : shared_->launcher;
+    const std::size_t index = is_transfer ? comms_.size() - 1 : 0;
+    Watchdog::Watch watch = shared_->watchdog.watch(*comms_[index], launch.deadline);
+    launcher.submit(
+        streams_[index],
+        {.comm = comms_[index], .group_comms = comms_, .launch = std::move(launch), .watch = std::move(watch)});
   }
 
   void abort() noexcept override {
@@ -87,6 +102,10 @@ class NcclBackend final : public GpuBackend {
   }
 
  private:
+  Launcher& transfer_launcher() {
+    return transfer_launcher_ ? *transfer_launcher_ : transfer_launcher_.emplace(device_);
+  }
+
   std::shared_ptr<SharedByDevice> shared_;
   const int device_;
   std::vector<std::shared_ptr<Comm>> comms_;

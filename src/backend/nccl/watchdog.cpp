@@ -6,6 +6,7 @@ namespace tutti::nccl {
 namespace {
 
 constexpr Duration retry_interval = std::chrono::milliseconds(1);
+constexpr Duration longest_wait = std::chrono::hours(1);
 
 }  // namespace
 
@@ -81,7 +82,7 @@ void Watchdog::run() {
   while (!is_stopping_) {
     const Instant now = Clock::now();
     if (now < wakes_at_) {
-      wakes_at_ == never ? changed_.wait(lock) : void(changed_.wait_until(lock, Instant(wakes_at_)));
+      changed_.wait_for(lock, std::min(wakes_at_ - now, longest_wait));
       continue;
     }
     auto next = deadlines_.begin();

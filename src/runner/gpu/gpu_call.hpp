@@ -10,6 +10,8 @@ namespace tutti::runtime {
 /// What `GpuOrder` asks of the runner of a call that has come to the front of its queue.
 class GpuLauncher {
  public:
+  /// Whether a call must stay in the queue, whatever its order, until earlier ones have been compared.
+  [[nodiscard]] virtual bool is_held(const Operation& operation) const noexcept = 0;
   /// Whether a call whose order is `as_called` can be launched now.
   [[nodiscard]] virtual bool can_launch(const Operation& operation) const noexcept = 0;
   /// Launches such calls together.
@@ -45,6 +47,7 @@ struct GpuCall final : RunnerState, Hook<> {
   Operation* operation = nullptr;
   GpuLauncher* launcher = nullptr;
   std::uint64_t batch = 0;         ///< Calls that were started together share this number, and a launch.
+  std::int64_t place = 0;          ///< How many of its group's collectives are launched ahead of it.
   bool is_agreeing = false;        ///< `GpuLauncher::begin_agreement` has been reached.
   bool is_done = false;            ///< The call's kernels have ended.
   bool is_confirmed = false;       ///< The kernels that its output came from ended without being stopped.

@@ -14,6 +14,7 @@ class GpuConnection {
                 std::function<void()> on_connected);
 
   [[nodiscard]] bool is_connected() const noexcept { return is_connected_; }
+  [[nodiscard]] bool orders_transfers_apart() const noexcept { return backend_->orders_transfers_apart(); }
   /// Runs `work` once the backend is connected, which may be at once. It replaces earlier work that is still waiting.
   void when_connected(std::function<void()> work);
   /// The members without whose first call on the GPU it cannot connect.

@@ -17,6 +17,7 @@ bool GpuOrder::advance_first() {
   std::vector<Operation*> batch;
   for (GpuCall& call : queue_) {
     if (call.batch != queue_.front().batch) break;
+    if (launcher.is_held(*call.operation)) return false;
     batch.push_back(call.operation);
     if (call.order != LaunchOrder::agreed) continue;
     call.unlink();

@@ -25,7 +25,7 @@ GpuRunner::GpuRunner(GroupSink& group, const RunnerServices& services, int devic
       confirmer_(group, services.protocol, std::bind_front(&GpuRunner::on_confirmed, this)),
       agreed_launch_(group, services, connection_),
       sequencer_(group, services, InternalTag::gpu_sequence, agreed_launch_) {
-  if (streams.kind == GpuStreams::own) transfer_order_.emplace(group.scheduler);
+  if (connection_.orders_transfers_apart()) transfer_order_.emplace(group.scheduler);
 }
 
 void GpuRunner::sign_batch(std::span<Operation* const> operations) noexcept {
@@ -48,13 +48,23 @@ void GpuRunner::sign_batch(std::span<Operation* const> operations) noexcept {
 
 /// On one communicator, a message that is ahead of a collective on only one of its ranks would hang, or be taken for a
 /// part of that collective. So a send and its receive must agree on how many are ahead.
-void GpuRunner::sign_place(Operation& operation) noexcept {
-  Signature& signature = operation.call.signature;
-  if (!is_point_to_point(signature.kind)) {
-    ++collectives_;
-  } else if (!transfer_order_) {
-    signature.digest = mix(signature.digest, collectives_ + gpu_call_of(operation).collectives_later_in_batch);
+void GpuRunner::sign_place(Operation& operation) {
+  GpuCall& call = gpu_call_of(operation);
+  if (!is_point_to_point(operation.call.signature.kind)) {
+    call.place = collectives_++;
+  } else if (call.streams.kind == GpuStreams::shared) {
+    call.place = collectives_ + call.collectives_later_in_batch;
+    operation.call.signature.digest = mix(operation.call.signature.digest, call.place);
+    unmatched_places_.insert(call.place);
   }
+}
+
+/// A small send ends without its receive, and a peer's collective that is made of sends could succeed with its data.
+/// So that collective waits here until the transfers ahead of it are known to be ahead of it there too.
+bool GpuRunner::is_held(const Operation& operation) const noexcept {
+  const CallKind kind = operation.call.signature.kind;
+  const bool is_made_of_sends = kind == CallKind::all_to_all || kind == CallKind::gather || kind == CallKind::scatter;
+  return is_made_of_sends && !unmatched_places_.empty() && *unmatched_places_.begin() <= gpu_call_of(operation).place;
 }
 
 GpuOrder& GpuRunner::order_of(const Operation& operation) noexcept {
@@ -103,7 +113,12 @@ void GpuRunner::on_output_allocated(Operation& operation) {
 }
 
 void GpuRunner::on_matched(Operation& operation) {
-  if (gpu_call_of(operation).order != LaunchOrder::agreed) return succeed_if_complete(operation);
+  const GpuCall& call = gpu_call_of(operation);
+  if (is_point_to_point(operation.call.signature.kind) && call.streams.kind == GpuStreams::shared) {
+    unmatched_places_.erase(unmatched_places_.find(call.place));
+    services_.gpu_order.reconsider();
+  }
+  if (call.order != LaunchOrder::agreed) return succeed_if_complete(operation);
   release_transfer(operation);
   sequencer_.on_matched(operation);
 }
@@ -114,6 +129,14 @@ bool GpuRunner::can_launch(const Operation& operation) const noexcept {
 }
 
 void GpuRunner::launch(std::vector<Operation*> batch) {
+  if (gpu_call_of(*batch.front()).streams.kind == GpuStreams::shared) return submit(batch);
+  const auto transfers = std::ranges::stable_partition(
+      batch, [](const Operation* operation) { return !is_point_to_point(operation->call.signature.kind); });
+  if (transfers.begin() != batch.begin()) submit({batch.begin(), transfers.begin()});
+  if (!transfers.empty()) submit({transfers.begin(), transfers.end()});
+}
+
+void GpuRunner::submit(const std::vector<Operation*>& batch) {
   std::vector<GpuLaunch::Call> calls;
   calls.reserve(batch.size());
   for (Operation* operation : batch) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "runner/gpu/agreed_launch.hpp"
 #include "runner/gpu/confirmer.hpp"
 #include "runner/transfer_runner.hpp"
@@ -32,24 +34,27 @@ class GpuRunner final : public TransferRunner, private GpuLauncher {
   void on_call_failed(Operation& /*operation*/, const Error& error) override { group_.fail(error); }
   void on_output_allocated(Operation& operation) override;
 
+  [[nodiscard]] bool is_held(const Operation& operation) const noexcept override;
   [[nodiscard]] bool can_launch(const Operation& operation) const noexcept override;
   void launch(std::vector<Operation*> batch) override;
   void begin_agreement(Operation& operation) override;
 
   GpuOrder& order_of(const Operation& operation) noexcept;
-  void sign_place(Operation& operation) noexcept;
+  void sign_place(Operation& operation);
   void reconsider() noexcept;
+  void submit(const std::vector<Operation*>& batch);
   void on_launch_done(const std::vector<Operation*>& batch, const std::optional<Error>& error);
   void on_confirmed(Operation& operation);
   void succeed_if_complete(Operation& operation);
 
   GpuConnection connection_;
   Confirmer confirmer_;
-  std::optional<GpuOrder> transfer_order_;  // With `GpuStreams::own`, for the sends and receives.
+  std::optional<GpuOrder> transfer_order_;  // For the sends and receives, if the backend orders them apart.
   AgreedLaunch agreed_launch_;
-  Sequencer sequencer_;           // For the calls whose order is `agreed`.
-  std::int64_t collectives_ = 0;  // Started so far.
-  std::uint64_t batch_ = 0;       // Not 0 while calls are being started.
+  Sequencer sequencer_;                           // For the calls whose order is `agreed`.
+  std::int64_t collectives_ = 0;                  // Started so far.
+  std::multiset<std::int64_t> unmatched_places_;  // Of the transfers that share the collectives' communicator.
+  std::uint64_t batch_ = 0;                       // Not 0 while calls are being started.
 };
 
 }  // namespace tutti::runtime

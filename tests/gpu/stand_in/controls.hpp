@@ -6,7 +6,7 @@
 //   STAND_IN_DEVICES       How many GPUs it has; 8 by default. With -1 it has no driver.
 //   STAND_IN_NCCL_VERSION  What ncclGetVersion gives.
 //   STAND_IN_ANY_THREAD    If set, threads other than Tutti's own may call NCCL, and block.
-//   NCCL_COMM_BLOCKING     As in NCCL.
+//   NCCL_COMM_BLOCKING and NCCL_LAUNCH_ORDER_IMPLICIT are as in NCCL.
 
 #include <tutti/device.hpp>
 

@@ -83,6 +83,12 @@ std::string reduced(const Signature& signature, const std::vector<std::string>& 
 
 bool is_reduction(Kind kind) { return kind <= Kind::reduce_scatter; }
 
+/// Whether `task` is a transfer that fits NCCL's buffers, so that the send ends without its receive.
+bool is_buffered(const Task& task) {
+  const std::size_t bytes = task.signature.count * size_of(task.signature.type);
+  return task.is_transfer() && bytes > 0 && bytes <= 1024;
+}
+
 std::size_t queue_of(Kind kind) { return kind == Kind::send ? 1 : (kind == Kind::recv ? 2 : 0); }
 
 sockaddr_un address_of(const std::string& id, int rank) {
@@ -159,6 +165,7 @@ void Fabric::offer(const Task& task) {
   Signature signature = task.signature;
   const auto [kind, type, op, root, count, in_group] = task.signature;
   if (kind == Kind::send || kind == Kind::recv) {
+    if (kind == Kind::recv && is_buffered(task)) return;
     signature.root = 0;
     return post(root, signature, kind == Kind::send ? read(task, 0, count) : "");
   }
@@ -220,6 +227,7 @@ std::optional<std::string> Fabric::take(int peer, Signature expected) {
 
 bool Fabric::complete(const Task& task) {
   const auto [kind, type, op, root, count, in_group] = task.signature;
+  if (kind == Kind::send && is_buffered(task)) return true;
   std::vector<std::string> parts;
   for (int peer = 0; peer < std::ssize(peers_); ++peer) {
     Signature expected = task.signature;

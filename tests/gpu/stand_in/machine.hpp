@@ -47,6 +47,7 @@ struct Gpu {
   std::deque<std::shared_ptr<OneShotEvent>> kernel_ends;
   std::deque<std::shared_ptr<OneShotEvent>> gates;  // The oldest is first.
   CUstream_st* default_stream = nullptr;
+  std::atomic<int> launches_in_progress = 0;
   std::atomic<Fault> fault = Fault::none;
   std::array<std::atomic<int>, static_cast<std::size_t>(Count::end)> counts{};
 };

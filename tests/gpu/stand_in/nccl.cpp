@@ -140,10 +140,13 @@ ncclResult_t launch(Group calls) {
   Gpu& own = gpu(calls.comm->device);
   const std::size_t collectives = calls.tasks.size() - std::ranges::count_if(calls.tasks, &Task::is_transfer);
   for (Task& task : calls.tasks) task.signature.collectives_in_group = task.is_transfer() ? 0 : collectives;
+  require(++own.launches_in_progress == 1 || setting("NCCL_LAUNCH_ORDER_IMPLICIT", 0) == 0,
+          "two launches on one device raced for NCCL's implicit order");
   ++own.count(Count::launches);
   own.count(Count::latest_priority) = calls.stream->priority;
   return start(calls.comm, [calls, uses = ++calls.stream->uses, fault = take_fault(own, /*is_destroy=*/false)] {
     const ncclResult_t result = run_launch(calls, fault);
+    --gpu(calls.comm->device).launches_in_progress;
     calls.comm->was_overtaken = calls.stream->uses != uses;
     return result;
   });
