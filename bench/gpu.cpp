@@ -41,7 +41,7 @@ asio::awaitable<ncclComm_t> connect_raw(Group world, bool blocks) {
 
 void call_raw(const Group& world, ncclComm_t comm, const Tensor& input, const Tensor& output) {
   void* data = output.mutable_data();
-  const Stream stream = output.stream();
+  Stream stream = output.stream();
   if (world.size() > 1)
     return settle(comm, api().ncclAllReduce(data, data, output.numel(), ncclFloat32, ncclAvg, comm, stream));
   api().ncclGroupStart();

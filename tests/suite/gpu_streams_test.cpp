@@ -85,7 +85,7 @@ TEST_SUITE("any_device" * doctest::skip(!uses_gpu())) {
 
   TEST_CASE("a stream's owner can tell when its last tensor has been freed, which a capture puts off") {
     in_world(1, [](Group world) -> Task {
-      const Stream stream = new_stream(world.device());
+      Stream stream = new_stream(world.device());
       Tensor tensor = Tensor::zeros({3}, DType::i32, world.device(), stream);
       co_await world.all_reduce(tensor.clone());
       CHECK(cuda::allocations_on(world.device(), stream) == 1);
@@ -119,7 +119,7 @@ TEST_SUITE("any_device" * doctest::skip(!uses_gpu())) {
 
   TEST_CASE("a call during a capture is refused, on that stream and on the default one") {
     in_world(1, [](Group world) -> Task {
-      const Stream stream = new_stream(world.device(), /*blocks=*/true);
+      Stream stream = new_stream(world.device(), /*blocks=*/true);
       const Tensor tensor = placed(sample(0, {3}), world);
       while_capturing(stream, [&] {
         CHECK_REFUSED(unsupported, "CUDA graph", cuda::to_host(tensor.on_stream(stream)));

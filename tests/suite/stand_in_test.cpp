@@ -279,7 +279,7 @@ TEST_SUITE("stand_in" * doctest::skip(!uses_gpu())) {
 
   TEST_CASE("a tensor that is dropped during a capture is freed after it") {
     in_world(1, [](Group world) -> Task {
-      const Stream stream = new_stream(world.device());
+      Stream stream = new_stream(world.device());
       const auto holds_nothing = [&] { return count_of(world, Count::holdings) == 0; };
       Tensor tensor = Tensor::empty({3}, DType::i32, world.device(), stream);
       while_capturing(stream, [&] { tensor = Tensor(); });
@@ -309,8 +309,8 @@ TEST_SUITE("stand_in" * doctest::skip(!uses_gpu())) {
       co_await world.all_reduce(tensor);
       const std::uint64_t before = world.counters().frames_sent;
       STAND_IN(block)(world.device().index, nullptr);
-      std::vector<Work> works;
-      for (int call = 0; call < calls; ++call) works.push_back(world.all_reduce(tensor));
+      std::vector<Work> works(calls);
+      for (Work& work : works) work = world.all_reduce(tensor);
       co_await cuda::order_on(works.back(), nullptr);
       STAND_IN(unblock)(world.device().index);
       block_in_cuda(world.device(), "cudaStreamSynchronize", Stream());

@@ -186,8 +186,6 @@ void Launcher::enqueue(LaunchStream& stream, const Submission& submission, Dense
     operands.finish(copy);
   }
   if (calls.empty()) return;
-  // NCCL matches sends by their order alone, and all_to_all, gather and scatter are made of sends too.
-  std::ranges::stable_partition(calls, [](const auto& call) { return !is_point_to_point(call.first->kind); });
   make_room(stream, comm, entries_of_a_launch);
   comm.launch([&](ncclComm_t handle) {
     const Translation translation(handle, comm.rank, comm.size, queue.stream);

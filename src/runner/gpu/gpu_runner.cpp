@@ -128,12 +128,16 @@ bool GpuRunner::can_launch(const Operation& operation) const noexcept {
          operation.transfer->is_sized;
 }
 
+/// Collectives go first, since NCCL matches sends by their order alone, and some collectives are made of sends too.
 void GpuRunner::launch(std::vector<Operation*> batch) {
-  if (gpu_call_of(*batch.front()).streams.kind == GpuStreams::shared) return submit(batch);
-  const auto transfers = std::ranges::stable_partition(
-      batch, [](const Operation* operation) { return !is_point_to_point(operation->call.signature.kind); });
-  if (transfers.begin() != batch.begin()) submit({batch.begin(), transfers.begin()});
-  if (!transfers.empty()) submit({transfers.begin(), transfers.end()});
+  const auto is_transfer = [](const Operation* operation) { return is_point_to_point(operation->call.signature.kind); };
+  const bool are_apart = gpu_call_of(*batch.front()).streams.kind == GpuStreams::own;
+  std::vector<Operation*> transfers;
+  std::ranges::copy_if(batch, std::back_inserter(transfers), is_transfer);
+  std::erase_if(batch, is_transfer);
+  if (!are_apart) batch.insert(batch.end(), transfers.begin(), transfers.end());
+  if (!batch.empty()) submit(batch);
+  if (are_apart && !transfers.empty()) submit(transfers);
 }
 
 void GpuRunner::submit(const std::vector<Operation*>& batch) {
