@@ -126,10 +126,10 @@ bool Completion::spin() {
   return is_done() || (engine_ && engine_->spin(*this));
 }
 
-void Completion::wake_drivers() noexcept {
+void Completion::wake_drivers(const Loop* running_loop) noexcept {
   if (is_done()) return;
-  for (const std::shared_ptr<runtime::ProgressEngine>& engine : other_engines_) engine->wake_driver();
-  if (engine_) engine_->wake_driver();
+  for (const std::shared_ptr<runtime::ProgressEngine>& engine : other_engines_) engine->wake_driver(running_loop);
+  if (engine_) engine_->wake_driver(running_loop);
 }
 
 void Completion::wait() {

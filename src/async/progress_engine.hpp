@@ -42,8 +42,9 @@ class ProgressEngine {
   virtual bool spin(const detail::Completion& awaited) = 0;
   /// Does one time slice of work. Returns true if `poller` should call again at once, and otherwise tells it to pause.
   virtual bool drive(Poller& poller) = 0;
-  /// Wakes a driver that has left a short call for its caller to finish.
-  virtual void wake_driver() noexcept = 0;
+  /// Wakes a driver that has left a short call for its caller to finish. That caller waits on `running_loop`, if not
+  /// null.
+  virtual void wake_driver(const detail::Loop* running_loop) noexcept = 0;
   /// Makes sure that `poller` is not woken again, so that it can be destroyed.
   virtual void forget(Poller& poller) noexcept = 0;
 

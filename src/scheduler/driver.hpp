@@ -16,6 +16,8 @@ class Driver {
   virtual void watch(int /*descriptor*/) {}
   /// The scheduler has got its first pending work, or finished its last.
   virtual void set_busy(bool /*is_busy*/) noexcept {}
+  /// Has the loop call `Scheduler::poll_during_standby`. Only a driver that can be on standby is asked.
+  virtual void poll_on_loop() noexcept {}
   /// The scheduler will never have work again.
   virtual void stop() noexcept = 0;
   /// Waits for the driver's thread to end, if it has one. The scheduler has stopped.

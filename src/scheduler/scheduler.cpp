@@ -243,11 +243,23 @@ void Scheduler::pause_while_idle(Poller& poller, Instant now) noexcept {
   }
 }
 
-void Scheduler::wake_driver() noexcept {
+/// A thread that woke would make this rank late. Its peers would then suspend and wake theirs, and so on at every call.
+void Scheduler::wake_driver(const detail::Loop* running_loop) noexcept {
   if (spinning_.standby == Duration::zero() || is_inherited()) return;
   const Lock lock(*this, keep_fast_calls);
+  if (running_loop == &loop() && !must_end_standby_) return driver_->poll_on_loop();
   must_end_standby_ = true;
   notify_pollers();
+}
+
+bool Scheduler::poll_during_standby() {
+  if (is_inherited()) return false;
+  const Lock lock(*this, keep_fast_calls);
+  if (pending_ == 0 || must_end_standby_) return false;
+  if (poll_round() || quiet_rounds_ < spinning_.rounds_before_sleeping) return pending_ > 0;
+  must_end_standby_ = true;
+  notify_pollers();
+  return false;
 }
 
 void Scheduler::forget(Poller& poller) noexcept {

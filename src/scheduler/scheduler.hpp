@@ -45,7 +45,10 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
   bool poll() override;
   bool spin(const detail::Completion& awaited) override;
   bool drive(Poller& poller) override;
-  void wake_driver() noexcept override;
+  void wake_driver(const detail::Loop* running_loop) noexcept override;
+  /// Makes a round of passes in place of a poller that is on standby, and wakes that once the wait has grown long.
+  /// Returns whether to call again.
+  bool poll_during_standby();
   void forget(Poller& poller) noexcept override;
   /// The lock, for a background thread that makes no pass and publishes nothing. It is not owned if `limit` passed.
   [[nodiscard]] std::unique_lock<SpinLock> borrow_lock(Duration limit) noexcept;

@@ -27,6 +27,12 @@ class ThreadDriver final : public Driver, private detail::Loop::Handler {
     loop.end_work();
   }
 
+  void poll_on_loop() noexcept override {
+    if (poller_.is_posted.exchange(true)) return;
+    const detail::Loop::HandlerPtr poller(scheduler_.shared_from_this(), &poller_);
+    retry_while_out_of_memory([&] { scheduler_.loop().post(poller); });
+  }
+
   /// A thread cannot join itself, so if it is the one that stops the scheduler, the loop does that.
   void stop() noexcept override {
     const auto joiner = retry_while_out_of_memory([this] { return std::make_shared<Joiner>(*this); });
@@ -57,11 +63,23 @@ class ThreadDriver final : public Driver, private detail::Loop::Handler {
     std::shared_ptr<Scheduler> alive_;
   };
 
+  struct LoopPoller final : detail::Loop::Handler {
+    explicit LoopPoller(ThreadDriver& owner) noexcept : driver(owner) {}
+    void run() override {
+      is_posted = false;
+      if (driver.scheduler_.poll_during_standby()) driver.poll_on_loop();
+    }
+
+    ThreadDriver& driver;
+    std::atomic<bool> is_posted = false;
+  };
+
   void run() override { has_posted_ = false; }
 
   [[nodiscard]] bool is_own_thread() const noexcept { return std::this_thread::get_id() == id_; }
 
   Scheduler& scheduler_;
+  LoopPoller poller_{*this};
   std::atomic<bool> has_posted_ = false;
   std::mutex mutex_;
   std::thread thread_;

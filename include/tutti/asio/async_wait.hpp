@@ -60,7 +60,7 @@ class PendingWait final : public Waiter, private Loop::Handler {
           may_go_first && ExecutorLoop::is_own(handle->loop()) && wait->work_.get_executor() == executor_of(handle);
       if (is_on_loop) wait->shared_loop_ = handle->loop();
     }
-    handle->wake_drivers();
+    handle->wake_drivers(wait->shared_loop_);
     if (!handle->subscribe(*wait)) wait->post_delivery();
   }
 

@@ -54,8 +54,9 @@ class TUTTI_API Completion {
   /// Works, or sleeps, until done or until `limit` has passed. Returns `is_done()`.
   bool wait_for(std::chrono::duration<double> limit);
 
-  /// Says that the caller will not work on it, so that a progress thread starts on it at once.
-  void wake_drivers() noexcept;
+  /// Says that the caller will not work on it, so that a progress thread starts on it at once. If the caller waits on
+  /// `running_loop`, that loop polls for a moment first.
+  void wake_drivers(const Loop* running_loop = nullptr) noexcept;
 
   /// Has `waiter` notified at the end. Returns false, and does nothing, if already done.
   bool subscribe(Waiter& waiter) noexcept;
