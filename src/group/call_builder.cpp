@@ -26,7 +26,9 @@ CallBuilder::CallBuilder(const detail::GroupCore& group, CallKind kind, const Ca
     : group_(group), options_(options), kind_(kind), is_native_(is_point_to_point(kind)) {
   call_.collective.kind = kind;
   call_.key = options.key;
-  if (const std::optional<Duration> limit = options.timeout.limit()) detail::checked_timeout(*limit);
+  // g++ 12 would copy a named optional through memory, in a way that stalls the processor.
+  const Duration limit = options.timeout.limit().value_or(Duration::max());
+  if (limit <= Duration::zero()) detail::checked_timeout(limit);
 }
 
 [[gnu::noinline]] runtime::Operation& CallBuilder::operation() {
@@ -171,7 +173,7 @@ inline void CallBuilder::sign_call() noexcept {
 
 BuiltCall CallBuilder::finish() {
   const bool is_plain = !operation_ && !counts_ && !call_.object_type && !hooks_ && (is_native_ || group_.is_native) &&
-                        !group_.settings.observer;
+                        !group_.settings.observer && !group_.communicator->has_backlog();
   if (!is_plain || !native::ShortCall::suits(call_, group_.communicator->members) || overlaps_unsafely()) {
     return finish_checked_operation();
   }

@@ -151,6 +151,7 @@ void Communicator::finish(Operation& operation, std::shared_ptr<Failure> failure
   operation.runner->on_finish(operation, failure);
   operation.leave_group();
   watchdog_.forget(operation);
+  has_backlog_.store(false, std::memory_order_relaxed);
   record_finish(operation.summary(), failure);
   scheduler.finish(operation, std::move(failure));
   if (permits_.has_waiters()) permits_.grant();

@@ -60,6 +60,10 @@ class Communicator final : public GroupSink, public OperationOwner, public std::
   [[nodiscard]] bool takes_fast_calls() const noexcept {
     return lifecycle.is_open() && !members.is_broken && members.left.empty() && !permits_.is_full();
   }
+  /// Whether the fast path has refused a call since an operation last finished, as it does while a peer is far behind.
+  /// Calls are then built as operations, so that a backlog does not hold both forms of each. It needs no lock.
+  [[nodiscard]] bool has_backlog() const noexcept { return has_backlog_.load(std::memory_order_relaxed); }
+  void note_backlog() noexcept { has_backlog_.store(true, std::memory_order_relaxed); }
   /// Makes a call pending, on the native runner. `record_start` has counted it.
   void add_pending(Operation& operation, Duration limit, Instant start) noexcept;
 
@@ -106,6 +110,7 @@ class Communicator final : public GroupSink, public OperationOwner, public std::
 
   WorldServices& world_;
   OnClosed on_closed_;
+  std::atomic<bool> has_backlog_ = false;
   RunnerSet runners_;
   Permits permits_;
   Watchdog watchdog_;

@@ -10,7 +10,11 @@ FastCall& fast_call_of(const detail::Handle& call) noexcept { return static_cast
 /// Sends a call and gives it its number, or returns false.
 inline bool FastCalls::send(FastCall& call) noexcept try {
   Communicator& group = call.communicator;
-  if (!group.takes_fast_calls() || scheduler_.has_news() || !protocol_->fast_path().send(call)) return false;
+  if (!group.takes_fast_calls() || scheduler_.has_news()) return false;
+  if (!protocol_->fast_path().send(call)) [[unlikely]] {
+    group.note_backlog();
+    return false;
+  }
   call.number = group.record_start(call.signature.kind, call.key);
   return true;
 } catch (const std::bad_alloc&) {
