@@ -11,4 +11,5 @@ sources += files(
   'protocol.cpp',
   'receiver.cpp',
   'schedule_interpreter.cpp',
-  'thresholds.cpp')
+  'thresholds.cpp',
+  'transfer.cpp')

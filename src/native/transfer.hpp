@@ -46,11 +46,11 @@ struct Flow {
 struct PeerState : Hook<> {
   /// The data of `frame`. Throws unless that is `bytes` long.
   [[nodiscard]] const std::byte* checked_data(const RecvFrame& frame, std::size_t bytes) const {
-    if (frame.data().size() != bytes) [[unlikely]] {
-      throw Error(errc::mismatch, "rank " + std::to_string(rank) + " sent a chunk of the wrong length", {rank});
-    }
+    if (frame.data().size() != bytes) refuse_chunk();
     return frame.data().data();
   }
+
+  [[noreturn]] void refuse_chunk() const;
 
   /// Maps a segment of the peer's, or throws.
   [[nodiscard]] std::shared_ptr<transport::shm::PeerSegment> map(transport::Network& network,
@@ -157,14 +157,6 @@ struct Transfer : Sender, Hook<InGroup> {
   bool may_lend = false;  ///< The call can wait for peers to read its chunks, and overwrites none before that.
   int chunk_shift = 0;    ///< A chunk has `1 << chunk_shift` elements.
 };
-
-inline std::shared_ptr<transport::shm::PeerSegment> PeerState::map(transport::Network& network,
-                                                                   const transport::shm::Segment& segment) const {
-  if (std::shared_ptr<transport::shm::PeerSegment> found = network.map(peer->world_rank(), segment)) return found;
-  const int own = transfer->group().rank;
-  throw Error(errc::exhausted, "rank " + std::to_string(own) + " cannot map the tensor of rank " + std::to_string(rank),
-              {own});
-}
 
 inline Header Transfer::announcement(const PeerState& link, FrameType type) const noexcept {
   const Call& call = *request.call;

@@ -14,31 +14,51 @@ namespace {
 
 thread_local long allocations = 0;
 
+/// The `new_` ones are the functional forms.
+enum class Kind : std::uint8_t {
+  all_reduce,
+  broadcast,
+  reduce,
+  all_gather,
+  reduce_scatter,
+  all_to_all,
+  gather,
+  scatter,
+  message,
+  new_all_reduce,
+  new_all_gather,
+  new_reduce_scatter,
+  new_all_to_all,
+  coalesced,
+  batch
+};
+
 /// One rank, with its buffers.
 struct Rank {
   /// Starts a call of `kind` on `count` elements, which leaves `value`, or twice that, first in the output of rank 1.
-  tutti::Work start(int kind, std::size_t count, int value) {
+  tutti::Work start(Kind kind, std::size_t count, int value) {
     const int peer = 1 - group.rank();
     const std::span in = std::span(input).first(count);
     const std::span out = std::span(output).first(count);
     std::ranges::fill(in, value);
     std::ranges::fill(out, group.rank() == 0 ? value : 0);
     switch (kind) {
-      case 0: return group.all_reduce(out, {.key = static_cast<std::uint64_t>(value)});
-      case 1: return group.broadcast(out, 0);
-      case 2: return group.reduce(out, 1);
-      case 3: return group.all_gather(out, in.first(count / 2));
-      case 4: return group.reduce_scatter(out.first(count / 2), in);
-      case 5: return group.all_to_all(out, in);
-      case 6: return group.gather(out, in.first(count / 2), 1);
-      case 7: return group.scatter(out.first(count / 2), in, 0);
-      case 8: return peer == 1 ? group.send(tutti::Tensor::borrow(in).unsqueeze(0), 1) : group.recv(out, 0).work();
-      case 9: return (result = tutti::all_reduce(in, group))->work();
-      case 10: return (result = tutti::all_gather(in, group))->work();
-      case 11: return (result = tutti::reduce_scatter(in, group))->work();
-      case 12: return (result = tutti::all_to_all(in, group))->work();
-      case 13: return group.all_reduce_coalesced(out);
-      default: break;
+      case Kind::all_reduce: return group.all_reduce(out, {.key = static_cast<std::uint64_t>(value)});
+      case Kind::broadcast: return group.broadcast(out, 0);
+      case Kind::reduce: return group.reduce(out, 1);
+      case Kind::all_gather: return group.all_gather(out, in.first(count / 2));
+      case Kind::reduce_scatter: return group.reduce_scatter(out.first(count / 2), in);
+      case Kind::all_to_all: return group.all_to_all(out, in);
+      case Kind::gather: return group.gather(out, in.first(count / 2), 1);
+      case Kind::scatter: return group.scatter(out.first(count / 2), in, 0);
+      case Kind::message:
+        return peer == 1 ? group.send(tutti::Tensor::borrow(in).unsqueeze(0), 1) : group.recv(out, 0).work();
+      case Kind::new_all_reduce: return (result = tutti::all_reduce(in, group))->work();
+      case Kind::new_all_gather: return (result = tutti::all_gather(in, group))->work();
+      case Kind::new_reduce_scatter: return (result = tutti::reduce_scatter(in, group))->work();
+      case Kind::new_all_to_all: return (result = tutti::all_to_all(in, group))->work();
+      case Kind::coalesced: return group.all_reduce_coalesced(out);
+      case Kind::batch: break;
     }
     tutti::Batch batch = group.batch();
     batch.recv(out, peer);
@@ -56,16 +76,18 @@ struct Rank {
 };
 
 bool results_are_right(std::array<Rank, 2>& ranks, int calls) {
-  constexpr int kinds = 15;
+  constexpr int kinds = static_cast<int>(Kind::batch) + 1;
   for (int call = 1; call < calls; ++call) {
-    const int kind = call % kinds;
+    const auto kind = static_cast<Kind>(call % kinds);
     const std::size_t count = call % 2 == 0 ? 2 : ranks[0].input.size();
     const tutti::Work one = ranks[0].start(kind, count, call);
     const tutti::Work other = ranks[1].start(kind, count, call);
     other.wait();
     one.wait();
     ranks[0].take_first();
-    if (ranks[1].take_first() != (kind == 4 || kind == 9 || kind == 11 ? 2 * call : call)) return false;
+    const bool is_doubled =
+        kind == Kind::reduce_scatter || kind == Kind::new_all_reduce || kind == Kind::new_reduce_scatter;
+    if (ranks[1].take_first() != (is_doubled ? 2 * call : call)) return false;
   }
   return true;
 }
