@@ -296,6 +296,12 @@ bool FastPath::receive_from(Endpoint& peer) {
   return may_preview ? copy_early(*expected.front().call, peer) : spent > 0;
 }
 
+void FastPath::look_for_message(const ShortCall& call) {
+  if (call.signature.kind != CallKind::recv) return;
+  Endpoint& peer = *endpoints_.find(call.group.world_ranks[call.root]);
+  if (!peer.matching.expected.empty()) receive_from(peer);
+}
+
 void FastPath::stop_waiting() noexcept {
   is_mispredicted_ = false;
   for (Endpoint* peer : endpoints_.all()) {

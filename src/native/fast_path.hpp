@@ -27,6 +27,9 @@ class FastPath {
   /// Takes in a bounded number of frames from a peer that a short call waits for. Returns whether there were any.
   bool receive_from(Endpoint& peer);
 
+  /// `receive_from` the source of `call`, if that is a receive and some call waits for the source.
+  void look_for_message(const ShortCall& call);
+
   /// Whether some call has all its output. It may finish once the endpoints have been flushed.
   [[nodiscard]] bool has_ready() const noexcept { return !ready_.empty(); }
   ShortCall& take_ready() noexcept {

@@ -37,6 +37,13 @@ inline bool FastCalls::post(FastCall& call) {
   return !protocol_->fast_path().is_mispredicted() || !fall_back();
 }
 
+/// The later rank of an exchange finds its messages waiting, and then needs no pass.
+inline void FastCalls::take_arrivals(std::span<const detail::Handle> calls) {
+  native::FastPath& fast_path = protocol_->fast_path();
+  for (const detail::Handle& call : calls) fast_path.look_for_message(fast_call_of(call));
+  if (fast_path.is_mispredicted()) fall_back();
+}
+
 [[gnu::flatten]] bool FastCalls::try_start(FastCall& call) {
   const Scheduler::Lock lock(scheduler_, Scheduler::keep_fast_calls);
   if (!send(call)) return false;
@@ -66,6 +73,7 @@ inline bool FastCalls::post(FastCall& call) {
       if (!post(fast_call_of(call))) break;
     }
     if (sent == 0) return;
+    take_arrivals(calls.first(sent));
     protocol_->flush();
     finish_ready();  // The caller then has fewer calls to join.
   });

@@ -36,6 +36,7 @@ class FastCalls {
   bool send(FastCall& call) noexcept;
   void admit(FastCall& call, TimeSource::Tick now) noexcept;
   bool post(FastCall& call);
+  void take_arrivals(std::span<const detail::Handle> calls);
   bool start_as_operations(std::span<const detail::Handle> calls);
   void finish(FastCall& call, const std::shared_ptr<Failure>& failure) noexcept;
 
