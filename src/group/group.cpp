@@ -109,7 +109,14 @@ Work Group::monitored_barrier(const MonitoredBarrierOptions& options) const {
 }
 
 Work Group::room() const {
-  return reporting_shortage([this] { return Work({Locked(*this)->acquire_permit()}); });
+  const detail::GroupCore& core = Access::core_of(*this);
+  return reporting_shortage([&] {
+    {
+      const Scheduler::Lock lock(*core.scheduler, Scheduler::keep_fast_calls);
+      if (detail::Handle permit = core.communicator->try_acquire_permit()) return Work({std::move(permit)});
+    }
+    return Work({Locked(*this)->acquire_permit()});
+  });
 }
 
 std::optional<Error> Group::error() const {

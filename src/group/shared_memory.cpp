@@ -64,7 +64,11 @@ void* SharedMemoryResource::do_allocate(std::size_t bytes, std::size_t alignment
 }
 
 void SharedMemoryResource::do_deallocate(void* block, std::size_t bytes, std::size_t alignment) {
-  std::unique_lock lock(state_->mutex);
+  if (bytes < native::min_mapped_bytes) return std::pmr::new_delete_resource()->deallocate(block, bytes, alignment);
+  std::unique_lock lock(state_->mutex, std::try_to_lock);
+  // In a forked child, a thread that is gone may hold the lock for good. The block is then left allocated.
+  if (!lock && ::getpid() != state_->process) return;
+  if (!lock) lock.lock();
   const auto shared = state_->blocks.extract(block);
   lock.unlock();
   if (!shared) std::pmr::new_delete_resource()->deallocate(block, bytes, alignment);

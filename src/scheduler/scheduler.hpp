@@ -86,6 +86,7 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
     ++fast_calls_;
     count_pending(deadline, is_short);
   }
+  [[nodiscard]] std::int64_t fast_calls() const noexcept { return fast_calls_; }
   void remove_fast_call() noexcept {
     --fast_calls_;
     uncount_pending();

@@ -39,6 +39,7 @@ class Communicator final : public GroupSink, public OperationOwner, public std::
 
   /// As `Group::room`.
   detail::Handle acquire_permit() { return permits_.acquire(shared_from_this()); }
+  detail::Handle try_acquire_permit() { return permits_.try_acquire(shared_from_this()); }
   /// As `Group::ended`.
   detail::Handle await_end();
   /// Fails the group, and ends a `shrink` too. `is_reported` says that the user knows of the error.
@@ -58,7 +59,8 @@ class Communicator final : public GroupSink, public OperationOwner, public std::
   // For `FastCalls`, which does without `start`.
 
   [[nodiscard]] bool takes_fast_calls() const noexcept {
-    return lifecycle.is_open() && !members.is_broken && members.left.empty() && !permits_.is_full();
+    return lifecycle.is_open() && !members.is_broken && members.left.empty() && !permits_.is_full() &&
+           !permits_.has_waiters();
   }
   /// Whether the fast path has refused a call since an operation last finished, as it does while a peer is far behind.
   /// Calls are then built as operations, so that a backlog does not hold both forms of each. It needs no lock.

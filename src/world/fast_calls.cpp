@@ -3,6 +3,9 @@
 namespace tutti::runtime {
 namespace {
 
+/// All fall back in one step, which must not hold up the loop.
+constexpr std::int64_t most_fast_calls = 1024;
+
 FastCall& fast_call_of(const detail::Handle& call) noexcept { return static_cast<FastCall&>(*call); }
 
 }  // namespace
@@ -11,7 +14,7 @@ FastCall& fast_call_of(const detail::Handle& call) noexcept { return static_cast
 inline bool FastCalls::send(FastCall& call) noexcept try {
   Communicator& group = call.communicator;
   if (!group.takes_fast_calls() || scheduler_.has_news()) return false;
-  if (!protocol_->fast_path().send(call)) [[unlikely]] {
+  if (scheduler_.fast_calls() >= most_fast_calls || !protocol_->fast_path().send(call)) [[unlikely]] {
     group.note_backlog();
     return false;
   }
@@ -61,7 +64,7 @@ inline void FastCalls::take_arrivals(std::span<const detail::Handle> calls) {
 [[gnu::flatten]] std::size_t FastCalls::start(std::span<const detail::Handle> calls) {
   const Scheduler::Lock lock(scheduler_, Scheduler::keep_fast_calls);
   std::size_t sent = 0;
-  while (sent < calls.size() && send(fast_call_of(calls[sent]))) ++sent;
+  while (sent < std::min<std::size_t>(calls.size(), most_fast_calls) && send(fast_call_of(calls[sent]))) ++sent;
   if (sent > 0) protocol_->publish();
   TimeSource::Tick now = scheduler_.tick_of_pass();
   for (const detail::Handle& call : calls.first(sent)) {

@@ -10,7 +10,7 @@ Permits::Permit::Permit(std::shared_ptr<Permits> permits, Instant until)
 Permits::Permit::~Permit() {
   if (!is_granted || engine()->is_inherited()) return;
   trampoline([alive = engine(), permits = permits_] {
-    const Scheduler::Lock lock(permits->group_.scheduler);
+    const Scheduler::Lock lock(permits->group_.scheduler, Scheduler::keep_fast_calls);
     --permits->granted_;
     permits->grant();
   });
@@ -26,11 +26,22 @@ detail::Handle Permits::acquire(const std::shared_ptr<void>& owner) {
   return detail::Handle(permit);
 }
 
+detail::Handle Permits::try_acquire(const std::shared_ptr<void>& owner) {
+  if (has_waiters() || !group_.lifecycle.is_open() || !has_room()) return {};
+  auto* permit = new Permit({owner, this}, never);
+  permit->is_granted = true;
+  ++granted_;
+  group_.scheduler.finish(*permit, nullptr);
+  return detail::Handle(permit);
+}
+
 /// Half of the limit is kept back for callers who have dropped their permit but not yet made their call.
+bool Permits::has_room() const noexcept { return std::cmp_less(group_.counters.pending + granted_, max_pending_ / 2); }
+
 void Permits::grant() noexcept {
   const std::shared_ptr<Failure> refusal = waiting_.empty() ? nullptr : group_.refusal();
   while (!waiting_.empty()) {
-    if (!refusal && std::cmp_greater_equal(group_.counters.pending + granted_, max_pending_ / 2)) return;
+    if (!refusal && !has_room()) return;
     Permit& permit = waiting_.pop_front();
     permit.is_granted = !refusal;
     if (permit.is_granted) ++granted_;

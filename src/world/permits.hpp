@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/recycling.hpp"
 #include "operation/group_state.hpp"
 
 namespace tutti::runtime {
@@ -18,12 +19,14 @@ class Permits {
 
   /// A permit, which finishes when it is granted. `owner` keeps this object alive.
   detail::Handle acquire(const std::shared_ptr<void>& owner);
+  /// The same if it can be granted at once, and else null. Fast calls need not have fallen back.
+  detail::Handle try_acquire(const std::shared_ptr<void>& owner);
   /// Grants as many permits as there is room for, or fails them all if the group takes no more calls.
   void grant() noexcept;
   void expire(Instant now);
 
  private:
-  class Permit final : public Task, public Hook<> {
+  class Permit final : public Task, public Hook<>, public Recycled {
    public:
     Permit(std::shared_ptr<Permits> permits, Instant until);
     Permit(const Permit&) = delete;
@@ -36,6 +39,8 @@ class Permits {
    private:
     std::shared_ptr<Permits> permits_;
   };
+
+  [[nodiscard]] bool has_room() const noexcept;
 
   GroupState& group_;
   const std::int64_t max_pending_;

@@ -37,6 +37,7 @@ enum class Kind : std::uint8_t {
 struct Rank {
   /// Starts a call of `kind` on `count` elements, which leaves `value`, or twice that, first in the output of rank 1.
   tutti::Work start(Kind kind, std::size_t count, int value) {
+    group.room().wait();
     const int peer = 1 - group.rank();
     const std::span in = std::span(input).first(count);
     const std::span out = std::span(output).first(count);

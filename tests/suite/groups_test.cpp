@@ -174,7 +174,13 @@ TEST_CASE("10,000 groups, closed or dropped, leave nothing behind") {
   const auto program = [](Group world) -> Task {
     co_await cycle_groups(world, 500);
     const ResourceUse before;
-    co_await cycle_groups(world, 10'000);
+    // A queue's capacity grows when its thread happens to lag, but a leak shows in every part.
+    std::ptrdiff_t least_growth = std::numeric_limits<std::ptrdiff_t>::max();
+    for (int part = 0; part < 4; ++part) {
+      const std::size_t start = ResourceUse().heap_bytes;
+      co_await cycle_groups(world, 2'500);
+      least_growth = std::min(least_growth, static_cast<std::ptrdiff_t>(ResourceUse().heap_bytes - start));
+    }
     const auto is_back = [&] {
       const ResourceUse now;
       return now.descriptors <= before.descriptors && now.threads <= before.threads;
@@ -183,7 +189,7 @@ TEST_CASE("10,000 groups, closed or dropped, leave nothing behind") {
     const ResourceUse after;
     CHECK(after.descriptors <= before.descriptors);
     CHECK(after.threads <= before.threads);
-    CHECK(after.heap_bytes <= before.heap_bytes + 160'000);  // 8 bytes for each group on each rank.
+    CHECK(least_growth <= 40'000);  // 8 bytes for each group on each rank.
     co_await world.barrier();
     CHECK(world.counters().early_bytes == 0);
   };
