@@ -31,7 +31,10 @@ void FailureDetector::on_backend_error(const Error& error) {
   const bool is_own_unless_explained = named.ranks() == std::vector{rank};
   if (is_own_unless_explained) named = Error(errc::aborted, named.message(), named.ranks());
   pending_backend_error_ = named;
-  backend_error_due_ = now + ((is_overdue ? 2 : 1) * wait_for_a_cause);
+  Duration wait = wait_for_a_cause;
+  if (is_own_unless_explained) wait /= 2;  // So that peers who feel this fault hear of it within their own wait.
+  if (is_overdue) wait *= 2;
+  backend_error_due_ = now + wait;
   group_.keep_time();
   group_.scheduler.watch_deadline(backend_error_due_);
 }

@@ -133,12 +133,13 @@ void Sequencer::on_launch_done(const std::optional<Error>& error) {
   }
   if (error) return group_.on_backend_error(*error);
   for (const CallId id : std::exchange(next_, {})) entries_.erase(id);
+  group_.scheduler.defer(*this);
+  if (target_.confirm(finished)) return;
   calls_.barrier([this, confirmed = std::move(finished)](const Call&, std::int64_t) {
     for (Operation* operation : confirmed) {
       if (!group_.failure()) group_.succeed(*operation);
     }
   });
-  group_.scheduler.defer(*this);
 }
 
 void Sequencer::stop() {

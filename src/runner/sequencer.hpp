@@ -14,7 +14,8 @@ namespace tutti::runtime {
 ///    input is ready there.
 /// 2. When no launch is under way, rank 0 picks the oldest such call, adds any that can be fused with it, and sends
 ///    every rank its ids for them. Only rank 0's timing is involved, so the ranks cannot disagree.
-/// 3. All launch. A native barrier follows, so that no call finishes while a peer is still inside the backend.
+/// 3. All launch. A native barrier or the target's own confirmation follows, so that no call finishes while a peer is
+///    still inside the backend.
 class Sequencer final : public Deferred {
  public:
   /// What a sequencer launches on.
@@ -24,6 +25,9 @@ class Sequencer final : public Deferred {
     virtual void launch(const Collective& fused, const std::vector<Operation*>& calls, Backend::Done done) = 0;
     /// Makes the launch that is under way end soon.
     virtual void abort_launch() noexcept = 0;
+    /// Takes on learning that a launch has ended on every rank, and making its calls succeed. If this returns false,
+    /// the sequencer does that with a barrier.
+    virtual bool confirm(const std::vector<Operation*>& /*calls*/) { return false; }
 
    protected:
     ~Target() = default;

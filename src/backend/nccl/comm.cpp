@@ -8,7 +8,8 @@
 namespace tutti::nccl {
 namespace {
 
-/// How long a launch that is in progress may take to end, so that its communicator can be revoked and not aborted.
+/// How long an abort is put off. A launch in progress may yet succeed, and allow a revoke. One that has failed may
+/// leave no kernel to stop, and peers then hear the cause before they lose their connections.
 constexpr Duration wait_for_a_launch = std::chrono::milliseconds(50);
 /// How long finalizing may wait for the other ranks. Destroying may wait too, which nothing can limit.
 constexpr Duration wait_for_other_ranks = std::chrono::seconds(2);
@@ -110,7 +111,8 @@ bool Comm::try_to_stop(Instant now) {
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) return false;
   if (stage_ != Stage::open) return true;
-  if (poll() && !is_abort_due(wait_for_a_launch, now)) return false;
+  poll();
+  if (has_job_ && !is_abort_due(wait_for_a_launch, now)) return false;
   if (!has_job_ && api().ncclCommRevoke != nullptr) {
     const ncclResult_t result = api().ncclCommRevoke(handle_, 0);
     stage_ = Stage::revoked;

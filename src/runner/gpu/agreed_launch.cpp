@@ -16,6 +16,11 @@ void AgreedLaunch::abort_launch() noexcept {
   std::exchange(done_, nullptr)(group_.failure()->error);
 }
 
+bool AgreedLaunch::confirm(const std::vector<Operation*>& calls) {
+  if (!group_.failure()) confirmer_.on_collectives_ended(calls);
+  return true;
+}
+
 void AgreedLaunch::propose() {
   timestamp_ = order_.propose(group_.members.context);
   proposals_.all_reduce(timestamp_->first, ReduceOp::max, [this, own = *timestamp_](std::uint64_t time) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runner/gpu/confirmer.hpp"
 #include "runner/gpu/gpu_connection.hpp"
 #include "runner/sequencer.hpp"
 
@@ -9,14 +10,17 @@ namespace tutti::runtime {
 /// first agrees on the launch's place among those of the other groups, through `GpuOrder`.
 class AgreedLaunch final : public Sequencer::Target {
  public:
-  AgreedLaunch(GroupSink& group, const RunnerServices& services, GpuConnection& connection) noexcept
+  AgreedLaunch(GroupSink& group, const RunnerServices& services, GpuConnection& connection,
+               Confirmer& confirmer) noexcept
       : group_(group),
         order_(services.gpu_order),
         connection_(connection),
+        confirmer_(confirmer),
         proposals_(group, services.protocol, InternalTag::gpu) {}
 
   void launch(const Collective& fused, const std::vector<Operation*>& calls, Backend::Done done) override;
   void abort_launch() noexcept override;
+  bool confirm(const std::vector<Operation*>& calls) override;
 
  private:
   void propose();
@@ -25,6 +29,7 @@ class AgreedLaunch final : public Sequencer::Target {
   GroupSink& group_;
   GpuOrder& order_;
   GpuConnection& connection_;
+  Confirmer& confirmer_;
   InternalCalls proposals_;
   const Collective* fused_ = nullptr;
   const std::vector<Operation*>* calls_ = nullptr;

@@ -23,7 +23,7 @@ GpuRunner::GpuRunner(GroupSink& group, const RunnerServices& services, int devic
     : TransferRunner(group, services),
       connection_(group, services, device, streams, [this] { reconsider(); }),
       confirmer_(group, services.protocol, std::bind_front(&GpuRunner::on_confirmed, this)),
-      agreed_launch_(group, services, connection_),
+      agreed_launch_(group, services, connection_, confirmer_),
       sequencer_(group, services, InternalTag::gpu_sequence, agreed_launch_) {
   if (connection_.orders_transfers_apart()) transfer_order_.emplace(group.scheduler);
 }
@@ -178,7 +178,9 @@ void GpuRunner::on_launch_done(const std::vector<Operation*>& batch, const std::
 
 void GpuRunner::on_confirmed(Operation& operation) {
   if (group_.failure()) return;
-  gpu_call_of(operation).is_confirmed = true;
+  GpuCall& call = gpu_call_of(operation);
+  if (call.order == LaunchOrder::agreed) return group_.succeed(operation);  // It was matched before its launch.
+  call.is_confirmed = true;
   succeed_if_complete(operation);
 }
 
