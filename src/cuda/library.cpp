@@ -60,9 +60,9 @@ Library::Library(const char* variable, const std::string& name) {
   if (handle_ != nullptr) return;
   const std::string reason = ::dlerror();
   if (chosen.empty()) {
-    std::vector<std::string> others = copies_in_wheels(name);
-    others.insert(others.begin(), TUTTI_CUDA_FOLDER "/" + name);
-    for (const std::string& path : others) {
+    handle_ = load(TUTTI_CUDA_FOLDER "/" + name);
+    if (handle_ != nullptr) return;
+    for (const std::string& path : copies_in_wheels(name)) {
       handle_ = load(path);
       if (handle_ != nullptr) return;
     }

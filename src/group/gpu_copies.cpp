@@ -31,8 +31,8 @@ class Copy final : public detail::Completion {
 
   [[nodiscard]] int device() const noexcept { return on_gpu().device().index; }
 
-  /// Returns whether the copy has finished, and it may then be gone. `copier` is empty if `start_error` is not.
-  bool try_to_run(std::optional<HostCopier>& copier, const std::optional<Error>& start_error) noexcept {
+  /// Returns whether the copy has finished, and it may then be gone. `copier` is null if `start_error` is not.
+  bool try_to_run(HostCopier* copier, const std::optional<Error>& start_error) noexcept {
     std::shared_ptr<runtime::Failure> failure;
     try {
       if (start_error) throw Error(*start_error);
@@ -40,7 +40,7 @@ class Copy final : public detail::Completion {
       if (producers_ && !producers_->is_done()) return false;
       if (producers_) failure = producers_->failure();
       if (!failure && !ready_.query()) return false;
-      if (!failure && copier) run(*copier);
+      if (!failure) run(*copier);
     } catch (...) {
       failure = std::make_shared<runtime::Failure>(caught_error());
     }
@@ -111,11 +111,11 @@ class CopyThread {
   void run(int device) {
     constexpr Duration shortest_pause = std::chrono::microseconds(10);
     constexpr Duration longest_pause = std::chrono::milliseconds(1);
-    std::optional<HostCopier> copier;
+    std::unique_ptr<HostCopier> copier;
     std::optional<Error> start_error;
     try {
       adopt_thread(device);
-      copier.emplace(device);
+      copier = std::make_unique<HostCopier>(device);
     } catch (const Error& error) {
       start_error = error;
     }
@@ -128,7 +128,7 @@ class CopyThread {
       if (has_fresh() && fresh_.back() == nullptr) return;
       waiting.splice(waiting.end(), fresh_);
       lock.unlock();
-      std::erase_if(waiting, [&](Copy* copy) { return copy->try_to_run(copier, start_error); });
+      std::erase_if(waiting, [&](Copy* copy) { return copy->try_to_run(copier.get(), start_error); });
     }
   }
 

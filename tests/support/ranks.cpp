@@ -34,14 +34,15 @@ void enter_host(int host) {
 /// Every process comes here for every world, in the same order, and takes part if it has a rank there.
 void as_process(int size, const std::function<void(const InitOptions&)>& rank, InitOptions options) {
   static int worlds = 0;
-  const std::string address = fmt::format("file://{}/{}", std::getenv("TEST_PROCESSES"), ++worlds);
+  const std::string path = fmt::format("{}/{}", std::getenv("TEST_PROCESSES"), ++worlds);
+  const std::string address = "file://" + path;
   if (size > process_count()) throw std::runtime_error(fmt::format("a world of {} needs more processes", size));
   const int own = std::stoi(std::getenv("RANK"));
   options.init_method = address;
   options.rank = own;
   options.device = own % std::max(cuda::support().devices, 1);
   // One that has no rank waits for the world's end, or its time to join the next would run out.
-  const std::string end_marker = address.substr(std::string_view("file://").size()) + ".ended";
+  const std::string end_marker = path + ".ended";
   const std::shared_ptr<void> mark_end(nullptr, [&](void*) { std::ofstream{end_marker}; });
   if (own < size) return rank(options);
   while (!std::filesystem::exists(end_marker)) std::this_thread::sleep_for(std::chrono::milliseconds(5));

@@ -23,10 +23,7 @@ const cuda::Queue& LaunchStream::queue() {
 }
 
 void LaunchStream::count(int entries) {
-  if (unmarked_entries_ >= entries_between_marks) {
-    marks_.push_back({.event = cuda::Event(queue()), .entries = unmarked_entries_ + 1});
-    marked_entries_ += std::exchange(unmarked_entries_, 0) + 1;
-  }
+  if (unmarked_entries_ >= entries_between_marks) add_mark(cuda::Event(queue()), std::nullopt);
   unmarked_entries_ += entries;
 }
 
@@ -42,8 +39,14 @@ void LaunchStream::add(Submission submission) {
   } catch (...) {
     submission.comm->fail(caught_error());
   }
-  marks_.push_back({.event = std::move(end), .entries = unmarked_entries_ + 1, .submission = std::move(submission)});
-  marked_entries_ += std::exchange(unmarked_entries_, 0) + 1;
+  add_mark(std::move(end), std::move(submission));
+}
+
+void LaunchStream::add_mark(std::optional<cuda::Event> event, std::optional<Submission> submission) {
+  const int entries = unmarked_entries_ + 1;  // The event is one too.
+  marks_.push_back({.event = std::move(event), .entries = entries, .submission = std::move(submission)});
+  marked_entries_ += entries;
+  unmarked_entries_ = 0;
 }
 
 bool LaunchStream::has_passed(const Mark& mark) {

@@ -48,6 +48,7 @@ class LaunchStream {
     std::optional<Submission> submission{};
   };
 
+  void add_mark(std::optional<cuda::Event> event, std::optional<Submission> submission);
   static bool has_passed(const Mark& mark);
 
   const int device_;

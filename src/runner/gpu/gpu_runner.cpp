@@ -17,6 +17,11 @@ const Collective& header_only(CallKind kind) noexcept {
   return kind == CallKind::send ? send : recv;
 }
 
+/// Whether `operation` is a send or a receive on the communicator of its group's collectives.
+bool is_transfer_among_collectives(const Operation& operation) noexcept {
+  return is_point_to_point(operation.call.signature.kind) && gpu_call_of(operation).streams.kind == GpuStreams::shared;
+}
+
 }  // namespace
 
 GpuRunner::GpuRunner(GroupSink& group, const RunnerServices& services, int device, StreamChoice streams)
@@ -52,7 +57,7 @@ void GpuRunner::sign_place(Operation& operation) {
   GpuCall& call = gpu_call_of(operation);
   if (!is_point_to_point(operation.call.signature.kind)) {
     call.place = collectives_++;
-  } else if (call.streams.kind == GpuStreams::shared) {
+  } else if (is_transfer_among_collectives(operation)) {
     call.place = collectives_ + call.collectives_later_in_batch;
     operation.call.signature.digest = mix(operation.call.signature.digest, call.place);
     unmatched_places_.insert(call.place);
@@ -114,7 +119,7 @@ void GpuRunner::on_output_allocated(Operation& operation) {
 
 void GpuRunner::on_matched(Operation& operation) {
   const GpuCall& call = gpu_call_of(operation);
-  if (is_point_to_point(operation.call.signature.kind) && call.streams.kind == GpuStreams::shared) {
+  if (is_transfer_among_collectives(operation)) {
     unmatched_places_.erase(unmatched_places_.find(call.place));
     services_.gpu_order.reconsider();
   }
