@@ -31,9 +31,16 @@ class TUTTI_API Error : public std::system_error {
  public:
   /// For a backend or a store of your own to throw. `ranks` may come in any order.
   Error(errc code, const std::string& message, std::vector<int> ranks = {});
+  /// An error of the group with this name. `global_ranks` may come in any order.
+  Error(errc code, const std::string& message, std::vector<int> ranks, std::string group,
+        std::vector<int> global_ranks);
 
   /// The ranks at fault, ascending, numbered as in the group of the failed call. Empty if the fault is local.
   [[nodiscard]] const std::vector<int>& ranks() const noexcept { return details_->ranks; }
+  /// The same ranks, ascending, numbered as in the world.
+  [[nodiscard]] const std::vector<int>& global_ranks() const noexcept { return details_->global_ranks; }
+  /// The name of the group of the failed call. Empty if the error is about no one group.
+  [[nodiscard]] const std::string& group() const noexcept { return details_->group; }
 
   /// `what()` without the name of the code.
   [[nodiscard]] const std::string& message() const noexcept { return details_->message; }
@@ -42,6 +49,8 @@ class TUTTI_API Error : public std::system_error {
   struct Details {
     std::string message;
     std::vector<int> ranks;
+    std::string group;
+    std::vector<int> global_ranks;
   };
   std::shared_ptr<const Details> details_;  // Shared, so that copying an exception cannot throw.
 };

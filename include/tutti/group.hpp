@@ -3,6 +3,7 @@
 #include <tutti/backend.hpp>
 #include <tutti/batch.hpp>
 #include <tutti/counters.hpp>
+#include <tutti/metrics.hpp>
 #include <tutti/monitoring.hpp>
 #include <tutti/route.hpp>
 
@@ -65,6 +66,8 @@ class TUTTI_API Group : public AllocatingCalls {
 #endif
   /// A snapshot of the counters. It sends nothing.
   [[nodiscard]] Counters counters() const;
+  /// A snapshot of what this rank has done in every group that its world has had. It sends nothing.
+  [[nodiscard]] Metrics metrics() const;
   /// How this rank reaches a member, which may be itself.
   [[nodiscard]] Route route(int rank) const;
 
@@ -98,6 +101,14 @@ class TUTTI_API Group : public AllocatingCalls {
   /// A collective: the ranks that give the same `color` make a group, numbered by `key` and then by rank.
   Async<Group> split(int color, int key = 0, const GroupOptions& options = {}) const;
 
+  /// A local call for a group of the same ranks that serves one request. Scopes match by `id`, in any order.
+  ///
+  /// Failure:  a timeout, a mismatch or `abort` fails the scope on every rank, even one that opens it later, and fails
+  ///           nothing else. So does dropping it while a peer has a call left that needs this rank.
+  /// Id:       it serves once in this group. A second use throws `errc::invalid_argument`.
+  /// Backend:  the native one, whatever this group's. A scope takes no GPU tensors, and cannot shrink.
+  [[nodiscard]] Group scope(std::uint64_t id, const ScopeOptions& options = {}) const;
+
   // Faults.
 
   /// A barrier in which every rank that arrives learns exactly which did not, as `Error::ranks`. That is `peer_lost`
@@ -121,9 +132,12 @@ class TUTTI_API Group : public AllocatingCalls {
   // Watching. Hooks run on the group's executor. Each replaces the last, and is dropped on closing.
 
   /// Calls `hook` when a call that starts from now on has waited for `after`, or else for half of its timeout.
+  /// The hook also serves the groups and scopes made from this one that have no other, and the result of `shrink`.
   void on_stall(std::function<void(const Stall&)> hook, Timeout after = {}) const;
   /// Calls `hook` for what happens to any group of this world. Without one, Tutti logs nothing.
   void on_log(std::function<void(const LogRecord&)> hook) const;
+  /// Calls `hook` for each call that finishes from now on, in any group of this world.
+  void on_call(std::function<void(const FinishedCall&)> hook) const;
   /// This rank's flight recorder, for its whole world, as JSON that `tutti trace` reads.
   [[nodiscard]] std::string trace() const;
   /// Writes `trace()` to a file in `folder`, or else in `InitOptions::trace_dir`, and returns the file's path.

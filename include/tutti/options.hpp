@@ -142,6 +142,12 @@ struct GroupOptions {
   std::optional<int> stream_priority{};  ///< As for `InitOptions`.
 };
 
+/// For `Group::scope`.
+struct ScopeOptions {
+  Timeout timeout{};        ///< For all of the scope, from when this rank opens it. The default is the group's.
+  std::string_view name{};  ///< For errors, logs and traces. The default is the group's and the id, as in "world#17".
+};
+
 /// For `Group::monitored_barrier`.
 struct MonitoredBarrierOptions {
   Timeout timeout{};
@@ -153,6 +159,9 @@ struct ShrinkOptions {
   /// Ranks not to wait for, such as those that a timeout has named. Any member's list is enough to leave one out.
   std::span<const int> exclude{};
   Timeout timeout{};  ///< For the whole of it. The default is the group's.
+  /// Also fails every group and scope that was made from this one, on every member, so that a rank which is waiting in
+  /// one of them comes to the vote.
+  bool with_subgroups = false;
 };
 
 /// What moves the data.
@@ -201,9 +210,9 @@ inline constexpr bool are_trivially_destructible = (std::is_trivially_destructib
 }  // namespace detail
 
 // g++ 12 destroys twice the members of an aggregate that is built inside a `co_await` expression.
-static_assert(
-    detail::are_trivially_destructible<CallOptions, ReduceOptions, AllGatherOptions, ReduceScatterOptions,
-                                       AllToAllOptions, MessageOptions, AllGatherDimOptions, ReduceScatterDimOptions,
-                                       GroupOptions, MonitoredBarrierOptions, ShrinkOptions, InitOptions>);
+static_assert(detail::are_trivially_destructible<CallOptions, ReduceOptions, AllGatherOptions, ReduceScatterOptions,
+                                                 AllToAllOptions, MessageOptions, AllGatherDimOptions,
+                                                 ReduceScatterDimOptions, GroupOptions, ScopeOptions,
+                                                 MonitoredBarrierOptions, ShrinkOptions, InitOptions>);
 
 }  // namespace tutti

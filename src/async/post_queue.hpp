@@ -15,14 +15,17 @@ class PostQueue {
  public:
   using Callback = std::function<void()>;
 
-  /// Has a copy of `callback` run in the next progress pass, under the world's lock.
+  /// Has a copy of `callback` run in the next progress pass, under the world's lock. Returns how many are waiting.
   template <class Function>
-  void post(const Function& callback) noexcept {
+  std::size_t post(const Function& callback) noexcept {
+    std::size_t waiting = 0;
     retry_while_out_of_memory([&] {
       const std::lock_guard lock(mutex_);
       callbacks_.emplace_back(callback);
+      waiting = callbacks_.size();
       announce();
     });
+    return waiting;
   }
 
   /// Says, with no need of memory, that a background thread has lost something for want of it.

@@ -69,6 +69,37 @@ class TimeSource {
     double nanoseconds_per_tick_;
   };
 
+  /// Turns ticks into time cheaply, and with no floating point. It measures their rate again whenever the source's age
+  /// has doubled.
+  class Rate {
+   public:
+    explicit Rate(const TimeSource& source) noexcept : source_(source) {}
+
+    /// `end` is recent, and not before `start`.
+    [[nodiscard]] Duration between(Tick start, Tick end) noexcept {
+      if (end >= measure_at_) [[unlikely]] {
+        measure();
+      }
+      return Duration(static_cast<Duration::rep>((Wide{end - start} * nanoseconds_per_tick_) >> fraction_bits));
+    }
+
+   private:
+    __extension__ using Wide = unsigned __int128;
+    static constexpr int fraction_bits = 32;
+
+    [[gnu::noinline]] void measure() noexcept {
+      const Tick age = std::max(source_.tick(), source_.first_tick_) - source_.first_tick_;
+      if (age == 0) return;
+      const auto nanoseconds = static_cast<Wide>((source_.now() - source_.first_instant_).count());
+      nanoseconds_per_tick_ = static_cast<std::uint64_t>((nanoseconds << fraction_bits) / age);
+      measure_at_ = source_.first_tick_ + (2 * age);
+    }
+
+    const TimeSource& source_;
+    std::uint64_t nanoseconds_per_tick_ = 0;
+    Tick measure_at_ = 0;
+  };
+
  private:
   SimulatedTime* simulated_;
   Instant first_instant_;

@@ -19,6 +19,7 @@ class BackendMap {
   [[nodiscard]] const std::string& operator[](DeviceType device) const noexcept {
     return names_[static_cast<std::size_t>(device)];
   }
+  void set(DeviceType device, std::string_view name) { names_[static_cast<std::size_t>(device)] = name; }
 
  private:
   std::array<std::string, 2> names_;

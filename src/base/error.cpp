@@ -28,6 +28,12 @@ class Category final : public std::error_category {
   }
 };
 
+std::vector<int> ascending(std::vector<int> ranks) {
+  std::ranges::sort(ranks);
+  ranks.erase(std::ranges::unique(ranks).begin(), ranks.end());
+  return ranks;
+}
+
 }  // namespace
 
 const std::error_category& error_category() noexcept {
@@ -35,12 +41,15 @@ const std::error_category& error_category() noexcept {
   return category;
 }
 
-Error::Error(errc code, const std::string& message, std::vector<int> ranks)
-    : std::system_error(make_error_code(code), message) {
-  std::ranges::sort(ranks);
-  ranks.erase(std::ranges::unique(ranks).begin(), ranks.end());
-  details_ = std::make_shared<const Details>(Details{.message = message, .ranks = std::move(ranks)});
-}
+Error::Error(errc code, const std::string& message, std::vector<int> ranks) : Error(code, message, ranks, {}, ranks) {}
+
+Error::Error(errc code, const std::string& message, std::vector<int> ranks, std::string group,
+             std::vector<int> global_ranks)
+    : std::system_error(make_error_code(code), message),
+      details_(std::make_shared<const Details>(Details{.message = message,
+                                                       .ranks = ascending(std::move(ranks)),
+                                                       .group = std::move(group),
+                                                       .global_ranks = ascending(std::move(global_ranks))})) {}
 
 Error caught_error() noexcept try {
   try {

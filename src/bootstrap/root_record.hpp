@@ -10,7 +10,7 @@
 namespace tutti::bootstrap {
 
 /// The version of the bootstrap's messages, the layout of shared memory, frames and control messages.
-inline constexpr int wire_version = 7;
+inline constexpr int wire_version = 8;
 
 /// Where a rank listens: at a Unix socket, and perhaps at a TCP port.
 struct ListenAddress {

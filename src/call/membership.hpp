@@ -33,6 +33,7 @@ struct Membership {
 
   std::uint64_t context = 0;  ///< The group's id. Every member computes the same one.
   int rank = 0;
+  bool is_scope = false;
   std::vector<int> world_ranks;
   std::vector<MemberState> states;  ///< Each member's state, by rank. Empty in a fake world.
   std::vector<int> left;            ///< The members that have left, in the order in which they did.

@@ -11,8 +11,10 @@ enum class ControlMessage : std::uint8_t {
   close,   ///< The same for a sender that has closed the group. It sends no more messages about it.
   status_request,  ///< A `StatusRequest`, which the control thread answers even while its rank computes.
   status_reply,
-  vote,           ///< A `PaxosState`.
-  out_of_memory,  ///< The sender has left the world, and sends no more messages. This is about no one group.
+  vote,            ///< A `PaxosState`.
+  out_of_memory,   ///< The sender has left the world, and sends no more messages. This is about no one group.
+  fail_subgroups,  ///< The sender is shrinking the group `with_subgroups`. The error for those follows.
+  end_scope,       ///< A `ScopeEnd`, after the position of the sender's last frame. It replaces `abort` and `close`.
 };
 
 /// The start of every control message: its kind, and its group's context.

@@ -91,7 +91,7 @@ StallCause find_stall_cause(const Operation& operation, const Membership& group,
   for (const int rank : std::span(stall.ranks).first(std::min(stall.ranks.size(), most_told))) {
     if (rank == group.rank || replies.empty()) continue;
     std::string state = replies[rank] ? replies[rank]->activity : "does not answer, so is frozen or cut off";
-    if (group.has_left(rank)) state = native::describe(group.states[rank]);
+    if (group.has_left(rank)) state = native::describe(group, rank);
     stall.text += fmt::format("; rank {} {}", rank, state);
   }
   return stall;
@@ -103,11 +103,12 @@ std::string name_of(const Operation& operation) {
   return fmt::format("{}{} at {}", describe(operation.call.signature), key, text_of(operation.site));
 }
 
-Error timeout_error(const Operation& operation, const Membership& group, const StatusReplies& replies) {
+Error timeout_error(const Operation& operation, const Membership& group, const StatusReplies& replies,
+                    bool ends_with_scope) {
   const auto [ranks, cause] = find_stall_cause(operation, group, replies);
   return {errc::timeout,
-          fmt::format("{} timed out on rank {} after {:g} s: {}", name_of(operation), group.rank,
-                      seconds_in(operation.timeout.value_or(Duration())), cause),
+          fmt::format("{} timed out on rank {} after {}{:g} s: {}", name_of(operation), group.rank,
+                      ends_with_scope ? "the scope's " : "", seconds_in(operation.timeout.value_or(Duration())), cause),
           ranks};
 }
 

@@ -14,7 +14,9 @@ StallCause find_stall_cause(const Operation& operation, const Membership& group,
 /// As in "barrier with key 3 at main.cpp:12".
 std::string name_of(const Operation& operation);
 
-Error timeout_error(const Operation& operation, const Membership& group, const StatusReplies& replies);
+/// `ends_with_scope` says that the deadline was the scope's, and not the call's own.
+Error timeout_error(const Operation& operation, const Membership& group, const StatusReplies& replies,
+                    bool ends_with_scope);
 
 /// The error for a mismatch that two ranks have `found`. It shows every variant of the call, and where each was made.
 Error mismatch_error(const Operation& operation, const Membership& group, const StatusReplies& replies,

@@ -1,9 +1,13 @@
 #include "fault/messenger.hpp"
 
+#include "base/error_context.hpp"
 #include "base/shortage.hpp"
 
 namespace tutti::runtime {
 namespace {
+
+/// A rank keeps the errors of many scopes that it has not opened.
+constexpr std::size_t max_scope_error_bytes = 2048;
 
 /// The world's ranks of the other members that exist, starting after the member `last`.
 std::vector<int> real_peers(const Membership& group, int last) {
@@ -48,6 +52,36 @@ void Messenger::announce_departure(const Membership& group, ControlMessage kind)
   for (const int peer : real_peers(group, group.size() - 1)) {
     control_->send(peer, begin_message(kind, group.context).value(protocol_->sent_to(peer)).bytes());
   }
+}
+
+/// A scope may last only microseconds, so its end goes as a frame where it can, which within a host costs no system
+/// call. A failure goes both ways: the frame keeps its place among the data, and the message reaches an idle rank.
+void Messenger::announce_scope_end(const Membership& scope, const Error* error, Duration time_left) const {
+  if (is_suppressed_ || scope.states.empty()) return;
+  native::ScopeEnd end{.world_rank = 0, .context = scope.context, .nanoseconds_left = time_left.count(), .failure = {}};
+  if (error != nullptr) {
+    ByteWriter failure;
+    write_error(failure, Error(code_of(*error), shortened(error->message(), max_scope_error_bytes), error->ranks()));
+    end.failure = failure.bytes();
+  }
+  std::vector<int> by_message;
+  for (int rank = 0; rank < scope.size(); ++rank) {
+    if (rank == scope.rank || scope.states[rank] >= MemberState::closed) continue;
+    end.world_rank = scope.world_ranks[rank];
+    if (!protocol_->try_send(end) || error != nullptr) by_message.push_back(end.world_rank);
+  }
+  protocol_->flush();
+  for (const int peer : by_message) {
+    ByteWriter message = begin_message(ControlMessage::end_scope, scope.context);
+    control_->send(peer, message.value(protocol_->sent_to(peer)).value(end.nanoseconds_left).text(end.failure).bytes());
+  }
+}
+
+void Messenger::announce_subgroups_failed(const Membership& group, const Error& error) const {
+  if (is_suppressed_) return;
+  ByteWriter message = begin_message(ControlMessage::fail_subgroups, group.context);
+  write_error(message, error);
+  broadcast(group, message, group.size() - 1);
 }
 
 void Messenger::announce_out_of_memory() noexcept {

@@ -102,7 +102,7 @@ void ShrinkVote::finish_waiters(const std::optional<Error>& error) {
     } catch (...) {
       outcome = group_.current_error();
     }
-    finish_oldest(outcome ? std::make_shared<Failure>(*outcome) : nullptr);
+    finish_oldest(outcome ? group_.make_failure(*outcome) : nullptr);
   }
   group_.close_if_drained();
 }

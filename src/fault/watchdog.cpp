@@ -15,10 +15,9 @@ Instant when_to_ask(const Operation& operation) noexcept {
 
 }  // namespace
 
-void Watchdog::set_stall_hook(StallHook hook, std::optional<Duration> delay) {
+void Watchdog::set_stall_hook(std::shared_ptr<StallHook> hook) noexcept {
   group_.scheduler.destroy_after_unlock(std::move(stall_hook_));
-  stall_hook_ = hook ? std::make_shared<StallHook>(std::move(hook)) : nullptr;
-  stall_delay_ = delay;
+  stall_hook_ = std::move(hook);
 }
 
 Instant Watchdog::start_of(Duration timeout, TimeSource::Tick now) const noexcept {
@@ -26,10 +25,12 @@ Instant Watchdog::start_of(Duration timeout, TimeSource::Tick now) const noexcep
 }
 
 Instant Watchdog::watch(Operation& operation, Duration timeout, Instant start) const noexcept {
-  operation.timeout = timeout;
-  operation.deadline = after(start, timeout);
+  operation.deadline = std::min(after(start, timeout), group_.scope_time.deadline);
+  operation.timeout = ends_with_scope(operation) ? group_.scope_time.timeout : timeout;
   if (stall_hook_ && operation.stalls_at == never) {
-    operation.stalls_at = after(start, stall_delay_ && *stall_delay_ < timeout ? *stall_delay_ : timeout / 2);
+    const Duration left = std::clamp(group_.scope_time.deadline - start, Duration::zero(), timeout);
+    const Duration delay = stall_hook_->delay.value_or(left);
+    operation.stalls_at = after(start, delay < left ? delay : left / 2);
   }
   return std::min(operation.stalls_at, when_to_ask(operation));
 }
@@ -38,11 +39,11 @@ Instant Watchdog::watch(Operation& operation, Duration timeout, Instant start) c
 /// for as long as it moves. Returns whether it got any.
 bool Watchdog::extend_if_moving(Operation& operation, Instant now) const noexcept {
   const std::optional<std::uint64_t> progress = operation.runner->receive_progress(operation);
-  if (!progress || group_.lifecycle.is_closing() ||
+  if (!progress || group_.lifecycle.is_closing() || ends_with_scope(operation) ||
       std::exchange(operation.seen_progress, *progress | 1U) == (*progress | 1U)) {
     return false;
   }
-  operation.deadline = std::max(operation.deadline, now + time_to_reply);
+  operation.deadline = std::min(std::max(operation.deadline, now + time_to_reply), group_.scope_time.deadline);
   return true;
 }
 
@@ -83,7 +84,7 @@ void Watchdog::expire(Instant now) {
     if (when_to_ask(operation) <= now && extend_if_moving(operation, now) && failure_query_.subject == &operation)
       failure_query_ = {};
     // A receive that times out unmatched fails alone, and may be a routine poll. So it asks nobody.
-    const bool is_unmatched = operation.runner->can_withdraw(operation);
+    const bool is_unmatched = operation.runner->can_withdraw(operation) && !ends_with_scope(operation);
     const Instant due = is_unmatched ? operation.deadline : when_to_ask(operation);
     if (due > now) {
       group_.scheduler.watch_deadline(due);
@@ -99,7 +100,8 @@ void Watchdog::expire(Instant now) {
   if (urgent != nullptr && urgent != failure_query_.subject && !mismatch_)
     failure_query_ = ask(*urgent, now + time_to_reply);
   for (Operation* operation : unmatched) {
-    group_.finish(*operation, std::make_shared<Failure>(timeout_error(*operation, group_.members, {})));
+    group_.finish(*operation,
+                  group_.make_failure(timeout_error(*operation, group_.members, {}, /*ends_with_scope=*/false)));
   }
   review(now);
 }
@@ -138,7 +140,7 @@ void Watchdog::review(Instant now) {
   if (mismatch_) return group_.fail(mismatch_error(subject, group_.members, failure_query_.replies, *mismatch_));
   if (now < subject.deadline) return group_.scheduler.watch_deadline(subject.deadline);
   if (extend_if_moving(subject, now)) return end_queries_about(subject);
-  group_.fail(timeout_error(subject, group_.members, failure_query_.replies));
+  group_.fail(timeout_error(subject, group_.members, failure_query_.replies, ends_with_scope(subject)));
 }
 
 /// One report stands for all the calls that have stalled by now.
@@ -150,14 +152,18 @@ void Watchdog::report_stall(Instant now) {
   }
   const auto [ranks, cause] = find_stall_cause(subject, group_.members, query.replies);
   const Duration waited = TimeSource::Scale(group_.scheduler.time()).age_of(subject.began);
-  const Stall stall{.message = fmt::format("{} has waited {:.3f} s on rank {}: {}", name_of(subject),
-                                           seconds_in(waited), group_.members.rank, cause),
-                    .ranks = ranks,
-                    .site = subject.site,
-                    .waited = waited};
+  const Stall stall{
+      .message = fmt::format("{} has waited {:.3f} s on rank {}: {}{}", name_of(subject), seconds_in(waited),
+                             group_.members.rank, cause, group_.describe_place(ranks)),
+      .ranks = ranks,
+      .site = subject.site,
+      .waited = waited,
+      .group = group_.label->name,
+      .global_ranks = group_.global_ranks_of(ranks)};
   ++group_.counters.stalls;
+  ++group_.telemetry.metrics.events.stalls;
   group_.log(LogLevel::warning, stall.message);
-  if (stall_hook_) group_.scheduler.post_to_loop([hook = stall_hook_, stall] { (*hook)(stall); });
+  if (stall_hook_) group_.scheduler.post_to_loop([hook = stall_hook_, stall] { hook->function(stall); });
 }
 
 }  // namespace tutti::runtime

@@ -13,18 +13,24 @@ namespace tutti::runtime {
 /// Looks into the calls of one group that are late or differ: it asks the other ranks, then reports or fails them.
 class Watchdog {
  public:
-  using StallHook = std::function<void(const Stall&)>;
+  /// Has calls reported to `function` after `delay`, or else halfway to their deadlines.
+  struct StallHook {
+    std::function<void(const Stall&)> function;
+    std::optional<Duration> delay;
+  };
 
   Watchdog(GroupSink& group, const Messenger& messenger) noexcept : group_(group), messenger_(messenger) {}
 
-  /// Has the calls that start from now on reported to `hook` after `delay`, or else halfway to their deadlines.
-  void set_stall_hook(StallHook hook, std::optional<Duration> delay);
+  /// `hook`, which may be null, serves the calls that start from now on.
+  void set_stall_hook(std::shared_ptr<StallHook> hook) noexcept;
+  [[nodiscard]] const std::shared_ptr<StallHook>& stall_hook() const noexcept { return stall_hook_; }
 
   /// The present time, as precisely as a call with this timeout needs it.
   [[nodiscard]] Instant start_of(Duration timeout, TimeSource::Tick now) const noexcept;
   /// A time by which a call that starts must be watched.
   [[nodiscard]] Instant first_look(Duration timeout, Instant start) const noexcept {
-    return after(start, std::min(timeout / 2, stall_delay_.value_or(timeout)));
+    const Duration delay = stall_hook_ ? stall_hook_->delay.value_or(timeout) : timeout;
+    return std::min(after(start, std::min(timeout / 2, delay)), group_.scope_time.halfway);
   }
   /// Starts the clock of a call, and returns when `expire` should first see it.
   Instant watch(Operation& operation, Duration timeout, Instant start) const noexcept;
@@ -51,6 +57,10 @@ class Watchdog {
     std::vector<int> awaited;
   };
 
+  /// Whether the call is due when its scope is, and so can neither be given more time nor fail alone.
+  [[nodiscard]] bool ends_with_scope(const Operation& operation) const noexcept {
+    return group_.members.is_scope && operation.deadline >= group_.scope_time.deadline;
+  }
   bool extend_if_moving(Operation& operation, Instant now) const noexcept;
   void end_queries_about(const Operation& operation) noexcept;
   StatusQuery ask(Operation& subject, Instant ends);
@@ -60,7 +70,6 @@ class Watchdog {
   GroupSink& group_;
   const Messenger& messenger_;
   std::shared_ptr<StallHook> stall_hook_;
-  std::optional<Duration> stall_delay_;
   std::uint64_t last_id_ = 0;
   StatusQuery stall_query_;
   StatusQuery failure_query_;  // About the call that is about to fail the group.

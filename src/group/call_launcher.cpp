@@ -36,7 +36,7 @@ detail::Handle CallLauncher::finished(const Calls& calls) {
     try {
       throw;
     } catch (const Error& error) {
-      throw in_context(name_, error);
+      throw Error(code_of(error), in_context(name_, error).message(), {}, group_.settings.name, {});
     }
   });
   __builtin_unreachable();

@@ -6,11 +6,12 @@
 namespace tutti {
 
 /// Contexts made in different ways start from different seeds.
-enum class ContextSeed : std::uint8_t { list = 1, split, shrink };
+enum class ContextSeed : std::uint8_t { list = 1, split, shrink, scope };
 
 /// Opens a group that is made from `parent`, under the scheduler's lock. `ranks` are the parent's, and include this
-/// rank.
+/// rank. The result of a `shrink` is a successor.
 std::shared_ptr<detail::GroupCore> open_child(const detail::GroupCore& parent, detail::GroupSettings settings,
-                                              std::uint64_t context, const std::vector<int>& ranks);
+                                              std::uint64_t context, const std::vector<int>& ranks,
+                                              bool is_successor = false);
 
 }  // namespace tutti

@@ -7,7 +7,7 @@
 namespace tutti::detail {
 
 GroupCore::GroupCore(std::shared_ptr<runtime::Scheduler> owner, runtime::World& its_world, GroupSettings given,
-                     std::uint64_t context, int rank, std::vector<int> world_ranks)
+                     std::uint64_t context, int rank, std::vector<int> world_ranks, const runtime::GroupOrigin& origin)
     : scheduler(std::move(owner)),
       world(its_world),
       settings(std::move(given)),
@@ -19,7 +19,8 @@ GroupCore::GroupCore(std::shared_ptr<runtime::Scheduler> owner, runtime::World& 
                                         .world_ranks = std::move(world_ranks),
                                         .name = settings.name,
                                         .backend = backend,
-                                        .timeout = settings.timeout})) {}
+                                        .timeout = settings.timeout,
+                                        .origin = origin})) {}
 
 /// Closing may take a while even with no call pending, as when the system still holds sent messages. The destructor of
 /// a context waits for that. With `no_loop` this must, since the process may be about to exit.
@@ -27,9 +28,10 @@ GroupCore::~GroupCore() {
   if (scheduler->is_inherited()) return;
   Handle closed;
   {
-    const runtime::Scheduler::Lock lock(*scheduler);
+    const runtime::Scheduler::Lock lock(*scheduler, runtime::Scheduler::keep_fast_calls);
     scheduler->contain([&] {
       scheduler->catch_up();
+      if (!members().is_scope || communicator->counters.pending > 0) scheduler->fall_back();
       communicator->close(nullptr);
       if (!settings.has_no_loop || communicator->is_busy() || communicator->lifecycle.is_closed()) return;
       auto* task = new runtime::Task(scheduler);  // NOLINT(bugprone-unhandled-exception-at-new): `contain` does.

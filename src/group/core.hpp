@@ -31,7 +31,7 @@ struct GroupSettings {
 struct GroupCore {
   /// Opens the group, under the lock of `owner`. It must be destroyed without that lock.
   GroupCore(std::shared_ptr<runtime::Scheduler> owner, runtime::World& its_world, GroupSettings given,
-            std::uint64_t context, int rank, std::vector<int> world_ranks);
+            std::uint64_t context, int rank, std::vector<int> world_ranks, const runtime::GroupOrigin& origin = {});
   GroupCore(const GroupCore&) = delete;
   GroupCore& operator=(const GroupCore&) = delete;
   ~GroupCore();

@@ -31,6 +31,10 @@ void add_tensor(const detail::GroupCore& group, runtime::Operation& operation, c
 }
 
 const BackendInfo& backend_of(const detail::GroupCore& group) {
+  if (group.members().is_scope) {
+    raise(errc::unsupported,
+          "a scope takes no GPU tensors, since NCCL cannot stop one call alone: make the call in the scope's parent");
+  }
   const BackendInfo* backend = group.settings.registry->find(nccl_backend);
   if (group.settings.backends[DeviceType::cuda] != nccl_backend || backend == nullptr || !group.has_real_peers()) {
     raise(errc::unsupported, "GPU tensors need the nccl backend, as in TUTTI_BACKEND=cpu:native,cuda:nccl");

@@ -122,7 +122,7 @@ Work Group::room() const {
 std::optional<Error> Group::error() const {
   const Locked group(*this);
   group->scheduler.catch_up();
-  group.change([](runtime::Communicator& own) { own.fail_if_peer_dead(); });
+  group.change([](runtime::Communicator& own) { own.fail_if_doomed(); });
   if (!group->failure()) return std::nullopt;
   group->failure()->is_reported = true;
   return group->failure()->error;
@@ -136,7 +136,8 @@ void Group::abort(std::string_view reason) const {
   if (Access::peek(*this).scheduler->is_inherited()) return;
   Locked(*this).change([&](runtime::Communicator& group) {
     const std::string message =
-        fmt::format("rank {} aborted the group{}{}", rank(), reason.empty() ? "" : ": ", reason);
+        fmt::format("rank {} aborted the {}{}{}", rank(), group.members.is_scope ? "scope" : "group",
+                    reason.empty() ? "" : ": ", reason);
     group.abort(Error(errc::aborted, shortened(message, max_prose_bytes), {rank()}), /*is_reported=*/true);
   });
 }

@@ -14,6 +14,7 @@ sources += files(
   'init.cpp',
   'monitoring.cpp',
   'progress_settings.cpp',
+  'scope.cpp',
   'shared_memory.cpp',
   'shrink.cpp',
   'subgroups.cpp',

@@ -16,7 +16,21 @@ void Group::on_stall(std::function<void(const Stall&)> hook, Timeout after) cons
   if (after.limit()) detail::checked_timeout(after.limit().value_or(Duration()), "after");
   const runtime::Scheduler::Lock lock(*Access::core_of(*this).scheduler);
   if (core_->communicator->lifecycle.is_closing()) return;
-  reporting_shortage([&] { core_->communicator->watchdog().set_stall_hook(std::move(hook), after.limit()); });
+  reporting_shortage([&] {
+    using Hook = runtime::Watchdog::StallHook;
+    core_->communicator->set_stall_hook(hook ? std::make_shared<Hook>(Hook{std::move(hook), after.limit()}) : nullptr);
+  });
+}
+
+void Group::on_call(std::function<void(const FinishedCall&)> hook) const {
+  const runtime::Scheduler::Lock lock(*Access::core_of(*this).scheduler);
+  if (core_->scheduler->is_stopped()) return;
+  reporting_shortage([&] { core_->world.telemetry().set_call_hook(std::move(hook)); });
+}
+
+Metrics Group::metrics() const {
+  const runtime::Scheduler::Lock lock(*Access::core_of(*this).scheduler, runtime::Scheduler::keep_fast_calls);
+  return reporting_shortage([this] { return core_->world.telemetry().metrics.snapshot(); });
 }
 
 void Group::on_log(std::function<void(const LogRecord&)> hook) const {

@@ -35,7 +35,8 @@ Group open_successor(detail::GroupCore& old, const runtime::Survivors& survivors
   settings.timeout = old.communicator->timeout;
   settings.resume_point = survivors.calls_completed;
   const std::uint64_t context = mix(old.members().context, static_cast<int>(ContextSeed::shrink));
-  const std::shared_ptr<detail::GroupCore> core = open_child(old, std::move(settings), context, survivors.ranks);
+  const std::shared_ptr<detail::GroupCore> core =
+      open_child(old, std::move(settings), context, survivors.ranks, /*is_successor=*/true);
   old.successor = core;
   return Access::group_of(core);
 }
@@ -61,10 +62,12 @@ Async<Group> Group::shrink(const ShrinkOptions& options) const {
     };
     runtime::Communicator& group = *core_->communicator;
     if (!group.has_real_peers()) raise(errc::unsupported, "shrink: the fake backend has no other ranks to agree with");
+    if (group.members.is_scope)
+      raise(errc::unsupported, "shrink: a scope cannot shrink: shrink the group that it is from");
     auto task = std::make_unique<runtime::Task>(core_->scheduler);
     const runtime::Scheduler::Lock lock(*core_->scheduler);
     if (group.lifecycle.is_closing()) reject("shrink: the group is closed");
-    group.shrink(excluded, limit, *task, std::move(on_decided));
+    group.shrink(excluded, limit, options.with_subgroups, *task, std::move(on_decided));
     return Async<Group>({detail::Handle(task.release()), result});
   });
 }

@@ -94,14 +94,17 @@ class SplitResult final : public runtime::CallHooks {
 }  // namespace
 
 std::shared_ptr<detail::GroupCore> open_child(const detail::GroupCore& parent, detail::GroupSettings settings,
-                                              std::uint64_t context, const std::vector<int>& ranks) {
+                                              std::uint64_t context, const std::vector<int>& ranks, bool is_successor) {
   std::vector<int> world_ranks;
   world_ranks.reserve(ranks.size());
   for (const int rank : ranks) world_ranks.push_back(parent.members().world_ranks[rank]);
   const auto own = static_cast<int>(std::ranges::find(ranks, parent.members().rank) - ranks.begin());
+  const runtime::GroupOrigin origin{.source = parent.communicator.get(),
+                                    .is_successor = is_successor,
+                                    .is_named = !is_successor && !settings.name.empty()};
   if (settings.name.empty()) settings.name = fmt::format("{}/{:08x}", parent.settings.name, context >> 32U);
   return std::make_shared<detail::GroupCore>(parent.scheduler, parent.world, std::move(settings), context, own,
-                                             std::move(world_ranks));
+                                             std::move(world_ranks), origin);
 }
 
 Async<Group> Group::new_group(const Ranks& ranks, const GroupOptions& options) const {

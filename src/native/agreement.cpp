@@ -52,6 +52,14 @@ std::optional<Shape> shape_sent(const RecvFrame& announcement) {
   }
 }
 
+/// A rank that shrinks the group or ends a scope is not lost, and must not be taken for one to leave out.
+errc code_for_lost(const GroupView& group, const std::vector<int>& ranks) noexcept {
+  const auto is_lost = [&](int rank) {
+    return group.states[rank] == MemberState::closed ? !group.is_scope : group.states[rank] > MemberState::shrinking;
+  };
+  return std::ranges::any_of(ranks, is_lost) ? errc::peer_lost : errc::aborted;
+}
+
 /// The error that names the ranks absent from a monitored barrier, once every one of them has left the group.
 std::optional<Error> find_absent_ranks(const Transfer& monitored) {
   std::vector<int> absent;
@@ -136,12 +144,12 @@ std::optional<Error> compare_message(PeerState& link, const RecvFrame& announcem
   return mismatch_between(transfer.group().rank, mine, link.rank, sent);
 }
 
-std::string_view describe(MemberState state) noexcept {
-  switch (state) {
+std::string_view describe(const Membership& group, int rank) noexcept {
+  switch (group.states[rank]) {
     case MemberState::present:  // Only this rank is named while it is present.
     case MemberState::shrinking: return "has begun to shrink the group";
     case MemberState::unreachable: return "can no longer be reached";
-    case MemberState::closed: return "has closed the group";
+    case MemberState::closed: return group.is_scope ? "has dropped or closed the scope" : "has closed the group";
     case MemberState::dead: return "has died, or exited without closing";
   }
   return "has left";
@@ -151,13 +159,12 @@ Error lost_peers(const GroupView& group, const std::vector<int>& ranks) {
   constexpr std::size_t max_named = 8;
   std::vector<std::string> departures;
   for (const int rank : std::span(ranks).first(std::min(ranks.size(), max_named))) {
-    departures.push_back(fmt::format("rank {} {}", rank, describe(group.states[rank])));
+    const int world_rank = group.world_ranks[rank];
+    departures.push_back(
+        fmt::format("{}rank {} {}", world_rank == rank ? "" : "world ", world_rank, describe(group, rank)));
   }
   if (ranks.size() > max_named) departures.push_back(fmt::format("and {} more have left", ranks.size() - max_named));
-  // A rank that shrinks the group is not lost, and must not be taken for one to leave out.
-  const bool is_lost =
-      std::ranges::any_of(ranks, [&](int rank) { return group.states[rank] > MemberState::shrinking; });
-  return {is_lost ? errc::peer_lost : errc::aborted, joined(departures), ranks};
+  return {code_for_lost(group, ranks), joined(departures), ranks};
 }
 
 std::optional<Error> find_lost_peer(const Transfer& transfer) {
@@ -178,6 +185,7 @@ std::optional<Error> find_lost_peer(const Transfer& transfer) {
   if (needed) return lost_peers(group, {*needed});
   const bool is_wildcard = transfer.kind() == CallKind::recv && transfer.links.front().peer == nullptr;
   if (is_wildcard && std::ssize(group.left) == group.size() - 1) {
+    if (group.is_scope) return Error(errc::aborted, "every other rank has dropped or closed the scope", group.left);
     return Error(errc::peer_lost, "every other rank has closed the group", group.left);
   }
   return std::nullopt;

@@ -40,8 +40,8 @@ std::optional<Error> compare_message(PeerState& link, const RecvFrame& announcem
 /// Why `transfer` can never finish, given the members that have left its group.
 std::optional<Error> find_lost_peer(const Transfer& transfer);
 
-/// What a member in `state` has done, as in "has closed the group".
-std::string_view describe(MemberState state) noexcept;
+/// What a member that has left has done, as in "has closed the group".
+std::string_view describe(const Membership& group, int rank) noexcept;
 
 /// The error for a call that needs `ranks`, which have left. This rank may be among them, if it shrinks the group.
 Error lost_peers(const GroupView& group, const std::vector<int>& ranks);

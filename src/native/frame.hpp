@@ -17,6 +17,7 @@ enum class FrameType : std::uint8_t {
   nack,   ///< A receive has matched a send that has more to come, and cannot take it.
   data,   ///< The next chunk of a flow, or else as its extension a loan of that chunk.
   ack,    ///< A chunk has been consumed, so its flow may send one more.
+  end,    ///< The sender has ended a scope. The key and the payload are those of a `ScopeEnd`.
 };
 
 /// The kinds of call that are matched apart. Calls in different spaces never match.
@@ -53,6 +54,15 @@ static_assert(sizeof(Header) == transport::header_bytes);
 inline const Header& header_of(const transport::Frame& frame) noexcept {
   return *reinterpret_cast<const Header*>(frame.header);
 }
+
+/// Word that a rank has ended a scope. The native backend carries it in order with the scope's frames, and does not
+/// read it.
+struct ScopeEnd {
+  int world_rank;  ///< The peer that it comes from, or goes to.
+  std::uint64_t context;
+  std::int64_t nanoseconds_left;  ///< Until the scope's deadline on that rank.
+  std::string failure;            ///< Empty if the scope has closed without one.
+};
 
 /// What an announcement or a cts says beyond its header: a send's shape, or where an exposed tensor lies.
 struct HeaderExtension {

@@ -12,7 +12,18 @@ void locate(GroupView& group, std::span<const int> hosts) {
   group.states.resize(labels.size());
   group.highest_world_rank = std::ranges::max(group.world_ranks);
   group.spans_hosts = topology->hosts() > 1;
-  if (!topology->is_flat()) group.topology = std::move(topology);
+  if (topology->is_flat()) return;
+  group.topology = std::move(topology);
+  group.topology_id = group.context;
+}
+
+void locate_like(GroupView& group, const GroupView& other) {
+  group.states.resize(other.states.size());
+  group.highest_world_rank = other.highest_world_rank;
+  group.spans_hosts = other.spans_hosts;
+  group.topology = other.topology;
+  group.topology_id = other.topology_id;
+  group.short_bytes = other.short_bytes;
 }
 
 }  // namespace tutti::native

@@ -47,7 +47,7 @@ void Planner::plan(Transfer& transfer, bool is_mapped) {
       .is_mapped = is_mapped,
       .is_sparse = transfer.is_sparse,
       .topology = group.topology.get(),
-      .topology_id = group.topology ? group.context : 0};
+      .topology_id = group.topology_id};
   const bool is_even = payload.input_counts.empty() && payload.output_counts.empty();
   if (!is_even || transfer.plan_key != plan_key) {
     transfer.plan_key.reset();  // If planning throws, it leaves half a schedule.

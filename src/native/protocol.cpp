@@ -308,7 +308,21 @@ bool Protocol::note_departure(GroupView& group, int rank, MemberState state) {
 
 void Protocol::revoke(GroupView& group) {
   group.is_broken = true;
-  receiver_.revoke(group.context);
+  group.is_scope ? receiver_.retire(group.context) : receiver_.revoke(group.context);
+}
+
+bool Protocol::try_send(const ScopeEnd& end) noexcept {
+  Endpoint* peer = endpoints_.find(end.world_rank);
+  const std::size_t bytes = end.failure.size();
+  if (peer == nullptr || !peer->is_connected() || bytes > endpoints_.params().chunk_bytes) return false;
+  std::byte* payload = peer->has_room() ? peer->reserve(bytes) : nullptr;
+  if (payload == nullptr) return false;
+  std::ranges::copy(std::as_bytes(std::span(end.failure)), payload);
+  peer->commit(bytes, [&](Header& header) {
+    header.address(FrameType::end, MatchSpace::collective, 0, end.context, end.nanoseconds_left);
+    header.signature = {};
+  });
+  return true;
 }
 
 }  // namespace tutti::native

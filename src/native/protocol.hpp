@@ -50,10 +50,20 @@ class Protocol final : private transport::RecvPlacement {
   /// Notes that a member will send no more frames, so that transfers which still need it fail. Returns whether this is
   /// news.
   bool note_departure(GroupView& group, int rank, MemberState state);
-  /// Drops a group's unexpected frames, and those that are still to come, until `forget`. Release its transfers next.
+  /// Drops a group's unexpected frames, and those that are still to come, until `forget`, or for good if it is a
+  /// scope. Release its transfers next.
   void revoke(GroupView& group);
   /// Drops a group's unexpected frames, and all record of the group.
   void forget(std::uint64_t context) noexcept { receiver_.forget(context); }
+
+  /// Drops a scope's unexpected frames, and those that are still to come.
+  void retire(std::uint64_t context) { receiver_.retire(context); }
+  /// Whether a scope has been retired or revoked. See `RangeSet` for how long that is remembered.
+  [[nodiscard]] bool is_retired(std::uint64_t context) const noexcept { return receiver_.is_retired(context); }
+  /// Sends `end` behind the scope's frames. Returns false if that would take a new connection, or a wait for room.
+  bool try_send(const ScopeEnd& end) noexcept;
+  /// The ends that have come. Their owner removes them.
+  [[nodiscard]] std::vector<ScopeEnd>& scope_ends() noexcept { return receiver_.scope_ends(); }
 
   /// A position in the frames to a rank of the world, before which all have left.
   [[nodiscard]] std::uint64_t sent_to(int world_rank) const noexcept { return endpoints_.sent_to(world_rank); }

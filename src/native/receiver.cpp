@@ -25,6 +25,11 @@ void Receiver::forget(std::uint64_t context) noexcept {
   matcher_.forget(context);
 }
 
+void Receiver::retire(std::uint64_t context) {
+  retired_.insert(context);
+  matcher_.forget(context);
+}
+
 std::byte* Receiver::destination_of(const Endpoint& sender, const Header& header, std::size_t bytes) noexcept {
   if (header.type() != FrameType::data || header.extension_bytes != 0) return nullptr;
   const PeerState* link = link_for(header, sender);
@@ -52,7 +57,8 @@ std::byte* Receiver::destination_of(const Endpoint& sender, const Header& header
 
 [[gnu::noinline]] void Receiver::on_frame(RecvFrame& frame) {
   const Header& header = frame.header;
-  if (header.type() > FrameType::ack || header.space() > MatchSpace::internal_message) [[unlikely]] {
+  if (header.type() == FrameType::end) return on_scope_end(frame);
+  if (header.type() > FrameType::end || header.space() > MatchSpace::internal_message) [[unlikely]] {
     return reject(frame, "its type is unknown");
   }
   if (header.extension_bytes > std::min(frame.payload.size(), transport::max_extension_bytes)) [[unlikely]] {
@@ -64,7 +70,7 @@ std::byte* Receiver::destination_of(const Endpoint& sender, const Header& header
   }
   if (header.type() == FrameType::rts || header.type() == FrameType::eager) {
     if (PeerState* link = matcher_.match(frame)) return on_announcement(*link, frame);
-    return revoked_.contains(header.context) ? frame.source->release(frame) : matcher_.add_unexpected(frame);
+    return drops_frames_of(header.context) ? frame.source->release(frame) : matcher_.add_unexpected(frame);
   }
   PeerState* link = link_for(header, *frame.source);
   if (link == nullptr) return reject(frame, "it is for a call that is not under way", /*is_stray=*/true);
@@ -81,11 +87,22 @@ std::byte* Receiver::destination_of(const Endpoint& sender, const Header& header
   frame.source->release(frame);
 }
 
+/// The end of a scope that has failed also comes over the control plane, so a payload that was lost is not missed.
+void Receiver::on_scope_end(RecvFrame& frame) {
+  if (frame.buffer_id != transport::lost_payload && !retired_.contains(frame.header.context)) {
+    scope_ends_.push_back({.world_rank = frame.source->world_rank(),
+                           .context = frame.header.context,
+                           .nanoseconds_left = static_cast<std::int64_t>(frame.header.key),
+                           .failure = {reinterpret_cast<const char*>(frame.payload.data()), frame.payload.size()}});
+  }
+  frame.source->release(frame);
+}
+
 void Receiver::reject(RecvFrame& frame, const char* what, bool is_stray) {
   const Violation violation{
       .context = frame.header.context, .world_rank = frame.source->world_rank(), .what = what, .is_stray = is_stray};
   frame.source->release(frame);
-  if (!revoked_.contains(violation.context)) violations_.push_back(violation);
+  if (!drops_frames_of(violation.context)) violations_.push_back(violation);
 }
 
 void Receiver::on_answer(PeerState& link, const RecvFrame& answer) {

@@ -3,6 +3,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "base/range_set.hpp"
 #include "native/matcher.hpp"
 #include "native/transfer_table.hpp"
 
@@ -18,7 +19,8 @@ struct Violation {
 
 /// Checks each frame that arrives, gives it to its transfer, and wakes or fails that transfer.
 ///
-/// Every frame is used, kept as unexpected, or reported as a violation. Only those of a revoked group are dropped.
+/// Every frame is used, kept as unexpected, or reported as a violation. Only those of a revoked group or a
+/// retired scope are dropped.
 class Receiver {
  public:
   Receiver(TransferTable& transfers, std::size_t chunk_bytes) noexcept
@@ -46,6 +48,12 @@ class Receiver {
   void revoke(std::uint64_t context);
   /// Drops a group's unexpected frames, and all record of the group.
   void forget(std::uint64_t context) noexcept;
+  /// As `revoke` for a scope, whose peers need not ever say that they have sent their last frame. So nothing undoes it.
+  void retire(std::uint64_t context);
+  [[nodiscard]] bool is_retired(std::uint64_t context) const noexcept { return retired_.contains(context); }
+
+  /// Those that have come. Their owner removes them.
+  [[nodiscard]] std::vector<ScopeEnd>& scope_ends() noexcept { return scope_ends_; }
 
   [[nodiscard]] bool has_violations() const noexcept { return !violations_.empty(); }
   std::vector<Violation> take_violations() noexcept { return std::exchange(violations_, {}); }
@@ -53,6 +61,12 @@ class Receiver {
   [[nodiscard]] const Matcher& matcher() const noexcept { return matcher_; }
 
  private:
+  static constexpr std::size_t most_retired_ranges = 16384;
+
+  [[nodiscard]] bool drops_frames_of(std::uint64_t context) const noexcept {
+    return revoked_.contains(context) || retired_.contains(context);
+  }
+  void on_scope_end(RecvFrame& frame);
   PeerState* link_for(const Header& header, const Endpoint& sender) noexcept;
   void reject(RecvFrame& frame, const char* what, bool is_stray = false);
   void on_data(PeerState& link, RecvFrame& frame);
@@ -65,7 +79,9 @@ class Receiver {
   std::size_t chunk_bytes_;
   Matcher matcher_;
   std::unordered_set<std::uint64_t> revoked_;
+  RangeSet retired_{most_retired_ranges};
   std::vector<Violation> violations_;
+  std::vector<ScopeEnd> scope_ends_;
 };
 
 }  // namespace tutti::native

@@ -80,6 +80,11 @@ struct ShortCall : Hook<Ready> {
   [[nodiscard]] MatchSpace space() const noexcept {
     return is_point_to_point(signature.kind) ? MatchSpace::message : MatchSpace::collective;
   }
+  /// As `Operation::bytes`.
+  [[nodiscard]] std::uint64_t bytes() const noexcept {
+    const bool is_receive = signature.kind == CallKind::recv;
+    return (is_receive ? count : std::max(input.count(), output.count())) * size_of(signature.dtype);
+  }
   /// How many bytes one rank gives another.
   [[nodiscard]] std::size_t bytes_between(int from, int to) const noexcept {
     return (pattern.is_from_root && from != root) || (pattern.is_to_root && to != root) ? 0 : part_bytes;

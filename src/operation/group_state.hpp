@@ -24,13 +24,31 @@ struct GroupLists {
   List<GroupState, Timed> timed;  ///< Those that have a call pending, or something else that can expire.
 };
 
+/// The time that a scope has for all its calls. Any other group has for ever.
+struct ScopeTime {
+  Duration timeout = Duration::max();
+  Instant halfway = never;
+  Instant deadline = never;
+};
+
+/// What never changes of a group, apart from its members.
+struct GroupIdentity {
+  std::shared_ptr<const GroupLabel> label;
+  CallCounts& counts;  ///< Where the metrics of its calls go.
+  ScopeTime scope_time;
+};
+
 /// What one rank knows of one group: its members, its stage of life, and the calls that it has made. It needs the
-/// scheduler's lock, but for reading the label and the ranks, which never change.
-class GroupState : public Hook<Open>, public Hook<Timed> {
+/// scheduler's lock, but for reading the identity and the ranks, which never change.
+class GroupState : public GroupIdentity, public Hook<Open>, public Hook<Timed> {
  public:
-  GroupState(Scheduler& owner, Telemetry& telemetry, GroupLists& lists, std::shared_ptr<const GroupLabel> own_label,
+  GroupState(Scheduler& owner, Telemetry& its_telemetry, GroupLists& lists, GroupIdentity identity,
              Membership membership, Duration initial_timeout)
-      : scheduler(owner), label(std::move(own_label)), timeout(initial_timeout), telemetry_(telemetry), lists_(lists) {
+      : GroupIdentity(std::move(identity)),
+        scheduler(owner),
+        telemetry(its_telemetry),
+        timeout(initial_timeout),
+        lists_(lists) {
     static_cast<Membership&>(members) = std::move(membership);
   }
   GroupState(const GroupState&) = delete;
@@ -39,11 +57,27 @@ class GroupState : public Hook<Open>, public Hook<Timed> {
   [[nodiscard]] const std::shared_ptr<Failure>& failure() const noexcept { return lifecycle.failure(); }
   /// Why a new call cannot start. Null if it can.
   [[nodiscard]] std::shared_ptr<Failure> refusal() const noexcept;
-  /// How long a call that starts now may take.
+  /// How long a call that starts now may take, unless its scope's deadline comes first.
   [[nodiscard]] Duration limit_for(std::optional<Duration> own_timeout) const noexcept {
     const Duration limit = own_timeout.value_or(timeout);
-    return limit + std::min(extension, Duration::max() - limit);
+    return std::min(limit + std::min(extension, Duration::max() - limit), scope_time.timeout);
   }
+  /// Whether this is a scope whose deadline has passed.
+  [[nodiscard]] bool is_overdue() const noexcept {
+    return scope_time.deadline != never && scheduler.time().now() >= scope_time.deadline;
+  }
+
+  /// The world's numbers for `ranks`, ascending. They may come from a peer, so any that is no member is left out.
+  [[nodiscard]] std::vector<int> global_ranks_of(const std::vector<int>& ranks) const;
+  /// The end of a message that names `ranks`, as in " (in 'tp', where rank 1 is world rank 3)".
+  [[nodiscard]] std::string describe_place(const std::vector<int>& ranks) const;
+  /// `error` as the user gets it from this group: with the group's name, and the world's ranks.
+  [[nodiscard]] Error attributed(const Error& error) const;
+  [[nodiscard]] std::shared_ptr<Failure> make_failure(const Error& error) const {
+    return std::make_shared<Failure>(attributed(error));
+  }
+  /// A new failure, or the scheduler's `shortage` if there is no memory for one.
+  [[nodiscard]] std::shared_ptr<Failure> make_failure(errc code, const char* message) const noexcept;
 
   /// Counts a call that starts, and returns its number.
   std::int64_t record_start(CallKind kind, std::uint64_t key) noexcept {
@@ -51,20 +85,24 @@ class GroupState : public Hook<Open>, public Hook<Timed> {
     ++counters.pending;
     return is_point_to_point(kind) ? unnumbered : numbers_.take(key);
   }
-  /// Counts a call that ends, and puts it in the flight recorder. `failure` is null if it has succeeded.
-  void record_finish(const CallSummary& call, const std::shared_ptr<Failure>& failure) noexcept {
+  /// Counts a call of `bytes` that ends, and puts it in the flight recorder. `failure` is null if it has succeeded.
+  void record_finish(const CallSummary& call, std::uint64_t bytes, const std::shared_ptr<Failure>& failure) noexcept {
     TUTTI_ASSERT(counters.pending > 0);
     --counters.pending;
-    if (CallRecord* record = telemetry_.recorder.next()) {
+    const TimeSource::Tick ended = std::max(scheduler.tick_of_pass(), call.began);
+    const errc error = failure ? code_of(failure->error) : errc();
+    if (CallRecord* record = telemetry.recorder.next()) {
       record->describe(label, call);
-      record->ended = std::max(scheduler.tick_of_pass(), call.began);
-      record->error = errc();
-      if (failure) record->error = code_of(failure->error);
+      record->ended = ended;
+      record->error = error;
     }
-    if (failure) [[unlikely]] {
-      record_failure(call, failure);
+    if (failure || call.signature.counts == Counts::rejected) [[unlikely]] {
+      return record_failure(call, ended, failure);
     }
+    telemetry.count_call(*label, counts, call, bytes, ended, errc());
   }
+  /// Counts a call that cannot start, because of `refusal`.
+  void record_refusal(const CallSummary& call, const std::shared_ptr<Failure>& refusal) noexcept;
   /// How many collectives have been made with `key`, or `unnumbered` if that key is not counted.
   [[nodiscard]] std::int64_t calls_made(std::uint64_t key = 0) const noexcept { return numbers_.made(key); }
   /// How many collectives with key 0 have succeeded before the first that has not.
@@ -74,11 +112,11 @@ class GroupState : public Hook<Open>, public Hook<Timed> {
   void keep_time() noexcept {
     if (!Hook<Timed>::is_linked()) lists_.timed.push_back(*this);
   }
-  void log(LogLevel level, std::string message) const { telemetry_.log(level, label->name, std::move(message)); }
+  void log(LogLevel level, std::string message) const { telemetry.log(level, label->name, std::move(message)); }
 
   Scheduler& scheduler;
+  Telemetry& telemetry;
   native::GroupView members;
-  const std::shared_ptr<const GroupLabel> label;
   Lifecycle lifecycle;
   List<Operation> pending;  ///< The operations, in the order in which they were made.
   Counters counters;
@@ -89,9 +127,9 @@ class GroupState : public Hook<Open>, public Hook<Timed> {
   ~GroupState() = default;
 
  private:
-  void record_failure(const CallSummary& call, const std::shared_ptr<Failure>& failure) noexcept;
+  void record_failure(const CallSummary& call, TimeSource::Tick ended,
+                      const std::shared_ptr<Failure>& failure) noexcept;
 
-  Telemetry& telemetry_;
   GroupLists& lists_;
   CallNumbers numbers_;
   std::int64_t first_failed_call_ = std::numeric_limits<std::int64_t>::max();

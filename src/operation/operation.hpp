@@ -76,6 +76,12 @@ class Operation final : public DescribedCall, public Hook<>, public Hook<Copying
   [[nodiscard]] CallSummary summary() const noexcept {
     return {call.signature, call.key, number, site, began, call.collective.root};
   }
+  /// Its size once it has succeeded, as `CallMetrics::bytes` counts it.
+  [[nodiscard]] std::uint64_t bytes() const noexcept {
+    const Collective& data = call.collective;
+    const bool is_receive = call.signature.kind == CallKind::recv;
+    return (is_receive ? result->count : std::max(data.input.count(), data.output.count())) * size_of(data.dtype);
+  }
   /// Takes it out of its group, which is done with it.
   void leave_group() noexcept;
 

@@ -30,7 +30,7 @@ bool NativeRunner::flush_if_buffered(Operation& operation) {
   return true;
 }
 
-void NativeRunner::stop(const Error& /*why*/) {
+void NativeRunner::revoke() {
   group_.members.is_broken = true;
   if (!group_.scheduler.has_left_world()) services_.protocol.revoke(group_.members);
 }

@@ -16,7 +16,7 @@ class NativeRunner final : public TransferRunner {
   bool flush_if_buffered(Operation& operation) override;
   [[nodiscard]] std::optional<std::uint64_t> receive_progress(const Operation& operation) const noexcept override;
   /// Drops the group's frames from now on, those of the other runners' transfers too.
-  void stop(const Error& why) override;
+  void revoke();
 
  private:
   void on_matched(Operation& operation) override { group_.succeed(operation); }

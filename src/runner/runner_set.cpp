@@ -8,15 +8,20 @@
 
 namespace tutti::runtime {
 
-RunnerSet::RunnerSet(GroupSink& group, const RunnerServices* services, const BackendInfo& backend)
+RunnerSet::RunnerSet(GroupSink& group, const RunnerServices* services, const BackendInfo& backend,
+                     const GroupState* parent)
     : group_(group), services_(services) {
   if (backend.name == fake_backend) {
     backend_ = std::make_shared<FakeRunner>(group);
     return;
   }
-  native::locate(group.members, services->network.hosts());
-  if (!group.members.spans_hosts)
-    group.members.short_bytes = native::small_bytes(group.members, services->network.params());
+  native::GroupView& members = group.members;
+  if (members.is_scope) {
+    native::locate_like(members, parent->members);
+  } else {
+    native::locate(members, services->network.hosts());
+    if (!members.spans_hosts) members.short_bytes = native::small_bytes(members, services->network.params());
+  }
   native_.emplace(group, *services);
   if (backend.name != native_backend) backend_ = std::make_shared<OrderedRunner>(group, *services, backend);
 }
@@ -37,7 +42,7 @@ bool RunnerSet::needs(MemberState state) const noexcept {
 
 /// The native runner goes first, since the others' transfers may be released only once the group's frames are dropped.
 void RunnerSet::stop(const Error& why) {
-  if (native_) native_->stop(why);
+  if (native_) native_->revoke();
   if (backend_) backend_->stop(why);
   if (gpu_) gpu_->stop(why);
 }
@@ -46,7 +51,9 @@ bool RunnerSet::release() { return (!backend_ || backend_->release()) && (!gpu_ 
 
 void RunnerSet::close() {
   group_.scheduler.destroy_after_unlock(std::move(gpu_));
-  stop(group_.failure() ? group_.failure()->error : Error(errc::aborted, "the group is closed"));
+  if (native_) native_->revoke();
+  if (backend_)
+    backend_->stop(group_.failure() ? group_.failure()->error : Error(errc::aborted, "the group is closed"));
   if (native_) group_.scheduler.destroy_after_unlock(std::move(backend_));
 }
 

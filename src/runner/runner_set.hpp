@@ -11,8 +11,9 @@ class GpuRunner;
 /// The runners of one group. It makes each when it is first needed, and finds the one for a call.
 class RunnerSet {
  public:
-  /// `services` may be null for the fake backend. Any other backend's group is given its members' places.
-  RunnerSet(GroupSink& group, const RunnerServices* services, const BackendInfo& backend);
+  /// `services` may be null for the fake backend. Any other backend's group is given its members' places, which
+  /// for a scope are those of `parent`.
+  RunnerSet(GroupSink& group, const RunnerServices* services, const BackendInfo& backend, const GroupState* parent);
 
   /// Whether the other members exist, as they do unless the backend is the fake one.
   [[nodiscard]] bool has_real_peers() const noexcept { return native_.has_value(); }

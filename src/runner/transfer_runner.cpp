@@ -31,7 +31,7 @@ void TransferRunner::on_transfer_error(Operation& operation, const native::Trans
 }
 
 void TransferRunner::on_call_failed(Operation& operation, const Error& error) {
-  group_.finish(operation, std::make_shared<Failure>(error));
+  group_.finish(operation, group_.make_failure(error));
 }
 
 void TransferRunner::allocate_output(Operation& operation, native::Transfer& transfer) {

@@ -319,6 +319,15 @@ void Scheduler::post_to_loop(std::function<void()> hook) {
   retry_while_out_of_memory([&] { loop().post(handler); });
 }
 
+void Scheduler::catch_up_on_loop() {
+  post_to_loop([weak = weak_from_this()] {
+    const std::shared_ptr<Scheduler> self = weak.lock();
+    if (!self || self->is_inherited()) return;
+    const Lock lock(*self, keep_fast_calls);
+    self->catch_up();
+  });
+}
+
 /// Handles the exception that is being caught.
 [[gnu::noinline]] void Scheduler::on_exception() {
   if (caught_error().code() != errc::exhausted) throw;

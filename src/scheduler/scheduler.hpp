@@ -52,6 +52,8 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
   void forget(Poller& poller) noexcept override;
   /// The lock, for a background thread that makes no pass and publishes nothing. It is not owned if `limit` passed.
   [[nodiscard]] std::unique_lock<SpinLock> borrow_lock(Duration limit) noexcept;
+  /// Has the loop `catch_up`, which it would not do while nothing is pending.
+  void catch_up_on_loop();
   /// Aborts every group, and returns when the scheduler has stopped. The loop is about to be destroyed.
   void shut_down() noexcept;
 
@@ -94,6 +96,13 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
   void finish_fast_call(Task& call, const std::shared_ptr<Failure>& failure) noexcept {
     failure ? finish_after_hold(call, failure) : finished_.push(call);
     remove_fast_call();
+  }
+
+  /// Makes fast calls fall back, for a holder of the lock that kept them. Returns whether there were any.
+  bool fall_back() noexcept {
+    if (fast_calls_ == 0) return false;
+    workload_->fall_back();
+    return true;
   }
 
   /// Counts a group that opens, for 1, or that closes, for -1.
@@ -188,13 +197,6 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
   /// With no group open, that may also stop the scheduler.
   [[nodiscard]] bool has_pollers_to_wake() const noexcept {
     return must_wake_pollers_ && (may_have_paused_pollers_ || open_groups_ == 0);
-  }
-
-  /// Returns whether there were any fast calls.
-  bool fall_back() noexcept {
-    if (fast_calls_ == 0) return false;
-    workload_->fall_back();
-    return true;
   }
 
   void count_pending(Instant deadline, bool is_short = false) noexcept {

@@ -14,6 +14,7 @@ struct GroupLabel {
   std::string name;
   std::string backend;
   std::vector<int> world_ranks;  ///< Empty in a fake world, which may be vast.
+  std::optional<std::uint64_t> scope_id;
 };
 
 /// What the flight recorder is told of a call.

@@ -1,2 +1,2 @@
 # trace.cpp is compiled apart: see ../meson.build.
-sources += files('telemetry.cpp')
+sources += files('metrics_recorder.cpp', 'prometheus.cpp', 'telemetry.cpp')

@@ -16,9 +16,29 @@ void Telemetry::log(LogLevel level, const std::string& group, std::string messag
       [hook = log_hook_, record = LogRecord{level, group, std::move(message)}] { (*hook)(record); });
 }
 
+void Telemetry::set_call_hook(CallHook hook) {
+  scheduler_.destroy_after_unlock(std::move(call_hook_));
+  call_hook_ = hook ? std::make_shared<CallHook>(std::move(hook)) : nullptr;
+}
+
+[[gnu::noinline]] void Telemetry::post_call_hook(const GroupLabel& group, const CallSummary& call, std::uint64_t bytes,
+                                                 Duration duration, errc error) noexcept try {
+  FinishedCall finished{.group = group.name,
+                        .scope = group.scope_id,
+                        .kind = call.signature.kind,
+                        .key = call.key,
+                        .bytes = bytes,
+                        .site = call.site,
+                        .began = std::chrono::system_clock::now() - duration,
+                        .duration = duration,
+                        .error = error == errc() ? std::error_code() : make_error_code(error)};
+  scheduler_.post_to_loop([hook = call_hook_, record = std::move(finished)] { (*hook)(record); });
+} catch (const std::bad_alloc&) {  // Only the report is lost.
+}
+
 void Telemetry::identify(std::uint64_t world, int rank, int world_size) noexcept {
   world_ = world;
-  rank_ = rank;
+  rank_ = metrics.events.rank = rank;
   world_size_ = world_size;
 }
 

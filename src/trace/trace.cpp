@@ -76,6 +76,8 @@ Json json_of_call(const CallRecord& call, const Trace& trace) {
 
 }  // namespace
 
+std::string valid_utf8(const std::string& text) { return Json::parse(text_of(Json(text))); }
+
 std::string json_of(Trace trace) {
   std::string text = text_of({{"format", "tutti-trace"},
                               {"version", trace_version},

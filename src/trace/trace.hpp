@@ -23,6 +23,9 @@ struct Trace {
   std::vector<CallRecord> calls;  ///< The calls that are finished or pending.
 };
 
+/// `text`, with U+FFFD in place of each byte that is not UTF-8.
+std::string valid_utf8(const std::string& text);
+
 /// The trace in the format of docs/tracing.md.
 std::string json_of(Trace trace);
 

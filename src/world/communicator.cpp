@@ -22,16 +22,28 @@ bool is_short_operation(const Operation& operation) noexcept {
          is_short(operation.call.collective.input, operation.call.collective.output);
 }
 
-std::shared_ptr<const GroupLabel> label_of(const GroupSpec& spec) {
+/// Takes the name out of `spec`.
+GroupIdentity identity_of(WorldServices& world, GroupSpec& spec) {
+  const GroupOrigin& origin = spec.origin;
+  CallCounts* counts = origin.is_named ? world.telemetry.metrics.counts_for(spec.name) : nullptr;
+  ScopeTime time;
+  if (origin.scope_id) {
+    const Instant start = world.scheduler.time().start_of(spec.timeout);
+    time = {.timeout = spec.timeout, .halfway = after(start, spec.timeout / 2), .deadline = after(start, spec.timeout)};
+  }
   const bool is_fake = spec.backend.name == fake_backend;
-  return std::make_shared<GroupLabel>(
-      GroupLabel{spec.context, spec.name, spec.backend.name, is_fake ? std::vector<int>() : spec.world_ranks});
+  return {
+      .label = make_recycled<GroupLabel>(GroupLabel{spec.context, std::move(spec.name), spec.backend.name,
+                                                    is_fake ? std::vector<int>() : spec.world_ranks, origin.scope_id}),
+      .counts = counts != nullptr ? *counts : origin.source->counts,
+      .scope_time = time};
 }
 
 Membership membership_of(GroupSpec& spec) {
   Membership members;
   members.context = spec.context;
   members.rank = spec.rank;
+  members.is_scope = spec.origin.scope_id.has_value();
   members.world_ranks = std::move(spec.world_ranks);
   return members;
 }
@@ -39,22 +51,37 @@ Membership membership_of(GroupSpec& spec) {
 }  // namespace
 
 Communicator::Communicator(WorldServices& world, GroupSpec spec, OnClosed on_closed)
-    : Communicator(world, label_of(spec), spec, std::move(on_closed)) {}
+    : Communicator(world, identity_of(world, spec), spec, std::move(on_closed)) {}
 
-Communicator::Communicator(WorldServices& world, std::shared_ptr<const GroupLabel> own_label, GroupSpec& spec,
-                           OnClosed on_closed)
-    : GroupSink(world.scheduler, world.telemetry, world.groups, std::move(own_label), membership_of(spec),
-                spec.timeout),
+Communicator::Communicator(WorldServices& world, GroupIdentity identity, GroupSpec& spec, OnClosed on_closed)
+    : GroupSink(world.scheduler, world.telemetry, world.groups, std::move(identity), membership_of(spec), spec.timeout),
       world_(world),
       on_closed_(std::move(on_closed)),
-      runners_(*this, world.data, spec.backend),
+      runners_(*this, world.data, spec.backend, spec.origin.source),
       permits_(*this, world.limits.max_pending),
       watchdog_(*this, world.messenger) {}
+
+void Communicator::on_opened(const GroupOrigin& origin) {
+  if (origin.source == nullptr || lifecycle.is_closed()) return;
+  watchdog_.set_stall_hook(origin.source->watchdog_.stall_hook());
+  Communicator* above = origin.is_successor ? origin.source->parent() : origin.source;
+  TUTTI_ASSERT(above == nullptr || !above->lifecycle.is_closed());
+  attach_to(above);
+  if (above != nullptr && above->subgroups_error_) fail_as_subgroup(*above->subgroups_error_);
+}
+
+void Communicator::set_stall_hook(const std::shared_ptr<Watchdog::StallHook>& hook) {
+  for (const std::shared_ptr<Communicator>& below : descendants()) {
+    if (below->watchdog_.stall_hook() == watchdog_.stall_hook()) below->watchdog_.set_stall_hook(hook);
+  }
+  watchdog_.set_stall_hook(hook);
+}
 
 // Starting and finishing calls.
 
 void Communicator::start(std::span<Operation* const> operations) {
   scheduler.catch_up();
+  if (members.is_scope) scheduler.contain([this] { fail_if_overdue(); });
   const bool is_batch = operations.size() > 1;
   if (is_batch) RunnerSet::prepare_batch(operations);
   // A receive sends nothing, and nor does a call that is refused, so the call after one may still go at once.
@@ -72,13 +99,14 @@ void Communicator::start(std::span<Operation* const> operations) {
 
 /// The operation is pending or finished before anything can throw.
 inline void Communicator::admit(Operation& operation) {
+  operation.began = scheduler.time().tick();
   if (!lifecycle.is_open()) [[unlikely]] {
+    const std::shared_ptr<Failure> cause = refusal();
     operation.leave_group();
-    if (failure()) lifecycle.note_failed_call(failure());
-    return scheduler.finish(operation, refusal());
+    record_refusal(operation.summary(), cause);
+    return scheduler.finish(operation, cause);
   }
   const Duration limit = limit_for(operation.timeout);
-  operation.began = scheduler.time().tick();
   operation.number = record_start(operation.call.signature.kind, operation.call.key);
   add_pending(operation, limit, watchdog_.start_of(limit, operation.began));
   try {
@@ -121,7 +149,7 @@ bool Communicator::abandon(Operation& operation) {
                                 describe(operation.call.signature)),
                     {members.rank});
   if (operation.runner->can_withdraw(operation)) {
-    const auto withdrawn = std::make_shared<Failure>(error);
+    const std::shared_ptr<Failure> withdrawn = make_failure(error);
     withdrawn->is_reported = true;
     finish(operation, withdrawn);
   } else {
@@ -152,11 +180,11 @@ void Communicator::finish(Operation& operation, std::shared_ptr<Failure> failure
   operation.leave_group();
   watchdog_.forget(operation);
   has_backlog_.store(false, std::memory_order_relaxed);
-  record_finish(operation.summary(), failure);
+  record_finish(operation.summary(), operation.bytes(), failure);
   scheduler.finish(operation, std::move(failure));
   if (permits_.has_waiters()) permits_.grant();
   stop_time_if_idle();
-  if (!members.dead.empty()) tell_if_ended();
+  if (!members.dead.empty() || (end_ && members.is_scope)) tell_if_ended();
   if (lifecycle.is_closing()) close_if_drained();
 }
 
@@ -164,13 +192,15 @@ void Communicator::expire(Instant now) {
   permits_.expire(now);
   detector_.expire(now);
   if (!failure()) watchdog_.expire(now);
+  if (end_) tell_if_ended();
   if (shrink_vote_) shrink_vote_->reconsider();
   if (linger_.is_waiting()) close_if_drained();
   if (!detector_.has_pending_backend_error() || failure()) stop_time_if_idle();
 }
 
 inline void Communicator::stop_time_if_idle() noexcept {
-  if (!is_busy() && !permits_.has_waiters() && !linger_.is_waiting()) Hook<Timed>::unlink();
+  const bool awaits_deadline = end_ && members.is_scope;
+  if (!is_busy() && !permits_.has_waiters() && !linger_.is_waiting() && !awaits_deadline) Hook<Timed>::unlink();
 }
 
 // Failing.
@@ -183,19 +213,62 @@ void Communicator::abort(const Error& error, bool is_reported) {
 void Communicator::fail_everywhere(const Error& error, bool is_reported) {
   if (!lifecycle.can_fail()) return;
   // Peers must hear the cause before they feel its effects, so even one that came from a peer is passed on.
-  world_.messenger.announce_failure(members, error);
+  members.is_scope ? world_.messenger.announce_scope_end(members, &error, Duration::zero())
+                   : world_.messenger.announce_failure(members, error);
   for (const Operation& operation : pending) {
     if (operation.hooks) operation.hooks->on_group_failure(error);
   }
-  scheduler.destroy_after_unlock(world_.tracer.on_failure(members.context, error));
-  log(LogLevel::error, error.what());
+  // Requests fail routinely, and are cancelled with nothing wrong.
+  if (!members.is_scope) scheduler.destroy_after_unlock(world_.tracer.on_failure(members.context, error));
+  const bool is_cancelled = members.is_scope && error.code() == errc::aborted;
+  log(is_cancelled ? LogLevel::info : LogLevel::error, attributed(error).what());
+  ++(members.is_scope ? telemetry.metrics.events.failed_scopes : telemetry.metrics.events.failed_groups);
   fail_here(error, is_reported);
 }
 
 void Communicator::fail_here(const Error& error, bool is_reported) {
-  lifecycle.fail(std::make_shared<Failure>(error));
+  lifecycle.fail(make_failure(error));
   failure()->is_reported = is_reported;
   stop_calls();
+}
+
+void Communicator::fail_if_doomed() {
+  detector_.fail_if_peer_dead();
+  fail_if_overdue();
+}
+
+/// A call that is pending times out itself, and then says whom it has waited for.
+void Communicator::fail_if_overdue() {
+  if (!lifecycle.is_open() || !pending.empty() || !is_overdue()) return;
+  fail(Error(errc::timeout,
+             fmt::format("the scope's {:g} s ran out on rank {}, which had no call pending",
+                         seconds_in(scope_time.timeout), members.rank),
+             {members.rank}));
+}
+
+/// Fails every group that has been or will be made from this one, on every member.
+void Communicator::fail_subgroups_everywhere() {
+  if (subgroups_error_) return;
+  const std::string cause = failure() ? ", after: " + failure()->error.message() : "";
+  const Error error(errc::aborted, fmt::format("world rank {} is shrinking '{}' with its sub-groups{}",
+                                               members.world_ranks[members.rank], label->name, cause));
+  world_.messenger.announce_subgroups_failed(members, error);
+  fail_subgroups(error);
+}
+
+void Communicator::fail_subgroups(const Error& error) {
+  if (subgroups_error_) return;
+  subgroups_error_ = error;
+  for (std::shared_ptr<Communicator>& below : descendants()) {
+    below->fail_as_subgroup(error);
+    scheduler.destroy_after_unlock(std::move(below));
+  }
+}
+
+/// A member's death says more than `error` does.
+void Communicator::fail_as_subgroup(const Error& error) {
+  subgroups_error_ = error;
+  abort(members.dead.empty() ? error : native::lost_peers(members, members.dead));
 }
 
 /// Fails what is pending, each call as soon as its memory is safe. All are aborted before any finishes, since an abort
@@ -233,6 +306,7 @@ void Communicator::on_message(int world_rank, ControlMessage kind, ByteReader& b
   const std::optional<int> rank = rank_of(world_rank);
   if (!rank) return;
   if (kind == ControlMessage::abort) fail(read_error(body));
+  if (kind == ControlMessage::fail_subgroups) fail_subgroups(read_error(body));
   if (kind == ControlMessage::status_reply) watchdog_.on_reply(*rank, StatusReply::read(body));
   if (kind == ControlMessage::vote) shrink_vote().on_vote(*rank, PaxosState::read(body, members.size()));
 }
@@ -242,7 +316,7 @@ void Communicator::on_departure(int world_rank, MemberState state) {
   if (!rank || !world_.data->protocol.note_departure(members, *rank, state)) return;
   const Instant now = scheduler.time().now();
   const bool is_lost = std::ranges::count(members.dead, *rank) > 0;
-  if (is_lost) log(LogLevel::warning, native::lost_peers(members, {*rank}).message());
+  if (is_lost && !members.is_scope) log(LogLevel::warning, attributed(native::lost_peers(members, {*rank})).message());
   if (shrink_vote_) shrink_vote_->reconsider();
   watchdog_.review(now);
   if (!members.is_broken && runners_.needs(state)) {
@@ -288,8 +362,12 @@ detail::Handle Communicator::await_end() {
 }
 
 void Communicator::tell_if_ended() {
-  if (end_ && !lifecycle.is_closing()) fail_if_peer_dead();
-  if (end_ && lifecycle.has_ended()) scheduler.finish_after_hold(static_cast<Task&>(*std::exchange(end_, {})), nullptr);
+  if (end_ && !lifecycle.is_closing()) fail_if_doomed();
+  if (!end_) return;
+  if (lifecycle.has_ended()) return scheduler.finish_after_hold(static_cast<Task&>(*std::exchange(end_, {})), nullptr);
+  if (!members.is_scope || !pending.empty()) return;
+  keep_time();
+  scheduler.watch_deadline(scope_time.deadline);
 }
 
 ShrinkVote& Communicator::shrink_vote() {
@@ -297,13 +375,14 @@ ShrinkVote& Communicator::shrink_vote() {
   return *shrink_vote_;
 }
 
-void Communicator::shrink(const std::vector<int>& excluded, Duration limit, Task& task,
+void Communicator::shrink(const std::vector<int>& excluded, Duration limit, bool with_subgroups, Task& task,
                           ShrinkVote::OnDecided on_decided) {
   scheduler.catch_up();
   if (scheduler.has_left_world()) return scheduler.finish(task, scheduler.shortage());
   shrink_vote().add_waiter(task, std::move(on_decided));
   keep_time();
   scheduler.contain([&] {
+    if (with_subgroups) fail_subgroups_everywhere();
     if (lifecycle.state() != Lifecycle::State::shrinking) begin_shrinking();
     shrink_vote_->start(excluded, limit);
   });
@@ -342,7 +421,8 @@ void Communicator::close_if_drained() {
   runners_.close();
   lifecycle.finish_closing();
   if (shrink_vote_) shrink_vote_->unlink();
-  watchdog_.set_stall_hook(nullptr, std::nullopt);
+  watchdog_.set_stall_hook(nullptr);
+  detach();
   const std::shared_ptr<Failure> unreported = lifecycle.first_unreported();
   while (!closers_.empty()) scheduler.finish_after_hold(closers_.pop(), unreported);
   on_closed_(*this);

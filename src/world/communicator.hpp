@@ -4,11 +4,22 @@
 #include "fault/shrink_vote.hpp"
 #include "fault/watchdog.hpp"
 #include "runner/runner_set.hpp"
+#include "world/group_tree.hpp"
 #include "world/linger.hpp"
 #include "world/permits.hpp"
 #include "world/services.hpp"
 
 namespace tutti::runtime {
+
+class Communicator;
+
+/// How a group comes from another. The first group of a world has the default.
+struct GroupOrigin {
+  Communicator* source = nullptr;  ///< The group that it is made from, and takes its hook for stalls from.
+  bool is_successor = false;       ///< It is the result of a `shrink`, and so stands beside `source` and not below it.
+  bool is_named = true;            ///< Its name is not one that was made up from the source's.
+  std::optional<std::uint64_t> scope_id{};
+};
 
 /// What a new group is, as far as its world cares.
 struct GroupSpec {
@@ -18,6 +29,7 @@ struct GroupSpec {
   std::string name;
   const BackendInfo& backend;
   Duration timeout;
+  GroupOrigin origin;
 };
 
 /// Whether a call on this much data takes about as long as waking a thread does, or less.
@@ -28,7 +40,10 @@ inline bool is_short(const FlatTensors& input, const FlatTensors& output) noexce
 
 /// One group on one rank. It admits calls and hands each to a runner, finishes them, and carries out the changes of its
 /// `Lifecycle`. Every member needs the scheduler's lock.
-class Communicator final : public GroupSink, public OperationOwner, public std::enable_shared_from_this<Communicator> {
+class Communicator final : public GroupSink,
+                           public OperationOwner,
+                           public TreeNode<Communicator>,
+                           public std::enable_shared_from_this<Communicator> {
  public:
   using OnClosed = std::function<void(Communicator&)>;
 
@@ -45,10 +60,14 @@ class Communicator final : public GroupSink, public OperationOwner, public std::
   /// Fails the group, and ends a `shrink` too. `is_reported` says that the user knows of the error.
   void abort(const Error& error, bool is_reported = false);
   /// Ends the group's calls, and joins the vote on who goes on. If it throws, it has not taken `task`.
-  void shrink(const std::vector<int>& excluded, Duration limit, Task& task, ShrinkVote::OnDecided on_decided);
+  void shrink(const std::vector<int>& excluded, Duration limit, bool with_subgroups, Task& task,
+              ShrinkVote::OnDecided on_decided);
   /// Refuses new calls, and closes when the pending ones have finished. `waiter`, if any, finishes then.
   void close(Task* waiter);
-  void fail_if_peer_dead() { detector_.fail_if_peer_dead(); }
+  /// Fails the group for what nothing pending would notice: a member's death, or the deadline of a scope.
+  void fail_if_doomed();
+  /// Gives `hook`, which may be null, to this group, and to those below it that had the same one.
+  void set_stall_hook(const std::shared_ptr<Watchdog::StallHook>& hook);
 
   [[nodiscard]] Watchdog& watchdog() noexcept { return watchdog_; }
   [[nodiscard]] bool has_real_peers() const noexcept { return runners_.has_real_peers(); }
@@ -60,7 +79,7 @@ class Communicator final : public GroupSink, public OperationOwner, public std::
 
   [[nodiscard]] bool takes_fast_calls() const noexcept {
     return lifecycle.is_open() && !members.is_broken && members.left.empty() && !permits_.is_full() &&
-           !permits_.has_waiters();
+           !permits_.has_waiters() && !is_overdue();
   }
   /// Whether the fast path has refused a call since an operation last finished, as it does while a peer is far behind.
   /// Calls are then built as operations, so that a backlog does not hold both forms of each. It needs no lock.
@@ -71,6 +90,8 @@ class Communicator final : public GroupSink, public OperationOwner, public std::
 
   // What the world finds out. A `world_rank` need not be a member, and may have left already.
 
+  /// The group has just opened, and has been told what was heard of it before.
+  void on_opened(const GroupOrigin& origin);
   void on_message(int world_rank, ControlMessage kind, ByteReader& body);
   void on_departure(int world_rank, MemberState state);
   void on_peer_out_of_memory(int world_rank);
@@ -80,8 +101,8 @@ class Communicator final : public GroupSink, public OperationOwner, public std::
   void expire(Instant now);
 
  private:
-  /// It takes the ranks out of `spec`, which the label must have been made from by then.
-  Communicator(WorldServices& world, std::shared_ptr<const GroupLabel> own_label, GroupSpec& spec, OnClosed on_closed);
+  /// It takes the ranks out of `spec`, which `identity` must have been made from by then.
+  Communicator(WorldServices& world, GroupIdentity identity, GroupSpec& spec, OnClosed on_closed);
 
   // As an `OperationOwner`.
   void start(std::span<Operation* const> operations) override;
@@ -104,6 +125,10 @@ class Communicator final : public GroupSink, public OperationOwner, public std::
   void fail_everywhere(const Error& error, bool is_reported);
   void fail_here(const Error& error, bool is_reported);
   void stop_calls();
+  void fail_subgroups_everywhere();
+  void fail_subgroups(const Error& error);
+  void fail_as_subgroup(const Error& error);
+  void fail_if_overdue();
   void begin_shrinking();
   void tell_if_ended();
   void stop_time_if_idle() noexcept;
@@ -119,6 +144,7 @@ class Communicator final : public GroupSink, public OperationOwner, public std::
   FailureDetector detector_{*this};
   Linger linger_{*this};
   std::unique_ptr<ShrinkVote> shrink_vote_;  // Once any member has begun to shrink.
+  std::optional<Error> subgroups_error_;     // Once the groups that are made from this one must fail.
   TaskQueue closers_;
   detail::Handle end_;  // A pending `Task`, which all who await the end share.
 };

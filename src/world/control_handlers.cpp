@@ -6,6 +6,9 @@ namespace {
 /// A progress pass is far shorter than this, unless it is stuck in a custom reduction.
 constexpr Duration wait_for_lock = std::chrono::milliseconds(100);
 
+/// Control messages wait for a rank's next call while it has none pending, but not once there are this many.
+constexpr std::size_t most_waiting_messages = 256;
+
 /// The rank at fault is often one that is not making progress. So the control thread itself replies to a status
 /// request, and writes the trace of a failure. Returns whether nothing is left for the world to do with the message.
 bool act_at_once(WorldServices& world, const GroupTable& groups, control::ControlPlane& control, int peer,
@@ -41,7 +44,9 @@ control::Handlers make_control_handlers(WorldServices& world, GroupTable& groups
       if (act_at_once(world, groups, control, peer, message)) return;
     } catch (const Error&) {  // The table deals with a message that cannot be read.
     }
-    queue->post([&groups, peer, text = std::move(message)] { groups.on_message(peer, text); });
+    const std::size_t waiting =
+        queue->post([&groups, peer, text = std::move(message)] { groups.on_message(peer, text); });
+    if (waiting % most_waiting_messages == 0) world.scheduler.catch_up_on_loop();
   };
   const auto on_peer_down = [&groups, queue](int peer, control::PeerFailure failure) {
     queue->post([&groups, peer, failure] { groups.on_peer_down(peer, failure); });

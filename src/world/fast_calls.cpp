@@ -98,7 +98,8 @@ inline void FastCalls::take_arrivals(std::span<const detail::Handle> calls) {
 
 inline void FastCalls::finish(FastCall& call, const std::shared_ptr<Failure>& failure) noexcept {
   call.Hook<>::unlink();
-  call.communicator.record_finish({call.signature, call.key, call.number, call.site, call.began, call.root}, failure);
+  call.communicator.record_finish({call.signature, call.key, call.number, call.site, call.began, call.root},
+                                  call.bytes(), failure);
   scheduler_.finish_fast_call(call, failure);
 }
 

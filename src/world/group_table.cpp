@@ -4,41 +4,56 @@
 
 namespace tutti::runtime {
 
+/// If telling the group what was heard runs out of memory, nobody will hold the group, and it closes when the rank
+/// leaves the world.
 std::shared_ptr<Communicator> GroupTable::open(GroupSpec spec) {
-  Record& record = records_[spec.context];
-  TUTTI_ASSERT(!record.group);
-  auto group = std::make_shared<Communicator>(world_, std::move(spec), [this](Communicator& own) { on_closed(own); });
-  record.group = group;
+  const GroupOrigin origin = spec.origin;
+  const std::uint64_t context = spec.context;
+  auto group = make_recycled<Communicator>(world_, std::move(spec), [this](Communicator& own) { on_closed(own); });
+  if (origin.scope_id) {
+    scopes_.add(group);
+  } else {
+    TUTTI_ASSERT(!records_[context].group);
+    records_[context].group = group;
+  }
   world_.groups.open.push_back(*group);
   world_.scheduler.count_open_groups(1);
-  if (world_.scheduler.has_left_world()) {
-    group->on_out_of_memory();
-  } else if (group->has_real_peers()) {
-    replay(record, *group);
+  try {
+    if (world_.scheduler.has_left_world()) {
+      group->on_out_of_memory();
+    } else if (group->has_real_peers()) {
+      replay(*group);
+    }
+    group->on_opened(origin);
+  } catch (...) {
+    group->lifecycle.begin_closing();
+    throw;
   }
   return group;
 }
 
-/// Tells a group what was heard before it opened. If that runs out of memory, nobody will hold the group, and it closes
-/// when the rank leaves the world.
-void GroupTable::replay(Record& record, Communicator& group) try {
-  const std::vector<Departure> departures = std::exchange(record.departures, {});
-  for (const auto& [peer, message] : std::exchange(record.messages, {})) on_message(peer, message);
-  if (record.violation) group.on_violation(*record.violation);
-  for (const Departure& departure : departures) tell(group, departure);
+/// Tells a group what was heard before it opened.
+void GroupTable::replay(Communicator& group) {
+  if (group.members.is_scope) {
+    scopes_.replay(group);
+  } else {
+    Record& record = records_.at(group.members.context);
+    const std::vector<Departure> departures = std::exchange(record.departures, {});
+    for (const auto& [peer, message] : std::exchange(record.messages, {})) on_message(peer, message);
+    if (record.violation) group.on_violation(*record.violation);
+    for (const Departure& departure : departures) tell(group, departure);
+  }
   for (const Departure& departure : gone_) tell(group, departure);
-} catch (...) {
-  group.lifecycle.begin_closing();
-  throw;
 }
 
 void GroupTable::on_closed(Communicator& group) {
   const Membership& members = group.members;
-  Record& record = records_.at(members.context);
-  world_.scheduler.destroy_after_unlock(std::move(record.group));
   group.Hook<Open>::unlink();
   group.Hook<Timed>::unlink();
   world_.scheduler.count_open_groups(-1);
+  if (members.is_scope) return scopes_.on_closed(group);
+  Record& record = records_.at(members.context);
+  world_.scheduler.destroy_after_unlock(std::move(record.group));
   if (world_.scheduler.has_left_world()) return;
   std::vector<int>& awaited = record.awaited.emplace();
   world_.messenger.announce_departure(members, ControlMessage::close);
@@ -79,12 +94,45 @@ void GroupTable::route(int peer, const std::string& message) {
   if (kind == ControlMessage::out_of_memory) {
     return hold({.peer = peer, .state = MemberState::dead, .position = 0, .context = {}, .is_out_of_memory = true});
   }
-  if (kind > ControlMessage::out_of_memory) raise(errc::mismatch, "a control message is of an unknown kind");
+  if (kind == ControlMessage::end_scope) return on_scope_end(peer, context, reader);
+  if (kind > ControlMessage::end_scope) raise(errc::mismatch, "a control message is of an unknown kind");
+  if (Communicator* scope = scopes_.find_open(context)) return scope->on_message(peer, kind, reader);
   // A reply comes from the control thread, and so may follow a `close`.
   if (kind == ControlMessage::status_reply && !records_.contains(context)) return;
   Record& record = records_[context];
   if (const std::shared_ptr<Communicator> group = record.group) return group->on_message(peer, kind, reader);
   if (!record.awaited) record.messages.emplace_back(peer, message);
+}
+
+/// A failure need not wait for the frames before it, since those are of no more use.
+void GroupTable::on_scope_end(int peer, std::uint64_t context, ByteReader& body) {
+  const auto position = body.value<std::uint64_t>();
+  const native::ScopeEnd end{.world_rank = peer,
+                             .context = context,
+                             .nanoseconds_left = body.value<std::int64_t>(),
+                             .failure = std::string(body.text())};
+  if (!end.failure.empty()) return scopes_.on_end(end);
+  hold({.peer = peer,
+        .state = MemberState::closed,
+        .position = position,
+        .context = context,
+        .nanoseconds_left = end.nanoseconds_left});
+}
+
+void GroupTable::take_scope_ends() {
+  std::vector<native::ScopeEnd>& ends = world_.data->protocol.scope_ends();
+  for (std::size_t index = 0; index < ends.size() && !world_.scheduler.has_left_world(); ++index) {
+    const native::ScopeEnd end = std::move(ends[index]);
+    try {
+      scopes_.on_end(end);
+    } catch (const Error& error) {
+      if (code_of(error) == errc::exhausted) throw;
+      world_.scheduler.fall_back();
+      on_violation(
+          {.context = end.context, .world_rank = end.world_rank, .what = "its error cannot be read", .is_stray = true});
+    }
+  }
+  ends.clear();
 }
 
 /// A dead rank's connection is sure to end. Nothing more is to be had from one that is cut off.
@@ -99,6 +147,7 @@ void GroupTable::on_peer_down(int peer, control::PeerFailure failure) {
 
 /// The frames that a failed group could not send before its `close` may come when nothing is left of it here.
 void GroupTable::on_violation(const native::Violation& violation) {
+  if (Communicator* scope = scopes_.find_open(violation.context)) return scope->on_violation(violation);
   const auto known = records_.find(violation.context);
   if (known != records_.end() && known->second.group) return known->second.group->on_violation(violation);
   if (!violation.is_stray) records_[violation.context].violation = violation;
@@ -140,6 +189,12 @@ void GroupTable::tell(Communicator& group, const Departure& departure) {
 }
 
 void GroupTable::on_left_group(const Departure& departure, std::uint64_t context) {
+  if (departure.nanoseconds_left) {
+    return scopes_.on_end({.world_rank = departure.peer,
+                           .context = context,
+                           .nanoseconds_left = *departure.nanoseconds_left,
+                           .failure = {}});
+  }
   Record& record = records_[context];
   if (record.group) return tell(*record.group, departure);
   if (!record.awaited) record.departures.push_back(departure);
@@ -154,7 +209,7 @@ void GroupTable::on_left_world(const Departure& departure) {
 
 const Communicator* GroupTable::find_open(std::uint64_t context) const noexcept {
   const auto found = records_.find(context);
-  return found == records_.end() ? nullptr : found->second.group.get();
+  return found == records_.end() ? scopes_.find_open(context) : found->second.group.get();
 }
 
 }  // namespace tutti::runtime

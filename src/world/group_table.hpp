@@ -5,14 +5,15 @@
 #include <optional>
 #include <unordered_map>
 
-#include "world/communicator.hpp"
+#include "world/scope_table.hpp"
 
 namespace tutti::runtime {
 
 /// A world's groups by their contexts, which routes each control message to its group. It needs the scheduler's lock.
 ///
 /// Making a group costs no message, so one may come before its group exists here, or after it has closed. Every member
-/// sends one `close`, after all its other traffic, and a group's record lasts until all have.
+/// sends one `close`, after all its other traffic, and a group's record lasts until all have. Scopes have a
+/// table of their own within it.
 class GroupTable {
  public:
   explicit GroupTable(WorldServices& world) noexcept : world_(world) {}
@@ -22,7 +23,8 @@ class GroupTable {
   /// Null if the group is not open here.
   [[nodiscard]] const Communicator* find_open(std::uint64_t context) const noexcept;
   /// The number of records, of open groups and of others.
-  [[nodiscard]] std::size_t size() const noexcept { return records_.size(); }
+  [[nodiscard]] std::size_t size() const noexcept { return records_.size() + scopes_.size(); }
+  [[nodiscard]] ScopeTable& scopes() noexcept { return scopes_; }
 
   /// Calls `visit` on each open group. It may close that group but no other, so it must make no progress pass.
   void for_each_open(const auto& visit) const { visit_each(world_.groups.open, visit); }
@@ -32,6 +34,8 @@ class GroupTable {
   void on_message(int peer, const std::string& message);
   void on_peer_down(int peer, control::PeerFailure failure);
   void on_violation(const native::Violation& violation);
+  /// Acts on the ends of scopes that have come as frames. Fast calls need not have fallen back.
+  void take_scope_ends();
 
   /// Between hosts, word that a rank has left can overtake its last frames, and is then held until they have come.
   [[nodiscard]] bool has_held_departures() const noexcept { return !held_.empty(); }
@@ -49,6 +53,7 @@ class GroupTable {
     std::uint64_t position;                // Where the peer's last frame ends.
     std::optional<std::uint64_t> context;  // Set if the peer has left only one group.
     bool is_out_of_memory = false;
+    std::optional<std::int64_t> nanoseconds_left{};  // Set if that group is a scope.
   };
 
   struct Record {
@@ -69,9 +74,10 @@ class GroupTable {
     }
   }
 
-  void replay(Record& record, Communicator& group);
+  void replay(Communicator& group);
   void on_closed(Communicator& group);
   void route(int peer, const std::string& message);
+  void on_scope_end(int peer, std::uint64_t context, ByteReader& body);
   void hold(const Departure& departure);
   static void tell(Communicator& group, const Departure& departure);
   void on_left_group(const Departure& departure, std::uint64_t context);
@@ -80,6 +86,7 @@ class GroupTable {
 
   WorldServices& world_;
   std::unordered_map<std::uint64_t, Record> records_;
+  ScopeTable scopes_{world_};
   std::vector<Departure> gone_;                // The peers that have left the world.
   std::map<int, std::deque<Departure>> held_;  // By peer.
 };

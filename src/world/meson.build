@@ -6,4 +6,5 @@ sources += files(
   'group_table.cpp',
   'linger.cpp',
   'permits.cpp',
+  'scope_table.cpp',
   'world.cpp')

@@ -59,7 +59,7 @@ void Permits::expire(Instant now) {
       continue;
     }
     permit.unlink();
-    scheduler.finish(permit, scheduler.make_failure(errc::timeout, "timed out waiting for room in the group"));
+    scheduler.finish(permit, group_.make_failure(errc::timeout, "timed out waiting for room in the group"));
   }
 }
 

@@ -72,6 +72,7 @@ void World::connect(control::Connections connections) {
 
 void World::disconnect() noexcept {
   services_.telemetry.set_log_hook(nullptr);
+  services_.telemetry.set_call_hook(nullptr);
   services_.data = nullptr;
   if (connected_) connected_->gpu_order.unlink();
   services_.scheduler.destroy_after_unlock(std::move(connected_));
@@ -86,6 +87,11 @@ transport::Network* World::network() const noexcept {
   if (services_.scheduler.has_left_world()) return connected_->copier.run();
   native::Protocol& protocol = connected_->protocol;
   bool has_moved = protocol.progress();
+  if (!protocol.scope_ends().empty()) {
+    take_scope_ends();
+    if (services_.scheduler.has_left_world()) return true;
+    has_moved = true;
+  }
   if (protocol.has_events() || protocol.has_violations() || protocol.fast_path().is_mispredicted() ||
       groups_.has_held_departures() || !connected_->copier.empty() || services_.scheduler.has_deferred()) {
     has_moved |= act_on_news();
@@ -94,6 +100,16 @@ transport::Network* World::network() const noexcept {
   has_moved |= protocol.fast_path().has_ready();
   fast_calls_.finish_ready();
   return has_moved;
+}
+
+/// The calls that are ready finish first, since a scope with none pending can end without any falling back.
+[[gnu::noinline]] void World::take_scope_ends() {
+  native::Protocol& protocol = connected_->protocol;
+  if (protocol.fast_path().has_ready()) {
+    protocol.flush();
+    fast_calls_.finish_ready();
+  }
+  groups_.take_scope_ends();
 }
 
 /// The part of a pass that may change a group. Returns whether it did anything.
@@ -115,6 +131,7 @@ transport::Network* World::network() const noexcept {
 
 void World::expire(Instant now) {
   groups_.for_each_timed([now](Communicator& group) { group.expire(now); });
+  if (connected_) groups_.scopes().expire(now);
 }
 
 bool World::awaits_other_hosts() const noexcept { return connected_ && connected_->protocol.awaits_other_hosts(); }

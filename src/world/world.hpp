@@ -54,6 +54,7 @@ class World final : private Workload {
   void on_out_of_memory() noexcept override;
   void disconnect() noexcept override;
 
+  void take_scope_ends();
   bool act_on_news();
 
   WorldServices services_;

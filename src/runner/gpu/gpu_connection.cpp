@@ -90,7 +90,7 @@ void GpuConnection::serve_waiters(GpuCall& call) {
     try {
       call.end->stream_wait({.device = device_, .stream = waiter.stream});
     } catch (const Error& error) {
-      failure = std::make_shared<Failure>(error);
+      failure = group_.make_failure(error);
     }
     group_.scheduler.finish(*waiter.task, failure);
   }
