@@ -36,6 +36,7 @@ SECTIONS: dict[str, Callable[[Setup], Section]] = {
     "decode": speed.decode,
     "sweep": scaling.sweep,
     "growth": scaling.growth,
+    "scopes": scaling.scopes,
     "many": many.many,
     "timer": hosts.timer,
     "overlap": hosts.overlap,

@@ -1,8 +1,8 @@
-"""The sections that hold Tutti against itself: from one size to the next, and at ten times the work."""
+"""The sections that hold Tutti against itself: from one size to the next, at ten times the work, and in scopes."""
 
 from dataclasses import replace
 
-from commands import output_of
+from commands import Words, output_of
 from ours import NATIVE, Tutti
 from race import CROWDED_CPUS, Call, Entry, Heat, Setup, race
 from report.results import KIB, MIB, Row, Section, Series
@@ -12,6 +12,8 @@ GROWTH_MUST = 20
 GROWTH_AIM = 12
 # Resident memory is counted in batches of pages, so less than this is noise.
 LEAST_MEBIBYTES = 0.25
+# The most that a scope should add to a request, within a host.
+SCOPE_MICROSECONDS = 1
 
 
 def sweep_sizes(least: int, largest: int) -> list[int]:
@@ -61,3 +63,18 @@ def growth(setup: Setup) -> Section:
             rows.append(Row(f"{work}: {what}", series, must=GROWTH_MUST, aim=GROWTH_AIM))
     note = f"The targets are upper limits. Memory is beyond the tensors, and counts as at least {LEAST_MEBIBYTES} MiB."
     return Section("Growth at ten times the work", "growth", rows, [note])
+
+
+def scopes(setup: Setup) -> Section:
+    rows, notes = [], []
+    for link, transport, in_flight in (("Shared memory", "auto", 1), ("Shared memory", "auto", 64), ("TCP", "tcp", 1)):
+        command: Words = [setup.tutti, "run", "-n", setup.ranks, setup.programs / "scopes", in_flight]
+        outputs = [output_of(command, Tutti(transport=transport).variables) for _ in range(setup.rounds)]
+        on_keys, in_scopes = ([float(output.split()[column]) for output in outputs] for column in (0, 1))
+        added = Series("Added", [round(scope - key, 3) for key, scope in zip(on_keys, in_scopes, strict=True)])
+        row = Row(f"{link}, {in_flight} in flight", [Series("On a key", on_keys), Series("In a scope", in_scopes), added])
+        rows.append(row)
+        if transport == "auto":
+            verdict = "meets" if added.median <= SCOPE_MICROSECONDS else "misses"
+            notes.append(f"{row.work} {verdict} the target of {SCOPE_MICROSECONDS} µs added.")
+    return Section("A request of four all_reduces of 8 B", "figures", rows, notes)

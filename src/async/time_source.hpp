@@ -51,6 +51,11 @@ class TimeSource {
     return now().time_since_epoch().count();
   }
 
+  /// Whether as much as `time` may lie between two ticks. No clock ticks less often than every 4 ns.
+  static bool may_span(Tick start, Tick end, Duration time) noexcept {
+    return end - start >= static_cast<Tick>(time.count()) / 4;
+  }
+
   /// How long ago ticks were taken, counted from when this was made.
   class Scale {
    public:

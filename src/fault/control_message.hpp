@@ -15,6 +15,7 @@ enum class ControlMessage : std::uint8_t {
   out_of_memory,   ///< The sender has left the world, and sends no more messages. This is about no one group.
   fail_subgroups,  ///< The sender is shrinking the group `with_subgroups`. The error for those follows.
   end_scope,       ///< A `ScopeEnd`, after the position of the sender's last frame. It replaces `abort` and `close`.
+  exit,  ///< The sender has closed its last group, and so will open no scope. The position of its last frame follows.
 };
 
 /// The start of every control message: its kind, and its group's context.

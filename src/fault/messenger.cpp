@@ -56,9 +56,10 @@ void Messenger::announce_departure(const Membership& group, ControlMessage kind)
 
 /// A scope may last only microseconds, so its end goes as a frame where it can, which within a host costs no system
 /// call. A failure goes both ways: the frame keeps its place among the data, and the message reaches an idle rank.
-void Messenger::announce_scope_end(const Membership& scope, const Error* error, Duration time_left) const {
+void Messenger::announce_scope_end(const Membership& scope, Duration timeout, const Error* error) const {
   if (is_suppressed_ || scope.states.empty()) return;
-  native::ScopeEnd end{.world_rank = 0, .context = scope.context, .nanoseconds_left = time_left.count(), .failure = {}};
+  native::ScopeEnd end{
+      .world_rank = 0, .context = scope.context, .timeout_nanoseconds = timeout.count(), .failure = {}};
   if (error != nullptr) {
     ByteWriter failure;
     write_error(failure, Error(code_of(*error), shortened(error->message(), max_scope_error_bytes), error->ranks()));
@@ -73,7 +74,8 @@ void Messenger::announce_scope_end(const Membership& scope, const Error* error, 
   protocol_->flush();
   for (const int peer : by_message) {
     ByteWriter message = begin_message(ControlMessage::end_scope, scope.context);
-    control_->send(peer, message.value(protocol_->sent_to(peer)).value(end.nanoseconds_left).text(end.failure).bytes());
+    control_->send(peer,
+                   message.value(protocol_->sent_to(peer)).value(end.timeout_nanoseconds).text(end.failure).bytes());
   }
 }
 
@@ -82,6 +84,14 @@ void Messenger::announce_subgroups_failed(const Membership& group, const Error& 
   ByteWriter message = begin_message(ControlMessage::fail_subgroups, group.context);
   write_error(message, error);
   broadcast(group, message, group.size() - 1);
+}
+
+void Messenger::announce_exit() const {
+  if (is_suppressed_ || control_ == nullptr) return;
+  for (int peer = 0; peer < network_->size(); ++peer) {
+    if (peer == network_->rank()) continue;
+    control_->send(peer, begin_message(ControlMessage::exit, 0).value(protocol_->sent_to(peer)).bytes());
+  }
 }
 
 void Messenger::announce_out_of_memory() noexcept {

@@ -20,9 +20,11 @@ class Messenger {
   void announce_failure(const Membership& group, const Error& error) const;
   /// Tells each member that this rank makes no more calls, and where its last frame to that member ends.
   void announce_departure(const Membership& group, ControlMessage kind) const;
-  /// Tells the members of a scope that it has failed here with `error`, or else has closed with `time_left`.
-  void announce_scope_end(const Membership& scope, const Error* error, Duration time_left) const;
+  /// Tells the members of a scope that it has failed here with `error`, or has closed if that is null.
+  void announce_scope_end(const Membership& scope, Duration timeout, const Error* error) const;
   void announce_subgroups_failed(const Membership& group, const Error& error) const;
+  /// Tells every rank of the world that this one has closed its last group.
+  void announce_exit() const;
   /// Tells every rank of the world. It is the last announcement, and needs no memory.
   void announce_out_of_memory() noexcept;
   /// Stops the announcements, so that peers take this rank's end for a death. The test kit kills a rank this way.

@@ -36,7 +36,7 @@ detail::Handle CallLauncher::finished(const Calls& calls) {
     try {
       throw;
     } catch (const Error& error) {
-      throw Error(code_of(error), in_context(name_, error).message(), {}, group_.settings.name, {});
+      throw Error(code_of(error), in_context(name_, error).message(), {}, group_.name(), {});
     }
   });
   __builtin_unreachable();

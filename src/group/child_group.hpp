@@ -5,8 +5,7 @@
 /// How one group comes from another.
 namespace tutti {
 
-/// Contexts made in different ways start from different seeds.
-enum class ContextSeed : std::uint8_t { list = 1, split, shrink, scope };
+using detail::ContextSeed;
 
 /// Opens a group that is made from `parent`, under the scheduler's lock. `ranks` are the parent's, and include this
 /// rank. The result of a `shrink` is a successor.

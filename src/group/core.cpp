@@ -10,7 +10,7 @@ GroupCore::GroupCore(std::shared_ptr<runtime::Scheduler> owner, runtime::World& 
                      std::uint64_t context, int rank, std::vector<int> world_ranks, const runtime::GroupOrigin& origin)
     : scheduler(std::move(owner)),
       world(its_world),
-      settings(std::move(given)),
+      shared_settings(std::make_shared<GroupSettings>(std::move(given))),
       backend(*settings.registry->find(settings.backends[DeviceType::cpu])),
       is_native(backend.name == native_backend),
       backend_digest(mix_all(0, backend.name)),
@@ -21,6 +21,34 @@ GroupCore::GroupCore(std::shared_ptr<runtime::Scheduler> owner, runtime::World& 
                                         .backend = backend,
                                         .timeout = settings.timeout,
                                         .origin = origin})) {}
+
+GroupCore::GroupCore(GroupCore& parent, std::uint64_t id, std::string&& name, Duration timeout)
+    : scheduler(parent.scheduler),
+      world(parent.world),
+      shared_settings(parent.settings_for_scopes()),
+      backend(parent.is_native ? parent.backend : *settings.registry->find(settings.backends[DeviceType::cpu])),
+      is_native(parent.has_real_peers()),
+      backend_digest(parent.is_native ? parent.backend_digest : mix_all(0, backend.name)),
+      communicator(
+          world.groups().open({.context = parent.context_of_scope(id),
+                               .rank = parent.members().rank,
+                               .world_ranks = parent.members().world_ranks,
+                               .name = std::move(name),
+                               .backend = backend,
+                               .timeout = timeout,
+                               .origin = {.source = parent.communicator.get(), .is_named = false, .scope_id = id}})) {}
+
+/// Scopes use the native backend. Others could stop one request's call only by closing connections that all share.
+const std::shared_ptr<const GroupSettings>& GroupCore::settings_for_scopes() {
+  if (members().is_scope) return shared_settings;
+  if (!scope_settings_) {
+    const auto made = std::make_shared<GroupSettings>(settings);
+    made->resume_point = 0;
+    if (has_real_peers()) made->backends.set(DeviceType::cpu, native_backend);
+    scope_settings_ = made;
+  }
+  return scope_settings_;
+}
 
 /// Closing may take a while even with no call pending, as when the system still holds sent messages. The destructor of
 /// a context waits for that. With `no_loop` this must, since the process may be about to exit.

@@ -4,12 +4,16 @@
 
 #include "backend/gpu_backend.hpp"
 #include "backend/registry.hpp"
+#include "base/hash.hpp"
 #include "world/world.hpp"
 
 namespace tutti::detail {
 
 /// Is shown each call of a group as it is made.
 using CallObserver = std::function<void(const Call&, const Membership&)>;
+
+/// Contexts made in different ways start from different seeds.
+enum class ContextSeed : std::uint8_t { list = 1, split, shrink, scope };
 
 /// What a new group is given, apart from its members.
 struct GroupSettings {
@@ -32,26 +36,39 @@ struct GroupCore {
   /// Opens the group, under the lock of `owner`. It must be destroyed without that lock.
   GroupCore(std::shared_ptr<runtime::Scheduler> owner, runtime::World& its_world, GroupSettings given,
             std::uint64_t context, int rank, std::vector<int> world_ranks, const runtime::GroupOrigin& origin = {});
+  /// Opens a scope of `parent`, in the same way.
+  GroupCore(GroupCore& parent, std::uint64_t id, std::string&& name, Duration timeout);
   GroupCore(const GroupCore&) = delete;
   GroupCore& operator=(const GroupCore&) = delete;
   ~GroupCore();
 
   [[nodiscard]] Device device() const noexcept { return gpu(settings.device.value_or(settings.local_rank)); }
+  [[nodiscard]] const std::string& name() const noexcept { return communicator->label->name; }
   [[nodiscard]] const Membership& members() const noexcept { return communicator->members; }
   [[nodiscard]] bool has_real_peers() const noexcept { return communicator->has_real_peers(); }
+  /// The contexts of consecutive ids are consecutive.
+  [[nodiscard]] std::uint64_t context_of_scope(std::uint64_t id) const noexcept {
+    return mix(members().context, static_cast<int>(ContextSeed::scope)) + id;
+  }
 
   const std::shared_ptr<runtime::Scheduler> scheduler;
   runtime::World& world;  ///< The scheduler's.
-  const GroupSettings settings;
-  const BackendInfo& backend;          ///< The backend for the CPU.
-  const bool is_native;                ///< That backend is the native one.
-  const std::uint64_t backend_digest;  ///< Part of every signature.
+  const std::shared_ptr<const GroupSettings> shared_settings;
+  const GroupSettings& settings = *shared_settings;  ///< A group's scopes share one, whose name and timeout are unused.
+  const BackendInfo& backend;                        ///< The backend for the CPU.
+  const bool is_native;                              ///< That backend is the native one.
+  const std::uint64_t backend_digest;                ///< Part of every signature.
   const std::shared_ptr<runtime::Communicator> communicator;
 
   // The rest need the scheduler's lock. From the first two, a child's members all compute the same context for it.
   std::unordered_map<std::uint64_t, std::uint64_t> children_by_members;
   std::uint64_t splits = 0;
   std::optional<std::weak_ptr<GroupCore>> successor;  ///< Set once the group has shrunk.
+
+ private:
+  const std::shared_ptr<const GroupSettings>& settings_for_scopes();
+
+  std::shared_ptr<const GroupSettings> scope_settings_;
 };
 
 /// The backends that `text` names, of which one must serve the CPU. Errors name `setting`.

@@ -50,7 +50,7 @@ std::optional<int> Group::group_rank(int global_rank) const {
   return found == ranks.end() ? std::nullopt : std::optional(static_cast<int>(found - ranks.begin()));
 }
 
-const std::string& Group::name() const { return Access::peek(*this).settings.name; }
+const std::string& Group::name() const { return Access::peek(*this).name(); }
 const std::string& Group::description() const { return Access::peek(*this).settings.description; }
 const std::string& Group::backend(DeviceType device) const { return Access::peek(*this).settings.backends[device]; }
 Device Group::device() const { return Access::peek(*this).device(); }

@@ -80,7 +80,7 @@ class SplitResult final : public runtime::CallHooks {
     const detail::GroupCore& core = Access::core_of(parent_);
     Membership candidates = core.members();
     candidates.context = context_;
-    const std::string who = fmt::format("rank {} of '{}' failed in the split", candidates.rank, core.settings.name);
+    const std::string who = fmt::format("rank {} of '{}' failed in the split", candidates.rank, core.name());
     core.world.messenger().announce_failure(candidates, in_context(who, cause));
     core.world.messenger().announce_departure(candidates, runtime::ControlMessage::close);
   }
@@ -102,7 +102,7 @@ std::shared_ptr<detail::GroupCore> open_child(const detail::GroupCore& parent, d
   const runtime::GroupOrigin origin{.source = parent.communicator.get(),
                                     .is_successor = is_successor,
                                     .is_named = !is_successor && !settings.name.empty()};
-  if (settings.name.empty()) settings.name = fmt::format("{}/{:08x}", parent.settings.name, context >> 32U);
+  if (settings.name.empty()) settings.name = fmt::format("{}/{:08x}", parent.name(), context >> 32U);
   return std::make_shared<detail::GroupCore>(parent.scheduler, parent.world, std::move(settings), context, own,
                                              std::move(world_ranks), origin);
 }

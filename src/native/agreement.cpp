@@ -150,6 +150,7 @@ std::string_view describe(const Membership& group, int rank) noexcept {
     case MemberState::shrinking: return "has begun to shrink the group";
     case MemberState::unreachable: return "can no longer be reached";
     case MemberState::closed: return group.is_scope ? "has dropped or closed the scope" : "has closed the group";
+    case MemberState::exited: return "has closed all its groups, and left";
     case MemberState::dead: return "has died, or exited without closing";
   }
   return "has left";
@@ -185,7 +186,8 @@ std::optional<Error> find_lost_peer(const Transfer& transfer) {
   if (needed) return lost_peers(group, {*needed});
   const bool is_wildcard = transfer.kind() == CallKind::recv && transfer.links.front().peer == nullptr;
   if (is_wildcard && std::ssize(group.left) == group.size() - 1) {
-    if (group.is_scope) return Error(errc::aborted, "every other rank has dropped or closed the scope", group.left);
+    if (group.is_scope)
+      return Error(code_for_lost(group, group.left), "every other rank has left the scope", group.left);
     return Error(errc::peer_lost, "every other rank has closed the group", group.left);
   }
   return std::nullopt;

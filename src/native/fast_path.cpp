@@ -119,7 +119,7 @@ inline bool FastPath::send_collective(ShortCall& call) {
 }
 
 [[gnu::noinline]] void FastPath::find_peers(GroupView& group) {
-  std::vector<Peer> peers;
+  RecycledVector<Peer> peers;
   peers.reserve(group.size() - 1);
   for (int rank = 0; rank < group.size(); ++rank) {
     if (rank != group.rank) peers.push_back({&endpoints_.find_or_make(group.world_ranks[rank]), rank});

@@ -60,8 +60,8 @@ inline const Header& header_of(const transport::Frame& frame) noexcept {
 struct ScopeEnd {
   int world_rank;  ///< The peer that it comes from, or goes to.
   std::uint64_t context;
-  std::int64_t nanoseconds_left;  ///< Until the scope's deadline on that rank.
-  std::string failure;            ///< Empty if the scope has closed without one.
+  std::int64_t timeout_nanoseconds;  ///< The scope's timeout on that rank.
+  std::string failure;               ///< Empty if the scope has closed without one.
 };
 
 /// What an announcement or a cts says beyond its header: a send's shape, or where an exposed tensor lies.

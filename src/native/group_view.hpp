@@ -27,7 +27,7 @@ struct GroupView : Membership {
   std::uint64_t topology_id = 0;                         ///< The context of the group that worked out `topology`.
   /// The most bytes that a short call gives one rank. It is 0 if the group cannot take the fast path.
   std::size_t short_bytes = 0;
-  std::vector<Peer> peers;              ///< The other members, from the group's first short collective on.
+  RecycledVector<Peer> peers;           ///< The other members, from the group's first short collective on.
   List<Transfer, InGroup> transfers{};  ///< The group's transfers that have not been released.
 };
 

@@ -319,7 +319,7 @@ bool Protocol::try_send(const ScopeEnd& end) noexcept {
   if (payload == nullptr) return false;
   std::ranges::copy(std::as_bytes(std::span(end.failure)), payload);
   peer->commit(bytes, [&](Header& header) {
-    header.address(FrameType::end, MatchSpace::collective, 0, end.context, end.nanoseconds_left);
+    header.address(FrameType::end, MatchSpace::collective, 0, end.context, end.timeout_nanoseconds);
     header.signature = {};
   });
   return true;

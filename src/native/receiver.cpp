@@ -92,7 +92,7 @@ void Receiver::on_scope_end(RecvFrame& frame) {
   if (frame.buffer_id != transport::lost_payload && !retired_.contains(frame.header.context)) {
     scope_ends_.push_back({.world_rank = frame.source->world_rank(),
                            .context = frame.header.context,
-                           .nanoseconds_left = static_cast<std::int64_t>(frame.header.key),
+                           .timeout_nanoseconds = static_cast<std::int64_t>(frame.header.key),
                            .failure = {reinterpret_cast<const char*>(frame.payload.data()), frame.payload.size()}});
   }
   frame.source->release(frame);

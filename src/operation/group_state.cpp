@@ -32,6 +32,7 @@ std::vector<int> GroupState::global_ranks_of(const std::vector<int>& ranks) cons
 }
 
 std::string GroupState::describe_place(const std::vector<int>& ranks) const {
+  if (members.context == 0) return {};
   std::vector<std::string> translations;
   for (const int rank : ranks) {
     if (rank < 0 || rank >= members.size() || members.world_ranks[rank] == rank) continue;

@@ -27,6 +27,7 @@ struct GroupLists {
 /// The time that a scope has for all its calls. Any other group has for ever.
 struct ScopeTime {
   Duration timeout = Duration::max();
+  TimeSource::Tick opened = 0;
   Instant halfway = never;
   Instant deadline = never;
 };
@@ -64,12 +65,14 @@ class GroupState : public GroupIdentity, public Hook<Open>, public Hook<Timed> {
   }
   /// Whether this is a scope whose deadline has passed.
   [[nodiscard]] bool is_overdue() const noexcept {
-    return scope_time.deadline != never && scheduler.time().now() >= scope_time.deadline;
+    return members.is_scope && TimeSource::may_span(scope_time.opened, scheduler.tick_of_pass(), scope_time.timeout) &&
+           scheduler.time().now() >= scope_time.deadline;
   }
 
   /// The world's numbers for `ranks`, ascending. They may come from a peer, so any that is no member is left out.
   [[nodiscard]] std::vector<int> global_ranks_of(const std::vector<int>& ranks) const;
-  /// The end of a message that names `ranks`, as in " (in 'tp', where rank 1 is world rank 3)".
+  /// The end of a message that names `ranks`, as in " (in 'tp', where rank 1 is world rank 3)". The group that
+  /// `init` gave needs none.
   [[nodiscard]] std::string describe_place(const std::vector<int>& ranks) const;
   /// `error` as the user gets it from this group: with the group's name, and the world's ranks.
   [[nodiscard]] Error attributed(const Error& error) const;

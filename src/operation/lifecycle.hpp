@@ -2,9 +2,9 @@
 
 #include <cstdint>
 #include <memory>
-#include <vector>
 
 #include "async/failure.hpp"
+#include "base/recycling.hpp"
 
 namespace tutti::runtime {
 
@@ -59,7 +59,7 @@ class Lifecycle {
   State state_ = State::open;
   bool has_shrinking_peer_ = false;
   std::shared_ptr<Failure> failure_;
-  std::vector<std::shared_ptr<Failure>> unreported_;
+  RecycledVector<std::shared_ptr<Failure>> unreported_;
 };
 
 }  // namespace tutti::runtime

@@ -57,7 +57,7 @@ std::unique_lock<SpinLock> Scheduler::borrow_lock(Duration limit) noexcept {
   if (to_destroy_.empty()) [[likely]] {
     mutex_.unlock();
   } else {
-    std::vector<std::shared_ptr<void>> objects = std::exchange(to_destroy_, {});
+    RecycledVector<std::shared_ptr<void>> objects = std::exchange(to_destroy_, {});
     mutex_.unlock();
     for (std::shared_ptr<void>& object : objects) object.reset();
   }

@@ -4,6 +4,7 @@
 #include "async/progress_engine.hpp"
 #include "base/assert.hpp"
 #include "base/fork.hpp"
+#include "base/recycling.hpp"
 #include "base/spin_lock.hpp"
 #include "scheduler/deferred.hpp"
 #include "scheduler/driver.hpp"
@@ -271,7 +272,7 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
   TaskQueue finished_;
   TaskQueue held_;
   int holds_ = 0;
-  std::vector<std::shared_ptr<void>> to_destroy_;
+  RecycledVector<std::shared_ptr<void>> to_destroy_;
 
   std::shared_ptr<Scheduler> self_;  // Set in a forked child, so that it is never destroyed there.
   ForkHandler on_fork_;

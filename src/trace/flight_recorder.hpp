@@ -10,10 +10,20 @@ namespace tutti::runtime {
 
 /// What the records of a group's calls say of it. They may outlast the group.
 struct GroupLabel {
+  using Ranks = std::shared_ptr<const std::vector<int>>;
+
+  GroupLabel(std::uint64_t its_context, std::string&& its_name, std::string_view its_backend, Ranks ranks,
+             std::optional<std::uint64_t> id)
+      : context(its_context),
+        name(std::move(its_name)),
+        backend(its_backend),
+        world_ranks(std::move(ranks)),
+        scope_id(id) {}
+
   std::uint64_t context;
   std::string name;
   std::string backend;
-  std::vector<int> world_ranks;  ///< Empty in a fake world, which may be vast.
+  Ranks world_ranks;  ///< An empty list in a fake world, which may be vast.
   std::optional<std::uint64_t> scope_id;
 };
 

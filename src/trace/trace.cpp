@@ -36,7 +36,7 @@ Json json_of_groups(const Trace& trace) {
     Json& group = groups[label.context];
     if (group.is_null()) {
       group = {
-          {"id", hex(label.context)}, {"name", label.name}, {"backend", label.backend}, {"ranks", label.world_ranks}};
+          {"id", hex(label.context)}, {"name", label.name}, {"backend", label.backend}, {"ranks", *label.world_ranks}};
     }
     return group;
   };

@@ -23,20 +23,29 @@ bool is_short_operation(const Operation& operation) noexcept {
 }
 
 /// Takes the name out of `spec`.
-GroupIdentity identity_of(WorldServices& world, GroupSpec& spec) {
-  const GroupOrigin& origin = spec.origin;
-  CallCounts* counts = origin.is_named ? world.telemetry.metrics.counts_for(spec.name) : nullptr;
-  ScopeTime time;
-  if (origin.scope_id) {
-    const Instant start = world.scheduler.time().start_of(spec.timeout);
-    time = {.timeout = spec.timeout, .halfway = after(start, spec.timeout / 2), .deadline = after(start, spec.timeout)};
-  }
+std::shared_ptr<const GroupLabel> label_of(GroupSpec& spec) {
   const bool is_fake = spec.backend.name == fake_backend;
-  return {
-      .label = make_recycled<GroupLabel>(GroupLabel{spec.context, std::move(spec.name), spec.backend.name,
-                                                    is_fake ? std::vector<int>() : spec.world_ranks, origin.scope_id}),
-      .counts = counts != nullptr ? *counts : origin.source->counts,
-      .scope_time = time};
+  return make_recycled<GroupLabel>(
+      spec.context, std::move(spec.name), spec.backend.name,
+      spec.origin.scope_id ? spec.origin.source->label->world_ranks
+                           : std::make_shared<const std::vector<int>>(is_fake ? std::vector<int>() : spec.world_ranks),
+      spec.origin.scope_id);
+}
+
+ScopeTime scope_time_of(const GroupSpec& spec, const TimeSource& time) noexcept {
+  if (!spec.origin.scope_id) return {};
+  const Instant start = time.start_of(spec.timeout);
+  return {.timeout = spec.timeout,
+          .opened = time.tick(),
+          .halfway = after(start, spec.timeout / 2),
+          .deadline = after(start, spec.timeout)};
+}
+
+GroupIdentity identity_of(WorldServices& world, GroupSpec& spec) {
+  CallCounts* counts = spec.origin.is_named ? world.telemetry.metrics.counts_for(spec.name) : nullptr;
+  return {.label = label_of(spec),
+          .counts = counts != nullptr ? *counts : spec.origin.source->counts,
+          .scope_time = scope_time_of(spec, world.scheduler.time())};
 }
 
 Membership membership_of(GroupSpec& spec) {
@@ -50,7 +59,7 @@ Membership membership_of(GroupSpec& spec) {
 
 }  // namespace
 
-Communicator::Communicator(WorldServices& world, GroupSpec spec, OnClosed on_closed)
+Communicator::Communicator(WorldServices& world, GroupSpec&& spec, OnClosed on_closed)
     : Communicator(world, identity_of(world, spec), spec, std::move(on_closed)) {}
 
 Communicator::Communicator(WorldServices& world, GroupIdentity identity, GroupSpec& spec, OnClosed on_closed)
@@ -213,7 +222,7 @@ void Communicator::abort(const Error& error, bool is_reported) {
 void Communicator::fail_everywhere(const Error& error, bool is_reported) {
   if (!lifecycle.can_fail()) return;
   // Peers must hear the cause before they feel its effects, so even one that came from a peer is passed on.
-  members.is_scope ? world_.messenger.announce_scope_end(members, &error, Duration::zero())
+  members.is_scope ? world_.messenger.announce_scope_end(members, scope_time.timeout, &error)
                    : world_.messenger.announce_failure(members, error);
   for (const Operation& operation : pending) {
     if (operation.hooks) operation.hooks->on_group_failure(error);

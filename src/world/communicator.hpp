@@ -47,7 +47,7 @@ class Communicator final : public GroupSink,
  public:
   using OnClosed = std::function<void(Communicator&)>;
 
-  Communicator(WorldServices& world, GroupSpec spec, OnClosed on_closed);
+  Communicator(WorldServices& world, GroupSpec&& spec, OnClosed on_closed);
   ~Communicator() = default;
 
   // What the user asks for.

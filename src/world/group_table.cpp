@@ -6,7 +6,7 @@ namespace tutti::runtime {
 
 /// If telling the group what was heard runs out of memory, nobody will hold the group, and it closes when the rank
 /// leaves the world.
-std::shared_ptr<Communicator> GroupTable::open(GroupSpec spec) {
+std::shared_ptr<Communicator> GroupTable::open(GroupSpec&& spec) {
   const GroupOrigin origin = spec.origin;
   const std::uint64_t context = spec.context;
   auto group = make_recycled<Communicator>(world_, std::move(spec), [this](Communicator& own) { on_closed(own); });
@@ -47,11 +47,14 @@ void GroupTable::replay(Communicator& group) {
 }
 
 void GroupTable::on_closed(Communicator& group) {
-  const Membership& members = group.members;
   group.Hook<Open>::unlink();
   group.Hook<Timed>::unlink();
   world_.scheduler.count_open_groups(-1);
-  if (members.is_scope) return scopes_.on_closed(group);
+  group.members.is_scope ? scopes_.on_closed(group) : await_closes(group.members);
+  if (world_.scheduler.open_groups() == 0) world_.messenger.announce_exit();
+}
+
+void GroupTable::await_closes(const Membership& members) {
   Record& record = records_.at(members.context);
   world_.scheduler.destroy_after_unlock(std::move(record.group));
   if (world_.scheduler.has_left_world()) return;
@@ -94,8 +97,11 @@ void GroupTable::route(int peer, const std::string& message) {
   if (kind == ControlMessage::out_of_memory) {
     return hold({.peer = peer, .state = MemberState::dead, .position = 0, .context = {}, .is_out_of_memory = true});
   }
+  if (kind == ControlMessage::exit) {
+    return hold({.peer = peer, .state = MemberState::exited, .position = reader.value<std::uint64_t>(), .context = {}});
+  }
   if (kind == ControlMessage::end_scope) return on_scope_end(peer, context, reader);
-  if (kind > ControlMessage::end_scope) raise(errc::mismatch, "a control message is of an unknown kind");
+  if (kind > ControlMessage::exit) raise(errc::mismatch, "a control message is of an unknown kind");
   if (Communicator* scope = scopes_.find_open(context)) return scope->on_message(peer, kind, reader);
   // A reply comes from the control thread, and so may follow a `close`.
   if (kind == ControlMessage::status_reply && !records_.contains(context)) return;
@@ -109,14 +115,14 @@ void GroupTable::on_scope_end(int peer, std::uint64_t context, ByteReader& body)
   const auto position = body.value<std::uint64_t>();
   const native::ScopeEnd end{.world_rank = peer,
                              .context = context,
-                             .nanoseconds_left = body.value<std::int64_t>(),
+                             .timeout_nanoseconds = body.value<std::int64_t>(),
                              .failure = std::string(body.text())};
   if (!end.failure.empty()) return scopes_.on_end(end);
   hold({.peer = peer,
         .state = MemberState::closed,
         .position = position,
         .context = context,
-        .nanoseconds_left = end.nanoseconds_left});
+        .timeout_nanoseconds = end.timeout_nanoseconds});
 }
 
 void GroupTable::take_scope_ends() {
@@ -184,15 +190,16 @@ void GroupTable::drop_departures() noexcept {
 }
 
 void GroupTable::tell(Communicator& group, const Departure& departure) {
+  if (departure.state == MemberState::exited && !group.members.is_scope) return;
   if (departure.is_out_of_memory) group.on_peer_out_of_memory(departure.peer);
   group.on_departure(departure.peer, departure.state);
 }
 
 void GroupTable::on_left_group(const Departure& departure, std::uint64_t context) {
-  if (departure.nanoseconds_left) {
+  if (departure.timeout_nanoseconds) {
     return scopes_.on_end({.world_rank = departure.peer,
                            .context = context,
-                           .nanoseconds_left = *departure.nanoseconds_left,
+                           .timeout_nanoseconds = *departure.timeout_nanoseconds,
                            .failure = {}});
   }
   Record& record = records_[context];

@@ -19,7 +19,7 @@ class GroupTable {
   explicit GroupTable(WorldServices& world) noexcept : world_(world) {}
 
   /// Opens a group, and tells it what has already been heard of it.
-  std::shared_ptr<Communicator> open(GroupSpec spec);
+  std::shared_ptr<Communicator> open(GroupSpec&& spec);
   /// Null if the group is not open here.
   [[nodiscard]] const Communicator* find_open(std::uint64_t context) const noexcept;
   /// The number of records, of open groups and of others.
@@ -53,7 +53,7 @@ class GroupTable {
     std::uint64_t position;                // Where the peer's last frame ends.
     std::optional<std::uint64_t> context;  // Set if the peer has left only one group.
     bool is_out_of_memory = false;
-    std::optional<std::int64_t> nanoseconds_left{};  // Set if that group is a scope.
+    std::optional<std::int64_t> timeout_nanoseconds{};  // Set if that group is a scope.
   };
 
   struct Record {
@@ -76,6 +76,7 @@ class GroupTable {
 
   void replay(Communicator& group);
   void on_closed(Communicator& group);
+  void await_closes(const Membership& members);
   void route(int peer, const std::string& message);
   void on_scope_end(int peer, std::uint64_t context, ByteReader& body);
   void hold(const Departure& departure);

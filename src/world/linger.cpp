@@ -11,9 +11,10 @@ constexpr Duration longest_linger = std::chrono::seconds(10);
 
 bool Linger::must_wait(const transport::Network& network) {
   Scheduler& scheduler = group_.scheduler;
-  const Instant now = scheduler.time().now();
+  const bool is_last = !group_.failure() && scheduler.open_groups() == 1;
+  const Instant now = is_last ? scheduler.time().now() : never;
   bool is_delivering = false;
-  if (!group_.failure() && scheduler.open_groups() == 1 && now < latest_) {
+  if (now < latest_) {
     for (int peer = 0; peer < network.size(); ++peer) is_delivering |= network.is_delivering(peer);
   }
   if (!is_delivering) {

@@ -55,9 +55,7 @@ void ScopeTable::on_closed(Communicator& scope) {
   world_.scheduler.destroy_after_unlock(std::move(entry->second));
   open_.erase(entry);
   if (scope.failure() || world_.scheduler.has_left_world()) return;
-  const Instant deadline = scope.scope_time.deadline;
-  const Duration left = deadline == never ? Duration::max() : deadline - world_.scheduler.time().now();
-  world_.messenger.announce_scope_end(scope.members, nullptr, left);
+  world_.messenger.announce_scope_end(scope.members, scope.scope_time.timeout, nullptr);
 }
 
 void ScopeTable::on_end(const native::ScopeEnd& end) {
@@ -87,8 +85,8 @@ void ScopeTable::keep(const native::ScopeEnd& end, std::optional<Error> failure)
   } else {
     // The peer's messages wait for this rank, and hold credit that other calls need. So they do not wait for ever.
     scope.closed_by.push_back(end.world_rank);
-    const Duration left = std::max(Duration(end.nanoseconds_left), Duration::zero());
-    scope.deadline = std::min(scope.deadline, after(world_.scheduler.time().now(), left));
+    const Duration timeout = std::max(Duration(end.timeout_nanoseconds), Duration::zero());
+    scope.deadline = std::min(scope.deadline, after(world_.scheduler.time().now(), timeout));
     world_.scheduler.watch_deadline(next_expiry_ = std::min(next_expiry_, after(scope.deadline, expiry_resolution)));
   }
   if (backlog.size > backlog.limit) give_up(backlog.scopes.front());

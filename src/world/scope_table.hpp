@@ -33,7 +33,7 @@ class ScopeTable {
   /// Acts on a peer's word, once the frames that it sent before have come. Fast calls need not have fallen back.
   /// Throws `errc::mismatch` if its failure cannot be read.
   void on_end(const native::ScopeEnd& end);
-  /// Gives up on the scopes that peers have closed, and that are still not open here at their deadlines.
+  /// Gives up on the scopes that peers have closed, and that are still not open here a timeout later.
   void expire(Instant now);
 
  private:

@@ -2,7 +2,7 @@
 loop_tests = executable('loop',
   files('async_tensor_test.cpp', 'blame_test.cpp', 'flood_test.cpp', 'flow_test.cpp', 'frames_test.cpp',
     'lifetime_test.cpp', 'overlap_test.cpp', 'fast_path_test.cpp', 'shared_memory_test.cpp', 'no_loop_test.cpp', 'stalls_test.cpp',
-    'thresholds_test.cpp'),
+    'range_set_test.cpp', 'thresholds_test.cpp'),
   include_directories: [test_headers, private_headers],
   dependencies: tutti_dep,
   link_with: [doctest_main, test_ranks],

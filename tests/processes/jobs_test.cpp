@@ -90,6 +90,10 @@ TEST_CASE("the deadline applies to a batch that the peer never posts") {
 
 TEST_CASE("a group shrinks each time its rank 0 dies, down to one") { check_job(job(4, "dwindle"), 1, killed); }
 
+TEST_CASE("a mesh that loses a rank keeps all the others") { check_job(job(4, "recover_on_a_mesh"), 3, killed); }
+
+TEST_CASE("a death fails every scope") { check_job(job(3, "die_among_scopes"), 2, killed); }
+
 TEST_CASE("a group shrinks although another rank dies meanwhile") {
   for (const char* scenario : {"die_before_voting", "die_after_voting"}) {
     for (const int ranks : {3, 5}) check_job(job(ranks, scenario), ranks - 2, killed);

@@ -90,6 +90,44 @@ Task vote_out_the_frozen(Group world) {
   report("done");
 }
 
+/// Rank 3 of a 2x2 mesh dies. Rank 0 shares no group with it, and waits in its row for a rank that has given up.
+Task recover_on_a_mesh(Group world) {
+  const DeviceMesh mesh(world, {2, 2}, {"dp", "tp"});
+  const Group column = mesh.group("dp");
+  const Group scope = world.scope(1);
+  co_await check_sum(column);
+  co_await meet(world, "summed");
+  if (world.rank() == 3) std::raise(SIGKILL);
+  if (world.rank() == 0) {
+    co_await expect_failure(mesh.group("tp").barrier(), errc::aborted, {});
+  } else if (world.rank() == 1) {
+    const Error error = co_await expect_failure(column.barrier(), errc::peer_lost, {1});
+    expect(error.global_ranks() == std::vector{3} && error.group() == column.name(), "the world's rank");
+    expect(error.message().starts_with("world rank 3 has died"), error.message());
+  } else {
+    co_await scope.ended();
+  }
+  const Group rest = co_await world.shrink({.with_subgroups = true});
+  const std::vector<int> survivors{0, 1, 2};
+  co_await check_survivors(rest, survivors);
+  co_await check_sum(rest.scope(1));
+  report("done");
+}
+
+/// A death fails the scopes that are pending, those that are idle, and those that are opened later.
+Task die_among_scopes(Group world) {
+  const Group idle = world.scope(0);
+  std::vector<Work> calls;
+  for (int id = 1; id <= 20 && world.rank() > 0; ++id) calls.push_back(world.scope(id).barrier());
+  co_await meet(world, "called");
+  if (world.rank() == 0) std::raise(SIGKILL);
+  for (const Work& call : calls) co_await expect_failure(call, errc::peer_lost, {0});
+  co_await idle.ended();
+  co_await expect_failure(idle.barrier(), errc::peer_lost, {0});
+  co_await expect_failure(world.scope(21).barrier(), errc::peer_lost, {0});
+  report("done");
+}
+
 void run_nft(const std::string& commands) {
   expect(std::system(fmt::format("nft '{}'", commands).c_str()) == 0, "nft to take " + commands);
 }
@@ -138,6 +176,8 @@ Scenarios shrinking() {
           {"die_before_voting", [](Group world) { return die_meanwhile(std::move(world), false); }},
           {"die_after_voting", [](Group world) { return die_meanwhile(std::move(world), true); }},
           {"vote_out_the_frozen", vote_out_the_frozen},
+          {"recover_on_a_mesh", recover_on_a_mesh},
+          {"die_among_scopes", die_among_scopes},
           {"partition", partition}};
 }
 

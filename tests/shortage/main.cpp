@@ -126,7 +126,7 @@ class Rank {
     const bool is_victim = rank_ == trial_.victim;
     const bool blames_victim = error.ranks() == std::vector{trial_.victim};
     const bool is_exhausted = error.code() == errc::exhausted && (blames_victim || error.ranks().empty());
-    const bool was_told = error.code() == errc::aborted && error.message().ends_with(told_by_program);
+    const bool was_told = error.code() == errc::aborted && error.message().find(told_by_program) != std::string::npos;
     // A rank that has failed to start may have had no way to say why.
     const bool has_lost_victim = !is_victim && error.code() == errc::peer_lost && blames_victim &&
                                  comes_to_hold([this] { return shared_.has_failed_to_start.load(); });

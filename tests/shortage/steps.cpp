@@ -174,6 +174,16 @@ void add_groups(std::vector<Step>& steps, State& s) {
   steps.push_back({"close", [&] { return s.groups.child.close(); }, Step{}.is_right, Reporter::program});
 }
 
+/// Rank 0 aborts the second scope, which no other rank opens.
+void add_scopes(std::vector<Step>& steps, State& s) {
+  steps.push_back({"all_reduce in a scope", [&] { return s.world.scope(1).all_reduce(s.fresh(s.few)); },
+                   [&] { return is_all(s.few, total); }});
+  steps.push_back({"barrier after a scope has failed", [&] {
+                     if (s.rank == 0) s.world.scope(2).abort("on purpose");
+                     return s.world.barrier();
+                   }});
+}
+
 }  // namespace
 
 std::vector<Step> steps_for(int rank, Groups& groups) {
@@ -183,7 +193,7 @@ std::vector<Step> steps_for(int rank, Groups& groups) {
   // The first step owns the state.
   steps.push_back({"new_group", [state] { return (state->group = state->world.new_group(state->everyone)).work(); },
                    [&] { return (s.groups.spare = s.group.wait()).size() == world_size; }});
-  for (const auto add : {add_collectives, add_allocating_calls, add_mesh_calls, add_messages, add_groups})
+  for (const auto add : {add_collectives, add_allocating_calls, add_mesh_calls, add_messages, add_scopes, add_groups})
     add(steps, s);
   return steps;
 }

@@ -79,6 +79,15 @@ class CallChecker {
     return false;
   }
 
+  /// Whether the only misuse is in a scope, and is of a kind that should harm nothing outside it.
+  [[nodiscard]] bool is_beside_misused_scope() const {
+    using enum Misuse::Kind;
+    if (misuse_.kind != mismatch && misuse_.kind != absence && misuse_.kind != abort) return false;
+    const Step& misused = epoch_.script.steps[misuse_.step];
+    const bool may_leave = misused.verb == Verb::monitored_barrier;
+    return epoch_.script.is_scope(misused.group) && misused.group != step().group && !may_leave;
+  }
+
   void check_success() const {
     require(!has_misuse(Misuse::Kind::mismatch), "succeeded though the ranks disagreed");
     require(step().is_message() || last_began_ <= outcome().ended, "succeeded before every rank had made it");
@@ -86,6 +95,8 @@ class CallChecker {
     require(!outcome().has_wrong_output, "gave a wrong result");
     if (is_fault_free() && misuse_.kind == Misuse::Kind::none) require(is_prompt(), "waited for nothing");
     ++tally_["results exact"];
+    if (epoch_.script.is_scope(step().group)) ++tally_["results exact, in scopes"];
+    if (is_beside_misused_scope()) ++tally_["results exact, beside a scope that failed"];
     if (step().producer >= 0) ++tally_["results exact, of pending inputs"];
     if (step().has_dynamic_sizes()) ++tally_["results exact, with sizes learned"];
   }
@@ -99,6 +110,7 @@ class CallChecker {
               "timed out though no rank was silent");
     }
     if (!is_fault_free()) return;
+    require(!is_beside_misused_scope(), "failed with another request's scope");
     if (has_misuse(Misuse::Kind::mismatch)) {
       require(error.code() == errc::mismatch && contains(error.ranks(), misuse_.ranks.front()), "missed the mismatch");
       require(is_prompt(), "found the mismatch late");

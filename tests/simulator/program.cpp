@@ -47,10 +47,29 @@ class Program {
  private:
   void close(const Group& group) { process_.watch(group.close(), epoch_->closings.emplace_back()); }
 
+  /// The group of `step`, which for a scope that this rank has yet to open is one with the same ranks.
+  [[nodiscard]] const Group& members_of(const Step& step) const {
+    return epoch_->script.is_scope(step.group) ? group_ : groups_[step.group];
+  }
+
+  /// A rank opens a scope just before its first call there, which may be after the scope has failed, or never.
+  const Group& group_of(const Step& step) {
+    Group& group = groups_[step.group];
+    if (!group) group = group_.scope(step.group, {.timeout = step.timeout});
+    return group;
+  }
+
+  void end_scopes() {
+    for (Group& scope : std::span(groups_).subspan(epoch_->script.first_scope)) {
+      if (scope && random_.one_in(2)) close(scope);
+      scope = {};
+    }
+  }
+
   [[nodiscard]] bool misuses(Misuse::Kind kind, int step) const {
     const Misuse& misuse = epoch_->script.misuse;
     return misuse.kind == kind && misuse.step == step &&
-           std::ranges::binary_search(misuse.ranks, groups_[epoch_->script.steps[step].group].rank());
+           std::ranges::binary_search(misuse.ranks, members_of(epoch_->script.steps[step]).rank());
   }
 
   /// This rank's steps of a burst, shuffled as far as the rules of matching allow.
@@ -58,7 +77,7 @@ class Program {
     std::map<std::tuple<int, Verb, std::uint64_t>, std::deque<int>> queues;
     for (int index = 0; index < std::ssize(epoch_->script.steps); ++index) {
       const Step& step = epoch_->script.steps[index];
-      if (step.burst != burst || !groups_[step.group] || !step.is_made_by(groups_[step.group].rank())) continue;
+      if (step.burst != burst || !members_of(step) || !step.is_made_by(members_of(step).rank())) continue;
       queues[{step.group, step.is_message() ? step.verb : Verb::barrier, step.key}].push_back(index);
     }
     std::vector<int> order;
@@ -99,7 +118,7 @@ class Program {
 
   void make_call(int index) {
     const std::vector<Step>& steps = epoch_->script.steps;
-    const Group& group = groups_[steps[index].group];
+    const Group& group = group_of(steps[index]);
     if (misuses(Misuse::Kind::abort, index)) return group.abort("a misuse");
     const Step& step = misuses(Misuse::Kind::mismatch, index) ? epoch_->script.misuse.variant : steps[index];
     const AllocatingCalls& calls = calls_for(step);
@@ -131,9 +150,10 @@ class Program {
   Routine follow_script() {
     const Script& script = epoch_->script;
     groups_.assign(1, group_);
-    for (const std::vector<int>& ranks : std::span(script.groups).subspan(1)) {
+    for (const std::vector<int>& ranks : std::span(script.groups).subspan(1, script.first_scope - 1)) {
       groups_.push_back(group_.new_group(ranks).future().get());
     }
+    groups_.resize(script.groups.size());
     // The world then sleeps between calls, and is not idle. It would also report a death before a monitored barrier
     // does.
     if (script.misuse.kind != Misuse::Kind::absence && random_.one_in(8)) std::ignore = group_.ended();
@@ -154,7 +174,9 @@ class Program {
       const bool has_misused = std::ranges::count(order, misused) > 0;
       is_leaving_ |= has_misused && misuses(Misuse::Kind::early_close, misused);
       if (is_leaving_ || (has_misused && misuses(Misuse::Kind::early_shrink, misused))) break;
+      if (random_.one_in(2)) end_scopes();
       co_await process_.settle();
+      end_scopes();
       borrowed_.clear();
     }
     for (const Group& part : std::span(groups_).subspan(1)) {
@@ -171,8 +193,11 @@ class Program {
   }
 
   void begin_attempt(Attempt& attempt, Group& next) {
+    // A rank that shrinks early never opens the later scopes, in which its peers would wait out their deadlines.
     const Async<Group> result =
-        group_.shrink({.exclude = attempt.excluded, .timeout = simulation_.scenario.shrink_timeout});
+        group_.shrink({.exclude = attempt.excluded,
+                       .timeout = simulation_.scenario.shrink_timeout,
+                       .with_subgroups = epoch_->script.misuse.kind == Misuse::Kind::early_shrink});
     process_.watch(result.work(), attempt.outcome, [this, &attempt, &next, result] {
       next = result.future().get();
       if (!next) return;

@@ -94,7 +94,10 @@ struct Misuse {
 };
 
 struct Script {
+  [[nodiscard]] bool is_scope(int group) const noexcept { return group >= first_scope; }
+
   std::vector<std::vector<int>> groups;  ///< As ranks of the first, which is the epoch's own.
+  int first_scope = 0;                   ///< The groups from here on are scopes of the first. Each serves one burst.
   std::vector<Step> steps;
   int bursts = 0;
   Misuse misuse;

@@ -20,6 +20,7 @@ class ScriptGenerator {
     for (int left = random_.below(3); left > 0; --left) {
       script_.groups.push_back(random_.sample(random_.between(1, members_), members_));
     }
+    script_.first_scope = static_cast<int>(script_.groups.size());
     const bool is_long = members_ <= most_ranks_for_long_scripts;
     const int bursts = random_.between(1, is_long ? 3 : 2);
     misuse_burst_ = random_.one_in(3) ? random_.below(bursts) : -1;
@@ -74,8 +75,14 @@ class ScriptGenerator {
     if (step.is(monitored_barrier, split)) step.key = 0;
   }
 
+  int draw_group() {
+    if (burst_scopes_ > 0 && !random_.one_in(3))
+      return static_cast<int>(script_.groups.size()) - 1 - random_.below(burst_scopes_);
+    return random_.one_in(2) ? 0 : random_.below(script_.first_scope);
+  }
+
   Step draw_step(Verb verb) {
-    Step step{.group = random_.one_in(2) ? 0 : random_.below(script_.groups.size()), .burst = script_.bursts};
+    Step step{.group = draw_group(), .burst = script_.bursts};
     step.dtype = random_.one_in(4) ? DType::bf16 : DType::f32;
     step.op = random_.pick({ReduceOp::sum, ReduceOp::sum, ReduceOp::avg, ReduceOp::max});
     step.key = random_.one_in(3) ? random_.between(1, 2) : 0;
@@ -165,6 +172,8 @@ class ScriptGenerator {
         script_.bursts != misuse_burst_
             ? none
             : random_.pick({mismatch, mismatch, absence, absence, abort, early_close, early_shrink});
+    burst_scopes_ = random_.pick({0, 0, 0, 1, 3});
+    script_.groups.insert(script_.groups.end(), burst_scopes_, std::vector(script_.groups[0]));
     if (misuse == absence) return add_misuse(misuse);
     if (is_lopsided_ && random_.one_in(2)) add_call_of_many_flows();
     const int place = random_.below(calls);
@@ -199,12 +208,16 @@ class ScriptGenerator {
     return step;
   }
 
+  [[nodiscard]] bool can_follow(const Step& last) const {
+    return !last.is_message() && (last.burst == script_.bursts || !script_.is_scope(last.group));
+  }
+
   void add_misuse(Misuse::Kind kind) {
     using enum Misuse::Kind;
     const bool is_monitored = kind == absence && random_.one_in(2);
     Step step = draw_step(is_monitored ? monitored_barrier : draw_verb(barrier, kind == absence ? permute : split));
     // The step is ordered behind the call before it, so that the ranks may be at different calls when they find out.
-    if (!script_.steps.empty() && !script_.steps.back().is_message() && !step.is(monitored_barrier, split) &&
+    if (!script_.steps.empty() && can_follow(script_.steps.back()) && !step.is(monitored_barrier, split) &&
         random_.one_in(2)) {
       step.group = script_.steps.back().group;
       step.key = script_.steps.back().key;
@@ -230,6 +243,7 @@ class ScriptGenerator {
   int members_;
   bool is_lopsided_;
   int misuse_burst_ = -1;
+  int burst_scopes_ = 0;  // The last groups of the script are the scopes of the present burst.
   Script script_;
 };
 

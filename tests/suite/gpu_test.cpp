@@ -24,6 +24,7 @@ TEST_SUITE("any_device" * doctest::skip(!uses_gpu())) {
                     Tensor::borrow(host.mutable_data(), {6}, DType::i32, world.device()));
       CHECK_REFUSED(invalid_argument, "no device cuda:99", Tensor::empty({1}, DType::i32, gpu(99)));
       CHECK_REFUSED(exhausted, "allocate", Tensor::empty({std::int64_t{1} << 50}, DType::u8, world.device()));
+      CHECK_REFUSED(unsupported, "a scope takes no GPU tensors", world.scope(1).all_reduce(tensor));
       CHECK_REFUSED(invalid_argument, "all be on", world.all_gather(sample(1, {12}), tensor));
       CHECK(to_string(tensor) == fmt::format("tensor(shape=[2, 3], dtype=i32, device={})", world.device()));
 
