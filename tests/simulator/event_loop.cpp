@@ -42,7 +42,13 @@ std::unique_ptr<detail::Loop::Watch> LoopStandIn::watch(int descriptor) {
 
 std::unique_ptr<detail::Loop::Timer> LoopStandIn::make_timer() { return std::make_unique<TimerStandIn>(*this); }
 
+void LoopStandIn::post(const HandlerPtr& handler) {
+  if (driver_ == nullptr) driver_ = handler.get();
+  handler.get() == driver_ ? add_handler(handler, /*awaits_descriptor=*/false) : others_.push_back(handler);
+}
+
 void LoopStandIn::run_ready_handlers() {
+  for (const HandlerPtr& other : std::exchange(others_, {})) other->run();
   if (is_alarm_due()) std::exchange(on_alarm_, nullptr)->run();
   if (is_handler_due()) std::exchange(handler_, nullptr)->run();
 }
@@ -50,6 +56,7 @@ void LoopStandIn::run_ready_handlers() {
 void LoopStandIn::drop_handlers() noexcept {
   on_alarm_.reset();
   handler_.reset();
+  others_.clear();
 }
 
 void LoopStandIn::add_handler(const HandlerPtr& handler, bool awaits_descriptor) noexcept {

@@ -11,12 +11,12 @@ class LoopStandIn final : public detail::Loop {
  public:
   LoopStandIn(Cluster& cluster, int rank) noexcept : cluster_(cluster), rank_(rank) {}
 
-  [[nodiscard]] bool has_ready_handler() const { return is_alarm_due() || is_handler_due(); }
+  [[nodiscard]] bool has_ready_handler() const { return is_alarm_due() || is_handler_due() || !others_.empty(); }
   void run_ready_handlers();
   /// Drops the handlers, as a context that is destroyed does.
   void drop_handlers() noexcept;
 
-  void post(const HandlerPtr& handler) override { add_handler(handler, /*awaits_descriptor=*/false); }
+  void post(const HandlerPtr& handler) override;
   std::unique_ptr<Watch> watch(int descriptor) override;
   std::unique_ptr<Timer> make_timer() override;
   void begin_work() override {}
@@ -34,6 +34,8 @@ class LoopStandIn final : public detail::Loop {
 
   Cluster& cluster_;
   int rank_;
+  const Handler* driver_ = nullptr;  // The first handler that was posted, which drives the world.
+  std::vector<HandlerPtr> others_;
   HandlerPtr handler_;
   bool awaits_descriptor_ = false;
   HandlerPtr on_alarm_;

@@ -62,6 +62,11 @@ plant src/native/fast_path.cpp 'if (queue == nullptr) return false;' 'if (queue 
 # Away from its root, a broadcast does not hold the call that makes its input.
 plant src/group/validate.cpp 'builder.read(input) : builder.await(input)' 'builder.read(input) : void()' \
   'dropped the last handle'
+# A scope fails its parent.
+plant src/world/communicator.cpp 'stop_calls();
+}' 'stop_calls();
+  if (members.is_scope && parent() != nullptr) parent()->abort(error);
+}' "failed with another request's scope"
 
 # What a rank that waits in vain is reported for depends on what else wakes it.
 stalled='waited for nothing|timed out|outlasted its deadline|found the mismatch late|hangs|in wait\(\)'
@@ -71,6 +76,8 @@ plant src/native/receiver.cpp 'if (number >= link.flows.size()) link.flows.resiz
      if (std::cmp_greater(number, transfer.group().size())) return frame.source->release(frame);
      link.flows.resize(number + 1);
    }' 'broadcast.*timed out'
+# A rank that opens a scope late is not told that it has failed.
+plant src/world/scope_table.cpp 'if (failure) scope.abort(*failure);' '' "$stalled|missed the mismatch"
 # A rank asks to be woken, and does not look again before it sleeps.
 plant src/scheduler/scheduler.cpp 'return !pass();' 'return true;' "$stalled"
 # It drains its doorbell after that last look.

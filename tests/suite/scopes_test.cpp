@@ -1,4 +1,6 @@
 // Scopes: requests that fail alone.
+#include <malloc.h>
+
 #include <algorithm>
 #include <limits>
 #include <random>
@@ -204,6 +206,24 @@ TEST_CASE("a rank that never opens its peer's scopes keeps a bounded record of t
       }
     }
     co_await check_own_sum(world.scope(scopes), 1);
+  });
+}
+
+TEST_CASE("a rank with no call pending does not pile up word of failed scopes" * doctest::test_suite("once")) {
+  std::atomic<bool> is_done = false;
+  in_world(2, [&is_done](Group world) -> Task {
+    while (world.rank() == 1 && !is_done) co_await pause_for(1ms);
+    if (world.rank() == 1) co_return;
+    const std::string reason(1000, 'x');
+    const auto heap_bytes = [] { return ::mallinfo2().uordblks + ::mallinfo2().hblkhd; };
+    const std::size_t before = heap_bytes();
+    const auto is_bounded = [&] { return heap_bytes() < before + (std::size_t{12} << 20); };
+    for (std::uint64_t id = 0; id < 20'000; ++id) {
+      world.scope(id).abort(reason);
+      if (id % 500 == 0) co_await pause_for(5ms);  // The link keeps any buffer that it grows while its peer is behind.
+    }
+    CHECK(co_await comes_true(is_bounded));
+    is_done = true;
   });
 }
 
