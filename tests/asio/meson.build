@@ -1,6 +1,12 @@
 # Tutti as a citizen of an Asio loop.
 asio_tests = executable('asio',
-  files('context_test.cpp', 'coroutines_test.cpp', 'newer_tokens_test.cpp', 'posting_test.cpp', 'tokens_test.cpp'),
+  files(
+    'context_test.cpp',
+    'coroutines_test.cpp',
+    'newer_tokens_test.cpp',
+    'posting_test.cpp',
+    'tokens_test.cpp',
+    'unless_test.cpp'),
   include_directories: test_headers,
   dependencies: tutti_dep,
   link_with: [doctest_main, test_ranks],
