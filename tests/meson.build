@@ -90,5 +90,6 @@ test('conformance-runner', find_program('conformance/runner_test.sh'),
 subdir('gpu')
 subdir('install')
 subdir('kit')
+subdir('compile')
 subdir('interop')
 subdir('versions')

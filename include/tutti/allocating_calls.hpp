@@ -3,8 +3,11 @@
 #include <tutti/call_kind.hpp>
 #include <tutti/calls.hpp>
 #include <tutti/codec.hpp>
+#include <tutti/detail/object_type_of.hpp>
 
 #include <functional>
+
+#define TUTTI_ARRAY_REMEDY "a string literal or a C array has no Codec: send a std::string or a std::array"
 
 namespace tutti {
 
@@ -54,6 +57,17 @@ class TUTTI_API AllocatingCalls : public Calls {
   Async<T> broadcast_object(const T& value, int root, const CallOptions& options = {}) const {
     return exchange<T>(CallKind::broadcast, root, 1, encoder(value), &decode_only<T>, options);
   }
+
+  /// An array cannot be a result, and the compiler would otherwise say only that.
+  template <std::size_t length, class T, detail::Remedy remedy = TUTTI_ARRAY_REMEDY>
+  void all_gather_object(const T (&array)[length],
+                         const CallOptions& options = {}) const = TUTTI_DELETE(TUTTI_ARRAY_REMEDY);
+  template <std::size_t length, class T, detail::Remedy remedy = TUTTI_ARRAY_REMEDY>
+  void gather_object(const T (&array)[length], int root,
+                     const CallOptions& options = {}) const = TUTTI_DELETE(TUTTI_ARRAY_REMEDY);
+  template <std::size_t length, class T, detail::Remedy remedy = TUTTI_ARRAY_REMEDY>
+  void broadcast_object(const T (&array)[length], int root,
+                        const CallOptions& options = {}) const = TUTTI_DELETE(TUTTI_ARRAY_REMEDY);
 
   /// This rank's of the root's `values`, which has one per rank. Elsewhere it is not used.
   template <class T>
@@ -146,3 +160,5 @@ class TUTTI_API AllocatingCalls : public Calls {
 };
 
 }  // namespace tutti
+
+#undef TUTTI_ARRAY_REMEDY

@@ -3,13 +3,45 @@
 // What the calls accept. These types only convert: a program seldom names them.
 
 #include <tutti/async_tensor.hpp>
+#include <tutti/detail/diagnostics.hpp>
 
 #include <concepts>
 #include <ranges>
 #include <span>
 #include <vector>
 
+// Macros, since a deleted function's reason must be a literal.
+#define TUTTI_TEMPORARY_REMEDY \
+  "a temporary would be gone before the call has finished: name it, or for an input pass Tensor::copy_of(it)"
+#define TUTTI_CONST_REMEDY \
+  "the call writes to this argument, so it cannot be const: drop the const, or pass a copy that is not const"
+
 namespace tutti {
+
+class Input;
+class Output;
+
+namespace detail {
+
+/// Elements that become a tensor only by being borrowed.
+template <class Range>
+concept BareElements = ElementRange<Range> && !std::convertible_to<Range, Tensor> && !requires(Range&& range) {
+  std::forward<Range>(range).operator Input();
+} && !requires(Range&& range) { std::forward<Range>(range).operator Output(); };
+
+template <class Range>
+concept TemporaryElements = BareElements<Range> && !std::ranges::borrowed_range<Range>;
+
+template <class Range>
+concept ConstElements = BareElements<Range> && std::ranges::borrowed_range<Range> &&
+                        std::is_const_v<std::remove_reference_t<std::ranges::range_reference_t<Range>>>;
+
+/// An item of a list, as long-lived as the list makes it: the items of a temporary list are temporaries.
+template <std::ranges::input_range List>
+using ItemOf = std::conditional_t<std::ranges::borrowed_range<List>, std::ranges::range_reference_t<List>,
+                                  std::ranges::range_value_t<List>>;
+
+}  // namespace detail
 
 /// A tensor that a call reads: a `Tensor`, an `AsyncTensor`, which it does not block on, or a contiguous range,
 /// which it borrows. The elements must not change until the call has finished.
@@ -21,6 +53,9 @@ class Input {
   template <ElementRange Range>
     requires std::ranges::borrowed_range<Range>
   Input(Range&& range) noexcept : tensor_(Tensor::borrow(std::forward<Range>(range))) {}
+
+  template <detail::TemporaryElements Range, detail::Remedy remedy = TUTTI_TEMPORARY_REMEDY>
+  Input(Range&& range) = TUTTI_DELETE(TUTTI_TEMPORARY_REMEDY);
 
   /// For Tutti's own use: the tensor, whose elements may not be there yet, and the operation that makes them.
   [[nodiscard]] const Tensor& unfinished() const noexcept { return tensor_; }
@@ -41,6 +76,11 @@ class Output : public Input {
     requires std::ranges::borrowed_range<Range> &&
              (!std::is_const_v<std::remove_reference_t<std::ranges::range_reference_t<Range>>>)
   Output(Range&& range) noexcept : Input(std::forward<Range>(range)) {}
+
+  template <detail::TemporaryElements Range, detail::Remedy remedy = TUTTI_TEMPORARY_REMEDY>
+  Output(Range&& range) = TUTTI_DELETE(TUTTI_TEMPORARY_REMEDY);
+  template <detail::ConstElements Range, detail::Remedy remedy = TUTTI_CONST_REMEDY>
+  Output(Range&& range) = TUTTI_DELETE(TUTTI_CONST_REMEDY);
 };
 
 /// One `Input` or `Output`, or a range of them such as a `std::vector<Tensor>`. `{}` is an empty list.
@@ -54,13 +94,18 @@ class OneOrList {
 
   /// A temporary list must not own memory that would be borrowed.
   template <std::ranges::input_range Range>
-    requires std::convertible_to<
-        std::conditional_t<std::ranges::borrowed_range<Range>, std::ranges::range_reference_t<Range>,
-                           std::ranges::range_value_t<Range>>,
-        Item>
+    requires std::convertible_to<detail::ItemOf<Range>, Item>
   OneOrList(Range&& range) : OneOrList() {
     for (auto&& item : range) list_.emplace_back(std::forward<decltype(item)>(item));
   }
+
+  template <std::ranges::input_range Range, detail::Remedy remedy = TUTTI_TEMPORARY_REMEDY>
+    requires detail::TemporaryElements<Range> || detail::TemporaryElements<detail::ItemOf<Range>>
+  OneOrList(Range&& range) = TUTTI_DELETE(TUTTI_TEMPORARY_REMEDY);
+  template <std::ranges::input_range Range, detail::Remedy remedy = TUTTI_CONST_REMEDY>
+    requires std::same_as<Item, Output> &&
+                 (detail::ConstElements<Range> || detail::ConstElements<detail::ItemOf<Range>>)
+  OneOrList(Range&& range) = TUTTI_DELETE(TUTTI_CONST_REMEDY);
 
   /// False if it was made from one item, and not from a range, even of one.
   [[nodiscard]] bool is_list() const noexcept { return is_list_; }
@@ -96,3 +141,6 @@ class Ranks : public std::vector<int> {
 };
 
 }  // namespace tutti
+
+#undef TUTTI_TEMPORARY_REMEDY
+#undef TUTTI_CONST_REMEDY

@@ -2,6 +2,7 @@
 
 #include <tutti/asio/config.hpp>
 #include <tutti/detail/continuation.hpp>
+#include <tutti/detail/diagnostics.hpp>
 #include <tutti/error.hpp>
 
 #ifndef TUTTI_NO_ASIO
@@ -32,8 +33,10 @@ using AsyncBase = asio::awaitable<AwaitTag<T>, asio::any_io_executor>;
 /// An operation keeps owning tensors alive and finishes without its handles. Borrowed memory must outlive every
 /// handle, and a pending wait counts as one: dropping the last handle of an unfinished operation on borrowed memory
 /// aborts it, and with it its group.
+///
+/// Define `TUTTI_WARN_UNAWAITED` to be warned of a handle that is discarded, as when a `co_await` is forgotten.
 template <class T>
-class Async : public detail::AsyncBase<T> {
+class TUTTI_MUST_AWAIT Async : public detail::AsyncBase<T> {
   using Base = detail::AsyncBase<T>;
 
  public:

@@ -6,10 +6,12 @@
 
 namespace tutti {
 
+class TUTTI_MUST_AWAIT AsyncDistTensor;
+
 /// A tensor whose elements may still be on their way. Its shape is known at once, its views do not wait, and it can
 /// be the input of another collective. Whatever reaches the elements blocks first, as `wait` does; in a coroutine,
 /// `co_await` it before that.
-class AsyncTensor : public Async<Tensor> {
+class TUTTI_MUST_AWAIT AsyncTensor : public Async<Tensor> {
  public:
   /// A tensor that is ready.
   AsyncTensor(Tensor tensor = {}) : AsyncTensor(Work(), std::move(tensor)) {}

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tutti/detail/object_type.hpp>
+#include <tutti/dtype.hpp>
 #include <tutti/error.hpp>
 
 #include <algorithm>
@@ -8,26 +8,50 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <map>
 #include <optional>
 #include <ranges>
 #include <span>
 #include <string>
+#include <string_view>
+#include <tuple>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 namespace tutti {
+
+namespace detail {
+struct ObjectPieces;
+
+struct NoCodec {};
+
+/// The codec of a type for which `Codec` is not specialised. Tutti's codecs for pairs, tuples, optionals and maps are
+/// specialisations of this, so that none can collide with a program's own.
+template <class T>
+struct DefaultCodec : NoCodec {};
+}  // namespace detail
 
 /// Turns a `T` into bytes and back, for the calls that move objects. Specialise it for your own type, with
 ///
 ///     static void encode(const T& value, ObjectWriter& out);
 ///     static T decode(ObjectReader& in);
 ///
-/// Trivially copyable values, strings, and vectors of anything with a codec have one already.
+/// Trivially copyable values and strings have one already. So has a `std::vector`, `pair`, `tuple`, `optional` or `map`
+/// of anything with a codec.
 template <class T>
-struct Codec;
+struct Codec : detail::DefaultCodec<T> {};
 
 namespace detail {
-struct ObjectPieces;
+/// Whether `T` has a codec. If it has none, this stops the compilation with the remedy.
+template <class T>
+constexpr bool require_codec() {
+  constexpr bool has_codec = !std::is_base_of_v<NoCodec, Codec<T>>;
+  static_assert(has_codec,
+                "this type has no Codec: specialise tutti::Codec<T> with 'static void encode(const T&, ObjectWriter&)' "
+                "and 'static T decode(ObjectReader&)'. In place of a pointer or a view, send a string or a vector");
+  return has_codec;
+}
 }  // namespace detail
 
 /// Collects an object's bytes.
@@ -42,7 +66,7 @@ class TUTTI_API ObjectWriter {
   /// Appends `value` by its `Codec`.
   template <class T>
   void write(const T& value) {
-    Codec<T>::encode(value, *this);
+    if constexpr (detail::require_codec<T>()) Codec<T>::encode(value, *this);
   }
 
   /// All that was written. The writer is then empty.
@@ -73,7 +97,11 @@ class TUTTI_API ObjectReader {
   /// The next value, by its `Codec`.
   template <class T>
   T read() {
-    return Codec<T>::decode(*this);
+    if constexpr (detail::require_codec<T>()) {
+      return Codec<T>::decode(*this);
+    } else {
+      __builtin_unreachable();
+    }
   }
 
   /// Throws `errc::mismatch` if any bytes are left.
@@ -138,6 +166,66 @@ struct SequenceCodec {
     return items;
   }
 };
+
+/// Throws `errc::mismatch` for an object whose bytes have this `fault`.
+[[noreturn]] TUTTI_API void reject_object(std::string_view fault);
+
+/// The members of a pair or a tuple, in order.
+template <class Tuple, class... Members>
+struct TupleCodec {
+  static void encode(const Tuple& tuple, ObjectWriter& out) {
+    std::apply([&out](const Members&... members) { (out.write<std::remove_cv_t<Members>>(members), ...); }, tuple);
+  }
+
+  // Braces make the reads happen from left to right.
+  static Tuple decode(ObjectReader& in) { return Tuple{in.read<std::remove_cv_t<Members>>()...}; }
+};
+
+template <class First, class Second>
+struct DefaultCodec<std::pair<First, Second>> : TupleCodec<std::pair<First, Second>, First, Second> {};
+
+template <class... Members>
+struct DefaultCodec<std::tuple<Members...>> : TupleCodec<std::tuple<Members...>, Members...> {};
+
+template <class T>
+struct DefaultCodec<std::optional<T>> {
+  static void encode(const std::optional<T>& value, ObjectWriter& out) {
+    out.write<std::uint8_t>(value.has_value() ? 1 : 0);
+    if (value.has_value()) out.write<std::remove_cv_t<T>>(*value);
+  }
+
+  static std::optional<T> decode(ObjectReader& in) {
+    const auto has_value = in.read<std::uint8_t>();
+    if (has_value > 1) reject_object("an optional that is neither empty nor full");
+    if (has_value == 0) return std::nullopt;
+    return std::optional<T>(std::in_place, in.read<std::remove_cv_t<T>>());
+  }
+};
+
+/// The comparison and the allocator do not travel: the receiver's are default-constructed.
+template <class Key, class Value, class Compare, class Allocator>
+struct DefaultCodec<std::map<Key, Value, Compare, Allocator>> {
+  using Map = std::map<Key, Value, Compare, Allocator>;
+
+  static void encode(const Map& map, ObjectWriter& out) {
+    out.write<std::uint64_t>(map.size());
+    for (const auto& [key, value] : map) {
+      out.write<std::remove_cv_t<Key>>(key);
+      out.write<std::remove_cv_t<Value>>(value);
+    }
+  }
+
+  static Map decode(ObjectReader& in) {
+    const auto count = in.read<std::uint64_t>();
+    Map map;
+    for (std::uint64_t i = 0; i < count; ++i) {
+      auto key = in.read<std::remove_cv_t<Key>>();
+      map.emplace_hint(map.end(), std::move(key), in.read<std::remove_cv_t<Value>>());
+      if (map.size() == i) reject_object("a map with the same key twice");
+    }
+    return map;
+  }
+};
 }  // namespace detail
 
 template <detail::PlainValue T>
@@ -148,64 +236,5 @@ struct Codec<std::string> : detail::SequenceCodec<std::string> {};
 
 template <class T>
 struct Codec<std::vector<T>> : detail::SequenceCodec<std::vector<T>> {};
-
-namespace detail {
-template <class T>
-consteval ObjectType plain_type_of(std::type_identity<T> /*type*/) {
-  if constexpr (std::is_same_v<T, char>) {  // Its sign depends on the processor.
-    return ObjectType::of(ObjectType::Kind::character);
-  } else if constexpr (Element<T>) {
-    return ObjectType::of(dtype_of<T>);
-  } else {
-    return ObjectType::of(std::is_enum_v<T> ? ObjectType::Kind::enumeration : ObjectType::Kind::plain, sizeof(T));
-  }
-}
-
-template <class T>
-consteval ObjectType plain_type_of(std::type_identity<std::optional<T>> type);
-
-template <class T, std::size_t length>
-consteval ObjectType plain_type_of(std::type_identity<std::array<T, length>> /*type*/) {
-  return plain_type_of(std::type_identity<std::remove_cv_t<T>>()).in(ObjectType::Container::array, length);
-}
-
-template <class T>
-consteval ObjectType plain_type_of(std::type_identity<std::optional<T>> /*type*/) {
-  return plain_type_of(std::type_identity<std::remove_cv_t<T>>()).in(ObjectType::Container::optional);
-}
-
-template <class T>
-inline constexpr bool is_vector = false;
-template <class T>
-inline constexpr bool is_vector<std::vector<T>> = true;
-
-/// A vector whose `Codec` is Tutti's own.
-template <class T>
-concept VectorOfObjects = is_vector<T> && std::is_base_of_v<SequenceCodec<T>, Codec<T>>;
-
-/// All types with a `Codec` of the user's are alike, since nothing portable tells them apart.
-template <class T>
-consteval ObjectType object_type_of() {
-  if constexpr (std::is_base_of_v<BytewiseCodec<T>, Codec<T>>) {
-    return plain_type_of(std::type_identity<std::remove_cv_t<T>>());
-  } else if constexpr (std::is_same_v<T, std::string>) {
-    return object_type_of<char>().in(ObjectType::Container::string);
-  } else if constexpr (VectorOfObjects<T>) {
-    return object_type_of<typename T::value_type>().in(ObjectType::Container::vector);
-  } else {
-    return ObjectType::of(ObjectType::Kind::own_codec);
-  }
-}
-
-/// False for a view, and for a type that is never decoded. These are sent to be received as another type.
-template <class T>
-consteval bool is_receivable() {
-  if constexpr (VectorOfObjects<T>) {
-    return is_receivable<typename T::value_type>();
-  } else {
-    return !std::ranges::borrowed_range<T> && requires(ObjectReader& in) { Codec<T>::decode(in); };
-  }
-}
-}  // namespace detail
 
 }  // namespace tutti

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tutti/detail/doctest.hpp>
 #include <tutti/export.hpp>
 #include <tutti/half.hpp>
 
@@ -40,6 +41,10 @@ enum class Float8E5M2 : std::uint8_t {};
 
 /// The enumerator's name, except that `boolean` is "bool".
 TUTTI_API std::string_view name_of(DType dtype) noexcept;
+
+TUTTI_PRINT_IN_DOCTEST(DType)
+TUTTI_PRINT_IN_DOCTEST_AS(Float16, float)
+TUTTI_PRINT_IN_DOCTEST_AS(BFloat16, float)
 
 /// The inverse of `name_of`.
 TUTTI_API std::optional<DType> parse_dtype(std::string_view name) noexcept;

@@ -13,11 +13,32 @@
 
 namespace tutti {
 
-/// "[2, 3]".
-TUTTI_API std::string to_string(const Shape& shape);
-
 /// "cpu" or "cuda:1".
 TUTTI_API std::string to_string(Device device);
+
+enum class CallKind : std::uint8_t;
+enum class Transport : std::uint8_t;
+struct Partial;
+struct Replicate;
+struct Shard;
+class DeviceMesh;
+class DistSpec;
+class Layout;
+class Placement;
+class Placements;
+
+TUTTI_PRINT_IN_DOCTEST(CallKind)
+TUTTI_PRINT_IN_DOCTEST(Device)
+TUTTI_PRINT_IN_DOCTEST(DeviceMesh)
+TUTTI_PRINT_IN_DOCTEST(DistSpec)
+TUTTI_PRINT_IN_DOCTEST(Layout)
+TUTTI_PRINT_IN_DOCTEST(Placement)
+TUTTI_PRINT_IN_DOCTEST(Placements)
+TUTTI_PRINT_IN_DOCTEST(ReduceOp)
+TUTTI_PRINT_IN_DOCTEST(Transport)
+TUTTI_PRINT_IN_DOCTEST_AS(Partial, Placement)
+TUTTI_PRINT_IN_DOCTEST_AS(Replicate, Placement)
+TUTTI_PRINT_IN_DOCTEST_AS(Shard, Placement)
 
 namespace detail {
 

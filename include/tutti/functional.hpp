@@ -47,13 +47,15 @@ TUTTI_API AsyncTensor permute(const Input& input, const Ranks& destinations, Gro
                               const CallOptions& options = {});
 
 /// A coalesced form makes one call for each input, and starts them together.
-TUTTI_API std::vector<AsyncTensor> all_reduce_coalesced(const Inputs& inputs, GroupRef group,
-                                                        const ReduceOptions& options = {});
-TUTTI_API std::vector<AsyncTensor> all_gather_coalesced(const Inputs& inputs, GroupRef group,
-                                                        const AllGatherDimOptions& options = {});
+TUTTI_MUST_AWAIT TUTTI_API std::vector<AsyncTensor> all_reduce_coalesced(const Inputs& inputs, GroupRef group,
+                                                                         const ReduceOptions& options = {});
+TUTTI_MUST_AWAIT TUTTI_API std::vector<AsyncTensor> all_gather_coalesced(const Inputs& inputs, GroupRef group,
+                                                                         const AllGatherDimOptions& options = {});
 /// `dims` has one dimension per input.
-TUTTI_API std::vector<AsyncTensor> reduce_scatter_coalesced(const Inputs& inputs, std::span<const std::int64_t> dims,
-                                                            GroupRef group, const ReduceOptions& options = {});
+TUTTI_MUST_AWAIT TUTTI_API std::vector<AsyncTensor> reduce_scatter_coalesced(const Inputs& inputs,
+                                                                             std::span<const std::int64_t> dims,
+                                                                             GroupRef group,
+                                                                             const ReduceOptions& options = {});
 
 // The backward forms, for an autograd to call. Each takes the gradient of the output and the forward call's other
 // arguments, and gives the gradient of the input. As in PyTorch, `sum` is the only reduction that has one.
@@ -75,12 +77,12 @@ TUTTI_API AsyncTensor all_to_all_backward(const Input& gradient, GroupRef group,
 TUTTI_API AsyncTensor permute_backward(const Input& gradient, const Ranks& destinations, GroupRef group,
                                        const CallOptions& options = {});
 /// A coalesced backward form makes one call for each gradient, and starts them together.
-TUTTI_API std::vector<AsyncTensor> all_reduce_coalesced_backward(const Inputs& gradients, GroupRef group,
-                                                                 const ReduceOptions& options = {});
-TUTTI_API std::vector<AsyncTensor> all_gather_coalesced_backward(const Inputs& gradients, GroupRef group,
-                                                                 const AllGatherDimOptions& options = {});
-TUTTI_API std::vector<AsyncTensor> reduce_scatter_coalesced_backward(const Inputs& gradients,
-                                                                     std::span<const std::int64_t> dims, GroupRef group,
-                                                                     const ReduceOptions& options = {});
+TUTTI_MUST_AWAIT TUTTI_API std::vector<AsyncTensor> all_reduce_coalesced_backward(const Inputs& gradients,
+                                                                                  GroupRef group,
+                                                                                  const ReduceOptions& options = {});
+TUTTI_MUST_AWAIT TUTTI_API std::vector<AsyncTensor> all_gather_coalesced_backward(
+    const Inputs& gradients, GroupRef group, const AllGatherDimOptions& options = {});
+TUTTI_MUST_AWAIT TUTTI_API std::vector<AsyncTensor> reduce_scatter_coalesced_backward(
+    const Inputs& gradients, std::span<const std::int64_t> dims, GroupRef group, const ReduceOptions& options = {});
 
 }  // namespace tutti

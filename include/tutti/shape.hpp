@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tutti/detail/doctest.hpp>
 #include <tutti/export.hpp>
 
 #include <array>
@@ -7,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <ranges>
+#include <string>
 #include <type_traits>
 
 namespace tutti {
@@ -68,5 +70,10 @@ static_assert(std::is_trivially_copyable_v<Shape> && std::is_trivially_destructi
 
 /// For each dimension, the distance between neighbours, in elements. It may be zero or negative.
 using Strides = Shape;
+
+/// "[2, 3]".
+TUTTI_API std::string to_string(const Shape& shape);
+
+TUTTI_PRINT_IN_DOCTEST(Shape)
 
 }  // namespace tutti

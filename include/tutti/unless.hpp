@@ -74,9 +74,8 @@ template <class T>
 /// finished by the time the caller resumes gives its result, even if the event ended too.
 template <class T, class U>
 [[nodiscard]] asio::awaitable<detail::ResultIfDone<T>> unless(const Async<T>& operation, asio::awaitable<U> event) {
-  return detail::await_unless(operation.future(), [event = std::move(event)]() mutable {
-    return detail::without_result(std::move(event));
-  });
+  return detail::await_unless(
+      operation.future(), [event = std::move(event)]() mutable { return detail::without_result(std::move(event)); });
 }
 
 }  // namespace tutti::inline TUTTI_BINDING

@@ -73,6 +73,10 @@ std::span<const std::byte> ObjectReader::read_bytes(std::uint64_t count, std::si
   return taken;
 }
 
+void detail::reject_object(std::string_view fault) {
+  raise(errc::mismatch, "the object that arrived has {}: did its sender use another type?", fault);
+}
+
 void ObjectReader::expect_end() const {
   if (rest_.empty()) return;
   raise(errc::mismatch, "the object that arrived is {} bytes too long for its type: did its sender use another?",

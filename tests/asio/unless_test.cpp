@@ -144,9 +144,10 @@ TEST_CASE("cancelling the coroutine ends the wait and the event, and not the ope
       EventLog log;
       Outcome outcome;
       asio::cancellation_signal signal;
-      asio::co_spawn(*pair.loop,
-                     wait_for_any_cancellation(has_event ? unless(barrier, logged_event(1h, &log)) : within(barrier, 1h)),
-                     asio::bind_cancellation_slot(signal.slot(), outcome.handler()));
+      asio::co_spawn(
+          *pair.loop,
+          wait_for_any_cancellation(has_event ? unless(barrier, logged_event(1h, &log)) : within(barrier, 1h)),
+          asio::bind_cancellation_slot(signal.slot(), outcome.handler()));
       pair.loop->restart();
       pair.loop->poll();
       signal.emit(type);

@@ -1,6 +1,8 @@
 // Tests that fail on purpose. Only reports_test.sh runs them, to read what doctest prints.
 #include "kit/outcome.hpp"
 
+#include <tutti/placement.hpp>
+
 namespace tutti::test {
 namespace {
 
@@ -20,6 +22,18 @@ TEST_SUITE("failing" * doctest::skip()) {
       co_await world.barrier();
     });
     FAIL("the test went on");
+  }
+
+  TEST_CASE("shape") { CHECK(Tensor::empty({3, 2}, DType::f32).shape() == Shape{2, 3}); }
+
+  TEST_CASE("dtype") {
+    const Device device = gpu(1);
+    const ReduceOp op = ReduceOp::max;
+    const CallKind kind = CallKind::barrier;
+    const Placements placements{Shard{1}, Replicate{}};
+    const Float16 half(1.5F);
+    INFO(device, " ", op, " ", kind, " ", placements, " ", Partial{}, " ", half);
+    CHECK(Tensor::empty({1}, DType::i64).dtype() == DType::f32);
   }
 
   TEST_CASE("deadlock") {

@@ -16,4 +16,6 @@ prints() {
 
 prints check 'CHECK( world.rank() != 2 )' 'logged: on rank 2 of 4; round := 7'
 prints require 'REQUIRE( world.rank() != 1 )' 'logged: on rank 1 of 3'
+prints shape 'values: CHECK( [3, 2] == [2, 3] )'
+prints dtype 'values: CHECK( i64 == f32 )' 'logged: cuda:1 max barrier [Shard(1), Replicate] Partial(sum) 1.5'
 prints deadlock 'deadlock: ' 'rank 0 is waiting in recv' 'rank 1 is waiting in recv' 'failing_test.cpp:'

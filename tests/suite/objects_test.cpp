@@ -66,6 +66,10 @@ struct ObjectCalls {
   Work (*receive)(const Group&);
 };
 
+/// `Outer` and `Inner` lie past the words that a mismatch can show.
+template <class Outer, class Inner>
+using Nested = std::tuple<char, char, char, std::pair<Outer, std::pair<Inner, char>>>;
+
 std::vector<ObjectCalls> different_types() {
   return {ObjectCalls::of<int>("(i32"),
           ObjectCalls::of<unsigned>("(u32"),
@@ -82,6 +86,14 @@ std::vector<ObjectCalls> different_types() {
           ObjectCalls::of<std::vector<float>>("(vector of f32"),
           ObjectCalls::of<std::string>("(string of char"),
           ObjectCalls::of<std::vector<std::string>>("(vector of string of char"),
+          ObjectCalls::of<std::optional<std::string>>("(optional string of char"),
+          ObjectCalls::of<std::pair<int, float>>("(pair<i32, f32>"),
+          ObjectCalls::of<std::pair<float, int>>("(pair<f32, i32>"),
+          ObjectCalls::of<std::tuple<float, int, Sentence>>("(tuple<f32, i32, user-defined Codec>"),
+          ObjectCalls::of<std::map<std::string, std::vector<Point>>>("(map<string, vector<struct>>, layout"),
+          ObjectCalls::of<std::map<std::string, std::vector<Voxel>>>("(map<string, vector<struct>>, layout"),
+          ObjectCalls::of<Nested<int, float>>("(tuple<char, char, char, ...>, layout"),
+          ObjectCalls::of<Nested<float, int>>("(tuple<char, char, char, ...>, layout"),
           ObjectCalls::of<Sentence>("(user-defined Codec")};
 }
 
@@ -133,6 +145,23 @@ TEST_CASE("types that differ only in name match") {
       CHECK(world.broadcast_object(Position{}, 0).wait().north == 2);
     }
     co_return;
+  });
+}
+
+TEST_CASE("standard containers travel, and may hold a view that is received as a string") {
+  in_world(2, [](Group world) -> Task {
+    using Table = std::map<std::string, std::optional<std::pair<int, std::string>>>;
+    Table own;
+    own["none"];
+    own["rank"].emplace(world.rank(), "here");
+    const std::vector<Table> all = co_await world.all_gather_object(own);
+    CHECK((all[world.rank()] == own));
+    CHECK(all[1].at("rank").value_or(std::pair(0, "")).first == 1);
+
+    const Work sent = world.send_object(std::pair(7, std::string_view("seven")), 1 - world.rank());
+    const auto message = co_await world.recv_object<std::pair<int, std::string>>(any_source);
+    co_await sent;
+    CHECK(message.value.second == "seven");
   });
 }
 

@@ -3,6 +3,7 @@ unit = executable('unit',
   files(
     'agreement_test.cpp',
     'checks.cpp',
+    'codec_test.cpp',
     'dtype_test.cpp',
     'lifecycle_test.cpp',
     'paxos_test.cpp',
