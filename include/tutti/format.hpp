@@ -4,7 +4,9 @@
 // A width or precision must be written out: `{:>8}`, not `{:>{}}`.
 
 #include <fmt/format.h>
+#include <tutti/call_kind.hpp>
 #include <tutti/reduction.hpp>
+#include <tutti/route.hpp>
 #include <tutti/tensor.hpp>
 
 #include <string>
@@ -16,8 +18,6 @@ namespace tutti {
 /// "cpu" or "cuda:1".
 TUTTI_API std::string to_string(Device device);
 
-enum class CallKind : std::uint8_t;
-enum class Transport : std::uint8_t;
 struct Partial;
 struct Replicate;
 struct Shard;
