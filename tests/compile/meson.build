@@ -6,6 +6,9 @@ own_hooks = executable('own_hooks', 'own_hooks_test.cpp',
   override_options: quick_build)
 test('own-hooks', own_hooks)
 
+# Never built: it gives the linter this file's flags.
+static_library('unawaited', 'unawaited.cpp', dependencies: tutti_dep, build_by_default: false)
+
 # These compile against the system's Asio and fmt.
 has_system_headers = cpp.has_header('asio/version.hpp') and cpp.has_header('fmt/format.h')
 if not has_system_headers or meson.is_cross_build() or get_option('b_sanitize') != 'none'

@@ -1,7 +1,8 @@
 // With TUTTI_WARN_UNAWAITED, each line with a comment draws one warning, which has its text. No other line does.
 #include <tutti/tutti.hpp>
 
-asio::awaitable<void> forget(tutti::Group group, tutti::Store store, tutti::DeviceMesh mesh, tutti::DistTensor spread) {
+[[maybe_unused]] static asio::awaitable<void> forget(tutti::Group group, tutti::Store store, tutti::DeviceMesh mesh,
+                                                     tutti::DistTensor spread) {
   std::vector<float> x(4);
   group.all_reduce(x);                       // says: co_await it
   group.recv(x, 0);                          // says: co_await it
