@@ -48,6 +48,9 @@ private_headers = include_directories('src')
 subdir('src')
 subdir('src/cli')
 subdir('packaging')
+if get_option('pytorch') != ''
+  subdir('pytorch')
+endif
 if not meson.is_subproject()
   subdir('examples')
   subdir('bench')

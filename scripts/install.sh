@@ -36,6 +36,7 @@ declare -A provides=(
   [ninja-build]=ninja
   [nlohmann-json3-dev]='<nlohmann/json.hpp>'
   [openmpi-bin]=mpirun.openmpi
+  [patchelf]=patchelf
   [pkg-config]=pkg-config
   [python3]=python3
   [qemu-user]=qemu-aarch64

@@ -39,6 +39,10 @@ class TUTTI_API StoreBackend {
   /// Says where the store is, for messages.
   [[nodiscard]] virtual std::string describe() const = 0;
 
+  /// The name or address of the store's server, if it has one. A host with several networks then offers its peers the
+  /// address from which it reaches that. By default, empty.
+  [[nodiscard]] virtual std::string host() const { return {}; }
+
   /// Nothing if the key is missing.
   virtual std::optional<std::string> get(const std::string& key, const Deadline& limit) = 0;
   /// Creates the key or replaces its value.

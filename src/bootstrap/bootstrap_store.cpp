@@ -17,10 +17,25 @@ constexpr Duration store_erase_limit = std::chrono::seconds(1);
 /// The pause between rank 0's look-ups of a name that does not resolve yet.
 constexpr Duration lookup_pause = std::chrono::milliseconds(250);
 
+/// The address of the host that a store names. It only helps to choose an interface, so there may be none.
+net::Address address_of(const StoreBackend& store, const Deadline& limit) {
+  const std::string host = store.host();
+  if (host.empty()) return {};
+  try {
+    return net::resolve(host, 0, limit).front();
+  } catch (const Error& error) {
+    if (error.code() != errc::invalid_argument) throw;
+    return {};
+  }
+}
+
 class PrefixedStore : public BootstrapStore {
  public:
-  PrefixedStore(std::shared_ptr<StoreBackend> store, std::string prefix, const Deadline& limit) noexcept
-      : store_(std::move(store)), prefix_(std::move(prefix)), limit_(limit) {}
+  PrefixedStore(std::shared_ptr<StoreBackend> store, std::string prefix, const Deadline& limit)
+      : store_(std::move(store)),
+        prefix_(std::move(prefix)),
+        limit_(limit),
+        named_server_(address_of(*store_, limit)) {}
 
   std::string read(const std::string& key) override { return read_within(key, limit_); }
 
@@ -38,7 +53,9 @@ class PrefixedStore : public BootstrapStore {
   }
 
   [[nodiscard]] std::string describe() const override { return store_->describe(); }
-  [[nodiscard]] net::Address server() const override { return stores::server_of(*store_); }
+  [[nodiscard]] net::Address server() const override {
+    return named_server_ ? named_server_ : stores::server_of(*store_);
+  }
 
  protected:
   std::string read_within(const std::string& key, const Deadline& limit) {
@@ -50,12 +67,14 @@ class PrefixedStore : public BootstrapStore {
     return store_->compare_set(prefix_ + key, expected, desired, limit) == desired;
   }
 
+  [[nodiscard]] StoreBackend& backend() const noexcept { return *store_; }
   [[nodiscard]] const Deadline& limit() const noexcept { return limit_; }
 
  private:
   std::shared_ptr<StoreBackend> store_;
   std::string prefix_;
   Deadline limit_;
+  net::Address named_server_;
 };
 
 /// A TCP store whose server may come late, or go and come back.
@@ -67,11 +86,16 @@ class RetryingTcpStore final : public PrefixedStore {
                       job.store_location.prefix, limit),
         served_(std::move(served)),
         must_write_(job.rank == 0),
+        must_announce_(job.rank != 0 && job.store_location.kind == StoreLocation::Kind::rank_0),
         is_local_(job.is_local) {}
 
   std::string read(const std::string& key) override {
     std::string value;
-    attempt([&](const Deadline& brief) { value = read_within(key, brief); });
+    attempt([&](const Deadline& brief) {
+      if (must_announce_) static_cast<stores::TcpClient&>(backend()).announce(brief);
+      must_announce_ = false;
+      value = read_within(key, brief);
+    });
     return value;
   }
 
@@ -115,6 +139,7 @@ class RetryingTcpStore final : public PrefixedStore {
 
   std::unique_ptr<stores::TcpServer> served_;
   bool must_write_;
+  bool must_announce_;  // Rank 0 may be PyTorch's, whose store waits until it has counted every rank.
   bool is_local_;
   std::string last_error_;
 };

@@ -1,0 +1,22 @@
+# shellcheck shell=bash disable=SC2154
+# Builds PyTorch's backend. Needs install.sh and build.sh.
+
+# configure_wheel PYTHON: sets up build-wheel/. PyTorch has a Gloo of its own, which would be confused with Debian's.
+configure_wheel() {
+  local package packages=(patchelf python3) torch
+  local build_options=(-Dwerror=false -Dgloo=disabled -Dnccl=disabled -Dboost=disabled -Dtests=disabled -Dexamples=disabled)
+  torch=$("$1" pytorch/torch_build.py describe) || return
+  for package in "${build_packages[@]}"; do
+    [[ $package == libgloo-dev ]] || packages+=("$package")
+  done
+  need "${packages[@]}"
+  # Meson would not notice that the same Python now has another PyTorch.
+  [[ $(cat build-wheel/built-for 2> /dev/null) == "$torch" ]] || rm -f build-wheel/dev-options
+  configure build-wheel "-Dpytorch=$1" && echo "$torch" > build-wheel/built-for
+}
+
+# build_wheel PYTHON FOLDER: prints the wheel's path, and nothing else.
+build_wheel() {
+  { configure_wheel "$1" && ninja -C build-wheel pytorch/libtutti_torch.so src/cli/tutti; } >&2 &&
+    python3 pytorch/pack_wheel.py build-wheel "$1" "$2"
+}
