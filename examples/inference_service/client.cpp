@@ -3,8 +3,6 @@
 //   build/examples/inference_service/inference_client PORT 32 20000
 //
 // A connection sends its next request when it has the last one's reply.
-#include <tutti/async.hpp>  // Before Asio, since it sets Asio 1.22 up for coroutines.
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -14,20 +12,11 @@
 #include <utility>
 #include <vector>
 
-#include <asio/io_context.hpp>
-#include <asio/ip/tcp.hpp>
-#include <asio/read_until.hpp>
-#include <asio/use_awaitable.hpp>
-#include <asio/write.hpp>
-
-#include "spawn.hpp"
+#include "tasks.hpp"
 #include "text.hpp"
 
 namespace inference {
 namespace {
-
-using asio::ip::tcp;
-using Clock = std::chrono::steady_clock;
 
 /// The answers are computed before the clock starts, so the inputs repeat. The service has no cache.
 constexpr int distinct_inputs = 128;
@@ -48,9 +37,9 @@ std::vector<Exchange> expected_exchanges() {
   std::vector<Exchange> exchanges;
   for (int i = 0; i < distinct_inputs; ++i) {
     const Vector input = random_vector(i);
-    Vector values = input;
-    for (int layer = 0; layer < layers; ++layer) values = layer_output(values, whole.terms(layer, values));
-    exchanges.push_back({.request = "infer " + to_text(input) + '\n', .reply = "ok " + to_text(values) + '\n'});
+    std::array values{input};
+    for (int layer = 0; layer < layers; ++layer) finish_layer(values, whole.terms(layer, values));
+    exchanges.push_back({.request = "infer " + to_text(input) + '\n', .reply = "ok " + to_text(values[0]) + '\n'});
   }
   return exchanges;
 }
@@ -70,16 +59,17 @@ asio::awaitable<void> ask(tcp::socket socket, Load& load) {
 /// Returns the seconds that it took.
 double apply_load(Load& load, std::uint16_t port, int connections) try {
   asio::io_context loop;
+  Tasks tasks(loop.get_executor());
   for (int i = 0; i < connections; ++i) {
     tcp::socket socket(loop);
     socket.connect({asio::ip::address_v4::loopback(), port});
     socket.set_option(tcp::no_delay(true));
-    spawn(loop.get_executor(), ask(std::move(socket), load));
+    tasks.spawn(ask(std::move(socket), load));
   }
   const Clock::time_point start = Clock::now();
   loop.run();
   return std::chrono::duration<double>(Clock::now() - start).count();
-} catch (const asio::system_error& error) {
+} catch (const SystemError& error) {
   throw std::runtime_error(fmt::format("port {}: {}", port, error.what()));
 }
 

@@ -2,72 +2,135 @@
 
 #include <fmt/format.h>
 
-#include <stdexcept>
+#include <algorithm>
 
-#include "spawn.hpp"
 #include "text.hpp"
 
 namespace inference {
 namespace {
 
 constexpr int max_attempts = 3;
+/// Far longer than a healthy batch takes, and the longest that a request which stalls holds up others.
+constexpr auto max_shared_time = 100ms;
+
+/// A shared scope leaves each of its requests half of its time, in which to run again alone.
+Clock::duration timeout_for(const Batch& batch, Clock::duration longest) {
+  const bool is_shared = batch.size() > 1;
+  Clock::duration timeout = is_shared ? max_shared_time : longest;
+  for (const auto& request : batch) {
+    if (request->is_wanted()) timeout = std::min(timeout, request->time_left() / (is_shared ? 2 : 1));
+  }
+  return std::max<Clock::duration>(timeout, 1ms);
+}
+
+bool has_code(const std::exception& error, tutti::errc code) {
+  const auto* fault = dynamic_cast<const tutti::Error*>(&error);
+  return fault != nullptr && fault->code() == code;
+}
+
+}  // namespace
+
+Leader::Leader(const tutti::Group& world)
+    : team_(std::make_shared<Team>(world)),
+      batcher_(world.executor(), std::bind_front(&Leader::run, this)),
+      batching_(world.executor()),
+      watching_(world.executor()) {
+  batching_.spawn(batcher_.run());
+  watching_.spawn(watch());
+}
+
+asio::awaitable<Answer> Leader::infer(Row row, Clock::time_point deadline) {
+  const Clock::time_point start = Clock::now();
+  const auto request = std::make_shared<Request>(team_->group().executor(), row, deadline);
+  batcher_.add(request);
+  Answer answer = co_await request->wait();
+  if (answer.outcome != Outcome::ok) batcher_.remove(request);
+  ++statistics_.requests[static_cast<std::size_t>(answer.outcome)];
+  statistics_.request_seconds += std::chrono::duration<double>(Clock::now() - start).count();
+  co_return answer;
+}
+
+asio::awaitable<void> Leader::run(Batch batch) {
+  team_ = co_await Team::healthy(team_);
+  const std::shared_ptr<Team> team = team_;  // Another batch may replace `team_` while this one waits.
+  std::erase_if(batch, [](const auto& request) { return !request->is_wanted(); });
+  if (batch.empty()) co_return;
+
+  ++statistics_.batches;
+  statistics_.rows += batch.size();
+  statistics_.in_flight += batch.size();
+  try {
+    co_await attempt(*team, batch);
+  } catch (const std::exception& error) {
+    recover(*team, batch, error);
+  }
+  statistics_.in_flight -= batch.size();
+}
+
+asio::awaitable<void> Leader::attempt(const Team& team, const Batch& batch) {
+  // No request can fail this call, so its timeout means a silent rank, and rightly fails the whole team.
+  Job job{.scope_id = ++last_scope_id_, .rows = batch.size()};
+  co_await team.group().broadcast(job.bytes(), /*root=*/0);
+
+  const tutti::Group scope = team.open(job, timeout_for(batch, team.group().timeout()));
+  if (std::ranges::none_of(batch, &Request::is_wanted)) co_return scope.abort("no client is waiting");
+  if (batch.size() == 1) batch[0]->own_scope = scope;
+
+  std::vector<Row> rows;
+  for (const auto& request : batch) rows.push_back(request->row());
+  const std::vector<Vector> outputs = co_await team.forward(scope, std::move(rows));
+  for (std::size_t i = 0; i < batch.size(); ++i) batch[i]->answer(Outcome::ok, to_text(outputs[i]));
+}
+
+void Leader::recover(const Team& team, const Batch& batch, const std::exception& error) {
+  // A lone request that times out and is still wanted has met the group's timeout, so a rank may be frozen.
+  const bool blames_ranks = team.group().error() || has_code(error, tutti::errc::peer_lost) ||
+                            (batch.size() == 1 && has_code(error, tutti::errc::timeout));
+  if (!blames_ranks && batch.size() > 1) ++statistics_.split_batches;
+  for (const auto& request : batch) {
+    request->own_scope = {};
+    if (!request->is_wanted()) continue;
+    if (!blames_ranks && batch.size() == 1) {
+      request->answer(Outcome::failed, error.what());
+    } else if (blames_ranks && ++request->failed_attempts == max_attempts) {
+      request->answer(Outcome::unavailable, fmt::format("{} attempts failed: {}", max_attempts, error.what()));
+    } else {
+      if (blames_ranks) ++statistics_.retries;
+      batcher_.start_alone(request);
+    }
+  }
+}
 
 /// The workers shrink as soon as one of them dies, and would leave out an idle rank 0 that did not join in.
-asio::awaitable<void> watch(std::shared_ptr<Team> team) {
-  while (team && team->group().size() > 1) {
+asio::awaitable<void> Leader::watch() {
+  std::shared_ptr<Team> team = team_;
+  while (team) {
+    team_ = team;
     co_await team->group().ended();
     if (!team->group().error()) break;  // It has closed. Workers shrink only after a failure, which they pass on.
     team = co_await Team::healthy(team);
   }
 }
 
-}  // namespace
-
-Leader::Leader(const tutti::Group& world) : team_(std::make_shared<Team>(world)) {
-  spawn(world.executor(), watch(team_));
+asio::awaitable<std::string> Leader::status() {
+  team_ = co_await Team::healthy(team_);
+  co_return fmt::format("ranks={} in_flight={} retries={}", team_->group().size(), statistics_.in_flight,
+                        statistics_.retries);
 }
 
-asio::awaitable<std::string> Leader::reply_to(std::string request) {
-  std::string_view arguments = request;
-  const std::string_view command = take_word(arguments);
-  if (command == "status" && take_word(arguments).empty()) {
-    team_ = co_await Team::healthy(team_);
-    co_return fmt::format("ok ranks={} in_flight={} retries={}", team_->group().size(), in_flight_, retries_);
-  }
-  if (command != "infer") co_return fmt::format("error a request is 'status', or 'infer' and {} values", width);
-
-  // A bad input stops here, so the workers never see it.
-  Vector input{};
-  try {
-    input = parse_vector(arguments);
-  } catch (const std::invalid_argument& error) {
-    co_return fmt::format("error {}", error.what());
-  }
-  ++in_flight_;
-  std::string reply = co_await infer(input);
-  --in_flight_;
-  co_return reply;
-}
-
-asio::awaitable<std::string> Leader::infer(Vector input) {
-  for (int attempt = 1;; ++attempt) {
-    team_ = co_await Team::healthy(team_);
-    const std::shared_ptr<Team> team = team_;  // Another request may replace `team_` while this one waits.
-    Job job{.key = ++last_key_, .input = input};
-    try {
-      co_await team->group().broadcast(job.bytes(), /*root=*/0);
-      const Vector output = co_await team->forward(job);
-      co_return "ok " + to_text(output);
-    } catch (const tutti::Error& error) {
-      if (attempt == max_attempts) co_return fmt::format("error {} attempts failed: {}", attempt, error.what());
-      ++retries_;
-    }
-  }
+std::string Leader::metrics() const {
+  Statistics statistics = statistics_;
+  statistics.ranks = team_->group().size();
+  statistics.queued = batcher_.queued();
+  return to_prometheus(statistics) + tutti::to_prometheus(team_->group().metrics());
 }
 
 asio::awaitable<void> Leader::stop() {
+  batcher_.stop();
+  co_await batching_.join();
   team_ = co_await Team::healthy(team_);
   team_->group().abort("the service is stopping");
+  co_await watching_.join();
 }
 
 }  // namespace inference

@@ -11,33 +11,50 @@ namespace {
 constexpr int hidden_scale = 512;
 constexpr int output_scale = 4096;
 
+int dot(std::span<const std::int16_t> weights, const std::int16_t* values) {
+  return std::inner_product(weights.begin(), weights.end(), values, 0);
+}
+
 }  // namespace
 
 Shard::Shard(int index, int shards) {
   for (int layer = 0; layer < layers; ++layer) {
     for (int unit = index; unit < hidden_units; unit += shards) {
       const unsigned seed = 2 * (layer * hidden_units + unit);
-      units_[layer].push_back({.in = random_vector(seed), .out = random_vector(seed + 1)});
+      weights_[layer].in.push_back(random_vector(seed));
+      const Vector column = random_vector(seed + 1);
+      for (int i = 0; i < width; ++i) weights_[layer].out[i].push_back(column[i]);
     }
   }
 }
 
-Terms Shard::terms(int layer, const Vector& input) const {
-  Terms terms{};
-  for (const Unit& unit : units_[layer]) {
-    const int sum = std::inner_product(input.begin(), input.end(), unit.in.begin(), 0);
-    const auto activation = static_cast<std::int16_t>(std::clamp(sum / hidden_scale, 0, max_value));
-    for (int i = 0; i < width; ++i) terms[i] += activation * unit.out[i];
+Terms Shard::terms(int layer, std::span<const Vector> inputs) const {
+  const auto& [in, out] = weights_[layer];
+  const std::size_t units = in.size();
+  std::vector<std::int16_t> activations(inputs.size() * units);
+  for (std::size_t unit = 0; unit < units; ++unit) {
+    for (std::size_t row = 0; row < inputs.size(); ++row) {
+      const int sum = dot(in[unit], inputs[row].data());
+      activations[row * units + unit] = static_cast<std::int16_t>(std::clamp(sum / hidden_scale, 0, max_value));
+    }
+  }
+
+  Terms terms(inputs.size() * width);
+  for (int i = 0; i < width; ++i) {
+    for (std::size_t row = 0; row < inputs.size(); ++row) {
+      terms[row * width + i] = dot(out[i], activations.data() + row * units);
+    }
   }
   return terms;
 }
 
-Vector layer_output(const Vector& input, const Terms& sum) {
-  Vector output{};
-  for (int i = 0; i < width; ++i) {
-    output[i] = static_cast<std::int16_t>(std::clamp(input[i] + sum[i] / output_scale, -max_value, max_value));
+void finish_layer(std::span<Vector> values, const Terms& sum) {
+  auto term = sum.begin();
+  for (Vector& row : values) {
+    for (std::int16_t& value : row) {
+      value = static_cast<std::int16_t>(std::clamp(value + *term++ / output_scale, -max_value, max_value));
+    }
   }
-  return output;
 }
 
 Vector random_vector(unsigned seed) {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace inference {
@@ -13,8 +14,8 @@ inline constexpr int max_value = 127;
 
 /// An input or an output, with values from `-max_value` to `max_value`.
 using Vector = std::array<std::int16_t, width>;
-/// What some of a layer's hidden units add to its output. The terms of all shards are summed.
-using Terms = std::array<std::int32_t, width>;
+/// What some of a layer's hidden units add to its outputs: `width` for each input. The terms of all shards are summed.
+using Terms = std::vector<std::int32_t>;
 
 /// One rank's share of the hidden units of a residual network. The network is quantised, so its sums are exact and
 /// its answers do not depend on the number of shards.
@@ -23,18 +24,19 @@ class Shard {
   /// The weights come from fixed seeds, which stand for a checkpoint that every rank can read.
   Shard(int index, int shards);
 
-  [[nodiscard]] Terms terms(int layer, const Vector& input) const;
+  /// Two matrix products, which read each weight once for all of `inputs`.
+  [[nodiscard]] Terms terms(int layer, std::span<const Vector> inputs) const;
 
  private:
-  struct Unit {
-    Vector in;
-    Vector out;
+  struct Weights {
+    std::vector<Vector> in;                            ///< A row for each hidden unit.
+    std::array<std::vector<std::int16_t>, width> out;  ///< A column for each hidden unit.
   };
-  std::array<std::vector<Unit>, layers> units_;
+  std::array<Weights, layers> weights_;
 };
 
-/// A layer's output, from its input and the sum of every shard's terms.
-Vector layer_output(const Vector& input, const Terms& sum);
+/// Turns a layer's inputs into its outputs, given the sum of every shard's terms.
+void finish_layer(std::span<Vector> values, const Terms& sum);
 
 /// The same vector for a seed on every host.
 Vector random_vector(unsigned seed);

@@ -4,14 +4,25 @@
 
 namespace inference {
 
-asio::awaitable<Vector> Team::forward(Job job) const {
-  Vector values = job.input;
-  for (int layer = 0; layer < layers; ++layer) {
-    Terms terms = shard_.terms(layer, values);
-    co_await group_.all_reduce(terms, {.key = job.key});  // Other requests run meanwhile.
-    values = layer_output(values, terms);
+asio::awaitable<std::vector<Vector>> Team::forward(tutti::Group scope, std::vector<Row> rows) const {
+  try {
+    co_await scope.broadcast(std::as_writable_bytes(std::span(rows)), /*root=*/0);
+    std::vector<Vector> values;
+    values.reserve(rows.size());
+    for (const Row& row : rows) {
+      if (row.fault.strikes(scope)) co_await inject(row.fault, scope);
+      values.push_back(row.input);
+    }
+    for (int layer = 0; layer < layers; ++layer) {
+      Terms terms = shard_.terms(layer, values);
+      co_await scope.all_reduce(terms);  // Other batches run meanwhile.
+      finish_layer(values, terms);
+    }
+    co_return values;
+  } catch (const std::exception& error) {
+    scope.abort(error.what());  // Dropping the scope would fail it too, but would not tell the others why.
+    throw;
   }
-  co_return values;
 }
 
 asio::awaitable<std::shared_ptr<Team>> Team::healthy(std::shared_ptr<Team> team) {
@@ -20,8 +31,8 @@ asio::awaitable<std::shared_ptr<Team>> Team::healthy(std::shared_ptr<Team> team)
     if (!cause) co_return team;
     if (cause->code() == tutti::errc::aborted && cause->ranks() == std::vector{0}) co_return nullptr;
 
-    // Nobody is excluded: a timeout may also name ranks that were only waiting, under that key, for the frozen one.
-    if (!team->shrinking_) team->shrinking_ = team->group_.shrink();
+    // Nobody is excluded: a timeout may also name ranks that were only waiting for the frozen one.
+    if (!team->shrinking_) team->shrinking_ = team->group_.shrink({.with_subgroups = true});
     const tutti::Group survivors = co_await *team->shrinking_;
     if (survivors.global_rank(0) != 0) co_return nullptr;
     if (!team->successor_) {

@@ -6,18 +6,26 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <vector>
 
+#include "injection.hpp"
 #include "model.hpp"
 
 namespace inference {
 
-/// What rank 0 broadcasts, with key 0, for each request.
+/// What rank 0 broadcasts in the team's group to start a batch. The batch's other calls are in its scope.
 struct Job {
-  std::uint64_t key = 0;  ///< Of the request's own collectives.
-  Vector input{};
+  std::uint64_t scope_id = 0;
+  std::uint64_t rows = 0;
 
   /// A broadcast of a known size takes one round, where `broadcast_object` would first have to learn it.
   std::span<std::byte> bytes() noexcept { return std::as_writable_bytes(std::span(this, 1)); }
+};
+
+/// One request, as every rank sees it.
+struct Row {
+  Vector input{};
+  InjectedFault fault{};
 };
 
 /// A group, and this rank's shard for a group of that size. Neither ever changes: a fault leads to a new team, and
@@ -28,8 +36,14 @@ class Team {
 
   [[nodiscard]] const tutti::Group& group() const noexcept { return group_; }
 
-  /// Runs the model, together with the other ranks. Any number of jobs may be in flight, in any order.
-  [[nodiscard]] asio::awaitable<Vector> forward(Job job) const;
+  /// All scopes have one name, so that they add up to one series in the metrics.
+  [[nodiscard]] tutti::Group open(Job job, tutti::Timeout timeout) const {
+    return group_.scope(job.scope_id, {.timeout = timeout, .name = "batch"});
+  }
+
+  /// Runs the model on rank 0's `rows`, together with the other ranks, which pass as many blank ones. Any number of
+  /// scopes may be in flight, in any order. An exception on any rank fails the scope, and nothing else.
+  [[nodiscard]] asio::awaitable<std::vector<Vector>> forward(tutti::Group scope, std::vector<Row> rows) const;
 
   /// `team` if it has not failed, or else the team of its survivors. Null once rank 0 has stopped or gone.
   /// Any number of coroutines may call it, and they share one `shrink`. It throws if this rank is left out.

@@ -21,7 +21,7 @@ int parse_integer(std::string_view text, std::string_view name, int least, int m
 }
 
 std::string_view take_word(std::string_view& text) {
-  const auto is_blank = [](char letter) { return letter == ' ' || letter == '\t' || letter == '\r'; };
+  const auto is_blank = [](char letter) { return letter == ' ' || letter == '\t' || letter == '\r' || letter == '\n'; };
   const auto* first = std::ranges::find_if_not(text, is_blank);
   const auto* last = std::find_if(first, text.end(), is_blank);
   text = {last, text.end()};
