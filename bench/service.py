@@ -9,14 +9,14 @@ from race import Setup
 from report.results import Row, Section, Series
 
 CONNECTIONS = (1, 8, 64)
-REQUESTS = 3000
+REQUESTS = 10_000
 LISTENING = "listening on 127.0.0.1:"
 # The client's name for each figure, and then ours and the unit.
 FIGURES = {"requests_per_second": ("Throughput", "requests/s"), "p50_us": ("p50", "µs"), "p99_us": ("p99", "µs")}
 
 
 def service(setup: Setup) -> Section:
-    """A row for each number of connections. The client fails if an answer is wrong."""
+    """A row for each number of connections, which bounds the size of a batch. A wrong answer is an error."""
     section = Section(f"The inference service on {setup.ranks} ranks, with its client on the same CPUs")
     programs = setup.build / "examples/inference_service"
     command = [str(setup.tutti), "run", "-n", str(setup.ranks), str(programs / "inference_service")]

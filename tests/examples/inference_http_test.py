@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import select
 import shutil
 import signal
 import socket
@@ -14,7 +15,7 @@ from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 
-from inference_job import KILLED, MAX_CONNECTIONS, PATIENCE_SECONDS, Service, request_of, wait_until
+from inference_job import KILLED, MAX_CONNECTIONS, PATIENCE_SECONDS, Service, listeners, request_of, wait_until
 
 INPUTS = [request_of(seed).removeprefix(b"infer ") for seed in range(64)]
 TIMED_OUT = (504, "the deadline passed")
@@ -148,7 +149,7 @@ class InferenceHttpTest(unittest.TestCase):
                 self.assertEqual(reply_on(client), self.right[index])
             elif kind == "cancelled":
                 post(client, index, f"stall {rank}")
-                self.check_serves(spares[client])  # Meanwhile the first request is likely to start.
+                self.assertEqual(select.select([client.sock], [], [], choose.choice((0, 0.001, 0.02)))[0], [])
                 client.close()
             elif kind == "timed_out":
                 post(client, index, f"stall {rank}", deadline_ms=choose.randint(1, 30))
@@ -165,7 +166,6 @@ class InferenceHttpTest(unittest.TestCase):
             with ThreadPoolExecutor(len(clients)) as threads:
                 return Counter(kind for kinds in threads.map(converse, range(len(clients))) for kind in kinds)
 
-        spares = {client: service.client() for client in clients}
         sent = apply_load(range(2000))
         warm = service.heap_kib()
         sent += apply_load(range(2000, 10_000))
@@ -175,7 +175,6 @@ class InferenceHttpTest(unittest.TestCase):
         print(f"KiB of heap after 2,000 requests: {warm}, and growth over 8,000 more: {growth}")
         self.assertLess(max(growth), 512)
 
-        sent["ok"] += sent["cancelled"]
         self.assertEqual({kind: service.ended(kind) for kind in sent}, sent)
         self.assertGreater(service.metric("inference_split_batches_total"), 0)
         self.assertEqual(service.status(), {"ranks": 3, "in_flight": 0, "retries": 0})
@@ -215,10 +214,11 @@ class InferenceHttpTest(unittest.TestCase):
             service.freeze(1)
             held = [service.send_raw(raw_post(index)) for index in range(8)]
             service.await_in_flight(len(held))
+            (listener,) = listeners(service.http_port)
             for process in service.processes[:signalled]:
                 os.kill(process, signal.SIGTERM)
             self.assertEqual(replies_until_closed(unfinished), [(503, "the service is stopping")])
-            self.assertFalse(service.is_listening())
+            self.assertNotIn(listener, listeners(service.http_port))
             service.thaw(1)
             self.assertEqual([replies_until_closed(client) for client in held], [[one] for one in self.right[:8]])
             service.check_end(0)

@@ -34,6 +34,12 @@ def run(*command: str | int) -> subprocess.CompletedProcess[str]:
     return subprocess.run([str(word) for word in command], capture_output=True, text=True, timeout=PATIENCE_SECONDS)
 
 
+def listeners(port: int) -> set[str]:
+    """The inodes of the sockets that listen on a port. They tell the service from a program that has it later."""
+    rows = (line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:])
+    return {row[9] for row in rows if row[1] == f"0100007F:{port:04X}" and row[3] == "0A"}
+
+
 class Connection:
     def __init__(self, port: int) -> None:
         self.socket = socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS)
@@ -86,13 +92,6 @@ class Service:
 
     def thaw(self, rank: int) -> None:
         os.kill(self.processes[rank], signal.SIGCONT)
-
-    def is_listening(self) -> bool:
-        """Reads the kernel's table, since another program may have the port once the service has closed it."""
-        process = Path(f"/proc/{self.processes[0]}")
-        rows = (line.split() for line in (process / "net/tcp").read_text().splitlines()[1:])
-        listeners = {f"socket:[{row[9]}]" for row in rows if row[3] == "0A"}
-        return any(Path(os.path.realpath(link)).name in listeners for link in (process / "fd").iterdir())
 
     def hold_up(self, rank: int, requests: list[bytes]) -> list[Connection]:
         """Freezes a worker, so that the requests stay in flight."""

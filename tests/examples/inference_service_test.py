@@ -15,6 +15,7 @@ from inference_job import (
     TUTTI,
     WIDTH,
     Service,
+    listeners,
     request_of,
     run,
     wait_until,
@@ -134,10 +135,11 @@ class InferenceServiceTest(unittest.TestCase):
         service = Service(self, 3)
         expected = self.answers_of(service)
         connections = service.hold_up(1, self.requests)
+        (listener,) = listeners(service.port)
         for process in service.processes:
             os.kill(process, signal.SIGTERM)
-        wait_until(lambda: not service.is_listening())
         self.assertEqual(service.control.reply(), "")  # An idle connection is closed.
+        self.assertNotIn(listener, listeners(service.port))
         service.thaw(1)
         self.assertEqual([connection.reply() for connection in connections], expected)
         service.check_end(0)
