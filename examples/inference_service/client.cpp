@@ -37,7 +37,7 @@ std::vector<Exchange> expected_exchanges() {
   std::vector<Exchange> exchanges;
   for (int i = 0; i < distinct_inputs; ++i) {
     const Vector input = random_vector(i);
-    std::array values{input};
+    std::array<Vector, 1> values{input};
     for (int layer = 0; layer < layers; ++layer) finish_layer(values, whole.terms(layer, values));
     exchanges.push_back({.request = "infer " + to_text(input) + '\n', .reply = "ok " + to_text(values[0]) + '\n'});
   }

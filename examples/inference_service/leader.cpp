@@ -95,7 +95,7 @@ void Leader::recover(const Team& team, const Batch& batch, const std::exception&
     } else if (blames_ranks && ++request->failed_attempts == max_attempts) {
       request->answer(Outcome::unavailable, fmt::format("{} attempts failed: {}", max_attempts, error.what()));
     } else {
-      if (blames_ranks) ++statistics_.retries;
+      if (blames_ranks && request->failed_attempts == 1) ++statistics_.retries;
       batcher_.start_alone(request);
     }
   }
