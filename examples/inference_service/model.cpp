@@ -1,7 +1,6 @@
 #include "model.hpp"
 
 #include <algorithm>
-#include <numeric>
 #include <random>
 
 namespace inference {
@@ -11,41 +10,59 @@ namespace {
 constexpr int hidden_scale = 512;
 constexpr int output_scale = 4096;
 
-int dot(std::span<const std::int16_t> weights, const std::int16_t* values) {
-  return std::inner_product(weights.begin(), weights.end(), values, 0);
+/// Multiplies `Rows` rows of `values` by `weights`, whose rows are as long. Each weight that is loaded serves them all.
+template <std::size_t Rows>
+void multiply_rows(std::span<const std::int16_t> weights, const std::int16_t* values, std::size_t length,
+                   std::int32_t* products) {
+  const std::size_t columns = weights.size() / length;
+  for (std::size_t column = 0; column < columns; ++column) {
+    std::array<std::int32_t, Rows> sums{};
+    for (std::size_t i = 0; i < length; ++i) {
+      for (std::size_t row = 0; row < Rows; ++row) sums[row] += weights[column * length + i] * values[row * length + i];
+    }
+    for (std::size_t row = 0; row < Rows; ++row) products[row * columns + column] = sums[row];
+  }
+}
+
+/// The product of `values` and the transpose of `weights`. The rows of both have `length` elements.
+std::vector<std::int32_t> multiply(std::span<const std::int16_t> values, std::span<const std::int16_t> weights,
+                                   std::size_t length) {
+  constexpr std::size_t block_rows = 4;
+  const std::size_t rows = values.size() / length, columns = weights.size() / length;
+  std::vector<std::int32_t> products(rows * columns);
+  std::size_t row = 0;
+  for (; row + block_rows <= rows; row += block_rows) {
+    multiply_rows<block_rows>(weights, &values[row * length], length, &products[row * columns]);
+  }
+  for (; row < rows; ++row) multiply_rows<1>(weights, &values[row * length], length, &products[row * columns]);
+  return products;
 }
 
 }  // namespace
 
-Shard::Shard(int index, int shards) {
+Shard::Shard(int index, int shards) : units_((hidden_units - index + shards - 1) / shards) {
   for (int layer = 0; layer < layers; ++layer) {
-    for (int unit = index; unit < hidden_units; unit += shards) {
-      const unsigned seed = 2 * (layer * hidden_units + unit);
-      weights_[layer].in.push_back(random_vector(seed));
-      const Vector column = random_vector(seed + 1);
-      for (int i = 0; i < width; ++i) weights_[layer].out[i].push_back(column[i]);
+    auto& [in, out] = weights_[layer];
+    out.resize(width * units_);
+    for (std::size_t unit = 0; unit < units_; ++unit) {
+      const auto seed = static_cast<unsigned>(2 * (layer * hidden_units + index + unit * shards));
+      const Vector row = random_vector(seed), column = random_vector(seed + 1);
+      in.insert(in.end(), row.begin(), row.end());
+      for (int i = 0; i < width; ++i) out[i * units_ + unit] = column[i];
     }
   }
 }
 
 Terms Shard::terms(int layer, std::span<const Vector> inputs) const {
-  const auto& [in, out] = weights_[layer];
-  const std::size_t units = in.size();
-  std::vector<std::int16_t> activations(inputs.size() * units);
-  for (std::size_t unit = 0; unit < units; ++unit) {
-    for (std::size_t row = 0; row < inputs.size(); ++row) {
-      const int sum = dot(in[unit], inputs[row].data());
-      activations[row * units + unit] = static_cast<std::int16_t>(std::clamp(sum / hidden_scale, 0, max_value));
-    }
-  }
-
-  Terms terms(inputs.size() * width);
-  for (int i = 0; i < width; ++i) {
-    for (std::size_t row = 0; row < inputs.size(); ++row) {
-      terms[row * width + i] = dot(out[i], activations.data() + row * units);
-    }
-  }
-  return terms;
+  if (units_ == 0) return Terms(inputs.size() * width);
+  std::vector<std::int16_t> values;
+  for (const Vector& input : inputs) values.insert(values.end(), input.begin(), input.end());
+  const std::vector<std::int32_t> sums = multiply(values, weights_[layer].in, width);
+  std::vector<std::int16_t> activations(sums.size());
+  std::ranges::transform(sums, activations.begin(), [](std::int32_t sum) {
+    return static_cast<std::int16_t>(std::clamp(sum / hidden_scale, 0, max_value));
+  });
+  return multiply(activations, weights_[layer].out, units_);
 }
 
 void finish_layer(std::span<Vector> values, const Terms& sum) {

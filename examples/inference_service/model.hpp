@@ -24,14 +24,15 @@ class Shard {
   /// The weights come from fixed seeds, which stand for a checkpoint that every rank can read.
   Shard(int index, int shards);
 
-  /// Two matrix products, which read each weight once for all of `inputs`.
+  /// Two matrix products, which cost less for each input when there are several.
   [[nodiscard]] Terms terms(int layer, std::span<const Vector> inputs) const;
 
  private:
   struct Weights {
-    std::vector<Vector> in;                            ///< A row for each hidden unit.
-    std::array<std::vector<std::int16_t>, width> out;  ///< A column for each hidden unit.
+    std::vector<std::int16_t> in;   ///< A row for each hidden unit.
+    std::vector<std::int16_t> out;  ///< A column for each hidden unit.
   };
+  std::size_t units_;
   std::array<Weights, layers> weights_;
 };
 

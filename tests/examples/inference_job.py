@@ -99,6 +99,8 @@ class Service:
         connections = [self.connect() for _ in requests]
         for connection, request in zip(connections, requests, strict=True):
             connection.send(request)
+            if connection is connections[0]:  # The worker may have joined one batch, which if shared would be split.
+                wait_until(lambda: self.status()["in_flight"] == 1)
         wait_until(lambda: self.status()["in_flight"] == len(requests))
         return connections
 
