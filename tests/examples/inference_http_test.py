@@ -124,13 +124,20 @@ class InferenceHttpTest(unittest.TestCase):
         self.assertEqual(service.status(), {"ranks": 3, "in_flight": 0, "retries": 0})
         service.stop()
 
-    def test_each_request_has_its_own_deadline(self) -> None:
+    def test_each_request_has_its_own_deadline_and_hang_up(self) -> None:
         service = HttpService(self, 2)
-        patient, hasty = service.client(), service.client()
+        patient, hasty, leaving = clients = [service.client() for _ in range(3)]
+        for client in clients:
+            self.check_serves(client)
         service.freeze(1)
+        service.freeze(0)
+        post(leaving, 3)
         post(patient, 1)
         post(hasty, 2, deadline_ms=20)
+        service.thaw(0)
         self.assertEqual(reply_on(hasty), TIMED_OUT)
+        leaving.sock.shutdown(socket.SHUT_WR)
+        self.assertEqual(reply_on(leaving), (499, "the client hung up"))
         service.thaw(1)
         self.assertEqual(reply_on(patient), self.right[1])
         self.check_serves(hasty)
@@ -173,7 +180,8 @@ class InferenceHttpTest(unittest.TestCase):
         service.await_in_flight(0)
         growth = [after - before for before, after in zip(warm, service.heap_kib(), strict=True)]
         print(f"KiB of heap after 2,000 requests: {warm}, and growth over 8,000 more: {growth}")
-        self.assertLess(max(growth), 1024)  # Bounded caches are still filling, which takes under 800 KiB in all.
+        if os.environ["SANITIZERS"] == "none":  # A sanitizer holds on to freed memory.
+            self.assertLess(max(growth), 1024)  # A worker's heap levels off about 750 KiB higher.
 
         self.assertEqual({kind: service.ended(kind) for kind in sent}, sent)
         self.assertGreater(service.metric("inference_split_batches_total"), 0)

@@ -9,6 +9,7 @@ if 'inference_service' in examples
         'INFERENCE_SERVICE': examples['inference_service'].full_path(),
         'INFERENCE_CLIENT': examples['inference_client'].full_path(),
         'HAS_HTTP': boost.found().to_string(),
+        'SANITIZERS': get_option('b_sanitize'),
       },
       depends: [tutti_cli, examples['inference_service'], examples['inference_client']],
       timeout: 600)
