@@ -29,7 +29,7 @@ lint_cpp() {
     if [[ $file =~ ^(src/cuda|src/backend/nccl|tests/gpu|bench/gpu|examples/gpu) ]] &&
       ! grep -q TUTTI_CUDA_FOLDER build/compile_commands.json; then
       echo "dev: only the format of $file is checked, for want of the CUDA Toolkit"
-    elif [[ $file =~ ^(examples/http_service|tests/asio/mixed) ]] &&
+    elif [[ $file =~ ^(examples/http_service|examples/inference_service/http\.cpp|tests/asio/mixed) ]] &&
       ! grep -q TUTTI_BOOST_ASIO build/compile_commands.json; then
       echo "dev: only the format of $file is checked, for want of Boost"
     elif [[ $file == *.cpp ]]; then

@@ -1,6 +1,6 @@
 #pragma once
 
-// All of Tutti, but for dlpack.hpp and testing.hpp.
+// All of Tutti, but for dlpack.hpp, testing.hpp and unless.hpp.
 
 #include <tutti/cuda.hpp>
 #include <tutti/dist_tensor.hpp>

@@ -7,7 +7,7 @@ namespace tutti::pytorch {
 namespace {
 
 /// A receive that nobody will send to must not hold up the end of a program for the group's whole timeout.
-constexpr std::chrono::seconds time_for_last_calls(1);
+constexpr std::chrono::seconds time_for_last_calls(3);
 
 }  // namespace
 
