@@ -46,6 +46,14 @@ c10::intrusive_ptr<c10d::Backend> Backend::shrink(const std::vector<std::int64_t
   });
 }
 
+/// Peers on this host can map the tensor, and so reduce it where it lies. DDP asks for its buckets here.
+at::Tensor Backend::allocateTensor(long count, at::TensorOptions options) {
+  if (!options.device().is_cpu() || count == 0) return at::empty({count}, options);
+  const auto bytes = count * static_cast<std::int64_t>(options.dtype().itemsize());
+  const Tensor memory = translating_errors([&] { return group_.zeros({bytes}, DType::u8); });
+  return at::from_blob(memory.mutable_data(), {count}, [memory](void* /*data*/) {}, options);
+}
+
 void Backend::waitForPendingWorks() {
   translating_errors([this] { wait_interruptibly(collectives_.all().work); });
 }

@@ -33,6 +33,8 @@ class Backend final : public c10d::Backend {
   [[nodiscard]] bool supportsShrinking() const override { return true; }
   c10::intrusive_ptr<c10d::Backend> shrink(const std::vector<std::int64_t>& excluded, int flags,
                                            const c10::intrusive_ptr<Options>& options) override;
+  bool supportsTensorAlloc(c10::DeviceIndex /*device*/) override { return true; }
+  at::Tensor allocateTensor(long count, at::TensorOptions options) override;
   void waitForPendingWorks() override;
   void abort() override;
   void shutdown() override;
