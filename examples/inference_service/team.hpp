@@ -36,9 +36,8 @@ class Team {
 
   [[nodiscard]] const tutti::Group& group() const noexcept { return group_; }
 
-  /// All scopes have one name, so that they add up to one series in the metrics.
   [[nodiscard]] tutti::Group open(Job job, tutti::Timeout timeout) const {
-    return group_.scope(job.scope_id, {.timeout = timeout, .name = "batch"});
+    return group_.scope(job.scope_id, {.timeout = timeout});
   }
 
   /// Runs the model on rank 0's `rows`, together with the other ranks, which pass as many blank ones. Any number of

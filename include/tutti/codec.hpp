@@ -226,9 +226,18 @@ struct DefaultCodec<std::map<Key, Value, Compare, Allocator>> {
     return map;
   }
 };
+/// An optional must not be copied as bytes if what it holds has a codec that does more.
+template <class T>
+inline constexpr bool holds_own_codec = false;
+template <class T>
+inline constexpr bool holds_own_codec<std::optional<T>> =
+    !std::is_base_of_v<BytewiseCodec<std::remove_cv_t<T>>, Codec<std::remove_cv_t<T>>> &&
+    !std::is_base_of_v<NoCodec, Codec<std::remove_cv_t<T>>>;
+
 }  // namespace detail
 
 template <detail::PlainValue T>
+  requires(!detail::holds_own_codec<T>)
 struct Codec<T> : detail::BytewiseCodec<T> {};
 
 template <>

@@ -86,7 +86,7 @@ class Backend final : public c10d::Backend {
   const bool is_default_;
   std::atomic<std::uint64_t> calls_ = 0;
   PendingCalls collectives_;
-  const std::shared_ptr<std::atomic<bool>> has_abandoned_call_ = std::make_shared<std::atomic<bool>>();
+  const std::shared_ptr<CallHistory> history_ = std::make_shared<CallHistory>();
   std::optional<PendingCalls> coalesced_;  // Set from `startCoalescing` to `endCoalescing`.
   Group survivors_;                        // Kept, so that `shrink` can be called again with the right ranks.
 };

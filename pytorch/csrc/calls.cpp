@@ -70,7 +70,7 @@ WorkPtr Backend::launch(const Description& call, const Start& start) {
       for (const auto& [output, copy] : staged) output.copy_(copy);
     };
   }
-  work->start(std::move(started), has_abandoned_call_);
+  work->start(std::move(started), history_);
   ++calls_;
   if (is_collective) collectives_.add(work);
   if (coalesced_) coalesced_->add(work);
@@ -277,7 +277,7 @@ void Backend::startCoalescing() { coalesced_.emplace(/*keeps_finished=*/true); }
 WorkPtr Backend::endCoalescing() {
   TORCH_CHECK(coalesced_, "coalescing has not been started");
   auto work = c10::make_intrusive<TorchWork>(rank_, OpType::COALESCED, nullptr, Tensors(), Tensors());
-  work->start(coalesced_->all(), has_abandoned_call_);
+  work->start(coalesced_->all(), history_);
   coalesced_.reset();
   return work;
 }

@@ -5,14 +5,21 @@
 #include "interpreter.hpp"
 
 namespace tutti::pytorch {
+namespace {
+
+/// A future that other threads complete costs about this much in waking them. So its caller first works on the call
+/// for as long, unless earlier calls show that the peers are behind.
+constexpr std::chrono::microseconds time_before_handing_over(300);
+
+}  // namespace
 
 TorchWork::TorchWork(int rank, c10d::OpType type, const char* title, const std::vector<at::Tensor>& inputs,
                      std::vector<at::Tensor> outputs)
     : c10d::Work(rank, type, title, inputs), outputs_(std::move(outputs)) {}
 
-void TorchWork::start(Started call, std::shared_ptr<std::atomic<bool>> is_abandoned) {
+void TorchWork::start(Started call, std::shared_ptr<CallHistory> history) {
   call_ = std::move(call);
-  is_abandoned_ = std::move(is_abandoned);
+  history_ = std::move(history);
   has_epilogue_ = call_.epilogue != nullptr;
   if (has_epilogue_ || recordFunctionEndCallback_) settle_when_done();
 }
@@ -23,9 +30,11 @@ void TorchWork::settle_when_done() {
   CallbackThreads& threads = CallbackThreads::instance();
   auto self = c10::intrusive_ptr<TorchWork>::unsafe_reclaim_from_nonowning(this);
   threads.expect();
+  ++history_->watched_calls;
   // This callback runs on the thread that moves the data, and so must not block.
   translating_errors([&] {
     call_.work.on_complete([&threads, held = std::move(self)](const std::exception_ptr& /*failure*/) mutable {
+      --held->history_->watched_calls;
       threads.run([work = std::move(held)] { work->settle(); });
     });
   });
@@ -78,7 +87,7 @@ bool TorchWork::wait(std::chrono::milliseconds timeout) {
                                                    " ms, and the call goes on")));
     }
   } catch (...) {
-    *is_abandoned_ = true;
+    history_->has_abandoned_call = true;
     throw;
   }
   settle();
@@ -109,7 +118,8 @@ c10::intrusive_ptr<c10::ivalue::Future> TorchWork::getFuture() {
   if (was_settled) {
     complete(*future);
   } else {
-    std::ignore = translating_errors([this] { return call_.work.ready(); });  // A peer that came first needs no thread.
+    if (history_->watched_calls == 0)
+      translating_errors([this] { return call_.work.wait_for(time_before_handing_over); });
     settle_when_done();
   }
   return future;

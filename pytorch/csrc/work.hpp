@@ -18,6 +18,12 @@ struct Started {
   std::function<void()> epilogue;  ///< Runs once, after `work` has succeeded and before the call counts as finished.
 };
 
+/// What the calls of one group know of each other.
+struct CallHistory {
+  std::atomic<bool> has_abandoned_call = false;  ///< A wait has been interrupted, or has timed out.
+  std::atomic<int> watched_calls = 0;            ///< Unfinished ones that `CallbackThreads` will settle.
+};
+
 /// PyTorch's handle to a call. Whoever first finds that the call is done *settles* it: a thread that waits for it, or
 /// one of `CallbackThreads`. So a call that is only waited for involves no other thread.
 class TorchWork final : public c10d::Work {
@@ -27,8 +33,7 @@ class TorchWork final : public c10d::Work {
             std::vector<at::Tensor> outputs);
 
   /// Call it once, before any other member.
-  /// `is_abandoned` is set if a wait for the call is interrupted, or times out.
-  void start(Started call, std::shared_ptr<std::atomic<bool>> is_abandoned);
+  void start(Started call, std::shared_ptr<CallHistory> history);
   [[nodiscard]] const tutti::Work& handle() const noexcept { return call_.work; }
   [[nodiscard]] bool has_epilogue() const noexcept { return has_epilogue_; }
   /// Returns once a call whose `handle` is done has finished. Its failure is left to its own waiters.
@@ -48,7 +53,7 @@ class TorchWork final : public c10d::Work {
   const std::vector<at::Tensor> outputs_;
   Started call_;
   bool has_epilogue_ = false;
-  std::shared_ptr<std::atomic<bool>> is_abandoned_;
+  std::shared_ptr<CallHistory> history_;
   std::atomic<bool> is_watched_ = false;
   std::atomic<bool> is_settling_ = false;
   // These two need `mutex_`.

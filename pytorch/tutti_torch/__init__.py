@@ -68,6 +68,9 @@ def _ops() -> Any:
         )
     torch.ops.load_library(str(_FOLDER / "libtutti_torch.so"))
     torch.ops.tutti.set_torch_folder(os.path.dirname(torch.__file__))
+    if not torch.accelerator.is_available():
+        # DDP then asks the backend for its buckets. The variable would reach the backends of GPUs too.
+        os.environ.setdefault("DDP_DISABLE_COMM_MEM", "0")
     _is_loaded = True
     return torch.ops.tutti
 

@@ -9,7 +9,7 @@
 namespace tutti {
 
 /// A set of numbers in bounded memory. It keeps them as ranges of consecutive ones, and forgets the range that was
-/// added to least recently when it has too many. So it never forgets numbers that come from a counter.
+/// added to least recently when it has too many. A counter that is in use thus keeps all its numbers.
 class RangeSet {
  public:
   explicit RangeSet(std::size_t most_ranges) noexcept : most_ranges_(most_ranges) {}

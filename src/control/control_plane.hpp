@@ -43,6 +43,8 @@ class ControlPlane {
   virtual void listen(Handlers handlers) = 0;
   /// A message of a few bytes needs no memory, unless earlier ones are still waiting to leave.
   virtual void send(int peer, const std::string& message) = 0;
+  /// How much has been sent to `peer` and has yet to leave, as when that is frozen.
+  [[nodiscard]] virtual std::size_t unsent_bytes(int /*peer*/) { return 0; }
   /// Sends `message` to each of `peers`, none of which is this rank.
   virtual void broadcast(std::span<const int> peers, const std::string& message) {
     for (const int peer : peers) send(peer, message);

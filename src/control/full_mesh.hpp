@@ -28,6 +28,10 @@ class FullMesh final : public ControlPlane, private DialerOwner {
 
   void listen(Handlers handlers) override;
   void send(int peer, const std::string& message) override { send(peer, Kind::message, message); }
+  [[nodiscard]] std::size_t unsent_bytes(int peer) override {
+    const std::lock_guard lock(mutex_);
+    return links_[peer].unsent.size();
+  }
 
   /// Takes `socket` as the link to `peer`, which the network has just added, before or after `listen`. Both ends must
   /// have added each other before either asks for their data channel. If it throws, no link was added.

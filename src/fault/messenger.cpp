@@ -8,6 +8,8 @@ namespace {
 
 /// A rank keeps the errors of many scopes that it has not opened.
 constexpr std::size_t max_scope_error_bytes = 2048;
+/// Scopes go on failing while a peer is frozen. Past this backlog it is not told, and its own deadlines must serve.
+constexpr std::size_t most_unsent_bytes = 4 << 20;
 
 /// The world's ranks of the other members that exist, starting after the member `last`.
 std::vector<int> real_peers(const Membership& group, int last) {
@@ -73,6 +75,7 @@ void Messenger::announce_scope_end(const Membership& scope, Duration timeout, co
   }
   protocol_->flush();
   for (const int peer : by_message) {
+    if (control_->unsent_bytes(peer) > most_unsent_bytes) continue;
     ByteWriter message = begin_message(ControlMessage::end_scope, scope.context);
     control_->send(peer,
                    message.value(protocol_->sent_to(peer)).value(end.timeout_nanoseconds).text(end.failure).bytes());

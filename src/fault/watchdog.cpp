@@ -152,14 +152,13 @@ void Watchdog::report_stall(Instant now) {
   }
   const auto [ranks, cause] = find_stall_cause(subject, group_.members, query.replies);
   const Duration waited = TimeSource::Scale(group_.scheduler.time()).age_of(subject.began);
-  const Stall stall{
-      .message = fmt::format("{} has waited {:.3f} s on rank {}: {}{}", name_of(subject), seconds_in(waited),
-                             group_.members.rank, cause, group_.describe_place(ranks)),
-      .ranks = ranks,
-      .site = subject.site,
-      .waited = waited,
-      .group = group_.label->name,
-      .global_ranks = group_.global_ranks_of(ranks)};
+  const Stall stall{.message = fmt::format("{}{} has waited {:.3f} s on rank {}: {}", group_.describe_place(ranks),
+                                           name_of(subject), seconds_in(waited), group_.members.rank, cause),
+                    .ranks = ranks,
+                    .site = subject.site,
+                    .waited = waited,
+                    .group = group_.label->name,
+                    .global_ranks = group_.global_ranks_of(ranks)};
   ++group_.counters.stalls;
   ++group_.telemetry.metrics.events.stalls;
   group_.log(LogLevel::warning, stall.message);

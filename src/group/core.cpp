@@ -29,14 +29,15 @@ GroupCore::GroupCore(GroupCore& parent, std::uint64_t id, std::string&& name, Du
       backend(parent.is_native ? parent.backend : *settings.registry->find(settings.backends[DeviceType::cpu])),
       is_native(parent.has_real_peers()),
       backend_digest(parent.is_native ? parent.backend_digest : mix_all(0, backend.name)),
-      communicator(
-          world.groups().open({.context = parent.context_of_scope(id),
-                               .rank = parent.members().rank,
-                               .world_ranks = parent.members().world_ranks,
-                               .name = std::move(name),
-                               .backend = backend,
-                               .timeout = timeout,
-                               .origin = {.source = parent.communicator.get(), .is_named = false, .scope_id = id}})) {}
+      communicator(world.groups().open(
+          {.context = parent.context_of_scope(id),
+           .rank = parent.members().rank,
+           .world_ranks = parent.members().world_ranks,
+           .name = std::move(name),
+           .backend = backend,
+           .timeout = timeout,
+           .origin = {
+               .source = parent.communicator.get(), .is_named = false, .has_same_ranks = true, .scope_id = id}})) {}
 
 /// Scopes use the native backend. Others could stop one request's call only by closing connections that all share.
 const std::shared_ptr<const GroupSettings>& GroupCore::settings_for_scopes() {

@@ -28,7 +28,7 @@ Group Group::scope(std::uint64_t id, const ScopeOptions& options) const {
     const Duration limit = detail::checked_timeout(options.timeout.limit().value_or(parent.communicator->timeout));
     runtime::GroupTable& groups = parent.world.groups();
     if (parent.has_real_peers()) scheduler.contain([&] { groups.take_scope_ends(); });
-    if (groups.scopes().has_opened(parent.context_of_scope(id))) {
+    if (groups.is_taken(parent.context_of_scope(id))) {
       reject("scope: the id {} has been used in '{}' already: give each request a new one", id, parent.name());
     }
     return Access::group_of(make_recycled<detail::GroupCore>(parent, id, std::move(name), limit));

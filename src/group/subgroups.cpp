@@ -81,7 +81,9 @@ class SplitResult final : public runtime::CallHooks {
     Membership candidates = core.members();
     candidates.context = context_;
     const std::string who = fmt::format("rank {} of '{}' failed in the split", candidates.rank, core.name());
-    core.world.messenger().announce_failure(candidates, in_context(who, cause));
+    const Error error = in_context(who, cause);
+    if (candidates.is_scope) return core.world.messenger().announce_scope_end(candidates, settings_.timeout, &error);
+    core.world.messenger().announce_failure(candidates, error);
     core.world.messenger().announce_departure(candidates, runtime::ControlMessage::close);
   }
 
@@ -101,7 +103,8 @@ std::shared_ptr<detail::GroupCore> open_child(const detail::GroupCore& parent, d
   const auto own = static_cast<int>(std::ranges::find(ranks, parent.members().rank) - ranks.begin());
   const runtime::GroupOrigin origin{.source = parent.communicator.get(),
                                     .is_successor = is_successor,
-                                    .is_named = !is_successor && !settings.name.empty()};
+                                    .is_named = !is_successor && !settings.name.empty(),
+                                    .scope_id = parent.communicator->label->scope_id};
   if (settings.name.empty()) settings.name = fmt::format("{}/{:08x}", parent.name(), context >> 32U);
   return std::make_shared<detail::GroupCore>(parent.scheduler, parent.world, std::move(settings), context, own,
                                              std::move(world_ranks), origin);

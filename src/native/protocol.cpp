@@ -241,7 +241,7 @@ void Protocol::advance(Transfer& transfer, std::int64_t& budget) {
   }
   if (group.left.empty()) return;
   if (const std::optional<Error> lost = find_lost_peer(transfer)) {
-    const bool is_alone = group.dead.empty() && transfer.space == MatchSpace::message;
+    const bool is_alone = group.dead.empty() && !group.is_scope && transfer.space == MatchSpace::message;
     transfers_.fail(transfer, *lost, is_alone ? Transfer::Event::call_failed : Transfer::Event::group_failed);
   }
 }

@@ -39,11 +39,11 @@ std::string GroupState::describe_place(const std::vector<int>& ranks) const {
     translations.push_back(fmt::format("rank {} is world rank {}", rank, members.world_ranks[rank]));
     if (translations.size() == most_translated_ranks) break;
   }
-  return fmt::format(" (in '{}'{}{})", label->name, translations.empty() ? "" : ", where ", joined(translations));
+  return fmt::format("in '{}'{}{}: ", label->name, translations.empty() ? "" : ", where ", joined(translations));
 }
 
 Error GroupState::attributed(const Error& error) const {
-  return {code_of(error), error.message() + describe_place(error.ranks()), error.ranks(), label->name,
+  return {code_of(error), describe_place(error.ranks()) + error.message(), error.ranks(), label->name,
           global_ranks_of(error.ranks())};
 }
 

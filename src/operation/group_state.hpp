@@ -71,7 +71,7 @@ class GroupState : public GroupIdentity, public Hook<Open>, public Hook<Timed> {
 
   /// The world's numbers for `ranks`, ascending. They may come from a peer, so any that is no member is left out.
   [[nodiscard]] std::vector<int> global_ranks_of(const std::vector<int>& ranks) const;
-  /// The end of a message that names `ranks`, as in " (in 'tp', where rank 1 is world rank 3)". The group that
+  /// The start of a message that names `ranks`, as in "in 'tp', where rank 1 is world rank 3: ". The group that
   /// `init` gave needs none.
   [[nodiscard]] std::string describe_place(const std::vector<int>& ranks) const;
   /// `error` as the user gets it from this group: with the group's name, and the world's ranks.

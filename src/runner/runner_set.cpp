@@ -9,15 +9,15 @@
 namespace tutti::runtime {
 
 RunnerSet::RunnerSet(GroupSink& group, const RunnerServices* services, const BackendInfo& backend,
-                     const GroupState* parent)
+                     const GroupState* alike)
     : group_(group), services_(services) {
   if (backend.name == fake_backend) {
     backend_ = std::make_shared<FakeRunner>(group);
     return;
   }
   native::GroupView& members = group.members;
-  if (members.is_scope) {
-    native::locate_like(members, parent->members);
+  if (alike != nullptr) {
+    native::locate_like(members, alike->members);
   } else {
     native::locate(members, services->network.hosts());
     if (!members.spans_hosts) members.short_bytes = native::small_bytes(members, services->network.params());

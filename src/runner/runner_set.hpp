@@ -12,8 +12,8 @@ class GpuRunner;
 class RunnerSet {
  public:
   /// `services` may be null for the fake backend. Any other backend's group is given its members' places, which
-  /// for a scope are those of `parent`.
-  RunnerSet(GroupSink& group, const RunnerServices* services, const BackendInfo& backend, const GroupState* parent);
+  /// are those of `alike` unless that is null.
+  RunnerSet(GroupSink& group, const RunnerServices* services, const BackendInfo& backend, const GroupState* alike);
 
   /// Whether the other members exist, as they do unless the backend is the fake one.
   [[nodiscard]] bool has_real_peers() const noexcept { return native_.has_value(); }

@@ -25,20 +25,20 @@ bool is_short_operation(const Operation& operation) noexcept {
 /// Takes the name out of `spec`.
 std::shared_ptr<const GroupLabel> label_of(GroupSpec& spec) {
   const bool is_fake = spec.backend.name == fake_backend;
-  return make_recycled<GroupLabel>(
-      spec.context, std::move(spec.name), spec.backend.name,
-      spec.origin.scope_id ? spec.origin.source->label->world_ranks
-                           : std::make_shared<const std::vector<int>>(is_fake ? std::vector<int>() : spec.world_ranks),
-      spec.origin.scope_id);
+  return make_recycled<GroupLabel>(spec.context, std::move(spec.name), spec.backend.name,
+                                   spec.origin.has_same_ranks ? spec.origin.source->label->world_ranks
+                                                              : std::make_shared<const std::vector<int>>(
+                                                                    is_fake ? std::vector<int>() : spec.world_ranks),
+                                   spec.origin.scope_id);
 }
 
 ScopeTime scope_time_of(const GroupSpec& spec, const TimeSource& time) noexcept {
   if (!spec.origin.scope_id) return {};
   const Instant start = time.start_of(spec.timeout);
-  return {.timeout = spec.timeout,
-          .opened = time.tick(),
-          .halfway = after(start, spec.timeout / 2),
-          .deadline = after(start, spec.timeout)};
+  const Instant deadline = after(start, spec.timeout);
+  if (const ScopeTime& outer = spec.origin.source->scope_time; outer.deadline < deadline) return outer;
+  return {
+      .timeout = spec.timeout, .opened = time.tick(), .halfway = after(start, spec.timeout / 2), .deadline = deadline};
 }
 
 GroupIdentity identity_of(WorldServices& world, GroupSpec& spec) {
@@ -66,7 +66,7 @@ Communicator::Communicator(WorldServices& world, GroupIdentity identity, GroupSp
     : GroupSink(world.scheduler, world.telemetry, world.groups, std::move(identity), membership_of(spec), spec.timeout),
       world_(world),
       on_closed_(std::move(on_closed)),
-      runners_(*this, world.data, spec.backend, spec.origin.source),
+      runners_(*this, world.data, spec.backend, spec.origin.has_same_ranks ? spec.origin.source : nullptr),
       permits_(*this, world.limits.max_pending),
       watchdog_(*this, world.messenger) {}
 
@@ -80,6 +80,7 @@ void Communicator::on_opened(const GroupOrigin& origin) {
 }
 
 void Communicator::set_stall_hook(const std::shared_ptr<Watchdog::StallHook>& hook) {
+  if (hook == watchdog_.stall_hook()) return;
   for (const std::shared_ptr<Communicator>& below : descendants()) {
     if (below->watchdog_.stall_hook() == watchdog_.stall_hook()) below->watchdog_.set_stall_hook(hook);
   }
@@ -232,6 +233,8 @@ void Communicator::fail_everywhere(const Error& error, bool is_reported) {
   const bool is_cancelled = members.is_scope && error.code() == errc::aborted;
   log(is_cancelled ? LogLevel::info : LogLevel::error, attributed(error).what());
   ++(members.is_scope ? telemetry.metrics.events.failed_scopes : telemetry.metrics.events.failed_groups);
+  // The groups made from a scope are part of its request. Their ranks differ, so only the text can name the culprits.
+  if (members.is_scope) fail_subgroups(Error(code_of(error), attributed(error).message()));
   fail_here(error, is_reported);
 }
 
@@ -430,7 +433,9 @@ void Communicator::close_if_drained() {
   runners_.close();
   lifecycle.finish_closing();
   if (shrink_vote_) shrink_vote_->unlink();
-  watchdog_.set_stall_hook(nullptr);
+  // A hook goes with the group that it was given to, since what it refers to may go next.
+  const bool is_inherited = parent() != nullptr && parent()->watchdog_.stall_hook() == watchdog_.stall_hook();
+  is_inherited ? watchdog_.set_stall_hook(nullptr) : set_stall_hook(nullptr);
   detach();
   const std::shared_ptr<Failure> unreported = lifecycle.first_unreported();
   while (!closers_.empty()) scheduler.finish_after_hold(closers_.pop(), unreported);

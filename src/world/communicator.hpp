@@ -18,7 +18,8 @@ struct GroupOrigin {
   Communicator* source = nullptr;  ///< The group that it is made from, and takes its hook for stalls from.
   bool is_successor = false;       ///< It is the result of a `shrink`, and so stands beside `source` and not below it.
   bool is_named = true;            ///< Its name is not one that was made up from the source's.
-  std::optional<std::uint64_t> scope_id{};
+  bool has_same_ranks = false;     ///< As `source`, whose lists and topology it can then share.
+  std::optional<std::uint64_t> scope_id{};  ///< Set for a scope, and for a group that is made from one.
 };
 
 /// What a new group is, as far as its world cares.

@@ -22,6 +22,10 @@ class GroupTable {
   std::shared_ptr<Communicator> open(GroupSpec&& spec);
   /// Null if the group is not open here.
   [[nodiscard]] const Communicator* find_open(std::uint64_t context) const noexcept;
+  /// Whether a new scope cannot have this context, since a group has it, or a scope has had it.
+  [[nodiscard]] bool is_taken(std::uint64_t context) const noexcept {
+    return records_.contains(context) || scopes_.has_opened(context);
+  }
   /// The number of records, of open groups and of others.
   [[nodiscard]] std::size_t size() const noexcept { return records_.size() + scopes_.size(); }
   [[nodiscard]] ScopeTable& scopes() noexcept { return scopes_; }

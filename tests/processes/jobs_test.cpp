@@ -94,6 +94,10 @@ TEST_CASE("a mesh that loses a rank keeps all the others") { check_job(job(4, "r
 
 TEST_CASE("a death fails every scope") { check_job(job(3, "die_among_scopes"), 2, killed); }
 
+TEST_CASE("scopes that fail while a peer is frozen take bounded memory") {
+  check_job(job(2, "fail_scopes_of_the_frozen"), 2);
+}
+
 TEST_CASE("a group shrinks although another rank dies meanwhile") {
   for (const char* scenario : {"die_before_voting", "die_after_voting"}) {
     for (const int ranks : {3, 5}) check_job(job(ranks, scenario), ranks - 2, killed);

@@ -1,5 +1,6 @@
 // Groups that go on without some of their ranks.
 #include <fmt/ranges.h>
+#include <malloc.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -103,7 +104,7 @@ Task recover_on_a_mesh(Group world) {
   } else if (world.rank() == 1) {
     const Error error = co_await expect_failure(column.barrier(), errc::peer_lost, {1});
     expect(error.global_ranks() == std::vector{3} && error.group() == column.name(), "the world's rank");
-    expect(error.message().starts_with("world rank 3 has died"), error.message());
+    expect(error.message().find("world rank 3 has died") != std::string::npos, error.message());
   } else {
     co_await scope.ended();
   }
@@ -125,6 +126,25 @@ Task die_among_scopes(Group world) {
   co_await idle.ended();
   co_await expect_failure(idle.barrier(), errc::peer_lost, {0});
   co_await expect_failure(world.scope(21).barrier(), errc::peer_lost, {0});
+  report("done");
+}
+
+/// Scopes go on failing on rank 0 while rank 1 is frozen, and the news for that must not pile up.
+Task fail_scopes_of_the_frozen(Group world) {
+  const std::vector<pid_t> pids = co_await world.all_gather_object(::getpid());
+  if (world.rank() == 1) {
+    std::raise(SIGSTOP);
+  } else {
+    const auto is_frozen = [&] { return is_stopped(pids[1]); };
+    co_await until(is_frozen, "rank 1 to freeze");
+    const auto heap_bytes = [] { return ::mallinfo2().uordblks + ::mallinfo2().hblkhd; };
+    const std::size_t before = heap_bytes();
+    const std::string reason(2000, 'x');
+    for (int id = 1; id <= 20'000; ++id) world.scope(id).abort(reason);
+    expect(heap_bytes() < before + (std::size_t{16} << 20), "bounded memory");
+    ::kill(pids[1], SIGCONT);
+  }
+  co_await check_sum(world.scope(0));
   report("done");
 }
 
@@ -178,6 +198,7 @@ Scenarios shrinking() {
           {"vote_out_the_frozen", vote_out_the_frozen},
           {"recover_on_a_mesh", recover_on_a_mesh},
           {"die_among_scopes", die_among_scopes},
+          {"fail_scopes_of_the_frozen", fail_scopes_of_the_frozen},
           {"partition", partition}};
 }
 

@@ -126,7 +126,7 @@ class Rank {
     const bool is_victim = rank_ == trial_.victim;
     const bool blames_victim = error.ranks() == std::vector{trial_.victim};
     const bool is_exhausted = error.code() == errc::exhausted && (blames_victim || error.ranks().empty());
-    const bool was_told = error.code() == errc::aborted && error.message().find(told_by_program) != std::string::npos;
+    const bool was_told = error.code() == errc::aborted && error.message().ends_with(told_by_program);
     // A rank that has failed to start may have had no way to say why.
     const bool has_lost_victim = !is_victim && error.code() == errc::peer_lost && blames_victim &&
                                  comes_to_hold([this] { return shared_.has_failed_to_start.load(); });
@@ -140,10 +140,12 @@ class Rank {
     if (rank_ == trial_.victim && step == nullptr) shared_.has_failed_to_start = true;
     if (rank_ == trial_.victim && step != nullptr) {
       const auto has_failed = [](const Group& group) { return group && group.error(); };
-      const auto has_told = [&] { return has_failed(groups_.world) || has_failed(groups_.doomed); };
+      const auto has_told = [&] {
+        return has_failed(groups_.world) || has_failed(groups_.doomed) || has_failed(groups_.scope);
+      };
       if (step->reporter == Reporter::tutti && !comes_to_hold(has_told))
         fail(step, "an error that no other rank hears of");
-      for (const Group* group : {&groups_.world, &groups_.doomed}) {
+      for (const Group* group : {&groups_.world, &groups_.doomed, &groups_.scope}) {
         if (*group) group->abort(told_by_program);
       }
     }

@@ -176,9 +176,10 @@ void add_groups(std::vector<Step>& steps, State& s) {
 
 /// Rank 0 aborts the second scope, which no other rank opens.
 void add_scopes(std::vector<Step>& steps, State& s) {
-  steps.push_back({"all_reduce in a scope", [&] { return s.world.scope(1).all_reduce(s.fresh(s.few)); },
+  steps.push_back({"all_reduce in a scope", [&] { return s.groups.scope.all_reduce(s.fresh(s.few)); },
                    [&] { return is_all(s.few, total); }});
   steps.push_back({"barrier after a scope has failed", [&] {
+                     s.groups.scope = {};
                      if (s.rank == 0) s.world.scope(2).abort("on purpose");
                      return s.world.barrier();
                    }});
@@ -193,6 +194,11 @@ std::vector<Step> steps_for(int rank, Groups& groups) {
   // The first step owns the state.
   steps.push_back({"new_group", [state] { return (state->group = state->world.new_group(state->everyone)).work(); },
                    [&] { return (s.groups.spare = s.group.wait()).size() == world_size; }});
+  // It is opened now, so that a rank which fails in a later step can abort it.
+  steps.push_back({"scope", [&] {
+                     s.groups.scope = s.world.scope(1);
+                     return Work();
+                   }});
   for (const auto add : {add_collectives, add_allocating_calls, add_mesh_calls, add_messages, add_scopes, add_groups})
     add(steps, s);
   return steps;

@@ -29,6 +29,7 @@ struct Groups {
   Group spare;  ///< No step uses it.
   Group doomed;
   Group child;
+  Group scope;
 };
 
 /// The steps of `rank`, which allocate nothing themselves. `groups.world` need not be set until the first runs.

@@ -140,7 +140,7 @@ TEST_CASE("on_stall reaches sub-groups and scopes, and survives a shrink") {
     const auto stalls = std::make_shared<std::vector<std::string>>();
     const auto hook_for = [stalls](const char* owner) {
       return [stalls, owner](const Stall& stall) {
-        if (!stall.message.starts_with("barrier")) return;
+        if (stall.message.find("barrier at") > stall.message.find(" has waited")) return;
         stalls->push_back(fmt::format("{} in {} for {}", owner, stall.group, fmt::join(stall.global_ranks, ",")));
       };
     };
@@ -171,6 +171,18 @@ TEST_CASE("on_stall reaches sub-groups and scopes, and survives a shrink") {
   });
 }
 
+TEST_CASE("a stall hook is dropped from every group when the one that it was given to closes") {
+  in_world(1, [](Group world) -> Task {
+    const Group child = co_await world.new_group({0});
+    const auto captured = std::make_shared<int>();
+    world.on_stall([captured](const Stall& /*stall*/) {});
+    co_await world.scope(1).close();
+    CHECK(captured.use_count() == 2);
+    co_await world.close();
+    CHECK(captured.use_count() == 1);
+  });
+}
+
 TEST_CASE("an error has its group's name and the world's ranks, in its text too") {
   in_world(3, [](Group world) -> Task {
     const Group pair = co_await world.new_group({2, 1}, {.name = "tp"});
@@ -180,7 +192,7 @@ TEST_CASE("an error has its group's name and the world's ranks, in its text too"
     CHECK(error.group() == "tp");
     CHECK(error.ranks() == std::vector{0});
     CHECK(error.global_ranks() == std::vector{2});
-    CHECK(error.message() == "world rank 2 has closed the group (in 'tp', where rank 0 is world rank 2)");
+    CHECK(error.message() == "in 'tp', where rank 0 is world rank 2: world rank 2 has closed the group");
     try {
       pair.broadcast(Tensor::zeros({1}, DType::f32), 7);
       FAIL("a bad root was taken");

@@ -89,6 +89,22 @@ TEST_CASE("each way of failing ends one scope on every rank, and nothing else") 
   });
 }
 
+TEST_CASE("a group that is made from a scope fails with it, and leaves no record that waits for a peer") {
+  in_world(3, [](Group world) -> Task {
+    const Group scope = world.scope(0);
+    const Group pair = co_await scope.new_group({1, 2});
+    if (pair) co_await check_own_sum(pair, 4);
+    co_await world.barrier();
+    if (world.rank() == 0) scope.abort("the client hung up");
+    if (pair) co_await pair.ended();
+    if (pair) CHECK_SAYS(outcome_of(pair.error()), "aborted", "the client hung up");
+
+    for (std::uint64_t id = 1; id <= 100 && world.rank() == 0; ++id) co_await world.scope(id).new_group({0, 1});
+    if (world.rank() == 0) CHECK(world.counters().known_groups <= 3);
+    co_await world.barrier();
+  });
+}
+
 TEST_CASE("a rank that opens a scope after it has failed gets the cause, and none of its data") {
   in_world(2, [](Group world) -> Task {
     co_await world.barrier();
@@ -118,6 +134,7 @@ TEST_CASE("a message waits for a rank that opens its scope after the sender has 
     co_await scope.recv(value, 0);
     CHECK(value[0] == 42);
     CHECK_SAYS(co_await ending_of(scope.recv(value, 0).work()), "aborted {0}", "dropped or closed the scope");
+    CHECK_SAYS(outcome_of(scope.error()), "aborted {0}");
   });
 }
 
@@ -176,6 +193,8 @@ TEST_CASE("an id serves once, and other misuse of a scope is refused") {
     first = {};
     for (std::uint64_t id = 2; id < 40'000; ++id) std::ignore = world.scope(id);
     CHECK_REFUSED(invalid_argument, "has been used", world.scope(1));
+    // This id would give the scope the world's own context.
+    CHECK_REFUSED(invalid_argument, "has been used", world.scope(10142033978421196216U));
     CHECK_REFUSED(invalid_argument, "timeout must be positive", world.scope(0, {.timeout = 0s}));
 
     const Group other = co_await world.new_group({0, 1});
@@ -231,7 +250,7 @@ TEST_CASE("a rank that exits in order fails only the calls of a scope that need 
   in_world(3, [](Group world) -> Task {
     co_await world.barrier();
     if (world.rank() == 2) co_return;
-    CHECK_SAYS(co_await ending_of(world.scope(world.rank()).barrier()), "peer_lost {2}", "closed all its groups");
+    CHECK_SAYS(co_await ending_of(world.scope(1).barrier()), "peer_lost {2}", "closed all its groups");
     co_await pause_for(50ms);
     const Group scope = world.scope(2);
     const Tensor message = Tensor::zeros({1'000'000}, DType::f32);

@@ -13,7 +13,19 @@ struct Boxed {
   std::unique_ptr<int> number;
 };
 
+/// It is trivially copyable, but only its first member should travel.
+struct Cached {
+  std::uint8_t key = 0;
+  const void* found = nullptr;
+};
+
 }  // namespace
+
+template <>
+struct tutti::Codec<Cached> {
+  static void encode(const Cached& cached, ObjectWriter& out) { out.write(cached.key); }
+  static Cached decode(ObjectReader& in) { return {.key = in.read<std::uint8_t>()}; }
+};
 
 template <>
 struct tutti::Codec<Boxed> {
@@ -84,6 +96,17 @@ TEST_CASE("bytes that no sender could have written are a mismatch") {
   CHECK_REFUSED(mismatch, "same key twice", decoded_as<Numbers>(encoding_of(std::uint64_t{2}, 1, 1, 1, 2)));
   CHECK_REFUSED(mismatch, "neither empty nor full",
                 decoded_as<std::optional<std::string>>(encoding_of(std::uint8_t{2}, std::string())));
+}
+
+TEST_CASE("an optional uses the codec of what it holds, even if it could be copied as bytes") {
+  const int anything = 0;
+  ObjectWriter out;
+  out.write(std::optional(Cached{.key = 7, .found = &anything}));
+  const auto bytes = out.take();
+  ObjectReader in(bytes);
+  const Cached cached = in.read<std::optional<Cached>>().value_or(Cached());
+  CHECK(cached.key == 7);
+  CHECK(cached.found == nullptr);
 }
 
 }  // namespace
