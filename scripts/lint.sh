@@ -11,7 +11,7 @@ project_files() {
 
 # The file that clang-tidy should be given for a source: the unit that it is compiled in, if it has one.
 unit_of() {
-  grep -rlF -m 1 --include='*-unity*.cpp' "/../$1>" build | head -n 1 | grep . || echo "$1"
+  grep -rlF -m 1 --include='*-unity*.cpp' "/../$1>" "${2-build}" | head -n 1 | grep . || echo "$1"
 }
 
 # A header is checked through the sources that include it, or by itself when no source is given.
@@ -20,8 +20,8 @@ lint_cpp() {
   configure build "${test_options[@]}" || return
   ninja -C build --quiet build.ninja || return # Brings compile_commands.json up to date.
 
-  local status=0 file sources=()
-  local tidy=(clang-tidy-19 -p build --quiet --config-file=.clang-tidy --extra-arg=-fno-caret-diagnostics)
+  local status=0 file sources=() torch_unit=
+  local tidy=(clang-tidy-19 --quiet --config-file=.clang-tidy --extra-arg=-fno-caret-diagnostics)
   tidy+=(--extra-arg=-Qunused-arguments) # The commands are g++'s.
   # A file that this build leaves out borrows the flags of one with a similar path.
   tidy+=("--extra-arg=-I$PWD/"{include,src,tests,build/src})
@@ -32,6 +32,12 @@ lint_cpp() {
     elif [[ $file =~ ^(examples/http_service|examples/inference_service/http\.cpp|tests/asio/mixed) ]] &&
       ! grep -q TUTTI_BOOST_ASIO build/compile_commands.json; then
       echo "dev: only the format of $file is checked, for want of Boost"
+    elif [[ $file == pytorch/* ]]; then
+      if [[ ! -f build-wheel/compile_commands.json ]]; then
+        echo "dev: only the format of $file is checked, until ./dev wheel has been run"
+      else
+        torch_unit=$(unit_of pytorch/csrc/ops.cpp build-wheel)
+      fi
     elif [[ $file == *.cpp ]]; then
       sources+=("$(unit_of "$file")")
     fi
@@ -40,9 +46,12 @@ lint_cpp() {
       tidy+=("--extra-arg=-isystem$(pkg-config --variable=includedir mpich)")
     fi
   done
-  ((${#sources[@]} > 0)) || sources=("$@")
+  if ((${#sources[@]} == 0)); then mapfile -t sources < <(printf '%s\n' "$@" | grep -v '^pytorch/'); fi
   clang-format-19 --dry-run --Werror "$@" || status=1
-  printf '%s\0' "${sources[@]}" | sort -zu | xargs -0 -n 1 -P "$(nproc)" "${tidy[@]}" || status=1
+  {
+    [[ -z $torch_unit ]] || echo "-p build-wheel $torch_unit"
+    ((${#sources[@]} == 0)) || printf -- '-p build %s\n' "${sources[@]}" | sort -u
+  } | xargs -r -L 1 -P "$(nproc)" "${tidy[@]}" || status=1
   return "$status"
 }
 

@@ -20,3 +20,12 @@ build_wheel() {
   { configure_wheel "$1" && ninja -C build-wheel pytorch/libtutti_torch.so src/cli/tutti; } >&2 &&
     python3 pytorch/pack_wheel.py build-wheel "$1" "$2"
 }
+
+# test_wheel PACKAGE MODE: builds the wheel for that PyTorch of conda-forge's, and runs tests/pytorch with it. The
+# quickstart must have been built.
+test_wheel() {
+  local python wheel
+  need_conda "$1" || return
+  python=$(conda_prefix "$1")/bin/python
+  wheel=$(build_wheel "$python" "$PWD/build-wheel/dist") && tests/pytorch/run.sh "$python" "$wheel" "$2"
+}

@@ -272,6 +272,7 @@ void Communicator::fail_subgroups(const Error& error) {
   if (subgroups_error_) return;
   subgroups_error_ = error;
   for (std::shared_ptr<Communicator>& below : descendants()) {
+    scheduler.fall_back();  // A scope with no call of its own may be failed while fast calls are kept.
     below->fail_as_subgroup(error);
     scheduler.destroy_after_unlock(std::move(below));
   }
