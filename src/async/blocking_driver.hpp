@@ -32,6 +32,7 @@ class BlockingDriver final : private detail::Waiter {
     void sleep(const std::shared_ptr<PostQueue>& watched, Instant deadline) noexcept override;
     void idle(bool is_stopped) noexcept override;
     void wake() noexcept override { driver.ring(); }
+    [[nodiscard]] bool is_waiter() const noexcept override { return true; }
 
     BlockingDriver& driver;
     EnginePtr engine;

@@ -25,6 +25,8 @@ class Poller : public Hook<> {
   /// Tells it that nothing is pending, so that it should drive again only on `wake`.
   virtual void idle(bool has_stopped) noexcept = 0;
   virtual void wake() noexcept = 0;
+  /// Whether it is a thread in `wait()`, and not the world's own driver.
+  [[nodiscard]] virtual bool is_waiter() const noexcept { return false; }
 
  protected:
   ~Poller() = default;
@@ -54,7 +56,7 @@ class ProgressEngine {
   /// Whether the process that forked this one made the engine. It must then not be locked, and it is never destroyed.
   [[nodiscard]] bool is_inherited() const noexcept { return is_inherited_; }
 
-  /// How many threads are in `wait()`, which the test kit must tell from threads that are busy.
+  /// How many threads are in `wait()`. Each calls `forget` once it has left the count.
   std::atomic<int> blocked_waits = 0;
 
  protected:

@@ -36,6 +36,7 @@ ProgressSettings progress_settings_in(const InitOptions& options, bool has_no_lo
     settings.spinning = Spinning::adaptive();
   }
   if (has_thread) settings.spinning.standby = std::chrono::milliseconds(1);
+  settings.spinning.rests_for_waiters = has_no_loop && !has_thread;
   return settings;
 }
 

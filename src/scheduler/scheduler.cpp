@@ -76,7 +76,9 @@ std::unique_lock<SpinLock> Scheduler::borrow_lock(Duration limit) noexcept {
   while (!sleeping_pollers_.empty()) sleeping_pollers_.pop_front().wake();
   while (!idle_pollers_.empty() && (pending_ > 0 || is_stopped())) idle_pollers_.pop_front().wake();
   while (!standby_pollers_.empty() && (must_end_standby_ || is_stopped())) standby_pollers_.pop_front().wake();
-  may_have_paused_pollers_ = !idle_pollers_.empty() || !standby_pollers_.empty();
+  while (!resting_pollers_.empty() && ((blocked_waits == 0 && pending_ > 0) || is_stopped()))
+    resting_pollers_.pop_front().wake();
+  may_have_paused_pollers_ = !idle_pollers_.empty() || !standby_pollers_.empty() || !resting_pollers_.empty();
 }
 
 void Scheduler::stop() noexcept {
@@ -212,6 +214,12 @@ bool Scheduler::drive(Poller& poller) {
   if (is_inherited()) return false;
   const Lock lock(*this, keep_fast_calls);
   poller.unlink();
+  if (spinning_.rests_for_waiters && blocked_waits > 0 && pending_ > 0 && !poller.is_waiter()) {
+    may_have_paused_pollers_ = true;
+    resting_pollers_.push_back(poller);
+    poller.idle(/*has_stopped=*/false);
+    return false;
+  }
   const Instant start = time().now();
   while (pending_ > 0 && poll_round()) {
     if (!finished_.empty() || should_yield_ || time().now() - start > time_slice::length) break;
@@ -265,6 +273,7 @@ bool Scheduler::poll_during_standby() {
 void Scheduler::forget(Poller& poller) noexcept {
   const Lock lock(*this);
   poller.unlink();
+  if (!resting_pollers_.empty()) notify_pollers();
 }
 
 void Scheduler::add_passive(Task& task) noexcept {

@@ -265,6 +265,7 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
   List<Poller> sleeping_pollers_;
   List<Poller> idle_pollers_;
   List<Poller> standby_pollers_;  // See `Spinning::standby`.
+  List<Poller> resting_pollers_;  // See `Spinning::rests_for_waiters`.
   Instant standby_ends_;
   bool has_had_short_call_ = false;
   bool must_end_standby_ = false;

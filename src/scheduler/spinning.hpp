@@ -36,6 +36,8 @@ struct Spinning {
   /// For a progress thread: how long it stays on a timer after a short call. Further short calls do not wake it then,
   /// since their callers most often finish them sooner than it could wake.
   Duration standby{};
+  /// Whether the world's driver rests while a thread is in `wait()`. Two threads would only take turns at the work.
+  bool rests_for_waiters = false;
 };
 
 /// Decides whether a poller that has made its rounds goes on polling. It does while recent waits have ended within the

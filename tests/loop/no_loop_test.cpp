@@ -111,6 +111,15 @@ TEST_CASE("a world with no loop moves its data while nobody waits, and a callbac
   });
 }
 
+TEST_CASE("a world with no loop takes a call back from a waiter that gives up") {
+  const LooplessPair pair;
+  const Tensor mine = Tensor::zeros({1'000'000}, DType::f32);
+  const Work work = pair.world.all_reduce(mine);
+  CHECK(!work.wait_for(20ms));
+  pair.peer.all_reduce(mine.clone()).wait();
+  CHECK(eventually([&] { return work.is_done(); }));
+}
+
 TEST_CASE("a world with no loop keeps its deadlines, and runs its hooks") {
   const LooplessPair pair;
   std::promise<std::vector<int>> stalled;

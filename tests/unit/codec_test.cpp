@@ -100,7 +100,7 @@ TEST_CASE("bytes that no sender could have written are a mismatch") {
 
 TEST_CASE("an optional uses the codec of what it holds, even if it could be copied as bytes") {
   const int anything = 0;
-  ObjectWriter out;
+  ObjectWriter out(100);
   out.write(std::optional(Cached{.key = 7, .found = &anything}));
   const auto bytes = out.take();
   ObjectReader in(bytes);
