@@ -14,6 +14,7 @@ import many
 import scaling
 import service
 import speed
+import torch_backend
 from commands import CommandFailed
 from race import Setup
 from report.plots import draw_plots
@@ -34,6 +35,7 @@ SECTIONS: dict[str, Callable[[Setup], Section]] = {
     "half": speed.half,
     "gloo": speed.gloo,
     "decode": speed.decode,
+    "pytorch": torch_backend.pytorch,
     "sweep": scaling.sweep,
     "growth": scaling.growth,
     "scopes": scaling.scopes,
@@ -80,6 +82,12 @@ def prefix_with(program: str) -> Callable[[str], Path]:
     return prefix
 
 
+def wheel_file(text: str) -> Path:
+    if not text.endswith(".whl") or not Path(text).is_file():
+        raise argparse.ArgumentTypeError(f"'{text}' is not a wheel")
+    return Path(text).resolve()
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
@@ -99,6 +107,7 @@ def parse_arguments() -> argparse.Namespace:
         help="another Open MPI, MPICH or Intel MPI",
     )
     add("--pytorch", type=prefix_with("bin/python"), metavar="PREFIX", help="an installation that has PyTorch")
+    add("--wheel", type=wheel_file, metavar="FILE", help="Tutti's backend for that PyTorch, from ./dev wheel")
     add("--build", type=Path, default=BUILD, metavar="FOLDER", help="the Meson build to time; default: build")
     arguments = parser.parse_args()
     arguments.only = [name for names in arguments.only or [] for name in names]
@@ -117,6 +126,7 @@ def measure(arguments: argparse.Namespace, path: Path) -> Results:
         sizes=tuple(arguments.sizes),
         prefixes=tuple(dict.fromkeys(arguments.prefix)),
         pytorch=arguments.pytorch,
+        wheel=arguments.wheel,
     )
     settings = {"ranks": str(setup.ranks), "rounds": str(setup.rounds), "seconds": str(setup.seconds)}
     results = Results(datetime.date.today().isoformat(), machine.hardware(), machine.versions(setup), settings, {})

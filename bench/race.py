@@ -24,6 +24,7 @@ class Setup:
     sizes: tuple[int, ...] = ()  # If there are any, `race` keeps only the rows of these.
     prefixes: tuple[Path, ...] = ()  # Of further MPIs.
     pytorch: Path | None = None  # A prefix whose Python has it.
+    wheel: Path | None = None  # Of Tutti's backend, for that PyTorch.
 
     @property
     def tutti(self) -> Path:

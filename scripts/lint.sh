@@ -61,7 +61,7 @@ lint_shell() {
 }
 
 lint_python() {
-  local status=0 file typed=() ruff=ruff
+  local status=0 file formatted=() typed=() ruff=ruff
   # Debian 12 has no ruff.
   if ! command -v ruff > /dev/null; then
     if ! command -v micromamba > /dev/null; then
@@ -73,13 +73,17 @@ lint_python() {
   fi
   "$ruff" check --quiet --config scripts/ruff.toml "$@" || status=1
 
-  # The generator of the conformance cases has no type annotations, and keeps its own layout.
+  # The generator of the conformance cases keeps its own layout. It and the tests on PyTorch have no type annotations.
   for file; do
-    [[ $file == tests/conformance/gen/* ]] || typed+=("$file")
+    [[ $file == tests/conformance/gen/* ]] && continue
+    formatted+=("$file")
+    [[ $file == tests/pytorch/* ]] || typed+=("$file")
   done
+  if ((${#formatted[@]} > 0)); then
+    "$ruff" format --quiet --diff --config scripts/ruff.toml "${formatted[@]}" || status=1
+  fi
   if ((${#typed[@]} > 0)); then
     need mypy
-    "$ruff" format --quiet --diff --config scripts/ruff.toml "${typed[@]}" || status=1
     mypy --strict --no-error-summary --cache-dir .cache/mypy "${typed[@]}" || status=1
   fi
   return "$status"

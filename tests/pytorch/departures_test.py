@@ -77,8 +77,7 @@ def meet_then_crash(rank, victim):
     dist.barrier()
     announce(f"met {rank}")
     if rank == victim:
-        for each in range(dist.get_world_size()):
-            wait_for(f"met {each}")
+        wait_for(*(f"met {each}" for each in range(dist.get_world_size())))
         crash()
     wait_for_end_of(victim)
 

@@ -55,11 +55,14 @@ class Mismatches(RankTest):
 
     @on_ranks(3)
     def test_a_mismatch_names_the_rank_and_each_line(self, rank):
-        with self.assert_fails(rf"(?s)ranks 0, 1 called .*{place(2)}.*rank 2 called .*{place(4)}"):
+        with self.assert_fails(rf"(?s)ranks 0, 1 called .*{place(2)}.*rank 2 called .*{place(7)}"):
             if rank < 2:
-                dist.all_reduce(torch.ones(4))
+                work = dist.all_reduce(torch.ones(4), async_op=True)
+                announce(f"called {rank}")
+                work.wait()
             else:
-                dist.all_reduce(torch.ones(5), async_op=True).wait()
+                wait_for("called 0", "called 1")
+                dist.all_reduce(torch.ones(5))
 
 
 class Timeouts(RankTest):
@@ -67,7 +70,7 @@ class Timeouts(RankTest):
     def test_a_timeout_names_the_rank_and_the_line(self, rank):
         group = dist.new_group([0, 1, 2], SHORT)
         if rank == 2:
-            return wait_for("timed out 0"), wait_for("timed out 1")
+            return wait_for("timed out 0", "timed out 1")
         with self.assert_fails(rf"(?s){place(1)}.*timed out.*ranks? (\d, )?2 never made"):
             dist.all_reduce(torch.ones(4), group=group)
         announce(f"timed out {rank}")

@@ -46,13 +46,16 @@ class Observing(RankTest):
         os.environ["TUTTI_TRACE_DIR"] = traces = str(job_folder() / "traces")
         dist.init_process_group(BACKEND, f"file://{job_folder()}/store", CALL_TIMEOUT, 3, rank)
         dist.barrier()
+        if rank == 2:
+            wait_for("called 0", "called 1")
+        line = next_line()
+        work = dist.all_reduce(torch.ones(4, dtype=torch.int32 if rank == 2 else torch.float32), async_op=True)
+        announce(f"called {rank}")
         with self.assert_fails("mismatch"):
-            line = next_line()
-            dist.all_reduce(torch.ones(4, dtype=torch.int32 if rank == 2 else torch.float32))
+            work.wait()
         announce(f"failed {rank}")
         if rank == 0:
-            wait_for("failed 1")
-            wait_for("failed 2")
+            wait_for("failed 1", "failed 2")
             report = output_of(TUTTI, "trace", traces)
             self.assertIn("dumps of 3 of 3 ranks", report)
             self.assertIn("rank 2 diverged", report)

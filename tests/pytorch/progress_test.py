@@ -70,7 +70,8 @@ class Progress(RankTest):
     def test_seventy_thousand_pending_calls(self, rank):
         if rank:
             wait_for("started")
-        works = [dist.all_reduce(row, async_op=True) for row in (rows := torch.ones(70_000, 1))]
+        rows = torch.ones(70_000, 1)
+        works = [dist.all_reduce(row, async_op=True) for row in rows]
         if rank == 0:
             self.assertFalse(works[-1].is_completed())
             announce("started")

@@ -38,8 +38,8 @@ def announce(event):
     store().set(event, "yes")
 
 
-def wait_for(event):
-    store().wait([event], CALL_TIMEOUT)
+def wait_for(*events):
+    store().wait(list(events), CALL_TIMEOUT)
 
 
 def wait_until(condition):
