@@ -10,6 +10,7 @@ from ranks import BACKEND
 
 ONLY_FOR_GLOO = "dist.monitored_barrier refuses every backend whose name is not gloo"
 CANNOT_PASS = {
+    "test_ddp_logging_data_cpu": "DDP logs the name of every backend from outside PyTorch as `custom`",
     "test_monitored_barrier_failure_order": ONLY_FOR_GLOO,
     "test_monitored_barrier_gloo": ONLY_FOR_GLOO,
     "test_monitored_barrier_gloo_subgroup": ONLY_FOR_GLOO,
