@@ -7,6 +7,17 @@ import torch.distributed as dist
 from ranks import RankTest, announce, crash, job_folder, leave, on_ranks, wait_for, wait_for_end_of, wait_until
 
 
+def meet_then_crash(rank, *victims):
+    """The victims crash once every rank has finished a barrier. The others return when they have gone."""
+    dist.barrier()
+    announce(f"met {rank}")
+    if rank in victims:
+        wait_for(*(f"met {each}" for each in range(dist.get_world_size())))
+        crash()
+    for victim in victims:
+        wait_for_end_of(victim)
+
+
 class Departures(RankTest):
     def pass_a_message(self, rank):
         tensor = torch.full((4,), float(rank))
@@ -70,16 +81,6 @@ class Departures(RankTest):
             leave()
         with self.assert_fails(r"(?s)peer_lost.*rank 1"):
             dist.all_reduce(torch.ones(4))
-
-
-def meet_then_crash(rank, victim):
-    """The victim crashes once every rank has finished a barrier. The others return when it has gone."""
-    dist.barrier()
-    announce(f"met {rank}")
-    if rank == victim:
-        wait_for(*(f"met {each}" for each in range(dist.get_world_size())))
-        crash()
-    wait_for_end_of(victim)
 
 
 class Forks(RankTest):
@@ -170,4 +171,13 @@ class Shrinking(RankTest):
             smaller = dist.shrink_group([2], group)
             self.assertEqual(dist.get_process_group_ranks(smaller), [0, 1])
             self.assert_works(smaller)
+        self.assert_works()
+
+    @on_ranks(4)
+    def test_shrink_that_names_too_few_of_the_dead(self, rank):
+        meet_then_crash(rank, 2, 3)
+        with self.assert_fails(r"without the ranks \[2, 3\]"):
+            dist.shrink_group([3])
+        dist.shrink_group([2, 3])
+        self.assertEqual((dist.get_rank(), dist.get_world_size()), (rank, 2))
         self.assert_works()

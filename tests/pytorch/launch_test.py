@@ -22,8 +22,8 @@ class Exit(unittest.TestCase):
         with tempfile.TemporaryDirectory() as folder:
             program = [sys.executable, PROGRAMS / "exit_early.py", BACKEND, folder]
             lines = output_of(*program, seconds=300, GLOO_SOCKET_IFNAME="lo", TUTTI_SOCKET_IFNAME="lo").splitlines()
-        self.assertEqual([line for line in lines if not line.endswith(" 0 0")], [])
-        self.assertEqual(len(lines), 15)
+        self.assertEqual([line for line in lines if line.split()[1:] != ["0"]], [])
+        self.assertEqual(len(lines), 5)
 
 
 @unittest.skipUnless(os.path.exists(QUICKSTART), f"there is no {QUICKSTART}")

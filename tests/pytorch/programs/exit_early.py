@@ -1,8 +1,11 @@
 """Usage: exit_early.py BACKEND FOLDER
 
-Forks pairs of ranks that reach the end of the script without destroy_process_group. Prints each one's exit status.
+Forks pairs of ranks that reach the end of the script without destroy_process_group. Prints each way of ending,
+with the exit statuses that it gave.
 """
 
+import gc
+import itertools
 import os
 import signal
 import sys
@@ -11,7 +14,7 @@ import time
 import torch
 import torch.distributed as dist
 
-REPEATS = 3
+PAIRS = 4
 
 
 def with_nothing_pending(rank):
@@ -43,21 +46,17 @@ ENDINGS = [function for name, function in list(globals().items()) if name.starts
 
 
 def main(backend, folder):
+    gc.freeze()  # A collection in a fork would copy every page.
     for ending in ENDINGS:
-        for repeat in range(REPEATS):
-            pids = []
-            for rank in range(2):
-                pids.append(os.fork())
-                if pids[-1] == 0:
-                    signal.alarm(30)  # Ends a rank that hangs.
-                    store = f"file://{folder}/{ending.__name__}{repeat}"
-                    dist.init_process_group(backend, store, rank=rank, world_size=2)
-                    dist.barrier()
-                    return ending(rank)
-            statuses = [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids]
-            print(ending.__name__, *statuses, flush=True)
-            if any(statuses):
-                break
+        pids = []
+        for pair, rank in itertools.product(range(PAIRS), range(2)):
+            pids.append(os.fork())
+            if pids[-1] == 0:
+                signal.alarm(30)  # Ends a rank that hangs.
+                dist.init_process_group(backend, f"file://{folder}/{ending.__name__}{pair}", rank=rank, world_size=2)
+                dist.barrier()
+                return ending(rank)
+        print(ending.__name__, *{os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids}, flush=True)
 
 
 if __name__ == "__main__":

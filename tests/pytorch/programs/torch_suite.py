@@ -38,7 +38,11 @@ def use_cpu_for_cuda(common):
     """Most tests of DDP ask for a GPU only by `.cuda(rank)`, `device=rank` and `device_ids=[rank]`."""
 
     def on_cpu(device):
-        return "cpu" if type(device) is int or (isinstance(device, (str, torch.device)) and "cuda" in str(device)) else device
+        return (
+            "cpu"
+            if type(device) is int or (isinstance(device, (str, torch.device)) and "cuda" in str(device))
+            else device
+        )
 
     def redirect(owner, name, positional=False):
         real = getattr(owner, name)
@@ -103,6 +107,8 @@ def load(backend, ranks):
     # The suite's barrier looks at files every 100 ms. Only its sleep is shortened.
     sync = suite.Barrier.sync.__func__
     quick = types.SimpleNamespace(time=time.time, sleep=lambda _: time.sleep(0.003))
-    suite.Barrier.sync = classmethod(types.FunctionType(sync.__code__, {**vars(suite), "time": quick}, "sync", (None, 60)))
+    suite.Barrier.sync = classmethod(
+        types.FunctionType(sync.__code__, {**vars(suite), "time": quick}, "sync", (None, 60))
+    )
     tests = type("Tests", (suite.TestDistBackend, suite.DistributedTest._DistTestBase), {})
     return tests, {skip.exit_code: skip.message for skip in suite.TEST_SKIPS.values()}
