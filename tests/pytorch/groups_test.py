@@ -1,5 +1,6 @@
 """Making and destroying groups."""
 
+import gc
 import os
 
 import torch
@@ -95,6 +96,19 @@ class Groups(RankTest):
         dist.destroy_process_group()
         work.wait()
         self.assert_holds(tensor, 2)
+
+    @on_ranks()
+    def test_gradients_in_the_buckets_of_ddp_outlive_their_group(self, rank):
+        layer = torch.nn.Linear(1024, 512, bias=False)
+        model = torch.nn.parallel.DistributedDataParallel(layer, gradient_as_bucket_view=True)
+        for _ in range(3):  # DDP makes its buckets again after the first step.
+            model.zero_grad()
+            model(torch.full((1024,), 1.0 + 2 * rank)).sum().backward()
+            self.assert_holds(layer.weight.grad, 2)
+        dist.destroy_process_group()
+        del model
+        gc.collect()
+        self.assert_holds(layer.weight.grad.add_(1), 3)
 
     @on_ranks(1)
     def test_one_rank(self, rank):
