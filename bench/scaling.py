@@ -72,7 +72,9 @@ def scopes(setup: Setup) -> Section:
         outputs = [output_of(command, Tutti(transport=transport).variables) for _ in range(setup.rounds)]
         on_keys, in_scopes = ([float(output.split()[column]) for output in outputs] for column in (0, 1))
         added = Series("Added", [round(scope - key, 3) for key, scope in zip(on_keys, in_scopes, strict=True)])
-        row = Row(f"{link}, {in_flight} in flight", [Series("On a key", on_keys), Series("In a scope", in_scopes), added])
+        row = Row(
+            f"{link}, {in_flight} in flight", [Series("On a key", on_keys), Series("In a scope", in_scopes), added]
+        )
         rows.append(row)
         if transport == "auto":
             verdict = "meets" if added.median <= SCOPE_MICROSECONDS else "misses"

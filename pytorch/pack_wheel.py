@@ -41,7 +41,9 @@ def carry_licence(library: Path, licences: Path) -> None:
     """Only Debian's packages say where their licences are."""
     if not shutil.which("dpkg-query"):
         return
-    owners = subprocess.run(["dpkg-query", "--search", f"*/{library.name}"], capture_output=True, text=True, check=False)
+    owners = subprocess.run(
+        ["dpkg-query", "--search", f"*/{library.name}"], capture_output=True, text=True, check=False
+    )
     if package := owners.stdout.partition(":")[0]:
         for text in Path("/usr/share/doc", package).glob("copyright"):
             shutil.copyfile(text, licences / package)

@@ -1,10 +1,12 @@
-# shellcheck shell=bash disable=SC2154
+# shellcheck shell=bash disable=SC2034,SC2154
 # Builds PyTorch's backend. Needs install.sh and build.sh.
 
 # configure_wheel PYTHON: sets up build-wheel/. PyTorch has a Gloo of its own, which would be confused with Debian's.
+# Warnings are errors only if the caller sets `werror`, since a user's PyTorch may bring new ones.
 configure_wheel() {
   local package packages=(patchelf python3) torch
-  local build_options=(-Dwerror=false -Dgloo=disabled -Dnccl=disabled -Dboost=disabled -Dtests=disabled -Dexamples=disabled)
+  local build_options=("-Dwerror=${werror-false}" -Dgloo=disabled -Dnccl=disabled -Dboost=disabled)
+  build_options+=(-Dtests=disabled -Dexamples=disabled)
   torch=$("$1" pytorch/torch_build.py describe) || return
   for package in "${build_packages[@]}"; do
     [[ $package == libgloo-dev ]] || packages+=("$package")
@@ -24,7 +26,7 @@ build_wheel() {
 # test_wheel PACKAGE MODE: builds the wheel for that PyTorch of conda-forge's, and runs tests/pytorch with it. The
 # quickstart must have been built.
 test_wheel() {
-  local python wheel
+  local python wheel werror=true
   need_conda "$1" || return
   python=$(conda_prefix "$1")/bin/python
   wheel=$(build_wheel "$python" "$PWD/build-wheel/dist") && tests/pytorch/run.sh "$python" "$wheel" "$2"

@@ -83,5 +83,7 @@ def _create(options: Any, _backend_options: Any) -> Any:
     ranks = options.global_ranks_in_group
     # Python can take a backend from C++ only out of a process group.
     holder = dist.ProcessGroup(options.store, options.group_rank, options.group_size)
-    ops.attach(holder.boxed(), _boxed(None) if ranks else None, ranks, options.group_id, options.timeout.total_seconds())
+    ops.attach(
+        holder.boxed(), _boxed(None) if ranks else None, ranks, options.group_id, options.timeout.total_seconds()
+    )
     return holder._get_backend(torch.device("cpu"))
