@@ -49,7 +49,8 @@ lint_cpp() {
   if ((${#sources[@]} == 0)); then mapfile -t sources < <(printf '%s\n' "$@" | grep -v '^pytorch/'); fi
   clang-format-19 --dry-run --Werror "$@" || status=1
   {
-    [[ -z $torch_unit ]] || echo "-p build-wheel $torch_unit"
+    # PyTorch declares a Tensor that it never defines, which the check takes for a slip for Tutti's.
+    [[ -z $torch_unit ]] || echo "-p build-wheel --checks=-bugprone-forward-declaration-namespace $torch_unit"
     ((${#sources[@]} == 0)) || printf -- '-p build %s\n' "${sources[@]}" | sort -u
   } | xargs -r -L 1 -P "$(nproc)" "${tidy[@]}" || status=1
   return "$status"

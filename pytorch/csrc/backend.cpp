@@ -66,7 +66,7 @@ void Backend::abort() {
 /// A program that has given up on a call, as by Ctrl-C, should not wait for it again on its way out.
 void Backend::shutdown() {
   try {
-    if (!history_->has_abandoned_call) wait_interruptibly(collectives_.all().work);
+    if (!history_->has_abandoned_call()) wait_interruptibly(collectives_.all().work);
   } catch (const Error&) {  // This is a forked child.
     return;
   }

@@ -107,7 +107,7 @@ WorkPtr Backend::allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions
 WorkPtr Backend::allreduce_coalesced(Tensors& tensors, const c10d::AllreduceCoalescedOptions& options) {
   return launch({OpType::ALLREDUCE_COALESCED, "tutti:all_reduce", tensors, tensors, options.timeout},
                 [&](Operands& operands, const CallOptions& call) {
-                  return group_.all_reduce_coalesced(operands.outputs(tensors),
+                  return group_.all_reduce_coalesced(operands.separate_outputs(tensors),
                                                      with_op(call, reduction_of(options.reduceOp, tensors)));
                 });
 }

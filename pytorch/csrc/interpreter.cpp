@@ -2,6 +2,8 @@
 
 #include <torch/csrc/Exceptions.h>
 
+#include <algorithm>
+#include <array>
 #include <unordered_map>
 
 namespace tutti::pytorch {
@@ -10,6 +12,9 @@ namespace {
 namespace py = pybind11;
 
 constexpr std::chrono::duration<double> time_between_signal_checks = std::chrono::milliseconds(50);
+
+/// Python's files that stand between a script and PyTorch, in its context managers and its deprecated functions.
+constexpr std::array wrapper_files{"/contextlib.py", "/typing_extensions.py", "/warnings.py", "/_py_warnings.py"};
 
 bool runs_python() noexcept { return Py_IsInitialized() != 0 && PyGILState_GetThisThreadState() != nullptr; }
 
@@ -22,7 +27,7 @@ class SourceFiles {
     return *files;
   }
 
-  /// Null for a file of PyTorch's, or for the one through which its context managers run.
+  /// Null for a file of PyTorch's, or one of `wrapper_files`.
   const char* name_of(PyObject* file) {
     const auto path = py::reinterpret_borrow<py::object>(file);
     auto known = names_.find(path);
@@ -32,7 +37,8 @@ class SourceFiles {
       known = names_.emplace(path, bytes).first;
     }
     const std::string& name = known->second;
-    return name.starts_with(torch_folder) || name.ends_with("/contextlib.py") ? nullptr : name.c_str();
+    const auto is_it = [&](std::string_view wrapper) { return name.ends_with(wrapper); };
+    return name.starts_with(torch_folder) || std::ranges::any_of(wrapper_files, is_it) ? nullptr : name.c_str();
   }
 
   std::string torch_folder;

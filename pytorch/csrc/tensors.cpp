@@ -2,6 +2,8 @@
 
 #include <ATen/ops/from_blob.h>
 
+#include <algorithm>
+#include <numeric>
 #include <optional>
 
 namespace tutti::pytorch {
@@ -63,6 +65,13 @@ Dimensions fewest_dimensions(const at::Tensor& tensor, Operands::Rows rows) {
   return found.sizes.empty() ? Dimensions{{1}, {1}} : found;
 }
 
+/// From the first element to the end of the last. PyTorch has no negative strides.
+std::size_t extent_bytes(const Tensor& view) {
+  std::int64_t last = 0;
+  for (int dim = 0; dim < view.ndim(); ++dim) last += (view.shape()[dim] - 1) * view.strides()[dim];
+  return (last + 1) * size_of(view.dtype());
+}
+
 }  // namespace
 
 Tensor Operands::view(const at::Tensor& tensor, Rows rows, bool is_output) {
@@ -96,6 +105,26 @@ std::vector<Tensor> Operands::inputs(at::TensorList tensors) {
 std::vector<Tensor> Operands::outputs(at::TensorList tensors) {
   std::vector<Tensor> views;
   for (const at::Tensor& tensor : tensors) views.push_back(output(tensor));
+  return views;
+}
+
+std::vector<Tensor> Operands::separate_outputs(at::TensorList tensors) {
+  std::vector<Tensor> views = outputs(tensors);
+  std::vector<std::size_t> by_address(views.size());
+  std::iota(by_address.begin(), by_address.end(), 0);
+  const auto start_of = [&](std::size_t index) { return reinterpret_cast<std::uintptr_t>(views[index].data()); };
+  std::ranges::sort(by_address, {}, start_of);
+  std::uintptr_t taken_until = 0;
+  for (const std::size_t index : by_address) {
+    if (views[index].numel() == 0) continue;
+    if (start_of(index) >= taken_until) {
+      taken_until = start_of(index) + extent_bytes(views[index]);
+    } else {
+      const at::Tensor copy = tensors[index].detach().clone(at::MemoryFormat::Contiguous);
+      staged.emplace_back(tensors[index], copy);
+      views[index] = output(copy);
+    }
+  }
   return views;
 }
 

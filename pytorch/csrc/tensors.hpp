@@ -12,8 +12,7 @@ namespace tutti::pytorch {
 
 /// Gives one call Tutti's views of PyTorch's tensors. Each view keeps its storage alive, and has the same elements in
 /// the same order, in as few dimensions as it can.
-///
-/// Only a tensor that still has more dimensions than Tutti takes is copied.
+/// One that still has more than Tutti takes is copied.
 class Operands {
  public:
   enum class Rows : bool { merged, kept };  ///< `kept` leaves dimension 0 as it is, for splits that count along it.
@@ -22,6 +21,8 @@ class Operands {
   Tensor output(const at::Tensor& tensor, Rows rows = Rows::merged) { return view(tensor, rows, true); }
   std::vector<Tensor> inputs(at::TensorList tensors);
   std::vector<Tensor> outputs(at::TensorList tensors);
+  /// `outputs` for tensors that are each reduced in place. One that may overlap another, as tied weights do, is copied.
+  std::vector<Tensor> separate_outputs(at::TensorList tensors);
 
   /// The outputs that were copied, each with the copy that the call writes in its place.
   std::vector<std::pair<at::Tensor, at::Tensor>> staged;

@@ -87,7 +87,7 @@ bool TorchWork::wait(std::chrono::milliseconds timeout) {
                                                    " ms, and the call goes on")));
     }
   } catch (...) {
-    history_->has_abandoned_call = true;
+    if (!c10d::isP2POp(opType_)) history_->abandon(call_.work);
     throw;
   }
   settle();

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <functional>
+#include <mutex>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
 namespace tutti::pytorch {
@@ -19,9 +20,23 @@ struct Started {
 };
 
 /// What the calls of one group know of each other.
-struct CallHistory {
-  std::atomic<bool> has_abandoned_call = false;  ///< A wait has been interrupted, or has timed out.
-  std::atomic<int> watched_calls = 0;            ///< Unfinished ones that `CallbackThreads` will settle.
+class CallHistory {
+ public:
+  /// Notes a collective whose wait has been interrupted, or has timed out.
+  void abandon(const Work& call) {
+    const std::lock_guard lock(mutex_);
+    if (abandoned_.is_done()) abandoned_ = call;
+  }
+  [[nodiscard]] bool has_abandoned_call() const {
+    const std::lock_guard lock(mutex_);
+    return !abandoned_.is_done();
+  }
+
+  std::atomic<int> watched_calls = 0;  ///< Unfinished ones that `CallbackThreads` will settle.
+
+ private:
+  mutable std::mutex mutex_;
+  Work abandoned_;
 };
 
 /// PyTorch's handle to a call. Whoever first finds that the call is done *settles* it: a thread that waits for it, or

@@ -34,7 +34,7 @@ def close_all() -> None:
     import torch.distributed as dist
 
     for group in reversed(list(dist.distributed_c10d._world.pg_map)):
-        _ops().close(group.boxed())
+        _ops().close(_boxed(group))
     _ops().finish_callbacks()
 
 
@@ -49,9 +49,16 @@ def metrics(group: Any = None) -> str:
 
 
 def _boxed(group: Any) -> Any:
+    """`group` as an operator takes it, without the wrapper that TORCH_DISTRIBUTED_DEBUG=DETAIL gives its backend."""
+    import torch
     import torch.distributed as dist
 
-    return (group or dist.distributed_c10d._get_default_group()).boxed()
+    group = group or dist.distributed_c10d._get_default_group()
+    cpu = torch.device("cpu")
+    if cpu in group._device_types and (backend := getattr(group._get_backend(cpu), "wrapped_pg", None)):
+        group = dist.ProcessGroup(group.rank(), group.size())
+        group._register_backend(cpu, dist.ProcessGroup.BackendType.CUSTOM, backend)
+    return group.boxed()
 
 
 @functools.cache

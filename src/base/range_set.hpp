@@ -31,7 +31,7 @@ class RangeSet {
       range->second.first = std::prev(range)->second.first;
       ranges_.erase(std::prev(range));
     }
-    if (ranges_.size() > most_ranges_) ranges_.erase(std::uint64_t{by_age_.front().last});
+    if (ranges_.size() > most_ranges_) ranges_.erase(ranges_.find(by_age_.front().last));
   }
 
  private:

@@ -152,8 +152,9 @@ void Watchdog::report_stall(Instant now) {
   }
   const auto [ranks, cause] = find_stall_cause(subject, group_.members, query.replies);
   const Duration waited = TimeSource::Scale(group_.scheduler.time()).age_of(subject.began);
-  const Stall stall{.message = fmt::format("{}{} has waited {:.3f} s on rank {}: {}", group_.describe_place(ranks),
-                                           name_of(subject), seconds_in(waited), group_.members.rank, cause),
+  const std::string message = fmt::format("{} has waited {:.3f} s on rank {}: {}", name_of(subject), seconds_in(waited),
+                                          group_.members.rank, cause);
+  const Stall stall{.message = group_.with_place(message, ranks),
                     .ranks = ranks,
                     .site = subject.site,
                     .waited = waited,

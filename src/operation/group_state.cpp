@@ -31,20 +31,23 @@ std::vector<int> GroupState::global_ranks_of(const std::vector<int>& ranks) cons
   return global;
 }
 
-std::string GroupState::describe_place(const std::vector<int>& ranks) const {
-  if (members.context == 0) return {};
+std::string GroupState::with_place(const std::string& message, const std::vector<int>& ranks,
+                                   bool ends_with_reason) const {
+  if (members.context == 0) return message;
   std::vector<std::string> translations;
   for (const int rank : ranks) {
     if (rank < 0 || rank >= members.size() || members.world_ranks[rank] == rank) continue;
     translations.push_back(fmt::format("rank {} is world rank {}", rank, members.world_ranks[rank]));
     if (translations.size() == most_translated_ranks) break;
   }
-  return fmt::format("in '{}'{}{}: ", label->name, translations.empty() ? "" : ", where ", joined(translations));
+  const std::string place =
+      fmt::format("in '{}'{}{}", label->name, translations.empty() ? "" : ", where ", joined(translations));
+  return ends_with_reason ? fmt::format("{}: {}", place, message) : fmt::format("{} ({})", message, place);
 }
 
 Error GroupState::attributed(const Error& error) const {
-  return {code_of(error), describe_place(error.ranks()) + error.message(), error.ranks(), label->name,
-          global_ranks_of(error.ranks())};
+  return {code_of(error), with_place(error.message(), error.ranks(), error.code() == errc::aborted), error.ranks(),
+          label->name, global_ranks_of(error.ranks())};
 }
 
 std::shared_ptr<Failure> GroupState::make_failure(errc code, const char* message) const noexcept {

@@ -71,9 +71,10 @@ class GroupState : public GroupIdentity, public Hook<Open>, public Hook<Timed> {
 
   /// The world's numbers for `ranks`, ascending. They may come from a peer, so any that is no member is left out.
   [[nodiscard]] std::vector<int> global_ranks_of(const std::vector<int>& ranks) const;
-  /// The start of a message that names `ranks`, as in "in 'tp', where rank 1 is world rank 3: ". The group that
-  /// `init` gave needs none.
-  [[nodiscard]] std::string describe_place(const std::vector<int>& ranks) const;
+  /// `message`, which names `ranks`, with words such as "in 'tp', where rank 1 is world rank 3". They come last, unless
+  /// it ends with a user's own reason. The group that `init` gave needs none.
+  [[nodiscard]] std::string with_place(const std::string& message, const std::vector<int>& ranks,
+                                       bool ends_with_reason = false) const;
   /// `error` as the user gets it from this group: with the group's name, and the world's ranks.
   [[nodiscard]] Error attributed(const Error& error) const;
   [[nodiscard]] std::shared_ptr<Failure> make_failure(const Error& error) const {

@@ -37,6 +37,9 @@ class TreeNode : public Hook<Sibling> {
   }
 
  private:
+  friend Group;
+  TreeNode() = default;
+
   Group* parent_ = nullptr;
   List<Group, Sibling> children_;
 };

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
+#include <fstream>
 #include <numeric>
 
 #include "processes/scenario.hpp"
@@ -105,8 +106,12 @@ Task recover_on_a_mesh(Group world) {
     const Error error = co_await expect_failure(column.barrier(), errc::peer_lost, {1});
     expect(error.global_ranks() == std::vector{3} && error.group() == column.name(), "the world's rank");
     expect(error.message().find("world rank 3 has died") != std::string::npos, error.message());
+    std::ofstream("noticed") << '.';
   } else {
     co_await scope.ended();
+    // The shrink aborts rank 1's column, which must have seen the death by then.
+    const auto has_noticed = [] { return std::filesystem::exists("noticed"); };
+    co_await until(has_noticed, "rank 1 to notice");
   }
   const Group rest = co_await world.shrink({.with_subgroups = true});
   const std::vector<int> survivors{0, 1, 2};

@@ -20,6 +20,13 @@ class Coalescing(RankTest):
         self.assert_holds(funcol.all_reduce(x, "avg", world).wait(), [5, 6])
         self.assert_holds(funcol.broadcast(x, 1, world).wait(), [10, 11])
 
+    @on_ranks()
+    def test_a_tensor_that_is_listed_twice_is_summed_once(self, rank):
+        for count in (4, 1 << 20):
+            x = torch.ones(count) + rank
+            dist.all_reduce_coalesced([x, torch.ones(1), x, x[count // 2 :]])
+            self.assert_holds(x.unique(), [3])
+
     def all_reduces(self, rank, **options):
         tensors = [torch.ones(2) + rank, torch.ones(1 << 18) * rank, torch.ones(3, 2).T]
         with dist._coalescing_manager(**options) as manager:

@@ -37,6 +37,11 @@ class Mismatches(RankTest):
         with self.assert_fails("mismatch"):
             dist.barrier() if rank else dist.all_reduce(torch.ones(4))
 
+    @on_ranks()
+    def test_a_deprecated_call_names_the_script(self, rank):
+        with self.assert_fails(place(1)):
+            dist.all_reduce_coalesced([torch.ones(4 + rank)])
+
     def receive_four_floats_into(self, rank, buffer):
         if rank:
             dist.isend(torch.ones(4), 0)

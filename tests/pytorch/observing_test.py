@@ -93,3 +93,12 @@ class Observing(RankTest):
         for _ in range(3):
             dist.all_reduce(torch.ones(10))
         self.assertEqual(totals(), [calls + 3, moved + 120])
+
+
+class Debugging(RankTest):
+    @on_ranks()
+    def test_a_group_that_pytorch_wraps_is_still_tuttis(self, rank):
+        dist.set_debug_level(dist.DebugLevel.DETAIL)
+        group = dist.new_group([0, 1])
+        dist.all_reduce(torch.ones(4), group=group)
+        self.assertIn('kind="all_reduce"', tutti_torch.metrics(group))

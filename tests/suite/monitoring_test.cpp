@@ -140,7 +140,7 @@ TEST_CASE("on_stall reaches sub-groups and scopes, and survives a shrink") {
     const auto stalls = std::make_shared<std::vector<std::string>>();
     const auto hook_for = [stalls](const char* owner) {
       return [stalls, owner](const Stall& stall) {
-        if (stall.message.find("barrier at") > stall.message.find(" has waited")) return;
+        if (!stall.message.starts_with("barrier")) return;
         stalls->push_back(fmt::format("{} in {} for {}", owner, stall.group, fmt::join(stall.global_ranks, ",")));
       };
     };
@@ -192,7 +192,7 @@ TEST_CASE("an error has its group's name and the world's ranks, in its text too"
     CHECK(error.group() == "tp");
     CHECK(error.ranks() == std::vector{0});
     CHECK(error.global_ranks() == std::vector{2});
-    CHECK(error.message() == "in 'tp', where rank 0 is world rank 2: world rank 2 has closed the group");
+    CHECK(error.message() == "world rank 2 has closed the group (in 'tp', where rank 0 is world rank 2)");
     try {
       pair.broadcast(Tensor::zeros({1}, DType::f32), 7);
       FAIL("a bad root was taken");
