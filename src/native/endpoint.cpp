@@ -83,6 +83,15 @@ RecvFrame& Endpoint::retain(const transport::Frame& frame) {
   return retained;
 }
 
+std::byte* Endpoint::reserve_over(RecvFrame& frame) noexcept {
+  if (frame.buffer_id == transport::no_buffer) return reserved_payload_;
+  if (std::byte* payload = channel_.reserve_over(frame.buffer_id, frame.payload.size())) {
+    frame.buffer_id = transport::no_buffer;
+    reserved_payload_ = payload;
+  }
+  return reserved_payload_;
+}
+
 void Endpoint::release(RecvFrame& frame) noexcept {
   give_back(frame.header.type(), frame.payload.size(), frame.buffer_id);
   frame.Hook<>::unlink();

@@ -79,6 +79,9 @@ class Endpoint : public Hook<> {
   std::byte* reserve(std::size_t bytes) noexcept { return backlog_.empty() ? reserve_in_channel(bytes) : nullptr; }
   /// What the last `reserve` returned.
   [[nodiscard]] std::byte* reserved_payload() const noexcept { return reserved_payload_; }
+  /// Moves the last reservation, which is as long as the payload of `frame`, onto that payload if the channel can.
+  /// Returns where to write. The next frame to this peer must be that one.
+  std::byte* reserve_over(RecvFrame& frame) noexcept;
   transport::shm::AdaptiveCopier* adaptive_copier(std::size_t bytes) noexcept {
     return channel_.adaptive_copier(bytes);
   }

@@ -189,15 +189,28 @@ inline const std::byte* ScheduleInterpreter::copy(const Chunk& chunk) {
   return data;
 }
 
+/// If the result of two sources goes back to the sender of one, writes it over that one, whose lines are then at hand.
+inline void ScheduleInterpreter::reuse_source_buffer(const Chunk& chunk) noexcept {
+  const Operand& sink = chunk.sinks.back();
+  if (chunk.sources.size() != 2 || !chunk.is_local(sink) || chunk.loan || chunk.bytes_in() != chunk.bytes_out()) return;
+  for (const Operand& source : chunk.sources) {
+    if (!is_flow(source) || source.link != sink.link) continue;
+    RecvFrame& frame = chunk.flow(source).frames.front();
+    if (frame.payload.size() == chunk.bytes_out()) sinks_.back() = chunk.link(sink).peer->reserve_over(frame);
+    return;
+  }
+}
+
 /// Reduces the chunk into `sinks_`, and returns the result, for sinks that are strided or gathered.
 inline const std::byte* ScheduleInterpreter::reduce(const Chunk& chunk) {
   sources_.resize(chunk.sources.size());
   for (std::size_t i = 0; i < sources_.size(); ++i) sources_[i] = read(chunk, chunk.sources[i]);
+  const ReduceOp op = chunk.payload.reduction.op();
+  if (op != ReduceOp::custom) reuse_source_buffer(chunk);
   const std::byte* result = chunk.output;
   if (result == nullptr && (chunk.strided != nullptr || chunk.is_gathered)) {
     result = sinks_.emplace_back(unpacked_.data());
   }
-  const ReduceOp op = chunk.payload.reduction.op();
   if (op == ReduceOp::custom) {
     kernels::reduce_custom(chunk.payload.reduction, sources_, sinks_, chunk.count);
   } else {

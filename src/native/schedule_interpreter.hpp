@@ -41,6 +41,7 @@ class ScheduleInterpreter {
   bool reserve_sinks(Chunk& chunk, Endpoint*& full);
   const std::byte* read(const Chunk& chunk, const algorithms::Operand& source);
   const std::byte* copy(const Chunk& chunk);
+  void reuse_source_buffer(const Chunk& chunk) noexcept;
   const std::byte* reduce(const Chunk& chunk);
   void execute(const Chunk& chunk);
   static void deliver(const Chunk& chunk, const std::byte* result);

@@ -102,6 +102,9 @@ class Channel {
   /// The best way to fill the last reservation, if that is long and lies in cache lines that the reader still holds, as
   /// when data goes only one way. Otherwise null.
   virtual shm::AdaptiveCopier* adaptive_copier(std::size_t /*bytes*/) noexcept { return nullptr; }
+  /// Moves the payload of the last reservation, of `bytes`, to a buffer that came with as many, and returns it. The
+  /// buffer keeps its data, and needs no `release_buffer`. Null, with nothing changed, if buffers cannot be sent back.
+  virtual std::byte* reserve_over(int /*buffer_id*/, std::size_t /*bytes*/) noexcept { return nullptr; }
 
   /// Says that `receive` will soon be called, so that the next frame can be on its way from another core meanwhile.
   virtual void prefetch() noexcept {}

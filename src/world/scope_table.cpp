@@ -94,7 +94,7 @@ void ScopeTable::keep(const native::ScopeEnd& end, std::optional<Error> failure)
 
 void ScopeTable::erase(Unopened& scope) noexcept {
   --backlog_of(scope).size;
-  unopened_.erase(std::uint64_t{scope.context});
+  unopened_.erase(unopened_.find(scope.context));
 }
 
 void ScopeTable::give_up(Unopened& scope) {

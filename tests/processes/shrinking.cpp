@@ -95,7 +95,7 @@ Task vote_out_the_frozen(Group world) {
 /// Rank 3 of a 2x2 mesh dies. Rank 0 shares no group with it, and waits in its row for a rank that has given up.
 Task recover_on_a_mesh(Group world) {
   const DeviceMesh mesh(world, {2, 2}, {"dp", "tp"});
-  const Group column = mesh.group("dp");
+  const Group& column = mesh.group("dp");
   const Group scope = world.scope(1);
   co_await check_sum(column);
   co_await meet(world, "summed");

@@ -29,6 +29,11 @@ Reservation ShmChannel::reserve(std::size_t bytes) noexcept {
   return reservation;
 }
 
+std::byte* ShmChannel::reserve_over(int buffer_id, std::size_t bytes) noexcept {
+  bounce_buffers_.give_back(buffer_id);  // It is now the latest, and of just that size.
+  return reserve(bytes).payload;
+}
+
 bool ShmChannel::receive(Frame& frame) noexcept {
   if (!reader_.receive(frame)) return false;
   if (frame.buffer_id == no_buffer) return true;

@@ -27,6 +27,7 @@ class ShmChannel final : public Channel {
              Traffic& traffic);
 
   Reservation reserve(std::size_t bytes) noexcept override;
+  std::byte* reserve_over(int buffer_id, std::size_t bytes) noexcept override;
   bool has_room() noexcept override { return writer_.reserve(largest_frame_).payload != nullptr; }
   void show_part(std::size_t bytes, std::size_t written) noexcept override;
   void commit(std::size_t bytes) noexcept override;
