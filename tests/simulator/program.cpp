@@ -147,13 +147,18 @@ class Program {
     is_leaving_ = manner >= 2;
   }
 
-  Routine follow_script() {
-    const Script& script = epoch_->script;
+  /// Makes the script's sub-groups, and leaves room for its scopes.
+  void make_groups(const Script& script) {
     groups_.assign(1, group_);
     for (const std::vector<int>& ranks : std::span(script.groups).subspan(1, script.first_scope - 1)) {
       groups_.push_back(group_.new_group(ranks).future().get());
     }
     groups_.resize(script.groups.size());
+  }
+
+  Routine follow_script() {
+    const Script& script = epoch_->script;
+    make_groups(script);
     // The world then sleeps between calls, and is not idle. It would also report a death before a monitored barrier
     // does.
     if (script.misuse.kind != Misuse::Kind::absence && random_.one_in(8)) std::ignore = group_.ended();
