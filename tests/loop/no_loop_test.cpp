@@ -116,7 +116,7 @@ TEST_CASE("a world with no loop takes a call back from a waiter that gives up") 
   const Tensor mine = Tensor::zeros({1'000'000}, DType::f32);
   const Work work = pair.world.all_reduce(mine);
   CHECK(!work.wait_for(20ms));
-  pair.peer.all_reduce(mine.clone()).wait();
+  pair.peer.all_reduce(Tensor::zeros(mine.shape(), mine.dtype())).wait();
   CHECK(eventually([&] { return work.is_done(); }));
 }
 
