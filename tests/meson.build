@@ -51,6 +51,7 @@ subdir('hosts')
 subdir('mixed')
 subdir('mesh')
 subdir('start')
+subdir('slurm')
 subdir('bench')
 subdir('tree')
 
