@@ -36,6 +36,7 @@ fmt = dependency('fmt')
 highway = dependency('libhwy', include_type: 'system')
 liburing = dependency('liburing', include_type: 'system')
 libcrypto = dependency('libcrypto', include_type: 'system')
+libssl = dependency('libssl', include_type: 'system')
 nlohmann_json = dependency('nlohmann_json', include_type: 'system')
 # For the `tutti` program, not the library. Debian's Asio has no pkg-config file.
 asio = dependency('asio', include_type: 'system', required: not cpp.has_header('asio/version.hpp'))

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import cluster
 import hosts
 import machine
 import many
@@ -31,6 +32,7 @@ SECTIONS: dict[str, Callable[[Setup], Section]] = {
     "collectives": speed.collectives,
     "shared": speed.shared,
     "tcp": speed.tcp,
+    "tls": cluster.tls,
     "oversubscribed": speed.oversubscribed,
     "half": speed.half,
     "gloo": speed.gloo,
@@ -43,6 +45,8 @@ SECTIONS: dict[str, Callable[[Setup], Section]] = {
     "timer": hosts.timer,
     "overlap": hosts.overlap,
     "start": hosts.start,
+    "start_growth": cluster.start_growth,
+    "idle": cluster.idle,
     "recovery": hosts.recovery,
     "mesh": hosts.mesh,
     "service": service.service,

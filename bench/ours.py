@@ -21,13 +21,15 @@ class Tutti:
     backend: str = "native"
     transport: str = "auto"
     io_uring: str = "auto"
+    encryption: str = "none"
     ranks: int | None = None  # If not the set-up's.
     cpus: int | None = None  # If not all.
     computes_only: bool = False  # A decode step leaves out its sums.
 
     @property
     def variables(self) -> dict[str, str]:
-        return {"TUTTI_BACKEND": self.backend, "TUTTI_TRANSPORT": self.transport, "TUTTI_IO_URING": self.io_uring}
+        chosen = {"TUTTI_BACKEND": self.backend, "TUTTI_TRANSPORT": self.transport, "TUTTI_IO_URING": self.io_uring}
+        return {**chosen, "TUTTI_ENCRYPTION": self.encryption, "TUTTI_SECRET": "benchmark"}
 
     def time(self, setup: Setup, calls: Sequence[Call]) -> tuple[str, list[Timing]]:
         ranks = self.ranks or setup.ranks

@@ -43,6 +43,7 @@ declare -A provides=(
   [python3]=python3
   [qemu-user]=qemu-aarch64
   [shellcheck]=shellcheck
+  [spin]=spin
   [zlib1g-dev]='<zlib.h>'
 )
 

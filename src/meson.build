@@ -65,7 +65,7 @@ sources += files('trace/trace.cpp')
 
 # What the public headers include besides Asio, and what only the library is linked with, by the linker's names.
 public_dependencies = [fmt, threads]
-private_dependencies = {'hwy': highway, 'uring': liburing, 'crypto': libcrypto, 'gloo': gloo, 'dl': libdl}
+private_dependencies = {'hwy': highway, 'uring': liburing, 'ssl': libssl, 'crypto': libcrypto, 'gloo': gloo, 'dl': libdl}
 all_dependencies = public_dependencies + [nlohmann_json, cuda]
 foreach _, needed : private_dependencies
   all_dependencies += needed

@@ -43,6 +43,7 @@ subdir('store')
 subdir('gloo')
 subdir('fuzz')
 subdir('simulator')
+subdir('model')
 
 on_hosts = find_program('hosts/on_hosts.sh')
 subdir('suite')

@@ -202,6 +202,13 @@ struct InitOptions {
   GpuStreams streams = GpuStreams::shared;  ///< The same on every rank.
   /// CUDA's priority for `GpuStreams::own`, where a lower number goes first. The default is the device's highest.
   std::optional<int> stream_priority{};
+  /// TUTTI_SILENCE_TIMEOUT, in seconds: how long a rank may be unheard before its groups fail, even idle ones. By
+  /// default only the deadlines of calls decide.
+  Timeout silence_timeout{};
+  /// TUTTI_HEARTBEAT_INTERVAL, in seconds: how often a quiet connection shows that it is alive. The default is 1 s.
+  Timeout heartbeat_interval{};
+  /// TUTTI_ENCRYPTION: "none", or "tls" to encrypt what passes between hosts, with keys that come from `secret`.
+  std::string_view encryption{};
 };
 
 namespace detail {

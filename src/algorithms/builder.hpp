@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <unordered_map>
 
 #include "algorithms/plan_key.hpp"
 #include "algorithms/schedule.hpp"
@@ -110,13 +109,10 @@ class Builder {
 
   int link_for(int peer) {
     if (!key.is_sparse) return is_point_to_point(key.kind) ? 0 : link_to(peer, key.rank);
-    const auto [known, is_new] = links_.try_emplace(peer, static_cast<int>(links_.size()));
-    if (is_new) schedule_.add_link(peer);
-    return known->second;
+    return schedule_.find_or_add_link(peer);
   }
 
   Schedule& schedule_;
-  std::unordered_map<int, int> links_;
 };
 
 }  // namespace tutti::algorithms

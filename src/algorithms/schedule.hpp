@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -68,6 +70,11 @@ class Schedule {
     return {operands_.data() + step.first_sink, operands_.data() + step.end};
   }
   [[nodiscard]] std::span<const PeerFlows> links() const noexcept { return links_; }
+  /// In a sparse schedule: the index of the link to `rank`.
+  [[nodiscard]] std::optional<int> find_link(int rank) const noexcept {
+    const auto found = place_of(rank);
+    return found != by_rank_.end() && links_[*found].rank == rank ? std::optional(*found) : std::nullopt;
+  }
 
   /// In a sparse schedule: once this step and all later ones have finished, every rank has made the same call.
   int first_agreeing_step = 0;
@@ -79,10 +86,20 @@ class Schedule {
     steps_.clear();
     operands_.clear();
     links_.clear();
+    by_rank_.clear();
     first_agreeing_step = 0;
   }
 
   void add_link(int rank) { links_.push_back({.rank = rank}); }
+  /// Returns the index of a sparse schedule's link to `rank`, which it adds if need be.
+  int find_or_add_link(int rank) {
+    const auto place = place_of(rank);
+    if (place != by_rank_.end() && links_[*place].rank == rank) return *place;
+    const auto index = static_cast<int>(links_.size());
+    add_link(rank);
+    by_rank_.insert(place, index);
+    return index;
+  }
   [[nodiscard]] PeerFlows& link(int index) noexcept { return links_[index]; }
 
   void add_step(Action action, std::int64_t count, int depends_on) {
@@ -102,9 +119,14 @@ class Schedule {
   }
 
  private:
+  [[nodiscard]] std::vector<int>::const_iterator place_of(int rank) const noexcept {
+    return std::ranges::lower_bound(by_rank_, rank, {}, [this](int link) { return links_[link].rank; });
+  }
+
   std::vector<Step> steps_;
   std::vector<Operand> operands_;
   std::vector<PeerFlows> links_;
+  std::vector<int> by_rank_;  // The indices of a sparse schedule's links, in order of rank.
 };
 
 }  // namespace tutti::algorithms

@@ -61,6 +61,7 @@ class ByteReader {
     return item;
   }
 
+  [[nodiscard]] bool is_at_end() const noexcept { return rest_.empty(); }
   bool flag() { return value<char>() != 0; }
   std::string_view text() { return take(value<std::uint64_t>()); }
 

@@ -2,13 +2,14 @@
 //
 // 1. Each rank registers. The root checks that they belong together, and says whether the job needs TCP.
 // 2. Each opens a port if so, and all learn where the others listen.
-// 3. Each connects to the ranks below it. Those that it reaches by a Unix socket are on its host. All learn the hosts.
-// 4. The ranks of each host swap descriptors.
+// 3. Each finds its host's leader, the lowest rank whose Unix socket it can reach. All learn the hosts.
+// 4. Each connects to its neighbours and its leader, and the leaders pass the descriptors of their hosts round.
 #include "bootstrap/bootstrap.hpp"
 
 #include <algorithm>
 #include <array>
 #include <list>
+#include <map>
 #include <set>
 
 #include "base/assert.hpp"
@@ -16,7 +17,9 @@
 #include "base/error_context.hpp"
 #include "base/text.hpp"
 #include "bootstrap/message.hpp"
+#include "bootstrap/neighbours.hpp"
 #include "bootstrap/root_record.hpp"
+#include "net/local_socket.hpp"
 #include "net/resolver.hpp"
 
 namespace tutti::bootstrap {
@@ -51,21 +54,17 @@ struct Registration {
 class Bootstrap {
  public:
   Bootstrap(const Job& job, const Deadline& limit)
-      : job_(job), limit_(limit), peers_(job.size), local_names_(job.size), shares_memory_(job.size) {}
+      : job_(job), limit_(limit), peers_(job.size), shares_memory_(job.size) {}
 
   BootstrapResult run(const std::string& metadata, const FdProvider& provide_fds) {
     try {
       job_.rank == 0 ? register_all() : register_with_root();
       exchange_addresses(metadata);
-      for (int rank = 1; rank < job_.rank; ++rank) connect_to(rank);
-      for (int expected = job_.rank == 0 ? 0 : job_.size - job_.rank - 1; expected > 0;) {
-        expected -= accept_peer() ? 1 : 0;
-      }
       std::vector<int> hosts = exchange_hosts();
+      connect_to_partners(hosts);
       exchange_descriptors(hosts, provide_fds(peers_, hosts));
-      all_gather("");
-      acceptor_->close_local_socket();
-      if (!acceptor_->address()) acceptor_.reset();
+      wait_for_all();
+      close_what_is_spent();
       return {.ranks = std::move(peers_), .hosts = std::move(hosts), .acceptor = std::move(acceptor_)};
     } catch (...) {
       throw reconcile(caught_error());
@@ -81,19 +80,21 @@ class Bootstrap {
           error_message(is_own_shortage ? in_context(fmt::format("rank {}", job_.rank), error, {job_.rank}) : error);
       const Instant deadline = Clock::now() + error_report_limit;
       for (int rank = 0; rank < (job_.rank == 0 ? job_.size : 1); ++rank) {
-        try_send(peers_[rank].socket, message, deadline);
+        try_send(peers_[rank].link, message, deadline);
       }
-      for (const Registration& registration : registrations_) try_send(registration.accepted.socket, message, deadline);
-      while (job_.rank == 0 && acceptor_ && acceptor_->has_accepted())
-        try_send(acceptor_->take_accepted().socket, message, deadline);
+      for (Registration& registration : registrations_) try_send(registration.accepted.stream, message, deadline);
+      while (job_.rank == 0 && acceptor_ && acceptor_->has_accepted()) {
+        net::AcceptedConnection late = acceptor_->take_accepted();
+        try_send(late.stream, message, deadline);
+      }
     } catch (const std::exception&) {
       return;  // The sockets are about to close, which tells the other ranks enough.
     }
   }
 
-  static void try_send(const Descriptor& socket, const std::string& message, Instant deadline) {
+  static void try_send(net::Stream& stream, const std::string& message, Instant deadline) {
     try {
-      if (socket) send_message(socket, message, {}, {.deadline = deadline, .cancel_fd = -1});
+      if (stream) send_message(stream, message, {}, {.deadline = deadline, .cancel_fd = -1});
     } catch (const Error&) {
       return;  // The other ranks should still be told.
     }
@@ -102,7 +103,7 @@ class Bootstrap {
   /// Propagates `error`, and returns the most exact form of it. Only rank 0 knows whom a timeout was waiting for.
   Error reconcile(const Error& error) {
     propagate(error);
-    if (job_.rank == 0 || !peers_[0].socket || error.code() != errc::timeout || !error.ranks().empty()) return error;
+    if (job_.rank == 0 || !peers_[0].link || error.code() != errc::timeout || !error.ranks().empty()) return error;
     limit_.deadline = Clock::now() + std::chrono::seconds(1);
     try {
       while (true) receive(0);
@@ -115,11 +116,11 @@ class Bootstrap {
 
   /// Sends `text` to `rank`. If that rank has gone, the next `receive` from it throws, perhaps with its reason.
   void send(int rank, std::string_view text, std::span<const int> fds = {}) {
-    send_message(peers_[rank].socket, ok_message(text), fds, limit_);
+    send_message(peers_[rank].link, ok_message(text), fds, limit_);
   }
 
   Message receive(int rank) {
-    std::optional<Message> message = receive_message(peers_[rank].socket, limit_);
+    std::optional<Message> message = receive_message(peers_[rank].link, limit_);
     if (!message) throw lost(rank);
     ByteReader reader(message->text);
     if (reader.flag()) throw read_error(reader);
@@ -127,37 +128,45 @@ class Bootstrap {
     return std::move(*message);
   }
 
-  [[nodiscard]] std::vector<pollfd> watch_sockets_of(const std::vector<int>& ranks) const {
+  /// Waits as `await_any` does. `watched` starts with the links to `ranks`, whose TLS may hold a message already.
+  void await_links(const std::vector<int>& ranks, std::vector<pollfd>& watched, Instant until = never) {
+    const auto holds_input = [this](int rank) { return peers_[rank].link.holds_input(); };
+    await_any(watched, limit_, std::ranges::any_of(ranks, holds_input) ? Clock::now() : until);
+    for (std::size_t index = 0; index < ranks.size(); ++index) {
+      if (holds_input(ranks[index])) watched[index].revents = POLLIN;
+    }
+  }
+
+  [[nodiscard]] std::vector<pollfd> watch_links_to(const std::vector<int>& ranks) const {
     std::vector<pollfd> watched;
     watched.reserve(ranks.size());
-    for (const int rank : ranks) watched.push_back({.fd = peers_[rank].socket.get(), .events = POLLIN, .revents = 0});
+    for (const int rank : ranks) watched.push_back({.fd = peers_[rank].link.fd(), .events = POLLIN, .revents = 0});
     return watched;
   }
 
   [[nodiscard]] std::vector<int> non_roots(bool are_registered) const {
     std::vector<int> ranks;
     for (int rank = 1; rank < job_.size; ++rank) {
-      if (static_cast<bool>(peers_[rank].socket) == are_registered) ranks.push_back(rank);
+      if (static_cast<bool>(peers_[rank].link) == are_registered) ranks.push_back(rank);
     }
     return ranks;
   }
 
   [[nodiscard]] bool is_by_tcp(int rank) const noexcept {
-    return static_cast<bool>(net::Address::local_of(peers_[rank].socket));
+    return static_cast<bool>(net::Address::local_of(peers_[rank].link.socket()));
   }
 
-  /// Serves the acceptor once, or returns when part of a registration comes. The ranks in `silent` should send nothing
+  /// Serves the acceptor once, or returns when one of `others` has an event. The ranks in `silent` should send nothing
   /// meanwhile, except to report a failure.
-  std::optional<net::AcceptedConnection> next_accepted(const std::vector<int>& silent, Instant until) {
+  std::optional<net::AcceptedConnection> next_accepted(const std::vector<int>& silent, std::span<const pollfd> others,
+                                                       Instant until) {
     // Waiting alone would not notice the deadline while connections keep coming.
     if (Clock::now() >= limit_.deadline) raise(errc::timeout, "start-up timed out");
     if (!acceptor_->has_accepted()) {
-      std::vector<pollfd> watched = watch_sockets_of(silent);
+      std::vector<pollfd> watched = watch_links_to(silent);
       const Instant next_service = acceptor_->watch(watched);
-      for (const Registration& registration : registrations_) {
-        watched.push_back({.fd = registration.accepted.socket.get(), .events = POLLIN, .revents = 0});
-      }
-      await_any(watched, limit_, std::min(until, next_service));
+      watched.insert(watched.end(), others.begin(), others.end());
+      await_links(silent, watched, std::min(until, next_service));
       for (std::size_t index = 0; index < silent.size(); ++index) {
         if (watched[index].revents != 0) receive(silent[index]);
       }
@@ -165,11 +174,12 @@ class Bootstrap {
     }
     if (!acceptor_->has_accepted()) return std::nullopt;
     net::AcceptedConnection accepted = acceptor_->take_accepted();
-    return accepted.purpose == net::Purpose::control ? std::optional(std::move(accepted)) : std::nullopt;
+    return accepted.greeting.purpose == net::Purpose::control ? std::optional(std::move(accepted)) : std::nullopt;
   }
 
   void register_all() {
-    acceptor_ = std::make_unique<net::Acceptor>(net::Credentials{.token = net::random_bits(), .secret = job_.secret});
+    acceptor_ = std::make_unique<net::Acceptor>(
+        net::Credentials{.token = net::random_bits(), .secret = job_.secret, .wants_tls = job_.uses_tls});
     shares_memory_[0] = job_.uses_shared_memory;
     {
       // The root record must be gone before any rank can finish, and look for it again for a second world.
@@ -188,11 +198,17 @@ class Bootstrap {
     const Instant gives_up_at = job_.absence_hint.empty() ? never : Clock::now() + absence_limit;
     try {
       for (Instant refresh = Clock::now() + RootPublisher::refresh_interval; std::ssize(registered) < job_.size - 1;) {
-        if (std::optional<net::AcceptedConnection> accepted = next_accepted(registered, refresh)) {
+        std::vector<pollfd> unfinished;
+        for (const Registration& registration : registrations_) {
+          unfinished.push_back({.fd = registration.accepted.stream.fd(), .events = POLLIN, .revents = 0});
+        }
+        // Watching every registered rank for each newcomer would cost the square of the job's size.
+        const bool is_due = Clock::now() >= refresh;
+        if (auto accepted = next_accepted(is_due ? registered : std::vector<int>(), unfinished, refresh)) {
           registrations_.push_back({std::move(*accepted)});
         }
         read_registrations(registered);
-        if (Clock::now() < refresh) continue;
+        if (!is_due) continue;
         if (registered.empty() && Clock::now() >= gives_up_at) {
           reject("no other rank has come, and {}", job_.absence_hint);
         }
@@ -215,10 +231,10 @@ class Bootstrap {
   void read_registrations(std::vector<int>& registered) {
     if (registrations_.size() > job_.size + net::Acceptor::max_pending) registrations_.pop_front();
     registrations_.remove_if([&](Registration& registration) {
-      const MessageReader::Status status = registration.request.advance(registration.accepted.socket);
+      const MessageReader::Status status = registration.request.advance(registration.accepted.stream);
       if (status == MessageReader::Status::done) {
         register_rank(registration.accepted, registration.request.take());
-        registered.push_back(registration.accepted.rank);
+        registered.push_back(registration.accepted.greeting.rank);
       }
       return status != MessageReader::Status::pending;
     });
@@ -226,9 +242,10 @@ class Bootstrap {
 
   void register_rank(net::AcceptedConnection& accepted, const Message& request) {
     ByteReader reader(request.text);
-    check_compatible(accepted.rank, reader);
-    shares_memory_[accepted.rank] = reader.flag();
-    peers_[accepted.rank].socket = std::move(accepted.socket);
+    const int rank = accepted.greeting.rank;
+    check_compatible(rank, reader);
+    shares_memory_[rank] = reader.flag();
+    peers_[rank].link = std::move(accepted.stream);
   }
 
   /// Throws unless `rank` belongs in this job. Of a rank with another wire version, only that version is read.
@@ -240,7 +257,9 @@ class Bootstrap {
     compare(fmt::format("wire version {}", request.value<int>()), fmt::format("wire version {}", wire_version));
     compare(fmt::format("WORLD_SIZE={}", request.value<int>()), fmt::format("WORLD_SIZE={}", job_.size));
     compare(std::string(request.text()), job_.config_fingerprint);
-    if (rank <= 0 || rank >= job_.size || peers_[rank].socket) {
+    const auto encryption = [](bool uses_tls) { return fmt::format("TUTTI_ENCRYPTION={}", uses_tls ? "tls" : "none"); };
+    compare(encryption(request.flag()), encryption(job_.uses_tls));
+    if (rank <= 0 || rank >= job_.size || peers_[rank].link) {
       throw Error(errc::mismatch, fmt::format("two processes have RANK={}", rank), {rank});
     }
   }
@@ -249,14 +268,15 @@ class Bootstrap {
     RootConnection root = connect_to_root(job_, limit_);
     store_name_ = root.store_name;
     ByteWriter request = ByteWriter().value(wire_version).value(job_.size).text(job_.config_fingerprint);
-    send_message(root.socket, request.flag(job_.uses_shared_memory).bytes(), {}, limit_);
+    send_message(root.stream, request.flag(job_.uses_tls).flag(job_.uses_shared_memory).bytes(), {}, limit_);
     // The link is stored only now, or rank 0 could take a propagated failure for the registration.
-    peers_[0].socket = std::move(root.socket);
+    peers_[0].link = std::move(root.stream);
     acceptor_ = std::make_unique<net::Acceptor>(root.credentials);
     const auto root_address = ByteReader(receive(0).text).value<net::Address>();
     // The address from which this rank reached rank 0 is one that the others can reach too.
     if (root_address) {
-      acceptor_->open_port(chosen_address_or(is_by_tcp(0) ? net::Address::local_of(peers_[0].socket) : root_address));
+      acceptor_->open_port(
+          chosen_address_or(is_by_tcp(0) ? net::Address::local_of(peers_[0].link.socket()) : root_address));
     }
   }
 
@@ -283,14 +303,25 @@ class Bootstrap {
     return all;
   }
 
+  void wait_for_all() {
+    if (job_.rank > 0) {
+      send(0, "");
+      receive(0);
+      return;
+    }
+    std::vector<std::string> reports(job_.size);
+    collect_reports(reports);
+    for (const int rank : non_roots(true)) send(rank, "");
+  }
+
   void collect_reports(std::vector<std::string>& reports) {
     const std::vector<int> all = non_roots(true);
     TUTTI_ASSERT(std::ssize(all) == job_.size - 1);
     std::set<int> busy(all.begin(), all.end());
     try {
       // Ranks that have reported are watched too, since one that dies may leave the rest waiting for it.
-      for (std::vector<pollfd> watched = watch_sockets_of(all); !busy.empty();) {
-        await_any(watched, limit_);
+      for (std::vector<pollfd> watched = watch_links_to(all); !busy.empty();) {
+        await_links(all, watched);
         for (std::size_t index = 0; index < all.size(); ++index) {
           if (watched[index].revents == 0) continue;
           reports[all[index]] = receive(all[index]).text;
@@ -310,7 +341,7 @@ class Bootstrap {
     const std::vector<std::string> all = all_gather(mine.flag(job_.uses_shared_memory).text(metadata).bytes());
     for (int rank = 0; rank < job_.size; ++rank) {
       ByteReader reader(all[rank]);
-      local_names_[rank] = reader.value<std::uint64_t>();
+      peers_[rank].local_name = reader.value<std::uint64_t>();
       peers_[rank].address = reader.value<net::Address>();
       shares_memory_[rank] = reader.flag();
       peers_[rank].metadata = reader.text();
@@ -319,28 +350,61 @@ class Bootstrap {
 
   /// Throws if rank 0 sends a failure within `wait`, which it does at once if any rank has gone.
   void check_root(Duration wait) {
-    if (await_readable(std::array{peers_[0].socket.get()}, limit_, Clock::now() + wait)) receive(0);
+    std::vector<pollfd> watched = watch_links_to({0});
+    await_links({0}, watched, Clock::now() + wait);
+    if (watched.front().revents != 0) receive(0);
   }
 
-  void connect_to(int rank) {
-    const ListenAddress listen_address{.local_name = local_names_[rank], .address = peers_[rank].address};
+  /// Dials the lower of this rank's neighbours, and its leader, and accepts the higher ranks that do so. Every rank has
+  /// a connection to rank 0 already.
+  void connect_to_partners(const std::vector<int>& hosts) {
+    if (job_.rank == 0) return;
+    std::set<int> callers;
+    std::map<int, net::Handshake> dials;
+    const auto add = [&](int rank) {
+      if (rank > job_.rank) callers.insert(rank);
+      if (rank > 0 && rank < job_.rank && !dials.contains(rank)) dials.emplace(rank, dial(rank));
+    };
+    std::ranges::for_each(neighbours_of(job_.rank, job_.size), add);
+    std::ranges::for_each(members_of_host(hosts), add);
+    add(hosts[job_.rank]);
     try {
-      // The other rank accepts only when it has made its own connections.
-      for (Duration timeout = reply_limit;; timeout *= 2) {
-        net::Handshake handshake = connect_to_rank(listen_address, acceptor_->credentials(), job_.rank,
-                                                   net::Purpose::control, limit_, Clock::now() + timeout);
-        if (handshake.status() == net::Handshake::Status::done) {
-          peers_[rank].socket = handshake.take_socket();
-          return;
+      while (true) {
+        std::vector<pollfd> dialling;
+        for (auto next = dials.begin(); next != dials.end();) {
+          const bool is_done = advance(next->first, next->second);
+          if (!is_done) dialling.push_back(next->second.watch());
+          next = is_done ? dials.erase(next) : std::next(next);
         }
-        check_root(std::chrono::milliseconds(100));
-        if (handshake.status() != net::Handshake::Status::pending) timeout = reply_limit / 2;
-        if (handshake.status() == net::Handshake::Status::absent) throw unreachable(errc::peer_lost, rank);
+        if (dials.empty() && callers.empty()) return;
+        std::optional<net::AcceptedConnection> accepted = next_accepted({0}, dialling, never);
+        const int rank = accepted ? accepted->greeting.rank : 0;
+        if (rank <= job_.rank || rank >= job_.size) continue;
+        // A rank whose handshake broke at its last step calls again.
+        peers_[rank].link = std::move(accepted->stream);
+        callers.erase(rank);
       }
     } catch (const Error& error) {
       // Even if it is rank 0's timeout, only this rank knows what held it up.
-      throw error.code() == errc::timeout ? unreachable(errc::timeout, rank) : error;
+      throw error.code() == errc::timeout && !dials.empty() ? unreachable(errc::timeout, dials.begin()->first) : error;
     }
+  }
+
+  net::Handshake dial(int rank) {
+    return start_handshake({.local_name = peers_[rank].local_name, .address = peers_[rank].address},
+                           acceptor_->credentials(), {.rank = job_.rank, .purpose = net::Purpose::control});
+  }
+
+  /// Returns whether `rank` has been reached. A handshake that breaks is started again.
+  bool advance(int rank, net::Handshake& handshake) {
+    while (handshake.advance() != net::Handshake::Status::done) {
+      if (handshake.status() == net::Handshake::Status::pending) return false;
+      check_root(std::chrono::milliseconds(100));
+      if (handshake.status() == net::Handshake::Status::absent) throw unreachable(errc::peer_lost, rank);
+      handshake = dial(rank);
+    }
+    peers_[rank].link = handshake.take_stream();
+    return true;
   }
 
   [[nodiscard]] Error unreachable(errc code, int rank) const {
@@ -349,19 +413,14 @@ class Bootstrap {
     return {code, fmt::format("during start-up, rank {} could not reach rank {}{}", job_.rank, rank, where), {rank}};
   }
 
-  /// Returns whether a rank has connected for the first time. One that gave up too soon connects again.
-  bool accept_peer() {
-    std::optional<net::AcceptedConnection> accepted = next_accepted({0}, never);
-    if (!accepted || accepted->rank <= job_.rank || accepted->rank >= job_.size) return false;
-    return !std::exchange(peers_[accepted->rank].socket, std::move(accepted->socket));
-  }
-
   std::vector<int> exchange_hosts() {
-    int lowest = 0;
-    const auto is_on_this_host = [this](int rank) {
-      return job_.uses_shared_memory && shares_memory_[rank] && !is_by_tcp(rank);
-    };
-    while (lowest < job_.rank && !is_on_this_host(lowest)) ++lowest;
+    std::vector<std::uint64_t> names(job_.rank);
+    for (int rank = 0; rank < job_.rank && job_.uses_shared_memory; ++rank) {
+      if (shares_memory_[rank]) names[rank] = peers_[rank].local_name;
+    }
+    const bool is_with_root = job_.rank == 0 || (names[0] != 0 && !is_by_tcp(0));
+    if (!is_with_root) names[0] = 0;
+    const int lowest = is_with_root ? 0 : static_cast<int>(net::find_local_listener(names));
     std::vector<int> hosts;
     for (const std::string& theirs : all_gather(ByteWriter().value(lowest).bytes())) {
       const int host = ByteReader(theirs).value<int>();
@@ -374,20 +433,72 @@ class Bootstrap {
     return hosts;
   }
 
-  /// Swaps descriptors with each rank of this host, one at a time, since the kernel limits how many may be in flight.
-  void exchange_descriptors(const std::vector<int>& hosts, const std::vector<int>& own) {
-    for (int rank = 0; rank < job_.size; ++rank) {
-      if (rank == job_.rank || hosts[rank] != hosts[job_.rank]) continue;
-      try {
-        send(rank, "", own);
-        peers_[rank].fds = receive(rank).fds;
-      } catch (const Error& error) {
-        // That rank may only have heard of the first failure sooner.
-        if (error.code() == errc::peer_lost && job_.rank > 0 && rank > 0) check_root(reply_limit);
-        throw;
-      }
-      if (peers_[rank].fds.size() != own.size()) raise(errc::mismatch, "rank {} did not hand over its memory", rank);
+  /// The other ranks of this host, if this rank is its leader.
+  [[nodiscard]] std::vector<int> members_of_host(const std::vector<int>& hosts) const {
+    std::vector<int> members;
+    for (int rank = job_.rank + 1; rank < job_.size; ++rank) {
+      if (hosts[rank] == job_.rank) members.push_back(rank);
     }
+    return members;
+  }
+
+  void exchange_descriptors(const std::vector<int>& hosts, const std::vector<int>& own) {
+    try {
+      hosts[job_.rank] == job_.rank ? pass_descriptors_round(members_of_host(hosts), own)
+                                    : swap_descriptors(hosts, own);
+    } catch (const Error& error) {
+      // That rank may only have heard of the first failure sooner.
+      if (error.code() == errc::peer_lost && hosts[job_.rank] > 0) check_root(reply_limit);
+      throw;
+    }
+  }
+
+  /// Gives each member the descriptors of all the others, in order of rank. Each message is answered before the
+  /// next, since the kernel limits how many descriptors may be in flight.
+  void pass_descriptors_round(const std::vector<int>& members, const std::vector<int>& own) {
+    std::vector<int> all = own;
+    for (const int rank : members) {
+      peers_[rank].fds = receive(rank).fds;
+      if (peers_[rank].fds.size() != own.size()) raise(errc::mismatch, "rank {} did not hand over its memory", rank);
+      for (const Descriptor& fd : peers_[rank].fds) all.push_back(fd.get());
+    }
+    for (std::size_t index = 0; index < members.size(); ++index) {
+      std::vector<int> others = all;
+      const auto theirs = others.begin() + std::ssize(own) * static_cast<std::ptrdiff_t>(index + 1);
+      others.erase(theirs, theirs + std::ssize(own));
+      for (std::size_t sent = 0; sent < others.size(); sent += max_fds) {
+        send(members[index], "", std::span(others).subspan(sent, std::min(max_fds, others.size() - sent)));
+        receive(members[index]);
+      }
+    }
+  }
+
+  void swap_descriptors(const std::vector<int>& hosts, const std::vector<int>& own) {
+    const int leader = hosts[job_.rank];
+    send(leader, "", own);
+    std::vector<Descriptor> received;
+    std::size_t taken = 0;
+    for (int rank = leader; rank < job_.size; ++rank) {
+      while (rank != job_.rank && hosts[rank] == leader && peers_[rank].fds.size() < own.size()) {
+        if (taken == received.size()) {
+          received = receive(leader).fds;
+          if (received.empty()) raise(errc::mismatch, "rank {} did not hand over its host's memory", leader);
+          send(leader, "");
+          taken = 0;
+        }
+        peers_[rank].fds.push_back(std::move(received[taken++]));
+      }
+    }
+  }
+
+  /// Closes the links that served only start-up, and the listeners that no later connection needs.
+  void close_what_is_spent() {
+    const std::vector<int> neighbours = neighbours_of(job_.rank, job_.size);
+    for (int rank = 0; rank < job_.size; ++rank) {
+      if (peers_[rank].link && std::ranges::count(neighbours, rank) == 0) peers_[rank].link.close();
+    }
+    if (acceptor_->address()) return acceptor_->close_local_socket();
+    if (job_.size <= max_meshed_world) acceptor_.reset();
   }
 
   const Job& job_;
@@ -396,7 +507,6 @@ class Bootstrap {
   std::unique_ptr<net::Acceptor> acceptor_;
   std::list<Registration> registrations_;  // Oldest first, and only at rank 0.
   std::vector<PeerInfo> peers_;
-  std::vector<std::uint64_t> local_names_;
   std::vector<bool> shares_memory_;
 };
 

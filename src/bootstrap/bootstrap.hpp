@@ -12,23 +12,24 @@ namespace tutti::bootstrap {
 
 /// What the bootstrap tells a rank about another, or about itself.
 struct PeerInfo {
-  Descriptor socket;            ///< The control link to that rank.
-  net::Address address;         ///< Where the rank accepts connections, if the job uses TCP.
-  std::string metadata;         ///< What the rank gave to `run_bootstrap`.
-  std::vector<Descriptor> fds;  ///< What the rank's `FdProvider` gave, if it is on this host.
+  net::Stream link;              ///< The control link to that rank, if it is a neighbour.
+  std::uint64_t local_name = 0;  ///< The rank's Unix socket.
+  net::Address address;          ///< Where the rank accepts connections, if the job uses TCP.
+  std::string metadata;          ///< What the rank gave to `run_bootstrap`.
+  std::vector<Descriptor> fds;   ///< What the rank's `FdProvider` gave, if it is on this host.
 };
 
 /// What a rank has once the bootstrap is over.
 struct BootstrapResult {
   std::vector<PeerInfo> ranks;
   std::vector<int> hosts;                   ///< For each rank, the lowest one that it shares memory with.
-  std::unique_ptr<net::Acceptor> acceptor;  ///< Takes later connections. Null unless the job uses TCP.
+  std::unique_ptr<net::Acceptor> acceptor;  ///< Takes later connections. Null in a small job without TCP.
 };
 
 /// Gives the descriptors to hand to each rank of this host, once the metadata and the hosts are known.
 using FdProvider = std::function<std::vector<int>(const std::vector<PeerInfo>& ranks, const std::vector<int>& hosts)>;
 
-/// Links every rank of a job to every other, in whatever order they start, and gives each the `metadata` of all.
+/// Links every rank of a job to its neighbours, in whatever order they start, and gives each the `metadata` of all.
 /// Blocks. A failure that rank 0 sees reaches every rank that has registered.
 BootstrapResult run_bootstrap(const Job& job, const std::string& metadata, const FdProvider& provide_fds,
                               const Deadline& limit);

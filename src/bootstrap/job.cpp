@@ -87,6 +87,30 @@ Job find_place(std::optional<int> given_rank, std::optional<int> given_size, int
   return job;
 }
 
+/// A time that is given as an option, or else in seconds in a variable.
+std::optional<Duration> time_in(const char* option, Timeout given, const char* variable, Duration least) {
+  const std::optional<Duration> time = given.limit() ? given.limit() : read_seconds(variable);
+  if (time && *time < least) {
+    reject("{} must be at least {:g} s, but is {:g} s", given.limit() ? option : variable, seconds_in(least),
+           seconds_in(*time));
+  }
+  return time;
+}
+
+Liveness liveness_in(const InitOptions& options) {
+  constexpr int heartbeats_per_timeout = 4;
+  constexpr Duration longest_interval = std::chrono::hours(1);
+  const Liveness usual;
+  const Duration timeout = time_in("silence_timeout", options.silence_timeout, "TUTTI_SILENCE_TIMEOUT",
+                                   heartbeats_per_timeout * Liveness::shortest_interval)
+                               .value_or(usual.silence_timeout);
+  const Duration interval =
+      time_in("heartbeat_interval", options.heartbeat_interval, "TUTTI_HEARTBEAT_INTERVAL", Liveness::shortest_interval)
+          .value_or(usual.heartbeat_interval);
+  return {.heartbeat_interval = std::min({interval, timeout / heartbeats_per_timeout, longest_interval}),
+          .silence_timeout = timeout};
+}
+
 }  // namespace
 
 Job find_job(const InitOptions& options, bool is_fake, RankSource rank_source) {
@@ -104,6 +128,12 @@ Job find_job(const InitOptions& options, bool is_fake, RankSource rank_source) {
   job.uses_shared_memory = !Setting("transport", options.transport, "TUTTI_TRANSPORT").chooses("tcp");
   job.may_use_io_uring = !Setting("TUTTI_IO_URING").chooses("off");
   job.secret = Setting("secret", options.secret, "TUTTI_SECRET").value;
+  const Setting encryption("encryption", options.encryption, "TUTTI_ENCRYPTION");
+  job.uses_tls = encryption.chooses("tls", "none");
+  if (job.uses_tls && job.secret.empty()) {
+    reject("{} needs a secret to make its keys from: give every rank the same TUTTI_SECRET", encryption.text());
+  }
+  job.liveness = liveness_in(options);
   const Setting interface("interface", options.interface, "TUTTI_SOCKET_IFNAME");
   job.interface = interface.value;
   if (is_fake || job.size == 1) return job;

@@ -12,10 +12,18 @@
 
 namespace tutti::bootstrap {
 
-/// The most ranks in a real world, where each pair has a link and each rank connects to the store.
+/// The most ranks in a real world, where each rank connects to the store and to rank 0.
 inline constexpr int max_world_size = 16'384;
 /// The most ranks in a fake world, which has only a table of them.
 inline constexpr int max_fake_world_size = 1 << 27;
+
+/// How a rank tells that its peers are still there.
+struct Liveness {
+  static constexpr Duration shortest_interval = std::chrono::milliseconds(10);
+
+  Duration heartbeat_interval = std::chrono::seconds(1);  ///< At most a quarter of `silence_timeout`.
+  Duration silence_timeout = Duration::max();
+};
 
 /// This process's place in a job, and how it is to reach the others.
 struct Job {
@@ -34,6 +42,8 @@ struct Job {
   bool may_use_io_uring = true;
   std::string interface;  ///< Comma-separated interfaces, of which one has an address, or empty.
   std::string secret;     ///< What the ranks prove to each other, or empty.
+  bool uses_tls = false;
+  Liveness liveness;
 };
 
 /// Who gives a rank its place. The test kit gives it in the options, and no launcher's variable then counts.

@@ -6,11 +6,14 @@
 #include <string>
 #include <vector>
 
-#include "base/descriptor.hpp"
+#include "net/stream.hpp"
 
 /// Whole messages over a stream during start-up, with descriptors if that is a Unix socket.
 /// The functions block, and throw `timeout` or `aborted` when their `Deadline` runs out.
 namespace tutti::bootstrap {
+
+/// The most descriptors that Linux passes in one message.
+inline constexpr std::size_t max_fds = 253;
 
 struct Message {
   std::string text;
@@ -26,11 +29,12 @@ class MessageReader {
   explicit MessageReader(std::size_t max_bytes) noexcept : max_bytes_(max_bytes) {}
 
   /// Reads what has come of the message, and nothing beyond it.
-  Status advance(const Descriptor& socket);
+  Status advance(net::Stream& stream);
   Message take() noexcept { return std::move(message_); }
 
  private:
-  Status fill(const Descriptor& socket, std::span<char> buffer, std::size_t& filled);
+  int receive(net::Stream& stream, iovec room);
+  Status fill(net::Stream& stream, std::span<char> buffer, std::size_t& filled);
 
   std::size_t max_bytes_;
   std::uint64_t length_ = 0;
@@ -40,10 +44,10 @@ class MessageReader {
 };
 
 /// Sends `text` and `fds` as one message. Returns false if the other end has gone.
-bool send_message(const Descriptor& socket, std::string_view text, std::span<const int> fds, const Deadline& limit);
+bool send_message(net::Stream& stream, std::string_view text, std::span<const int> fds, const Deadline& limit);
 
 /// Waits for one message. Empty if the other end has gone.
-std::optional<Message> receive_message(const Descriptor& socket, const Deadline& limit);
+std::optional<Message> receive_message(net::Stream& stream, const Deadline& limit);
 
 /// Returns the index of a readable descriptor, or nothing at `until`.
 std::optional<std::size_t> await_readable(std::span<const int> fds, const Deadline& limit, Instant until = never);

@@ -45,20 +45,26 @@ std::vector<net::Address> parse_addresses(const std::string& text, const RootRec
   return ByteReader(std::string_view(text).substr(sizeof request.token)).values<net::Address>();
 }
 
-}  // namespace
-
+/// Blocks until the handshake has ended, or until `until`.
 net::Handshake connect_to_rank(const ListenAddress& rank, const net::Credentials& credentials, int own_rank,
                                net::Purpose purpose, const Deadline& limit, Instant until) {
-  Descriptor socket = net::connect_locally(rank.local_name);
-  errno = ECONNREFUSED;
-  if (!socket && rank.address) socket = net::start_connecting(rank.address);
-  if (!socket && is_shortage(errno)) raise_errno("connect to another rank");
-  net::Handshake handshake = net::Handshake::initiate(std::move(socket), credentials, own_rank, purpose);
+  net::Handshake handshake = start_handshake(rank, credentials, {.rank = own_rank, .purpose = purpose});
   while (handshake.advance() == net::Handshake::Status::pending) {
     std::vector<pollfd> watched{handshake.watch()};
     if (!await_any(watched, limit, until)) break;
   }
   return handshake;
+}
+
+}  // namespace
+
+net::Handshake start_handshake(const ListenAddress& rank, const net::Credentials& credentials,
+                               const net::Greeting& greeting) {
+  Descriptor socket = net::connect_locally(rank.local_name);
+  errno = ECONNREFUSED;
+  if (!socket && rank.address) socket = net::start_connecting(rank.address);
+  if (!socket && is_shortage(errno)) raise_errno("connect to another rank");
+  return net::Handshake::initiate(std::move(socket), credentials, greeting);
 }
 
 RootPublisher::RootPublisher(const Job& job, net::Acceptor& acceptor, const Deadline& limit)
@@ -118,7 +124,7 @@ class RootFinder {
     try {
       for (stores::Backoff backoff;;) {
         if (const std::optional<RootRecord> record = parse_record(store_->read(root_key))) {
-          if (RootConnection root = try_to_connect(*record); root.socket) return root;
+          if (RootConnection root = try_to_connect(*record); root.stream) return root;
         }
         await_readable({}, limit_, Clock::now() + backoff.next());
       }
@@ -133,8 +139,9 @@ class RootFinder {
 
  private:
   RootConnection try_to_connect(const RootRecord& record) {
-    RootConnection root{
-        .socket = {}, .credentials = {.token = record.token, .secret = job_.secret}, .store_name = store_->describe()};
+    RootConnection root{.stream = {},
+                        .credentials = {.token = record.token, .secret = job_.secret, .wants_tls = job_.uses_tls},
+                        .store_name = store_->describe()};
     const net::Address& address = record.listen_address.address;
     if (address) {
       unreachable_hint_ =
@@ -143,7 +150,7 @@ class RootFinder {
     net::Handshake handshake = connect_to_rank(record.listen_address, root.credentials, job_.rank,
                                                net::Purpose::control, limit_, Clock::now() + connect_limit_);
     switch (handshake.status()) {
-      case net::Handshake::Status::done: root.socket = handshake.take_socket(); break;
+      case net::Handshake::Status::done: root.stream = handshake.take_stream(); break;
       case net::Handshake::Status::pending: connect_limit_ += first_connect_limit; break;
       case net::Handshake::Status::denied:
         throw Error(errc::mismatch, fmt::format("rank {} has another TUTTI_SECRET than rank 0", job_.rank),

@@ -10,7 +10,7 @@
 namespace tutti::bootstrap {
 
 /// The version of the bootstrap's messages, the layout of shared memory, frames and control messages.
-inline constexpr int wire_version = 8;
+inline constexpr int wire_version = 9;
 
 /// Where a rank listens: at a Unix socket, and perhaps at a TCP port.
 struct ListenAddress {
@@ -18,9 +18,9 @@ struct ListenAddress {
   net::Address address;
 };
 
-/// Connects by the Unix socket if it can, and else by TCP. Blocks until the handshake has ended, or until `until`.
-net::Handshake connect_to_rank(const ListenAddress& rank, const net::Credentials& credentials, int own_rank,
-                               net::Purpose purpose, const Deadline& limit, Instant until = never);
+/// Starts to connect, by the Unix socket if it can and else by TCP.
+net::Handshake start_handshake(const ListenAddress& rank, const net::Credentials& credentials,
+                               const net::Greeting& greeting);
 
 /// Keeps rank 0's record in the store, for as long as the other ranks are registering.
 class RootPublisher {
@@ -51,7 +51,7 @@ class RootPublisher {
 
 /// A connection to rank 0.
 struct RootConnection {
-  Descriptor socket;
+  net::Stream stream;
   net::Credentials credentials;
   std::string store_name;  ///< Where the record was found, for messages.
 };

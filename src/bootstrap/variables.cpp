@@ -1,5 +1,8 @@
 #include "bootstrap/variables.hpp"
 
+#include <tutti/options.hpp>
+
+#include <cmath>
 #include <cstdlib>
 
 #include "base/raise.hpp"
@@ -22,6 +25,18 @@ int parse_number(std::string_view name, std::string_view text) {
 std::optional<int> read_number(const char* variable) {
   const std::optional<std::string> text = read_variable(variable);
   return text ? std::optional(parse_number(variable, *text)) : std::nullopt;
+}
+
+std::optional<Duration> read_seconds(const char* variable) {
+  const std::optional<std::string> text = read_variable(variable);
+  if (!text) return std::nullopt;
+  double seconds = 0;
+  const char* end = text->data() + text->size();
+  if (const auto [stop, error] = std::from_chars(text->data(), end, seconds);
+      error != std::errc() || stop != end || std::isnan(seconds)) {
+    reject("{}='{}' is not a number of seconds, such as 30 or 0.5", variable, *text);
+  }
+  return Timeout(std::chrono::duration<double>(seconds)).limit();
 }
 
 Setting::Setting(const char* option, std::string_view given, const char* variable)

@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/clock.hpp"
+
 namespace tutti::bootstrap {
 
 /// The variable's value without surrounding white space. Empty counts as unset.
@@ -13,6 +15,9 @@ std::optional<std::string> read_variable(const char* name);
 int parse_number(std::string_view name, std::string_view text);
 
 std::optional<int> read_number(const char* variable);
+
+/// A variable's number of seconds, which may have a fraction. One too long to count means for ever.
+std::optional<Duration> read_seconds(const char* variable);
 
 /// A value as the user gave it, in an option or else in a variable.
 struct Setting {

@@ -1,8 +1,9 @@
 #include "control/connect.hpp"
 
 #include "bootstrap/bootstrap.hpp"
-#include "control/dialer.hpp"
-#include "control/full_mesh.hpp"
+#include "bootstrap/neighbours.hpp"
+#include "control/overlay.hpp"
+#include "control/socket_links.hpp"
 #include "transport/world_network.hpp"
 
 namespace tutti::control {
@@ -16,12 +17,10 @@ Connections connect_world(const bootstrap::Job& job, const Doorbell& doorbell, c
   bootstrap::BootstrapResult result = bootstrap::run_bootstrap(job, transport::own_metadata(), provide_fds, limit);
 
   auto network = std::make_unique<transport::WorldNetwork>(job, std::move(resources), result, doorbell);
-  std::unique_ptr<Dialer> dialer;
-  if (result.acceptor) {
-    dialer = std::make_unique<Dialer>(job.rank, network->peers(), std::move(result.acceptor), *network->sockets());
-  }
-  auto mesh = std::make_unique<FullMesh>(result.ranks, std::move(dialer));
-  return {.data = std::move(network), .control = std::move(mesh)};
+  auto links = std::make_unique<SocketLinks>(job, result, *network);
+  if (job.size <= bootstrap::max_meshed_world) return {.data = std::move(network), .control = std::move(links)};
+  auto overlay = std::make_unique<Overlay>(job.rank, job.size, std::move(links));
+  return {.data = std::move(network), .control = std::move(overlay)};
 }
 
 }  // namespace tutti::control

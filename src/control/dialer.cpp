@@ -4,6 +4,7 @@
 #include <cerrno>
 
 #include "base/error_context.hpp"
+#include "net/local_socket.hpp"
 
 namespace tutti::control {
 namespace {
@@ -11,105 +12,140 @@ namespace {
 using net::Handshake;
 using net::Purpose;
 
+/// The pause after a failed dial doubles from the first of these to the second, which is also how often a peer is
+/// asked.
+constexpr Duration shortest_pause = std::chrono::milliseconds(5);
+constexpr Duration longest_pause = std::chrono::seconds(1);
 /// How long a dial that had no descriptor or port waits before it is tried again.
 constexpr Duration shortage_pause = std::chrono::milliseconds(100);
+/// How long after its first failure a connection may still be made.
+constexpr Duration time_to_heal = std::chrono::seconds(10);
 
 }  // namespace
 
-Dialer::Dialer(int rank, const transport::PeerTable& peers, std::unique_ptr<net::Acceptor> acceptor,
-               transport::tcp::Sockets& sockets)
-    : rank_(rank), peers_(peers), acceptor_(std::move(acceptor)), sockets_(sockets), is_claimed_(peers.size()) {
-  sockets_.set_connector(*this);
-}
-
-void Dialer::connect(int peer) {
-  if (peer > rank_) return owner_->send_connect_request(peer);
+void Dialer::request(Line line, net::Generation latest, bool has_broken) {
   const std::lock_guard lock(mutex_);
-  requested_.push_back(peer);
-  owner_->wake();
+  requests_.push_back({.line = line, .latest = latest, .has_broken = has_broken});
+  owner_.wake();
 }
 
-void Dialer::dial_requested() {
-  std::unique_lock lock(mutex_);
-  const std::vector<int> requested = std::exchange(requested_, {});
-  lock.unlock();
-  for (const int peer : requested) dial_for_data(peer);
+void Dialer::want(const Request& request) {
+  if (net::is_newer(generations_[request.line], request.latest)) return;
+  const Instant fails_at = request.has_broken ? Clock::now() + time_to_heal : never;
+  attempts_.try_emplace(request.line, Attempt{.latest = request.latest, .fails_at = fails_at});
 }
 
-/// Returns true only the first time for each peer, and never for one that shares memory with this rank.
-bool Dialer::claim_data_connection(int peer) {
-  if (peer >= std::ssize(is_claimed_)) is_claimed_.resize(peer + 1);
-  if (is_claimed_[peer] || peers_[peer].host == peers_[rank_].host) return false;
-  is_claimed_[peer] = true;
-  return true;
+void Dialer::excuse(Instant now) noexcept {
+  for (auto& [line, attempt] : attempts_) attempt.fails_at = std::max(attempt.fails_at, now + time_to_heal);
 }
 
-void Dialer::dial_for_data(int peer) {
-  if (peer < rank_ && claim_data_connection(peer)) dial(peer, Purpose::data, max_tries);
+/// Empty, with `errno` set, if it has failed at once.
+Descriptor Dialer::connect(int peer) {
+  const transport::PeerEntry& entry = peers_[peer];
+  if (entry.address) return net::start_connecting(entry.address);
+  try {
+    return net::connect_locally(entry.local_name);
+  } catch (const Error&) {
+    errno = EMFILE;
+    return {};
+  }
 }
 
-void Dialer::dial(int peer, Purpose purpose, int tries) {
-  Descriptor socket = net::start_connecting(peers_[peer].address);
+bool Dialer::start(Line line, Attempt& attempt, Instant now) {
+  const bool is_data = line.purpose == Purpose::data;
+  const bool asks = line.peer > rank_;
+  attempt.starts_at = now + longest_pause;
+  if (asks && is_data && owner_.ask_for_data(line.peer, attempt.latest)) return false;
+  Descriptor socket = connect(line.peer);
   // EADDRNOTAVAIL says that this host has no port left.
   if (const int cause = errno; !socket && (is_shortage(cause) || cause == EADDRNOTAVAIL)) {
-    postponed_.push_back({.peer = peer, .purpose = purpose});
-    dials_again_at_ = std::min(dials_again_at_, Clock::now() + shortage_pause);
-    if (purpose != Purpose::data) return;
-    return owner_->on_cannot_connect(
+    attempt.starts_at = now + shortage_pause;
+    if (!is_data) return false;
+    owner_.on_cannot_connect(
         Error(errc::exhausted, "cannot connect to another rank: " + std::generic_category().message(cause)));
+    return false;
   }
-  Dial attempt{.peer = peer,
-               .handshake = Handshake::initiate(std::move(socket), acceptor_->credentials(), rank_, purpose),
-               .tries_left = tries - 1};
-  if (attempt.handshake.advance() != Handshake::Status::pending) return on_dialled(attempt);
-  dials_.push_back(std::move(attempt));
+  net::Greeting greeting{.rank = rank_, .purpose = line.purpose, .generation = attempt.latest};
+  asks ? void(greeting.purpose = is_data ? Purpose::ask_for_data : Purpose::ask_for_control)
+       : void(++greeting.generation);
+  attempt.handshake.emplace(Handshake::initiate(std::move(socket), acceptor_->credentials(), greeting));
+  return on_handshake(line, attempt, now);
 }
 
-void Dialer::on_dialled(Dial& ended) {
-  const Handshake::Status status = ended.handshake.status();
-  const Purpose purpose = ended.handshake.purpose();
-  if (status == Handshake::Status::broken && ended.tries_left > 0) return dial(ended.peer, purpose, ended.tries_left);
-  if (purpose == Purpose::probe) {
-    if (status == Handshake::Status::absent) owner_->on_peer_absent(ended.peer);
-  } else if (status == Handshake::Status::done) {
-    sockets_.adopt(ended.peer, ended.handshake.take_socket());
-  } else {
-    disconnect(ended.peer);
+bool Dialer::on_handshake(Line line, Attempt& attempt, Instant now) {
+  if (!attempt.handshake || attempt.handshake->advance() == Handshake::Status::pending) return false;
+  Handshake ended = std::move(*attempt.handshake);
+  attempt.handshake.reset();
+  if (ended.status() == Handshake::Status::done) {
+    attempt.starts_at = now + longest_pause;
+    if (line.peer > rank_) return false;
+    owner_.on_connected(line, ended.take_stream(), generations_[line] = ended.greeting().generation);
+    return true;
   }
+  if (ended.status() == Handshake::Status::absent) owner_.on_refused(line);
+  attempt.pause = std::clamp(2 * attempt.pause, shortest_pause, longest_pause);
+  attempt.starts_at = now + attempt.pause;
+  attempt.fails_at = std::min(attempt.fails_at, now + time_to_heal);
+  return false;
 }
 
-/// Drops a connection that is not for data, is from a peer that the table lacks, or is that peer's second.
+bool Dialer::advance(Line line, Attempt& attempt, Instant now) {
+  if (owner_.has_ended(line.peer)) return true;
+  if (now >= attempt.fails_at && !std::exchange(attempt.is_reported, true)) {
+    owner_.on_unreachable(line, peers_[line.peer].address);
+    if (line.purpose == Purpose::data) return true;
+  }
+  return !attempt.handshake && now >= attempt.starts_at && start(line, attempt, now);
+}
+
+/// Drops a connection that is from a peer which the table lacks, is from the wrong side, or is out of date.
 void Dialer::on_accepted(net::AcceptedConnection accepted) {
-  if (accepted.purpose != Purpose::data || accepted.rank <= rank_ || accepted.rank >= peers_.size()) return;
-  if (claim_data_connection(accepted.rank)) sockets_.adopt(accepted.rank, std::move(accepted.socket));
+  const auto [peer, purpose, generation] = accepted.greeting;
+  if (peer < 0 || peer == rank_ || peer >= peers_.size()) return;
+  const bool is_data = purpose == Purpose::data || purpose == Purpose::ask_for_data;
+  const Line line{.peer = peer, .purpose = is_data ? Purpose::data : Purpose::control};
+  if (is_data && peers_[peer].host == peers_[rank_].host) return;
+  if (peer < rank_) {
+    if (purpose != line.purpose) want({.line = line, .latest = generation, .has_broken = false});
+    return;
+  }
+  net::Generation& latest = generations_[line];
+  if (purpose != line.purpose || net::is_newer(latest, generation)) return accepted.stream.reset();
+  attempts_.erase(line);
+  owner_.on_connected(line, std::move(accepted.stream), latest = generation);
 }
 
 Instant Dialer::watch(std::vector<pollfd>& watched) const {
-  for (const Dial& attempt : dials_) watched.push_back(attempt.handshake.watch());
-  return std::min(dials_again_at_, acceptor_->watch(watched));
+  Instant next = never;
+  for (const auto& [line, attempt] : attempts_) {
+    attempt.handshake ? watched.push_back(attempt.handshake->watch()) : void(next = std::min(next, attempt.starts_at));
+    if (!attempt.is_reported) next = std::min(next, attempt.fails_at);
+  }
+  return std::min(next, acceptor_->watch(watched));
 }
 
 void Dialer::serve(std::span<const pollfd> events) {
-  const std::span<const pollfd> dial_events = events.first(dials_.size());
-  auto next = dials_.begin();
-  for (const pollfd& event : dial_events) {
-    const auto attempt = next++;
-    if (event.revents == 0 || attempt->handshake.advance() == Handshake::Status::pending) continue;
-    on_dialled(*attempt);
-    dials_.erase(attempt);
+  const Instant now = Clock::now();
+  for (auto next = attempts_.begin(); next != attempts_.end();) {
+    auto& [line, attempt] = *next;
+    const bool has_event = attempt.handshake && events.front().revents != 0;
+    if (attempt.handshake) events = events.subspan(1);
+    next = has_event && on_handshake(line, attempt, now) ? attempts_.erase(next) : std::next(next);
   }
   try {
-    acceptor_->serve(events.subspan(dial_events.size()));
+    acceptor_->serve(events);
   } catch (const Error& error) {
     if (code_of(error) != errc::exhausted) throw;
-    owner_->on_cannot_connect(error);
+    owner_.on_cannot_connect(error);
   }
   while (acceptor_->has_accepted()) on_accepted(acceptor_->take_accepted());
 
-  if (Clock::now() < dials_again_at_) return;
-  dials_again_at_ = never;
-  for (const auto& [peer, purpose] : std::exchange(postponed_, {})) {
-    if (purpose == Purpose::probe || !owner_->has_link_ended(peer)) dial(peer, purpose, max_tries);
+  std::unique_lock lock(mutex_);
+  const std::vector<Request> requests = std::exchange(requests_, {});
+  lock.unlock();
+  for (const Request& request : requests) want(request);
+  for (auto next = attempts_.begin(); next != attempts_.end();) {
+    next = advance(next->first, next->second, now) ? attempts_.erase(next) : std::next(next);
   }
 }
 

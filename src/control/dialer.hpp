@@ -2,35 +2,40 @@
 
 #include <tutti/error.hpp>
 
-#include <list>
+#include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "net/acceptor.hpp"
 #include "transport/peer_table.hpp"
-#include "transport/tcp/sockets.hpp"
 
 namespace tutti::control {
 
-/// What a `Dialer` needs of the control plane whose thread drives it.
+/// One of the two connections that a rank can have to a peer.
+struct Line {
+  int peer;
+  net::Purpose purpose;  ///< `control` or `data`.
+
+  auto operator<=>(const Line&) const = default;
+};
+
+/// What a `Dialer` needs of the links whose thread drives it.
 class DialerOwner {
  public:
-  // From any thread.
-
-  /// Asks `peer` to dial this rank.
-  virtual void send_connect_request(int peer) = 0;
-  /// Tells `peer` that the two can have no data connection.
-  virtual void send_disconnect(int peer) = 0;
-  /// Has the control thread call `Dialer::dial_requested` soon.
+  /// Has the thread call `Dialer::serve` soon. Any thread may call this.
   virtual void wake() noexcept = 0;
+  /// Asks `peer` over its control link for a data connection newer than `broken`. Returns false if there is no link.
+  virtual bool ask_for_data(int peer, net::Generation broken) = 0;
+  /// Whether `peer` is known to have ended.
+  [[nodiscard]] virtual bool has_ended(int peer) = 0;
 
-  // On the control thread.
-
-  /// Whether the control link to `peer` has ended.
-  [[nodiscard]] virtual bool has_link_ended(int peer) = 0;
-  /// A probe has proved that `peer` no longer exists.
-  virtual void on_peer_absent(int peer) = 0;
+  virtual void on_connected(Line line, net::Stream stream, net::Generation generation) = 0;
+  /// Nothing of this job listens at the peer's address.
+  virtual void on_refused(Line line) = 0;
+  /// A connection has been failing for too long. It is still tried for, if it is a control link.
+  virtual void on_unreachable(Line line, const net::Address& address) = 0;
   /// A data connection must wait for a descriptor, a port or memory.
   virtual void on_cannot_connect(const Error& cause) = 0;
 
@@ -38,30 +43,19 @@ class DialerOwner {
   ~DialerOwner() = default;
 };
 
-/// Makes a rank's TCP connections after start-up, without blocking: a data connection when a channel first needs one,
-/// and a probe of a peer whose control link has broken. Of two peers only the higher dials, so they never have two data
-/// connections. `connect` and `disconnect` are for the network's thread, and the rest for the control thread.
-class Dialer final : public transport::tcp::Connector {
+/// Makes a rank's connections after start-up, without blocking: when one is first needed, and when one has broken.
+///
+/// Of two peers only the higher dials, so they never make two at once. The lower asks it to. Both may notice the same
+/// break, so a request names the generation that broke, and is ignored once there is a newer one.
+class Dialer {
  public:
-  /// Becomes the connector of `sockets`, and hands each data connection to it.
-  Dialer(int rank, const transport::PeerTable& peers, std::unique_ptr<net::Acceptor> acceptor,
-         transport::tcp::Sockets& sockets);
-  Dialer(const Dialer&) = delete;
-  Dialer& operator=(const Dialer&) = delete;
-  ~Dialer() = default;
+  Dialer(int rank, const transport::PeerTable& peers, std::unique_ptr<net::Acceptor> acceptor, DialerOwner& owner)
+      : rank_(rank), peers_(peers), acceptor_(std::move(acceptor)), owner_(owner) {}
 
-  /// Call it once, before any other member.
-  void set_owner(DialerOwner& owner) noexcept { owner_ = &owner; }
-
-  void connect(int peer) override;
-  void disconnect(int peer) override { owner_->send_disconnect(peer); }
-
-  /// Dials the peers that `connect` has queued.
-  void dial_requested();
-  /// Dials `peer` for data, unless it is for the peer to dial, or the two already have a way to exchange data.
-  void dial_for_data(int peer);
-  /// Finds out whether `peer` still listens, and tells the owner if it does not.
-  void probe(int peer) { dial(peer, net::Purpose::probe, max_tries); }
+  /// Asks for a connection that is newer than the generation `latest`. Any thread may call this.
+  void request(Line line, net::Generation latest, bool has_broken);
+  /// Gives failing connections their full time again, since this rank was not running.
+  void excuse(Instant now) noexcept;
 
   /// Adds the dials and the acceptor to `watched`. Returns when to call `serve` even without an event.
   Instant watch(std::vector<pollfd>& watched) const;
@@ -69,38 +63,39 @@ class Dialer final : public transport::tcp::Connector {
   void serve(std::span<const pollfd> events);
 
  private:
-  /// How often to dial, since an acceptor that outsiders are flooding may drop a connection.
-  static constexpr int max_tries = 4;
-
-  struct Dial {
-    int peer;
-    net::Handshake handshake;
-    int tries_left;
+  struct Request {
+    Line line;
+    net::Generation latest;
+    bool has_broken;
   };
 
-  /// A dial that waits for a descriptor or a port.
-  struct Postponed {
-    int peer;
-    net::Purpose purpose;
+  /// A connection that is wanted.
+  struct Attempt {
+    net::Generation latest;
+    Instant fails_at = never;  // When it is reported as unreachable.
+    bool is_reported = false;
+    std::optional<net::Handshake> handshake{};
+    Instant starts_at{};  // When the next handshake is due, if there is none.
+    Duration pause{};     // How long the last failure put that off.
   };
 
-  bool claim_data_connection(int peer);
-  void dial(int peer, net::Purpose purpose, int tries);
-  void on_dialled(Dial& ended);
+  void want(const Request& request);
+  Descriptor connect(int peer);
+  // These return whether the attempt is over.
+  bool advance(Line line, Attempt& attempt, Instant now);
+  bool start(Line line, Attempt& attempt, Instant now);
+  bool on_handshake(Line line, Attempt& attempt, Instant now);
   void on_accepted(net::AcceptedConnection accepted);
 
   int rank_;
   const transport::PeerTable& peers_;
   std::unique_ptr<net::Acceptor> acceptor_;
-  transport::tcp::Sockets& sockets_;
-  DialerOwner* owner_ = nullptr;
-  std::vector<bool> is_claimed_;  // By peer: a data connection has been made, or is being made.
-  std::list<Dial> dials_;
-  std::vector<Postponed> postponed_;
-  Instant dials_again_at_ = never;
+  DialerOwner& owner_;
+  std::map<Line, net::Generation> generations_;  // The latest of each line. Those of start-up are 0.
+  std::map<Line, Attempt> attempts_;
 
   std::mutex mutex_;
-  std::vector<int> requested_;  // Guarded by `mutex_`.
+  std::vector<Request> requests_;  // Guarded by `mutex_`.
 };
 
 }  // namespace tutti::control

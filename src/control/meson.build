@@ -1,1 +1,1 @@
-sources += files('connect.cpp', 'dialer.cpp', 'full_mesh.cpp')
+sources += files('connect.cpp', 'dialer.cpp', 'link.cpp', 'overlay.cpp', 'socket_links.cpp')

@@ -56,7 +56,7 @@ StatusRequest StatusRequest::about(const Operation& operation, const GroupState&
 
 StatusReply StatusReply::to(const StatusRequest& request, const GroupState* group) {
   StatusReply reply;
-  reply.id = request.id;
+  reply.request = request;
   if (group == nullptr) return reply;
   const std::int64_t made = group->calls_made(request.key);
   const bool is_by_number = request.number != unnumbered && made != unnumbered;
@@ -75,12 +75,12 @@ StatusReply StatusReply::to(const StatusRequest& request, const GroupState* grou
 }
 
 void StatusReply::write(ByteWriter& writer) const {
-  writer.value(id).flag(has_made_call).prose(activity);
+  writer.value(request).flag(has_made_call).prose(activity);
   writer.flag(is_pending).flag(lacks_input).value(signature).prose(site).values(heard_from);
 }
 
 StatusReply StatusReply::read(ByteReader& reader) {
-  return {.id = reader.value<std::uint64_t>(),
+  return {.request = reader.value<StatusRequest>(),
           .has_made_call = reader.flag(),
           .activity = std::string(reader.text()),
           .is_pending = reader.flag(),

@@ -6,11 +6,18 @@
 /// When a call goes wrong, its rank asks the others for the status of that call with them.
 namespace tutti::runtime {
 
+/// Where messages are relayed, a reply goes to every rank, and serves all who ask about that call within this time.
+inline constexpr Duration shared_reply_interval = std::chrono::milliseconds(100);
+
 struct StatusRequest {
   /// The request about a pending call of `group`.
   static StatusRequest about(const Operation& operation, const GroupState& group, std::uint64_t id);
 
-  std::uint64_t id;  ///< Comes back in the reply.
+  [[nodiscard]] bool has_subject_of(const StatusRequest& other) const noexcept {
+    return key == other.key && number == other.number && position == other.position;
+  }
+
+  std::uint64_t id;  ///< Tells one rank's queries apart.
   std::uint64_t key;
   std::int64_t number;
   /// The call's place among those with its key on which the ranks have yet to agree. This serves where a rank has not
@@ -25,7 +32,7 @@ struct StatusReply {
   static StatusReply read(ByteReader& reader);
   void write(ByteWriter& writer) const;
 
-  std::uint64_t id = 0;
+  StatusRequest request{};
   bool has_made_call = false;
   std::string activity;  ///< What the rank is doing, as the end of a sentence.
 

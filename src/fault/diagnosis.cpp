@@ -60,6 +60,16 @@ StallCause stall_cause_of(const Operation& operation, const Membership& group, c
   return {ranks, name_ranks(ranks) + " did not finish it"};
 }
 
+/// What a member is doing, as the end of a sentence. Empty if nothing is known.
+std::string state_of(int rank, const Membership& group, const Findings& findings) {
+  const bool was_asked = !findings.replies.empty();
+  if (was_asked && group.has_left(rank)) return std::string(native::describe(group, rank));
+  if (was_asked && findings.replies[rank]) return findings.replies[rank]->activity;
+  const Duration silence = findings.silence_of(rank);
+  if (silence == Duration::zero()) return was_asked ? "does not answer, so is frozen or cut off" : "";
+  return fmt::format("does not answer, so is frozen or cut off: it has been silent for {:.1f} s", seconds_in(silence));
+}
+
 /// The ranks that made one form of a call.
 struct CallVariant {
   Signature signature;
@@ -86,13 +96,12 @@ std::vector<CallVariant> variants_of(const StatusReplies& replies) {
 
 }  // namespace
 
-StallCause find_stall_cause(const Operation& operation, const Membership& group, const StatusReplies& replies) {
-  StallCause stall = stall_cause_of(operation, group, replies);
+StallCause find_stall_cause(const Operation& operation, const Membership& group, const Findings& findings) {
+  StallCause stall = stall_cause_of(operation, group, findings.replies);
   for (const int rank : std::span(stall.ranks).first(std::min(stall.ranks.size(), most_told))) {
-    if (rank == group.rank || replies.empty()) continue;
-    std::string state = replies[rank] ? replies[rank]->activity : "does not answer, so is frozen or cut off";
-    if (group.has_left(rank)) state = native::describe(group, rank);
-    stall.text += fmt::format("; rank {} {}", rank, state);
+    if (rank == group.rank || group.states.empty()) continue;
+    const std::string state = state_of(rank, group, findings);
+    if (!state.empty()) stall.text += fmt::format("; rank {} {}", rank, state);
   }
   return stall;
 }
@@ -103,9 +112,9 @@ std::string name_of(const Operation& operation) {
   return fmt::format("{}{} at {}", describe(operation.call.signature), key, text_of(operation.site));
 }
 
-Error timeout_error(const Operation& operation, const Membership& group, const StatusReplies& replies,
+Error timeout_error(const Operation& operation, const Membership& group, const Findings& findings,
                     bool ends_with_scope) {
-  const auto [ranks, cause] = find_stall_cause(operation, group, replies);
+  const auto [ranks, cause] = find_stall_cause(operation, group, findings);
   return {errc::timeout,
           fmt::format("{} timed out on rank {} after {}{:g} s: {}", name_of(operation), group.rank,
                       ends_with_scope ? "the scope's " : "", seconds_in(operation.timeout.value_or(Duration())), cause),

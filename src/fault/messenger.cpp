@@ -1,7 +1,10 @@
 #include "fault/messenger.hpp"
 
+#include <numeric>
+
 #include "base/error_context.hpp"
 #include "base/shortage.hpp"
+#include "fault/frame_positions.hpp"
 
 namespace tutti::runtime {
 namespace {
@@ -11,49 +14,46 @@ constexpr std::size_t max_scope_error_bytes = 2048;
 /// Scopes go on failing while a peer is frozen. Past this backlog it is not told, and its own deadlines must serve.
 constexpr std::size_t most_unsent_bytes = 4 << 20;
 
-/// The world's ranks of the other members that exist, starting after the member `last`.
-std::vector<int> real_peers(const Membership& group, int last) {
-  const auto members = static_cast<int>(group.states.size());
-  std::vector<int> peers;
-  peers.reserve(members);
-  for (int step = 1; step <= members; ++step) {
-    if (const int rank = (last + step) % members; rank != group.rank) peers.push_back(group.world_ranks[rank]);
-  }
+/// The world's ranks of the other members that exist.
+std::vector<int> real_peers(const Membership& group) {
+  std::vector<int> peers = group.states.empty() ? std::vector<int>() : group.world_ranks;
+  std::erase(peers, group.world_ranks[group.rank]);
   return peers;
 }
 
 }  // namespace
 
-void Messenger::connect(control::ControlPlane& control, native::Protocol& protocol,
-                        const transport::Network& network) noexcept {
+void Messenger::connect(control::ControlPlane& control, native::Protocol& protocol) noexcept {
   control_ = &control;
   protocol_ = &protocol;
-  network_ = &network;
 }
 
-void Messenger::send(const Membership& group, int rank, const ByteWriter& message) const {
-  control_->send(group.world_ranks[rank], message.bytes());
-}
-
-void Messenger::broadcast(const Membership& group, const ByteWriter& message, int last) const {
-  const std::vector<int> peers = real_peers(group, last);
+void Messenger::send(const Membership& group, std::span<const int> ranks, const ByteWriter& message) const {
+  std::vector<int> peers(ranks.size());
+  std::ranges::transform(ranks, peers.begin(), [&](int rank) { return group.world_ranks[rank]; });
   if (!peers.empty()) control_->broadcast(peers, message.bytes());
 }
 
-void Messenger::announce_failure(const Membership& group, const Error& error) const {
+void Messenger::broadcast(const Membership& group, const ByteWriter& message) const {
+  const std::vector<int> peers = real_peers(group);
+  if (!peers.empty()) control_->broadcast(peers, message.bytes());
+}
+
+void Messenger::announce_failure(const Membership& group, Duration timeout, const Error& error) const {
+  if (group.is_scope) return announce_scope_end(group, timeout, &error);
   if (is_suppressed_ || group.states.empty()) return;
   ByteWriter message = begin_message(ControlMessage::abort, group.context);
   write_error(message, error);
   protocol_->flush();
-  broadcast(group, message, group.size() - 1);
+  broadcast(group, message);
 }
 
 void Messenger::announce_departure(const Membership& group, ControlMessage kind) const {
   if (is_suppressed_ || group.states.empty()) return;
   protocol_->flush();
-  for (const int peer : real_peers(group, group.size() - 1)) {
-    control_->send(peer, begin_message(kind, group.context).value(protocol_->sent_to(peer)).bytes());
-  }
+  ByteWriter message = begin_message(kind, group.context);
+  write_positions(message, real_peers(group), *protocol_);
+  broadcast(group, message);
 }
 
 /// A scope may last only microseconds, so its end goes as a frame where it can, which within a host costs no system
@@ -74,35 +74,33 @@ void Messenger::announce_scope_end(const Membership& scope, Duration timeout, co
     if (!protocol_->try_send(end) || error != nullptr) by_message.push_back(end.world_rank);
   }
   protocol_->flush();
-  for (const int peer : by_message) {
-    if (control_->unsent_bytes(peer) > most_unsent_bytes) continue;
-    ByteWriter message = begin_message(ControlMessage::end_scope, scope.context);
-    control_->send(peer,
-                   message.value(protocol_->sent_to(peer)).value(end.timeout_nanoseconds).text(end.failure).bytes());
-  }
+  std::erase_if(by_message, [this](int peer) { return control_->unsent_bytes(peer) > most_unsent_bytes; });
+  if (by_message.empty()) return;
+  ByteWriter message = begin_message(ControlMessage::end_scope, scope.context);
+  write_positions(message, by_message, *protocol_);
+  control_->broadcast(by_message, message.value(end.timeout_nanoseconds).text(end.failure).bytes());
 }
 
 void Messenger::announce_subgroups_failed(const Membership& group, const Error& error) const {
   if (is_suppressed_) return;
   ByteWriter message = begin_message(ControlMessage::fail_subgroups, group.context);
   write_error(message, error);
-  broadcast(group, message, group.size() - 1);
+  broadcast(group, message);
 }
 
 void Messenger::announce_exit() const {
   if (is_suppressed_ || control_ == nullptr) return;
-  for (int peer = 0; peer < network_->size(); ++peer) {
-    if (peer == network_->rank()) continue;
-    control_->send(peer, begin_message(ControlMessage::exit, 0).value(protocol_->sent_to(peer)).bytes());
-  }
+  std::vector<int> world(protocol_->network().size());
+  std::iota(world.begin(), world.end(), 0);
+  ByteWriter message = begin_message(ControlMessage::exit, 0);
+  write_positions(message, world, *protocol_);
+  control_->broadcast_to_all(message.bytes());
 }
 
 void Messenger::announce_out_of_memory() noexcept {
   if (std::exchange(is_suppressed_, true) || control_ == nullptr) return;
-  for (int peer = 0; peer < network_->size(); ++peer) {
-    if (peer == network_->rank()) continue;
-    retry_while_out_of_memory([&] { control_->send(peer, begin_message(ControlMessage::out_of_memory, 0).bytes()); });
-  }
+  retry_while_out_of_memory(
+      [&] { control_->broadcast_to_all(begin_message(ControlMessage::out_of_memory, 0).bytes()); });
 }
 
 }  // namespace tutti::runtime

@@ -10,18 +10,28 @@ namespace tutti::runtime {
 /// It needs the scheduler's lock.
 class Messenger {
  public:
-  /// All three must last for as long as a group with real peers is open.
-  void connect(control::ControlPlane& control, native::Protocol& protocol, const transport::Network& network) noexcept;
+  /// Both must last for as long as a group with real peers is open.
+  void connect(control::ControlPlane& control, native::Protocol& protocol) noexcept;
 
-  void send(const Membership& group, int rank, const ByteWriter& message) const;
-  /// Sends `message` to every other member, and to the member `last` after all the rest.
-  void broadcast(const Membership& group, const ByteWriter& message, int last) const;
+  /// As `ControlPlane::is_relayed`.
+  [[nodiscard]] bool is_relayed() const noexcept { return control_ != nullptr && control_->is_relayed(); }
+  /// As `ControlPlane::silence_of`, for a member.
+  [[nodiscard]] Duration silence_of(const Membership& group, int rank) const {
+    return control_->silence_of(group.world_ranks[rank]);
+  }
 
-  void announce_failure(const Membership& group, const Error& error) const;
+  /// Sends `message` to each of `ranks`, which are other members.
+  void send(const Membership& group, std::span<const int> ranks, const ByteWriter& message) const;
+  /// Sends `message` to every other member.
+  void broadcast(const Membership& group, const ByteWriter& message) const;
+
+  /// Tells the members that a group, or a scope with this `timeout`, has failed here.
+  void announce_failure(const Membership& group, Duration timeout, const Error& error) const;
   /// Tells each member that this rank makes no more calls, and where its last frame to that member ends.
   void announce_departure(const Membership& group, ControlMessage kind) const;
-  /// Tells the members of a scope that it has failed here with `error`, or has closed if that is null.
-  void announce_scope_end(const Membership& scope, Duration timeout, const Error* error) const;
+  void announce_scope_closed(const Membership& scope, Duration timeout) const {
+    announce_scope_end(scope, timeout, nullptr);
+  }
   void announce_subgroups_failed(const Membership& group, const Error& error) const;
   /// Tells every rank of the world that this one has closed its last group.
   void announce_exit() const;
@@ -31,9 +41,10 @@ class Messenger {
   void suppress_announcements() noexcept { is_suppressed_ = true; }
 
  private:
+  void announce_scope_end(const Membership& scope, Duration timeout, const Error* error) const;
+
   control::ControlPlane* control_ = nullptr;
   native::Protocol* protocol_ = nullptr;
-  const transport::Network* network_ = nullptr;
   bool is_suppressed_ = false;
 };
 

@@ -14,21 +14,21 @@ constexpr std::ptrdiff_t most_staggered_proposers = 3;
 }  // namespace
 
 void PaxosState::write(ByteWriter& writer) const {
-  writer.flag(is_waiting).value(calls_completed).values(excluded).value(promised).value(accepted);
-  writer.values(survivors.ranks).value(survivors.calls_completed).flag(is_final);
+  excluded.write(writer.flag(is_waiting).value(calls_completed));
+  survivors.ranks.write(writer.value(promised).value(accepted));
+  writer.value(survivors.calls_completed).flag(is_repeated).flag(is_final);
 }
 
 PaxosState PaxosState::read(ByteReader& reader, int size) {
   PaxosState vote{.is_waiting = reader.flag(),
                   .calls_completed = reader.value<std::int64_t>(),
-                  .excluded = reader.values<int>(),
+                  .excluded = RankSet::read(reader, size),
                   .promised = reader.value<Ballot>(),
                   .accepted = reader.value<Ballot>(),
-                  .survivors = {.ranks = reader.values<int>(), .calls_completed = reader.value<std::int64_t>()},
+                  .survivors = {.ranks = RankSet::read(reader, size), .calls_completed = reader.value<std::int64_t>()},
+                  .is_repeated = reader.flag(),
                   .is_final = reader.flag()};
-  const auto is_rank = [size](int rank) { return rank >= 0 && rank < size; };
-  if (!is_rank(vote.promised.proposer) || !std::ranges::all_of(vote.excluded, is_rank) ||
-      !std::ranges::all_of(vote.survivors.ranks, is_rank)) {
+  if (vote.promised.proposer < 0 || vote.promised.proposer >= size) {
     raise(errc::mismatch, "a vote names a rank that is not in the group");
   }
   return vote;
@@ -40,7 +40,7 @@ void MembershipPaxos::join(const std::vector<int>& excluded, std::int64_t calls_
                            Duration takeover_delay) {
   own().is_waiting = true;
   own().calls_completed = calls_completed;
-  own().excluded = excluded;
+  own().excluded = RankSet(excluded);
   join_window_due_ = join_window_ends - takeover_delay;
   join_window_ends_ = never;
   takeover_delay_ = takeover_delay;
@@ -50,12 +50,10 @@ void MembershipPaxos::join(const std::vector<int>& excluded, std::int64_t calls_
 
 void MembershipPaxos::withdraw() noexcept {
   own().is_waiting = false;
-  own().excluded.clear();
+  own().excluded = RankSet();
 }
 
-bool MembershipPaxos::counts(int rank) const noexcept {
-  return group_.states[rank] != MemberState::dead && group_.states[rank] != MemberState::closed;
-}
+bool MembershipPaxos::counts(int rank) const noexcept { return group_.states[rank] < MemberState::ended; }
 
 /// More than half of those that count have reached `stage` in this member's ballot, or half that include the lowest.
 bool MembershipPaxos::is_quorum(Ballot PaxosState::* stage) const noexcept {
@@ -63,7 +61,7 @@ bool MembershipPaxos::is_quorum(Ballot PaxosState::* stage) const noexcept {
   std::optional<bool> has_lowest;
   for (int rank = 0; rank < group_.size(); ++rank) {
     if (!counts(rank)) continue;
-    const bool is_for = votes_[rank].*stage == vote().promised;
+    const bool is_for = votes_[rank].*stage == vote().promised && votes_[rank].is_repeated;
     lead += is_for ? 1 : -1;
     has_lowest = has_lowest.value_or(is_for);
   }
@@ -76,7 +74,7 @@ std::vector<int> MembershipPaxos::wanted_ranks() const {
   std::vector<int> ranks;
   std::vector<int> objections(group_.size());
   const auto tally = [&](int voter, int weight) {
-    for (const int rank : votes_[voter].excluded) objections[rank] += weight;
+    votes_[voter].excluded.for_each([&](int rank) { objections[rank] += weight; });
   };
   for (int rank = 0; rank < group_.size(); ++rank) {
     if (!counts(rank)) continue;
@@ -88,7 +86,7 @@ std::vector<int> MembershipPaxos::wanted_ranks() const {
     if (objections[worst] == 0) break;
     std::erase(ranks, worst);
     // One that asks to go may ask for others too.
-    if (std::ranges::count(votes_[worst].excluded, worst) == 0) tally(worst, -1);
+    if (!votes_[worst].excluded.contains(worst)) tally(worst, -1);
   }
   return ranks;
 }
@@ -98,12 +96,16 @@ bool MembershipPaxos::has_join_window_ended(Instant now) const {
          std::ranges::all_of(wanted_ranks(), [this](int rank) { return votes_[rank].is_waiting; });
 }
 
+std::vector<int> MembershipPaxos::waiting_ranks() const {
+  std::vector<int> ranks = wanted_ranks();
+  std::erase_if(ranks, [this](int rank) { return !votes_[rank].is_waiting; });
+  return ranks;
+}
+
 Survivors MembershipPaxos::choose() const {
-  Survivors survivors{.ranks = wanted_ranks(), .calls_completed = std::numeric_limits<std::int64_t>::max()};
-  std::erase_if(survivors.ranks, [this](int rank) { return !votes_[rank].is_waiting; });
-  for (const int rank : survivors.ranks) {
-    survivors.calls_completed = std::min(survivors.calls_completed, votes_[rank].calls_completed);
-  }
+  Survivors survivors{.ranks = RankSet(waiting_ranks()), .calls_completed = std::numeric_limits<std::int64_t>::max()};
+  survivors.ranks.for_each(
+      [&](int rank) { survivors.calls_completed = std::min(survivors.calls_completed, votes_[rank].calls_completed); });
   return survivors;
 }
 
@@ -111,15 +113,23 @@ void MembershipPaxos::promise(Ballot ballot) noexcept {
   TUTTI_ASSERT(ballot > vote().promised && !vote().is_final);
   if (ballot.round > vote().promised.round) ++rounds_seen_;
   own().promised = ballot;
+  own().is_repeated = false;
   takes_over_ = never;
 }
 
+void MembershipPaxos::accept(Survivors survivors) noexcept {
+  own().survivors = std::move(survivors);
+  own().accepted = vote().promised;
+  own().is_repeated = false;
+}
+
 bool MembershipPaxos::note_unreachable() {
-  const std::size_t before = vote().excluded.size();
-  for (const int rank : group_.dead) {
-    if (counts(rank) && std::ranges::count(vote().excluded, rank) == 0) own().excluded.push_back(rank);
-  }
-  return vote().excluded.size() > before;
+  const auto is_new = [this](int rank) { return counts(rank) && !vote().excluded.contains(rank); };
+  if (std::ranges::none_of(group_.dead, is_new)) return false;
+  std::vector<int> excluded = vote().excluded.ranks();
+  std::ranges::copy_if(group_.dead, std::back_inserter(excluded), is_new);
+  own().excluded = RankSet(std::move(excluded));
+  return true;
 }
 
 /// Takes up the result, the highest ballot, or what that ballot's proposer has accepted.
@@ -135,8 +145,7 @@ bool MembershipPaxos::follow() {
   }
   const PaxosState& latest = *std::ranges::max_element(votes_, {}, &PaxosState::accepted);
   if (latest.accepted != vote().promised || vote().accepted == vote().promised) return false;
-  own().accepted = latest.accepted;
-  own().survivors = latest.survivors;
+  accept(latest.survivors);
   return true;
 }
 
@@ -145,8 +154,7 @@ bool MembershipPaxos::lead(Instant now) {
   if (vote().accepted == vote().promised) return own().is_final = is_quorum(&PaxosState::accepted);
   if (!is_quorum(&PaxosState::promised) || !has_join_window_ended(now)) return false;
   const PaxosState& latest = *std::ranges::max_element(votes_, {}, &PaxosState::accepted);
-  own().survivors = latest.accepted.round > 0 ? latest.survivors : choose();
-  own().accepted = vote().promised;
+  accept(latest.accepted.round > 0 ? latest.survivors : choose());
   return true;
 }
 
@@ -160,7 +168,7 @@ bool MembershipPaxos::has_proposer() const noexcept {
 
 bool MembershipPaxos::propose(Instant now) {
   if (!has_join_window_ended(now)) return false;
-  const std::vector<int> proposer_order = choose().ranks;
+  const std::vector<int> proposer_order = waiting_ranks();
   const std::ptrdiff_t place = std::ranges::find(proposer_order, group_.rank) - proposer_order.begin();
   if (takes_over_ == never) {
     takes_over_ =
@@ -176,6 +184,7 @@ bool MembershipPaxos::step(Instant now) {
   TUTTI_ASSERT(vote().is_waiting && vote().accepted <= vote().promised);
   // A rank that was frozen sees the clock before it has read the votes that came meanwhile.
   if (now >= join_window_due_ && join_window_ends_ == never) join_window_ends_ = after(now, takeover_delay_);
+  if (!std::exchange(own().is_repeated, true)) return true;
   if (follow() || note_unreachable()) return true;
   const bool is_proposer = vote().promised.round > 0 && vote().promised.proposer == group_.rank;
   return is_proposer ? lead(now) : propose(now);

@@ -2,15 +2,15 @@
 
 #include <compare>
 
-#include "base/bytes.hpp"
 #include "base/clock.hpp"
+#include "base/rank_set.hpp"
 #include "call/membership.hpp"
 
 namespace tutti::runtime {
 
 /// What the members of a group agree on when it shrinks.
 struct Survivors {
-  std::vector<int> ranks;
+  RankSet ranks;
   std::int64_t calls_completed = 0;  ///< The least that any of them has completed.
 };
 
@@ -30,15 +30,18 @@ struct PaxosState {
 
   bool is_waiting = false;  ///< The member is in `shrink`, and so fit to be a survivor.
   std::int64_t calls_completed = 0;
-  std::vector<int> excluded;  ///< The ranks that it was told to leave out, or cannot reach.
+  RankSet excluded;  ///< The ranks that it was told to leave out, or cannot reach.
   Ballot promised;
   Ballot accepted;
   Survivors survivors;  ///< The value that it accepted.
+  /// The member has told all of `promised` and `accepted` before, and so they may be counted. Were it to die between
+  /// telling one member and the next, a vote could otherwise count at the first and be unknown to the second.
+  bool is_repeated = true;
   bool is_final = false;
 };
 
 /// One member's part in choosing the survivors: single-decree Paxos, in which ranks that are proven dead or have closed
-/// leave the count. It sends nothing and reads no clock. docs/architecture.md shows why it is safe.
+/// leave the count. It sends nothing and reads no clock. docs/control-plane.md shows why it is safe.
 class MembershipPaxos {
  public:
   explicit MembershipPaxos(const Membership& group) : group_(group), votes_(group.size()) {}
@@ -52,7 +55,7 @@ class MembershipPaxos {
   /// Stops this member from waiting. It may join again, and what it has promised stands.
   void withdraw() noexcept;
 
-  /// Returns whether this member's vote has changed. It must then be sent before the next step, to its proposer last.
+  /// Returns whether this member's vote has changed. It must then be sent before the next step.
   bool step(Instant now);
   /// When a step may be due, even if nothing is heard.
   [[nodiscard]] Instant next_step(Instant now) const noexcept;
@@ -67,10 +70,12 @@ class MembershipPaxos {
   [[nodiscard]] bool is_quorum(Ballot PaxosState::* stage) const noexcept;
   [[nodiscard]] std::vector<int> wanted_ranks() const;
   [[nodiscard]] bool has_join_window_ended(Instant now) const;
+  [[nodiscard]] std::vector<int> waiting_ranks() const;
   [[nodiscard]] Survivors choose() const;
   [[nodiscard]] bool has_proposer() const noexcept;
 
   void promise(Ballot ballot) noexcept;
+  void accept(Survivors survivors) noexcept;
   bool note_unreachable();
   bool follow();
   bool lead(Instant now);

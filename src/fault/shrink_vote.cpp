@@ -49,12 +49,10 @@ void ShrinkVote::run_deferred() {
   group_.scheduler.watch_deadline(std::min(deadline_, paxos_.next_step(now)));
 }
 
-/// The proposer hears last, so that a vote which it has counted is on its way to everyone, even if this rank dies
-/// meanwhile.
 void ShrinkVote::publish_vote() {
   ByteWriter message = begin_message(ControlMessage::vote, group_.members.context);
   paxos_.vote().write(message);
-  messenger_.broadcast(group_.members, message, paxos_.vote().promised.proposer);
+  messenger_.broadcast(group_.members, message);
 }
 
 void ShrinkVote::time_out() {
@@ -90,7 +88,7 @@ void ShrinkVote::finish_oldest(std::shared_ptr<Failure> failure) noexcept {
 void ShrinkVote::finish_waiters(const std::optional<Error>& error) {
   const Survivors& survivors = paxos_.vote().survivors;
   group_.log(error ? LogLevel::error : LogLevel::info,
-             error ? error->what() : "the group has shrunk to " + name_ranks(survivors.ranks));
+             error ? error->what() : "the group has shrunk to " + name_ranks(survivors.ranks.ranks()));
   while (is_waiting()) {
     std::optional<Error> outcome = error;
     try {

@@ -56,19 +56,42 @@ void Watchdog::end_queries_about(const Operation& operation) noexcept {
 
 Watchdog::StatusQuery Watchdog::ask(Operation& subject, Instant ends) {
   const Membership& members = group_.members;
-  StatusQuery query{.subject = &subject, .id = ++last_id_, .ends = ends, .replies = {}, .awaited = {}};
+  StatusQuery query{.subject = &subject, .request = {}, .ends = ends, .replies = {}, .awaited = {}};
   if (members.states.empty()) return query;
+  query.request = StatusRequest::about(subject, group_, ++last_id_);
   query.replies.resize(members.size());
-  ByteWriter request = begin_message(ControlMessage::status_request, members.context);
-  request.value(StatusRequest::about(subject, group_, query.id));
   const bool is_message = is_point_to_point(subject.call.signature.kind);
   const int peer = subject.transfer != nullptr && is_message ? subject.transfer->links.front().rank : -1;
+  std::vector<int> asked;
   for (int rank = 0; rank < members.size(); ++rank) {
-    if (rank == members.rank || members.has_left(rank) || (is_message && rank != peer)) continue;
-    messenger_.send(members, rank, request);
-    query.awaited.push_back(rank);
+    if (rank != members.rank && !members.has_left(rank) && (!is_message || rank == peer)) asked.push_back(rank);
   }
+  messenger_.send(members, asked, begin_message(ControlMessage::status_request, members.context).value(query.request));
+  query.awaited.insert(asked.begin(), asked.end());
+  forget_old_replies(group_.scheduler.time().now());
+  for (const SharedReply& shared : shared_replies_) take_reply(query, shared.rank, shared.reply);
   return query;
+}
+
+/// Returns whether `reply` was the last that `query` lacked.
+bool Watchdog::take_reply(StatusQuery& query, int rank, const StatusReply& reply) const {
+  const bool answers =
+      messenger_.is_relayed() ? reply.request.has_subject_of(query.request) : reply.request.id == query.request.id;
+  if (query.subject == nullptr || !answers) return false;
+  const bool was_awaited = query.awaited.erase(rank) > 0;
+  if (was_awaited || query.replies[rank]) query.replies[rank] = reply;
+  return was_awaited && query.awaited.empty();
+}
+
+void Watchdog::forget_old_replies(Instant now) noexcept {
+  while (!shared_replies_.empty() && shared_replies_.front().heard_at + (2 * shared_reply_interval) < now) {
+    shared_replies_.pop_front();
+  }
+}
+
+Findings Watchdog::findings_of(const StatusQuery& query) const {
+  return {.replies = query.replies,
+          .silence_of = [this](int rank) { return messenger_.silence_of(group_.members, rank); }};
 }
 
 void Watchdog::expire(Instant now) {
@@ -100,8 +123,8 @@ void Watchdog::expire(Instant now) {
   if (urgent != nullptr && urgent != failure_query_.subject && !mismatch_)
     failure_query_ = ask(*urgent, now + time_to_reply);
   for (Operation* operation : unmatched) {
-    group_.finish(*operation,
-                  group_.make_failure(timeout_error(*operation, group_.members, {}, /*ends_with_scope=*/false)));
+    group_.finish(*operation, group_.make_failure(timeout_error(*operation, group_.members, findings_of({}),
+                                                                /*ends_with_scope=*/false)));
   }
   review(now);
 }
@@ -116,11 +139,14 @@ void Watchdog::on_mismatch(Operation& operation, const Error& found) {
   review(now);
 }
 
-void Watchdog::on_reply(int rank, StatusReply reply) {
-  StatusQuery& query = reply.id == stall_query_.id ? stall_query_ : failure_query_;
-  if (reply.id != query.id || std::erase(query.awaited, rank) == 0) return;
-  query.replies[rank] = std::move(reply);
-  if (query.awaited.empty()) review(group_.scheduler.time().now());
+void Watchdog::on_reply(int rank, const StatusReply& reply) {
+  const Instant now = group_.scheduler.time().now();
+  if (messenger_.is_relayed()) {
+    forget_old_replies(now);
+    shared_replies_.push_back({.rank = rank, .reply = reply, .heard_at = now});
+  }
+  const bool ends_stall_query = take_reply(stall_query_, rank, reply);
+  if (take_reply(failure_query_, rank, reply) || ends_stall_query) review(now);
 }
 
 bool Watchdog::is_over(StatusQuery& query, Instant now) {
@@ -140,7 +166,7 @@ void Watchdog::review(Instant now) {
   if (mismatch_) return group_.fail(mismatch_error(subject, group_.members, failure_query_.replies, *mismatch_));
   if (now < subject.deadline) return group_.scheduler.watch_deadline(subject.deadline);
   if (extend_if_moving(subject, now)) return end_queries_about(subject);
-  group_.fail(timeout_error(subject, group_.members, failure_query_.replies, ends_with_scope(subject)));
+  group_.fail(timeout_error(subject, group_.members, findings_of(failure_query_), ends_with_scope(subject)));
 }
 
 /// One report stands for all the calls that have stalled by now.
@@ -150,7 +176,7 @@ void Watchdog::report_stall(Instant now) {
   for (Operation& operation : group_.pending) {
     if (operation.stalls_at <= now) operation.stalls_at = never;
   }
-  const auto [ranks, cause] = find_stall_cause(subject, group_.members, query.replies);
+  const auto [ranks, cause] = find_stall_cause(subject, group_.members, findings_of(query));
   const Duration waited = TimeSource::Scale(group_.scheduler.time()).age_of(subject.began);
   const std::string message = fmt::format("{} has waited {:.3f} s on rank {}: {}", name_of(subject), seconds_in(waited),
                                           group_.members.rank, cause);

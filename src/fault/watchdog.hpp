@@ -3,6 +3,8 @@
 #include <tutti/monitoring.hpp>
 
 #include <functional>
+#include <list>
+#include <set>
 
 #include "fault/diagnosis.hpp"
 #include "fault/messenger.hpp"
@@ -43,7 +45,7 @@ class Watchdog {
 
   void expire(Instant now);
   void on_mismatch(Operation& operation, const Error& found);
-  void on_reply(int rank, StatusReply reply);
+  void on_reply(int rank, const StatusReply& reply);
   /// Acts on the queries that have no more replies to wait for.
   void review(Instant now);
 
@@ -51,10 +53,17 @@ class Watchdog {
   /// A request that has gone to the other members, and their replies.
   struct StatusQuery {
     Operation* subject = nullptr;  // Null if there is no query.
-    std::uint64_t id = 0;
+    StatusRequest request{};
     Instant ends;  // Whoever has not replied by then is taken to be unable to.
     StatusReplies replies;
-    std::vector<int> awaited;
+    std::set<int> awaited;
+  };
+
+  /// A relayed reply, which may be the only answer to a query that this rank has yet to make.
+  struct SharedReply {
+    int rank;
+    StatusReply reply;
+    Instant heard_at;
   };
 
   /// Whether the call is due when its scope is, and so can neither be given more time nor fail alone.
@@ -64,6 +73,9 @@ class Watchdog {
   bool extend_if_moving(Operation& operation, Instant now) const noexcept;
   void end_queries_about(const Operation& operation) noexcept;
   StatusQuery ask(Operation& subject, Instant ends);
+  bool take_reply(StatusQuery& query, int rank, const StatusReply& reply) const;
+  void forget_old_replies(Instant now) noexcept;
+  [[nodiscard]] Findings findings_of(const StatusQuery& query) const;
   bool is_over(StatusQuery& query, Instant now);
   void report_stall(Instant now);
 
@@ -74,6 +86,7 @@ class Watchdog {
   StatusQuery stall_query_;
   StatusQuery failure_query_;  // About the call that is about to fail the group.
   std::optional<Error> mismatch_;
+  std::list<SharedReply> shared_replies_;  // Oldest first.
 };
 
 }  // namespace tutti::runtime

@@ -45,9 +45,7 @@ int Group::global_rank(int group_rank) const {
 }
 
 std::optional<int> Group::group_rank(int global_rank) const {
-  const std::vector<int>& ranks = global_ranks();
-  const auto found = std::ranges::find(ranks, global_rank);
-  return found == ranks.end() ? std::nullopt : std::optional(static_cast<int>(found - ranks.begin()));
+  return Access::peek(*this).members().rank_of(global_rank);
 }
 
 const std::string& Group::name() const { return Access::peek(*this).name(); }

@@ -36,7 +36,7 @@ Group open_successor(detail::GroupCore& old, const runtime::Survivors& survivors
   settings.resume_point = survivors.calls_completed;
   const std::uint64_t context = mix(old.members().context, static_cast<int>(ContextSeed::shrink));
   const std::shared_ptr<detail::GroupCore> core =
-      open_child(old, std::move(settings), context, survivors.ranks, /*is_successor=*/true);
+      open_child(old, std::move(settings), context, survivors.ranks.ranks(), /*is_successor=*/true);
   old.successor = core;
   return Access::group_of(core);
 }
@@ -52,10 +52,11 @@ Async<Group> Group::shrink(const ShrinkOptions& options) const {
     runtime::ShrinkVote::OnDecided on_decided = [core = core_, result,
                                                  is_leaving](const runtime::Survivors& survivors) {
       const int own = core->members().rank;
-      if (std::ranges::binary_search(survivors.ranks, own)) {
+      if (survivors.ranks.contains(own)) {
         result->value = open_successor(*core, survivors);
       } else if (!is_leaving) {
-        const std::string rest = survivors.ranks.empty() ? "no rank" : name_ranks(survivors.ranks);
+        const std::vector<int> ranks = survivors.ranks.ranks();
+        const std::string rest = ranks.empty() ? "no rank" : name_ranks(ranks);
         throw Error(errc::aborted, fmt::format("rank {} has been voted out, and {} went on without it", own, rest),
                     {own});
       }

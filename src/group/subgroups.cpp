@@ -82,9 +82,8 @@ class SplitResult final : public runtime::CallHooks {
     candidates.context = context_;
     const std::string who = fmt::format("rank {} of '{}' failed in the split", candidates.rank, core.name());
     const Error error = in_context(who, cause);
-    if (candidates.is_scope) return core.world.messenger().announce_scope_end(candidates, settings_.timeout, &error);
-    core.world.messenger().announce_failure(candidates, error);
-    core.world.messenger().announce_departure(candidates, runtime::ControlMessage::close);
+    core.world.messenger().announce_failure(candidates, settings_.timeout, error);
+    if (!candidates.is_scope) core.world.messenger().announce_departure(candidates, runtime::ControlMessage::close);
   }
 
   Group parent_;

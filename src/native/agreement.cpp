@@ -54,10 +54,10 @@ std::optional<Shape> shape_sent(const RecvFrame& announcement) {
 
 /// A rank that shrinks the group or ends a scope is not lost, and must not be taken for one to leave out.
 errc code_for_lost(const GroupView& group, const std::vector<int>& ranks) noexcept {
-  const auto is_lost = [&](int rank) {
+  const auto has_gone = [&](int rank) {
     return group.states[rank] == MemberState::closed ? !group.is_scope : group.states[rank] > MemberState::shrinking;
   };
-  return std::ranges::any_of(ranks, is_lost) ? errc::peer_lost : errc::aborted;
+  return std::ranges::any_of(ranks, has_gone) ? errc::peer_lost : errc::aborted;
 }
 
 /// The error that names the ranks absent from a monitored barrier, once every one of them has left the group.
@@ -149,6 +149,8 @@ std::string_view describe(const Membership& group, int rank) noexcept {
     case MemberState::present:  // Only this rank is named while it is present.
     case MemberState::shrinking: return "has begun to shrink the group";
     case MemberState::unreachable: return "can no longer be reached";
+    case MemberState::silent: return "has been silent for longer than silence_timeout, so is frozen or cut off";
+    case MemberState::ended: return "has exited or died";
     case MemberState::closed: return group.is_scope ? "has dropped or closed the scope" : "has closed the group";
     case MemberState::exited: return "has closed all its groups, and left";
     case MemberState::dead: return "has died, or exited without closing";

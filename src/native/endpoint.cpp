@@ -8,7 +8,8 @@ namespace tutti::native {
 
 Endpoint::Endpoint(int world_rank, transport::Channel& channel, const transport::TransportParams& params,
                    EndpointPools& pools)
-    : channel_(channel),
+    : is_behind(!channel.capabilities().is_signalled),
+      channel_(channel),
       capabilities_(channel.capabilities()),
       pools_(pools),
       world_rank_(world_rank),
@@ -30,6 +31,7 @@ void Endpoint::send(const Header& header, std::span<const std::byte> extension, 
   frame.sender = &sender;
   backlog_.push_back(frame);
   sender.unsent.push_back(frame);
+  activate();
 }
 
 void Endpoint::commit_in_parts(std::size_t bytes, const Header& header, std::span<const std::byte> data) noexcept {

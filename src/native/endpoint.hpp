@@ -14,13 +14,15 @@ struct Sender;
 struct ShortLink;
 
 // Tags of list hooks.
+struct Active;
+struct AmongSources;
 struct InChannel;
 struct OfSender;
 struct Queued;
 
 /// A frame that has been received but not consumed. It stays in the channel's memory unless that passes its high water,
 /// so a frame that must wait costs no copy and yet never blocks the frames behind it.
-struct RecvFrame : Hook<>, Hook<InChannel> {
+struct RecvFrame : Hook<>, Hook<InChannel>, Hook<AmongSources> {
   [[nodiscard]] std::span<const std::byte> extension() const noexcept { return payload.first(header.extension_bytes); }
   [[nodiscard]] std::span<const std::byte> data() const noexcept { return payload.subspan(header.extension_bytes); }
 
@@ -30,7 +32,6 @@ struct RecvFrame : Hook<>, Hook<InChannel> {
   std::uint64_t index = 0;
   int buffer_id = transport::no_buffer;
   int rank = 0;                  ///< The sender's rank in its group, while a short call holds the frame.
-  std::uint64_t order = 0;       ///< The frame's place among unexpected ones, for a receive from any source.
   std::vector<std::byte> spill;  ///< The payload, once it has been copied out of the channel.
 };
 
@@ -61,11 +62,12 @@ struct MatchState {
 struct EndpointPools {
   Pool<RecvFrame> received;
   Pool<BackloggedFrame> backlogged;
-  List<Endpoint> unflushed;  ///< An endpoint puts itself here whenever it needs `flush`.
+  List<Endpoint> unflushed;       ///< An endpoint puts itself here whenever it needs `flush`.
+  List<Endpoint, Active> active;  ///< The signalled endpoints that a pass must visit.
 };
 
 /// The channel to one rank of the world, with the bookkeeping that every transfer on it shares.
-class Endpoint : public Hook<> {
+class Endpoint : public Hook<>, public Hook<Active> {
  public:
   Endpoint(int world_rank, transport::Channel& channel, const transport::TransportParams& params, EndpointPools& pools);
 
@@ -172,10 +174,18 @@ class Endpoint : public Hook<> {
   /// Lets the peer see what was sent, but does not wake it. `flush` must still follow.
   void publish() noexcept { channel_.publish(); }
 
+  /// Has passes visit this endpoint, if they would not anyway, until it has no more work.
+  void activate() noexcept {
+    if (capabilities_.is_signalled && !Hook<Active>::is_linked()) pools_.active.push_back(*this);
+  }
+  /// Whether frames or transfers wait for the channel.
+  [[nodiscard]] bool is_awaited() const noexcept { return has_backlog() || !blocked.empty() || !draining.empty(); }
+
+  // Whoever adds to these must `activate` the endpoint.
   List<Sender, Queued> blocked;   ///< Transfers that wait for room in this channel.
   List<Sender, Queued> draining;  ///< Transfers that wait only for their frames to leave by this channel.
   MatchState matching;
-  bool is_behind = true;  ///< The channel may hold frames that the last pass did not take in.
+  bool is_behind;  ///< The channel may hold frames that the last pass did not take in.
 
  private:
   std::byte* reserve_in_channel(std::size_t bytes) noexcept {
@@ -190,7 +200,7 @@ class Endpoint : public Hook<> {
     request_flush();
   }
   void request_flush() noexcept {
-    if (!is_linked()) pools_.unflushed.push_back(*this);
+    if (!Hook<>::is_linked()) pools_.unflushed.push_back(*this);
   }
   void count_received(const transport::Frame& frame) noexcept {
     TUTTI_ASSERT(frame.index == received_);

@@ -21,8 +21,14 @@ class EndpointTable {
   [[nodiscard]] bool has_other_hosts() const noexcept { return has_other_hosts_; }
   /// Whether every endpoint has `delivers_on_flush`, so that no transfer need wait for its frames to leave.
   [[nodiscard]] bool all_deliver_on_flush() const noexcept { return all_deliver_on_flush_; }
-  /// The endpoints that exist. `cover` and `find_or_make` invalidate the span.
-  [[nodiscard]] std::span<Endpoint* const> all() const noexcept { return all_; }
+  /// The endpoints that every pass must visit. `cover` and `find_or_make` invalidate the span.
+  [[nodiscard]] std::span<Endpoint* const> polled() const noexcept { return polled_; }
+  /// Whether there are, or may come to be, other endpoints than those.
+  [[nodiscard]] bool has_signalled() const noexcept { return has_signalled_; }
+  /// The other endpoints that have work, or that a short call waits for.
+  [[nodiscard]] const List<Endpoint, Active>& active() const noexcept { return pools_.active; }
+  /// Activates the endpoints that the network has signalled, and makes those of peers that have just connected.
+  void activate_ready();
 
   /// Takes in the ranks that the network has gained, if `world_rank` is one of them.
   void cover(int world_rank) {
@@ -41,8 +47,6 @@ class EndpointTable {
     return known != nullptr ? *known : make(world_rank);
   }
 
-  /// Moves bytes to and from other hosts, and makes endpoints for peers that have connected. Returns whether any moved.
-  bool poll_other_hosts();
   void publish() noexcept {
     for (Endpoint& peer : pools_.unflushed) peer.publish();
   }
@@ -68,8 +72,9 @@ class EndpointTable {
   transport::TransportParams params_;
   EndpointPools pools_;
   std::vector<std::unique_ptr<Endpoint>> by_rank_;
-  std::vector<Endpoint*> all_;
-  std::vector<int> accepted_peers_;
+  std::vector<Endpoint*> polled_;
+  std::vector<int> ready_peers_;
+  bool has_signalled_ = false;
   bool has_other_hosts_ = false;
   bool all_deliver_on_flush_ = true;
 };

@@ -220,6 +220,7 @@ inline void FastPath::expect(ShortCall& call, Endpoint& peer, int rank) {
   link.call = &call;
   link.rank = rank;
   peer.matching.expected.push_back(link);
+  peer.activate();
 }
 
 void FastPath::post(ShortCall& call) {
@@ -305,9 +306,11 @@ void FastPath::look_for_message(const ShortCall& call) {
 
 void FastPath::stop_waiting() noexcept {
   is_mispredicted_ = false;
-  for (Endpoint* peer : endpoints_.all()) {
-    while (!peer->matching.expected.empty()) links_.give_back(peer->matching.expected.pop_front());
-  }
+  const auto forget_links = [this](Endpoint& peer) {
+    while (!peer.matching.expected.empty()) links_.give_back(peer.matching.expected.pop_front());
+  };
+  for (Endpoint* peer : endpoints_.polled()) forget_links(*peer);
+  for (Endpoint& peer : endpoints_.active()) forget_links(peer);
 }
 
 void FastPath::hand_back_frames() {

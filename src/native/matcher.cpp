@@ -22,6 +22,11 @@ MatchKey key_of(const RecvFrame& announcement) noexcept {
           .space = announcement.header.space()};
 }
 
+MatchKey from_any_source(MatchKey key) noexcept {
+  key.world_rank = any_rank;
+  return key;
+}
+
 std::uint32_t& indexed(Endpoint& peer, MatchSpace space) noexcept {
   return peer.matching.indexed[static_cast<std::size_t>(space)];
 }
@@ -55,6 +60,10 @@ RecvFrame* Matcher::take_unexpected(MatchQueue& queue) {
   RecvFrame& announcement = queue.unexpected.pop_front();
   --indexed(*announcement.source, queue.key.space);
   unexpected_bytes_ -= announcement.data().size();
+  if (announcement.Hook<AmongSources>::is_linked()) {
+    announcement.Hook<AmongSources>::unlink();
+    if (const auto sends = sends_.find(from_any_source(queue.key)); sends->second.empty()) sends_.erase(sends);
+  }
   erase_if_unused(queue);
   return &announcement;
 }
@@ -78,15 +87,9 @@ RecvFrame* Matcher::post(PeerState& link) {
 }
 
 RecvFrame* Matcher::post_wildcard(PeerState& link) {
-  MatchQueue* oldest = nullptr;
-  MatchKey key = key_of(link);
-  for (const int world_rank : link.transfer->group().world_ranks) {
-    key.world_rank = world_rank;
-    MatchQueue* queue = find(key);
-    if (queue == nullptr || queue->unexpected.empty()) continue;
-    if (oldest == nullptr || queue->unexpected.front().order < oldest->unexpected.front().order) oldest = queue;
+  if (const auto sends = sends_.find(key_of(link)); sends != sends_.end()) {
+    return take_unexpected(*find(key_of(sends->second.front())));
   }
-  if (oldest != nullptr) return take_unexpected(*oldest);
   index(link);
   return nullptr;
 }
@@ -111,11 +114,10 @@ inline PeerState* Matcher::oldest_posted(Endpoint& peer, const MatchKey& key) {
 }
 
 PeerState* Matcher::match(const RecvFrame& announcement) {
-  MatchKey key = key_of(announcement);
+  const MatchKey key = key_of(announcement);
   PeerState* link = oldest_posted(*announcement.source, key);
   if (wildcards_ > 0 && announcement.header.signature.kind == CallKind::send) {
-    key.world_rank = any_rank;
-    const MatchQueue* wild = find(key);
+    const MatchQueue* wild = find(from_any_source(key));
     if (wild != nullptr && (link == nullptr || wild->posted.front().order < link->order)) link = &wild->posted.front();
   }
   if (link != nullptr) withdraw(*link);
@@ -125,8 +127,8 @@ PeerState* Matcher::match(const RecvFrame& announcement) {
 void Matcher::add_unexpected(RecvFrame& announcement) {
   MatchQueue& queue = find_or_make(key_of(announcement));
   TUTTI_ASSERT(queue.posted.empty());
+  if (announcement.header.signature.kind == CallKind::send) sends_[from_any_source(queue.key)].push_back(announcement);
   queue.unexpected.push_back(announcement);
-  announcement.order = ++last_order_;
   ++indexed(*announcement.source, queue.key.space);
   unexpected_bytes_ += announcement.data().size();
 }
@@ -134,8 +136,7 @@ void Matcher::add_unexpected(RecvFrame& announcement) {
 MatchQueue* Matcher::find_older(Endpoint& peer, MatchKey key) {
   while (!peer.matching.posted.empty()) index(peer.matching.posted.front());
   if (MatchQueue* queue = indexed(peer, key.space) > 0 ? find(key) : nullptr) return queue;
-  key.world_rank = any_rank;
-  return wildcards_ > 0 ? find(key) : nullptr;
+  return wildcards_ > 0 ? find(from_any_source(key)) : nullptr;
 }
 
 void Matcher::forget(std::uint64_t context) noexcept {

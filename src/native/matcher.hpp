@@ -70,9 +70,12 @@ class Matcher {
   RecvFrame* post_wildcard(PeerState& link);
   void erase_if_unused(MatchQueue& queue);
 
-  std::unordered_map<MatchKey, MatchQueue, Hash, std::equal_to<>,
-                     RecyclingAllocator<std::pair<const MatchKey, MatchQueue>>>
-      queues_;
+  template <class Value>
+  using Table =
+      std::unordered_map<MatchKey, Value, Hash, std::equal_to<>, RecyclingAllocator<std::pair<const MatchKey, Value>>>;
+
+  Table<MatchQueue> queues_;
+  Table<List<RecvFrame, AmongSources>> sends_;  // The unexpected sends again, in order of arrival from any source.
   std::unordered_map<std::uint64_t, List<MatchQueue>> queues_by_group_;
   std::uint64_t last_order_ = 0;
   std::size_t wildcards_ = 0;

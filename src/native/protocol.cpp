@@ -175,18 +175,35 @@ void Protocol::release(Transfer& transfer) noexcept {
 
 [[gnu::noinline]] bool Protocol::poll_other_hosts() {
   if (remote_transfers_ == 0 && --local_passes_ > 0) return false;
-  const bool has_moved = endpoints_.poll_other_hosts();
+  const bool has_moved = endpoints_.network().poll();
   local_passes_ = has_moved ? 0 : local_passes_per_poll;
+  return has_moved;
+}
+
+inline bool Protocol::visit(Endpoint& peer, std::int64_t& budget) {
+  const bool has_received =
+      peer.matching.expected.empty() ? receiver_.receive_from(peer) : fast_path_.receive_from(peer);
+  return (peer.is_awaited() && unblock(peer, budget)) || has_received;
+}
+
+[[gnu::noinline]] bool Protocol::visit_active(std::int64_t& budget) {
+  bool has_moved = false;
+  endpoints_.activate_ready();
+  const List<Endpoint, Active>& active = endpoints_.active();
+  for (auto next = active.begin(); next != active.end();) {
+    Endpoint& peer = *next;
+    has_moved |= visit(peer, budget);
+    ++next;
+    if (!peer.is_behind && !peer.is_awaited() && peer.matching.expected.empty()) peer.Hook<Active>::unlink();
+  }
   return has_moved;
 }
 
 bool Protocol::progress() {
   bool has_moved = endpoints_.has_other_hosts() && poll_other_hosts();
   std::int64_t budget = progress_bytes;
-  for (Endpoint* peer : endpoints_.all()) {
-    has_moved |= peer->matching.expected.empty() ? receiver_.receive_from(*peer) : fast_path_.receive_from(*peer);
-    if (peer->has_backlog() || !peer->blocked.empty() || !peer->draining.empty()) has_moved |= unblock(*peer, budget);
-  }
+  for (Endpoint* peer : endpoints_.polled()) has_moved |= visit(*peer, budget);
+  if (endpoints_.has_signalled()) has_moved |= visit_active(budget);
   return transfers_.has_runnable() ? advance_runnable() : has_moved;
 }
 
@@ -262,8 +279,10 @@ inline void Protocol::succeed(Transfer& transfer) {
 bool Protocol::has_sent_all(Transfer& transfer) noexcept {
   const auto slow = std::ranges::find_if(
       transfer.links, [](const PeerState& link) { return !link.peer->has_sent(link.send_position); });
-  if (slow != transfer.links.end()) slow->peer->draining.push_back(transfer);
-  return slow == transfer.links.end();
+  if (slow == transfer.links.end()) return true;
+  slow->peer->draining.push_back(transfer);
+  slow->peer->activate();
+  return false;
 }
 
 inline void Protocol::move_data(Transfer& transfer, std::int64_t& budget) {
@@ -281,6 +300,7 @@ inline void Protocol::move_data(Transfer& transfer, std::int64_t& budget) {
     transfers_.wake(transfer);
   } else if (stop.full != nullptr) {
     stop.full->blocked.push_back(transfer);
+    stop.full->activate();
   }
 }
 

@@ -74,6 +74,7 @@ class Protocol final : private transport::RecvPlacement {
   /// A position after every frame that a peer will ever send.
   static constexpr std::uint64_t end_of_frames = EndpointTable::end_of_frames;
 
+  [[nodiscard]] transport::Network& network() const noexcept { return endpoints_.network(); }
   [[nodiscard]] const Matcher& matcher() const noexcept { return receiver_.matcher(); }
   [[nodiscard]] FastPath& fast_path() noexcept { return fast_path_; }
 
@@ -85,6 +86,8 @@ class Protocol final : private transport::RecvPlacement {
   void announce(Transfer& transfer);
 
   bool poll_other_hosts();
+  bool visit(Endpoint& peer, std::int64_t& budget);
+  bool visit_active(std::int64_t& budget);
   bool advance_runnable();
   bool unblock(Endpoint& peer, std::int64_t& budget);
   void advance(Transfer& transfer, std::int64_t& budget);

@@ -89,7 +89,7 @@ std::byte* Receiver::destination_of(const Endpoint& sender, const Header& header
 
 /// The end of a scope that has failed also comes over the control plane, so a payload that was lost is not missed.
 void Receiver::on_scope_end(RecvFrame& frame) {
-  if (frame.buffer_id != transport::lost_payload && !retired_.contains(frame.header.context)) {
+  if (!transport::is_garbage(frame.buffer_id) && !retired_.contains(frame.header.context)) {
     scope_ends_.push_back({.world_rank = frame.source->world_rank(),
                            .context = frame.header.context,
                            .timeout_nanoseconds = static_cast<std::int64_t>(frame.header.key),
@@ -141,11 +141,18 @@ inline void Receiver::on_data(PeerState& link, RecvFrame& frame) {
   if (number >= link.flows.size()) link.flows.resize(number + 1);
   ++link.flows[number].arrived;
   link.flows[number].frames.push_back(frame);
-  if (frame.buffer_id == transport::lost_payload) fail_for_lost_payload(transfer);
+  if (transport::is_garbage(frame.buffer_id)) fail_for_lost_payload(link, frame);
 }
 
-void Receiver::fail_for_lost_payload(Transfer& transfer) {
+/// A reset is no rank's fault, so its error names none for `shrink` to leave out.
+void Receiver::fail_for_lost_payload(const PeerState& link, const RecvFrame& frame) {
+  Transfer& transfer = *link.transfer;
   const int rank = transfer.group().rank;
+  if (frame.buffer_id == transport::interrupted_payload) {
+    const std::string message = fmt::format(
+        "data from rank {} to rank {} was lost when their connection was reset; both live on", link.rank, rank);
+    return transfers_.fail(transfer, Error(errc::peer_lost, message));
+  }
   transfers_.fail(transfer,
                   Error(errc::exhausted, fmt::format("rank {} had no memory to receive data in", rank), {rank}));
 }
@@ -167,24 +174,23 @@ void Receiver::on_announcement(PeerState& link, RecvFrame& announcement) {
 inline void Receiver::on_message(PeerState& link, const RecvFrame& announcement) {
   Transfer& transfer = *link.transfer;
   if (link.rank < 0) {
-    const std::vector<int>& members = transfer.group().world_ranks;
-    const auto sender = std::ranges::find(members, announcement.source->world_rank());
-    if (sender == members.end()) {
+    const std::optional<int> sender = transfer.group().rank_of(announcement.source->world_rank());
+    if (!sender) {
       return transfers_.fail(transfer,
                              Error(errc::mismatch, fmt::format("rank {} of the world sent a message, but is no member",
                                                                announcement.source->world_rank())));
     }
-    link.rank = static_cast<int>(sender - members.begin());
+    link.rank = *sender;
   }
   link.peer = announcement.source;
-  if (announcement.buffer_id == transport::lost_payload) return fail_for_lost_payload(transfer);
+  if (transport::is_garbage(announcement.buffer_id)) return fail_for_lost_payload(link, announcement);
   transfer.error = compare_message(link, announcement, chunk_bytes_);
   if (transfer.error) transfer.answer(FrameType::nack);
 }
 
 inline void Receiver::on_collective(PeerState& link, const RecvFrame& announcement) {
   Transfer& transfer = *link.transfer;
-  if (announcement.buffer_id == transport::lost_payload) return fail_for_lost_payload(transfer);
+  if (transport::is_garbage(announcement.buffer_id)) return fail_for_lost_payload(link, announcement);
   const std::optional<Error> mismatch = compare_collective(link, announcement);
   if (!mismatch) return;
   const auto ran_short = [](const Signature& call) {

@@ -73,7 +73,7 @@ class Receiver {
   static void on_answer(PeerState& link, const RecvFrame& answer);
   void on_message(PeerState& link, const RecvFrame& announcement);
   void on_collective(PeerState& link, const RecvFrame& announcement);
-  void fail_for_lost_payload(Transfer& transfer);
+  void fail_for_lost_payload(const PeerState& link, const RecvFrame& frame);
 
   TransferTable& transfers_;
   std::size_t chunk_bytes_;

@@ -15,4 +15,12 @@ std::shared_ptr<transport::shm::PeerSegment> PeerState::map(transport::Network& 
   throw Error(errc::exhausted, fmt::format("rank {} cannot map the tensor of rank {}", own, rank), {own});
 }
 
+[[gnu::noinline]] PeerState* Transfer::look_up_link(const Endpoint& peer) noexcept {
+  const std::optional<int> rank = group().rank_of(peer.world_rank());
+  if (!rank) return nullptr;
+  if (!is_sparse) return *rank == group().rank ? nullptr : &links[algorithms::link_to(*rank, group().rank)];
+  const std::optional<int> link = schedule.find_link(*rank);
+  return link ? &links[*link] : nullptr;
+}
+
 }  // namespace tutti::native

@@ -108,9 +108,12 @@ struct Transfer : Sender, Hook<InGroup> {
 
   /// The transfer's link to `peer`, or null if it has none.
   [[nodiscard]] PeerState* link_with(const Endpoint& peer) noexcept {
+    constexpr std::size_t most_links_to_scan = 16;
+    if (links.size() > most_links_to_scan) return look_up_link(peer);
     const auto link = std::ranges::find(links, &peer, &PeerState::peer);
     return link == links.end() ? nullptr : &*link;
   }
+  [[nodiscard]] PeerState* look_up_link(const Endpoint& peer) noexcept;
 
   [[nodiscard]] Header header(FrameType type, std::uint32_t about, std::uint64_t key) const noexcept {
     Header header{};

@@ -40,9 +40,8 @@ Instant Acceptor::watch(std::vector<pollfd>& watched) const {
 bool Acceptor::advance(Handshake& handshake) {
   const Handshake::Status status = handshake.advance();
   if (status == Handshake::Status::denied) ++denials_;
-  if (status == Handshake::Status::done && handshake.purpose() != Purpose::probe) {
-    accepted_.push_back(
-        {.socket = handshake.take_socket(), .rank = handshake.initiator_rank(), .purpose = handshake.purpose()});
+  if (status == Handshake::Status::done && handshake.greeting().purpose != Purpose::probe) {
+    accepted_.push_back({.stream = handshake.take_stream(), .greeting = handshake.greeting()});
   }
   return status != Handshake::Status::pending;
 }

@@ -8,9 +8,8 @@ namespace tutti::net {
 
 /// A connection that has proved that it belongs to the job.
 struct AcceptedConnection {
-  Descriptor socket;
-  int rank;  ///< The rank that the initiator claims. Its range has not been checked.
-  Purpose purpose;
+  Stream stream;
+  Greeting greeting;
 };
 
 /// A rank's listening sockets. It accepts and authenticates connections without blocking, so those that stay silent or

@@ -34,12 +34,16 @@ Handshake::Handshake(Descriptor socket, const Credentials& credentials, bool is_
   if (!socket_) status_ = status_after(errno);
 }
 
-Handshake Handshake::initiate(Descriptor socket, const Credentials& credentials, int rank, Purpose purpose) {
+Handshake Handshake::initiate(Descriptor socket, const Credentials& credentials, const Greeting& greeting) {
   Handshake handshake(std::move(socket), credentials, /*is_initiator=*/true);
+  const bool wants_tls =
+      credentials.wants_tls && greeting.purpose < Purpose::probe && Address::local_of(handshake.socket_);
   handshake.transcript_.hello = {.magic = hello_magic,
                                  .token = credentials.token,
-                                 .rank = rank,
-                                 .purpose = purpose,
+                                 .rank = greeting.rank,
+                                 .purpose = greeting.purpose,
+                                 .wants_tls = static_cast<std::uint8_t>(wants_tls),
+                                 .generation = greeting.generation,
                                  .nonce = {random_bits(), random_bits()}};
   return handshake;
 }
@@ -49,7 +53,13 @@ Handshake Handshake::respond(Descriptor socket, const Credentials& credentials) 
 }
 
 pollfd Handshake::watch() const noexcept {
-  return {.fd = socket_.get(), .events = static_cast<short>(is_sending() ? POLLOUT : POLLIN), .revents = 0};
+  const bool writes = tls_ ? tls_->has_unsent() : is_sending();
+  return {.fd = socket_.get(), .events = static_cast<short>(writes ? POLLOUT : POLLIN), .revents = 0};
+}
+
+Greeting Handshake::greeting() const noexcept {
+  const Hello& hello = transcript_.hello;
+  return {.rank = hello.rank, .purpose = hello.purpose, .generation = hello.generation};
 }
 
 std::span<std::byte> Handshake::message() noexcept {
@@ -77,7 +87,7 @@ Handshake::Proof Handshake::proof_for(int step) const {
 void Handshake::on_received() {
   if (step_ == 0) {
     const Hello& hello = transcript_.hello;
-    if (hello.magic != hello_magic || hello.purpose > Purpose::probe) status_ = Status::broken;
+    if (hello.magic != hello_magic || hello.purpose > Purpose::ask_for_data) status_ = Status::broken;
     if (hello.token != credentials_->token) verdict_ = Status::absent;
     const std::uint64_t echo = verdict_ == Status::done ? hello.token : ~hello.token;
     transcript_.challenge = {.token = echo, .nonce = {random_bits(), random_bits()}};
@@ -90,20 +100,37 @@ void Handshake::on_received() {
   }
 }
 
-Handshake::Status Handshake::advance() {
-  while (status_ == Status::pending) {
+void Handshake::exchange_messages() {
+  while (status_ == Status::pending && step_ < steps) {
     const std::span<std::byte> rest = message().subspan(moved_);
     const ssize_t moved = is_sending() ? ::send(socket_.get(), rest.data(), rest.size(), MSG_DONTWAIT | MSG_NOSIGNAL)
                                        : ::recv(socket_.get(), rest.data(), rest.size(), MSG_DONTWAIT);
     if (moved < 0 && (errno == EAGAIN || errno == EINTR)) break;
-    if (moved <= 0) return status_ = status_after(moved < 0 ? errno : 0);
+    if (moved <= 0) {
+      status_ = status_after(moved < 0 ? errno : 0);
+      break;
+    }
     moved_ += moved;
     if (moved_ < message().size()) continue;
     const bool was_sending = is_sending();
     if (!was_sending) on_received();
     moved_ = 0;
-    if (++step_ == steps || (was_sending && verdict_ != Status::done)) status_ = verdict_;
+    if (verdict_ != Status::done && (was_sending || step_ + 1 == steps)) status_ = verdict_;
+    ++step_;
   }
+}
+
+void Handshake::start_tls() {
+  if (!tls_) tls_ = std::make_unique<Tls>(socket_.get(), proof_for(steps), /*is_client=*/is_initiator_);
+  if (const int result = tls_->shake_hands(); !would_block(result))
+    status_ = result == 1 ? Status::done : Status::broken;
+}
+
+Handshake::Status Handshake::advance() {
+  exchange_messages();
+  if (status_ != Status::pending || step_ < steps) return status_;
+  if (transcript_.hello.wants_tls == 0) return status_ = Status::done;
+  start_tls();
   return status_;
 }
 

@@ -22,6 +22,13 @@ Descriptor new_local_socket() {
   return {::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "create a socket"};
 }
 
+bool connect_to_name(const Descriptor& socket, std::uint64_t name) {
+  const sockaddr_un target = abstract_address(name);
+  if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&target), sizeof target) == 0) return true;
+  if (is_shortage(errno)) raise_errno("connect to another rank");
+  return false;
+}
+
 }  // namespace
 
 Descriptor listen_locally(std::uint64_t name) {
@@ -36,10 +43,21 @@ Descriptor listen_locally(std::uint64_t name) {
 
 Descriptor connect_locally(std::uint64_t name) {
   Descriptor socket = new_local_socket();
-  const sockaddr_un target = abstract_address(name);
-  const bool connected = ::connect(socket.get(), reinterpret_cast<const sockaddr*>(&target), sizeof target) == 0;
-  if (!connected && is_shortage(errno)) raise_errno("connect to another rank");
-  return connected && is_same_user(socket) ? std::move(socket) : Descriptor();
+  return connect_to_name(socket, name) && is_same_user(socket) ? std::move(socket) : Descriptor();
+}
+
+std::size_t find_local_listener(std::span<const std::uint64_t> names) {
+  Descriptor socket = new_local_socket();
+  for (std::size_t index = 0; index < names.size(); ++index) {
+    if (names[index] == 0) continue;
+    if (connect_to_name(socket, names[index])) {
+      if (is_same_user(socket)) return index;
+      socket = new_local_socket();
+    } else if (errno == EAGAIN) {  // Its queue is full of the host's other ranks.
+      return index;
+    }
+  }
+  return names.size();
 }
 
 bool is_same_user(const Descriptor& socket) noexcept {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "base/descriptor.hpp"
 
@@ -13,6 +14,9 @@ Descriptor listen_locally(std::uint64_t name);
 
 /// A socket connected to `name`. Empty unless a process of this user listens there.
 Descriptor connect_locally(std::uint64_t name);
+
+/// The index of the first of `names` at which a process of this user listens, or their count. Zeros are passed over.
+std::size_t find_local_listener(std::span<const std::uint64_t> names);
 
 /// Whether the other end of the Unix `socket` belongs to this process's user.
 bool is_same_user(const Descriptor& socket) noexcept;

@@ -4,4 +4,6 @@ sources += files(
   'handshake.cpp',
   'host_and_port.cpp',
   'local_socket.cpp',
-  'resolver.cpp')
+  'resolver.cpp',
+  'stream.cpp',
+  'tls.cpp')

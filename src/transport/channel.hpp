@@ -26,6 +26,10 @@ struct Reservation {
 inline constexpr int no_buffer = -1;
 /// As a `Frame::buffer_id`: there was no memory to receive the payload in, so it is garbage.
 inline constexpr int lost_payload = -2;
+/// As a `Frame::buffer_id`: the payload was on its way when a connection was reset, so it is garbage.
+inline constexpr int interrupted_payload = -3;
+
+constexpr bool is_garbage(int buffer_id) noexcept { return buffer_id < no_buffer; }
 
 /// A frame that a channel has received.
 struct Frame {
@@ -58,11 +62,17 @@ struct Capabilities {
   bool delivers_on_flush;
   /// A longer payload may be sent by `Channel::commit_from`, and is offered to the `RecvPlacement` on arrival.
   std::size_t max_short_bytes;
+  /// `Network::take_ready` tells when frames have come, so the channel need not be polled.
+  bool is_signalled = false;
 };
 
 /// The capabilities of a ring in memory that both ranks have mapped.
-inline constexpr Capabilities shared_memory_capabilities{
-    .is_remote = false, .delivers_on_flush = true, .max_short_bytes = Capabilities::unlimited};
+constexpr Capabilities shared_memory_capabilities(bool is_signalled) noexcept {
+  return {.is_remote = false,
+          .delivers_on_flush = true,
+          .max_short_bytes = Capabilities::unlimited,
+          .is_signalled = is_signalled};
+}
 
 /// Says where a long payload belongs, so that a channel can receive it in place.
 class RecvPlacement {

@@ -8,6 +8,7 @@ sources += files(
   'shm/memory_limit.cpp',
   'shm/shm_channel.cpp',
   'tcp/io_batcher.cpp',
+  'tcp/journal.cpp',
   'tcp/sockets.cpp',
   'tcp/stream_channel.cpp',
   'world_network.cpp')

@@ -43,18 +43,25 @@ class Network {
   [[nodiscard]] virtual TransportParams params() const noexcept = 0;
   /// For each rank, the lowest one that it shares memory with. The span is valid until a peer is added.
   [[nodiscard]] virtual std::span<const int> hosts() const noexcept = 0;
+  /// How many ranks share memory with this one, itself included.
+  [[nodiscard]] virtual int ranks_on_host() const noexcept = 0;
   /// The channel to `peer`. One to another host is connected when it is first asked for, by either end.
   virtual Channel& channel(int peer) = 0;
 
   // Channels to other hosts move bytes only in `poll` and `flush`, so that one system call can serve them all.
 
   /// Takes in what has come, and sends what has been waiting for room. Returns whether any bytes moved.
-  /// Peers that have newly connected are added to `accepted_peers`.
-  virtual bool poll(std::vector<int>& accepted_peers) = 0;
+  virtual bool poll() = 0;
+  /// Adds the peers whose channels are signalled, and have connected or may have had frames since the last call.
+  virtual void take_ready(std::vector<int>& peers) = 0;
   /// Sends what channels have flushed.
   virtual void flush() noexcept = 0;
   /// Whether the system still holds bytes for `peer` that it has not tried to send, and would drop on a reset.
   [[nodiscard]] virtual bool is_delivering(int peer) const noexcept = 0;
+  /// Whether a connection that was made again has yet to catch up. Its peer may be waiting for `poll` to see to that.
+  [[nodiscard]] virtual bool is_healing() const noexcept = 0;
+  /// Stops waiting for a broken connection to `peer` to be made again. What has come is still received.
+  virtual void give_up_on(int peer) noexcept = 0;
   /// Whether a long frame has come in part. If nothing moves then, the link is slower than this rank.
   [[nodiscard]] virtual bool is_mid_frame() const noexcept { return false; }
   /// A descriptor that is readable when `poll` has work or the doorbell rings. Negative if the doorbell alone will do.

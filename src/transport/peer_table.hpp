@@ -11,8 +11,9 @@ namespace tutti::transport {
 
 /// What a world knows of one of its processes. It never changes.
 struct PeerEntry {
-  int host;              ///< The lowest id among the peers that this one shares memory with, itself included.
-  net::Address address;  ///< Where the peer accepts connections, if the world uses TCP.
+  int host;                      ///< The lowest id among the peers that this one shares memory with, itself included.
+  net::Address address;          ///< Where the peer accepts connections, if the world uses TCP.
+  std::uint64_t local_name = 0;  ///< The Unix socket at which it does so otherwise.
 };
 
 /// Every process that a world has ever had, this one included, by id. The first ids are the ranks of start-up.

@@ -12,12 +12,13 @@ WorldNetwork::WorldNetwork(const bootstrap::Job& job, std::unique_ptr<RankResour
     : rank_(job.rank), resources_(std::move(resources)), shm_channels_(job.size) {
   std::vector<bootstrap::PeerInfo>& ranks = bootstrapped.ranks;
   for (int peer = 0; peer < job.size; ++peer) {
-    peers_.add({.host = bootstrapped.hosts[peer], .address = ranks[peer].address});
+    peers_.add(
+        {.host = bootstrapped.hosts[peer], .address = ranks[peer].address, .local_name = ranks[peer].local_name});
   }
   ranks[rank_].fds.push_back(Descriptor::duplicate(resources_->arena->fd()));
   ranks[rank_].fds.push_back(Descriptor::duplicate(doorbell.fd()));
   open_shm_channels(ranks);
-  if (!bootstrapped.acceptor) return;
+  if (!ranks[rank_].address) return;
   sockets_ = std::make_unique<tcp::Sockets>(job.size, params().chunk_bytes + max_extension_bytes, job.may_use_io_uring,
                                             Doorbell(Descriptor::duplicate(doorbell.fd())), traffic_);
 }
@@ -31,6 +32,7 @@ void WorldNetwork::open_shm_channels(std::vector<bootstrap::PeerInfo>& ranks) {
     shm::PeerHandles handles{.memory = std::move(fds[0]), .doorbell = std::move(fds[1])};
     shm_channels_[peer] = std::make_unique<shm::ShmChannel>(resources_->layout, resources_->inbound, own_index, index++,
                                                             std::move(handles), traffic_);
+    local_peers_.push_back(peer);
   }
 }
 
@@ -46,6 +48,18 @@ int WorldNetwork::add_peer(const net::Address& address) {
 Channel& WorldNetwork::channel(int peer) {
   if (shm_channels_[peer]) return *shm_channels_[peer];
   return sockets_->channel(peer);
+}
+
+void WorldNetwork::take_ready(std::vector<int>& peers) {
+  if (sockets_) sockets_->take_ready(peers);
+  if (!resources_->layout.is_signalled()) return;
+  shm::ReadyFlags(resources_->inbound).take(local_peers_.size(), [&](std::size_t sender) {
+    peers.push_back(local_peers_[sender]);
+  });
+}
+
+void WorldNetwork::give_up_on(int peer) noexcept {
+  if (sockets_) sockets_->give_up_on(peer);
 }
 
 void WorldNetwork::flush() noexcept {

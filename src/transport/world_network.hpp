@@ -34,11 +34,15 @@ class WorldNetwork final : public Network {
   [[nodiscard]] int size() const noexcept override { return static_cast<int>(peers_.hosts().size()); }
   [[nodiscard]] TransportParams params() const noexcept override { return resources_->params; }
   [[nodiscard]] std::span<const int> hosts() const noexcept override { return peers_.hosts(); }
+  [[nodiscard]] int ranks_on_host() const noexcept override { return static_cast<int>(local_peers_.size()); }
   Channel& channel(int peer) override;
 
-  bool poll(std::vector<int>& accepted_peers) override { return sockets_ && sockets_->poll(accepted_peers); }
+  bool poll() override { return sockets_ && sockets_->poll(); }
+  void take_ready(std::vector<int>& peers) override;
   void flush() noexcept override;
   [[nodiscard]] bool is_delivering(int peer) const noexcept override;
+  [[nodiscard]] bool is_healing() const noexcept override { return sockets_ && sockets_->is_healing(); }
+  void give_up_on(int peer) noexcept override;
   [[nodiscard]] bool is_mid_frame() const noexcept override { return sockets_ && sockets_->is_mid_frame(); }
   [[nodiscard]] int descriptor() const noexcept override { return sockets_ ? sockets_->descriptor() : -1; }
 
@@ -59,6 +63,7 @@ class WorldNetwork final : public Network {
   PeerTable peers_;
   Traffic traffic_;
   std::vector<std::unique_ptr<shm::ShmChannel>> shm_channels_;  // By peer, and null for one of another host.
+  std::vector<int> local_peers_;                                // By their numbers within this host.
   std::unique_ptr<tcp::Sockets> sockets_;
 };
 

@@ -54,6 +54,8 @@ Membership membership_of(GroupSpec& spec) {
   members.rank = spec.rank;
   members.is_scope = spec.origin.scope_id.has_value();
   members.world_ranks = std::move(spec.world_ranks);
+  spec.origin.has_same_ranks ? void(members.by_world_rank = spec.origin.source->members.by_world_rank)
+                             : members.index_ranks();
   return members;
 }
 
@@ -220,21 +222,26 @@ void Communicator::abort(const Error& error, bool is_reported) {
   if (shrink_vote_) shrink_vote_->give_up(error);
 }
 
+/// Peers must hear the cause before they feel its effects, so even one that came from a peer is passed on.
 void Communicator::fail_everywhere(const Error& error, bool is_reported) {
   if (!lifecycle.can_fail()) return;
-  // Peers must hear the cause before they feel its effects, so even one that came from a peer is passed on.
-  members.is_scope ? world_.messenger.announce_scope_end(members, scope_time.timeout, &error)
-                   : world_.messenger.announce_failure(members, error);
+  world_.messenger.announce_failure(members, scope_time.timeout, error);
+  fail_as_announced(error, is_reported);
+}
+
+void Communicator::fail_as_announced(const Error& error, bool is_reported) {
+  if (!lifecycle.can_fail()) return;
   for (const Operation& operation : pending) {
     if (operation.hooks) operation.hooks->on_group_failure(error);
   }
   // Requests fail routinely, and are cancelled with nothing wrong.
   if (!members.is_scope) scheduler.destroy_after_unlock(world_.tracer.on_failure(members.context, error));
   const bool is_cancelled = members.is_scope && error.code() == errc::aborted;
-  log(is_cancelled ? LogLevel::info : LogLevel::error, attributed(error).what());
+  const Error placed = attributed(error);
+  log(is_cancelled ? LogLevel::info : LogLevel::error, placed.what());
   ++(members.is_scope ? telemetry.metrics.events.failed_scopes : telemetry.metrics.events.failed_groups);
   // The groups made from a scope are part of its request. Their ranks differ, so only the text can name the culprits.
-  if (members.is_scope) fail_subgroups(Error(code_of(error), attributed(error).message()));
+  if (members.is_scope) fail_subgroups(Error(code_of(error), placed.message()));
   fail_here(error, is_reported);
 }
 
@@ -310,15 +317,17 @@ void Communicator::on_out_of_memory() {
 /// Empty if `world_rank` is no member, or none that this rank still listens to.
 std::optional<int> Communicator::rank_of(int world_rank) const noexcept {
   if (!has_real_peers() || lifecycle.is_closed()) return std::nullopt;
-  const auto found = std::ranges::find(members.world_ranks, world_rank);
-  if (found == members.world_ranks.end()) return std::nullopt;
-  return static_cast<int>(found - members.world_ranks.begin());
+  return members.rank_of(world_rank);
 }
 
 void Communicator::on_message(int world_rank, ControlMessage kind, ByteReader& body) {
   const std::optional<int> rank = rank_of(world_rank);
   if (!rank) return;
-  if (kind == ControlMessage::abort) fail(read_error(body));
+  if (kind == ControlMessage::abort) {
+    // A relayed message is on its way to every member, ahead of anything that this rank says from now on.
+    const Error error = read_error(body);
+    world_.messenger.is_relayed() ? fail_as_announced(error, /*is_reported=*/false) : fail(error);
+  }
   if (kind == ControlMessage::fail_subgroups) fail_subgroups(read_error(body));
   if (kind == ControlMessage::status_reply) watchdog_.on_reply(*rank, StatusReply::read(body));
   if (kind == ControlMessage::vote) shrink_vote().on_vote(*rank, PaxosState::read(body, members.size()));
@@ -328,8 +337,8 @@ void Communicator::on_departure(int world_rank, MemberState state) {
   const std::optional<int> rank = rank_of(world_rank);
   if (!rank || !world_.data->protocol.note_departure(members, *rank, state)) return;
   const Instant now = scheduler.time().now();
-  const bool is_lost = std::ranges::count(members.dead, *rank) > 0;
-  if (is_lost && !members.is_scope) log(LogLevel::warning, attributed(native::lost_peers(members, {*rank})).message());
+  if (is_lost(state) && !members.is_scope)
+    log(LogLevel::warning, attributed(native::lost_peers(members, {*rank})).message());
   if (shrink_vote_) shrink_vote_->reconsider();
   watchdog_.review(now);
   if (!members.is_broken && runners_.needs(state)) {
@@ -337,7 +346,7 @@ void Communicator::on_departure(int world_rank, MemberState state) {
   }
   if (state == MemberState::shrinking) lifecycle.on_peer_shrinking();
   tell_if_ended();
-  if (is_lost) detector_.on_member_lost(now);
+  if (is_lost(state)) detector_.on_member_lost(now);
 }
 
 void Communicator::on_peer_out_of_memory(int world_rank) {

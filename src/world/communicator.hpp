@@ -124,6 +124,7 @@ class Communicator final : public GroupSink,
 
   void admit(Operation& operation);
   void fail_everywhere(const Error& error, bool is_reported);
+  void fail_as_announced(const Error& error, bool is_reported);
   void fail_here(const Error& error, bool is_reported);
   void stop_calls();
   void fail_subgroups_everywhere();

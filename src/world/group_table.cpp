@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "fault/frame_positions.hpp"
+
 namespace tutti::runtime {
 
 /// If telling the group what was heard runs out of memory, nobody will hold the group, and it closes when the rank
@@ -51,25 +53,27 @@ void GroupTable::on_closed(Communicator& group) {
   group.Hook<Timed>::unlink();
   world_.scheduler.count_open_groups(-1);
   group.members.is_scope ? scopes_.on_closed(group) : await_closes(group.members);
-  if (world_.scheduler.open_groups() == 0) world_.messenger.announce_exit();
+  if (world_.scheduler.open_groups() > 0) return;
+  world_.healing.reset();
+  world_.messenger.announce_exit();
 }
 
 void GroupTable::await_closes(const Membership& members) {
   Record& record = records_.at(members.context);
   world_.scheduler.destroy_after_unlock(std::move(record.group));
   if (world_.scheduler.has_left_world()) return;
-  std::vector<int>& awaited = record.awaited.emplace();
+  std::unordered_set<int>& awaited = record.awaited.emplace();
   world_.messenger.announce_departure(members, ControlMessage::close);
   for (int rank = 0; rank < std::ssize(members.states); ++rank) {
-    if (members.states[rank] <= MemberState::shrinking) awaited.push_back(members.world_ranks[rank]);
+    if (members.states[rank] <= MemberState::shrinking) awaited.insert(members.world_ranks[rank]);
   }
   stop_awaiting(members.context, members.world_ranks[members.rank]);
 }
 
 void GroupTable::stop_awaiting(std::uint64_t context, int peer) {
-  std::optional<std::vector<int>>& awaited = records_.at(context).awaited;
+  std::optional<std::unordered_set<int>>& awaited = records_.at(context).awaited;
   if (!awaited) return;
-  std::erase(*awaited, peer);
+  awaited->erase(peer);
   if (!awaited->empty()) return;
   records_.erase(context);
   if (world_.data != nullptr) world_.data->protocol.forget(context);
@@ -86,19 +90,23 @@ void GroupTable::on_message(int peer, const std::string& message) {
   }
 }
 
+std::uint64_t GroupTable::position_in(ByteReader& message, int sender) const {
+  return read_position(message, sender, world_.data->network);
+}
+
 void GroupTable::route(int peer, const std::string& message) {
   ByteReader reader(message);
   const auto kind = reader.value<ControlMessage>();
   const auto context = reader.value<std::uint64_t>();
   if (kind == ControlMessage::close || kind == ControlMessage::revoke) {
     const auto state = kind == ControlMessage::close ? MemberState::closed : MemberState::shrinking;
-    return hold({.peer = peer, .state = state, .position = reader.value<std::uint64_t>(), .context = context});
+    return hold({.peer = peer, .state = state, .position = position_in(reader, peer), .context = context});
   }
   if (kind == ControlMessage::out_of_memory) {
     return hold({.peer = peer, .state = MemberState::dead, .position = 0, .context = {}, .is_out_of_memory = true});
   }
   if (kind == ControlMessage::exit) {
-    return hold({.peer = peer, .state = MemberState::exited, .position = reader.value<std::uint64_t>(), .context = {}});
+    return hold({.peer = peer, .state = MemberState::exited, .position = position_in(reader, peer), .context = {}});
   }
   if (kind == ControlMessage::end_scope) return on_scope_end(peer, context, reader);
   if (kind > ControlMessage::exit) raise(errc::mismatch, "a control message is of an unknown kind");
@@ -112,7 +120,7 @@ void GroupTable::route(int peer, const std::string& message) {
 
 /// A failure need not wait for the frames before it, since those are of no more use.
 void GroupTable::on_scope_end(int peer, std::uint64_t context, ByteReader& body) {
-  const auto position = body.value<std::uint64_t>();
+  const std::uint64_t position = position_in(body, peer);
   const native::ScopeEnd end{.world_rank = peer,
                              .context = context,
                              .timeout_nanoseconds = body.value<std::int64_t>(),
@@ -144,10 +152,13 @@ void GroupTable::take_scope_ends() {
 /// A dead rank's connection is sure to end. Nothing more is to be had from one that is cut off.
 void GroupTable::on_peer_down(int peer, control::PeerFailure failure) {
   if (world_.scheduler.has_left_world()) return;
-  const bool is_dead = failure == control::PeerFailure::dead;
+  using enum MemberState;
+  constexpr std::array states{unreachable, silent, ended, dead};
+  const MemberState state = states.at(static_cast<std::size_t>(failure));
+  world_.data->network.give_up_on(peer);
   hold({.peer = peer,
-        .state = is_dead ? MemberState::dead : MemberState::unreachable,
-        .position = is_dead ? native::Protocol::end_of_frames : 0,
+        .state = state,
+        .position = state >= ended ? native::Protocol::end_of_frames : 0,
         .context = std::nullopt});
 }
 

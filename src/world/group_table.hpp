@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "world/scope_table.hpp"
 
@@ -66,7 +67,8 @@ class GroupTable {
     std::vector<std::pair<int, std::string>> messages;
     std::vector<Departure> departures;
     std::optional<native::Violation> violation;
-    std::optional<std::vector<int>> awaited;  // Once it has closed here: the peers whose `close` is still to come.
+    std::optional<std::unordered_set<int>>
+        awaited;  // Once it has closed here: the peers whose `close` is still to come.
   };
 
   static void visit_each(const auto& groups, const auto& visit) {
@@ -81,6 +83,7 @@ class GroupTable {
   void replay(Communicator& group);
   void on_closed(Communicator& group);
   void await_closes(const Membership& members);
+  std::uint64_t position_in(ByteReader& message, int sender) const;
   void route(int peer, const std::string& message);
   void on_scope_end(int peer, std::uint64_t context, ByteReader& body);
   void hold(const Departure& departure);

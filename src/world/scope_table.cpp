@@ -55,7 +55,7 @@ void ScopeTable::on_closed(Communicator& scope) {
   world_.scheduler.destroy_after_unlock(std::move(entry->second));
   open_.erase(entry);
   if (scope.failure() || world_.scheduler.has_left_world()) return;
-  world_.messenger.announce_scope_end(scope.members, scope.scope_time.timeout, nullptr);
+  world_.messenger.announce_scope_closed(scope.members, scope.scope_time.timeout);
 }
 
 void ScopeTable::on_end(const native::ScopeEnd& end) {

@@ -29,6 +29,8 @@ struct WorldServices {
   Telemetry telemetry;
   FailureTracer tracer;
   Messenger messenger;
+  /// Keeps even an idle world making passes, while a peer waits for it to resume a connection.
+  std::optional<PendingWork> healing;
   /// The network, and what moves data over it. Null in a fake world, and once the scheduler has stopped.
   const RunnerServices* data = nullptr;
 };

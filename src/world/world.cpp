@@ -60,14 +60,13 @@ std::unique_ptr<Driver> World::make_driver(Progress progress) const {
 void World::connect(control::Connections connections) {
   Scheduler& scheduler = services_.scheduler;
   const transport::Network& network = *connections.data;
-  const auto ranks_on_host = std::ranges::count(network.hosts(), network.hosts()[network.rank()]);
-  scheduler.set_network(network.descriptor(), static_cast<int>(ranks_on_host), network.is_oversubscribed());
+  scheduler.set_network(network.descriptor(), network.ranks_on_host(), network.is_oversubscribed());
   connected_ = std::make_shared<Connected>(scheduler, std::move(connections), limits().fusion_bytes);
   control::ControlPlane& control = *connected_->connections.control;
   services_.data = &connected_->services;
   fast_calls_.connect(connected_->protocol);
+  services_.messenger.connect(control, connected_->protocol);
   control.listen(make_control_handlers(services_, groups_, control));
-  services_.messenger.connect(control, connected_->protocol, network);
 }
 
 void World::disconnect() noexcept {
@@ -91,6 +90,10 @@ transport::Network* World::network() const noexcept {
     take_scope_ends();
     if (services_.scheduler.has_left_world()) return true;
     has_moved = true;
+  }
+  if (services_.healing) [[unlikely]] {
+    if (!protocol.network().is_healing()) services_.healing.reset();
+    protocol.poll_remote_next();
   }
   if (protocol.has_events() || protocol.has_violations() || protocol.fast_path().is_mispredicted() ||
       groups_.has_held_departures() || !connected_->copier.empty() || services_.scheduler.has_deferred()) {
@@ -147,6 +150,7 @@ void World::request_wakeup() noexcept {
 
 void World::on_out_of_memory() noexcept {
   groups_.drop_departures();
+  services_.healing.reset();
   services_.messenger.announce_out_of_memory();
   fast_calls_.fail_all();
   // Other backends than the native one may need a little memory to stop.

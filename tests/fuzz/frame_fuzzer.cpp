@@ -1,4 +1,5 @@
-// Frames over TCP. The input is a script for two channels and the stream between them, which may put junk in that.
+// Frames over TCP. The input is a script for two channels and the stream between them, which may reset that or put junk
+// in it.
 #include <algorithm>
 #include <cstring>
 #include <deque>
@@ -30,17 +31,21 @@ std::string_view contents_of(std::uint64_t index, std::size_t payload_bytes) {
 
 class Script final : transport::tcp::StreamIo, transport::RecvPlacement {
  public:
-  explicit Script(Input input) : input_(input) { receiver_.set_placement(*this); }
+  explicit Script(Input input) : input_(input) {
+    receiver_.set_placement(*this);
+    reconnect();
+  }
 
   void run() {
     while (!input_.is_spent()) {
-      switch (input_.byte() % 7) {
+      switch (input_.byte() % 8) {
         case 0: send(size()); break;
         case 1: write(size()); break;
         case 2: read(size()); break;
         case 3: receive(); break;
         case 4: release(); break;
         case 5: abandon(); break;
+        case 6: reconnect(); break;
         default: insert_junk();
       }
     }
@@ -82,6 +87,12 @@ class Script final : transport::tcp::StreamIo, transport::RecvPlacement {
     sender_.on_sent(sent);
   }
 
+  void reconnect() {
+    stream_.clear();
+    sender_.on_connected();
+    receiver_.on_connected();
+  }
+
   void insert_junk() {
     stream_ += input_.take(input_.byte());
     has_junk_ = true;
@@ -114,7 +125,11 @@ class Script final : transport::tcp::StreamIo, transport::RecvPlacement {
     for (const Frame& frame : std::exchange(held_, {})) {
       const std::string payload(reinterpret_cast<const char*>(frame.payload), frame.bytes);
       const bool was_abandoned = destinations_.contains(frame.index) && destinations_[frame.index].empty();
-      require(has_junk_ || was_abandoned || payload == contents_of(frame.index, frame.bytes).substr(header_bytes),
+      const bool was_interrupted = frame.buffer_id == transport::interrupted_payload;
+      require(!was_interrupted || frame.bytes > transport::tcp::Journal::max_kept_payload_bytes,
+              "short payloads are repeated");
+      require(has_junk_ || was_abandoned || was_interrupted ||
+                  payload == contents_of(frame.index, frame.bytes).substr(header_bytes),
               "a payload arrives as it was sent");
       if (frame.buffer_id != transport::no_buffer) receiver_.release_buffer(frame.buffer_id);
     }

@@ -47,8 +47,9 @@ void fuzz(std::string_view bytes) {
   const net::Credentials theirs{.token = choice == 1 ? 8U : 7U, .secret = choice == 2 ? "theirs" : "ours"};
   const bool belong_together = choice != 1 && choice != 2;
   std::array<Line, 2> lines;
-  std::array sides{Handshake::initiate(std::move(lines[0].rank_end), theirs, 3, net::Purpose::data),
-                   Handshake::respond(std::move(lines[1].rank_end), ours)};
+  std::array sides{
+      Handshake::initiate(std::move(lines[0].rank_end), theirs, {.rank = 3, .purpose = net::Purpose::data}),
+      Handshake::respond(std::move(lines[1].rank_end), ours)};
 
   // When the input is spent, the relay is faithful for long enough to finish.
   for (std::size_t from = 0, last_rounds = 8; last_rounds > 0; from = 1 - from) {

@@ -4,7 +4,7 @@ can_fuzz = cpp.get_id() == 'clang'
 sanitize = can_fuzz ? ['-fsanitize=fuzzer,address,undefined', '-fno-sanitize-recover=all'] : []
 fuzz_settings = {
   'include_directories': [test_headers, public_headers, private_headers],
-  'dependencies': [fmt, libcrypto],
+  'dependencies': [fmt, libssl, libcrypto],
   'cpp_args': sanitize + ['-g1', '-D_GLIBCXX_ASSERTIONS'],
   'override_options': ['optimization=1', 'b_lundef=false', 'unity=' + (can_fuzz ? 'on' : 'off'), 'unity_size=100'],
   'build_by_default': false,
@@ -12,8 +12,16 @@ fuzz_settings = {
 
 # Each target, and the files of src/ that it instruments.
 fuzz_targets = {
-  'frame': ['base/assert.cpp', 'transport/tcp/stream_channel.cpp'],
-  'handshake': ['base/descriptor.cpp', 'base/error.cpp', 'base/shortage.cpp', 'net/handshake.cpp'],
+  'frame': ['base/assert.cpp', 'transport/tcp/journal.cpp', 'transport/tcp/stream_channel.cpp'],
+  'handshake': [
+    'base/descriptor.cpp',
+    'base/error.cpp',
+    'base/shortage.cpp',
+    'base/text.cpp',
+    'net/address.cpp',
+    'net/handshake.cpp',
+    'net/tls.cpp',
+  ],
   'store': [
     'base/error.cpp',
     'base/shortage.cpp',

@@ -48,9 +48,9 @@ inline std::string found_by_each(const nlohmann::json& ranks, const char* topic)
 }
 
 /// Checks that each of a scenario's `ranks` got to its end, and passes on its measurements.
-inline void check_done(const Outcome& outcome, int ranks) {
+inline void check_done(const Outcome& outcome, int ranks, int status = 0) {
   INFO(outcome.out, outcome.err);
-  CHECK(outcome.status == 0);
+  CHECK(outcome.status == status);
   for (const std::string& line : lines_of(outcome.out)) {
     if (line.starts_with("done")) --ranks;
     if (line.starts_with('#')) fmt::print("{}\n", line);

@@ -20,6 +20,7 @@ Scenarios across_hosts();
 Scenarios faults();
 Scenarios forks();
 Scenarios limits();
+Scenarios network_faults();
 Scenarios pitfalls();
 Scenarios resources();
 Scenarios shrinking();

@@ -22,6 +22,7 @@ class CallChecker {
       no_fault_until_ = std::min(no_fault_until_, injected.began);
       if (injected.kind != Fault::Kind::kill) only_deaths_until_ = std::min(only_deaths_until_, injected.began);
     }
+    if (!history.resets.empty() && has_lost_data()) no_fault_until_ = std::min(no_fault_until_, history.resets.front());
     if (epoch_.arrivals < std::ssize(epoch_.members)) no_fault_until_ = since;
   }
 
@@ -55,6 +56,16 @@ class CallChecker {
     throw Violation(fmt::format("step {} of epoch {}, {}, on rank {} of the world {} ({})", index_, number_,
                                 text_of(step()), epoch_.world_rank(step().group, rank_), otherwise,
                                 outcome().error ? outcome().error->what() : "it succeeded"));
+  }
+
+  [[nodiscard]] bool has_lost_data() const {
+    const auto says_so = [](const Outcome& one) {
+      // A rank that exits does not wait to send again what a reset has lost.
+      const std::string message = one.error ? one.error->message() : "";
+      return std::ranges::any_of(std::array{"their connection was reset", "has closed", "has exited"},
+                                 [&](const char* cause) { return message.find(cause) != std::string::npos; });
+    };
+    return std::ranges::any_of(epoch_.outcomes, [&](const auto& step) { return std::ranges::any_of(step, says_so); });
   }
 
   /// Whether an earlier receive failed. One that times out leaves its message for the next.

@@ -1,6 +1,8 @@
 // What is promised of `Group::shrink`. Ranks are those of the group that shrinks.
 #include <fmt/format.h>
 
+#include <map>
+
 #include "base/text.hpp"
 #include "simulator/checker.hpp"
 
@@ -10,8 +12,7 @@ namespace {
 class ShrinkChecker {
  public:
   ShrinkChecker(const History& history, int number, Duration timeout, Tally& tally)
-      : injected_faults_(history.injected_faults),
-        number_(number),
+      : number_(number),
         epoch_(history.epochs[number]),
         size_(static_cast<int>(epoch_.members.size())),
         timeout_(timeout),
@@ -19,6 +20,9 @@ class ShrinkChecker {
         tally_(tally) {
     const auto first = std::ranges::find_if(epoch_.attempts, [](const Attempt& one) { return !one.survivors.empty(); });
     if (first != epoch_.attempts.end()) decision_ = &*first;
+    for (const InjectedFault& injected : history.injected_faults) {
+      faults_.emplace(std::minmax(injected.rank, injected.peer), &injected);
+    }
   }
 
   void check() const {
@@ -90,18 +94,19 @@ class ShrinkChecker {
     return completed;
   }
 
-  /// Whether a fault touched the link between two ranks in that time, or the rank itself if they are the same.
+  /// Whether `holds` for a fault of the link between two ranks, or of the rank itself if they are the same.
+  [[nodiscard]] bool any_fault(int a, int b, const auto& holds) const {
+    const auto [first, end] = faults_.equal_range(std::minmax(epoch_.members[a], epoch_.members[b]));
+    return std::any_of(first, end, [&](const auto& entry) { return holds(*entry.second); });
+  }
+
   [[nodiscard]] bool has_fault(int a, int b, Instant from, Instant until) const {
-    return std::ranges::any_of(injected_faults_, [&](const InjectedFault& injected) {
-      return std::minmax(injected.rank, injected.peer) == std::minmax(epoch_.members[a], epoch_.members[b]) &&
-             injected.began <= until && injected.ended >= from;
-    });
+    return any_fault(a, b, [=](const InjectedFault& one) { return one.began <= until && one.ended >= from; });
   }
 
   [[nodiscard]] bool is_killed_by(int rank, Instant when) const {
-    return std::ranges::any_of(injected_faults_, [&](const InjectedFault& injected) {
-      return injected.kind == Fault::Kind::kill && injected.rank == epoch_.members[rank] && injected.began <= when;
-    });
+    return any_fault(rank, rank,
+                     [=](const InjectedFault& one) { return one.kind == Fault::Kind::kill && one.began <= when; });
   }
 
   /// Whether enough ranks were waiting, running and in touch with each other in the part of an attempt that is kept for
@@ -129,7 +134,7 @@ class ShrinkChecker {
     return voters.size() * 2 + (contains(voters, counted.front()) ? 1 : 0) > counted.size();
   }
 
-  const std::vector<InjectedFault>& injected_faults_;
+  std::multimap<std::pair<int, int>, const InjectedFault*> faults_;  // By the ends of their links, lowest first.
   int number_;
   const Epoch& epoch_;
   int size_;

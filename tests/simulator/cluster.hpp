@@ -21,6 +21,9 @@ struct Hardware {
   Duration wake_delay{};
   runtime::Spinning spinning{};
   bool is_oversubscribed = false;
+  bool is_relayed = false;    ///< The control plane is an `Overlay`, as that of every large world is.
+  bool is_signalled = false;  ///< The rings of a host are, as those of a full one are.
+  Duration silence_timeout = Duration::max();
 };
 
 /// Stands in for the operating systems and the wires: processes that can be killed or frozen, and links between them
@@ -58,15 +61,26 @@ class Cluster {
     bool has_ended = false;
   };
 
+  /// One rank's end of a data connection.
+  struct Connection {
+    int peer;
+    std::shared_ptr<Socket> in;
+    std::shared_ptr<Socket> out;
+  };
+
   /// The callbacks and flags that a rank's own code registers with the cluster.
   struct Hooks {
     Action wake;    ///< Called when the rank has been killed, or has thawed.
     Action signal;  ///< Called when something that the rank sleeps on may be ready.
     std::shared_ptr<const Doorbell> doorbell;
     std::function<bool()> has_socket_event;
+    Action fence = [] {};  ///< Shows the rank all that its host has written to it.
     bool wants_wakeup = false;  ///< The sleep flag in its shared memory.
     control::Handlers control;  ///< Empty once its world has ended.
-    std::vector<int> newly_connected;
+    control::Links::Events events;
+    Instant alarm = never;
+    std::vector<Connection> newly_connected;
+    std::vector<int> published;  ///< The ranks of its host whose ready flags are set.
     std::shared_ptr<transport::shm::Arena> arena;
   };
 
@@ -80,7 +94,10 @@ class Cluster {
   [[nodiscard]] Instant thawed_at(int rank) const noexcept { return processes_[rank].thawed_at; }
   Hooks& hooks(int rank) noexcept { return processes_[rank].hooks; }
   Ring& ring(int from, int to) { return link(from, to).ring; }
-  Socket& socket(int from, int to) { return link(from, to).socket; }
+  /// As `ControlPlane::silence_of`.
+  [[nodiscard]] Duration silence(int listener, int peer) const noexcept;
+  /// The ranks that have a control link to `rank`.
+  [[nodiscard]] const std::vector<int>& linked_to(int rank) const noexcept { return processes_[rank].linked; }
 
   // Sleeping.
 
@@ -89,6 +106,7 @@ class Cluster {
   [[nodiscard]] bool is_world_descriptor(int rank, int fd) const noexcept;
   void ring_doorbell(int rank);
   void signal_at(int rank, Instant due);
+  void set_alarm(int rank, Instant due);
   /// May let a control message that is on its way to `rank` arrive now, in the middle of that rank's progress pass.
   void deliver_control_early(int rank);
 
@@ -104,7 +122,7 @@ class Cluster {
   void notify(int from, int to, const std::string& message);
   void connect(int from, int to);
   /// Sends `count` bytes that have been added to the socket.
-  void transmit(int from, int to, std::size_t count);
+  void transmit(int from, int to, const std::shared_ptr<Socket>& socket, std::size_t count);
   void end_world(int rank);
 
   // Faults.
@@ -115,13 +133,16 @@ class Cluster {
   void freeze(int rank, Duration length);
   /// Cuts the link of two ranks for a time. Nothing is delivered meanwhile, and nothing is lost.
   void cut(int a, int b, Instant until);
+  /// Resets the data connection of two ranks, which loses what is on its way. They then make another.
+  void reset(int a, int b);
   /// Breaks the data connection of two ranks for good, and perhaps their control link. Both are told.
-  void reset(int a, int b, bool breaks_control);
+  void sever(int a, int b, bool breaks_control);
 
   const Hardware& hardware;
   Timeline& timeline;
   Random random;
   bool has_blocked_rank = false;  ///< Whether some rank is in `wait()`.
+  std::int64_t control_messages = 0;
 
  private:
   struct Packet {
@@ -140,11 +161,13 @@ class Cluster {
     int from = 0;
     int to = 0;
     int cuts = 0;
+    Instant cut_since{};
+    Instant linked_since = never;
     bool has_dialled = false;
     Pipe control{};
     Pipe data{};
     Ring ring{};
-    Socket socket{};
+    std::shared_ptr<Socket> socket = std::make_shared<Socket>();
   };
 
   struct Process {
@@ -153,12 +176,19 @@ class Cluster {
     bool has_ended = false;
     bool loses_unsent = false;
     int freezes = 0;
+    Instant frozen_since;
     Instant thawed_at;
+    std::vector<int> linked;
     std::vector<Action> kept;
     std::list<std::pair<int, Action>> countdowns;
   };
 
   Link& link(int from, int to);
+  [[nodiscard]] Link* find_link(int from, int to) const noexcept { return links_[(from * size()) + to].get(); }
+  void add_control_link(int a, int b);
+  void watch_silence(int listener, int peer);
+  void ring_alarm(int rank);
+  void offer_connection(Link& way);
   void count_down(int rank);
   void send(Link& way, Pipe& pipe, Action arrive, bool needs_lock = false);
   bool deliver_first(Link& way, Pipe& pipe);

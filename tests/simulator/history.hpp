@@ -56,6 +56,7 @@ struct InjectedFault {
 struct History {
   std::deque<Epoch> epochs;
   std::vector<InjectedFault> injected_faults;
+  std::vector<Instant> resets;  ///< These excuse nothing but the failure of a call whose data was lost.
 };
 
 }  // namespace tutti::simulator

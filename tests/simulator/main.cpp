@@ -95,6 +95,8 @@ void check(const Simulation& simulation, Tally& tally) {
   tally["faults"] += std::ranges::count_if(simulation.history.injected_faults, [](const InjectedFault& injected) {
     return injected.kind != Fault::Kind::partition;
   });
+  tally["resets"] += std::ssize(simulation.history.resets);
+  tally["worlds with relayed messages"] += simulation.scenario.hardware.is_relayed ? 1 : 0;
   tally["links partitioned"] +=
       std::ranges::count(simulation.history.injected_faults, Fault::Kind::partition, &InjectedFault::kind);
 }

@@ -26,6 +26,7 @@ simulator = executable('simulator',
   kwargs: simulator_settings)
 test('simulator', simulator, args: ['--seeds', '2000'], timeout: 300)
 test('simulator-128-ranks', simulator, args: ['--ranks', '128', '--seeds', '4'], timeout: 300)
+test('simulator-1024-ranks', simulator, args: ['--ranks', '1024', '--seeds', '12'], suite: 'slow', timeout: 3600)
 test('simulator-long', simulator, args: ['--seeds', '100000'], suite: 'slow', timeout: 3600)
 test('simulator-planted-bugs', find_program('planted_bugs_test.sh'),
   args: meson.project_source_root(),
@@ -37,3 +38,9 @@ scaling_test = find_program('scaling_test.sh')
 scaling_args = [scaling, meson.project_source_root() / 'docs/scaling.md']
 test('scaling', scaling_test, args: [scaling_args, '512'], timeout: 120)
 test('scaling-4096-ranks', scaling_test, args: [scaling_args, '4096'], suite: 'slow', timeout: 600)
+
+control_scaling = executable('control_scaling', 'cluster.cpp', 'control_scaling.cpp', 'doorbells.cpp', 'network.cpp',
+  override_options: as_one_unit,
+  kwargs: simulator_settings)
+control_scaling_args = [control_scaling, meson.project_source_root() / 'docs/scaling.md']
+test('scaling-control', scaling_test, args: [control_scaling_args, '16384'], timeout: 300)

@@ -52,10 +52,11 @@ void add_epoch(Lines& lines, int number, const Epoch& epoch) {
 }  // namespace
 
 void print_report(const Scenario& scenario, const History& history) {
-  static constexpr std::array faults{"kill", "freeze", "stall", "partition", "cut", "reset"};
+  static constexpr std::array faults{"kill", "freeze", "stall", "partition", "cut", "reset", "severing"};
   const Hardware& hardware = scenario.hardware;
   fmt::print("hosts [{}], chunks of {} bytes, sockets of {} bytes, rings of {} frames\n", joined(hardware.hosts),
              hardware.geometry.chunk_bytes, hardware.socket_bytes, hardware.ring_frames);
+  fmt::print("control messages are {}\n", hardware.is_relayed ? "relayed" : "direct");
   Lines lines;
   for (const InjectedFault& injected : history.injected_faults) {
     const std::string peer = injected.peer == injected.rank ? "" : fmt::format(" and {}", injected.peer);
@@ -63,6 +64,7 @@ void print_report(const Scenario& scenario, const History& history) {
     lines.emplace(injected.began, what);
     lines.emplace(injected.ended, "end of the " + what);
   }
+  for (const Instant when : history.resets) lines.emplace(when, "reset of a rank's data connections");
   for (int number = 0; number < std::ssize(history.epochs); ++number) {
     print_script(number, history.epochs[number]);
     add_epoch(lines, number, history.epochs[number]);

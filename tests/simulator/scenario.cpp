@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "bootstrap/neighbours.hpp"
 #include "transport/tcp/stream_channel.hpp"
 
 namespace tutti::simulator {
@@ -90,13 +91,16 @@ Scenario::Scenario(std::uint64_t given_seed, int ranks) : seed(given_seed) {
   is_lopsided = ranks == 0 && random.one_in(100);
   hardware = draw_hardware(random, ranks, is_lopsided);
   const auto size = static_cast<int>(hardware.hosts.size());
+  hardware.is_relayed = size > bootstrap::max_meshed_world || random.one_in(4);
+  hardware.is_signalled = random.one_in(4);
+  if (random.one_in(4)) hardware.silence_timeout = 12s;
   epochs = random.between(1, size <= most_ranks_for_long_scripts ? 4 : 2);
   shrink_timeout = random.pick<Duration>({4s, 20s, 100s});
   // Faults that come in one vote are the likeliest to split it.
   const int faulty_vote = epochs > 1 && random.one_in(3) ? random.below(epochs - 1) : -1;
   for (int left = faulty_vote >= 0 ? random.between(1, 5) : random.pick({0, 0, 1, 1, 2, 3}); left > 0; --left) {
     Fault& fault = faults.emplace_back();
-    fault.kind = random.pick({kill, kill, kill, freeze, freeze, stall, partition, partition, cut, reset});
+    fault.kind = random.pick({kill, kill, kill, freeze, freeze, stall, partition, partition, cut, reset, reset, sever});
     fault.rank = random.below(random.one_in(3) ? std::min(size, 2) : size);
     fault.epoch = faulty_vote >= 0 ? faulty_vote : random.below(epochs);
     fault.is_in_vote = faulty_vote >= 0 ? !random.one_in(5) : random.one_in(5);

@@ -111,7 +111,8 @@ struct Fault {
     stall,      ///< The rank computes, and so answers status requests but drives nothing.
     partition,  ///< Some hosts are cut off from the rest.
     cut,        ///< One link is cut for a time.
-    reset,      ///< One connection is reset.
+    reset,      ///< The data connections of the rank are reset, and made again.
+    sever,      ///< One connection is broken for good.
   };
 
   Kind kind = Kind::kill;
@@ -127,6 +128,9 @@ struct Fault {
 
 /// The most ranks that get long scripts, since a call can cost the square of the size.
 inline constexpr int most_ranks_for_long_scripts = 8;
+
+/// The most ranks that make calls which link every pair.
+inline constexpr int most_ranks_for_dense_calls = 256;
 
 struct Scenario {
   /// `ranks` is 0 to leave the size to the seed.

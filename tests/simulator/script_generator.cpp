@@ -61,6 +61,7 @@ class ScriptGenerator {
   /// Draws a step's count. A call on one whole tensor is sometimes long enough for the hierarchical schedules to slice
   /// it, and one in a small group for its parts to be lent.
   std::int64_t draw_count(const Step& step) {
+    if (members_ > most_ranks_for_dense_calls) return random_.below(8);
     if (step.is_whole() && chunk_bytes_ >= 4096 && random_.one_in(8)) return random_.between(8000, 40000);
     if (size_of(step) <= 4 && chunk_bytes_ >= 4096 && random_.one_in(16)) return random_.between(8000, 12000);
     const int few_chunks = std::min(chunk_bytes_ * 2, 2048) / (step.is_whole() ? 1 : (size_of(step) + 1) / 2);
@@ -69,8 +70,12 @@ class ScriptGenerator {
 
   /// Gives the step a form of `verb`, and takes away what that form cannot have.
   void set_verb(Step& step, Verb verb) {
+    const bool is_huge = members_ > most_ranks_for_dense_calls;
+    if (is_huge && verb != send && verb != recv && (verb == monitored_barrier || verb > broadcast)) {
+      verb = random_.pick({barrier, all_reduce, reduce, broadcast});
+    }
     step.verb = verb;
-    step.form = draw_form(verb);
+    step.form = is_huge ? Form::in_place : draw_form(verb);
     if (step.form == Form::functional && verb == reduce) step.op = ReduceOp::sum;
     if (step.is(monitored_barrier, split)) step.key = 0;
   }
@@ -92,7 +97,7 @@ class ScriptGenerator {
     step.destination = random_.below(size_of(step));
     step.salt = random_.bits();
     const bool takes_splits =
-        verb == all_to_all || (step.is(all_gather, reduce_scatter) && step.form == Form::in_place);
+        step.verb == all_to_all || (step.is(all_gather, reduce_scatter) && step.form == Form::in_place);
     step.is_uneven = (takes_splits && random_.one_in(2)) || (step.has_dynamic_sizes() && !step.is_whole());
     step.is_mapped = step.count >= 2048 && random_.one_in(2);
     return step;

@@ -49,18 +49,26 @@ void Simulation::inject(const Fault& fault, bool is_scripted) {
   using enum Fault::Kind;
   const int rank = fault.rank;
   if (cluster.has_ended(rank)) return;
-  const Instant until = fault.kind == kill || fault.kind == reset ? never : timeline.now() + fault.length;
-  const int peer = fault.kind == cut || fault.kind == reset ? cluster.random.below(cluster.size()) : rank;
-  if (fault.kind >= cut && cluster.share_host(rank, peer)) return;
+  const Instant until = fault.kind == kill || fault.kind == sever ? never : timeline.now() + fault.length;
+  const int peer = fault.kind == cut || fault.kind == sever ? cluster.random.below(cluster.size()) : rank;
+  if ((fault.kind == cut || fault.kind == sever) && cluster.share_host(rank, peer)) return;
   switch (fault.kind) {
     case kill: cluster.kill(rank); break;
     case freeze: cluster.freeze(rank, fault.length); break;
     case stall: processes[rank].stall(fault.length); break;
     case partition: return this->partition(rank, until);
     case cut: cluster.cut(rank, peer, until); break;
-    case reset: cluster.reset(rank, peer, /*breaks_control=*/cluster.random.one_in(2)); break;
+    case reset: return reset_connections(rank);
+    case sever: cluster.sever(rank, peer, /*breaks_control=*/cluster.random.one_in(2)); break;
   }
   history.injected_faults.push_back({fault.kind, rank, peer, timeline.now(), until, is_scripted});
+}
+
+void Simulation::reset_connections(int rank) {
+  for (int peer = 0; peer < cluster.size(); ++peer) {
+    if (!cluster.share_host(rank, peer)) cluster.reset(rank, peer);
+  }
+  history.resets.push_back(timeline.now());
 }
 
 void Simulation::partition(int rank, Instant until) {

@@ -25,6 +25,7 @@ class Simulation {
   std::deque<Process> processes;
 
  private:
+  void reset_connections(int rank);
   void partition(int rank, Instant until);
 };
 

@@ -177,15 +177,15 @@ TEST_CASE("connections that know the secret, and then do not finish registering,
   const Deadline limit{.deadline = Clock::now() + 1min, .cancel_fd = -1};
   const bootstrap::Job job = bootstrap::find_job(as_rank(1, 2, options), /*is_fake=*/false);
   // So many that a few seconds for each would outlast the timeout.
-  std::vector<Descriptor> silent;
+  std::vector<net::Stream> silent;
   for (std::size_t said = 0; said < 30; ++said) {
-    silent.push_back(connect_to_root(job, limit).socket);
+    silent.push_back(connect_to_root(job, limit).stream);
     const std::string start = ByteWriter().text(std::string(100, 'x')).bytes().substr(0, said);
-    REQUIRE(::send(silent.back().get(), start.data(), start.size(), MSG_NOSIGNAL) == std::ssize(start));
+    REQUIRE(::send(silent.back().fd(), start.data(), start.size(), MSG_NOSIGNAL) == std::ssize(start));
   }
   CHECK_SAYS(take_part(as_rank(1, 2, options)), "success");
   CHECK_SAYS(root.outcome(), "success");
-  for (const Descriptor& socket : silent) CHECK_FALSE(bootstrap::receive_message(socket, limit));
+  for (net::Stream& socket : silent) CHECK_FALSE(bootstrap::receive_message(socket, limit));
 }
 
 TEST_CASE("the largest world names all who never came") {
@@ -223,7 +223,7 @@ TEST_CASE("ranks that do not belong together are told why") {
     Rank root(as_rank(0, 2, options));
     const Deadline limit{.deadline = Clock::now() + 1min, .cancel_fd = -1};
     const bootstrap::Job job = bootstrap::find_job(as_rank(1, 2, options), /*is_fake=*/false);
-    const Descriptor socket = connect_to_root(job, limit).socket;
+    net::Stream socket = connect_to_root(job, limit).stream;
     bootstrap::send_message(socket, ByteWriter().value(999).bytes(), {}, limit);
     CHECK(contains(bootstrap::receive_message(socket, limit).value().text, "wire version 999"));
     CHECK_SAYS(root.outcome(), "mismatch {0, 1}", "rank 1 has wire version 999, but rank 0 has wire version");

@@ -1,12 +1,11 @@
 // A peer that is added to the network and the control plane of running ranks, over loopback.
 #include <doctest/doctest.h>
-#include <sys/socket.h>
 
 #include <condition_variable>
 #include <cstring>
 #include <deque>
 
-#include "control/full_mesh.hpp"
+#include "control/socket_links.hpp"
 #include "net/resolver.hpp"
 #include "transport/world_network.hpp"
 
@@ -18,15 +17,6 @@ constexpr Duration give_up_after = std::chrono::minutes(1);
 
 net::Address any_loopback_port() { return net::resolve("127.0.0.1", 0).front(); }
 
-/// The two ends of a TCP connection.
-std::pair<Descriptor, Descriptor> new_link() {
-  const Descriptor listener = net::listen_at(any_loopback_port());
-  Descriptor first = net::start_connecting(net::Address::local_of(listener));
-  std::array<pollfd, 1> watched{{{.fd = listener.get(), .events = POLLIN, .revents = 0}}};
-  REQUIRE(poll_until(watched, Clock::now() + give_up_after));
-  return {std::move(first), Descriptor(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept")};
-}
-
 /// A rank's real network and control plane, wired as `connect_world` does. The test stands in for the bootstrap.
 class WiredRank {
  public:
@@ -35,7 +25,7 @@ class WiredRank {
     address = acceptor_->address();
   }
 
-  /// Starts as the last of a world of `earlier` and itself, each on a host of its own, and links itself to them.
+  /// Starts as the last of a world of `earlier` and itself, each on a host of its own. It has no link to them yet.
   void join(const std::vector<WiredRank*>& earlier) {
     bootstrap::Job job;
     job.rank = static_cast<int>(earlier.size());
@@ -46,23 +36,20 @@ class WiredRank {
       result.hosts.push_back(peer);
       result.ranks[peer].metadata = transport::own_metadata();
       result.ranks[peer].address = peer == job.rank ? address : earlier[peer]->address;
-      if (peer == job.rank) continue;
-      auto [ours, theirs] = new_link();
-      result.ranks[peer].socket = std::move(ours);
-      CHECK(earlier[peer]->network->add_peer(address) == job.rank);
-      earlier[peer]->mesh->add_peer(job.rank, std::move(theirs));
+      if (peer != job.rank) CHECK(earlier[peer]->network->add_peer(address) == job.rank);
     }
     auto resources = std::make_unique<transport::RankResources>(job.rank, result.ranks, result.hosts);
     network = std::make_unique<transport::WorldNetwork>(job, std::move(resources), result, doorbell_);
-    mesh = std::make_unique<control::FullMesh>(
-        result.ranks,
-        std::make_unique<control::Dialer>(job.rank, network->peers(), std::move(result.acceptor), *network->sockets()));
-    mesh->listen({
+    links = std::make_unique<control::SocketLinks>(job, result, *network);
+    links->listen({
         .on_message = [this](int peer, const std::string& text) { report(std::to_string(peer) + " says " + text); },
         .on_peer_down =
             [this](int peer, control::PeerFailure failure) {
-              report(std::to_string(peer) + (failure == control::PeerFailure::dead ? " is dead" : " is unreachable"));
+              report(std::to_string(peer) + std::array{" is unreachable", " is silent", " has ended", " is dead"}.at(
+                                                static_cast<int>(failure)));
             },
+        .on_warning = [this](const std::string& text) { report(text); },
+        .on_reconnected = [this] { report("reconnected"); },
         .on_cannot_connect = [this](const Error& cause) { report(cause.what()); },
         .on_out_of_memory = [this] { report("out of memory"); },
     });
@@ -88,8 +75,9 @@ class WiredRank {
     out.flush();
     network->flush();
     for (const Instant end = Clock::now() + give_up_after; Clock::now() < end;) {
-      network->poll(connected_);
-      to.network->poll(to.connected_);
+      network->poll();
+      to.network->poll();
+      to.network->take_ready(to.connected_);
       // The receiver does not ask for its channel first, so that only the sender can have caused the connection.
       if (std::ranges::count(to.connected_, network->rank()) == 0) continue;
       transport::Channel& in = to.network->channel(network->rank());
@@ -120,7 +108,7 @@ class WiredRank {
  public:
   net::Address address;
   std::unique_ptr<transport::WorldNetwork> network;
-  std::unique_ptr<control::FullMesh> mesh;
+  std::unique_ptr<control::SocketLinks> links;
 };
 
 }  // namespace
@@ -141,26 +129,27 @@ TEST_CASE("a peer that is added late exchanges messages and frames, and its end 
     CHECK(first.network->hosts()[2] == 2);
     CHECK(first.network->route(2).port == late.address.port());
 
-    late.mesh->send(0, "hello");
+    late.links->send(0, "hello");
     CHECK(first.next_report() == "2 says hello");
-    first.mesh->send(2, "welcome");
+    first.links->send(2, "welcome");
     CHECK(late.next_report() == "0 says welcome");
 
     CHECK(first.send_frame(late, "asked for by the old") == "asked for by the old");
     CHECK(late.send_frame(first, "and back") == "and back");
     CHECK(late.send_frame(second, "dialled by the new") == "dialled by the new");
-    late.mesh->send(0, "goodbye");
+    second.links->send(2, "linked at the asking of the old");
+    CHECK(late.next_report() == "1 says linked at the asking of the old");
+    late.links->send(0, "goodbye");
   }
   CHECK(first.next_report() == "2 says goodbye");
   CHECK(first.next_report() == "2 is dead");
   CHECK(second.next_report() == "2 is dead");
 
   // The next peer gets a new id, although 2 has ended.
-  auto [link, other_end] = new_link();
-  CHECK(first.network->add_peer(any_loopback_port()) == 3);
-  first.mesh->add_peer(3, std::move(link));
-  other_end = Descriptor();
-  CHECK(first.next_report() == "3 is dead");
+  const net::Address closed = net::Address::local_of(net::listen_at(any_loopback_port()));
+  CHECK(first.network->add_peer(closed) == 3);
+  first.links->send(3, "is anybody there?");
+  CHECK(first.next_report() == "3 has ended");
 
   CHECK(&first.network->peers()[1] == entry);
   CHECK(&first.network->channel(1) == channel);

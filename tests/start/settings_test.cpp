@@ -72,6 +72,28 @@ TEST_CASE("the log says when variables make a world of one under a launcher that
   CHECK_SAYS(log[0].message, "WORLD_SIZE=1", "world of one", "Open MPI");
 }
 
+TEST_CASE("the settings of heartbeats and encryption are taken as people type them, or refused by name") {
+  asio::io_context loop;
+  const auto start = [&](const InitOptions& options = {}) { return init(loop.get_executor(), options).wait(); };
+  for (const char* name : {"TUTTI_SILENCE_TIMEOUT", "TUTTI_HEARTBEAT_INTERVAL"}) {
+    for (const char* good : {"30", " 0.5\r", ".25", "1e3", "inf", ""}) {
+      const Variable variable(name, good);
+      CHECK(start().size() == 1);
+    }
+    for (const char* bad : {"30s", "0,5", "soon", "nan", "0", "-1"}) {
+      const Variable variable(name, bad);
+      CHECK_REFUSED(invalid_argument, name, start());
+    }
+  }
+  CHECK_REFUSED(invalid_argument, "silence_timeout must be at least",
+                start({.silence_timeout = std::chrono::seconds(0)}));
+  CHECK_REFUSED(invalid_argument, "encryption='ssl' must be none or tls", start({.secret = "s", .encryption = "ssl"}));
+  const Variable encryption("TUTTI_ENCRYPTION", " TLS ");
+  CHECK_REFUSED(invalid_argument, "TUTTI_ENCRYPTION='TLS' needs a secret", start());
+  CHECK(start({.secret = "sesame"}).size() == 1);
+  CHECK(start({.encryption = "none"}).size() == 1);
+}
+
 TEST_CASE("a folder in which no trace could be written is refused") {
   asio::io_context loop;
   const Folder folder;

@@ -54,7 +54,7 @@ class EchoChannelStandIn final : public transport::Channel {
 /// Stands in for the network of rank 0, which starts alone.
 class GrowingNetworkStandIn final : public transport::Network {
  public:
-  GrowingNetworkStandIn() { add_peer(0, transport::shared_memory_capabilities); }
+  GrowingNetworkStandIn() { add_peer(0, transport::shared_memory_capabilities(false)); }
 
   EchoChannelStandIn& add_peer(int host, const transport::Capabilities& capabilities) {
     hosts_.push_back(host);
@@ -70,7 +70,11 @@ class GrowingNetworkStandIn final : public transport::Network {
   }
   [[nodiscard]] std::span<const int> hosts() const noexcept override { return hosts_; }
   transport::Channel& channel(int peer) override { return channels_.at(peer); }
-  bool poll(std::vector<int>& /*accepted_peers*/) override {
+  [[nodiscard]] int ranks_on_host() const noexcept override { return 1; }
+  void take_ready(std::vector<int>& /*peers*/) override {}
+  [[nodiscard]] bool is_healing() const noexcept override { return false; }
+  void give_up_on(int /*peer*/) noexcept override {}
+  bool poll() override {
     ++polls_;
     return false;
   }
@@ -119,7 +123,7 @@ struct LoneRank {
 
 TEST_CASE_FIXTURE(LoneRank, "a call reaches a peer that was added after start-up") {
   constexpr int peer = 100;
-  while (network.size() <= peer) network.add_peer(0, transport::shared_memory_capabilities);
+  while (network.size() <= peer) network.add_peer(0, transport::shared_memory_capabilities(false));
   CHECK(protocol.sent_to(peer) == 0);
   CHECK_FALSE(protocol.has_heard(peer, 1));
   start_with(peer);
@@ -133,7 +137,7 @@ TEST_CASE_FIXTURE(LoneRank, "a receive from any source hears a peer that was add
   Header send{};
   send.address(FrameType::eager, MatchSpace::message, 0, group.context, call.key);
   send.signature = {.kind = CallKind::send, .root = 1};
-  network.add_peer(0, transport::shared_memory_capabilities).inject(send);
+  network.add_peer(0, transport::shared_memory_capabilities(false)).inject(send);
   call.collective.kind = call.signature.kind = CallKind::recv;
   call.collective.root = -1;
   const Transfer& receive = start_with(1);

@@ -14,7 +14,7 @@ if [[ ! -e $prefix/lib/pkgconfig/fmt.pc ]]; then
   exit 77
 fi
 export PKG_CONFIG_PATH=$prefix/lib/pkgconfig:$prefix/share/pkgconfig
-for package in fmt asio CLI11 libhwy liburing libcrypto nlohmann_json zlib; do
+for package in fmt asio CLI11 libhwy liburing libssl libcrypto nlohmann_json zlib; do
   echo "$package $(pkg-config --modversion "$package")"
 done
 

@@ -223,8 +223,8 @@ std::optional<StallCause> GpuRunner::stall_cause() const {
 
 /// A rank that closes has seen its own kernels end, so those that are under way here will too.
 bool GpuRunner::needs(MemberState state) const noexcept {
-  const bool is_lost = state == MemberState::dead || state == MemberState::unreachable;
-  return (is_lost && (connection_.has_launch_under_way() || group_.has_pending_backend_error())) ||
+  const bool has_failed = is_lost(state) || state == MemberState::ended;
+  return (has_failed && (connection_.has_launch_under_way() || group_.has_pending_backend_error())) ||
          sequencer_.needs_every_rank();
 }
 

@@ -8,7 +8,7 @@
 
 namespace tutti::transport::shm {
 
-/// The start of a rank's memory file: a page for its sleep flag, then a ring and some bounce buffers for each rank of
+/// The start of a rank's memory file: a page for its flags, then a ring and some bounce buffers for each rank of
 /// its host. Each rank computes the layout for itself, so a change needs a new `wire_version`.
 class InboundLayout {
  public:
@@ -17,6 +17,8 @@ class InboundLayout {
   InboundLayout(int ranks, int most_ranks, bool is_whole_world, std::size_t cache_bytes) noexcept
       : ranks_(ranks), cache_bytes_(cache_bytes), ring_(ring_for(most_ranks, is_whole_world, cache_bytes)) {}
 
+  /// Whether senders set `ReadyFlags`. That costs each write a cache miss, so a few rings are better polled.
+  [[nodiscard]] bool is_signalled() const noexcept { return ranks_ > 16; }
   [[nodiscard]] RingLayout ring() const noexcept { return ring_; }
   [[nodiscard]] std::size_t ring_bytes() const noexcept {
     return round_up(bounce_offset() + BounceBuffers::per_rank * bounce_buffer_bytes(), page_bytes());

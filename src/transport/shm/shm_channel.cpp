@@ -10,7 +10,8 @@ constexpr std::size_t max_mapped_segments = 256;
 
 ShmChannel::ShmChannel(const InboundLayout& layout, const Mapping& inbound, int rank, int peer, PeerHandles handles,
                        Traffic& traffic)
-    : Channel(shared_memory_capabilities),
+    : Channel(shared_memory_capabilities(layout.is_signalled())),
+      rank_(rank),
       memory_(std::move(handles.memory)),
       doorbell_(std::move(handles.doorbell)),
       flag_page_(memory_.get(), 0, page_bytes()),
@@ -63,6 +64,7 @@ void ShmChannel::commit(std::size_t bytes) noexcept {
 
 void ShmChannel::publish() noexcept {
   if (!writer_.publish()) return;
+  if (capabilities().is_signalled) ReadyFlags(flag_page_).set(rank_);
   unpublished_bytes_ = 0;
   ++traffic_.writes;
   has_update_ = true;

@@ -5,6 +5,7 @@
 #include "transport/shm/adaptive_copier.hpp"
 #include "transport/shm/arena.hpp"
 #include "transport/shm/inbound.hpp"
+#include "transport/shm/ready_flags.hpp"
 
 namespace tutti::transport::shm {
 
@@ -51,6 +52,7 @@ class ShmChannel final : public Channel {
     return !RingLayout::is_inline(bytes) && bounce_buffers_.can_carry(bytes);
   }
 
+  int rank_;
   Descriptor memory_;
   Doorbell doorbell_;
   Mapping flag_page_;

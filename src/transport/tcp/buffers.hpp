@@ -37,7 +37,7 @@ class Buffers {
   /// The longest payload that a frame may have.
   [[nodiscard]] std::size_t bytes_each() const noexcept { return bytes_each_; }
   [[nodiscard]] std::byte* data(int buffer) const noexcept {
-    return buffer == lost_payload ? discarded_.data() : blocks_[buffer].data();
+    return is_garbage(buffer) ? discarded_.data() : blocks_[buffer].data();
   }
 
   /// Returns a buffer's id. For want of memory that is `lost_payload`, one buffer that every such caller shares.
@@ -50,7 +50,7 @@ class Buffers {
   }
 
   void give_back(int buffer) noexcept {
-    if (buffer == lost_payload) return;
+    if (is_garbage(buffer)) return;
     if (idle_.size() * bytes_each_ < max_idle_bytes) return idle_.push_back(buffer);
     blocks_[buffer] = Block();
     freed_.push_back(buffer);

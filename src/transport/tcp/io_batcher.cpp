@@ -16,26 +16,19 @@ constexpr unsigned ring_entries = 64;
 constexpr int send_flags = MSG_DONTWAIT | MSG_NOSIGNAL;
 
 void run_directly(Io& io) noexcept {
-  const iovec& only = *io.message.msg_iov;
-  ssize_t result = 0;
-  if (io.message.msg_iovlen > 1) {
-    result = io.is_send ? ::sendmsg(io.fd, &io.message, send_flags) : ::recvmsg(io.fd, &io.message, MSG_DONTWAIT);
-  } else if (io.is_send) {
-    result = ::send(io.fd, only.iov_base, only.iov_len, send_flags);
-  } else {
-    result = ::recv(io.fd, only.iov_base, only.iov_len, MSG_DONTWAIT);
-  }
-  io.result = result < 0 ? -errno : static_cast<int>(result);
+  const std::span parts(io.message.msg_iov, io.message.msg_iovlen);
+  io.result = io.is_send ? io.stream->send(parts) : io.stream->receive(parts);
 }
 
 void prepare(io_uring_sqe* entry, Io& io) noexcept {
   const iovec& only = *io.message.msg_iov;
+  const int fd = io.stream->fd();
   if (io.message.msg_iovlen > 1) {
-    io.is_send ? ::io_uring_prep_sendmsg(entry, io.fd, &io.message, send_flags)
-               : ::io_uring_prep_recvmsg(entry, io.fd, &io.message, MSG_DONTWAIT);
+    io.is_send ? ::io_uring_prep_sendmsg(entry, fd, &io.message, send_flags)
+               : ::io_uring_prep_recvmsg(entry, fd, &io.message, MSG_DONTWAIT);
   } else {
-    io.is_send ? ::io_uring_prep_send(entry, io.fd, only.iov_base, only.iov_len, send_flags)
-               : ::io_uring_prep_recv(entry, io.fd, only.iov_base, only.iov_len, MSG_DONTWAIT);
+    io.is_send ? ::io_uring_prep_send(entry, fd, only.iov_base, only.iov_len, send_flags)
+               : ::io_uring_prep_recv(entry, fd, only.iov_base, only.iov_len, MSG_DONTWAIT);
   }
   ::io_uring_sqe_set_data(entry, &io);
 }
@@ -58,10 +51,10 @@ int IoBatcher::open_ring() {
   ring_.reset(ring.release());
   std::array<int, 2> ends{-1, -1};
   ::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data());
-  const std::array<Descriptor, 2> owners{Descriptor(ends[0]), Descriptor(ends[1])};
+  std::array owners{net::Stream(Descriptor(ends[0])), net::Stream(Descriptor(ends[1]))};
   char byte = 0;
   iovec buffer{.iov_base = &byte, .iov_len = 1};
-  Io trial{.fd = owners[0].get(), .is_send = true, .message = {}, .result = -EPERM};
+  Io trial{.stream = owners.data(), .is_send = true, .message = {}, .result = -EPERM};
   trial.message.msg_iov = &buffer;
   trial.message.msg_iovlen = 1;
   run_in_ring(std::span(&trial, 1));
@@ -91,7 +84,7 @@ std::size_t IoBatcher::run_in_ring(std::span<Io> batch) noexcept {
 }
 
 void IoBatcher::run(std::span<Io> batch) noexcept {
-  while (ring_ && batch.size() > 1) {
+  while (ring_ && batch.size() > 1 && !batch.front().stream->is_encrypted()) {
     batch = batch.subspan(run_in_ring(batch.first(std::min<std::size_t>(batch.size(), ring_entries))));
   }
   for (Io& io : batch) run_directly(io);

@@ -7,13 +7,15 @@
 #include <span>
 #include <string>
 
+#include "net/stream.hpp"
+
 struct io_uring;  // NOLINT(readability-identifier-naming): liburing's name.
 
 namespace tutti::transport::tcp {
 
 /// One send or receive.
 struct Io {
-  int fd;
+  net::Stream* stream;
   bool is_send;
   msghdr message;
   int result = 0;  ///< The bytes that moved, or minus an `errno`.
@@ -21,7 +23,7 @@ struct Io {
 
 /// Runs sends and receives that never wait, so that the kernel has let go of their memory when it returns.
 /// With io_uring a whole batch is one system call. Each `Io` is a plain system call if io_uring is absent or denied,
-/// and in a batch of one, for which the ring would only add work.
+/// under TLS, and in a batch of one, for which the ring would only add work. A batch is all under TLS or not at all.
 class IoBatcher {
  public:
   explicit IoBatcher(bool may_use_io_uring);

@@ -23,12 +23,12 @@ constexpr std::size_t max_read_ahead_bytes = 512;
 constexpr std::size_t recv_buffer_bytes = 3 * max_read_bytes;
 
 constexpr std::array<std::byte, 7> padding{};
-constexpr std::size_t padded(std::size_t bytes) noexcept { return (bytes + 7) / 8 * 8; }
 
 }  // namespace
 
 StreamChannel::StreamChannel(int peer, StreamIo& io, Buffers& buffers, Traffic& traffic)
-    : Channel({.is_remote = true, .delivers_on_flush = false, .max_short_bytes = max_short_bytes}),
+    : Channel(
+          {.is_remote = true, .delivers_on_flush = false, .max_short_bytes = max_short_bytes, .is_signalled = true}),
       peer_(peer),
       io_(io),
       buffers_(buffers),
@@ -52,27 +52,31 @@ Reservation StreamChannel::reserve(std::size_t bytes) noexcept {
   return {.header = frame + offsetof(Prefix, header), .payload = frame + sizeof(Prefix)};
 }
 
-void StreamChannel::write_prefix(std::size_t bytes) noexcept {
+Prefix& StreamChannel::write_prefix(std::size_t bytes) noexcept {
   TUTTI_ASSERT(bytes <= buffers_.bytes_each() && unsent_end_ + sizeof(Prefix) + padded(bytes) <= send_buffer_.size());
   auto* prefix = reinterpret_cast<Prefix*>(send_buffer_.data() + unsent_end_);
-  prefix->bytes = static_cast<std::uint32_t>(bytes);
+  prefix->bytes = bytes & Prefix::max_bytes;
   prefix->number = next_number_++;
+  prefix->acknowledged = static_cast<std::uint32_t>(arrived_ / 8);
   unsent_end_ += sizeof(Prefix);
   add_committed(sizeof(Prefix) + padded(bytes));
   ++traffic_.frames;
   traffic_.bytes += bytes;
   traffic_.tcp_bytes += bytes;
+  return *prefix;
 }
 
 void StreamChannel::commit(std::size_t bytes) noexcept {
-  write_prefix(bytes);
+  const Prefix& prefix = write_prefix(bytes);
   std::memset(send_buffer_.data() + unsent_end_ + bytes, 0, padded(bytes) - bytes);
+  journal_.add(prefix);
   unsent_end_ += padded(bytes);
   if (unsent_end_ - unsent_start_ >= worth_sending_bytes && !is_backed_up_) io_.write_now(*this);
 }
 
 void StreamChannel::commit_from(std::span<const std::byte> payload) noexcept {
-  write_prefix(payload.size());
+  static_assert(max_short_bytes >= Journal::max_kept_payload_bytes);
+  journal_.add(write_prefix(payload.size()));
   gathered_ = {payload, std::span(padding).first(padded(payload.size()) - payload.size())};
   io_.write_now(*this);
   if (unsent_start_ == unsent_end_) unsent_start_ = unsent_end_ = departed() % 8;
@@ -85,8 +89,16 @@ void StreamChannel::flush() noexcept {
   if (departed() != committed() && !is_backed_up_) io_.write_soon(*this);
 }
 
+void StreamChannel::on_connected() {
+  replay_ = journal_.replay(departed());
+  replayed_ = 0;
+  resumption_missing_ = sizeof resumption_;
+  is_connected_ = true;
+}
+
 std::span<iovec> StreamChannel::outgoing() noexcept {
   std::size_t count = 0;
+  if (!replay_.empty()) outgoing_[count++] = {&replay_[replayed_], replay_.size() - replayed_};
   if (unsent_start_ != unsent_end_)
     outgoing_[count++] = {send_buffer_.data() + unsent_start_, unsent_end_ - unsent_start_};
   for (const std::span<const std::byte> part : gathered_) {
@@ -97,6 +109,12 @@ std::span<iovec> StreamChannel::outgoing() noexcept {
 }
 
 void StreamChannel::on_sent(std::size_t bytes) noexcept {
+  if (!replay_.empty()) [[unlikely]] {
+    const std::size_t repeated = std::min(bytes, replay_.size() - replayed_);
+    bytes -= repeated;
+    replayed_ += repeated;
+    if (replayed_ == replay_.size()) replay_ = std::vector<std::byte>();
+  }
   add_departed(bytes);
   TUTTI_ASSERT(departed() <= committed());
   traffic_.writes += bytes > 0 ? 1 : 0;
@@ -114,6 +132,14 @@ void StreamChannel::on_sent(std::size_t bytes) noexcept {
 
 std::span<iovec> StreamChannel::incoming() noexcept {
   if (is_unparsed_ || is_ended_) return {};
+  if (resumption_missing_ > 0 || repeated_ > 0) [[unlikely]] {
+    const std::span rest =
+        resumption_missing_ > 0
+            ? std::as_writable_bytes(std::span(&resumption_, 1)).last(resumption_missing_)
+            : std::span(buffers_.data(lost_payload), std::min<std::size_t>(repeated_, buffers_.bytes_each()));
+    incoming_[0] = {rest.data(), rest.size()};
+    return std::span(incoming_).first(1);
+  }
   if (released_ == next_index_) {
     const std::size_t start = parsed_ % 8;
     std::memmove(recv_buffer_.data() + start, recv_buffer_.data() + parsed_, filled_ - parsed_);
@@ -128,7 +154,24 @@ std::span<iovec> StreamChannel::incoming() noexcept {
   return std::span(incoming_).first(count);
 }
 
+void StreamChannel::on_resumption() noexcept {
+  is_ended_ = resumption_.from > arrived_;
+  repeated_ = is_ended_ ? 0 : arrived_ - resumption_.from;
+  if (resumption_.until <= arrived_) return;
+  if (frame_start_ >= interrupted_.until) interrupted_.from = arrived_;
+  interrupted_.until = resumption_.until;
+}
+
 void StreamChannel::on_received(std::size_t bytes) noexcept {
+  if (resumption_missing_ > 0) [[unlikely]] {
+    resumption_missing_ -= bytes;
+    if (resumption_missing_ == 0) on_resumption();
+    return;
+  }
+  if (repeated_ > 0) [[unlikely]] {
+    repeated_ -= bytes;
+    return;
+  }
   arrived_ += bytes;
   const std::size_t placed = long_.payload == nullptr ? 0 : std::min(bytes, long_.prefix.bytes - long_.filled);
   long_.filled += placed;
@@ -159,7 +202,7 @@ bool StreamChannel::parse(Frame& frame) noexcept {
     parsed_ += skipped;
     if (filled_ - parsed_ < sizeof(Prefix)) return false;
     const auto& prefix = *reinterpret_cast<const Prefix*>(recv_buffer_.data() + parsed_);
-    if (prefix.bytes > buffers_.bytes_each() || prefix.number != static_cast<std::uint32_t>(next_index_)) {
+    if (prefix.bytes > buffers_.bytes_each() || prefix.number != static_cast<std::uint8_t>(next_index_)) {
       is_ended_ = true;
       return false;
     }
@@ -167,13 +210,14 @@ bool StreamChannel::parse(Frame& frame) noexcept {
       begin_long(prefix);
       continue;
     }
-    if (filled_ - parsed_ < sizeof(Prefix) + padded(prefix.bytes)) return false;
+    if (filled_ - parsed_ < prefix.frame_bytes()) return false;
     frame = {.header = prefix.header.data(),
              .bytes = prefix.bytes,
              .payload = recv_buffer_.data() + parsed_ + sizeof(Prefix),
              .buffer_id = no_buffer,
              .index = next_index_++};
-    parsed_ += sizeof(Prefix) + padded(prefix.bytes);
+    parsed_ += prefix.frame_bytes();
+    finish(prefix, frame);
     return true;
   }
 }
@@ -200,6 +244,21 @@ void StreamChannel::finish_long(Frame& frame) noexcept {
            .payload = std::exchange(long_.payload, nullptr),
            .buffer_id = long_.buffer_id,
            .index = next_index_++};
+  finish(long_.prefix, frame);
+}
+
+/// Takes the acknowledgement of a frame that is whole, and marks the frame if part of its payload was lost in a reset.
+void StreamChannel::finish(const Prefix& prefix, Frame& frame) noexcept {
+  acknowledged_ += 8 * std::uint64_t{prefix.acknowledged - static_cast<std::uint32_t>(acknowledged_ / 8)};
+  journal_.forget_before(std::min(acknowledged_, departed()));
+  const std::uint64_t payload_start = frame_start_ + sizeof prefix;
+  frame_start_ += prefix.frame_bytes();
+  if (payload_start >= interrupted_.until) [[likely]] {
+    return;
+  }
+  if (payload_start + prefix.bytes <= interrupted_.from || prefix.bytes <= Journal::max_kept_payload_bytes) return;
+  if (frame.buffer_id != no_buffer) release_buffer(frame.buffer_id);
+  frame.payload = buffers_.data(frame.buffer_id = interrupted_payload);
 }
 
 void StreamChannel::release_buffer(int buffer_id) noexcept {

@@ -7,6 +7,7 @@
 
 #include "transport/channel.hpp"
 #include "transport/tcp/buffers.hpp"
+#include "transport/tcp/journal.hpp"
 
 namespace tutti::transport::tcp {
 
@@ -26,8 +27,7 @@ class StreamIo {
 
 /// Frames over a stream of bytes. It touches no socket: a `StreamIo` asks it for memory and tells it what moved.
 ///
-/// A position counts bytes of the stream.
-/// A frame is its payload's length and its own number, 4 bytes each, then its header, then the payload padded to 8.
+/// A position counts bytes of the stream, which may pass over several connections, one after another.
 /// The `StreamIo` never keeps memory between calls, so nothing can touch a user's tensor after its operation has ended.
 class StreamChannel final : public Channel {
  public:
@@ -60,25 +60,24 @@ class StreamChannel final : public Channel {
 
   // For the `StreamIo`. The memory is valid until the next call on the channel.
 
-  void on_connected() noexcept { is_connected_ = true; }
+  /// A connection has been made, perhaps in place of one that broke. If this throws, nothing has changed.
+  void on_connected();
+  /// Whether bytes that left by an earlier connection have yet to be sent again.
+  [[nodiscard]] bool is_replaying() const noexcept { return replay_.size() > sizeof(Resumption); }
   /// The bytes that wait to be sent.
   std::span<iovec> outgoing() noexcept;
   void on_sent(std::size_t bytes) noexcept;
   /// Where to read bytes into. Empty while earlier bytes are waiting for `receive`.
   std::span<iovec> incoming() noexcept;
   void on_received(std::size_t bytes) noexcept;
+  /// Whether bytes have come that `receive` has yet to look at.
+  [[nodiscard]] bool has_unparsed() const noexcept { return is_unparsed_; }
   /// Notes that no more bytes will come.
   void on_ended() noexcept { is_ended_ = true; }
-  /// Whether the stream has closed, or the peer has sent something that is not a frame.
+  /// Whether no more bytes will come, as when the peer has sent something that is not a frame, or cannot resume.
   [[nodiscard]] bool has_ended() const noexcept { return is_ended_; }
 
  private:
-  struct Prefix {
-    std::uint32_t bytes;
-    std::uint32_t number;
-    std::array<std::byte, header_bytes> header;
-  };
-
   /// A frame whose payload is not in `recv_buffer_`.
   struct Long {
     Prefix prefix;
@@ -87,7 +86,9 @@ class StreamChannel final : public Channel {
     int buffer_id = no_buffer;
   };
 
-  void write_prefix(std::size_t bytes) noexcept;
+  Prefix& write_prefix(std::size_t bytes) noexcept;
+  void on_resumption() noexcept;
+  void finish(const Prefix& prefix, Frame& frame) noexcept;
   void begin_long(const Prefix& prefix) noexcept;
   void finish_long(Frame& frame) noexcept;
   bool parse(Frame& frame) noexcept;
@@ -105,8 +106,12 @@ class StreamChannel final : public Channel {
   std::size_t unsent_end_ = 0;
   std::array<std::span<const std::byte>, 2> gathered_;  // A long payload and its padding, which share one write.
   bool is_backed_up_ = false;                           // The `StreamIo` took less than it was offered.
-  std::uint32_t next_number_ = 0;
-  std::array<iovec, 3> outgoing_{};
+  std::uint8_t next_number_ = 0;
+  std::array<iovec, 4> outgoing_{};
+  Journal journal_;
+  std::uint64_t acknowledged_ = 0;
+  std::vector<std::byte> replay_;  // What goes first on a new connection.
+  std::size_t replayed_ = 0;
 
   Block recv_buffer_;
   std::size_t parsed_ = 0;
@@ -117,6 +122,11 @@ class StreamChannel final : public Channel {
   std::uint64_t next_index_ = 0;
   std::uint64_t released_ = 0;
   std::uint64_t arrived_ = 0;
+  std::uint64_t frame_start_ = 0;  // The position of the next frame.
+  Resumption resumption_{};
+  std::size_t resumption_missing_ = 0;  // Bytes of `resumption_` that are still to come.
+  std::uint64_t repeated_ = 0;          // Bytes that are still to come of those that had arrived before.
+  Resumption interrupted_{};            // The positions between which long payloads were lost.
   std::array<iovec, 2> incoming_{};
 };
 
