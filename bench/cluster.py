@@ -1,19 +1,22 @@
 """The sections about what a real cluster needs: starting many ranks, heartbeats and encryption."""
 
+import json
 import math
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 from commands import CommandFailed, output_of
-from hosts import HOSTS, columns, few_rounds
+from hosts import HOSTS, columns, few_rounds, output_on_link
 from ours import Tutti
 from race import SIZES, Call, Entry, Heat, Setup, race
-from report.results import KIB, Row, Section, Series
+from report.results import KIB, MIB, Row, Section, Series
 
 RANKS_PER_HOST = 8
 FEWEST_RANKS = 64
 MORE_RANKS = (256, 1000)
+LINK_MEGABITS = (1000, 10_000)
+LINK_BYTES = 16 * MIB
 SKIPPED = "Skipped, for want of the right to make network namespaces."
 
 
@@ -59,11 +62,23 @@ def idle(setup: Setup) -> Section:
     return section
 
 
+def time_on_link(setup: Setup, megabits: int, tutti: Tutti) -> float:
+    command = [str(word) for word in (setup.tutti, "bench", "--json", "--sizes", LINK_BYTES, "--seconds", 0.3)]
+    return float(json.loads(output_on_link(megabits, command, tutti.variables))["results"][0]["time_us"])
+
+
 def tls(setup: Setup) -> Section:
     encrypted, plain = Tutti("Under TLS", transport="tcp", encryption="tls"), Tutti("Plain", transport="tcp")
     heats = [
-        Heat("all_reduce", [Entry(encrypted, call, "ours"), Entry(plain, call)], "plain TCP", must=0.5)
+        Heat("Loopback", [Entry(encrypted, call, "ours"), Entry(plain, call)], "plain TCP", must=0.5)
         for call in map(Call, SIZES)
         if call.size != KIB
     ]
-    return Section("TLS over loopback TCP", "speed-up", race(setup, heats))
+    section = Section("all_reduce under TLS", "speed-up", race(setup, heats))
+    if not can_make_hosts():
+        return replace(section, notes=[f"The rows of links: {SKIPPED}"])
+    for megabits in LINK_MEGABITS:
+        rounds = [[time_on_link(setup, megabits, each) for each in (encrypted, plain)] for _ in range(setup.rounds)]
+        series = [Series(encrypted.name, [r[0] for r in rounds], "ours"), Series(plain.name, [r[1] for r in rounds], "peer")]
+        section.rows.append(Row(f"A link of {megabits // 1000} Gb/s", series, LINK_BYTES, "plain TCP", must=0.5))
+    return section

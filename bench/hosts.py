@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,11 +47,16 @@ def timer(setup: Setup) -> Section:
     return Section("A 1 ms timer on the same loop", rows=rows)
 
 
+def output_on_link(megabits: int, command: Words, variables: Mapping[str, str] | None = None) -> str:
+    """Runs `command` as two ranks in two network namespaces, with a link of that speed."""
+    limit = f'tc qdisc add dev eth0 root tbf rate {megabits}mbit burst 256kb latency 20ms && exec "$@"'
+    job: Words = [HOSTS / "on_hosts.sh", HOSTS / "spread.sh", "0 1", "sh", "-c", limit, "sh", *command]
+    return output_of(job, {"TUTTI_INIT": "tcp://10.77.0.1:29500", **(variables or {})})
+
+
 def time_overlap(setup: Setup, megabits: int, size: int, mode: str) -> list[float]:
     """The milliseconds of the call, of the computing and of both, and the percentage of the shorter that was hidden."""
-    limit = f'tc qdisc add dev eth0 root tbf rate {megabits}mbit burst 256kb latency 20ms && exec "$@"'
-    job = [HOSTS / "on_hosts.sh", HOSTS / "spread.sh", "0 1", "sh", "-c", limit, "sh", setup.programs / "overlap"]
-    output = output_of([*map(str, job), mode, size], {"TUTTI_INIT": "tcp://10.77.0.1:29500"})
+    output = output_on_link(megabits, [setup.programs / "overlap", mode, size])
     call, computing, both = (1e3 * float(word) for word in output.split())
     return [call, computing, both, 100 * (call + computing - both) / min(call, computing)]
 

@@ -6,6 +6,8 @@
 // 4. Each connects to its neighbours and its leader, and the leaders pass the descriptors of their hosts round.
 #include "bootstrap/bootstrap.hpp"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <array>
 #include <list>
@@ -42,6 +44,13 @@ std::string error_message(const Error& error) {
   ByteWriter writer = ByteWriter().flag(true);
   write_error(writer, error);
   return writer.bytes();
+}
+
+/// Grows the process's table of descriptors to hold `count` beyond `fd`. Each time that it grows takes milliseconds,
+/// which the ranks of a host would otherwise spend one after another.
+void reserve_descriptors(int fd, std::ptrdiff_t count) noexcept {
+  constexpr int slack = 8;
+  const Descriptor last(::fcntl(fd, F_DUPFD_CLOEXEC, fd + slack + static_cast<int>(count)));
 }
 
 /// An authenticated connection to the root, whose registration has yet to come in full.
@@ -456,6 +465,7 @@ class Bootstrap {
   /// Gives each member the descriptors of all the others, in order of rank. Each message is answered before the
   /// next, since the kernel limits how many descriptors may be in flight.
   void pass_descriptors_round(const std::vector<int>& members, const std::vector<int>& own) {
+    reserve_descriptors(own.front(), std::ssize(members) * std::ssize(own));
     std::vector<int> all = own;
     for (const int rank : members) {
       peers_[rank].fds = receive(rank).fds;
@@ -475,6 +485,7 @@ class Bootstrap {
 
   void swap_descriptors(const std::vector<int>& hosts, const std::vector<int>& own) {
     const int leader = hosts[job_.rank];
+    reserve_descriptors(own.front(), std::ranges::count(hosts, leader) * std::ssize(own));
     send(leader, "", own);
     std::vector<Descriptor> received;
     std::size_t taken = 0;

@@ -74,7 +74,7 @@ class Links : public ControlPlane {
   /// These run on the links' thread too.
   struct Events {
     std::function<void()> on_alarm;
-    std::function<void()> on_silence;  ///< `silence_of` some peer is no longer zero.
+    std::function<void()> on_silence;  ///< `silence_of` some peer is no longer zero, or is again.
   };
 
   /// Call it before `listen`, if at all.

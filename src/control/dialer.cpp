@@ -18,6 +18,8 @@ constexpr Duration shortest_pause = std::chrono::milliseconds(5);
 constexpr Duration longest_pause = std::chrono::seconds(1);
 /// How long a dial that had no descriptor or port waits before it is tried again.
 constexpr Duration shortage_pause = std::chrono::milliseconds(100);
+/// The kernel's pauses between tries to connect keep doubling, so a dial starts again after this long.
+constexpr Duration longest_connect = std::chrono::seconds(2);
 /// How long after its first failure a connection may still be made.
 constexpr Duration time_to_heal = std::chrono::seconds(10);
 
@@ -65,6 +67,8 @@ bool Dialer::start(Line line, Attempt& attempt, Instant now) {
         Error(errc::exhausted, "cannot connect to another rank: " + std::generic_category().message(cause)));
     return false;
   }
+  if (socket) net::keep_alive(socket, heartbeat_interval_);
+  attempt.starts_at = now + longest_connect;
   net::Greeting greeting{.rank = rank_, .purpose = line.purpose, .generation = attempt.latest};
   asks ? void(greeting.purpose = is_data ? Purpose::ask_for_data : Purpose::ask_for_control)
        : void(++greeting.generation);
@@ -85,7 +89,8 @@ bool Dialer::on_handshake(Line line, Attempt& attempt, Instant now) {
   if (ended.status() == Handshake::Status::absent) owner_.on_refused(line);
   attempt.pause = std::clamp(2 * attempt.pause, shortest_pause, longest_pause);
   attempt.starts_at = now + attempt.pause;
-  attempt.fails_at = std::min(attempt.fails_at, now + time_to_heal);
+  // A link that never was is only a way round other ranks, and its want is no fault.
+  if (line.purpose == Purpose::data) attempt.fails_at = std::min(attempt.fails_at, now + time_to_heal);
   return false;
 }
 
@@ -95,6 +100,7 @@ bool Dialer::advance(Line line, Attempt& attempt, Instant now) {
     owner_.on_unreachable(line, peers_[line.peer].address);
     if (line.purpose == Purpose::data) return true;
   }
+  if (attempt.is_connecting() && now >= attempt.starts_at) attempt.handshake.reset();
   return !attempt.handshake && now >= attempt.starts_at && start(line, attempt, now);
 }
 
@@ -118,7 +124,8 @@ void Dialer::on_accepted(net::AcceptedConnection accepted) {
 Instant Dialer::watch(std::vector<pollfd>& watched) const {
   Instant next = never;
   for (const auto& [line, attempt] : attempts_) {
-    attempt.handshake ? watched.push_back(attempt.handshake->watch()) : void(next = std::min(next, attempt.starts_at));
+    if (attempt.handshake) watched.push_back(attempt.handshake->watch());
+    if (!attempt.handshake || attempt.is_connecting()) next = std::min(next, attempt.starts_at);
     if (!attempt.is_reported) next = std::min(next, attempt.fails_at);
   }
   return std::min(next, acceptor_->watch(watched));

@@ -49,8 +49,13 @@ class DialerOwner {
 /// break, so a request names the generation that broke, and is ignored once there is a newer one.
 class Dialer {
  public:
-  Dialer(int rank, const transport::PeerTable& peers, std::unique_ptr<net::Acceptor> acceptor, DialerOwner& owner)
-      : rank_(rank), peers_(peers), acceptor_(std::move(acceptor)), owner_(owner) {}
+  Dialer(int rank, const transport::PeerTable& peers, std::unique_ptr<net::Acceptor> acceptor,
+         Duration heartbeat_interval, DialerOwner& owner)
+      : rank_(rank),
+        peers_(peers),
+        acceptor_(std::move(acceptor)),
+        heartbeat_interval_(heartbeat_interval),
+        owner_(owner) {}
 
   /// Asks for a connection that is newer than the generation `latest`. Any thread may call this.
   void request(Line line, net::Generation latest, bool has_broken);
@@ -71,11 +76,13 @@ class Dialer {
 
   /// A connection that is wanted.
   struct Attempt {
+    [[nodiscard]] bool is_connecting() const noexcept { return handshake && !handshake->has_hello(); }
+
     net::Generation latest;
     Instant fails_at = never;  // When it is reported as unreachable.
     bool is_reported = false;
     std::optional<net::Handshake> handshake{};
-    Instant starts_at{};  // When the next handshake is due, if there is none.
+    Instant starts_at{};  // When the next handshake is due, unless this one has connected.
     Duration pause{};     // How long the last failure put that off.
   };
 
@@ -90,6 +97,7 @@ class Dialer {
   int rank_;
   const transport::PeerTable& peers_;
   std::unique_ptr<net::Acceptor> acceptor_;
+  Duration heartbeat_interval_;
   DialerOwner& owner_;
   std::map<Line, net::Generation> generations_;  // The latest of each line. Those of start-up are 0.
   std::map<Line, Attempt> attempts_;

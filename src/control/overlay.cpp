@@ -50,11 +50,7 @@ void Overlay::listen(Handlers handlers) {
   handlers_ = handlers;
   handlers.on_message = [this](int peer, const std::string& packet) { on_packet(peer, packet); };
   handlers.on_peer_down = [this](int peer, PeerFailure failure) { on_link_down(peer, failure); };
-  const auto on_silence = [this] {
-    const Lock lock(mutex_);
-    repair_by(links_->now());
-  };
-  links_->subscribe({.on_alarm = [this] { on_alarm(); }, .on_silence = on_silence});
+  links_->subscribe({.on_alarm = [this] { on_alarm(); }, .on_silence = [this] { on_silence_changed(); }});
   links_->listen(std::move(handlers));
 }
 
@@ -95,16 +91,17 @@ void Overlay::report(int peer, PeerFailure failure) {
   if (peer == rank_ || peers_[peer].reported >= failure) return;
   peers_[peer].reported = failure;
   if (failure >= PeerFailure::ended) note_gone(peer);
+  const bool has_gap = peers_[peer].has_gap;
   lock.unlock();
-  handlers_.on_peer_down(peer, failure);
+  if (!has_gap) handlers_.on_peer_down(peer, failure);
 }
 
 /// Returns whether `peer` is now taken to be silent. That needs two accusers, since news goes round one bad link. A
 /// rank that is silent itself does not count, since one that is cut off finds all the others silent.
 bool Overlay::note_accusation(int accuser, int peer) noexcept {
-  if (peers_[accuser].reported == PeerFailure::silent) return false;
+  if (peers_[accuser].reported) return false;
   std::optional<int>& first = peers_[peer].accuser;
-  if (!first || peers_[*first].reported == PeerFailure::silent) first = accuser;
+  if (!first || peers_[*first].reported) first = accuser;
   return *first != accuser;
 }
 
@@ -119,6 +116,18 @@ void Overlay::on_silent(int peer) {
   lock.unlock();
   if (is_confirmed) report(peer, PeerFailure::silent);
   for (const int accused : is_cut_off ? accused_ : std::vector<int>()) report(accused, PeerFailure::silent);
+}
+
+/// Takes back the accusations of the neighbours that are heard again, so that two bad links far apart do not add up.
+void Overlay::on_silence_changed() {
+  const Lock lock(mutex_);
+  repair_by(links_->now());
+  std::erase_if(accused_, [this](int peer) {
+    if (links_->silence_of(peer) > Duration::zero()) return false;
+    add_own(ByteWriter().value(Topic::peer_heard).value(peer).bytes());
+    if (peers_[peer].accuser == rank_) peers_[peer].accuser.reset();
+    return true;
+  });
 }
 
 void Overlay::note_gone(int peer) {
@@ -171,18 +180,24 @@ void Overlay::on_item(int peer, int origin, std::uint64_t number, std::string_vi
   const std::uint64_t latest = log_.versions()[origin];
   if (number <= latest || origin == rank_) return;
   log_.add({.origin = origin, .number = number, .body = std::string(text)});
+  peers_[origin].has_gap |= number > latest + 1;
   lock.unlock();
   // The neighbours have had to forget news that this rank was too slow to take.
   if (number > latest + 1) handlers_.on_peer_down(origin, PeerFailure::unreachable);
   ByteReader body(text);
-  if (body.value<Topic>() == Topic::message) {
+  const auto topic = body.value<Topic>();
+  if (topic == Topic::message) {
     if (RankSet::read(body, size_).contains(rank_)) handlers_.on_message(origin, std::string(body.text()));
     return;
   }
   const auto subject = body.value<int>();
-  const auto failure = body.value<PeerFailure>();
+  const auto failure = topic == Topic::peer_down ? body.value<PeerFailure>() : PeerFailure();
   if (subject < 0 || subject >= size_ || failure > PeerFailure::dead) raise(errc::mismatch, "its news makes no sense");
   lock.lock();
+  if (topic != Topic::peer_down) {
+    if (peers_[subject].accuser == origin) peers_[subject].accuser.reset();
+    return;
+  }
   const bool is_believed = failure != PeerFailure::silent || note_accusation(origin, subject);
   lock.unlock();
   if (is_believed) report(subject, failure);

@@ -39,8 +39,9 @@ class Overlay final : public ControlPlane {
   };
   /// The first byte of an item's body.
   enum class Topic : std::uint8_t {
-    message,    ///< The recipients and the text follow.
-    peer_down,  ///< The peer and its `PeerFailure` follow.
+    message,     ///< The recipients and the text follow.
+    peer_down,   ///< The peer and its `PeerFailure` follow.
+    peer_heard,  ///< A peer follows that the origin had found silent, and no longer does.
   };
 
   struct Neighbour {
@@ -54,6 +55,7 @@ class Overlay final : public ControlPlane {
   struct PeerState {
     std::optional<PeerFailure> reported;
     bool is_gone = false;
+    bool has_gap = false;  // Some of its news was missed, perhaps votes, so its end must not take it out of a count.
     std::optional<int> accuser;  // The first rank that found it silent.
   };
 
@@ -74,6 +76,7 @@ class Overlay final : public ControlPlane {
   void on_link_down(int peer, PeerFailure failure);
   void on_alarm();
   void on_silent(int peer);
+  void on_silence_changed();
   void announce(int peer, PeerFailure failure);
   void report(int peer, PeerFailure failure);
 
@@ -98,7 +101,7 @@ class Overlay final : public ControlPlane {
   std::vector<PeerState> peers_;
   std::vector<Neighbour> neighbours_;
   std::deque<Absence> absences_;
-  std::vector<int> accused_;       // The neighbours that this rank has found silent.
+  std::vector<int> accused_;       // The neighbours that this rank finds silent.
   std::size_t next_to_relay_ = 0;  // A place in `neighbours_`.
   Instant relays_paid_until_{};
   Instant repairs_at_ = never;

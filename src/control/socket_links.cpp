@@ -17,7 +17,8 @@ SocketLinks::SocketLinks(const bootstrap::Job& job, bootstrap::BootstrapResult& 
   }
   watched_.reserve(1 + peers_.size());
   if (bootstrapped.acceptor)
-    dialer_.emplace(job.rank, network.peers(), std::move(bootstrapped.acceptor), static_cast<DialerOwner&>(*this));
+    dialer_.emplace(job.rank, network.peers(), std::move(bootstrapped.acceptor), interval_,
+                    static_cast<DialerOwner&>(*this));
   if (sockets_ != nullptr) sockets_->set_connector(*this);
   if (dialer_ || !peers_.empty()) thread_ = start_thread("tutti-control", [this] { run(); });
 }
@@ -49,10 +50,10 @@ SocketLinks::Peer& SocketLinks::find_or_add(int peer) {
   return peers_.try_emplace(peer, liveness_, Clock::now()).first->second;
 }
 
-void SocketLinks::attach(Peer& peer, net::Stream stream, net::Generation generation) noexcept {
+void SocketLinks::attach(Peer& peer, net::Stream stream, net::Generation generation) const noexcept {
   peer.stream.reset();
   peer.stream = std::move(stream);
-  peer.stream.never_time_out();
+  net::keep_alive(peer.stream.socket(), 2 * interval_);  // Heartbeats come first, unless the job is suspended.
   peer.generation = generation;
   peer.is_tcp = static_cast<bool>(net::Address::local_of(peer.stream.socket()));
   peer.was_connected = true;
@@ -131,8 +132,7 @@ bool SocketLinks::ask_for_data(int peer, net::Generation broken) {
 
 void SocketLinks::on_connected(Line line, net::Stream stream, net::Generation generation) {
   if (line.purpose == net::Purpose::data) {
-    stream.keep_alive(interval_);
-    stream.never_time_out();
+    net::keep_alive(stream.socket(), interval_);
     sockets_->adopt(line.peer, std::move(stream), generation);
     if (generation != 1) handlers_.on_reconnected();
     return;
@@ -192,9 +192,11 @@ void SocketLinks::read(int rank, Peer& peer) {
     peer.silence.end(Clock::now());
     peer.link.on_received({buffer.data(), static_cast<std::size_t>(result)});
     if (peer.link.owes_acknowledgement()) send_heartbeat(peer);
-    if (before.stage() >= Silence::Stage::logged) {
+    if (before.stage() != Silence::Stage::heard) {
       lock.unlock();
-      handlers_.on_warning(fmt::format("rank {} of the world is heard again", rank));
+      if (events_.on_silence) events_.on_silence();
+      if (before.stage() >= Silence::Stage::logged)
+        handlers_.on_warning(fmt::format("rank {} of the world is heard again", rank));
       lock.lock();
     }
     while (const std::optional<Link::Frame> frame = peer.link.next_frame()) {
@@ -295,6 +297,7 @@ Instant SocketLinks::keep_time(bool is_listening) {
   const Instant beat = now - (now.time_since_epoch() % interval_);
   const bool beats = std::exchange(last_heartbeat_, beat) != beat;
   Instant next = beat + interval_;
+  if (was_away && dialer_) dialer_->excuse(now);
   for (int rank = -1; Peer* peer = next_peer(rank);) {
     if (has_ended(rank)) continue;
     Lock lock(mutex_);

@@ -72,7 +72,7 @@ class SocketLinks final : public Links, private DialerOwner, private transport::
 
   // These need `mutex_`.
   Peer& find_or_add(int peer);
-  static void attach(Peer& peer, net::Stream stream, net::Generation generation) noexcept;
+  void attach(Peer& peer, net::Stream stream, net::Generation generation) const noexcept;
   void send_frame(int peer, Link::Kind kind, std::string_view text = {});
   static void write(Peer& peer) noexcept;
   void send_heartbeat(Peer& peer) const;

@@ -11,6 +11,9 @@ namespace {
 /// order of proposers than this go together, and the highest of them wins.
 constexpr std::ptrdiff_t most_staggered_proposers = 3;
 
+/// A ballot takes longer in a large group, and far longer if its ranks outnumber their cores.
+constexpr Duration takeover_delay_per_member = std::chrono::milliseconds(10);
+
 }  // namespace
 
 void PaxosState::write(ByteWriter& writer) const {
@@ -166,13 +169,19 @@ bool MembershipPaxos::has_proposer() const noexcept {
   return ballot.round > 0 && counts(ballot.proposer) && (latest.is_waiting || latest.promised < ballot);
 }
 
+/// How long another proposer is given. While the join window lasts, there is time to spare for a large group.
+Duration MembershipPaxos::patience(Instant now) const noexcept {
+  const Duration spare = (join_window_due_ - now) / (2 * (most_staggered_proposers + 1));
+  return std::max(takeover_delay_, std::min(group_.size() * takeover_delay_per_member, spare));
+}
+
 bool MembershipPaxos::propose(Instant now) {
   if (!has_join_window_ended(now)) return false;
   const std::vector<int> proposer_order = waiting_ranks();
   const std::ptrdiff_t place = std::ranges::find(proposer_order, group_.rank) - proposer_order.begin();
   if (takes_over_ == never) {
     takes_over_ =
-        after(now, takeover_delay_ * (std::min(place, most_staggered_proposers) + 1) * std::max(rounds_seen_, 1));
+        after(now, patience(now) * (std::min(place, most_staggered_proposers) + 1) * std::max(rounds_seen_, 1));
   }
   if ((has_proposer() || place > 0) && now < takes_over_) return false;
   promise({.round = vote().promised.round + 1, .proposer = group_.rank});

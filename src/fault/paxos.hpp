@@ -72,6 +72,7 @@ class MembershipPaxos {
   [[nodiscard]] bool has_join_window_ended(Instant now) const;
   [[nodiscard]] std::vector<int> waiting_ranks() const;
   [[nodiscard]] Survivors choose() const;
+  [[nodiscard]] Duration patience(Instant now) const noexcept;
   [[nodiscard]] bool has_proposer() const noexcept;
 
   void promise(Ballot ballot) noexcept;

@@ -65,6 +65,7 @@ class Protocol final : private transport::RecvPlacement {
   /// The ends that have come. Their owner removes them.
   [[nodiscard]] std::vector<ScopeEnd>& scope_ends() noexcept { return receiver_.scope_ends(); }
 
+  [[nodiscard]] bool is_connected(int world_rank) const noexcept { return endpoints_.is_connected(world_rank); }
   /// A position in the frames to a rank of the world, before which all have left.
   [[nodiscard]] std::uint64_t sent_to(int world_rank) const noexcept { return endpoints_.sent_to(world_rank); }
   /// Whether the frames before a rank's own `sent_to` position have been taken in, or all that ever will be.

@@ -41,16 +41,13 @@ int Stream::receive_plain(std::span<iovec> parts) const noexcept {
   return result_of(::recvmsg(fd(), &message, MSG_DONTWAIT));
 }
 
-void Stream::keep_alive(Duration interval) const noexcept {
+void keep_alive(const Descriptor& socket, Duration interval) noexcept {
   const std::int64_t whole = std::chrono::floor<std::chrono::seconds>(interval).count();
   const auto seconds = static_cast<int>(std::clamp<std::int64_t>(whole, 1, max_keepalive_seconds));
-  set_option(fd(), IPPROTO_TCP, TCP_KEEPIDLE, seconds);
-  set_option(fd(), IPPROTO_TCP, TCP_KEEPINTVL, seconds);
-  set_option(fd(), SOL_SOCKET, SO_KEEPALIVE, 1);
-}
-
-void Stream::never_time_out() const noexcept {
-  set_option(fd(), IPPROTO_TCP, TCP_USER_TIMEOUT, std::numeric_limits<int>::max());
+  set_option(socket.get(), IPPROTO_TCP, TCP_KEEPIDLE, seconds);
+  set_option(socket.get(), IPPROTO_TCP, TCP_KEEPINTVL, seconds);
+  set_option(socket.get(), IPPROTO_TCP, TCP_USER_TIMEOUT, std::numeric_limits<int>::max());
+  set_option(socket.get(), SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
 void Stream::reset() noexcept {

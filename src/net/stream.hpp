@@ -32,11 +32,6 @@ class Stream {
   int send(std::span<iovec> parts) noexcept { return tls_ ? tls_->send(parts) : send_plain(parts); }
   int receive(std::span<iovec> parts) noexcept { return tls_ ? tls_->receive(parts) : receive_plain(parts); }
 
-  /// Has the kernel probe a TCP connection that has been quiet for `interval`, so that no firewall forgets it.
-  void keep_alive(Duration interval) const noexcept;
-  /// Keeps the kernel from giving up on a TCP connection whose peer is silent. Deadlines and heartbeats decide that.
-  void never_time_out() const noexcept;
-
   /// Closes with a reset. The peer takes an orderly end for proof that this rank's world has ended.
   void reset() noexcept;
   /// Closes in order. Unread bytes are discarded first, since they would make it a reset, which drops unsent ones.
@@ -49,6 +44,10 @@ class Stream {
   Descriptor socket_;
   std::unique_ptr<Tls> tls_;
 };
+
+/// Has the kernel probe a TCP connection that has been quiet for `interval`, so that no firewall forgets it, even while
+/// the process is suspended. The kernel then never gives up on a silent peer: deadlines and heartbeats decide that.
+void keep_alive(const Descriptor& socket, Duration interval) noexcept;
 
 /// Whether a result of `send` or `receive` only says to try again.
 constexpr bool would_block(int result) noexcept { return result == -EAGAIN || result == -EINTR; }

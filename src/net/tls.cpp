@@ -13,8 +13,6 @@
 namespace tutti::net {
 namespace {
 
-/// How much is encrypted for one write, and taken in by one read. Both stay in a core's cache.
-constexpr std::size_t batch_bytes = 128 << 10;
 /// A key is renewed long before AES-GCM's limit of 2^24.5 records.
 constexpr std::uint64_t records_per_key = 1 << 16;
 
@@ -45,8 +43,6 @@ struct Tls::Library {
     ::SSL_CTX_set_num_tickets(context, 0);
     ::SSL_CTX_set_psk_client_callback(context, give_client_key);
     ::SSL_CTX_set_psk_server_callback(context, give_key);
-    SSL_CTX_set_read_ahead(context, 1);
-    ::SSL_CTX_set_default_read_buffer_len(context, batch_bytes);
     ::BIO_meth_set_write(socket, write);
     ::BIO_meth_set_read(socket, read);
     ::BIO_meth_set_ctrl(socket, [](BIO*, int command, long, void*) { return command == BIO_CTRL_FLUSH ? 1L : 0L; });
@@ -73,11 +69,9 @@ struct Tls::Library {
     return -1;
   }
 
+  /// The end of the stream too is left to `failure_after`, since no rank sends a closing alert.
   static int read(BIO* bio, char* bytes, int room) noexcept {
-    Tls& tls = owner_of(bio);
-    const auto count = static_cast<int>(::recv(tls.fd_, bytes, room, MSG_DONTWAIT));
-    tls.last_read_ = count < 0 ? -errno : count;
-    // The end of the stream too is left to `failure_after`, since no rank sends a closing alert.
+    const int count = owner_of(bio).take_ciphertext({bytes, static_cast<std::size_t>(room)});
     count > 0 ? BIO_clear_retry_flags(bio) : BIO_set_retry_read(bio);
     return count > 0 ? count : -1;
   }
@@ -103,6 +97,19 @@ Tls::Tls(int fd, const Key& key, bool is_client) : fd_(fd), key_(key) {
 }
 
 Tls::~Tls() { ::OPENSSL_cleanse(key_.data(), key_.size()); }
+
+/// OpenSSL's own read-ahead would move all that is left in its buffer for each record.
+int Tls::take_ciphertext(std::span<char> room) noexcept {
+  if (unread_.empty()) {
+    const auto count = static_cast<int>(::recv(fd_, input_->data(), input_->size(), MSG_DONTWAIT));
+    // A write that has met a reset leaves only what looks like an orderly end.
+    last_read_ = count < 0 ? -errno : (count == 0 && has_write_failed_ ? -ECONNRESET : count);
+    unread_ = {input_->data(), static_cast<std::size_t>(std::max(count, 0))};
+  }
+  const std::size_t taken = unread_.copy(room.data(), room.size());
+  unread_.remove_prefix(taken);
+  return static_cast<int>(taken);
+}
 
 /// What a call of OpenSSL's that gave `result` has to report.
 int Tls::failure_after(int result) const noexcept {
@@ -134,6 +141,7 @@ int Tls::shake_hands() {
 int Tls::flush() noexcept {
   if (!has_unsent()) return 0;
   const ssize_t sent = ::send(fd_, &ciphertext_[flushed_], ciphertext_.size() - flushed_, MSG_DONTWAIT | MSG_NOSIGNAL);
+  has_write_failed_ |= sent < 0 && errno != EAGAIN && errno != EINTR;
   if (sent < 0) return -errno;
   flushed_ += sent;
   if (has_unsent()) return -EAGAIN;
@@ -181,13 +189,12 @@ int Tls::send(std::span<const iovec> parts) noexcept {
 }
 
 bool Tls::holds_input() const noexcept {
-  return input_ended_ <= 0 || (!is_starved_ && ::SSL_has_pending(session_.get()) == 1);
+  return input_ended_ <= 0 || !unread_.empty() || ::SSL_pending(session_.get()) > 0;
 }
 
 int Tls::receive(std::span<const iovec> parts) noexcept {
   if (input_ended_ <= 0) return input_ended_;
   ::ERR_clear_error();
-  is_starved_ = false;
   int received = 0;
   for (const iovec& part : parts) {
     for (std::size_t filled = 0; filled < part.iov_len;) {
@@ -195,8 +202,7 @@ int Tls::receive(std::span<const iovec> parts) noexcept {
       const int count = ::SSL_read(session_.get(), static_cast<char*>(part.iov_base) + filled, room);
       if (count <= 0) {
         const int failure = failure_after(count);
-        is_starved_ = failure == -EAGAIN;
-        if (!is_starved_) input_ended_ = failure;
+        if (failure != -EAGAIN) input_ended_ = failure;
         return received > 0 ? received : failure;
       }
       filled += count;

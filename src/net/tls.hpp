@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 
 struct ssl_st;  // NOLINT(readability-identifier-naming): OpenSSL's name.
 
@@ -34,11 +35,15 @@ class Tls {
   [[nodiscard]] bool holds_input() const noexcept;
 
  private:
+  /// How much is encrypted for one write, and taken in by one read. Both stay in a core's cache.
+  static constexpr std::size_t batch_bytes = 128 << 10;
+
   struct Library;
   struct FreeSession {
     void operator()(ssl_st* session) const noexcept;
   };
 
+  int take_ciphertext(std::span<char> room) noexcept;
   int flush() noexcept;
   bool encrypt(std::span<const iovec> parts, std::size_t skipped) noexcept;
   [[nodiscard]] int failure_after(int result) const noexcept;
@@ -52,10 +57,13 @@ class Tls {
   std::size_t flushed_ = 0;    // How much of `ciphertext_` the kernel has.
   std::size_t encrypted_ = 0;  // Bytes that have been encrypted, and not yet reported as sent.
   std::uint64_t records_ = 0;  // Since the key was last renewed.
+  bool has_write_failed_ = false;
 
+  using Input = std::array<char, batch_bytes>;
+  std::unique_ptr<Input> input_ = std::make_unique_for_overwrite<Input>();
+  std::string_view unread_;  // What OpenSSL has yet to take of `input_`.
   int last_read_ = 1;        // The result of the last read of the socket.
   int input_ended_ = 1;      // Once the input has ended or failed, the result of every `receive`.
-  bool is_starved_ = false;  // The last `receive` found nothing, or only part of a record.
 };
 
 }  // namespace tutti::net

@@ -38,10 +38,16 @@ class RecentQuestions {
   std::deque<Asked> asked_;
 };
 
+/// What the control thread remembers between messages.
+struct Memory {
+  RecentQuestions questions;
+  Instant waits_again_at{};  // It does not wait for the lock before then, or it would send no heartbeats.
+};
+
 /// The rank at fault is often one that is not making progress. So the control thread itself replies to a status
 /// request, and writes the trace of a failure. Returns whether nothing is left for the world to do with the message.
-bool act_at_once(WorldServices& world, const GroupTable& groups, control::ControlPlane& control,
-                 RecentQuestions& recent, int peer, const std::string& message) {
+bool act_at_once(WorldServices& world, const GroupTable& groups, control::ControlPlane& control, Memory& memory,
+                 int peer, const std::string& message) {
   ByteReader reader(message);
   const auto kind = reader.value<ControlMessage>();
   const auto context = reader.value<std::uint64_t>();
@@ -49,10 +55,13 @@ bool act_at_once(WorldServices& world, const GroupTable& groups, control::Contro
   if (!is_request && (kind != ControlMessage::abort || world.tracer.folder().empty())) return false;
   Scheduler& scheduler = world.scheduler;
   const auto request = is_request ? reader.value<StatusRequest>() : StatusRequest();
-  if (is_request && control.is_relayed() && !recent.add(context, request, scheduler.time().now())) return true;
+  if (is_request && control.is_relayed() && !memory.questions.add(context, request, scheduler.time().now()))
+    return true;
 
   std::shared_ptr<void> trace;  // It is written once the lock is released.
-  const std::unique_lock lock = scheduler.borrow_lock(wait_for_lock);
+  const bool waits = scheduler.time().now() >= memory.waits_again_at;
+  const std::unique_lock lock = scheduler.borrow_lock(waits ? wait_for_lock : Duration::zero());
+  if (!lock && waits) memory.waits_again_at = scheduler.time().now() + (10 * wait_for_lock);
   if (!lock || scheduler.is_stopped() || scheduler.has_left_world()) return is_request;
   if (is_request) {
     StatusReply reply = StatusReply::to(request, groups.find_open(context));
@@ -70,10 +79,10 @@ bool act_at_once(WorldServices& world, const GroupTable& groups, control::Contro
 
 control::Handlers make_control_handlers(WorldServices& world, GroupTable& groups, control::ControlPlane& control) {
   const std::shared_ptr<PostQueue> queue = world.scheduler.queue();
-  const auto on_message = [&world, &groups, &control, queue, recent = RecentQuestions()](
-                              int peer, std::string&& message) mutable {
+  const auto on_message = [&world, &groups, &control, queue, memory = Memory()](int peer,
+                                                                                std::string&& message) mutable {
     try {
-      if (act_at_once(world, groups, control, recent, peer, message)) return;
+      if (act_at_once(world, groups, control, memory, peer, message)) return;
     } catch (const Error&) {  // The table deals with a message that cannot be read.
     }
     const std::size_t waiting =

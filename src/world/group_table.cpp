@@ -156,6 +156,10 @@ void GroupTable::on_peer_down(int peer, control::PeerFailure failure) {
   constexpr std::array states{unreachable, silent, ended, dead};
   const MemberState state = states.at(static_cast<std::size_t>(failure));
   world_.data->network.give_up_on(peer);
+  if (const auto held = held_.find(peer);
+      held != held_.end() && (state < ended || !world_.data->protocol.is_connected(peer))) {
+    for (Departure& departure : held->second) departure.position = 0;
+  }
   hold({.peer = peer,
         .state = state,
         .position = state >= ended ? native::Protocol::end_of_frames : 0,

@@ -16,14 +16,14 @@ hosts_programs = {
 settings = {'depends': [tutti_cli, scenario, deny], 'timeout': 900}
 
 # Each job makes hosts of its own. The outer ones are there to skip the test where none can be made.
-test('hosts-native', on_hosts, args: [hosts, '--test-suite-exclude=loopback,slow,silence,links,large,thousand'], env: hosts_programs, kwargs: settings)
+test('hosts-native', on_hosts, args: [hosts, '--test-suite-exclude=loopback,slow,silence,links,outage,large,thousand'], env: hosts_programs, kwargs: settings)
 if gloo.found()
   test('hosts-gloo', on_hosts,
     args: [hosts, '--test-suite=backend'],
     env: hosts_programs + {'TUTTI_BACKEND': 'gloo'},
     kwargs: settings)
 endif
-foreach part : ['silence', 'links']
+foreach part : ['silence', 'links', 'outage']
   test('hosts-' + part, on_hosts,
     args: ['sh', '-c', with_nftables, hosts, '--test-suite=' + part],
     env: hosts_programs,

@@ -2,6 +2,7 @@
 #include <arpa/inet.h>
 #include <fmt/ranges.h>
 #include <linux/if_ether.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -9,6 +10,7 @@
 #include <csignal>
 
 #include "processes/scenario.hpp"
+#include "support/sanitizer.hpp"
 
 namespace tutti::scenario {
 namespace {
@@ -115,6 +117,19 @@ Task log_the_silent(Group world) {
   report("done");
 }
 
+/// With no `silence_timeout`, the last rank's host is off the network for longer than a broken link may take to heal.
+Task outlast_an_outage(Group world) {
+  co_await check_all_pairs(world);
+  co_await meet(world, "connected");
+  if (world.rank() == world.size() - 1) run_shell("ip route del 10.77.0.0/24");
+  co_await pause_for(15s);
+  if (world.rank() == world.size() - 1) run_shell("ip route add 10.77.0.0/24 dev eth0");
+  co_await meet(world, "healed");
+  co_await check_all_pairs(world);
+  expect((co_await world.shrink()).size() == world.size(), "every rank to be kept");
+  report("done");
+}
+
 // Resets.
 
 std::vector<int> tcp_connections() {
@@ -193,7 +208,9 @@ Task reset_under_long_calls(Group world) {
 /// The firewall forgets a connection that has been quiet for 3 s.
 Task outlast_the_firewall(Group world) {
   co_await check_all_pairs(world);
-  co_await pause_for(5s);
+  co_await pause_for(4s);
+  co_await meet(world, "idle");
+  if (!test::may_hang_after_fork) suspend_for(4s);
   co_await world.monitored_barrier({.timeout = 3s});
   const Group rest = co_await world.shrink({.timeout = 3s});
   expect(rest.size() == world.size(), "the control links to work too");
@@ -230,16 +247,17 @@ Task capture_the_traffic(Group world) {
   report("done");
 }
 
-/// Rank 0 slips a record that TLS did not make into its data connections, which have keepalives, or into the others.
+/// Rank 0 slips a record that TLS did not make into its data connections, which have the shorter keepalive, or into the
+/// others.
 Task alter_the_traffic(Group world, bool alters_data) {
   co_await check_all_pairs(world);
   co_await meet(world, "connected");
   const std::string record = std::string("\x17\x03\x03\x00\x20", 5) + std::string(0x20, 'x');
   for (const int fd : world.rank() == 0 ? tcp_connections() : std::vector<int>()) {
-    int is_data = 0;
-    socklen_t size = sizeof is_data;
-    ::getsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &is_data, &size);
-    if ((is_data != 0) == alters_data) ::send(fd, record.data(), record.size(), MSG_NOSIGNAL);
+    int seconds = 0;
+    socklen_t size = sizeof seconds;
+    ::getsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &seconds, &size);
+    if ((seconds == 1) == alters_data) ::send(fd, record.data(), record.size(), MSG_NOSIGNAL);
   }
   co_await meet(world, "altered");
   if (!alters_data) co_await world.ended();
@@ -303,6 +321,7 @@ Scenarios network_faults() {
   return {{"lose_a_host", lose_a_host},
           {"suspend_the_job", suspend_the_job},
           {"log_the_silent", log_the_silent},
+          {"outlast_an_outage", outlast_an_outage},
           {"reset_while_idle", reset_while_idle},
           {"reset_under_short_calls", reset_under_short_calls},
           {"reset_under_long_calls", reset_under_long_calls},

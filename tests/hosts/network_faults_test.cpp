@@ -111,6 +111,10 @@ TEST_SUITE("links") {
   }
 }
 
+TEST_CASE("without silence_timeout, an outage while idle harms nobody" * doctest::test_suite("outage")) {
+  check_on_hosts({.hosts = worlds[1]}, "outlast_an_outage");
+}
+
 TEST_SUITE("large") {
   TEST_CASE("128 hosts sum with few descriptors") { check_done(run_on_many_hosts(128, 128, "count_descriptors"), 128); }
 

@@ -9,6 +9,7 @@ cd "$copy"
 export CCACHE_BASEDIR=$copy
 meson setup build -Dbuildtype=custom -Doptimization=0 -Ddebug=false -Dtests=enabled -Dgloo=disabled > /dev/null
 missed=0
+ranks=0 # Each seed's own.
 
 # plant FILE SOUND FAULTY VERDICT, of which the last is a regular expression
 plant() {
@@ -20,7 +21,7 @@ plant() {
   fi
   printf '%s\n' "${text/"$2"/"$3"}" > "$1"
   ninja -C build --quiet tests/simulator/simulator
-  if output=$(build/tests/simulator/simulator --seeds 10000 --failures 1) || [[ ! $output =~ $4 ]]; then
+  if output=$(build/tests/simulator/simulator --seeds 10000 --ranks "$ranks" --failures 1) || [[ ! $output =~ $4 ]]; then
     printf 'MISSED in %s: %s\n%s\n' "$1" "$3" "$output"
     missed=$((missed + 1))
   else
@@ -68,6 +69,9 @@ plant src/world/communicator.cpp 'stop_calls();
   if (members.is_scope && parent() != nullptr) parent()->abort(error);
 }' "failed with another request's scope"
 
+# A call that is lost in a reset is taken for whole.
+plant src/transport/tcp/stream_channel.cpp 'interrupted_.until = resumption_.until;' '' 'wrong result'
+
 # What a rank that waits in vain is reported for depends on what else wakes it.
 stalled='waited for nothing|timed out|outlasted its deadline|found the mismatch late|hangs|in wait\(\)'
 # Data that comes before its call has a schedule is dropped if its flow's number is above the size of the group.
@@ -86,5 +90,18 @@ plant src/scheduler/scheduler.cpp 'return !pass();' 'return !pass() && (queue_->
 plant src/scheduler/loop_driver.cpp 'scheduler_.notify_pollers();' '' "$stalled"
 # A thread in wait() is not woken when another finishes its call.
 plant src/async/blocking_driver.cpp 'doorbell_->ring();' 'is_rung_ = true;' 'in wait\(\)'
+
+# These need a world in which not every two ranks are neighbours.
+ranks=20
+# A rank passes on no news but its own.
+plant src/control/overlay.cpp 'if (item.number > neighbour.known[item.origin])' \
+  'if (item.number > neighbour.known[item.origin] && item.origin == rank_)' "$stalled"
+# A refused dial is taken for a death, ahead of the last words of a rank that has closed.
+plant src/control/overlay.cpp 'failure == PeerFailure::dead && neighbour != nullptr && neighbour->is_witnessed' 'true' \
+  'failed without a fault'
+# A reply that was shared before a rank asked is of no use to it.
+plant src/fault/watchdog.cpp 'take_reply(query, shared.rank, shared.reply);' 'std::ignore = shared;' 'should have named exactly|missed the mismatch'
+# The ring is not repaired.
+plant src/control/overlay.cpp 'if (find_neighbour(peer) == nullptr) add_neighbour(peer);' '' "$stalled"
 
 ((missed == 0))
