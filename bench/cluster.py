@@ -79,6 +79,9 @@ def tls(setup: Setup) -> Section:
         return replace(section, notes=[f"The rows of links: {SKIPPED}"])
     for megabits in LINK_MEGABITS:
         rounds = [[time_on_link(setup, megabits, each) for each in (encrypted, plain)] for _ in range(setup.rounds)]
-        series = [Series(encrypted.name, [r[0] for r in rounds], "ours"), Series(plain.name, [r[1] for r in rounds], "peer")]
+        series = [
+            Series(encrypted.name, [r[0] for r in rounds], "ours"),
+            Series(plain.name, [r[1] for r in rounds], "peer"),
+        ]
         section.rows.append(Row(f"A link of {megabits // 1000} Gb/s", series, LINK_BYTES, "plain TCP", must=0.5))
     return section
