@@ -6,19 +6,15 @@
 // 4. Each connects to its neighbours and its leader, and the leaders pass the descriptors of their hosts round.
 #include "bootstrap/bootstrap.hpp"
 
-#include <fcntl.h>
-
 #include <algorithm>
-#include <array>
 #include <list>
 #include <map>
 #include <set>
 
-#include "base/assert.hpp"
 #include "base/bytes.hpp"
 #include "base/error_context.hpp"
 #include "base/text.hpp"
-#include "bootstrap/message.hpp"
+#include "bootstrap/host_descriptors.hpp"
 #include "bootstrap/neighbours.hpp"
 #include "bootstrap/root_record.hpp"
 #include "net/local_socket.hpp"
@@ -27,31 +23,11 @@
 namespace tutti::bootstrap {
 namespace {
 
-/// How long to wait for a message that its sender should have ready.
-constexpr Duration reply_limit = std::chrono::seconds(5);
 /// How long to spend on telling every rank of a failure.
 constexpr Duration error_report_limit = std::chrono::milliseconds(250);
 /// How long rank 0 waits for the first other rank, in a job that has an `absence_hint`.
 constexpr Duration absence_limit = std::chrono::seconds(2);
 constexpr std::size_t max_registration_bytes = 64 << 10;
-
-Error lost(int rank) { return {errc::peer_lost, fmt::format("rank {} went away during start-up", rank), {rank}}; }
-
-/// Wraps `text` as a success. Every message but a registration starts with a byte that says whether it is an error.
-std::string ok_message(std::string_view text) { return std::string(1, '\0').append(text); }
-
-std::string error_message(const Error& error) {
-  ByteWriter writer = ByteWriter().flag(true);
-  write_error(writer, error);
-  return writer.bytes();
-}
-
-/// Grows the process's table of descriptors to hold `count` beyond `fd`. Each time that it grows takes milliseconds,
-/// which the ranks of a host would otherwise spend one after another.
-void reserve_descriptors(int fd, std::ptrdiff_t count) noexcept {
-  constexpr int slack = 8;
-  const Descriptor last(::fcntl(fd, F_DUPFD_CLOEXEC, fd + slack + static_cast<int>(count)));
-}
 
 /// An authenticated connection to the root, whose registration has yet to come in full.
 struct Registration {
@@ -71,8 +47,8 @@ class Bootstrap {
       exchange_addresses(metadata);
       std::vector<int> hosts = exchange_hosts();
       connect_to_partners(hosts);
-      exchange_descriptors(hosts, provide_fds(peers_, hosts));
-      wait_for_all();
+      exchange_descriptors(links_, job_.rank, hosts, provide_fds(peers_, hosts), peers_);
+      links_.wait_for_all();
       close_what_is_spent();
       return {.ranks = std::move(peers_), .hosts = std::move(hosts), .acceptor = std::move(acceptor_)};
     } catch (...) {
@@ -115,50 +91,12 @@ class Bootstrap {
     if (job_.rank == 0 || !peers_[0].link || error.code() != errc::timeout || !error.ranks().empty()) return error;
     limit_.deadline = Clock::now() + std::chrono::seconds(1);
     try {
-      while (true) receive(0);
+      while (true) links_.receive(0);
     } catch (const Error& root_error) {
       if (!root_error.ranks().empty()) return root_error;
     }
     return {
         errc::timeout, fmt::format("start-up timed out: rank 0 came to {}, but then fell silent", store_name_), {0}};
-  }
-
-  /// Sends `text` to `rank`. If that rank has gone, the next `receive` from it throws, perhaps with its reason.
-  void send(int rank, std::string_view text, std::span<const int> fds = {}) {
-    send_message(peers_[rank].link, ok_message(text), fds, limit_);
-  }
-
-  Message receive(int rank) {
-    std::optional<Message> message = receive_message(peers_[rank].link, limit_);
-    if (!message) throw lost(rank);
-    ByteReader reader(message->text);
-    if (reader.flag()) throw read_error(reader);
-    message->text.erase(0, 1);
-    return std::move(*message);
-  }
-
-  /// Waits as `await_any` does. `watched` starts with the links to `ranks`, whose TLS may hold a message already.
-  void await_links(const std::vector<int>& ranks, std::vector<pollfd>& watched, Instant until = never) {
-    const auto holds_input = [this](int rank) { return peers_[rank].link.holds_input(); };
-    await_any(watched, limit_, std::ranges::any_of(ranks, holds_input) ? Clock::now() : until);
-    for (std::size_t index = 0; index < ranks.size(); ++index) {
-      if (holds_input(ranks[index])) watched[index].revents = POLLIN;
-    }
-  }
-
-  [[nodiscard]] std::vector<pollfd> watch_links_to(const std::vector<int>& ranks) const {
-    std::vector<pollfd> watched;
-    watched.reserve(ranks.size());
-    for (const int rank : ranks) watched.push_back({.fd = peers_[rank].link.fd(), .events = POLLIN, .revents = 0});
-    return watched;
-  }
-
-  [[nodiscard]] std::vector<int> non_roots(bool are_registered) const {
-    std::vector<int> ranks;
-    for (int rank = 1; rank < job_.size; ++rank) {
-      if (static_cast<bool>(peers_[rank].link) == are_registered) ranks.push_back(rank);
-    }
-    return ranks;
   }
 
   [[nodiscard]] bool is_by_tcp(int rank) const noexcept {
@@ -172,12 +110,12 @@ class Bootstrap {
     // Waiting alone would not notice the deadline while connections keep coming.
     if (Clock::now() >= limit_.deadline) raise(errc::timeout, "start-up timed out");
     if (!acceptor_->has_accepted()) {
-      std::vector<pollfd> watched = watch_links_to(silent);
+      std::vector<pollfd> watched = links_.watch_links_to(silent);
       const Instant next_service = acceptor_->watch(watched);
       watched.insert(watched.end(), others.begin(), others.end());
-      await_links(silent, watched, std::min(until, next_service));
+      links_.await_links(silent, watched, std::min(until, next_service));
       for (std::size_t index = 0; index < silent.size(); ++index) {
-        if (watched[index].revents != 0) receive(silent[index]);
+        if (watched[index].revents != 0) links_.receive(silent[index]);
       }
       acceptor_->serve(std::span(watched).subspan(silent.size()));
     }
@@ -199,7 +137,7 @@ class Bootstrap {
     if (!acceptor_->address() && std::ranges::count(shares_memory_, false) > 0) {
       acceptor_->open_port(chosen_address_or(net::resolve("127.0.0.1", 0).front()));
     }
-    for (const int rank : non_roots(true)) send(rank, ByteWriter().value(acceptor_->address()).bytes());
+    for (const int rank : links_.non_roots(true)) links_.send(rank, ByteWriter().value(acceptor_->address()).bytes());
   }
 
   void await_registrations(RootPublisher& publisher) {
@@ -227,7 +165,7 @@ class Bootstrap {
       registrations_.clear();
     } catch (const Error& error) {
       if (error.code() != errc::timeout) throw;
-      const std::vector<int> absent = non_roots(false);
+      const std::vector<int> absent = links_.non_roots(false);
       const char* hint = acceptor_->denials() > 0 ? ", and a caller with another TUTTI_SECRET was turned away" : "";
       throw Error(errc::timeout,
                   fmt::format("start-up timed out: {} never came to {}{}{}", name_ranks(absent), store_name_, hint,
@@ -281,7 +219,7 @@ class Bootstrap {
     // The link is stored only now, or rank 0 could take a propagated failure for the registration.
     peers_[0].link = std::move(root.stream);
     acceptor_ = std::make_unique<net::Acceptor>(root.credentials);
-    const auto root_address = ByteReader(receive(0).text).value<net::Address>();
+    const auto root_address = ByteReader(links_.receive(0).text).value<net::Address>();
     // The address from which this rank reached rank 0 is one that the others can reach too.
     if (root_address) {
       acceptor_->open_port(
@@ -294,60 +232,9 @@ class Bootstrap {
     return net::address_of_interface(job_.interface, "TUTTI_SOCKET_IFNAME", otherwise.family());
   }
 
-  /// Returns what every rank gave as `mine`, by way of the root.
-  std::vector<std::string> all_gather(const std::string& mine) {
-    std::vector<std::string> all(job_.size);
-    if (job_.rank > 0) {
-      send(0, mine);
-      const Message answer = receive(0);
-      ByteReader reader(answer.text);
-      for (std::string& theirs : all) theirs = reader.text();
-      return all;
-    }
-    all[0] = mine;
-    collect_reports(all);
-    ByteWriter answer;
-    for (const std::string& theirs : all) answer.text(theirs);
-    for (const int rank : non_roots(true)) send(rank, answer.bytes());
-    return all;
-  }
-
-  void wait_for_all() {
-    if (job_.rank > 0) {
-      send(0, "");
-      receive(0);
-      return;
-    }
-    std::vector<std::string> reports(job_.size);
-    collect_reports(reports);
-    for (const int rank : non_roots(true)) send(rank, "");
-  }
-
-  void collect_reports(std::vector<std::string>& reports) {
-    const std::vector<int> all = non_roots(true);
-    TUTTI_ASSERT(std::ssize(all) == job_.size - 1);
-    std::set<int> busy(all.begin(), all.end());
-    try {
-      // Ranks that have reported are watched too, since one that dies may leave the rest waiting for it.
-      for (std::vector<pollfd> watched = watch_links_to(all); !busy.empty();) {
-        await_links(all, watched);
-        for (std::size_t index = 0; index < all.size(); ++index) {
-          if (watched[index].revents == 0) continue;
-          reports[all[index]] = receive(all[index]).text;
-          busy.erase(all[index]);
-        }
-      }
-    } catch (const Error& error) {
-      if (error.code() != errc::timeout || !error.ranks().empty()) throw;
-      const std::vector<int> late(busy.begin(), busy.end());
-      throw Error(errc::timeout, fmt::format("start-up timed out: {} came, but did not finish", name_ranks(late)),
-                  late);
-    }
-  }
-
   void exchange_addresses(const std::string& metadata) {
     ByteWriter mine = ByteWriter().value(acceptor_->local_name()).value(acceptor_->address());
-    const std::vector<std::string> all = all_gather(mine.flag(job_.uses_shared_memory).text(metadata).bytes());
+    const std::vector<std::string> all = links_.all_gather(mine.flag(job_.uses_shared_memory).text(metadata).bytes());
     for (int rank = 0; rank < job_.size; ++rank) {
       ByteReader reader(all[rank]);
       peers_[rank].local_name = reader.value<std::uint64_t>();
@@ -355,13 +242,6 @@ class Bootstrap {
       shares_memory_[rank] = reader.flag();
       peers_[rank].metadata = reader.text();
     }
-  }
-
-  /// Throws if rank 0 sends a failure within `wait`, which it does at once if any rank has gone.
-  void check_root(Duration wait) {
-    std::vector<pollfd> watched = watch_links_to({0});
-    await_links({0}, watched, Clock::now() + wait);
-    if (watched.front().revents != 0) receive(0);
   }
 
   /// Dials the lower of this rank's neighbours, and its leader, and accepts the higher ranks that do so. Every rank has
@@ -375,7 +255,7 @@ class Bootstrap {
       if (rank > 0 && rank < job_.rank && !dials.contains(rank)) dials.emplace(rank, dial(rank));
     };
     std::ranges::for_each(neighbours_of(job_.rank, job_.size), add);
-    std::ranges::for_each(members_of_host(hosts), add);
+    std::ranges::for_each(members_led_by(job_.rank, hosts), add);
     add(hosts[job_.rank]);
     try {
       while (true) {
@@ -408,7 +288,7 @@ class Bootstrap {
   bool advance(int rank, net::Handshake& handshake) {
     while (handshake.advance() != net::Handshake::Status::done) {
       if (handshake.status() == net::Handshake::Status::pending) return false;
-      check_root(std::chrono::milliseconds(100));
+      links_.check_root(std::chrono::milliseconds(100));
       if (handshake.status() == net::Handshake::Status::absent) throw unreachable(errc::peer_lost, rank);
       handshake = dial(rank);
     }
@@ -431,7 +311,7 @@ class Bootstrap {
     if (!is_with_root) names[0] = 0;
     const int lowest = is_with_root ? 0 : static_cast<int>(net::find_local_listener(names));
     std::vector<int> hosts;
-    for (const std::string& theirs : all_gather(ByteWriter().value(lowest).bytes())) {
+    for (const std::string& theirs : links_.all_gather(ByteWriter().value(lowest).bytes())) {
       const int host = ByteReader(theirs).value<int>();
       const int rank = static_cast<int>(hosts.size());
       if (host != rank && (host < 0 || host > rank || hosts[host] != host)) {
@@ -440,66 +320,6 @@ class Bootstrap {
       hosts.push_back(host);
     }
     return hosts;
-  }
-
-  /// The other ranks of this host, if this rank is its leader.
-  [[nodiscard]] std::vector<int> members_of_host(const std::vector<int>& hosts) const {
-    std::vector<int> members;
-    for (int rank = job_.rank + 1; rank < job_.size; ++rank) {
-      if (hosts[rank] == job_.rank) members.push_back(rank);
-    }
-    return members;
-  }
-
-  void exchange_descriptors(const std::vector<int>& hosts, const std::vector<int>& own) {
-    try {
-      hosts[job_.rank] == job_.rank ? pass_descriptors_round(members_of_host(hosts), own)
-                                    : swap_descriptors(hosts, own);
-    } catch (const Error& error) {
-      // That rank may only have heard of the first failure sooner.
-      if (error.code() == errc::peer_lost && hosts[job_.rank] > 0) check_root(reply_limit);
-      throw;
-    }
-  }
-
-  /// Gives each member the descriptors of all the others, in order of rank. Each message is answered before the
-  /// next, since the kernel limits how many descriptors may be in flight.
-  void pass_descriptors_round(const std::vector<int>& members, const std::vector<int>& own) {
-    reserve_descriptors(own.front(), std::ssize(members) * std::ssize(own));
-    std::vector<int> all = own;
-    for (const int rank : members) {
-      peers_[rank].fds = receive(rank).fds;
-      if (peers_[rank].fds.size() != own.size()) raise(errc::mismatch, "rank {} did not hand over its memory", rank);
-      for (const Descriptor& fd : peers_[rank].fds) all.push_back(fd.get());
-    }
-    for (std::size_t index = 0; index < members.size(); ++index) {
-      std::vector<int> others = all;
-      const auto theirs = others.begin() + std::ssize(own) * static_cast<std::ptrdiff_t>(index + 1);
-      others.erase(theirs, theirs + std::ssize(own));
-      for (std::size_t sent = 0; sent < others.size(); sent += max_fds) {
-        send(members[index], "", std::span(others).subspan(sent, std::min(max_fds, others.size() - sent)));
-        receive(members[index]);
-      }
-    }
-  }
-
-  void swap_descriptors(const std::vector<int>& hosts, const std::vector<int>& own) {
-    const int leader = hosts[job_.rank];
-    reserve_descriptors(own.front(), std::ranges::count(hosts, leader) * std::ssize(own));
-    send(leader, "", own);
-    std::vector<Descriptor> received;
-    std::size_t taken = 0;
-    for (int rank = leader; rank < job_.size; ++rank) {
-      while (rank != job_.rank && hosts[rank] == leader && peers_[rank].fds.size() < own.size()) {
-        if (taken == received.size()) {
-          received = receive(leader).fds;
-          if (received.empty()) raise(errc::mismatch, "rank {} did not hand over its host's memory", leader);
-          send(leader, "");
-          taken = 0;
-        }
-        peers_[rank].fds.push_back(std::move(received[taken++]));
-      }
-    }
   }
 
   /// Closes the links that served only start-up, and the listeners that no later connection needs.
@@ -518,6 +338,7 @@ class Bootstrap {
   std::unique_ptr<net::Acceptor> acceptor_;
   std::list<Registration> registrations_;  // Oldest first, and only at rank 0.
   std::vector<PeerInfo> peers_;
+  StartUpLinks links_{job_, peers_, limit_};
   std::vector<bool> shares_memory_;
 };
 

@@ -69,7 +69,10 @@ Watchdog::StatusQuery Watchdog::ask(Operation& subject, Instant ends) {
   messenger_.send(members, asked, begin_message(ControlMessage::status_request, members.context).value(query.request));
   query.awaited.insert(asked.begin(), asked.end());
   forget_old_replies(group_.scheduler.time().now());
-  for (const SharedReply& shared : shared_replies_) take_reply(query, shared.rank, shared.reply);
+  // A newer reply is still waited for, since one of these may have lain unread while this rank computed.
+  for (const auto& [rank, reply, heard_at] : shared_replies_) {
+    if (reply.request.has_subject_of(query.request) && query.awaited.contains(rank)) query.replies[rank] = reply;
+  }
   return query;
 }
 

@@ -100,7 +100,7 @@ plant src/control/overlay.cpp 'if (item.number > neighbour.known[item.origin])' 
 plant src/control/overlay.cpp 'failure == PeerFailure::dead && neighbour != nullptr && neighbour->is_witnessed' 'true' \
   'failed without a fault'
 # A reply that was shared before a rank asked is of no use to it.
-plant src/fault/watchdog.cpp 'take_reply(query, shared.rank, shared.reply);' 'std::ignore = shared;' 'should have named exactly|missed the mismatch'
+plant src/fault/watchdog.cpp 'query.awaited.contains(rank))' 'false)' 'should have named exactly|missed the mismatch'
 # The ring is not repaired.
 plant src/control/overlay.cpp 'if (find_neighbour(peer) == nullptr) add_neighbour(peer);' '' "$stalled"
 

@@ -96,7 +96,7 @@ TEST_CASE("a setting that cannot work is named") {
              "tutti: ", "Open MPI spread them over several hosts", "MASTER_ADDR");
 }
 
-// No Slurm runs here: these are the variables that srun sets.
+// These are the variables that srun sets. tests/slurm runs a real one.
 TEST_CASE("Slurm, from its variables") {
   const Folder shared;
   const std::string step =
