@@ -80,7 +80,10 @@ MessageReader::Status MessageReader::fill(net::Stream& stream, std::span<char> b
   while (filled < buffer.size()) {
     const int result = receive(stream, {.iov_base = buffer.data() + filled, .iov_len = buffer.size() - filled});
     if (net::would_block(result)) return Status::pending;
-    if (result < 0 && is_shortage(errno = -result)) raise_errno("receive from another rank");
+    if (result < 0 && is_shortage(-result)) {
+      errno = -result;
+      raise_errno("receive from another rank");
+    }
     if (result <= 0) return Status::ended;
     filled += result;
   }

@@ -1,7 +1,8 @@
 #pragma once
 
-#include "bootstrap/bootstrap.hpp"
+#include "bootstrap/job.hpp"
 #include "bootstrap/message.hpp"
+#include "bootstrap/peer_info.hpp"
 
 namespace tutti::bootstrap {
 

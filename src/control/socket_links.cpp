@@ -282,7 +282,7 @@ void SocketLinks::serve_links(bool is_listening) {
   }
 }
 
-void SocketLinks::on_silence(int rank, Silence::Stage stage, Duration length) {
+void SocketLinks::on_silence(int rank, Silence::Stage stage, Duration length) const {
   if (stage == Silence::Stage::suspected && events_.on_silence) events_.on_silence();
   if (stage == Silence::Stage::timed_out) handlers_.on_peer_down(rank, PeerFailure::silent);
   if (stage != Silence::Stage::logged) return;

@@ -87,7 +87,7 @@ class SocketLinks final : public Links, private DialerOwner, private transport::
   void on_frame(int rank, Peer& peer, Link::Frame frame);
   void on_stream_ended(int rank, Peer& peer, int result);
   Instant keep_time(bool is_listening);
-  void on_silence(int rank, Silence::Stage stage, Duration length);
+  void on_silence(int rank, Silence::Stage stage, Duration length) const;
   void report_unreachable(int rank, std::string_view why);
   void report_end(int rank, PeerFailure failure);
   /// The peer after `rank`, with that updated, or null. Other threads may add peers meanwhile.

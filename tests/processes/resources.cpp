@@ -8,8 +8,6 @@
 namespace tutti::scenario {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
 /// The CPU time of all this process's threads.

@@ -10,6 +10,8 @@
 
 namespace tutti::scenario {
 
+using Clock = std::chrono::steady_clock;
+
 using namespace std::chrono_literals;
 
 using Task = asio::awaitable<void>;

@@ -9,8 +9,6 @@
 namespace tutti::scenario {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 long sleeps_of_this_thread() {
   rusage usage{};
   ::getrusage(RUSAGE_THREAD, &usage);

@@ -74,7 +74,7 @@ class Cluster {
     Action signal;  ///< Called when something that the rank sleeps on may be ready.
     std::shared_ptr<const Doorbell> doorbell;
     std::function<bool()> has_socket_event;
-    Action fence = [] {};  ///< Shows the rank all that its host has written to it.
+    Action fence = [] {};       ///< Shows the rank all that its host has written to it.
     bool wants_wakeup = false;  ///< The sleep flag in its shared memory.
     control::Handlers control;  ///< Empty once its world has ended.
     control::Links::Events events;

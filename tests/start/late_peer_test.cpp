@@ -65,7 +65,7 @@ class WiredRank {
   }
 
   /// Sends `text` as a data frame, and returns the payload of the next frame that `to` gets from this rank.
-  std::string send_frame(WiredRank& to, std::string_view text) {
+  std::string send_frame(WiredRank& to, std::string_view text) const {
     transport::Channel& out = network->channel(to.network->rank());
     const auto reserved = out.reserve(text.size());
     REQUIRE(reserved.payload != nullptr);
