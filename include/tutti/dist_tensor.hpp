@@ -23,6 +23,9 @@ class TUTTI_API DistTensor {
   static AsyncDistTensor distribute(const Input& tensor, const DeviceMesh& mesh, const Placements& placements,
                                     std::optional<int> source = 0, const CallOptions& options = {});
 
+  /// A tensor of zeros on the CPU, of which this rank allocates only its part. Nothing is sent.
+  static DistTensor zeros(const Shape& shape, DType dtype, const DeviceMesh& mesh, const Placements& placements);
+
   /// Takes `local` itself as this rank's part of a tensor of `shape`, and throws if it is not of that part's shape.
   /// Nothing is sent.
   static DistTensor from_local(const Input& local, const DeviceMesh& mesh, const Placements& placements,
@@ -47,6 +50,18 @@ class TUTTI_API DistTensor {
   /// The whole tensor, on every rank: the part after a `redistribute` to `Replicate`.
   AsyncTensor full_tensor(const CallOptions& options = {}) const;
 
+  /// `full_tensor` into `output`, a tensor or a range with that many elements. It allocates no tensor of the whole's
+  /// size, unless some placement is `Partial`. Outside the mesh, `output` is not used.
+  template <std::convertible_to<Output> Buffer>
+  Work full_tensor(Buffer&& output, const CallOptions& options = {}) const {
+    return gather_into(Output(std::forward<Buffer>(output)), options);
+  }
+
+  /// The same tensor on another `mesh`, which may have other ranks but must be made from the same group. It is a
+  /// collective of all that group. Each element goes once to each rank that needs it and lacks it. Neither these
+  /// `placements` nor the present ones may be `Partial`. The part is new and contiguous.
+  AsyncDistTensor reshard(const DeviceMesh& mesh, const Placements& placements, const CallOptions& options = {}) const;
+
   /// The same tensor with other placements, by the plan that is cheapest for `assumed_topology(mesh().shape())`.
   /// Only `Replicate` can become a `Partial`. The part is new and contiguous, unless it stays as it is.
   AsyncDistTensor redistribute(const Placements& placements, const CallOptions& options = {}) const;
@@ -56,6 +71,7 @@ class TUTTI_API DistTensor {
 
  private:
   DistTensor(DeviceMesh mesh, DistSpec spec, AsyncTensor local);
+  Work gather_into(const Output& output, const CallOptions& options) const;
 
   DeviceMesh mesh_;
   DistSpec spec_;

@@ -48,6 +48,12 @@ Tensor identity_of(ReduceOp op, DType dtype) {
   return identity;
 }
 
+/// A group of only this rank, for a local copy. A failed input can take it down without harm.
+Group lone_group_in(const Group& group) {
+  const std::string_view backend = group.backend() == fake_backend ? fake_backend : default_backends;
+  return group.new_group({group.rank()}, {.backend = backend}).wait();
+}
+
 }  // namespace
 
 Work DimGroup::start(CallKind kind, const std::function<void(CallBuilder&)>& describe) const {
@@ -90,6 +96,13 @@ AsyncTensor DimGroup::all_gather(const AsyncTensor& input, const Shape& whole, i
     validate::all_gather(builder, split_into_shards(output, dim, group.size()), input, {});
   });
   return {work, output};
+}
+
+AsyncTensor DimGroup::all_gather_into(const AsyncTensor& output, const AsyncTensor& input, int dim) const {
+  const Work work = start(CallKind::all_gather, [&](CallBuilder& builder) {
+    validate::all_gather(builder, pending_shards(output, dim, group.size()), input, {});
+  });
+  return {work, Input(output).unfinished()};
 }
 
 AsyncTensor DimGroup::all_reduce(const AsyncTensor& input, ReduceOp op) const {
@@ -143,10 +156,13 @@ AsyncTensor DimGroup::own_term(const AsyncTensor& input, ReduceOp op) const {
   return input.device().type == DeviceType::cpu ? term : cuda::to_device(term, input.device(), input.stream());
 }
 
-// In a group of its own, which a failed input can take down without harm.
 AsyncTensor DimGroup::copy(const AsyncTensor& input) const {
-  const std::string_view backend = group.backend() == fake_backend ? fake_backend : default_backends;
-  return tutti::broadcast(input, 0, group.new_group({group.rank()}, {.backend = backend}).wait(), options);
+  return tutti::broadcast(input, 0, lone_group_in(group), options);
+}
+
+Work DimGroup::copy_into(const AsyncTensor& output, const AsyncTensor& input) const {
+  return lone_group_in(group).all_gather(output, input,
+                                         {.timeout = options.timeout, .key = options.key, .site = options.site});
 }
 
 void refuse_in(std::span<const Group> groups, const char* name, const CallOptions& options) {

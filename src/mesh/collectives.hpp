@@ -22,6 +22,10 @@ struct DimGroup {
   [[nodiscard]] AsyncTensor reduce_scatter(const AsyncTensor& input, ReduceOp op, int dim) const;
   [[nodiscard]] AsyncTensor all_to_all(const AsyncTensor& input, const Shape& whole, int from_dim, int to_dim) const;
 
+  /// These two write to `output`, which the first returns. `input` may lie within it.
+  [[nodiscard]] AsyncTensor all_gather_into(const AsyncTensor& output, const AsyncTensor& input, int dim) const;
+  [[nodiscard]] Work copy_into(const AsyncTensor& output, const AsyncTensor& input) const;
+
   /// A view of this rank's shard. Nothing is communicated.
   [[nodiscard]] AsyncTensor own_shard(const AsyncTensor& input, int dim) const;
   /// This rank's part of values that reduce to `input`, which every rank has. Nothing is communicated.

@@ -3,8 +3,10 @@
 #include "base/hash.hpp"
 #include "base/raise.hpp"
 #include "base/text.hpp"
+#include "group/call_builder.hpp"
 #include "kernels/reduce.hpp"
 #include "mesh/collectives.hpp"
+#include "mesh/resharding.hpp"
 #include "mesh/shards.hpp"
 #include "mesh/state.hpp"
 #include "mesh/steps.hpp"
@@ -112,13 +114,6 @@ class StepPipeline {
 
 Placements replicas(const DeviceMesh& mesh) { return std::vector<Placement>(mesh.ndim()); }
 
-/// The coordinate of the rank that is number `index` in row-major order.
-std::vector<int> coordinate_at(int index, const DeviceMesh& mesh) {
-  std::vector<int> coordinate(mesh.ndim());
-  for (int dim = mesh.ndim(); dim-- > 0; index /= mesh.size(dim)) coordinate[dim] = index % mesh.size(dim);
-  return coordinate;
-}
-
 }  // namespace
 
 DistTensor::DistTensor(DeviceMesh mesh, DistSpec spec, AsyncTensor local)
@@ -139,7 +134,7 @@ AsyncDistTensor DistTensor::distribute(const Input& tensor, const DeviceMesh& me
     if (!mesh.coordinate()) return DistTensor(mesh, spec, mesh::as_async(tensor));
 
     const std::vector<int>& own = *mesh.coordinate();
-    const std::vector<int> root = coordinate_at(source.value_or(0), mesh);
+    const std::vector<int> root = mesh::coordinate_at(source.value_or(0), mesh.shape());
     StepPipeline pipeline(mesh, mesh::as_async(tensor), name, options, mix_spec(source.value_or(0), spec), started);
     pipeline.require_copy();
     for (int dim = 0; dim < mesh.ndim(); ++dim) {
@@ -153,6 +148,12 @@ AsyncDistTensor DistTensor::distribute(const Input& tensor, const DeviceMesh& me
     }
     return DistTensor(mesh, spec, pipeline.finish(replicas(mesh), spec.placements()));
   });
+}
+
+DistTensor DistTensor::zeros(const Shape& shape, DType dtype, const DeviceMesh& mesh, const Placements& placements) {
+  const DistSpec spec = fitting({shape, dtype, placements}, mesh);
+  const Shape part = mesh.coordinate() ? spec.region_at(mesh.shape(), *mesh.coordinate()).shape : Shape(0);
+  return {mesh, spec, Tensor::zeros(part, dtype)};
 }
 
 DistTensor DistTensor::from_local(const Input& local, const DeviceMesh& mesh, const Placements& placements,
@@ -193,6 +194,57 @@ AsyncDistTensor DistTensor::from_local(const Input& local, const DeviceMesh& mes
 AsyncTensor DistTensor::full_tensor(const CallOptions& options) const {
   const Placements whole = checked_on(mesh_, "full_tensor", options, [&] { return replicas(mesh_); });
   return redistribute(whole, options).to_local();
+}
+
+/// Gathers along the last dimension of the mesh first, each time into the place in `output` where the result belongs.
+Work DistTensor::gather_into(const Output& output, const CallOptions& options) const {
+  constexpr const char* name = "full_tensor";
+  return mesh::start_steps(mesh_.groups(), name, options, [&](std::vector<Work>& started) -> Work {
+    if (!mesh_.coordinate()) return local_.work();
+    Placements now;
+    const Tensor whole = checked_on(mesh_, name, options, [&] {
+      const Tensor& given = output.unfinished();
+      if (given.dtype() != dtype() || given.nbytes() != spec_.nbytes()) {
+        reject("the output is {} {}, but the tensor is {} {}", given.dtype(), given.shape(), dtype(), shape());
+      }
+      now = placements();
+      std::ranges::replace_if(now, &Placement::is_partial, Placement());
+      return given.reshape(shape());
+    });
+    const AsyncTensor reduced = now == placements() ? local_ : redistribute(now, options).to_local();
+    started.push_back(reduced.work());
+    const ShardRegion all = mesh::region_of(shape(), {}, {});
+    const auto own_place = [&] {
+      const ShardRegion region = mesh::region_of(shape(), now, mesh_.shape(), *mesh_.coordinate());
+      return AsyncTensor(mesh::as_async(output).work(), mesh::view_of(whole, all, region));
+    };
+    AsyncTensor part = reduced;
+    const StepPipeline pipeline(mesh_, part, name, options, mix_spec(0, spec_), started);
+    bool has_gathered = false;
+    for (int dim = mesh_.ndim(); dim-- > 0;) {
+      const Placement placement = std::exchange(now[dim], Replicate{});
+      if (!placement.is_shard()) continue;
+      part = pipeline.dim_group(dim).all_gather_into(own_place(), part, placement.dim());
+      has_gathered = true;
+    }
+    return has_gathered ? part.work() : pipeline.dim_group(0).copy_into(own_place(), part);
+  });
+}
+
+AsyncDistTensor DistTensor::reshard(const DeviceMesh& mesh, const Placements& placements,
+                                    const CallOptions& options) const {
+  const Group& world = mesh_.state().root_state->world();
+  DistSpec target;
+  Tensor part;
+  const mesh::DimGroup all{.group = world, .name = "reshard", .options = options};
+  const Work work = all.start(CallKind::all_to_all, [&](CallBuilder& builder) {
+    if (mesh.state().root_state->world() != world) reject("{} and {} are not made from the same group", mesh_, mesh);
+    target = fitting({shape(), dtype(), placements}, mesh);
+    builder.hash_into_signature(mix_all(mix_all(mix_spec(mix_spec(0, spec_), target), mesh_.ranks()), mesh.ranks()));
+    builder.hash_into_signature(mix_all(mix_all(0, mesh_.shape()), mesh.shape()));
+    part = mesh::describe_resharding(builder, {.mesh = mesh_, .spec = spec_}, {.mesh = mesh, .spec = target}, local_);
+  });
+  return DistTensor(mesh, target, {work, part});
 }
 
 AsyncDistTensor DistTensor::redistribute(const Placements& placements, const CallOptions& options) const {

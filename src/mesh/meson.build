@@ -8,6 +8,7 @@ sources += files(
   'topology_probe.cpp',
   'placement.cpp',
   'planner.cpp',
+  'resharding.cpp',
   'state.cpp',
   'tensor_meta.cpp',
   'time_estimator.cpp')

@@ -1,6 +1,7 @@
 #include <tutti/placement.hpp>
 
 #include <algorithm>
+#include <numeric>
 #include <optional>
 
 #include "base/raise.hpp"
@@ -65,6 +66,35 @@ ShardRegion mesh::region_of(const Shape& shape, const Placements& placements, st
     region.shape[dim] = own.length;
   }
   return region;
+}
+
+ShardRegion mesh::intersection(const ShardRegion& first, const ShardRegion& second) noexcept {
+  ShardRegion common = first;
+  for (std::size_t dim = 0; dim < first.shape.size(); ++dim) {
+    common.offset[dim] = std::max(first.offset[dim], second.offset[dim]);
+    const std::int64_t end = std::min(first.offset[dim] + first.shape[dim], second.offset[dim] + second.shape[dim]);
+    common.shape[dim] = std::max<std::int64_t>(end - common.offset[dim], 0);
+  }
+  return common;
+}
+
+std::int64_t mesh::volume_of(const ShardRegion& region) noexcept {
+  if (std::ranges::count(region.shape, 0) > 0) return 0;  // The other sizes may then overflow.
+  return std::accumulate(region.shape.begin(), region.shape.end(), std::int64_t{1}, std::multiplies());
+}
+
+Tensor mesh::view_of(Tensor tensor, const ShardRegion& held, const ShardRegion& part) {
+  for (int dim = 0; dim < tensor.ndim(); ++dim)
+    tensor = tensor.narrow(dim, part.offset[dim] - held.offset[dim], part.shape[dim]);
+  return tensor;
+}
+
+std::vector<int> mesh::coordinate_at(int index, std::span<const std::int64_t> mesh_shape) {
+  std::vector<int> coordinate(mesh_shape.size());
+  for (std::size_t dim = mesh_shape.size(); dim-- > 0; index /= static_cast<int>(mesh_shape[dim])) {
+    coordinate[dim] = index % static_cast<int>(mesh_shape[dim]);
+  }
+  return coordinate;
 }
 
 void mesh::check_placement_count(const Placements& placements, std::span<const std::int64_t> mesh_shape) {
