@@ -38,6 +38,7 @@ need_other_versions() {
   if command -v micromamba > /dev/null; then
     for package in "$pytorch" "${other_pytorches[@]}"; do need_conda "$package" || true; done
     need_conda "${newest_libraries[@]}" || true
+    need_conda safetensors numpy || true
     (need_other_asios) || true
   fi
   if grep -qsx 'ID=debian' /etc/os-release; then
@@ -47,5 +48,6 @@ need_other_versions() {
   for package in "${other_pytorches[@]}"; do others+=${others:+:}$(conda_prefix "$package"); done
   export PYTORCH=${PYTORCH:-$(conda_prefix "$pytorch")} OTHER_PYTORCHES=${OTHER_PYTORCHES:-$others}
   export NEWEST_LIBRARIES=${NEWEST_LIBRARIES:-$(conda_prefix "${newest_libraries[0]}")}
+  export SAFETENSORS=${SAFETENSORS:-$(conda_prefix safetensors)}
   export AARCH64_ROOT=${AARCH64_ROOT:-$aarch64_root}
 }

@@ -44,6 +44,10 @@ subdir('mesh')
 units += {'mesh': sources}
 
 sources = []
+subdir('checkpoint')
+units += {'checkpoint': sources}
+
+sources = []
 subdir('testing')
 units += {'testing': sources}
 
@@ -60,7 +64,7 @@ endif
 # Highway includes a kernel file once per instruction set, so these stay apart.
 sources = []
 subdir('kernels')
-# The one file that parses nlohmann-json's header.
+# The one file of the runtime that parses nlohmann-json's header.
 sources += files('trace/trace.cpp')
 
 # What the public headers include besides Asio, and what only the library is linked with, by the linker's names.

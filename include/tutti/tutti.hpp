@@ -2,6 +2,7 @@
 
 // All of Tutti, but for dlpack.hpp, testing.hpp and unless.hpp.
 
+#include <tutti/checkpoint.hpp>
 #include <tutti/cuda.hpp>
 #include <tutti/dist_tensor.hpp>
 #include <tutti/format.hpp>

@@ -125,6 +125,25 @@ TEST_CASE("250 kills at random moments leave no hang, wrong sum or leak" * docte
   check_soak(25, 1);
 }
 
+TEST_CASE("a save that is killed at any moment leaves a checkpoint that loads" * doctest::test_suite("checkpoints")) {
+  const Folder folder;
+  int last_step = 0;
+  for (int seed = 0; seed < 40; ++seed) {
+    const int ranks = 2 + (seed % 3);
+    const std::string command =
+        fmt::format("env SEED={} CHECKPOINT={} {}", seed, folder.path().string(), job(ranks, "save_until_killed"));
+    const int step = std::stoi(check_job(command, ranks - 1, killed).out.substr(std::size("loaded step")));
+    CHECK(step >= last_step);
+    last_step = step;
+  }
+  CHECK(last_step > 0);
+}
+
+TEST_CASE("a load reads and keeps little more than its shard" * doctest::test_suite("checkpoints") *
+          doctest::skip(needs_spare_resources)) {
+  check_job("env CHECKPOINT=saved " + job(4, "load_only_the_shard"), 4);
+}
+
 TEST_CASE("nothing is mapped from /dev/shm") { check_job(job(2, "share_memory"), 2); }
 
 TEST_CASE("a 64 MiB /dev/shm is enough, and killed ranks leave nothing in it or in TMPDIR") {

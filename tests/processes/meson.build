@@ -1,7 +1,7 @@
 # Jobs of real processes under `tutti run`.
 scenario = executable('scenario',
-  files('faults.cpp', 'forks.cpp', 'limits.cpp', 'pitfalls.cpp', 'resources.cpp', 'scenario.cpp', 'shrinking.cpp',
-    'soak.cpp', 'tour.cpp', 'waiting.cpp', '../hosts/network_faults.cpp', '../hosts/scenarios.cpp'),
+  files('checkpoints.cpp', 'faults.cpp', 'forks.cpp', 'limits.cpp', 'pitfalls.cpp', 'resources.cpp', 'scenario.cpp',
+    'shrinking.cpp', 'soak.cpp', 'tour.cpp', 'waiting.cpp', '../hosts/network_faults.cpp', '../hosts/scenarios.cpp'),
   include_directories: test_headers,
   dependencies: tutti_dep,
   kwargs: quick_unit)
@@ -28,7 +28,7 @@ processes = executable('processes', job_sources,
 with_nftables = 'nft add table inet probe || { echo "skipped, for want of nftables"; exit 77; }; exec "$0" "$1"'
 foreach name, variables : job_variants
   settings = job_settings + {'env': job_environment + variables}
-  test('processes-' + name, processes, args: '--test-suite-exclude=hosts,slow,soak,trace', kwargs: settings)
+  test('processes-' + name, processes, args: '--test-suite-exclude=checkpoints,hosts,slow,soak,trace', kwargs: settings)
   test('soak-' + name, processes, args: '--test-suite=soak', suite: 'slow', kwargs: settings)
   if name != 'tcp'
     test('partition-' + name, on_hosts, args: ['sh', '-c', with_nftables, processes, '--test-suite=hosts'], kwargs: settings)
@@ -37,3 +37,5 @@ foreach name, variables : job_variants
   endif
 endforeach
 test('trace', processes, args: '--test-suite=trace', env: job_environment, kwargs: job_settings)
+test('checkpoints', processes, args: '--test-suite=checkpoints', env: job_environment, kwargs: job_settings)
+test('checkpoints-safetensors', find_program('safetensors_test.sh'), suite: 'slow', env: job_environment, kwargs: job_settings)

@@ -108,9 +108,9 @@ bool has_pattern(const Tensor& bytes, int factor) {
 int main(int argc, char** argv) try {
   namespace scenario = tutti::scenario;
   scenario::Scenarios all;
-  for (const auto part :
-       {scenario::tours, scenario::across_hosts, scenario::faults, scenario::forks, scenario::limits,
-        scenario::network_faults, scenario::pitfalls, scenario::resources, scenario::shrinking, scenario::waiting}) {
+  for (const auto part : {scenario::tours, scenario::across_hosts, scenario::checkpoints, scenario::faults,
+                          scenario::forks, scenario::limits, scenario::network_faults, scenario::pitfalls,
+                          scenario::resources, scenario::shrinking, scenario::waiting}) {
     all.merge(part());
   }
   const std::map<std::string, void (*)()> starters{{"close_standard_streams", scenario::close_standard_streams},

@@ -19,6 +19,7 @@ using Scenarios = std::map<std::string, std::function<Task(Group)>>;
 
 Scenarios tours();
 Scenarios across_hosts();
+Scenarios checkpoints();
 Scenarios faults();
 Scenarios forks();
 Scenarios limits();
