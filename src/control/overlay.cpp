@@ -22,6 +22,8 @@ constexpr Duration full_link_pause = milliseconds(50);
 constexpr int ring_neighbours = 2;
 /// Ranks often exit together, and need not dial each other while they do.
 constexpr Duration repair_delay = milliseconds(50);
+/// How many times, a `repair_delay` apart, a new neighbour may turn out to lack news that this rank has forgotten.
+constexpr int most_stale_hellos = 20;
 /// How long the witnesses of a peer's end get to report it, after its messages.
 constexpr Duration wait_for_witnesses = milliseconds(1000);
 
@@ -160,6 +162,10 @@ void Overlay::on_packet(int peer, const std::string& packet) {
   ByteReader reader(packet);
   const auto kind = reader.value<Packet>();
   if (kind == Packet::hello) return on_hello(peer, reader.values<std::uint64_t>());
+  if (kind == Packet::behind) {
+    const Lock lock(mutex_);
+    return send_hello(peer);
+  }
   if (kind == Packet::caught_up) {
     const Lock lock(mutex_);
     if (Neighbour* neighbour = find_neighbour(peer)) neighbour->is_witnessed = true;
@@ -269,8 +275,12 @@ Overlay::Neighbour* Overlay::find_neighbour(int rank) noexcept {
   return found == neighbours_.end() ? nullptr : &*found;
 }
 
-Overlay::Neighbour& Overlay::add_neighbour(int rank) {
+void Overlay::send_hello(int rank) {
   links_->send(rank, ByteWriter().value(Packet::hello).values(log_.versions()).bytes());
+}
+
+Overlay::Neighbour& Overlay::add_neighbour(int rank) {
+  send_hello(rank);
   return neighbours_.emplace_back(
       Neighbour{.rank = rank, .known = NewsLog::Versions(size_), .has_greeted = false, .is_witnessed = false});
 }
@@ -281,6 +291,11 @@ void Overlay::on_hello(int peer, NewsLog::Versions known) {
   if (peers_[peer].is_gone) return;
   Neighbour* found = find_neighbour(peer);
   Neighbour& neighbour = found != nullptr ? *found : add_neighbour(peer);
+  // Later news would overtake what its other links are still bringing it, and leave a gap.
+  if (!log_.has_all_after(known) && ++neighbour.stale_hellos <= most_stale_hellos) {
+    neighbour.is_behind = true;
+    return repair_by(links_->now() + repair_delay);
+  }
   neighbour.known = std::move(known);
   neighbour.has_greeted = true;
   while (send_batch(neighbour)) {
@@ -297,6 +312,10 @@ void Overlay::repair_by(Instant when) {
 /// is silent calls for two more, up to a limit that keeps the links few.
 void Overlay::repair_ring() {
   repairs_at_ = never;
+  for (Neighbour& neighbour : neighbours_) {
+    if (std::exchange(neighbour.is_behind, false))
+      links_->send(neighbour.rank, ByteWriter().value(Packet::behind).bytes());
+  }
   const int most = ring_neighbours + static_cast<int>(std::bit_width(static_cast<unsigned>(size_)));
   for (const int step : {1, size_ - 1}) {
     int wanted = ring_neighbours;

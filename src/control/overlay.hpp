@@ -36,6 +36,7 @@ class Overlay final : public ControlPlane {
     news,       ///< Items, each as its origin, its number and its body.
     hello,      ///< The sender's `NewsLog::Versions`. It starts a link that was not there from the start.
     caught_up,  ///< The sender has answered a hello with all its news, and will send its own at once from now on.
+    behind,     ///< The sender has forgotten news that the hello lacked, and asks for a newer one.
   };
   /// The first byte of an item's body.
   enum class Topic : std::uint8_t {
@@ -50,6 +51,8 @@ class Overlay final : public ControlPlane {
     std::uint64_t next_place = 0;
     bool has_greeted = true;   // `known` is of use, so news may be sent.
     bool is_witnessed = true;  // It sends this rank its own news at once, so none is missing when its link ends.
+    int stale_hellos = 0;
+    bool is_behind = false;  // It has yet to be asked for a newer hello.
   };
 
   struct PeerState {
@@ -83,6 +86,7 @@ class Overlay final : public ControlPlane {
   // These need `mutex_`.
   Neighbour* find_neighbour(int rank) noexcept;
   Neighbour& add_neighbour(int rank);
+  void send_hello(int rank);
   void add_own(std::string body);
   bool note_accusation(int accuser, int peer) noexcept;
   void note_gone(int peer);
