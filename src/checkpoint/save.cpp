@@ -95,6 +95,7 @@ class Replacement {
                        fmt::format("write in '{}'", folder_.string()));
     if (::flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
       reject("another save to '{}' is under way", folder_.string());
+    remove_unfinished_saves();
     const std::string action = fmt::format("create '{}'", (folder_ / save_).string());
     if (::mkdir((folder_ / save_).c_str(), 0777) != 0) raise_errno(action);
   }
@@ -115,14 +116,28 @@ class Replacement {
     if (::rename(draft.c_str(), (folder_ / Index::file_name).c_str()) != 0) raise_errno(action);
     is_committed_ = true;
     sync_folder(folder_);
-    std::error_code ignored;  // The next save tries again.
-    for (const fs::directory_entry& entry : fs::directory_iterator(folder_, ignored)) {
-      const std::string name = entry.path().filename();
-      if (is_save_name(name) && name != save_) fs::remove_all(entry.path(), ignored);
-    }
+    remove_saves_except(save_);
   }
 
  private:
+  /// What killed saves have left could fill the disk, so that no later one finished. An index that cannot be read may
+  /// still be mended, so all is then kept.
+  void remove_unfinished_saves() const try {
+    const Path path = folder_ / Index::file_name;
+    if (std::error_code unknown; !fs::exists(path, unknown) && !unknown) return remove_saves_except("");
+    FileReader index(path);
+    remove_saves_except(Index::parse(index.read(0, index.size()), path).save);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+  }
+
+  void remove_saves_except(const std::string& kept) const {
+    std::error_code ignored;  // The next save tries again.
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder_, ignored)) {
+      const std::string name = entry.path().filename();
+      if (is_save_name(name) && name != kept) fs::remove_all(entry.path(), ignored);
+    }
+  }
+
   Path folder_;
   std::string save_;
   Descriptor lock_;
@@ -132,8 +147,10 @@ class Replacement {
 /// Returns the size of the file.
 std::uint64_t write_parts(const Background& call, const Path& folder, const std::string& file_name,
                           std::vector<Part> parts) {
-  std::ranges::stable_sort(parts, std::greater(),
-                           [](const Part& part) { return size_of(part.dtype()); });  // Each is then aligned.
+  // With the widest elements first, each part is aligned.
+  std::ranges::sort(parts, {}, [](const Part& part) {
+    return std::pair(-static_cast<int>(size_of(part.dtype())), std::string_view(part.name));
+  });
   std::vector<std::pair<std::string, StoredTensor>> listed;
   listed.reserve(parts.size());
   for (const Part& part : parts)

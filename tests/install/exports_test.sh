@@ -17,7 +17,7 @@ done < <(find "$1" -name '*.hpp' -exec cat {} + | tr '\n' ' ' | sed 's/()>/>/g' 
   grep -oP '(class|struct) TUTTI_API \K\w+|TUTTI_API [^;{(]*?\K(\w+|operator[^\w\s(]+)(?=\()')
 
 symbols=$(nm --dynamic --defined-only --demangle "$2" | cut -d ' ' -f 3- | sed 's/\[abi:cxx11\]//g')
-public='^tutti::(cuda::|detail::|testing::)?([A-Z][[:alnum:]]*::)?([^(:]+)(\(|$)'
+public='^tutti::(checkpoint::|cuda::|detail::|testing::)?([A-Z][[:alnum:]]*::)?([^(:]+)(\(|$)'
 while read -r symbol; do
   name=${symbol##* for }
   name=${name#non-virtual thunk to }

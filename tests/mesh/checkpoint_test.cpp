@@ -135,7 +135,10 @@ TEST_CASE("a save that is refused fails on every rank, and harms neither the gro
     CHECK_FAILS(save(DistTensor::zeros({4}, DType::f32, mesh, {Partial{}})), "no Partial");
     CHECK_FAILS(save(Tensor::zeros({4}, DType::complex128)), "safetensors lacks");
     CHECK_FAILS(save(counting({4}), rank == 0 ? "w" : "\xff"), "on rank 1: a tensor's name must be UTF-8");
+    const fs::path left_by_a_kill = folder + "/save-0123456789abcdef";
+    if (rank == 0) fs::create_directory(left_by_a_kill);
     CHECK_FAILS(save_rows(world, rank == 0 ? folder : folder + "/elsewhere"), "does not share the folder");
+    CHECK_FALSE(fs::exists(left_by_a_kill));
     CHECK_FAILS(save_rows(world, "/dev/null/folder"), "/dev/null/folder");
     CHECK_FAILS(save_rows(world, ""), "name is empty");
     CHECK_THROWS_AS(State().add("w", counting({1})).add("w", counting({1})), Error);
