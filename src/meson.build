@@ -21,6 +21,10 @@ subdir('control')
 units += {'transport': sources}
 
 sources = []
+subdir('elastic')
+units += {'elastic': sources}
+
+sources = []
 subdir('async')
 subdir('algorithms')
 subdir('call')

@@ -38,7 +38,7 @@ class TUTTI_API Group : public AllocatingCalls {
 
   /// This rank's number, from 0.
   [[nodiscard]] int rank() const;
-  /// The number of members. It never changes: `shrink` gives a new group.
+  /// The number of members. It never changes: `shrink` and `grow` give a new group.
   [[nodiscard]] int size() const;
   /// This process's number among those of the world on its host.
   [[nodiscard]] int local_rank() const;
@@ -128,6 +128,24 @@ class TUTTI_API Group : public AllocatingCalls {
   [[nodiscard]] std::int64_t calls_completed() const;
   /// In a group from `shrink`: the least `calls_completed` that its members had in the old one. Otherwise 0.
   [[nodiscard]] std::int64_t resume_point() const;
+
+  // Elastic jobs. These are for the world, and for a group that `shrink` or `grow` has made of it.
+
+  /// Whether this is such a group, in a job that was started as elastic. Only then may it call the next two.
+  [[nodiscard]] bool can_grow() const;
+  /// A collective that admits the processes which are waiting in `init`, and gives the group of them and the members.
+  /// That is the world of a new start-up, with this group's settings and hooks. This one stays open, so drop it.
+  /// If nobody is admitted and the group has `min_size` members, the result is this group, for one short `all_reduce`.
+  ///
+  /// Joiners:  one that dies or stalls before it is admitted only delays the call.
+  /// Outcome:  either every member that lives on gets the grown group, or none does.
+  /// Failure:  `timeout` if too few have come, and the group can then still be used. Otherwise as for any collective.
+  Async<Group> grow(const GrowOptions& options = {}) const;
+  /// A collective that finishes once a process is waiting to be admitted. Other calls may be made meanwhile. It has
+  /// no deadline but that of `options`, and fails if the group does, or begins to shrink or close.
+  [[nodiscard]] Work await_joiner(const CallOptions& options = {}) const;
+  /// In a group from `grow`, or from the `init` of a joiner: the ranks that were admitted. Otherwise empty.
+  [[nodiscard]] const std::vector<int>& newcomers() const;
 
   // Watching. Hooks run on the group's executor. Each replaces the last, and is dropped on closing.
 

@@ -9,7 +9,8 @@
 
 namespace tutti {
 
-/// Joins the job, and gives its world. With no launcher, that is a world of one.
+/// Joins the job, and gives its world. With no launcher, that is a world of one. If the job is elastic and is
+/// running already, it waits for the members' `Group::grow`, and gives the grown world.
 ///
 /// The world's data moves, and its handlers run, on the executor `loop`. Pending calls keep that context's `run()`
 /// going, and an idle world does not. The context may be destroyed at any time, which aborts what is pending.

@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -164,6 +165,18 @@ struct ShrinkOptions {
   bool with_subgroups = false;
 };
 
+/// For `Group::grow`. The first three must be the same on every member.
+struct GrowOptions {
+  int min_size = 1;  ///< A smaller group waits until enough processes have come to reach it.
+  int max_size = std::numeric_limits<int>::max();  ///< Processes beyond it go on waiting.
+  /// Gives joiners the ranks of the members that have gone, in place of the highest. Once all of those have been
+  /// replaced, every survivor has its old rank again.
+  bool replace_dead = false;
+  Timeout timeout{};  ///< For the members to make the call, and then for joiners to come. The default is the group's.
+  std::uint64_t key = 0;
+  CallSite site{};
+};
+
 /// What moves the data.
 enum class Progress : std::uint8_t {
   executor,  ///< The user's executor, and whichever thread is waiting.
@@ -209,6 +222,8 @@ struct InitOptions {
   Timeout heartbeat_interval{};
   /// TUTTI_ENCRYPTION: "none", or "tls" to encrypt what passes between hosts, with keys that come from `secret`.
   std::string_view encryption{};
+  /// TUTTI_ELASTIC=1: the job takes in new processes. One that finds it running waits for `Group::grow` to admit it.
+  bool elastic = false;
 };
 
 namespace detail {
@@ -220,6 +235,6 @@ inline constexpr bool are_trivially_destructible = (std::is_trivially_destructib
 static_assert(detail::are_trivially_destructible<CallOptions, ReduceOptions, AllGatherOptions, ReduceScatterOptions,
                                                  AllToAllOptions, MessageOptions, AllGatherDimOptions,
                                                  ReduceScatterDimOptions, GroupOptions, ScopeOptions,
-                                                 MonitoredBarrierOptions, ShrinkOptions, InitOptions>);
+                                                 MonitoredBarrierOptions, ShrinkOptions, GrowOptions, InitOptions>);
 
 }  // namespace tutti

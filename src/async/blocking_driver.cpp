@@ -13,7 +13,8 @@ constexpr Duration poll_interval_without_doorbell = std::chrono::milliseconds(1)
 
 }  // namespace
 
-BlockingDriver::BlockingDriver(const EnginePtr& engine, std::span<const EnginePtr> others) {
+BlockingDriver::BlockingDriver(const EnginePtr& engine, std::span<const EnginePtr> others)
+    : time_(engine ? engine->time() : TimeSource()) {
   for (const EnginePtr& other : others) entries_.emplace_back(*this, other);
   if (engine) entries_.emplace_back(*this, engine);
   watched_.reserve(entries_.size() + 1);
@@ -52,7 +53,6 @@ void BlockingDriver::ring() noexcept {
 }
 
 void BlockingDriver::sleep(Instant deadline) noexcept {
-  const TimeSource time = entries_.empty() ? TimeSource() : entries_.back().engine->time();
   const auto watch = [this](int fd) { watched_.push_back({.fd = fd, .events = POLLIN, .revents = 0}); };
   watched_.clear();
   Instant until = deadline;
@@ -65,10 +65,10 @@ void BlockingDriver::sleep(Instant deadline) noexcept {
     try {
       watch((doorbell_ ? *doorbell_ : doorbell_.emplace()).fd());
     } catch (const std::exception&) {
-      until = std::min(until, time.now() + poll_interval_without_doorbell);
+      until = std::min(until, time_.now() + poll_interval_without_doorbell);
     }
     lock.unlock();
-    time.sleep(watched_, until);
+    time_.sleep(watched_, until);
     lock.lock();
   }
   if (std::exchange(is_rung_, false) && doorbell_) std::ignore = doorbell_->drain();
@@ -86,7 +86,7 @@ void BlockingDriver::run_until_done(detail::Completion& awaited, Instant deadlin
   for (const EngineEntry& entry : entries_) ++entry.engine->blocked_waits;
   while (!awaited.is_done()) {
     const bool may_pause = drive();
-    if (deadline != never && Clock::now() >= deadline) return;
+    if (deadline != never && time_.now() >= deadline) return;
     if (may_pause && !awaited.is_done()) sleep(deadline);
   }
 }

@@ -48,6 +48,7 @@ class BlockingDriver final : private detail::Waiter {
   void ring() noexcept;
   void notify(const std::shared_ptr<Failure>& failure) noexcept override;
 
+  const TimeSource time_;
   std::array<std::byte, 512> storage_;  // So that a wait on a few engines needs no heap.
   std::pmr::monotonic_buffer_resource memory_{storage_.data(), storage_.size(), std::pmr::new_delete_resource()};
   std::pmr::list<EngineEntry> entries_{&memory_};

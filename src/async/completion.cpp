@@ -11,6 +11,13 @@
 #include "base/raise.hpp"
 
 namespace tutti::detail {
+namespace {
+
+Instant now_of(const std::shared_ptr<runtime::ProgressEngine>& engine) noexcept {
+  return engine ? engine->time().now() : Clock::now();
+}
+
+}  // namespace
 
 /// Locks the list of waiters. Returns false, and takes no lock, if the completion is done.
 bool Completion::lock() noexcept {
@@ -143,7 +150,7 @@ bool Completion::wait_for(std::chrono::duration<double> limit) {
   require_started();
   constexpr std::chrono::years as_good_as_never(100);
   if (limit.count() > 0) {
-    return wait_until(limit < as_good_as_never ? Clock::now() + std::chrono::ceil<Duration>(limit) : never);
+    return wait_until(limit < as_good_as_never ? now_of(engine_) + std::chrono::ceil<Duration>(limit) : never);
   }
   return poll();
 }
@@ -157,7 +164,7 @@ bool Completion::wait_until(Instant deadline) {
     } catch (const std::bad_alloc&) {
       std::this_thread::yield();  // Sleeping needs memory, and polling does not.
     }
-  } while (!poll() && Clock::now() < deadline);
+  } while (!poll() && now_of(engine_) < deadline);
   return is_done();
 }
 

@@ -14,6 +14,7 @@
 #include "base/bytes.hpp"
 #include "base/error_context.hpp"
 #include "base/text.hpp"
+#include "bootstrap/compatibility.hpp"
 #include "bootstrap/host_descriptors.hpp"
 #include "bootstrap/neighbours.hpp"
 #include "bootstrap/root_record.hpp"
@@ -38,8 +39,8 @@ struct Registration {
 /// One rank's part in one bootstrap.
 class Bootstrap {
  public:
-  Bootstrap(const Job& job, const Deadline& limit)
-      : job_(job), limit_(limit), peers_(job.size), shares_memory_(job.size) {}
+  Bootstrap(const Job& job, const Deadline& limit, Rendezvous rendezvous)
+      : job_(job), limit_(limit), rendezvous_(std::move(rendezvous)), peers_(job.size), shares_memory_(job.size) {}
 
   BootstrapResult run(const std::string& metadata, const FdProvider& provide_fds) {
     try {
@@ -125,22 +126,24 @@ class Bootstrap {
   }
 
   void register_all() {
-    acceptor_ = std::make_unique<net::Acceptor>(
-        net::Credentials{.token = net::random_bits(), .secret = job_.secret, .wants_tls = job_.uses_tls});
+    acceptor_ = rendezvous_.root ? std::move(rendezvous_.acceptor) : open_acceptor(job_);
     shares_memory_[0] = job_.uses_shared_memory;
-    {
+    if (rendezvous_.root) {
+      store_name_ = known_root_name;
+      await_registrations(nullptr);
+    } else {
       // The root record must be gone before any rank can finish, and look for it again for a second world.
       RootPublisher publisher(job_, *acceptor_, limit_);
       store_name_ = publisher.store_name();
-      await_registrations(publisher);
+      await_registrations(&publisher);
     }
     if (!acceptor_->address() && std::ranges::count(shares_memory_, false) > 0) {
-      acceptor_->open_port(chosen_address_or(net::resolve("127.0.0.1", 0).front()));
+      acceptor_->open_port(chosen_address_or(job_, net::resolve("127.0.0.1", 0).front()));
     }
     for (const int rank : links_.non_roots(true)) links_.send(rank, ByteWriter().value(acceptor_->address()).bytes());
   }
 
-  void await_registrations(RootPublisher& publisher) {
+  void await_registrations(RootPublisher* publisher) {
     std::vector<int> registered;
     const Instant gives_up_at = job_.absence_hint.empty() ? never : Clock::now() + absence_limit;
     try {
@@ -159,7 +162,8 @@ class Bootstrap {
         if (registered.empty() && Clock::now() >= gives_up_at) {
           reject("no other rank has come, and {}", job_.absence_hint);
         }
-        publisher.refresh();
+        if (publisher != nullptr) publisher->refresh();
+        if (rendezvous_.while_waiting) rendezvous_.while_waiting();
         refresh = Clock::now() + RootPublisher::refresh_interval;
       }
       registrations_.clear();
@@ -169,7 +173,7 @@ class Bootstrap {
       const char* hint = acceptor_->denials() > 0 ? ", and a caller with another TUTTI_SECRET was turned away" : "";
       throw Error(errc::timeout,
                   fmt::format("start-up timed out: {} never came to {}{}{}", name_ranks(absent), store_name_, hint,
-                              publisher.reachability_hint()),
+                              publisher != nullptr ? publisher->reachability_hint() : ""),
                   absent);
     }
   }
@@ -197,25 +201,21 @@ class Bootstrap {
 
   /// Throws unless `rank` belongs in this job. Of a rank with another wire version, only that version is read.
   void check_compatible(int rank, ByteReader& request) const {
-    const auto compare = [&](const std::string& theirs, const std::string& ours) {
-      if (theirs == ours) return;
-      throw Error(errc::mismatch, fmt::format("rank {} has {}, but rank 0 has {}", rank, theirs, ours), {0, rank});
-    };
-    compare(fmt::format("wire version {}", request.value<int>()), fmt::format("wire version {}", wire_version));
-    compare(fmt::format("WORLD_SIZE={}", request.value<int>()), fmt::format("WORLD_SIZE={}", job_.size));
-    compare(std::string(request.text()), job_.config_fingerprint);
-    const auto encryption = [](bool uses_tls) { return fmt::format("TUTTI_ENCRYPTION={}", uses_tls ? "tls" : "none"); };
-    compare(encryption(request.flag()), encryption(job_.uses_tls));
+    if (const std::optional<Difference> difference = find_difference(request, job_)) {
+      throw Error(errc::mismatch,
+                  fmt::format("rank {} has {}, but rank 0 has {}", rank, difference->theirs, difference->ours),
+                  {0, rank});
+    }
     if (rank <= 0 || rank >= job_.size || peers_[rank].link) {
       throw Error(errc::mismatch, fmt::format("two processes have RANK={}", rank), {rank});
     }
   }
 
   void register_with_root() {
-    RootConnection root = connect_to_root(job_, limit_);
+    RootConnection root = rendezvous_.root ? connect_to_root(job_, limit_, *rendezvous_.root)
+                                           : connect_to_root(job_, limit_, rendezvous_.while_waiting);
     store_name_ = root.store_name;
-    ByteWriter request = ByteWriter().value(wire_version).value(job_.size).text(job_.config_fingerprint);
-    send_message(root.stream, request.flag(job_.uses_tls).flag(job_.uses_shared_memory).bytes(), {}, limit_);
+    send_message(root.stream, describe_settings(job_).flag(job_.uses_shared_memory).bytes(), {}, limit_);
     // The link is stored only now, or rank 0 could take a propagated failure for the registration.
     peers_[0].link = std::move(root.stream);
     acceptor_ = std::make_unique<net::Acceptor>(root.credentials);
@@ -223,13 +223,8 @@ class Bootstrap {
     // The address from which this rank reached rank 0 is one that the others can reach too.
     if (root_address) {
       acceptor_->open_port(
-          chosen_address_or(is_by_tcp(0) ? net::Address::local_of(peers_[0].link.socket()) : root_address));
+          chosen_address_or(job_, is_by_tcp(0) ? net::Address::local_of(peers_[0].link.socket()) : root_address));
     }
-  }
-
-  [[nodiscard]] net::Address chosen_address_or(const net::Address& otherwise) const {
-    if (job_.interface.empty()) return otherwise;
-    return net::address_of_interface(job_.interface, "TUTTI_SOCKET_IFNAME", otherwise.family());
   }
 
   void exchange_addresses(const std::string& metadata) {
@@ -334,6 +329,7 @@ class Bootstrap {
 
   const Job& job_;
   Deadline limit_;
+  Rendezvous rendezvous_;
   std::string store_name_;
   std::unique_ptr<net::Acceptor> acceptor_;
   std::list<Registration> registrations_;  // Oldest first, and only at rank 0.
@@ -345,8 +341,8 @@ class Bootstrap {
 }  // namespace
 
 BootstrapResult run_bootstrap(const Job& job, const std::string& metadata, const FdProvider& provide_fds,
-                              const Deadline& limit) {
-  if (job.size > 1) return Bootstrap(job, limit).run(metadata, provide_fds);
+                              const Deadline& limit, Rendezvous rendezvous) {
+  if (job.size > 1) return Bootstrap(job, limit, std::move(rendezvous)).run(metadata, provide_fds);
   BootstrapResult alone{.ranks = std::vector<PeerInfo>(1), .hosts = {0}, .acceptor = nullptr};
   alone.ranks[0].metadata = metadata;
   provide_fds(alone.ranks, alone.hosts);

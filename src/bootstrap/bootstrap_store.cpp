@@ -6,7 +6,6 @@
 #include "store/backends/deadline.hpp"
 #include "store/backends/file_store.hpp"
 #include "store/backends/tcp_client.hpp"
-#include "store/backends/tcp_server.hpp"
 
 namespace tutti::bootstrap {
 namespace {
@@ -38,6 +37,15 @@ class PrefixedStore : public BootstrapStore {
         named_server_(address_of(*store_, limit)) {}
 
   std::string read(const std::string& key) override { return read_within(key, limit_); }
+
+  std::string read_briefly(const std::string& key, Duration wait) override {
+    try {
+      return read_within(key, {.deadline = Clock::now() + wait, .cancel_fd = limit_.cancel_fd});
+    } catch (const Error& error) {
+      if (error.code() != errc::peer_lost && error.code() != errc::timeout) throw;
+      return {};
+    }
+  }
 
   bool replace(const std::string& key, const std::string& expected, const std::string& desired) override {
     return replace_within(key, expected, desired, limit_);
@@ -86,7 +94,7 @@ class RetryingTcpStore final : public PrefixedStore {
                       job.store_location.prefix, limit),
         served_(std::move(served)),
         must_write_(job.rank == 0),
-        must_announce_(job.rank != 0 && job.store_location.kind == StoreLocation::Kind::rank_0),
+        must_announce_(job.rank != 0 && !job.is_elastic && job.store_location.kind == StoreLocation::Kind::rank_0),
         is_local_(job.is_local) {}
 
   std::string read(const std::string& key) override {
@@ -192,13 +200,17 @@ std::vector<net::Address> addresses_to_listen_at(const Job& job, const Deadline&
 }
 
 std::unique_ptr<BootstrapStore> serve_tcp_store(const Job& job, const Deadline& limit) {
-  auto served = std::make_unique<stores::TcpServer>(stores::listen_at_each(addresses_to_listen_at(job, limit)));
+  auto served = serve_store(job, limit);
   served->stop_on_shortage(true);
   const auto locate = [address = served->address()](const Deadline& /*brief*/) { return std::vector{address}; };
   return std::make_unique<RetryingTcpStore>(job, locate, std::move(served), limit);
 }
 
 }  // namespace
+
+std::unique_ptr<stores::TcpServer> serve_store(const Job& job, const Deadline& limit) {
+  return std::make_unique<stores::TcpServer>(stores::listen_at_each(addresses_to_listen_at(job, limit)));
+}
 
 std::unique_ptr<BootstrapStore> open_bootstrap_store(const Job& job, const Deadline& limit) {
   using stores::FileStore;
@@ -214,7 +226,7 @@ std::unique_ptr<BootstrapStore> open_bootstrap_store(const Job& job, const Deadl
     case StoreLocation::Kind::rank_0:
     case StoreLocation::Kind::agent: {
       const bool is_ours = store_location.kind == StoreLocation::Kind::rank_0;
-      if (is_ours && job.rank == 0) return serve_tcp_store(job, limit);
+      if (is_ours && job.rank == 0 && !job.is_elastic) return serve_tcp_store(job, limit);
       // A look-up may last until the deadline, since it may take longer than one try at the server.
       const auto locate = [server = store_location.server, is_local = is_ours && job.is_local,
                            limit](const Deadline& /*brief*/) {

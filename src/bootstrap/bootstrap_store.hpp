@@ -4,6 +4,7 @@
 
 #include "bootstrap/job.hpp"
 #include "net/address.hpp"
+#include "store/backends/tcp_server.hpp"
 
 namespace tutti::bootstrap {
 
@@ -18,6 +19,8 @@ class BootstrapStore {
 
   /// The value of `key`. Empty if the key is missing, or while a store that rank 0 serves cannot be reached.
   virtual std::string read(const std::string& key) = 0;
+  /// As `read`, but also empty if the store has not answered within `wait`.
+  virtual std::string read_briefly(const std::string& key, Duration wait) = 0;
   /// Sets the key if it holds `expected`, where empty stands for missing. Returns whether it did.
   virtual bool replace(const std::string& key, const std::string& expected, const std::string& desired) = 0;
   /// Tries briefly to delete `keys`, even after the deadline.
@@ -32,6 +35,10 @@ class BootstrapStore {
 };
 
 /// Opens the store at `job.store_location`. If this rank is to serve it, it does so for as long as the result lives.
+/// In an elastic job it never does: see `serve_store`.
 std::unique_ptr<BootstrapStore> open_bootstrap_store(const Job& job, const Deadline& limit);
+
+/// Serves the TCP store of `job` from this host. Throws if the host lacks the store's address, or the port is taken.
+std::unique_ptr<stores::TcpServer> serve_store(const Job& job, const Deadline& limit);
 
 }  // namespace tutti::bootstrap

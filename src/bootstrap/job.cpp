@@ -87,6 +87,23 @@ Job find_place(std::optional<int> given_rank, std::optional<int> given_size, int
   return job;
 }
 
+/// The place of a process that comes to an elastic job with no rank, or with one beyond the size. Otherwise empty.
+std::optional<Job> find_further_place(std::optional<int> given_rank, std::optional<int> given_size) {
+  const Launcher& launcher = find_launcher();
+  const NamedNumber rank("rank", given_rank, launcher.rank_variable);
+  const NamedNumber size("world_size", given_size, launcher.size_variable);
+  if (size.value) check_size(size.name, *size.value, max_world_size);
+  const bool is_further = rank.value ? size.value && *rank.value >= *size.value : size.value != 1;
+  if (!is_further) return std::nullopt;
+  Job job;
+  job.launcher = launcher.name();
+  job.rank = rank.value.value_or(Job::no_rank);
+  job.size = size.value.value_or(Job::unknown_size);
+  job.local_rank = read_number(launcher.local_rank_variable);
+  if (job.local_rank < 0) job.local_rank.reset();
+  return job;
+}
+
 /// A time that is given as an option, or else in seconds in a variable.
 std::optional<Duration> time_in(const char* option, Timeout given, const char* variable, Duration least) {
   const std::optional<Duration> time = given.limit() ? given.limit() : read_seconds(variable);
@@ -123,8 +140,16 @@ Job find_job(const InitOptions& options, bool is_fake, RankSource rank_source) {
 
   const std::optional<int> rank = options.rank ? options.rank : url.rank;
   const std::optional<int> size = options.world_size ? options.world_size : url.world_size;
-  Job job = rank_source == RankSource::launcher ? find_place(rank, size, is_fake ? max_fake_world_size : max_world_size)
-                                                : place_in_process(rank.value(), size.value());
+  const bool is_launched = rank_source == RankSource::launcher;
+  const bool is_elastic = options.elastic || (is_launched && read_switch("TUTTI_ELASTIC"));
+  const bool can_be_joined =
+      is_elastic && !is_fake && (has_store || !url.scheme.empty() || read_variable("MASTER_ADDR"));
+  const std::optional<Job> further = can_be_joined ? find_further_place(rank, size) : std::nullopt;
+  Job job = further       ? *further
+            : is_launched ? find_place(rank, size, is_fake ? max_fake_world_size : max_world_size)
+                          : place_in_process(rank.value(), size.value());
+  job.is_elastic = is_elastic;
+  if (can_be_joined && is_launched && job.size == 1) job.is_local = find_launcher().is_on_one_host(1);
   job.uses_shared_memory = !Setting("transport", options.transport, "TUTTI_TRANSPORT").chooses("tcp");
   job.may_use_io_uring = !Setting("TUTTI_IO_URING").chooses("off");
   job.secret = Setting("secret", options.secret, "TUTTI_SECRET").value;
@@ -136,7 +161,7 @@ Job find_job(const InitOptions& options, bool is_fake, RankSource rank_source) {
   job.liveness = liveness_in(options);
   const Setting interface("interface", options.interface, "TUTTI_SOCKET_IFNAME");
   job.interface = interface.value;
-  if (is_fake || job.size == 1) return job;
+  if (is_fake || (job.size == 1 && !can_be_joined)) return job;
 
   if (!job.interface.empty()) net::address_of_interface(job.interface, interface.name);
   const LaunchInfo placement{.rank = job.rank, .size = job.size, .is_local = job.is_local, .launcher = job.launcher};

@@ -27,8 +27,16 @@ struct Liveness {
 
 /// This process's place in a job, and how it is to reach the others.
 struct Job {
+  // What a process has in an elastic job if it was given no rank, or no size.
+  static constexpr int no_rank = -1;
+  static constexpr int unknown_size = 0;
+
+  /// Whether the process has no part in start-up, and can only join a job that is running.
+  [[nodiscard]] bool only_joins() const noexcept { return rank < 0 || rank >= size; }
+
   int rank = 0;
   int size = 1;
+  bool is_elastic = false;
   std::optional<int> local_rank;   ///< The rank within this host, if the launcher gives one.
   std::string config_fingerprint;  ///< Settings on which every rank must agree.
 
@@ -50,8 +58,8 @@ struct Job {
 enum class RankSource : std::uint8_t { launcher, test_kit };
 
 /// Reads and checks every setting but the backend, and leaves `config_fingerprint` empty. It does not touch the
-/// network. A fake world, like one of one rank, gets no store. For `options.store`, the caller supplies
-/// `store_location.open`.
+/// network. A fake world gets no store, and nor does one of one rank that nobody can join. For `options.store`, the
+/// caller supplies `store_location.open`.
 Job find_job(const InitOptions& options, bool is_fake, RankSource rank_source = RankSource::launcher);
 
 }  // namespace tutti::bootstrap

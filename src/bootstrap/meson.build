@@ -2,6 +2,8 @@ sources += files(
   'bootstrap.cpp',
   'bootstrap_store.cpp',
   'cgroups.cpp',
+  'compatibility.cpp',
+  'contact.cpp',
   'host_descriptors.cpp',
   'job.cpp',
   'launcher.cpp',

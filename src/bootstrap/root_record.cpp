@@ -5,7 +5,6 @@
 #include "base/bytes.hpp"
 #include "bootstrap/message.hpp"
 #include "bootstrap/own_address.hpp"
-#include "net/local_socket.hpp"
 #include "store/backends/deadline.hpp"
 
 namespace tutti::bootstrap {
@@ -20,23 +19,18 @@ constexpr const char* addresses_key = "addresses";
 constexpr Duration first_connect_limit = std::chrono::seconds(2);
 
 /// What the store holds under `root_key` or `port_request_key`. In a request, the address is that of the rank that
-/// asks. Its layout is the same in every wire version.
-struct RootRecord {
-  std::uint64_t token = 0;
-  ListenAddress listen_address;
-};
+/// asks.
+using RootRecord = Contact;
 
 std::string text_of(const RootRecord& record) {
-  const auto& [local_name, address] = record.listen_address;
-  return ByteWriter().value(record.token).value(local_name).value(address).bytes();
+  ByteWriter writer;
+  return record.write(writer).bytes();
 }
 
 std::optional<RootRecord> parse_record(const std::string& text) {
   if (text.size() != text_of({}).size()) return std::nullopt;
   ByteReader reader(text);
-  return RootRecord{
-      .token = reader.value<std::uint64_t>(),
-      .listen_address = {.local_name = reader.value<std::uint64_t>(), .address = reader.value<net::Address>()}};
+  return Contact::read(reader);
 }
 
 /// The addresses that go with `request`. A rank of another wire version may have listed none.
@@ -57,15 +51,6 @@ net::Handshake connect_to_rank(const ListenAddress& rank, const net::Credentials
 }
 
 }  // namespace
-
-net::Handshake start_handshake(const ListenAddress& rank, const net::Credentials& credentials,
-                               const net::Greeting& greeting) {
-  Descriptor socket = net::connect_locally(rank.local_name);
-  errno = ECONNREFUSED;
-  if (!socket && rank.address) socket = net::start_connecting(rank.address);
-  if (!socket && is_shortage(errno)) raise_errno("connect to another rank");
-  return net::Handshake::initiate(std::move(socket), credentials, greeting);
-}
 
 RootPublisher::RootPublisher(const Job& job, net::Acceptor& acceptor, const Deadline& limit)
     : job_(job), acceptor_(acceptor), limit_(limit), store_(open_bootstrap_store(job, limit)) {
@@ -89,9 +74,7 @@ void RootPublisher::raise_duplicate_root() const {
 }
 
 void RootPublisher::publish(const std::string& replaced) {
-  const std::string text =
-      text_of({.token = acceptor_.credentials().token,
-               .listen_address = {.local_name = acceptor_.local_name(), .address = acceptor_.address()}});
+  const std::string text = text_of(Contact::of(acceptor_));
   const bool is_published = store_->replace(root_key, replaced, text);
   published_ = is_published ? text : "";
   if (!is_published) raise_duplicate_root();
@@ -120,12 +103,13 @@ class RootFinder {
   RootFinder(const Job& job, const Deadline& limit)
       : job_(job), limit_(limit), store_(open_bootstrap_store(job, limit)) {}
 
-  RootConnection find() {
+  RootConnection find(const std::function<void()>& while_waiting) {
     try {
       for (stores::Backoff backoff;;) {
         if (const std::optional<RootRecord> record = parse_record(store_->read(root_key))) {
           if (RootConnection root = try_to_connect(*record); root.stream) return root;
         }
+        if (while_waiting) while_waiting();
         await_readable({}, limit_, Clock::now() + backoff.next());
       }
     } catch (const Error& error) {
@@ -139,9 +123,8 @@ class RootFinder {
 
  private:
   RootConnection try_to_connect(const RootRecord& record) {
-    RootConnection root{.stream = {},
-                        .credentials = {.token = record.token, .secret = job_.secret, .wants_tls = job_.uses_tls},
-                        .store_name = store_->describe()};
+    RootConnection root{
+        .stream = {}, .credentials = credentials_of(job_, record.token), .store_name = store_->describe()};
     const net::Address& address = record.listen_address.address;
     if (address) {
       unreachable_hint_ =
@@ -178,6 +161,20 @@ class RootFinder {
 
 }  // namespace
 
-RootConnection connect_to_root(const Job& job, const Deadline& limit) { return RootFinder(job, limit).find(); }
+RootConnection connect_to_root(const Job& job, const Deadline& limit, const std::function<void()>& while_waiting) {
+  return RootFinder(job, limit).find(while_waiting);
+}
+
+RootConnection connect_to_root(const Job& job, const Deadline& limit, const Contact& root) {
+  RootConnection connection{
+      .stream = {}, .credentials = credentials_of(job, root.token), .store_name = known_root_name};
+  net::Handshake handshake =
+      connect_to_rank(root.listen_address, connection.credentials, job.rank, net::Purpose::control, limit, never);
+  if (handshake.status() != net::Handshake::Status::done) {
+    throw Error(errc::peer_lost, fmt::format("rank {} could not reach rank 0 of {}", job.rank, known_root_name), {0});
+  }
+  connection.stream = handshake.take_stream();
+  return connection;
+}
 
 }  // namespace tutti::bootstrap

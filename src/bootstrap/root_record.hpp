@@ -1,26 +1,13 @@
 #pragma once
 
 #include "bootstrap/bootstrap_store.hpp"
-#include "net/acceptor.hpp"
+#include "bootstrap/contact.hpp"
 
 /// How the ranks of a job find rank 0, the root. It publishes a record of its address in the store, and they connect.
 ///
 /// A record that an earlier attempt left is harmless, since nobody accepts its token. Rank 0 opens a TCP port only when
 /// a rank that cannot reach its Unix socket asks for one, so a job on one host opens none.
 namespace tutti::bootstrap {
-
-/// The version of the bootstrap's messages, the layout of shared memory, frames and control messages.
-inline constexpr int wire_version = 9;
-
-/// Where a rank listens: at a Unix socket, and perhaps at a TCP port.
-struct ListenAddress {
-  std::uint64_t local_name = 0;
-  net::Address address;
-};
-
-/// Starts to connect, by the Unix socket if it can and else by TCP.
-net::Handshake start_handshake(const ListenAddress& rank, const net::Credentials& credentials,
-                               const net::Greeting& greeting);
 
 /// Keeps rank 0's record in the store, for as long as the other ranks are registering.
 class RootPublisher {
@@ -49,6 +36,9 @@ class RootPublisher {
   std::string published_;
 };
 
+/// What messages say in place of a store's name, when the ranks know where rank 0 is.
+inline constexpr const char* known_root_name = "the grown world";
+
 /// A connection to rank 0.
 struct RootConnection {
   net::Stream stream;
@@ -56,7 +46,10 @@ struct RootConnection {
   std::string store_name;  ///< Where the record was found, for messages.
 };
 
-/// Waits for rank 0's record, and connects to rank 0.
-RootConnection connect_to_root(const Job& job, const Deadline& limit);
+/// Waits for rank 0's record, and connects to rank 0. It calls `while_waiting`, if set, before each pause.
+RootConnection connect_to_root(const Job& job, const Deadline& limit, const std::function<void()>& while_waiting = {});
+
+/// Connects to a rank 0 that is listening already, with no store.
+RootConnection connect_to_root(const Job& job, const Deadline& limit, const Contact& root);
 
 }  // namespace tutti::bootstrap

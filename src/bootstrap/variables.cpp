@@ -27,6 +27,14 @@ std::optional<int> read_number(const char* variable) {
   return text ? std::optional(parse_number(variable, *text)) : std::nullopt;
 }
 
+bool read_switch(const char* variable) {
+  const std::string text = read_variable(variable).value_or("0");
+  const std::string word = lower_case(text);
+  if (word == "1" || word == "true" || word == "yes" || word == "on") return true;
+  if (word == "0" || word == "false" || word == "no" || word == "off") return false;
+  reject("{}='{}' must be 1 or 0", variable, text);
+}
+
 std::optional<Duration> read_seconds(const char* variable) {
   const std::optional<std::string> text = read_variable(variable);
   if (!text) return std::nullopt;

@@ -16,6 +16,9 @@ int parse_number(std::string_view name, std::string_view text);
 
 std::optional<int> read_number(const char* variable);
 
+/// Whether a variable says 1, true, yes or on, in either case. Throws unless it says that or the opposite, or is unset.
+bool read_switch(const char* variable);
+
 /// A variable's number of seconds, which may have a fraction. One too long to count means for ever.
 std::optional<Duration> read_seconds(const char* variable);
 

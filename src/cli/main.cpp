@@ -21,6 +21,7 @@ namespace {
 
 constexpr int usage_status = 2;
 constexpr int max_ranks = 4096;
+constexpr int max_restarts = 1'000'000;
 constexpr int max_burst = 65536;
 constexpr std::uint64_t max_bytes = std::uint64_t{1} << 40;
 constexpr double max_seconds = 86400;
@@ -73,6 +74,10 @@ const CLI::Option* declare_run(CLI::App& run, LaunchOptions& options) {
       ->check(CLI::Range(1, max_ranks))
       ->option_text("N REQUIRED");
   run.add_flag("--keep-going", options.keep_going, "Let the other ranks go on when one fails");
+  run.add_option("--max-restarts", options.max_restarts,
+                 "Start a rank that fails again, up to this often in all, and make the job elastic")
+      ->check(CLI::Range(0, max_restarts))
+      ->option_text("N");
   run.add_flag("--label", options.label, "Pass output on in whole lines, each starting with its rank");
   run.add_flag_callback("--no-bind", [&options] { options.bind = false; }, "Do not give each rank its own cores");
   run.add_option("--kill-after", options.kill_after_seconds, "Seconds from asking the ranks to stop to killing them")
@@ -81,7 +86,8 @@ const CLI::Option* declare_run(CLI::App& run, LaunchOptions& options) {
       ->capture_default_str();
   run.positionals_at_end();
   run.footer(
-      "Each rank gets RANK, WORLD_SIZE and TUTTI_INIT. The exit status is that of the first rank to fail, or 0.\n"
+      "Each rank gets RANK, WORLD_SIZE and TUTTI_INIT. The exit status is that of the first rank to fail for good, or "
+      "0.\n"
       "Example: tutti run -n 4 ./train --epochs 3");
   return run.add_option("PROGRAM", options.command, "The program, then its arguments")->required();
 }
@@ -165,6 +171,7 @@ int dispatch(std::span<char*> words) {
     launch_options.command.assign(command.begin(), command.end());
     return launch(launch_options);
   }
+  ::unsetenv("TUTTI_ELASTIC");  // A doctor or a benchmark must not be admitted to a job that is running.
   if (benchmark.parsed()) {
     if (ranks->count() == 0 || launched->count() > 0) return bench(bench_options);
     launch_options.command = {std::filesystem::read_symlink("/proc/self/exe"), "bench", "--launched"};

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "bootstrap/job.hpp"
+#include "bootstrap/bootstrap.hpp"
 #include "control/control_plane.hpp"
 #include "transport/network.hpp"
 
@@ -11,9 +11,11 @@ namespace tutti::control {
 struct Connections {
   std::unique_ptr<transport::Network> data;
   std::unique_ptr<ControlPlane> control;
+  net::Address address{};  ///< Where this rank takes TCP connections, if it does.
 };
 
 /// Blocks until the ranks of `job` have met. Peers ring `doorbell` to wake this rank.
-Connections connect_world(const bootstrap::Job& job, const Doorbell& doorbell, const Deadline& limit);
+Connections connect_world(const bootstrap::Job& job, const Doorbell& doorbell, const Deadline& limit,
+                          bootstrap::Rendezvous rendezvous = {});
 
 }  // namespace tutti::control

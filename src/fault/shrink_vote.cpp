@@ -20,12 +20,12 @@ void ShrinkVote::add_waiter(Task& task, OnDecided on_decided) {
   group_.scheduler.add_pending(task);
 }
 
-void ShrinkVote::start(const std::vector<int>& excluded, Duration timeout) {
+void ShrinkVote::start(const std::vector<int>& excluded, Duration timeout, std::int64_t progress) {
   if (waiters_.size() == 1 && !paxos_.vote().is_final) {
     const Duration voting = std::min(timeout / 2, longest_vote);
     timeout_ = timeout;
     deadline_ = after(group_.scheduler.time().now(), timeout);
-    paxos_.join(excluded, group_.calls_completed(), deadline_ - voting, voting / takeovers_in_a_vote);
+    paxos_.join(excluded, progress, deadline_ - voting, voting / takeovers_in_a_vote);
     publish_vote();
   }
   reconsider();

@@ -21,7 +21,8 @@ class ShrinkVote final : public Deferred {
   /// The first half of a call of `shrink`. If it throws, it has not taken `task`.
   void add_waiter(Task& task, OnDecided on_decided);
   /// The second half. A call made while another is waiting shares its result, and its arguments are not used.
-  void start(const std::vector<int>& excluded, Duration timeout);
+  /// The result has the least `progress` of the survivors.
+  void start(const std::vector<int>& excluded, Duration timeout, std::int64_t progress);
   [[nodiscard]] bool is_waiting() const noexcept { return !waiters_.empty(); }
   /// Fails the calls that are waiting, and tells the other members so.
   void give_up(const Error& why);

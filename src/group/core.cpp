@@ -45,6 +45,7 @@ const std::shared_ptr<const GroupSettings>& GroupCore::settings_for_scopes() {
   if (!scope_settings_) {
     const auto made = std::make_shared<GroupSettings>(settings);
     made->resume_point = 0;
+    made->elasticity.reset();
     if (has_real_peers()) made->backends.set(DeviceType::cpu, native_backend);
     scope_settings_ = made;
   }

@@ -5,7 +5,12 @@
 #include "backend/gpu_backend.hpp"
 #include "backend/registry.hpp"
 #include "base/hash.hpp"
+#include "group/progress_settings.hpp"
 #include "world/world.hpp"
+
+namespace tutti::elastic {
+class Lobby;
+}  // namespace tutti::elastic
 
 namespace tutti::detail {
 
@@ -13,7 +18,14 @@ namespace tutti::detail {
 using CallObserver = std::function<void(const Call&, const Membership&)>;
 
 /// Contexts made in different ways start from different seeds.
-enum class ContextSeed : std::uint8_t { list = 1, split, shrink, scope };
+enum class ContextSeed : std::uint8_t { list = 1, split, shrink, scope, grow };
+
+/// What a group needs to grow. Only an elastic job's world has it, and the groups that `shrink` makes of that.
+struct Elasticity {
+  bool has_store = false;                 ///< Without one, nobody can join.
+  std::weak_ptr<elastic::Lobby> lobby{};  ///< The world keeps it, if there is a store, until it stops.
+  int place = 0;                          ///< See `elastic::Plan::places`.
+};
 
 /// What a new group is given, apart from its members.
 struct GroupSettings {
@@ -28,7 +40,9 @@ struct GroupSettings {
   StreamChoice streams{};
   std::int64_t resume_point = 0;
   bool has_no_loop = false;  ///< The world was started with `no_loop`.
-  CallObserver observer{};   ///< Set only in the worlds of a `TimeEstimator`.
+  ProgressSettings progress{};
+  std::optional<Elasticity> elasticity{};
+  CallObserver observer{};  ///< Set only in the worlds of a `TimeEstimator`.
 };
 
 /// What the handles of one group share. When the last goes, the group closes as soon as its calls have finished.
@@ -59,11 +73,16 @@ struct GroupCore {
   const bool is_native;                              ///< That backend is the native one.
   const std::uint64_t backend_digest;                ///< Part of every signature.
   const std::shared_ptr<runtime::Communicator> communicator;
+  std::vector<int> newcomers;           ///< Set before any handle exists.
+  std::atomic<std::int64_t> grows = 0;  ///< How many calls of `grow` and `await_joiner` this rank has made.
 
   // The rest need the scheduler's lock. From the first two, a child's members all compute the same context for it.
   std::unordered_map<std::uint64_t, std::uint64_t> children_by_members;
   std::uint64_t splits = 0;
   std::optional<std::weak_ptr<GroupCore>> successor;  ///< Set once the group has shrunk.
+  /// Set if the other members may have grown without this one. It would then outvote them, so it may not shrink or
+  /// grow.
+  std::optional<Error> exclusion;
 
  private:
   const std::shared_ptr<const GroupSettings>& settings_for_scopes();

@@ -1,4 +1,5 @@
 sources += files(
+  'admission.cpp',
   'batch.cpp',
   'batch_state.cpp',
   'call_builder.cpp',
@@ -11,12 +12,15 @@ sources += files(
   'gpu_call_builder.cpp',
   'gpu_copies.cpp',
   'group.cpp',
+  'grow.cpp',
   'init.cpp',
+  'lobby_io.cpp',
   'monitoring.cpp',
   'progress_settings.cpp',
   'scope.cpp',
   'shared_memory.cpp',
   'shrink.cpp',
+  'start_up.cpp',
   'subgroups.cpp',
   'trace_folder.cpp',
   'validate.cpp')

@@ -68,7 +68,11 @@ Async<Group> Group::shrink(const ShrinkOptions& options) const {
     auto task = std::make_unique<runtime::Task>(core_->scheduler);
     const runtime::Scheduler::Lock lock(*core_->scheduler);
     if (group.lifecycle.is_closing()) reject("shrink: the group is closed");
-    group.shrink(excluded, limit, options.with_subgroups, *task, std::move(on_decided));
+    if (core_->exclusion) {
+      core_->scheduler->finish(*task, std::make_shared<runtime::Failure>(*core_->exclusion));
+    } else {
+      group.shrink(excluded, limit, options.with_subgroups, *task, std::move(on_decided));
+    }
     return Async<Group>({detail::Handle(task.release()), result});
   });
 }

@@ -20,6 +20,7 @@ detail::GroupSettings settings_for(const Group& parent, const GroupOptions& opti
   detail::GroupSettings settings = core.settings;
   settings.name = options.name;
   settings.resume_point = 0;
+  settings.elasticity.reset();
   if (options.device) settings.device = detail::checked_device(options.device);
   settings.launch_order = options.launch_order.value_or(settings.launch_order);
   settings.streams = detail::choose_streams(options.streams, options.stream_priority, settings.streams);

@@ -3,6 +3,7 @@
 #include <tutti/monitoring.hpp>
 
 #include <functional>
+#include <tuple>
 
 #include "scheduler/scheduler.hpp"
 #include "trace/metrics_recorder.hpp"
@@ -17,6 +18,11 @@ class Telemetry {
   using CallHook = std::function<void(const FinishedCall&)>;
 
   Telemetry(Scheduler& scheduler, std::size_t trace_calls) : recorder(trace_calls), scheduler_(scheduler) {}
+
+  /// The hooks, which a grown world shares with the one before.
+  using Hooks = std::pair<std::shared_ptr<LogHook>, std::shared_ptr<CallHook>>;
+  [[nodiscard]] Hooks hooks() const noexcept { return {log_hook_, call_hook_}; }
+  void share_hooks(const Hooks& hooks) noexcept { std::tie(log_hook_, call_hook_) = hooks; }
 
   void set_log_hook(LogHook hook);
   void log(LogLevel level, const std::string& group, std::string message);

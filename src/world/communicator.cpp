@@ -398,7 +398,7 @@ ShrinkVote& Communicator::shrink_vote() {
 }
 
 void Communicator::shrink(const std::vector<int>& excluded, Duration limit, bool with_subgroups, Task& task,
-                          ShrinkVote::OnDecided on_decided) {
+                          ShrinkVote::OnDecided on_decided, std::optional<std::int64_t> progress) {
   scheduler.catch_up();
   if (scheduler.has_left_world()) return scheduler.finish(task, scheduler.shortage());
   shrink_vote().add_waiter(task, std::move(on_decided));
@@ -406,7 +406,7 @@ void Communicator::shrink(const std::vector<int>& excluded, Duration limit, bool
   scheduler.contain([&] {
     if (with_subgroups) fail_subgroups_everywhere();
     if (lifecycle.state() != Lifecycle::State::shrinking) begin_shrinking();
-    shrink_vote_->start(excluded, limit);
+    shrink_vote_->start(excluded, limit, progress.value_or(calls_completed()));
   });
 }
 

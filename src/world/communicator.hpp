@@ -60,9 +60,10 @@ class Communicator final : public GroupSink,
   detail::Handle await_end();
   /// Fails the group, and ends a `shrink` too. `is_reported` says that the user knows of the error.
   void abort(const Error& error, bool is_reported = false);
-  /// Ends the group's calls, and joins the vote on who goes on. If it throws, it has not taken `task`.
+  /// Ends the group's calls, and joins the vote on who goes on. If it throws, it has not taken `task`. The vote
+  /// also finds the least `progress` of the survivors, which by default is `calls_completed`.
   void shrink(const std::vector<int>& excluded, Duration limit, bool with_subgroups, Task& task,
-              ShrinkVote::OnDecided on_decided);
+              ShrinkVote::OnDecided on_decided, std::optional<std::int64_t> progress = {});
   /// Refuses new calls, and closes when the pending ones have finished. `waiter`, if any, finishes then.
   void close(Task* waiter);
   /// Fails the group for what nothing pending would notice: a member's death, or the deadline of a scope.

@@ -34,6 +34,7 @@ struct World::Connected {
         gpu_order(scheduler),
         services{*connections.data, protocol, copier, gpu_order, fusion_bytes} {}
 
+  std::shared_ptr<void> lobby;
   control::Connections connections;
   native::Protocol protocol;
   Copier copier;
@@ -57,11 +58,12 @@ std::unique_ptr<Driver> World::make_driver(Progress progress) const {
   return driver;
 }
 
-void World::connect(control::Connections connections) {
+void World::connect(control::Connections connections, std::shared_ptr<void> lobby) {
   Scheduler& scheduler = services_.scheduler;
   const transport::Network& network = *connections.data;
   scheduler.set_network(network.descriptor(), network.ranks_on_host(), network.is_oversubscribed());
   connected_ = std::make_shared<Connected>(scheduler, std::move(connections), limits().fusion_bytes);
+  connected_->lobby = std::move(lobby);
   control::ControlPlane& control = *connected_->connections.control;
   services_.data = &connected_->services;
   fast_calls_.connect(connected_->protocol);

@@ -23,8 +23,8 @@ class World final : private Workload {
   [[nodiscard]] std::unique_ptr<Driver> make_driver(Progress progress) const;
   /// Has `abort_everything` call `cancel`, which may be null, to hurry start-up along.
   void set_start_up_canceller(std::function<void()> cancel) noexcept { cancel_start_up_ = std::move(cancel); }
-  /// A fake world is never connected.
-  void connect(control::Connections connections);
+  /// A fake world is never connected. `lobby` is only kept alive, until the world has stopped.
+  void connect(control::Connections connections, std::shared_ptr<void> lobby = nullptr);
   void abort_everything(const Error& why) override;
 
   /// The limits never change, and so need no lock.

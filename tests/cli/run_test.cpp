@@ -39,12 +39,26 @@ TEST_CASE("a bad command line is refused by name") {
                                      {"run -n two true", "two"},
                                      {"run -n 2", "PROGRAM"},
                                      {"run -n 2 --lable true", "--lable"},
+                                     {"run -n 2 --max-restarts -1 true", "--max-restarts"},
                                      {"run -n 2 --kill-after -1 true", "--kill-after"}}) {
     const Outcome outcome = run(std::string("$TUTTI ") + words);
     CAPTURE(outcome.err);
     CHECK(outcome.status == 2);
     CHECK(contains(outcome.err, named));
   }
+}
+
+TEST_CASE("only a rank that fails is started again, as often as the job allows in all") {
+  const std::string program =
+      R"(sh -c 'echo $RANK.$TUTTI_RESTART_COUNT.$TUTTI_ELASTIC; [ $TUTTI_RESTART_COUNT = $RANK ]')";
+  const Outcome enough = run("$TUTTI run -n 3 --max-restarts 3 --label " + program);
+  CHECK(enough.status == 0);
+  CHECK(sorted_lines_of(enough.out) ==
+        Lines{"[0] 0.0.1", "[1] 1.0.1", "[1] 1.1.1", "[2] 2.0.1", "[2] 2.1.1", "[2] 2.2.1"});
+  CHECK(contains(enough.err, "rank 2 exited with status 1, and is started again"));
+  const Outcome too_few = run("$TUTTI run -n 3 --max-restarts 2 " + program);
+  CHECK(too_few.status == 1);
+  CHECK(lines_of(too_few.out).size() == 5);
 }
 
 TEST_CASE("each rank learns its place") {

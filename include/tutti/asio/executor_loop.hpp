@@ -8,6 +8,7 @@
 #include <mutex>
 #include <optional>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 namespace tutti::detail::inline TUTTI_BINDING {
@@ -115,8 +116,16 @@ class ExecutorLoop final : public Loop {
     }
 
    private:
+    /// A world that is growing may add a client until it has been shut down.
+    std::vector<std::shared_ptr<Client>> take_clients() {
+      const std::lock_guard lock(mutex_);
+      return std::exchange(clients_, {});
+    }
+
     void shutdown() override {
-      for (const std::shared_ptr<Client>& client : clients_) client->shut_down();
+      for (auto clients = take_clients(); !clients.empty(); clients = take_clients()) {
+        for (const std::shared_ptr<Client>& client : clients) client->shut_down();
+      }
       for (const std::weak_ptr<ExecutorLoop>& known : loops_) {
         if (const std::shared_ptr<ExecutorLoop> loop = known.lock()) loop->leave_context();
       }

@@ -17,6 +17,8 @@ struct LaunchSetup {
     Descriptor err;
   };
 
+  [[nodiscard]] std::string store_path() const { return folder + "/rendezvous"; }
+
   LaunchOptions options;
   std::string folder;  ///< The folder of the ranks' file store.
   std::string secret;  ///< What the ranks prove to each other.

@@ -12,13 +12,16 @@
 namespace tutti::cli {
 namespace {
 
-void set_environment(const LaunchSetup& setup, int rank) {
+void set_environment(const LaunchSetup& setup, int rank, int restarts) {
   for (const char* name : {"RANK", "LOCAL_RANK"}) ::setenv(name, std::to_string(rank).c_str(), 1);
   for (const char* name : {"WORLD_SIZE", "LOCAL_WORLD_SIZE"}) {
     ::setenv(name, std::to_string(setup.options.ranks).c_str(), 1);
   }
-  ::setenv("TUTTI_INIT", fmt::format("file://{}/rendezvous", setup.folder).c_str(), 1);
+  ::setenv("TUTTI_INIT", ("file://" + setup.store_path()).c_str(), 1);
   ::setenv("TUTTI_SECRET", setup.secret.c_str(), 1);
+  if (setup.options.max_restarts == 0) return;
+  ::setenv("TUTTI_ELASTIC", "1", 1);
+  ::setenv("TUTTI_RESTART_COUNT", std::to_string(restarts).c_str(), 1);
 }
 
 void redirect_output(const LaunchSetup::Output& output, int rank) {
@@ -38,7 +41,7 @@ void execute(std::vector<std::string> command) {
 
 }  // namespace
 
-pid_t spawn_rank(const LaunchSetup& setup, int rank, const Cpus& cpus) {
+pid_t spawn_rank(const LaunchSetup& setup, int rank, const Cpus& cpus, int restarts) {
   Pipe failure = make_pipe();  // Closed by a successful exec; otherwise it carries errno.
   const pid_t parent = ::getpid();
   const pid_t pid = ::fork();
@@ -48,7 +51,7 @@ pid_t spawn_rank(const LaunchSetup& setup, int rank, const Cpus& cpus) {
     if (::getppid() != parent) ::_exit(EXIT_FAILURE);
     if (setup.process_group != 0) ::setpgid(0, setup.process_group);
     bind_to(cpus);
-    set_environment(setup, rank);
+    set_environment(setup, rank, restarts);
     redirect_output(setup.outputs[rank], rank);
     const sigset_t none = signal_set({});
     ::pthread_sigmask(SIG_SETMASK, &none, nullptr);

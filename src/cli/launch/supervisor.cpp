@@ -15,6 +15,8 @@
 #include "base/clock.hpp"
 #include "cli/launch/cores.hpp"
 #include "cli/launch/spawn.hpp"
+#include "elastic/messages.hpp"
+#include "store/backends/file_store.hpp"
 
 namespace tutti::cli {
 namespace {
@@ -30,15 +32,11 @@ void note(const std::string& text) { write_all(STDERR_FILENO, fmt::format("tutti
 
 class Supervisor {
  public:
-  Supervisor(LaunchSetup& setup, const Descriptor& requests) : options_(setup.options), requests_(requests.get()) {
+  Supervisor(LaunchSetup& setup, const Descriptor& requests) : setup_(setup), requests_(requests.get()) {
     const sigset_t child_ended = signal_set({SIGCHLD});
     child_signals_ = Descriptor(::signalfd(-1, &child_ended, SFD_CLOEXEC | SFD_NONBLOCK));
     if (!child_signals_) throw_errno("cannot watch for signals");
-    const std::vector<Cpus> shares = share_cores(options_.bind ? allowed_cores() : std::vector<Cpus>(), options_.ranks);
-    for (int rank = 0; rank < options_.ranks; ++rank) {
-      ranks_.emplace(spawn_rank(setup, rank, shares[rank]), rank);
-      setup.outputs[rank] = {};
-    }
+    for (int rank = 0; rank < options_.ranks; ++rank) start(rank);
   }
 
   /// Returns the job's status when no descendant is left, or when the rest should be killed.
@@ -64,6 +62,26 @@ class Supervisor {
     stopping,  ///< Every process has been signalled. At the deadline the rest are killed.
     over,
   };
+
+  void start(int rank) {
+    ranks_.emplace(spawn_rank(setup_, rank, shares_[rank], restarts_by_rank_[rank]++), rank);
+    if (options_.max_restarts == 0) setup_.outputs[rank] = {};
+  }
+
+  /// Tells a restarted rank that finds no member not to wait for a start-up that can no longer happen.
+  void mark_finishing() noexcept try {
+    progress_.emplace(setup_.store_path()).set(elastic::progress_key, elastic::rank_has_finished, soon());
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): that rank's timeout then ends it.
+  }
+
+  /// Whether such a rank has found that the job is over.
+  [[nodiscard]] bool has_job_ended() noexcept try {
+    return progress_ && progress_->get(elastic::progress_key, soon()) == elastic::job_has_ended;
+  } catch (const std::exception&) {
+    return false;
+  }
+
+  static Deadline soon() noexcept { return {.deadline = Clock::now() + grace, .cancel_fd = -1}; }
 
   void escalate() {
     if (phase_ == Phase::failing) {
@@ -116,7 +134,16 @@ class Supervisor {
 
   void ended(pid_t pid, int wait_status) {
     const auto rank = ranks_.extract(pid);
-    if (!rank || wait_status == 0 || phase_ == Phase::stopping) return;
+    if (!rank || phase_ == Phase::stopping) return;
+    if (wait_status == 0) {
+      if (options_.max_restarts > 0 && !progress_) mark_finishing();
+      return;
+    }
+    if (restarts_ < options_.max_restarts && !has_job_ended()) {
+      note(fmt::format("rank {} {}, and is started again ({} of {})", rank.mapped(), describe_end(wait_status),
+                       ++restarts_, options_.max_restarts));
+      return start(rank.mapped());
+    }
     note(fmt::format("{}rank {} {}", status_ == 0 ? "" : "then ", rank.mapped(), describe_end(wait_status)));
     if (status_ != 0) return;
     status_ = WIFSIGNALED(wait_status) ? signal_status_base + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
@@ -125,7 +152,12 @@ class Supervisor {
     deadline_ = Clock::now() + grace;
   }
 
-  LaunchOptions options_;
+  LaunchSetup& setup_;
+  const LaunchOptions& options_ = setup_.options;
+  const std::vector<Cpus> shares_ = share_cores(options_.bind ? allowed_cores() : std::vector<Cpus>(), options_.ranks);
+  std::vector<int> restarts_by_rank_ = std::vector<int>(options_.ranks);
+  int restarts_ = 0;
+  std::optional<stores::FileStore> progress_;  // The ranks' store, once one has finished.
   int requests_;
   Descriptor child_signals_;
   std::map<pid_t, int> ranks_;  // The ranks that are still running.

@@ -1,0 +1,1 @@
+sources += files('applicant.cpp', 'entry.cpp', 'listing.cpp', 'lobby.cpp', 'messages.cpp', 'plan.cpp')
