@@ -127,11 +127,14 @@ class ShrinkChecker {
     add_voter(failed);
     if (voters.empty()) return false;
     std::ranges::for_each(epoch_.attempts, add_voter);
-    std::vector<int> counted;
-    for (int rank = 0; rank < size_; ++rank) {
-      if (!is_killed_by(rank, opening) || !is_in_touch(rank)) counted.push_back(rank);
+    int counted = 0;
+    int lowest = 0;
+    for (int rank = size_ - 1; rank >= 0; --rank) {
+      if (is_killed_by(rank, opening) && is_in_touch(rank)) continue;
+      ++counted;
+      lowest = rank;
     }
-    return voters.size() * 2 + (contains(voters, counted.front()) ? 1 : 0) > counted.size();
+    return (std::ssize(voters) * 2) + (contains(voters, lowest) ? 1 : 0) > counted;
   }
 
   std::multimap<std::pair<int, int>, const InjectedFault*> faults_;  // By the ends of their links, lowest first.

@@ -265,6 +265,21 @@ void Cluster::cut(int a, int b, Instant until) {
   }
 }
 
+std::vector<std::pair<int, int>> Cluster::partition(int rank, Instant until) {
+  const std::vector<int>& hosts = hardware.hosts;
+  std::vector<bool> is_inside(hosts.size());
+  for (int host = 0; host < size(); ++host) is_inside[host] = host == hosts[rank] || random.one_in(3);
+  std::vector<std::pair<int, int>> links;
+  for (int inside = 0; inside < size(); ++inside) {
+    for (int outside = 0; outside < size(); ++outside) {
+      if (!is_inside[hosts[inside]] || is_inside[hosts[outside]]) continue;
+      cut(inside, outside, until);
+      links.emplace_back(inside, outside);
+    }
+  }
+  return links;
+}
+
 void Cluster::reset(int a, int b) {
   const std::array ways{&link(a, b), &link(b, a)};
   if (std::ranges::any_of(ways, [](const Link* way) { return !way->has_dialled || way->data.is_broken; })) return;

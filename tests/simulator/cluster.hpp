@@ -133,6 +133,8 @@ class Cluster {
   void freeze(int rank, Duration length);
   /// Cuts the link of two ranks for a time. Nothing is delivered meanwhile, and nothing is lost.
   void cut(int a, int b, Instant until);
+  /// Cuts the host of `rank`, and some others, off from the rest. Returns the ends of each link that it has cut.
+  std::vector<std::pair<int, int>> partition(int rank, Instant until);
   /// Resets the data connection of two ranks, which loses what is on its way. They then make another.
   void reset(int a, int b);
   /// Breaks the data connection of two ranks for good, and perhaps their control link. Both are told.

@@ -3,22 +3,24 @@ simulator_settings = {
   'dependencies': tutti_dep,
 }
 
+simulated_cluster = static_library('simulated_cluster',
+  files('cluster.cpp', 'event_loop.cpp', 'network.cpp', 'scenario.cpp', 'world.cpp'),
+  override_options: as_one_unit,
+  kwargs: simulator_settings)
+simulator_settings += {'link_with': simulated_cluster}
+
 simulator = executable('simulator',
   files(
     'calls.cpp',
     'check_calls.cpp',
     'check_shrink.cpp',
-    'cluster.cpp',
     'doorbells.cpp',
-    'event_loop.cpp',
     'expectation.cpp',
     'main.cpp',
-    'network.cpp',
     'operands.cpp',
     'process.cpp',
     'program.cpp',
     'report.cpp',
-    'scenario.cpp',
     'script_generator.cpp',
     'simulation.cpp'),
   cpp_args: '-ffp-contract=off',
@@ -33,13 +35,19 @@ test('simulator-planted-bugs', find_program('planted_bugs_test.sh'),
   suite: 'slow',
   timeout: 3600)
 
+growing = executable('growing', 'blocking_process.cpp', 'doorbells.cpp', 'growing.cpp', 'joiners.cpp',
+  override_options: as_one_unit,
+  kwargs: simulator_settings)
+test('simulator-grow', growing, args: '1000', timeout: 300)
+test('simulator-grow-long', growing, args: '100000', suite: 'slow', timeout: 3600)
+
 scaling = executable('scaling', 'scaling.cpp', kwargs: simulator_settings)
 scaling_test = find_program('scaling_test.sh')
 scaling_args = [scaling, meson.project_source_root() / 'docs/scaling.md']
 test('scaling', scaling_test, args: [scaling_args, '512'], timeout: 120)
 test('scaling-4096-ranks', scaling_test, args: [scaling_args, '4096'], suite: 'slow', timeout: 600)
 
-control_scaling = executable('control_scaling', 'cluster.cpp', 'control_scaling.cpp', 'doorbells.cpp', 'network.cpp',
+control_scaling = executable('control_scaling', 'control_scaling.cpp', 'doorbells.cpp',
   override_options: as_one_unit,
   kwargs: simulator_settings)
 control_scaling_args = [control_scaling, meson.project_source_root() / 'docs/scaling.md']

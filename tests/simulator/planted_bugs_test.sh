@@ -9,7 +9,7 @@ cd "$copy"
 export CCACHE_BASEDIR=$copy
 meson setup build -Dbuildtype=custom -Doptimization=0 -Ddebug=false -Dtests=enabled -Dgloo=disabled > /dev/null
 missed=0
-ranks=0 # Each seed's own.
+search=(simulator --seeds 10000 --failures 1)
 
 # plant FILE SOUND FAULTY VERDICT, of which the last is a regular expression
 plant() {
@@ -20,8 +20,8 @@ plant() {
     exit 1
   fi
   printf '%s\n' "${text/"$2"/"$3"}" > "$1"
-  ninja -C build --quiet tests/simulator/simulator
-  if output=$(build/tests/simulator/simulator --seeds 10000 --ranks "$ranks" --failures 1) || [[ ! $output =~ $4 ]]; then
+  ninja -C build --quiet "tests/simulator/${search[0]}"
+  if output=$("build/tests/simulator/${search[0]}" "${search[@]:1}") || [[ ! $output =~ $4 ]]; then
     printf 'MISSED in %s: %s\n%s\n' "$1" "$3" "$output"
     missed=$((missed + 1))
   else
@@ -59,7 +59,7 @@ plant src/group/call_builder.cpp 'if (has_root(kind_)) signature.root' 'if (fals
 plant src/native/loans.cpp 'flow.borrowed->is_leased(loan_in(flow.frames.front()))' 'flow.borrowed != nullptr' 'wrong|bits'
 # A short call takes an announcement that an older call waits for.
 plant src/native/fast_path.cpp 'if (queue == nullptr) return false;' 'if (queue == nullptr || queue->unexpected.empty()) return false;' \
-  'succeeded before every rank|wrong result'
+  'succeeded before every rank|wrong result|has the wrong code'
 # Away from its root, a broadcast does not hold the call that makes its input.
 plant src/group/validate.cpp 'builder.read(input) : builder.await(input)' 'builder.read(input) : void()' \
   'dropped the last handle'
@@ -92,16 +92,23 @@ plant src/scheduler/loop_driver.cpp 'scheduler_.notify_pollers();' '' "$stalled"
 plant src/async/blocking_driver.cpp 'doorbell_->ring();' 'is_rung_ = true;' 'in wait\(\)'
 
 # These need a world in which not every two ranks are neighbours.
-ranks=20
+search+=(--ranks 20)
 # A rank passes on no news but its own.
 plant src/control/overlay.cpp 'if (item.number > neighbour.known[item.origin])' \
   'if (item.number > neighbour.known[item.origin] && item.origin == rank_)' "$stalled"
 # A refused dial is taken for a death, ahead of the last words of a rank that has closed.
 plant src/control/overlay.cpp 'failure == PeerFailure::dead && neighbour != nullptr && neighbour->is_witnessed' 'true' \
-  'failed without a fault'
+  'failed without a fault|has exited or died'
 # A reply that was shared before a rank asked is of no use to it.
 plant src/fault/watchdog.cpp 'query.awaited.contains(rank))' 'false)' 'should have named exactly|missed the mismatch'
 # The ring is not repaired.
 plant src/control/overlay.cpp 'if (find_neighbour(peer) == nullptr) add_neighbour(peer);' '' "$stalled"
+
+search=(growing 10000)
+# A member that has lost touch during the vote on a grown world may still shrink the old group.
+plant src/group/admission.cpp 'core().exclusion = error;' '' 'membership has split'
+# A member grows if its own start-up has succeeded, whatever the vote says.
+plant src/group/admission.cpp 'stands = vote(has_started);' 'stands = vote(has_started) || has_started;' \
+  'membership has split'
 
 ((missed == 0))

@@ -6,7 +6,7 @@
 #include "group/access.hpp"
 #include "simulator/checker.hpp"
 #include "simulator/doorbells.hpp"
-#include "simulator/network.hpp"
+#include "simulator/world.hpp"
 
 namespace tutti::simulator {
 
@@ -39,27 +39,10 @@ Process::Process(Cluster& cluster, int rank)
 }
 
 Group Process::open_world() {
-  static const auto registry = std::make_shared<const BackendRegistry>();
-  const InitOptions defaults;
-  const auto scheduler = std::make_shared<Scheduler>(loop_, cluster_.hardware.spinning, runtime::TimeSource(this));
-  scheduler_ = scheduler;
-  world_ = &runtime::World::create(*scheduler, {.max_pending = defaults.max_pending,
-                                                .max_object_bytes = defaults.max_object_bytes,
-                                                .fusion_bytes = defaults.fusion_bytes,
-                                                .trace_calls = 8,
-                                                .trace_dir = {}});
-  const detail::GroupSettings settings{.registry = registry,
-                                       .backends = detail::choose_backends(native_backend, "backend", *registry),
-                                       .name = "world",
-                                       .description = {},
-                                       .timeout = group_timeout};
-  std::vector<int> ranks(cluster_.size());
-  std::iota(ranks.begin(), ranks.end(), 0);
-  const Scheduler::Lock lock(*scheduler);
-  scheduler->set_driver(world_->make_driver(Progress::executor)).start();
-  world_->connect(join_cluster(cluster_, rank_, {scheduler->queue(), &scheduler->queue()->doorbell()}));
-  return Access::group_of(
-      std::make_shared<detail::GroupCore>(scheduler, *world_, settings, 0, rank_, std::move(ranks)));
+  Group world = simulator::open_world(cluster_, rank_, loop_, *this);
+  scheduler_ = Access::core_of(world).scheduler;
+  world_ = &Access::core_of(world).world;
+  return world;
 }
 
 void Process::run(Routine program) {

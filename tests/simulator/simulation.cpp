@@ -72,15 +72,8 @@ void Simulation::reset_connections(int rank) {
 }
 
 void Simulation::partition(int rank, Instant until) {
-  const std::vector<int>& hosts = scenario.hardware.hosts;
-  std::vector<bool> is_inside(hosts.size());
-  for (int host = 0; host < cluster.size(); ++host) is_inside[host] = host == hosts[rank] || cluster.random.one_in(3);
-  for (int inside = 0; inside < cluster.size(); ++inside) {
-    for (int outside = 0; outside < cluster.size(); ++outside) {
-      if (!is_inside[hosts[inside]] || is_inside[hosts[outside]]) continue;
-      cluster.cut(inside, outside, until);
-      history.injected_faults.push_back({Fault::Kind::partition, inside, outside, timeline.now(), until});
-    }
+  for (const auto& [inside, outside] : cluster.partition(rank, until)) {
+    history.injected_faults.push_back({Fault::Kind::partition, inside, outside, timeline.now(), until});
   }
 }
 
