@@ -28,6 +28,13 @@ bool has_code(const std::exception& error, tutti::errc code) {
   return fault != nullptr && fault->code() == code;
 }
 
+asio::awaitable<void> send_workers_on(const Team& team) try {
+  Job last;
+  co_await team.group().broadcast(last.bytes(), /*root=*/0);
+} catch (const tutti::Error&) {
+  // The old team has failed, which sends them on too.
+}
+
 }  // namespace
 
 Leader::Leader(const tutti::Group& world)
@@ -101,14 +108,22 @@ void Leader::recover(const Team& team, const Batch& batch, const std::exception&
   }
 }
 
-/// The workers shrink as soon as one of them dies, and would leave out an idle rank 0 that did not join in.
+/// The workers shrink as soon as one of them dies, and would leave out an idle rank 0 that did not join in. They move
+/// to a grown team when they are told to.
 asio::awaitable<void> Leader::watch() {
   std::shared_ptr<Team> team = team_;
   while (team) {
     team_ = team;
-    co_await team->group().ended();
-    if (!team->group().error()) break;  // It has closed. Workers shrink only after a failure, which they pass on.
+    if (is_stopping_) team->group().abort("the service is stopping");
+    const bool has_grown = co_await team->has_grown();
+    if (has_grown) {
+      co_await send_workers_on(*team);
+    } else {
+      co_await team->group().ended();
+      if (!team->group().error()) break;  // It has closed. Workers shrink only after a failure, which they pass on.
+    }
     team = co_await Team::healthy(team);
+    if (has_grown && team) fmt::print("going on with {} ranks after growing\n", team->group().size());
   }
 }
 
@@ -129,6 +144,7 @@ asio::awaitable<void> Leader::stop() {
   batcher_.stop();
   co_await batching_.join();
   team_ = co_await Team::healthy(team_);
+  is_stopping_ = true;
   team_->group().abort("the service is stopping");
   co_await watching_.join();
 }

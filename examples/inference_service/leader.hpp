@@ -34,6 +34,7 @@ class Leader {
   Tasks batching_;
   Tasks watching_;
   std::uint64_t last_scope_id_ = 0;
+  bool is_stopping_ = false;
   Statistics statistics_;
 };
 

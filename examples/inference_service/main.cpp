@@ -1,5 +1,5 @@
-// A tensor-parallel model server whose requests fail alone, and which outlives its workers. docs/examples.md has its
-// protocols, and docs/services.md its design.
+// A tensor-parallel model server whose requests fail alone, and which outlives its workers. With --max-restarts it
+// takes replacements, for rank 0 too. docs/examples.md has its protocols, and docs/services.md its design.
 //
 //   tutti run -n 3 --keep-going build/examples/inference_service/inference_service
 #include <fmt/core.h>
@@ -76,9 +76,13 @@ asio::awaitable<void> lead(tutti::Group world, Settings settings) {
 asio::awaitable<void> serve(tutti::Group world, Settings settings) {
   // A signal may reach every rank, but rank 0 needs the others until it has answered what is in flight.
   for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, SIG_IGN);
-  const std::vector<pid_t> processes = co_await world.gather_object(getpid(), /*root=*/0);
-  for (std::size_t rank = 0; rank < processes.size(); ++rank) {
-    fmt::print("rank {} is process {}\n", rank, processes[rank]);
+  if (world.newcomers().empty()) {
+    const std::vector<pid_t> processes = co_await world.gather_object(getpid(), /*root=*/0);
+    for (std::size_t rank = 0; rank < processes.size(); ++rank) {
+      fmt::print("rank {} is process {}\n", rank, processes[rank]);
+    }
+  } else {
+    fmt::print("rank {} is process {}\n", world.rank(), getpid());
   }
 
   world.set_timeout(settings.timeout);

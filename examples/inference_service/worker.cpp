@@ -25,7 +25,11 @@ asio::awaitable<void> work(tutti::Group world) {
     try {
       Job job;
       co_await team->group().broadcast(job.bytes(), /*root=*/0, {.timeout = tutti::forever});
-      batches.spawn(take_part(team, job));
+      if (job.rows > 0) {
+        batches.spawn(take_part(team, job));
+      } else {
+        co_await team->has_grown();
+      }
     } catch (const tutti::Error&) {
       if (!team->group().error()) throw;
     }

@@ -63,9 +63,12 @@ class Connection:
 class Service:
     """A running job, which ends with the test. By default its calls never time out, so a slow host loses no rank."""
 
-    def __init__(self, test: unittest.TestCase, ranks: int, timeout_seconds: int = 3600, *options: str) -> None:
+    def __init__(
+        self, test: unittest.TestCase, ranks: int, timeout_seconds: int = 3600, *options: str, restarts: int = 0
+    ) -> None:
         self.test = test
-        command = [TUTTI, "run", "-n", str(ranks), "--keep-going", SERVICE, "0", str(timeout_seconds), *options]
+        launch = [TUTTI, "run", "-n", str(ranks), "--keep-going", "--max-restarts", str(restarts)]
+        command = [*launch, SERVICE, "0", str(timeout_seconds), *options]
         self.launcher = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
         test.enterContext(self.launcher)
         test.addCleanup(self.launcher.kill)
@@ -85,6 +88,21 @@ class Service:
     def status(self) -> dict[str, int]:
         fields = (field.split("=") for field in self.control.ask(b"status").removeprefix("ok ").split())
         return {name: int(value) for name, value in fields}
+
+    def replace(self, rank: int) -> None:
+        """Kills a rank, and waits for the process that takes its place."""
+        os.kill(self.processes[rank], signal.SIGKILL)
+        self.processes[rank] = int(self.line_after(f"rank {rank} is process "))
+        if rank == 0:
+            self.port = int(self.line_after("listening on 127.0.0.1:"))
+            self.control = self.connect()
+        wait_until(lambda: self.status()["ranks"] == len(self.processes))
+
+    def line_after(self, start: str) -> str:
+        """The rest of the next line that has this start."""
+        while not (line := self.line()).startswith(start):
+            self.test.assertTrue(line, "the job has ended")
+        return line.removeprefix(start)
 
     def freeze(self, rank: int) -> None:
         os.kill(self.processes[rank], signal.SIGSTOP)

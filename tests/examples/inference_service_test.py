@@ -83,6 +83,21 @@ class InferenceServiceTest(unittest.TestCase):
         service.check_load()
         service.stop(KILLED)
 
+    def test_workers_are_replaced_under_load(self) -> None:
+        service = Service(self, 3, restarts=4)
+        with subprocess.Popen([CLIENT, str(service.port), "16", "20000"], stdout=subprocess.DEVNULL) as client:
+            for rank in (1, 2, 1, 2):
+                service.replace(rank)
+        self.assertEqual(client.returncode, 0)
+        service.stop()
+
+    def test_every_rank_of_an_idle_service_is_replaced(self) -> None:
+        service = Service(self, 3, restarts=3)
+        for rank in range(3):
+            service.replace(rank)
+            service.check_load()
+        service.stop()
+
     def test_workers_end_when_rank_0_dies(self) -> None:
         service = Service(self, 3)
         service.check_load()

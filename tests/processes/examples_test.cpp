@@ -20,5 +20,25 @@ TEST_CASE("elastic_training loses a rank, and finishes with the right weights") 
   }
 }
 
+TEST_CASE("TUTTI_ELASTIC is read as people write it") {
+  const auto run_with = [](std::string_view value) {
+    return run(fmt::format(
+        R"("$TUTTI" run -n 2 --keep-going --max-restarts 2 env TUTTI_ELASTIC='{}' "$ELASTIC_TRAINING")", value));
+  };
+  for (const char* value : {"True", " yes\r", "ON"}) CHECK(contains(run_with(value).err, "rank 1 was killed"));
+  for (const char* value : {"0", "False", ""}) {
+    const Outcome outcome =
+        run(fmt::format(R"("$TUTTI" run -n 2 --keep-going env TUTTI_ELASTIC='{}' "$ELASTIC_TRAINING")", value));
+    CHECK(outcome.out.starts_with("1 of 2 ranks resume at step 2"));
+  }
+  CHECK(contains(run_with("maybe").err, "TUTTI_ELASTIC='maybe' must be 1 or 0"));
+}
+
+TEST_CASE("elastic_training finishes with the right weights while every process is replaced in turn") {
+  const Outcome outcome = check_job(R"("$TUTTI" run -n 4 --max-restarts 4 "$ELASTIC_TRAINING")", 0);
+  CHECK(contains(outcome.err, "is started again (4 of 4)"));
+  CHECK(outcome.out.ends_with("40 steps done, with the weights of an undisturbed run\n"));
+}
+
 }  // namespace
 }  // namespace tutti::test
