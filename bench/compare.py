@@ -48,6 +48,7 @@ SECTIONS: dict[str, Callable[[Setup], Section]] = {
     "start_growth": cluster.start_growth,
     "idle": cluster.idle,
     "recovery": hosts.recovery,
+    "elastic": hosts.elastic,
     "mesh": hosts.mesh,
     "service": service.service,
 }

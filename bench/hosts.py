@@ -1,4 +1,4 @@
-"""The sections about a job's life: its loop, overlap on a slow link, start-up, recovery and meshes."""
+"""The sections about a job's life: its loop, overlap on a slow link, start-up, recovery, replacement and meshes."""
 
 import json
 import math
@@ -93,6 +93,16 @@ def start(setup: Setup) -> Section:
 
 def recovery(setup: Setup) -> Section:
     return Section("Faults", text=output_of([setup.tutti, "run", "-n", 5, setup.programs / "recovery"]).strip("\n"))
+
+
+def elastic(setup: Setup) -> Section:
+    command: Words = [setup.tutti, "run", "-n", 4, "--max-restarts", 15, setup.programs / "elastic"]
+    units = {"Full size again": "ms", "The worst of 15": "ms", "An empty grow": "µs", "all_reduce": "µs"}
+    section = Section("Replacing one of 4 ranks, from the start of the new process's main")
+    for name, variables in (("native", NATIVE), ("TCP", {**NATIVE, "TUTTI_TRANSPORT": "tcp"})):
+        rounds = [[float(word) for word in output_of(command, variables).split()] for _ in range(setup.rounds)]
+        section.rows.append(Row(name, columns(units, rounds)))
+    return section
 
 
 def mesh(setup: Setup) -> Section:

@@ -5,7 +5,7 @@ layers = static_library('layers', 'layers.cpp',
   build_by_default: false)
 with_layers = {'include_directories': private_headers, 'link_with': layers, 'build_by_default': false}
 benchmarks = [executable('tutti_peer', 'tutti_peer.cpp', dependencies: tutti_dep, kwargs: with_layers)]
-foreach name : ['cluster', 'growth', 'many', 'mesh', 'object', 'overlap', 'recovery', 'scopes', 'start']
+foreach name : ['cluster', 'elastic', 'growth', 'many', 'mesh', 'object', 'overlap', 'recovery', 'scopes', 'start']
   benchmarks += executable(name, name + '.cpp', dependencies: tutti_dep, build_by_default: false)
 endforeach
 if gloo.found()
