@@ -28,6 +28,8 @@ namespace {
 constexpr Duration error_report_limit = std::chrono::milliseconds(250);
 /// How long rank 0 waits for the first other rank, in a job that has an `absence_hint`.
 constexpr Duration absence_limit = std::chrono::seconds(2);
+/// How long word that a rank has gone may take to follow another sign of it.
+constexpr Duration notice_limit = std::chrono::milliseconds(100);
 constexpr std::size_t max_registration_bytes = 64 << 10;
 
 /// An authenticated connection to the root, whose registration has yet to come in full.
@@ -200,13 +202,16 @@ class Bootstrap {
   }
 
   /// Throws unless `rank` belongs in this job. Of a rank with another wire version, only that version is read.
-  void check_compatible(int rank, ByteReader& request) const {
+  void check_compatible(int rank, ByteReader& request) {
     if (const std::optional<Difference> difference = find_difference(request, job_)) {
       throw Error(errc::mismatch,
                   fmt::format("rank {} has {}, but rank 0 has {}", rank, difference->theirs, difference->ours),
                   {0, rank});
     }
-    if (rank <= 0 || rank >= job_.size || peers_[rank].link) {
+    const bool is_in_range = rank > 0 && rank < job_.size;
+    // The first process of this rank may have died, and been replaced.
+    if (is_in_range && peers_[rank].link) links_.check_link(rank, notice_limit);
+    if (!is_in_range || peers_[rank].link) {
       throw Error(errc::mismatch, fmt::format("two processes have RANK={}", rank), {rank});
     }
   }
@@ -283,7 +288,7 @@ class Bootstrap {
   bool advance(int rank, net::Handshake& handshake) {
     while (handshake.advance() != net::Handshake::Status::done) {
       if (handshake.status() == net::Handshake::Status::pending) return false;
-      links_.check_root(std::chrono::milliseconds(100));
+      links_.check_link(0, notice_limit);
       if (handshake.status() == net::Handshake::Status::absent) throw unreachable(errc::peer_lost, rank);
       handshake = dial(rank);
     }

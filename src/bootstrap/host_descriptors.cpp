@@ -77,7 +77,7 @@ void exchange_descriptors(StartUpLinks& links, int rank, const std::vector<int>&
                         : swap_with_leader(links, rank, hosts, own, peers);
   } catch (const Error& error) {
     // The rank that has gone may only have heard of the first failure sooner.
-    if (error.code() == errc::peer_lost && hosts[rank] > 0) links.check_root(cause_limit);
+    if (error.code() == errc::peer_lost && hosts[rank] > 0) links.check_link(0, cause_limit);
     throw;
   }
 }

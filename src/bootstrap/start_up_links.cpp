@@ -58,10 +58,10 @@ std::vector<int> StartUpLinks::non_roots(bool are_registered) const {
   return ranks;
 }
 
-void StartUpLinks::check_root(Duration wait) {
-  std::vector<pollfd> watched = watch_links_to({0});
-  await_links({0}, watched, Clock::now() + wait);
-  if (watched.front().revents != 0) receive(0);
+void StartUpLinks::check_link(int rank, Duration wait) {
+  std::vector<pollfd> watched = watch_links_to({rank});
+  await_links({rank}, watched, Clock::now() + wait);
+  if (watched.front().revents != 0) receive(rank);
 }
 
 std::vector<std::string> StartUpLinks::all_gather(const std::string& mine) {

@@ -24,8 +24,8 @@ class StartUpLinks {
   [[nodiscard]] std::vector<pollfd> watch_links_to(const std::vector<int>& ranks) const;
   /// Waits as `await_any` does. `watched` starts with the links to `ranks`, whose TLS may hold a message already.
   void await_links(const std::vector<int>& ranks, std::vector<pollfd>& watched, Instant until = never);
-  /// Throws if rank 0 sends a failure within `wait`, which it does at once if any rank has gone.
-  void check_root(Duration wait);
+  /// Throws if `rank` goes, or sends a failure, within `wait`. Rank 0 does that at once if any rank has gone.
+  void check_link(int rank, Duration wait);
 
   /// At rank 0: the other ranks that have a link, or those that have none.
   [[nodiscard]] std::vector<int> non_roots(bool are_registered) const;
