@@ -97,12 +97,16 @@ void Leader::recover(const Team& team, const Batch& batch, const std::exception&
   for (const auto& request : batch) {
     request->own_scope = {};
     if (!request->is_wanted()) continue;
+    // A scope can hear of a death before the team does, so one death may fail several attempts. Those count once.
+    const bool is_repeat = has_code(error, tutti::errc::peer_lost) && request->failed_in == team.group();
+    const bool counts = blames_ranks && !is_repeat;
+    if (counts) request->failed_in = team.group();
     if (!blames_ranks && batch.size() == 1) {
       request->answer(Outcome::failed, error.what());
-    } else if (blames_ranks && ++request->failed_attempts == max_attempts) {
+    } else if (counts && ++request->failed_attempts == max_attempts) {
       request->answer(Outcome::unavailable, fmt::format("{} attempts failed: {}", max_attempts, error.what()));
     } else {
-      if (blames_ranks && request->failed_attempts == 1) ++statistics_.retries;
+      if (counts && request->failed_attempts == 1) ++statistics_.retries;
       batcher_.start_alone(request);
     }
   }

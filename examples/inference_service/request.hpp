@@ -53,6 +53,7 @@ class Request {
 
   tutti::Group own_scope;  ///< Set while the request runs alone. A shared scope goes on for the others.
   int failed_attempts = 0;
+  tutti::Group failed_in;  ///< The team's group in the last of those.
 
  private:
   Row row_;

@@ -85,10 +85,12 @@ class InferenceServiceTest(unittest.TestCase):
 
     def test_workers_are_replaced_under_load(self) -> None:
         service = Service(self, 3, restarts=4)
-        with subprocess.Popen([CLIENT, str(service.port), "16", "20000"], stdout=subprocess.DEVNULL) as client:
-            for rank in (1, 2, 1, 2):
+        for rank in (1, 2, 1, 2):
+            # Each death has a client of its own, since a request that meets three is refused.
+            with subprocess.Popen([CLIENT, str(service.port), "16", "3000"], stdout=subprocess.DEVNULL) as client:
+                wait_until(lambda: service.status()["in_flight"] > 0 or client.poll() is not None)
                 service.replace(rank)
-        self.assertEqual(client.returncode, 0)
+            self.assertEqual(client.returncode, 0)
         service.stop()
 
     def test_every_rank_of_an_idle_service_is_replaced(self) -> None:
