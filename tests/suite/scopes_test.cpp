@@ -224,6 +224,10 @@ TEST_CASE("a rank that never opens its peer's scopes keeps a bounded record of t
         CHECK_SAYS(co_await ending_of(world.scope(id).barrier()), "aborted");
       }
     }
+    // Rank 0 sends nothing until rank 1 has looked, since the data of its next call would count as early.
+    std::array has_looked{1};
+    const Work word = world.rank() == 1 ? world.send(has_looked, 0) : world.recv(has_looked, 1).work();
+    co_await word;
     co_await check_own_sum(world.scope(scopes), 1);
   });
 }
