@@ -101,8 +101,9 @@ asio::awaitable<void> train(tutti::Group group) {
       continue;
     } catch (const tutti::Error& error) {
       if (error.code() != tutti::errc::peer_lost && error.code() != tutti::errc::timeout) throw;
-      culprits = error.ranks();     // A handler cannot co_await.
-      if (culprits.empty()) throw;  // No replacement has come.
+      if (error.code() == tutti::errc::timeout && error.ranks().empty()) throw;  // No replacement has come.
+
+      culprits = error.ranks();  // A handler cannot co_await.
     }
 
     const tutti::Group failed = group;
