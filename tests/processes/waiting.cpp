@@ -50,6 +50,7 @@ Task await_a_late_peer(Group world) {
 
 /// The thread may wake by its timer, and a few times more if it then finds the lock held, but not for each call.
 Task leave_the_thread_asleep(Group world) {
+  co_await until([] { return progress_thread().has_value(); }, "the thread to run, and so to have its name");
   const std::filesystem::path thread = progress_thread().value_or("");
   std::array value{1};
   const long sleeps_before = sleeps_of(thread);
