@@ -60,6 +60,7 @@ struct Membership {
     if (before >= state || before == MemberState::closed || before == MemberState::exited) return false;
     states[member] = state;
     if (before == MemberState::present) left.push_back(member);
+    if (state == MemberState::ended) ended.push_back(member);
     const bool is_listed = is_lost(before) || (before == MemberState::ended && std::ranges::count(dead, member) > 0);
     if (is_lost(state) && !is_listed) dead.push_back(member);
     return true;
@@ -74,6 +75,7 @@ struct Membership {
   RecycledVector<MemberState> states;  ///< Each member's state, by rank. Empty in a fake world.
   std::vector<int> left;               ///< The members that have left, in the order in which they did.
   std::vector<int> dead;               ///< The members that are lost, or once were.
+  std::vector<int> ended;              ///< The members that are `ended`, or once were.
 };
 
 }  // namespace tutti

@@ -75,6 +75,7 @@ class Links : public ControlPlane {
   struct Events {
     std::function<void()> on_alarm;
     std::function<void()> on_silence;  ///< `silence_of` some peer is no longer zero, or is again.
+    std::function<bool()> may_stop;    ///< Asked during `stop`, which waits while this is false.
   };
 
   /// Call it before `listen`, if at all.
@@ -82,7 +83,7 @@ class Links : public ControlPlane {
   [[nodiscard]] virtual Instant now() const noexcept = 0;
   /// Has `on_alarm` called at `when`, once the messages that have come are delivered. Only the earliest alarm stands.
   virtual void set_alarm(Instant when) = 0;
-  /// Gives unsent messages a second to leave. No handler runs afterwards.
+  /// Gives unsent messages a second to leave, and `may_stop` as long to hold. No handler runs afterwards.
   virtual void stop() noexcept = 0;
 };
 

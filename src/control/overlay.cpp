@@ -39,10 +39,9 @@ Overlay::Overlay(int rank, int size, std::unique_ptr<Links> links)
 Overlay::~Overlay() {
   try {
     const Lock lock(mutex_);
-    for (Neighbour& neighbour : neighbours_) {
-      while (has_room(neighbour) && send_batch(neighbour)) {
-      }
-    }
+    peers_[rank_].is_leaving = true;
+    add_own(ByteWriter().value(Topic::leaving).bytes());
+    repair_by(links_->now() + repair_delay);
   } catch (const std::bad_alloc&) {  // Other ranks pass on most of it.
   }
   links_->stop();
@@ -52,7 +51,9 @@ void Overlay::listen(Handlers handlers) {
   handlers_ = handlers;
   handlers.on_message = [this](int peer, const std::string& packet) { on_packet(peer, packet); };
   handlers.on_peer_down = [this](int peer, PeerFailure failure) { on_link_down(peer, failure); };
-  links_->subscribe({.on_alarm = [this] { on_alarm(); }, .on_silence = [this] { on_silence_changed(); }});
+  links_->subscribe({.on_alarm = [this] { on_alarm(); },
+                     .on_silence = [this] { on_silence_changed(); },
+                     .may_stop = [this] { return may_stop(); }});
   links_->listen(std::move(handlers));
 }
 
@@ -156,6 +157,24 @@ void Overlay::on_link_down(int peer, PeerFailure failure) {
   links_->set_alarm(absences_.front().reported_at);
 }
 
+// Leaving.
+
+/// A rank's neighbours may all be leaving too, and would then take its last messages with them.
+bool Overlay::may_stop() {
+  const Lock lock(mutex_);
+  return is_taken_over_ ||
+         std::ranges::all_of(peers_, [](const PeerState& one) { return one.is_gone || one.is_leaving; });
+}
+
+void Overlay::on_leaving(int peer) {
+  const Lock lock(mutex_);
+  peers_[peer].is_leaving = true;
+  if (find_neighbour(peer) == nullptr) return;
+  peers_[rank_].is_leaving ? repair_by(links_->now() + repair_delay) : take_over_from(peer);
+}
+
+void Overlay::take_over_from(int peer) { links_->send(peer, ByteWriter().value(Packet::taken_over).bytes()); }
+
 // Hearing news.
 
 void Overlay::on_packet(int peer, const std::string& packet) {
@@ -165,6 +184,11 @@ void Overlay::on_packet(int peer, const std::string& packet) {
   if (kind == Packet::behind) {
     const Lock lock(mutex_);
     return send_hello(peer);
+  }
+  if (kind == Packet::taken_over) {
+    const Lock lock(mutex_);
+    is_taken_over_ = true;
+    return;
   }
   if (kind == Packet::caught_up) {
     const Lock lock(mutex_);
@@ -196,6 +220,7 @@ void Overlay::on_item(int peer, int origin, std::uint64_t number, std::string_vi
     if (RankSet::read(body, size_).contains(rank_)) handlers_.on_message(origin, std::string(body.text()));
     return;
   }
+  if (topic == Topic::leaving) return on_leaving(origin);
   const auto subject = body.value<int>();
   const auto failure = topic == Topic::peer_down ? body.value<PeerFailure>() : PeerFailure();
   if (subject < 0 || subject >= size_ || failure > PeerFailure::dead) raise(errc::mismatch, "its news makes no sense");
@@ -289,6 +314,7 @@ void Overlay::on_hello(int peer, NewsLog::Versions known) {
   if (std::ssize(known) != size_) raise(errc::mismatch, "its hello is for a world of another size");
   const Lock lock(mutex_);
   if (peers_[peer].is_gone) return;
+  if (peers_[peer].is_leaving && !peers_[rank_].is_leaving) take_over_from(peer);
   Neighbour* found = find_neighbour(peer);
   Neighbour& neighbour = found != nullptr ? *found : add_neighbour(peer);
   // Later news would overtake what its other links are still bringing it, and leave a gap.
@@ -321,7 +347,7 @@ void Overlay::repair_ring() {
     int wanted = ring_neighbours;
     for (int peer = (rank_ + step) % size_, linked = 0; peer != rank_ && linked < wanted;
          peer = (peer + step) % size_) {
-      if (peers_[peer].is_gone) continue;
+      if (peers_[peer].is_gone || peers_[peer].is_leaving) continue;
       ++linked;
       if (find_neighbour(peer) == nullptr) add_neighbour(peer);
       if (links_->silence_of(peer) > Duration::zero()) wanted = std::min(wanted + 2, most);

@@ -20,7 +20,7 @@ class Overlay final : public ControlPlane {
   Overlay(int rank, int size, std::unique_ptr<Links> links);
   Overlay(const Overlay&) = delete;
   Overlay& operator=(const Overlay&) = delete;
-  /// Hands the neighbours all that they lack.
+  /// Hands the neighbours all that they lack, and waits until one that stays has it, or no rank stays.
   ~Overlay() override;
 
   void listen(Handlers handlers) override;
@@ -33,16 +33,18 @@ class Overlay final : public ControlPlane {
  private:
   /// What passes over a link.
   enum class Packet : std::uint8_t {
-    news,       ///< Items, each as its origin, its number and its body.
-    hello,      ///< The sender's `NewsLog::Versions`. It starts a link that was not there from the start.
-    caught_up,  ///< The sender has answered a hello with all its news, and will send its own at once from now on.
-    behind,     ///< The sender has forgotten news that the hello lacked, and asks for a newer one.
+    news,        ///< Items, each as its origin, its number and its body.
+    hello,       ///< The sender's `NewsLog::Versions`. It starts a link that was not there from the start.
+    caught_up,   ///< The sender has answered a hello with all its news, and will send its own at once from now on.
+    behind,      ///< The sender has forgotten news that the hello lacked, and asks for a newer one.
+    taken_over,  ///< The sender stays, and has the `leaving` of its peer, and so all the news before that.
   };
   /// The first byte of an item's body.
   enum class Topic : std::uint8_t {
     message,     ///< The recipients and the text follow.
     peer_down,   ///< The peer and its `PeerFailure` follow.
     peer_heard,  ///< A peer follows that the origin had found silent, and no longer does.
+    leaving,     ///< The origin's world is ending, so it may pass on nothing more.
   };
 
   struct Neighbour {
@@ -58,6 +60,7 @@ class Overlay final : public ControlPlane {
   struct PeerState {
     std::optional<PeerFailure> reported;
     bool is_gone = false;
+    bool is_leaving = false;
     bool has_gap = false;  // Some of its news was missed, perhaps votes, so its end must not take it out of a count.
     std::optional<int> accuser;  // The first rank that found it silent.
   };
@@ -76,6 +79,8 @@ class Overlay final : public ControlPlane {
   void on_packet(int peer, const std::string& packet);
   void on_item(int peer, int origin, std::uint64_t number, std::string_view text);
   void on_hello(int peer, NewsLog::Versions known);
+  void on_leaving(int peer);
+  [[nodiscard]] bool may_stop();
   void on_link_down(int peer, PeerFailure failure);
   void on_alarm();
   void on_silent(int peer);
@@ -88,6 +93,7 @@ class Overlay final : public ControlPlane {
   Neighbour& add_neighbour(int rank);
   void send_hello(int rank);
   void add_own(std::string body);
+  void take_over_from(int peer);
   bool note_accusation(int accuser, int peer) noexcept;
   void note_gone(int peer);
   [[nodiscard]] bool has_room(const Neighbour& neighbour) const;
@@ -109,6 +115,7 @@ class Overlay final : public ControlPlane {
   std::size_t next_to_relay_ = 0;  // A place in `neighbours_`.
   Instant relays_paid_until_{};
   Instant repairs_at_ = never;
+  bool is_taken_over_ = false;
   std::unique_ptr<Links> links_;
 };
 

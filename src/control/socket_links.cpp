@@ -333,7 +333,10 @@ bool SocketLinks::take_turn(Instant stops_at) {
   if (!is_out_of_memory_) until = std::min(until, keep_time(is_listening));
   if (is_listening) until = std::min(until, serve_requests());
   const bool has_unsent = watch_links(is_listening);
-  if (stops_at != never && (!has_unsent || Clock::now() >= stops_at)) return false;
+  if (stops_at != never) {
+    const bool is_finished = !has_unsent && (!is_listening || !events_.may_stop || events_.may_stop());
+    if (is_finished || Clock::now() >= stops_at) return false;
+  }
   const std::size_t link_events = watched_.size();
   const bool dials = dialer_ && is_listening;
   poll_until(watched_, std::min(until, dials ? dialer_->watch(watched_) : never));

@@ -47,7 +47,11 @@ void FailureDetector::on_member_lost(Instant now) {
 
 void FailureDetector::fail_if_peer_dead() {
   const native::GroupView& members = group_.members;
-  if (group_.pending.empty() && !members.dead.empty()) group_.fail(native::lost_peers(members, members.dead));
+  if (!group_.pending.empty()) return;
+  if (!members.dead.empty()) return group_.fail(native::lost_peers(members, members.dead));
+  for (const int member : members.ended) {
+    if (members.states[member] == MemberState::ended) return group_.fail(native::lost_peers(members, {member}));
+  }
 }
 
 void FailureDetector::expire(Instant now) {

@@ -17,6 +17,7 @@ class FailureDetector {
   /// A member has died, or become unreachable.
   void on_member_lost(Instant now);
   /// Fails the group if it has lost a member, unless calls are pending that may do without that member.
+  /// One that has ended unseen counts, since it may have died or aborted, and no other news will come of it.
   void fail_if_peer_dead();
   void expire(Instant now);
 

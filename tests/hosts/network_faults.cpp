@@ -315,6 +315,49 @@ Task outlive_the_neighbours(Group world) {
   report("done");
 }
 
+/// Returns once every process in `pids` has ended, but those of ranks `first` and `second`.
+Task until_only_two_are_left(std::vector<int> pids, int first, int second) {
+  std::erase_if(
+      pids, [kept = std::pair(pids[first], pids[second])](int pid) { return pid == kept.first || pid == kept.second; });
+  const auto are_gone = [&] { return std::ranges::none_of(pids, [](int pid) { return ::kill(pid, 0) == 0; }); };
+  co_await until(are_gone, "the other ranks to exit");
+}
+
+/// The middle rank aborts and exits as soon as its neighbours have gone, before it has found new ones.
+Task abort_with_no_neighbour(Group world) {
+  const int other = (world.size() / 2) + 1;
+  const std::vector<int> pids = co_await world.all_gather_object(::getpid());
+  const Group pair = co_await world.split(world.rank() == 0 || world.rank() == other ? 0 : no_color, 0);
+  co_await meet(world, "split");
+  if (world.rank() == other) {
+    co_await until_only_two_are_left(pids, 0, other);
+    pair.abort("the last word");
+  } else if (world.rank() == 0) {
+    co_await pair.ended();
+    expect(says(pair.error().value(), "the last word"), pair.error()->what());
+  }
+  report("done");
+}
+
+/// The middle rank is frozen while its neighbours exit, and is then killed, so no link sees its end.
+Task die_with_no_neighbour(Group world) {
+  const int other = (world.size() / 2) + 1;
+  const std::vector<int> pids = co_await world.all_gather_object(::getpid());
+  const Group pair = co_await world.split(world.rank() == 0 || world.rank() == other ? 0 : no_color, 0);
+  co_await meet(world, "split");
+  if (world.rank() == other) std::raise(SIGSTOP);
+  const auto is_frozen = [&] { return is_stopped(pids[other]); };
+  co_await until(is_frozen, "the middle rank to freeze");
+  if (world.rank() == 0) {
+    co_await until_only_two_are_left(pids, 0, other);
+    ::kill(pids[other], SIGKILL);
+    co_await pair.ended();
+    const Error error = pair.error().value();
+    expect(error.code() == errc::peer_lost && error.ranks() == std::vector{1}, error.what());
+  }
+  report("done");
+}
+
 }  // namespace
 
 Scenarios network_faults() {
@@ -331,7 +374,9 @@ Scenarios network_faults() {
           {"alter_the_control", [](Group world) { return alter_the_traffic(std::move(world), false); }},
           {"count_descriptors", count_descriptors},
           {"lose_one_of_many", lose_one_of_many},
-          {"outlive_the_neighbours", outlive_the_neighbours}};
+          {"outlive_the_neighbours", outlive_the_neighbours},
+          {"abort_with_no_neighbour", abort_with_no_neighbour},
+          {"die_with_no_neighbour", die_with_no_neighbour}};
 }
 
 }  // namespace tutti::scenario

@@ -1,5 +1,7 @@
 // Silence, resets, firewalls and encryption, and jobs on many hosts. A world of over 8 ranks relays its control
 // messages, so each kind of fault is tried on a small one and on a large one.
+#include <csignal>
+
 #include "hosts/deployment.hpp"
 #include "support/sanitizer.hpp"
 
@@ -104,10 +106,15 @@ TEST_SUITE("links") {
 
   TEST_CASE("ranks whose neighbours have all left still reach each other") {
     for (const char* transport : {"auto", "tcp"}) {
-      check_done(run(fmt::format(R"(env TUTTI_TRANSPORT={} "$TUTTI" run -n 20 "$SCENARIO" outlive_the_neighbours)",
-                                 transport)),
-                 20);
+      for (const char* scenario : {"outlive_the_neighbours", "abort_with_no_neighbour"}) {
+        check_done(run(fmt::format(R"(env TUTTI_TRANSPORT={} "$TUTTI" run -n 20 "$SCENARIO" {})", transport, scenario)),
+                   20);
+      }
     }
+  }
+
+  TEST_CASE("an idle rank learns of a death that no neighbour saw") {
+    check_done(run(R"("$TUTTI" run -n 20 --keep-going "$SCENARIO" die_with_no_neighbour)"), 19, 128 + SIGKILL);
   }
 }
 
