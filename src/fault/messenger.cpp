@@ -39,8 +39,9 @@ void Messenger::broadcast(const Membership& group, const ByteWriter& message) co
   if (!peers.empty()) control_->broadcast(peers, message.bytes());
 }
 
-void Messenger::announce_failure(const Membership& group, Duration timeout, const Error& error) const {
-  if (group.is_scope) return announce_scope_end(group, timeout, &error);
+void Messenger::announce_failure(const Membership& group, Duration timeout, const Error& error,
+                                 bool may_overtake) const {
+  if (group.is_scope) return announce_scope_end(group, timeout, &error, may_overtake);
   if (is_suppressed_ || group.states.empty()) return;
   ByteWriter message = begin_message(ControlMessage::abort, group.context);
   write_error(message, error);
@@ -58,7 +59,8 @@ void Messenger::announce_departure(const Membership& group, ControlMessage kind)
 
 /// A scope may last only microseconds, so its end goes as a frame where it can, which within a host costs no system
 /// call. A failure goes both ways: the frame keeps its place among the data, and the message reaches an idle rank.
-void Messenger::announce_scope_end(const Membership& scope, Duration timeout, const Error* error) const {
+void Messenger::announce_scope_end(const Membership& scope, Duration timeout, const Error* error,
+                                   bool may_overtake) const {
   if (is_suppressed_ || scope.states.empty()) return;
   native::ScopeEnd end{
       .world_rank = 0, .context = scope.context, .timeout_nanoseconds = timeout.count(), .failure = {}};
@@ -71,7 +73,7 @@ void Messenger::announce_scope_end(const Membership& scope, Duration timeout, co
   for (int rank = 0; rank < scope.size(); ++rank) {
     if (rank == scope.rank || scope.states[rank] >= MemberState::closed) continue;
     end.world_rank = scope.world_ranks[rank];
-    if (!protocol_->try_send(end) || error != nullptr) by_message.push_back(end.world_rank);
+    if (!may_overtake || !protocol_->try_send(end) || error != nullptr) by_message.push_back(end.world_rank);
   }
   protocol_->flush();
   std::erase_if(by_message, [this](int peer) { return control_->unsent_bytes(peer) > most_unsent_bytes; });

@@ -25,12 +25,13 @@ class Messenger {
   /// Sends `message` to every other member.
   void broadcast(const Membership& group, const ByteWriter& message) const;
 
-  /// Tells the members that a group, or a scope with this `timeout`, has failed here.
-  void announce_failure(const Membership& group, Duration timeout, const Error& error) const;
+  /// Tells the members that a group, or a scope with this `timeout`, has failed here. Unless it `may_overtake`, they
+  /// hear this rank's earlier announcements first.
+  void announce_failure(const Membership& group, Duration timeout, const Error& error, bool may_overtake) const;
   /// Tells each member that this rank makes no more calls, and where its last frame to that member ends.
   void announce_departure(const Membership& group, ControlMessage kind) const;
   void announce_scope_closed(const Membership& scope, Duration timeout) const {
-    announce_scope_end(scope, timeout, nullptr);
+    announce_scope_end(scope, timeout, nullptr, /*may_overtake=*/true);
   }
   void announce_subgroups_failed(const Membership& group, const Error& error) const;
   /// Tells every rank of the world that this one has closed its last group.
@@ -41,7 +42,7 @@ class Messenger {
   void suppress_announcements() noexcept { is_suppressed_ = true; }
 
  private:
-  void announce_scope_end(const Membership& scope, Duration timeout, const Error* error) const;
+  void announce_scope_end(const Membership& scope, Duration timeout, const Error* error, bool may_overtake) const;
 
   control::ControlPlane* control_ = nullptr;
   native::Protocol* protocol_ = nullptr;

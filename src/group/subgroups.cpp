@@ -83,7 +83,7 @@ class SplitResult final : public runtime::CallHooks {
     candidates.context = context_;
     const std::string who = fmt::format("rank {} of '{}' failed in the split", candidates.rank, core.name());
     const Error error = in_context(who, cause);
-    core.world.messenger().announce_failure(candidates, settings_.timeout, error);
+    core.world.messenger().announce_failure(candidates, settings_.timeout, error, /*may_overtake=*/false);
     if (!candidates.is_scope) core.world.messenger().announce_departure(candidates, runtime::ControlMessage::close);
   }
 

@@ -196,7 +196,7 @@ void Communicator::finish(Operation& operation, std::shared_ptr<Failure> failure
   scheduler.finish(operation, std::move(failure));
   if (permits_.has_waiters()) permits_.grant();
   stop_time_if_idle();
-  if (!members.dead.empty() || (end_ && members.is_scope)) tell_if_ended();
+  if (end_ && (!members.left.empty() || members.is_scope)) tell_if_ended();
   if (lifecycle.is_closing()) close_if_drained();
 }
 
@@ -225,8 +225,13 @@ void Communicator::abort(const Error& error, bool is_reported) {
 /// Peers must hear the cause before they feel its effects, so even one that came from a peer is passed on.
 void Communicator::fail_everywhere(const Error& error, bool is_reported) {
   if (!lifecycle.can_fail()) return;
-  world_.messenger.announce_failure(members, scope_time.timeout, error);
+  const bool follows_ancestor = members.is_scope && has_failed_ancestor();
+  world_.messenger.announce_failure(members, scope_time.timeout, error, /*may_overtake=*/!follows_ancestor);
   fail_as_announced(error, is_reported);
+}
+
+bool Communicator::has_failed_ancestor() const noexcept {
+  return parent() != nullptr && (parent()->failure() || parent()->has_failed_ancestor());
 }
 
 void Communicator::fail_as_announced(const Error& error, bool is_reported) {

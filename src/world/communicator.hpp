@@ -125,6 +125,7 @@ class Communicator final : public GroupSink,
 
   void admit(Operation& operation);
   void fail_everywhere(const Error& error, bool is_reported);
+  [[nodiscard]] bool has_failed_ancestor() const noexcept;
   void fail_as_announced(const Error& error, bool is_reported);
   void fail_here(const Error& error, bool is_reported);
   void stop_calls();

@@ -94,6 +94,11 @@ TEST_CASE("a mesh that loses a rank keeps all the others") { check_job(job(4, "r
 
 TEST_CASE("a death fails every scope") { check_job(job(3, "die_among_scopes"), 2, killed); }
 
+TEST_CASE("a scope that fails with its parent fails after it on every rank") {
+  for (const int ranks : {2, 3})
+    check_job("env TUTTI_SPIN_US=5000 " + job(ranks, "fail_scopes_after_their_parent"), ranks);
+}
+
 TEST_CASE("scopes that fail while a peer is frozen take bounded memory") {
   check_job(job(2, "fail_scopes_of_the_frozen"), 2);
 }

@@ -194,6 +194,22 @@ Task partition(Group world) {
   report("done");
 }
 
+/// A scope's failure can travel with the data, and so faster than that of its parent.
+Task fail_scopes_after_their_parent(Group world) {
+  for (int round = 0; round < 200; ++round) {
+    const Group scope = world.scope(1);
+    if (world.rank() == 1) {
+      co_await pause_for(1ms);
+      world.abort("this comes first");
+    } else {
+      co_await error_from(scope.barrier());
+      expect(world.error().has_value(), "the parent to have failed before its scope");
+    }
+    world = co_await world.shrink({.with_subgroups = true});
+  }
+  report("done");
+}
+
 }  // namespace
 
 Scenarios shrinking() {
@@ -204,6 +220,7 @@ Scenarios shrinking() {
           {"recover_on_a_mesh", recover_on_a_mesh},
           {"die_among_scopes", die_among_scopes},
           {"fail_scopes_of_the_frozen", fail_scopes_of_the_frozen},
+          {"fail_scopes_after_their_parent", fail_scopes_after_their_parent},
           {"partition", partition}};
 }
 
