@@ -48,6 +48,7 @@ private_headers = include_directories('src')
 
 subdir('src')
 subdir('src/cli')
+subdir('src/plugins')
 subdir('packaging')
 if get_option('pytorch') != ''
   subdir('pytorch')

@@ -56,6 +56,11 @@ subdir('testing')
 units += {'testing': sources}
 
 sources = []
+subdir('backend/chunked')
+subdir('backend/plugin')
+units += {'chunked': sources}
+
+sources = []
 subdir('backend/nccl')
 units += {'nccl': sources}
 
@@ -106,6 +111,8 @@ library_settings = {
 }
 
 objects = [static_library('tutti_apart', sources, kwargs: library_settings).extract_all_objects(recursive: false)]
+objects += static_library('tutti_plugin_folders', plugin_folders_source,
+  kwargs: library_settings + {'cpp_args': library_arguments + plugin_folder_macros}).extract_all_objects(recursive: false)
 foreach name, unit_sources : units
   objects += static_library('tutti_' + name, unit_sources,
     override_options: as_one_unit,

@@ -30,6 +30,11 @@ class TUTTI_API AllocatingCalls : public Calls {
  public:
   /// Every rank's `input`, which may differ in dimension 0.
   Async<Concatenation> all_gather_uneven(const Input& input, const CallOptions& options = {}) const;
+  /// As `all_gather_uneven`, at `root`. Elsewhere the result has no entries, and its splits are 0.
+  Async<Concatenation> gather_uneven(const Input& input, int root, const CallOptions& options = {}) const;
+  /// Gives each rank `r` the next `splits[r]` entries of dimension 0 of the root's `input`. Elsewhere `splits` is not
+  /// used, and `input` only shows the dtype and the other dimensions.
+  Async<Tensor> scatter_uneven(const Input& input, Splits splits, int root, const CallOptions& options = {}) const;
   /// Sends `input_splits[r]` entries of dimension 0 to each rank `r`, and returns what came.
   Async<Concatenation> all_to_all_uneven(const Input& input, Splits input_splits,
                                          const CallOptions& options = {}) const;

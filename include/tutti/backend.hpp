@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tutti/call_kind.hpp>
+#include <tutti/device.hpp>
 #include <tutti/error.hpp>
 #include <tutti/flat_tensors.hpp>
 #include <tutti/reduction.hpp>
@@ -27,6 +28,7 @@ namespace tutti {
 /// | reduce_scatter | a share per rank       | this rank's share      |
 /// | scatter        | `count` per rank, at the root | `count`         |
 /// | all_to_all     | a share per rank       | a share per rank       |
+/// | either scan    | `count`                | `count`                |
 ///
 /// Input and output do not overlap, except that an element may be in both at the place where it would stay.
 struct Collective {
@@ -42,7 +44,16 @@ struct Collective {
   /// The shares, where there is one per rank. Empty means `count` each.
   std::vector<std::int64_t> input_counts{};
   std::vector<std::int64_t> output_counts{};
+  /// In an `all_to_all`: the most that any rank of the group sends to any one, so that all can cut the call alike.
+  std::int64_t longest_share = 0;
+  /// Where the tensors are. Off the CPU each is contiguous, so use `FlatTensors::dense`, and start after the work that
+  /// is on `stream`.
+  Device device{};
+  Stream stream = nullptr;
 };
+
+/// Swaps a few bytes with every rank, and returns all of them in rank order. It blocks.
+using BlockingAllGather = std::function<std::vector<std::string>(std::string_view)>;
 
 /// What a backend is told about its group.
 struct BackendContext {
@@ -53,7 +64,9 @@ struct BackendContext {
   /// Swaps a few bytes with every rank over Tutti's own connections, to set up the backend's; the result is in rank
   /// order. Every rank must call it the same number of times, during a launch and on a thread of the backend's own,
   /// which it blocks. It throws `Error` once the group has failed.
-  std::function<std::vector<std::string>(std::string_view)> all_gather{};
+  BlockingAllGather all_gather{};
+  int lane = 0;                         ///< Which of the group's `BackendInfo::lanes` this backend serves.
+  DeviceType device = DeviceType::cpu;  ///< Where the tensors of all its launches are.
 };
 
 /// Moves the data of one group's collectives. Tutti has already compared the ranks' calls, and launches them one at
@@ -77,6 +90,25 @@ class TUTTI_API Backend {
   virtual void abort() noexcept = 0;
 };
 
+/// A backend that needs no thread, since whichever thread drives the world polls it. It may call `done` only from
+/// within its members. `abort` is called whenever the group fails, even between launches.
+class TUTTI_API PolledBackend : public Backend {
+ public:
+  /// Does a bounded amount of work, and returns whether a launch has got any further. It is called from the start of a
+  /// launch until that has ended on every rank: without a pause, or each millisecond after 50 ms of returning false.
+  virtual bool poll() noexcept = 0;
+
+  /// Why the launch cannot go on here, if that is known. It goes into the message of a timeout.
+  [[nodiscard]] virtual std::string stall_cause() const { return {}; }
+};
+
+/// The processes of a job, as a library that has its own launcher knows them.
+struct BackendJob {
+  int rank = 0;
+  int size = 1;
+  BlockingAllGather all_gather{};  ///< `init` calls it on the caller's thread.
+};
+
 /// A backend's name and abilities, and the way to make one.
 struct BackendInfo {
   /// Lower-case letters, digits and underscores.
@@ -86,10 +118,20 @@ struct BackendInfo {
   /// Whether it can run a collective. It is asked only about reductions that the dtype has, and is given `sum` for
   /// the kinds that do not reduce. Empty means that it can run all.
   std::function<bool(CallKind, DType, ReduceOp)> can_run{};
-  /// Called once for each group that uses it. Empty for `native`, `nccl` and `fake`, which Tutti runs itself.
+  /// Called once for each lane of a group that uses it. Empty for `native`, `nccl` and `fake`, which Tutti runs itself.
   std::function<std::unique_ptr<Backend>(const BackendContext&)> create{};
   /// For people: that of the library which moves the data.
   std::string version{};
+  /// How many launches of a group may be in flight, each on a `Backend` of its own that is made when it is first
+  /// needed. Lane 0 has the calls of up to 1 MiB, lane 1 the longer ones, and lane 2 those whose size no one rank
+  /// knows. With fewer than 3, the last takes the rest.
+  int lanes = 1;
+  /// Whether it takes scans, and reductions whose `width` is over 1. On the CPU, the native backend runs them if not.
+  bool runs_scans = false;
+  bool reduces_structs = false;
+  /// If it is set, a world on this backend has these processes and meets through them, unless `InitOptions` gives it a
+  /// place, a store or an `init_method`.
+  std::optional<BackendJob> job{};
 
   /// Whether such a call would be accepted.
   [[nodiscard]] TUTTI_API bool supports(CallKind kind, DType dtype, ReduceOp op = ReduceOp::sum) const;
@@ -103,6 +145,11 @@ class TUTTI_API BackendRegistry {
 
   /// Throws `errc::invalid_argument` if the name is taken or malformed, or if `create` is empty.
   void add(BackendInfo backend);
+
+  /// Adds the backend of the plug-in `mpi` or `ucc`, unless it has one of that name. `init` does so for those that it
+  /// is told to use. Loading `mpi` initialises MPI if need be, and the first time is a collective of MPI_COMM_WORLD.
+  /// Throws `errc::unsupported` if the plug-in is missing or cannot start.
+  void load(std::string_view name);
 
   /// Null if there is none of that name, in any case of letters.
   [[nodiscard]] const BackendInfo* find(std::string_view name) const;

@@ -18,6 +18,8 @@ enum class CallKind : std::uint8_t {
   scatter,
   send,
   recv,
+  scan,
+  exclusive_scan,
 };
 
 /// The enumerator's name.
@@ -34,13 +36,18 @@ constexpr std::string_view name_of(CallKind kind) noexcept {
     case CallKind::scatter: return "scatter";
     case CallKind::send: return "send";
     case CallKind::recv: return "recv";
+    case CallKind::scan: return "scan";
+    case CallKind::exclusive_scan: return "exclusive_scan";
   }
   return "unknown";
 }
 
+/// Whether calls of this kind give each rank the reduction of the ranks up to it.
+constexpr bool is_scan(CallKind kind) noexcept { return kind == CallKind::scan || kind == CallKind::exclusive_scan; }
+
 /// Whether calls of this kind take a `Reduction`.
 constexpr bool reduces(CallKind kind) noexcept {
-  return kind == CallKind::all_reduce || kind == CallKind::reduce || kind == CallKind::reduce_scatter;
+  return kind == CallKind::all_reduce || kind == CallKind::reduce || kind == CallKind::reduce_scatter || is_scan(kind);
 }
 
 /// Whether one rank has a part of its own in calls of this kind.

@@ -17,7 +17,14 @@ inline constexpr int any_source = -1;
 /// What a receive got.
 struct Received {
   int source = 0;          ///< The rank that sent it.
-  std::int64_t count = 0;  ///< Elements. A message may be shorter than its buffer.
+  std::int64_t count = 0;  ///< Elements, or structs. A message may be shorter than its buffer.
+};
+
+/// What a receive of any tag got.
+struct ReceivedWithTag {
+  int source = 0;
+  std::int64_t count = 0;
+  std::int64_t tag = 0;
 };
 
 /// The in-place calls, which `Group` and `Batch` share. As in c10d, outputs come first. Ranks are the group's.
@@ -34,6 +41,12 @@ class TUTTI_API Calls {
 
   /// Replaces `tensor` at `root` with the reduction of all ranks'. Other ranks' tensors are only read.
   Work reduce(const Output& tensor, int root, const ReduceOptions& options = {}) const;
+
+  /// Replaces `tensor` with the reduction of those of the ranks up to this one, which it includes.
+  Work scan(const Output& tensor, const ReduceOptions& options = {}) const;
+
+  /// As `scan`, without this rank's own. Rank 0 gets the reduction's identity, or keeps its tensor if that is custom.
+  Work exclusive_scan(const Output& tensor, const ReduceOptions& options = {}) const;
 
   /// Replaces `tensor` with the root's.
   Work broadcast(const Output& tensor, int root, const CallOptions& options = {}) const;
@@ -72,6 +85,9 @@ class TUTTI_API Calls {
   /// `mismatch`, which its send shares if that was still waiting. That, or timing out unmatched, leaves the group
   /// usable. Dropping the last handle of an unmatched receive on borrowed memory withdraws it.
   Async<Received> recv(const Output& tensor, int source, const MessageOptions& options = {}) const;
+
+  /// As `recv`, for the oldest message from `source` with any tag.
+  Async<ReceivedWithTag> recv_any_tag(const Output& tensor, int source, const AnyTagOptions& options = {}) const;
 
  protected:
   Calls() = default;

@@ -11,7 +11,7 @@ struct Counters {
   std::uint64_t pending = 0;       ///< Those of them that have not finished.
   std::uint64_t failed_calls = 0;  ///< Those of them that have failed.
   std::uint64_t stalls = 0;        ///< Reports to the hook of `Group::on_stall`.
-  std::uint64_t launches = 0;      ///< Calls into Gloo or an outside backend.
+  std::uint64_t launches = 0;      ///< Calls into any backend but the native one.
   std::uint64_t fused_calls = 0;   ///< Operations that shared a launch with another.
 
   // In its whole world, over Tutti's own transports. These are 0 once every group has closed.

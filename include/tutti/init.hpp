@@ -20,6 +20,9 @@ namespace tutti {
 
 namespace detail {
 
+/// The compiled part of `mpi::init`. `communicator` is a Fortran handle, which is an integer in every MPI.
+[[nodiscard]] TUTTI_API Async<Group> init_from_mpi(LoopRef loop, std::int64_t communicator, const InitOptions& options);
+
 /// Prints why a program has failed, and aborts its world if it has one. It needs no memory.
 TUTTI_API void report_program_failure(const Group& world, const char* message) noexcept;
 

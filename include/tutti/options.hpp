@@ -60,7 +60,7 @@ struct CallOptions {
   CallSite site{};
 };
 
-/// For `all_reduce` and `reduce`. The default is a sum.
+/// For `all_reduce`, `reduce` and the scans. The default is a sum.
 struct ReduceOptions {
   Reduction op{};
   Timeout timeout{};
@@ -97,6 +97,12 @@ struct AllToAllOptions {
 /// For sends and receives, which match in order for each pair of ranks and each tag.
 struct MessageOptions {
   std::int64_t tag = 0;
+  Timeout timeout{};
+  CallSite site{};
+};
+
+/// For `Calls::recv_any_tag`.
+struct AnyTagOptions {
   Timeout timeout{};
   CallSite site{};
 };
@@ -233,7 +239,7 @@ inline constexpr bool are_trivially_destructible = (std::is_trivially_destructib
 
 // g++ 12 destroys twice the members of an aggregate that is built inside a `co_await` expression.
 static_assert(detail::are_trivially_destructible<CallOptions, ReduceOptions, AllGatherOptions, ReduceScatterOptions,
-                                                 AllToAllOptions, MessageOptions, AllGatherDimOptions,
+                                                 AllToAllOptions, MessageOptions, AnyTagOptions, AllGatherDimOptions,
                                                  ReduceScatterDimOptions, GroupOptions, ScopeOptions,
                                                  MonitoredBarrierOptions, ShrinkOptions, GrowOptions, InitOptions>);
 

@@ -4,6 +4,7 @@
 #include <tutti/dtype.hpp>
 #include <tutti/error.hpp>
 #include <tutti/shape.hpp>
+#include <tutti/structs.hpp>
 
 #include <concepts>
 #include <cstddef>
@@ -58,6 +59,18 @@ class TUTTI_API Tensor {
     return Tensor(std::ranges::data(range), static_cast<std::int64_t>(std::ranges::size(range)));
   }
 
+  /// `copy_of` and `borrow` for structs: a `u8` tensor with a row for each.
+  template <StructRange Range>
+  static Tensor copy_of(const Range& range) {
+    return borrow(range).clone();
+  }
+  template <StructRange Range>
+    requires std::ranges::borrowed_range<Range>
+  static Tensor borrow(Range&& range) {
+    const Shape shape{std::ranges::size(range), sizeof(std::ranges::range_value_t<Range>)};
+    return borrow(std::ranges::data(range), shape, DType::u8);
+  }
+
   /// Borrows a range, in this shape.
   template <ElementRange Range>
     requires std::ranges::borrowed_range<Range>
@@ -77,7 +90,7 @@ class TUTTI_API Tensor {
   static Tensor adopt(std::shared_ptr<void> owner, void* data, const Shape& shape, DType dtype);
   static Tensor adopt(std::shared_ptr<void> owner, void* data, const Shape& shape, DType dtype, const Strides& strides);
 
-  /// `borrow` and `adopt` on any device. A GPU's pointer is checked to be one.
+  /// `borrow` and `adopt` on any device. A CUDA pointer is checked to be one.
   static Tensor borrow(void* data, const Shape& shape, DType dtype, Device device, Stream stream = {});
   static Tensor adopt(std::shared_ptr<void> owner, void* data, const Shape& shape, DType dtype, const Strides& strides,
                       Device device, Stream stream = {});
@@ -141,6 +154,21 @@ class TUTTI_API Tensor {
     const Tensor dense = contiguous();
     const auto* first = static_cast<const Stored*>(dense.data());
     return std::vector<T>(first, first + numel_);
+  }
+
+  /// `span` and `to_vector` for a `u8` tensor whose last dimension is the bytes of a struct.
+  template <Struct T>
+  [[nodiscard]] std::span<T> span() const {
+    check_access<std::conditional_t<std::is_const_v<T>, const std::byte, std::byte>>();
+    check_structs(sizeof(T), alignof(T));
+    return {reinterpret_cast<T*>(data_), static_cast<std::size_t>(numel_) / sizeof(T)};
+  }
+  template <Struct T>
+  [[nodiscard]] std::vector<T> to_vector() const {
+    const bool is_aligned = reinterpret_cast<std::uintptr_t>(data_) % alignof(T) == 0;
+    const Tensor dense = is_aligned ? contiguous() : clone();
+    const std::span<const T> structs = dense.span<const T>();
+    return {structs.begin(), structs.end()};
   }
 
   /// A view of the same elements, in the same order, as `shape`, of which one size may be -1 to have it inferred.
@@ -221,6 +249,7 @@ class TUTTI_API Tensor {
     if (dtype_of<T> != dtype_) reject_type(dtype_of<T>);
     if (!std::is_const_v<T> && read_only_) reject_write();
   }
+  void check_structs(std::size_t bytes, std::size_t alignment) const;
   [[noreturn]] void reject_type(DType asked) const;
   [[noreturn]] void reject_device() const;
   [[noreturn]] void reject_write() const;

@@ -1,6 +1,6 @@
 #pragma once
 
-// All of Tutti, but for dlpack.hpp, testing.hpp and unless.hpp.
+// All of Tutti, but for dlpack.hpp, mpi.hpp, testing.hpp and unless.hpp.
 
 #include <tutti/checkpoint.hpp>
 #include <tutti/cuda.hpp>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 
 #include "algorithms/plan_key.hpp"
 #include "algorithms/schedule.hpp"
@@ -12,9 +13,11 @@ struct Slice {
   std::int64_t count;
 };
 
-/// One of `parts` nearly equal slices. They start at multiples of 64 elements, so no two share a cache line.
-inline Slice slice_of(std::int64_t count, int parts, int index) noexcept {
-  constexpr std::int64_t unit = 64;
+/// One of `parts` nearly equal slices. They start at multiples of 64 elements, so no two share a cache line, and of
+/// the call's width.
+inline Slice slice_of(const PlanKey& key, int parts, int index) noexcept {
+  const std::int64_t count = key.count;
+  const std::int64_t unit = std::lcm(64, key.width);
   const std::int64_t units = (count + unit - 1) / unit;
   const auto start = [&](int at) {
     return std::min(count, (units / parts * at + std::min<std::int64_t>(at, units % parts)) * unit);

@@ -51,7 +51,7 @@ class Direct {
 
   /// As `broadcast_mapped`, between the two ranks of a message.
   void message_mapped() {
-    const Slice written = slice_of(count_, 2, 1);
+    const Slice written = slice_of(build_.key, 2, 1);
     build_.key.kind == CallKind::recv ? receive_mapped(written)
                                       : send_mapped(written, [&](const auto& visit) { visit(root_); });
   }
@@ -67,6 +67,17 @@ class Direct {
     for_others([&](int peer) { build_.contribute(helper_slice(peer), peer); });
     if (const Slice mine = helper_slice(me_); mine.count > 0) reduce_slice(mine).to(root_);
     if (me_ == root_) for_others([&](int peer) { build_.receive(helper_slice(peer), peer); });
+  }
+
+  /// Each rank works out every rank's result for one slice; 2 rounds, 2S(n-1)/n sent.
+  void scan() {
+    for_others([&](int peer) { build_.contribute(slice(peer), peer); });
+    if (const Slice mine = slice(me_); mine.count > 0) {
+      build_.step(Action::scan, mine.count);
+      for (int rank = 0; rank < size_; ++rank) build_.from_contribution(rank, mine.offset);
+      for (int rank = 0; rank < size_; ++rank) rank == me_ ? build_.to_output(mine.offset) : build_.to(rank);
+    }
+    for_others([&](int peer) { build_.receive(slice(peer), peer); });
   }
 
   /// Small: 1 round, the root sends (n-1)S. Large: it sends each rank a slice to pass on; 2 rounds, at most S sent.
@@ -111,10 +122,10 @@ class Direct {
   void all_to_all() { collect(send_shares(Action::copy).offset); }
 
  private:
-  [[nodiscard]] Slice slice(int rank) const noexcept { return slice_of(count_, size_, rank); }
+  [[nodiscard]] Slice slice(int rank) const noexcept { return slice_of(build_.key, size_, rank); }
   /// The slice of `rank` when the tensor is divided among all ranks but the root.
   [[nodiscard]] Slice helper_slice(int rank) const noexcept {
-    return rank == root_ ? Slice{} : slice_of(count_, size_ - 1, link_to(rank, root_));
+    return rank == root_ ? Slice{} : slice_of(build_.key, size_ - 1, link_to(rank, root_));
   }
 
   /// Visits the other ranks, starting after this one, so that the ranks do not all begin with the same peer.
@@ -192,6 +203,8 @@ void plan_direct(Builder& builder) {
     case CallKind::all_to_all: return direct.all_to_all();
     case CallKind::gather: return direct.gather();
     case CallKind::scatter: return direct.scatter();
+    case CallKind::scan:
+    case CallKind::exclusive_scan: return direct.scan();
     case CallKind::send: builder.step(Action::copy, key.count).from_input().to(key.root); return;
     case CallKind::recv: builder.step(Action::copy, key.count).from(key.root).to_output(); return;
   }

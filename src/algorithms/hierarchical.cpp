@@ -101,7 +101,7 @@ class Hierarchical {
     const auto leaders = static_cast<int>(std::clamp<std::int64_t>(
         count / hosts / min_piece_count, 1, std::min(topology_.most_members(), max_local_leaders)));
     for (int index = 0; index < hosts * leaders; ++index) {
-      const Piece piece{.slice = slice_of(count, hosts * leaders, index),
+      const Piece piece{.slice = slice_of(build_.key, hosts * leaders, index),
                         .host = excluded == no_host ? index % hosts : peer_at(index % hosts, excluded),
                         .local_index = index / hosts};
       if (piece.slice.count > 0) visit(piece);

@@ -17,8 +17,10 @@ void plan(const PlanKey& key, const Shares& shares, Schedule& schedule) {
   HostTree tree(builder);
   const bool is_small = key.count <= key.small_count;
   // A small all_reduce's data passes along every branch and back, which is all that agreement needs.
-  if (is_small && key.kind == CallKind::all_reduce) return tree.all_reduce();
-  if (is_small && key.kind == CallKind::reduce) {
+  if (is_small && key.kind == CallKind::all_reduce && key.is_sparse) return tree.all_reduce();
+  if (key.kind == CallKind::all_reduce && !key.is_sparse) {
+    plan_direct(builder);  // Only a sparse schedule has the link from a rank to itself that the others need.
+  } else if (is_small && key.kind == CallKind::reduce) {
     tree.reduce();
   } else if (is_small && key.kind == CallKind::broadcast) {
     tree.broadcast();

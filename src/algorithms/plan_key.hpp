@@ -15,6 +15,7 @@ struct PlanKey {
   int size = 1;
   int root = 0;
   std::int64_t count = 0;
+  std::int64_t width = 1;  ///< As `Reduction::width`.
   /// Up to this many elements, fewer messages save more than fewer bytes would.
   std::int64_t small_count = 0;
   bool is_in_place = false;

@@ -37,6 +37,7 @@ enum class Action : std::uint8_t {
   begin_reduction,     ///< From contributions to a partial result.
   continue_reduction,  ///< From partial results to another.
   end_reduction,       ///< From partial results to the result.
+  scan,                ///< A contribution from every rank and a sink for each, both in rank order.
 };
 
 constexpr bool is_reduction(Action action) noexcept { return action >= Action::reduce; }

@@ -4,8 +4,10 @@
 #include <tutti/version.hpp>
 
 #include <algorithm>
+#include <ranges>
 
 #include "backend/nccl/nccl.hpp"
+#include "backend/plugin/loader.hpp"
 #include "base/raise.hpp"
 #include "base/text.hpp"
 #include "kernels/reduce.hpp"
@@ -19,8 +21,23 @@ namespace {
 
 std::string available(const BackendRegistry& registry) {
   std::vector<std::string> names;
-  for (const BackendInfo& backend : registry.all()) names.push_back(backend.name);
-  return fmt::format("the available backends are {}", joined(names));
+  for (const BackendInfo& backend : registry.all()) {
+    if (!plugin::is_plugin(backend.name)) names.push_back(backend.name);
+  }
+  return fmt::format("the available backends are {}, and mpi and ucc are plug-ins", joined(names));
+}
+
+/// The parts of `text` between its commas.
+std::vector<std::string_view> entries_of(std::string_view text) {
+  std::vector<std::string_view> entries;
+  for (const auto entry : std::views::split(text, ',')) entries.emplace_back(entry.begin(), entry.end());
+  return entries;
+}
+
+std::optional<DeviceType> device_named(std::string_view name) noexcept {
+  constexpr std::array<std::string_view, 3> names{"cpu", "cuda", "xpu"};
+  const auto* found = std::ranges::find(names, name);
+  return found == names.end() ? std::nullopt : std::optional(static_cast<DeviceType>(found - names.begin()));
 }
 
 bool serves(const BackendInfo& backend, DeviceType device) { return std::ranges::count(backend.devices, device) > 0; }
@@ -49,7 +66,19 @@ void BackendRegistry::add(BackendInfo backend) {
   }
   if (find(backend.name) != nullptr) reject("there is already a backend named '{}'", backend.name);
   if (!backend.create) reject("the backend '{}' has no `create` function", backend.name);
+  if (backend.lanes < 1) reject("the backend '{}' has lanes={}, but needs at least 1", backend.name, backend.lanes);
   backends_.push_back(std::move(backend));
+}
+
+void BackendRegistry::load(std::string_view name) {
+  if (find(name) == nullptr) add(plugin::load(lower_case(name)));
+}
+
+void load_plugins_named_in(std::string_view text, BackendRegistry& registry) {
+  for (const std::string_view entry : entries_of(text)) {
+    const std::string name = lower_case(trimmed(entry.substr(entry.find(':') + 1)));
+    if (plugin::is_plugin(name)) registry.load(name);
+  }
 }
 
 const BackendInfo* BackendRegistry::find(std::string_view name) const {
@@ -63,6 +92,10 @@ BackendMap BackendMap::parse(std::string_view text, std::string_view setting, co
     if (name == "gloo" || name == "nccl") {
       raise(errc::unsupported, "{}='{}': this build has no {} backend; {}", setting, text, name, available(registry));
     }
+    if (plugin::is_plugin(name)) {
+      reject("{}='{}': this world has not loaded that plug-in: name it in TUTTI_BACKEND, or use BackendRegistry::load",
+             setting, text);
+    }
     reject("{}='{}': there is no backend named '{}'; {}", setting, text, name, available(registry));
   };
 
@@ -73,15 +106,13 @@ BackendMap BackendMap::parse(std::string_view text, std::string_view setting, co
     for (const DeviceType device : backend.devices) map.names_[static_cast<std::size_t>(device)] = backend.name;
     return map;
   }
-  for (std::size_t start = 0; start <= text.size();) {
-    const std::string_view entry = text.substr(start, text.find(',', start) - start);
-    start += entry.size() + 1;
+  for (const std::string_view entry : entries_of(text)) {
     const std::size_t colon = entry.find(':');
     const std::string device_name = lower_case(trimmed(entry.substr(0, colon)));
-    if (colon == std::string_view::npos || (device_name != "cpu" && device_name != "cuda")) {
-      reject("{}='{}': '{}' must be cpu:BACKEND or cuda:BACKEND", setting, text, entry);
+    if (colon == std::string_view::npos || !device_named(device_name)) {
+      reject("{}='{}': '{}' must be cpu:BACKEND, cuda:BACKEND or xpu:BACKEND", setting, text, entry);
     }
-    const DeviceType device = device_name == "cpu" ? DeviceType::cpu : DeviceType::cuda;
+    const DeviceType device = *device_named(device_name);
     std::string& name = map.names_[static_cast<std::size_t>(device)];
     if (!name.empty()) reject("{}='{}' names {} twice", setting, text, device_name);
     name = lower_case(trimmed(entry.substr(colon + 1)));

@@ -8,6 +8,14 @@
 
 namespace tutti {
 
+/// Whether `call` needs nothing that an outside backend has to declare.
+inline bool takes(const BackendInfo& backend, const Collective& call) noexcept {
+  return (backend.runs_scans || !is_scan(call.kind)) && (backend.reduces_structs || call.reduction.width() == 1);
+}
+
+/// Loads the plug-ins that a setting such as "cpu:mpi" names.
+void load_plugins_named_in(std::string_view text, BackendRegistry& registry);
+
 /// The name of the backend for each type of device.
 class BackendMap {
  public:
@@ -22,7 +30,7 @@ class BackendMap {
   void set(DeviceType device, std::string_view name) { names_[static_cast<std::size_t>(device)] = name; }
 
  private:
-  std::array<std::string, 2> names_;
+  std::array<std::string, 3> names_;
 };
 
 }  // namespace tutti

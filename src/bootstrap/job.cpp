@@ -22,14 +22,15 @@ void check_size(const char* name, int size, int limit) {
   if (size > limit) reject("{}={} must be at most {}, the limit on the size of a world", name, size, limit);
 }
 
-Job place_in_process(int rank, int size) {
-  check_size("testing::run: size", size, max_world_size);
+Job place_as_given(int rank, int size, RankSource source) {
+  const bool is_in_process = source == RankSource::test_kit;
+  check_size(is_in_process ? "testing::run: size" : "the job's size", size, max_world_size);
   Job job;
   job.rank = rank;
   job.size = size;
-  job.local_rank = rank;
+  if (is_in_process) job.local_rank = rank;
   job.launcher = "none";
-  job.is_local = true;
+  job.is_local = is_in_process;
   return job;
 }
 
@@ -134,7 +135,8 @@ Job find_job(const InitOptions& options, bool is_fake, RankSource rank_source) {
   const bool has_store = options.store != nullptr;
   if (has_store && !trimmed(options.init_method).empty()) reject("give init_method or store, but not both");
   // A store overrides TUTTI_INIT, whatever that holds.
-  const InitUrl url(Setting("init_method", has_store ? "env://" : options.init_method, "TUTTI_INIT"));
+  const bool needs_store = rank_source != RankSource::backend;
+  const InitUrl url(Setting("init_method", has_store || !needs_store ? "env://" : options.init_method, "TUTTI_INIT"));
   // A fake world meets nobody, and TUTTI_INIT may be meant for a real one in the same process.
   if (!is_fake) check_scheme(url, options.schemes);
 
@@ -147,7 +149,7 @@ Job find_job(const InitOptions& options, bool is_fake, RankSource rank_source) {
   const std::optional<Job> further = can_be_joined ? find_further_place(rank, size) : std::nullopt;
   Job job = further       ? *further
             : is_launched ? find_place(rank, size, is_fake ? max_fake_world_size : max_world_size)
-                          : place_in_process(rank.value(), size.value());
+                          : place_as_given(rank.value(), size.value(), rank_source);
   job.is_elastic = is_elastic;
   if (can_be_joined && is_launched && job.size == 1) job.is_local = find_launcher().is_on_one_host(1);
   job.uses_shared_memory = !Setting("transport", options.transport, "TUTTI_TRANSPORT").chooses("tcp");
@@ -164,6 +166,7 @@ Job find_job(const InitOptions& options, bool is_fake, RankSource rank_source) {
   if (is_fake || (job.size == 1 && !can_be_joined)) return job;
 
   if (!job.interface.empty()) net::address_of_interface(job.interface, interface.name);
+  if (!needs_store) return job;
   const LaunchInfo placement{.rank = job.rank, .size = job.size, .is_local = job.is_local, .launcher = job.launcher};
   job.store_location =
       has_store ? StoreLocation{.kind = StoreLocation::Kind::custom, .url = "a store", .reason = "the program gave it"}

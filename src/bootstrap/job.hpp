@@ -54,8 +54,9 @@ struct Job {
   Liveness liveness;
 };
 
-/// Who gives a rank its place. The test kit gives it in the options, and no launcher's variable then counts.
-enum class RankSource : std::uint8_t { launcher, test_kit };
+/// Who gives a rank its place. The last two give it in the options, and no launcher's variable then counts. A
+/// backend's ranks also meet with no store.
+enum class RankSource : std::uint8_t { launcher, test_kit, backend };
 
 /// Reads and checks every setting but the backend, and leaves `config_fingerprint` empty. It does not touch the
 /// network. A fake world gets no store, and nor does one of one rank that nobody can join. For `options.store`, the

@@ -4,6 +4,7 @@ sources += files(
   'cgroups.cpp',
   'compatibility.cpp',
   'contact.cpp',
+  'foreign_job.cpp',
   'host_descriptors.cpp',
   'job.cpp',
   'launcher.cpp',

@@ -37,7 +37,7 @@ class RootPublisher {
 };
 
 /// What messages say in place of a store's name, when the ranks know where rank 0 is.
-inline constexpr const char* known_root_name = "the grown world";
+inline constexpr const char* known_root_name = "the new world";
 
 /// A connection to rank 0.
 struct RootConnection {

@@ -160,7 +160,7 @@ std::string_view first_difference(const Signature& a, const Signature& b) noexce
   if (a.op != b.op) return "reduction";
   if (a.root != b.root) return "root";
   if (a.count != b.count) return "count";
-  return "shape, splits, number of tensors, device or backend";
+  return "shape, splits, size of struct, number of tensors, device or backend";
 }
 
 std::string describe(const Signature& signature) {

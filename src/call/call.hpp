@@ -37,6 +37,7 @@ struct Call {
   Collective collective;
   Signature signature;
   std::uint64_t key = 0;  ///< Or the tag.
+  bool takes_any_tag = false;
   /// With `Counts::dynamic`: the size to announce to each rank. Its unit is the caller's business.
   std::vector<std::int64_t> sizes;
   /// For a send that is not one-dimensional, so that the receiver can make a tensor like it.

@@ -16,14 +16,6 @@ constexpr Duration longest_backoff = std::chrono::minutes(1);
 /// A start-up that loses a rank this often has a lasting fault, such as a firewall.
 constexpr int most_start_ups = 16;
 
-Entry start_with_others(const Job& job, const Doorbell& doorbell, const Deadline& limit,
-                        bootstrap::Rendezvous rendezvous = {}) {
-  return {.connections = control::connect_world(job, doorbell, limit, std::move(rendezvous)),
-          .rank = job.rank,
-          .size = job.size,
-          .place = job.rank};
-}
-
 /// One process's way into an elastic job, which may or may not be running.
 class ElasticStart {
  public:
@@ -194,6 +186,14 @@ class ElasticStart {
 };
 
 }  // namespace
+
+Entry start_with_others(const Job& job, const Doorbell& doorbell, const Deadline& limit,
+                        bootstrap::Rendezvous rendezvous) {
+  return {.connections = control::connect_world(job, doorbell, limit, std::move(rendezvous)),
+          .rank = job.rank,
+          .size = job.size,
+          .place = job.rank};
+}
 
 Entry enter_job(const Job& job, const Doorbell& doorbell, const Deadline& limit) {
   if (job.is_elastic && job.store_location.kind != StoreLocation::Kind::none) {

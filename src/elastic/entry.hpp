@@ -15,6 +15,10 @@ struct Entry {
   std::shared_ptr<Lobby> lobby{};  ///< Null unless processes can join.
 };
 
+/// Takes part in the start-up of a world that nobody can join later.
+Entry start_with_others(const bootstrap::Job& job, const Doorbell& doorbell, const Deadline& limit,
+                        bootstrap::Rendezvous rendezvous = {});
+
 /// Blocks until this process has a world. In an elastic job that is running already, it waits to be admitted, and
 /// otherwise it takes part in start-up.
 Entry enter_job(const bootstrap::Job& job, const Doorbell& doorbell, const Deadline& limit);

@@ -108,7 +108,8 @@ StallCause find_stall_cause(const Operation& operation, const Membership& group,
 
 std::string name_of(const Operation& operation) {
   const char* key_name = is_point_to_point(operation.call.signature.kind) ? "tag" : "key";
-  const std::string key = operation.call.key == 0 ? "" : fmt::format(" with {} {}", key_name, operation.call.key);
+  std::string key = operation.call.key == 0 ? "" : fmt::format(" with {} {}", key_name, operation.call.key);
+  if (operation.call.takes_any_tag) key = " with any tag";
   return fmt::format("{}{} at {}", describe(operation.call.signature), key, text_of(operation.site));
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/hash.hpp"
 #include "base/raise.hpp"
+#include "group/device_calls.hpp"
 #include "group/gpu_call_builder.hpp"
 #include "kernels/reduce.hpp"
 #include "tensor/geometry.hpp"
@@ -50,14 +51,28 @@ void CallBuilder::await(const Input& tensor) {
 
 [[gnu::noinline]] void CallBuilder::use_unusual_tensor(const Input& tensor, std::vector<Tensor> GpuOperands::* side) {
   runtime::Operation& described = operation();
-  if (tensor.unfinished().device().type != DeviceType::cpu || is_gpu_call()) {
+  const BackendInfo* claimant = device_calls::backend_for(group_, tensor.unfinished().device());
+  if (claimant != nullptr || described.device_backend != nullptr) {
+    device_calls::add_tensor(collective(), tensor.unfinished(), !has_tensor_);
+    described.device_backend = claimant;
+    described.runner_kind = runtime::RunnerKind::device;
+  } else if (tensor.unfinished().device().type != DeviceType::cpu || is_gpu_call()) {
     gpu_call_builder::add_tensor(group_, described, tensor, side, !has_tensor_);
   }
+}
+
+[[gnu::noinline]] void CallBuilder::use_structs(std::int64_t bytes) {
+  if (struct_bytes_ != 0 && struct_bytes_ != bytes)
+    reject("its structs must have one size, but have {} and {} bytes", struct_bytes_, bytes);
+  struct_bytes_ = bytes;
 }
 
 inline void CallBuilder::use_tensor(const Input& tensor, std::vector<Tensor> GpuOperands::* side) {
   const Tensor& data = tensor.unfinished();
   use_dtype(data.dtype());
+  if (tensor.struct_bytes() != 0) [[unlikely]] {
+    use_structs(tensor.struct_bytes());
+  }
   const bool is_in_pieces =
       !data.is_contiguous() || (side == &GpuOperands::inputs ? collective().input : collective().output).count() > 0;
   if (operation_ || is_in_pieces || data.device().type != DeviceType::cpu) [[unlikely]] {
@@ -117,6 +132,26 @@ void CallBuilder::set_root(int root, std::string_view argument) {
   }
 }
 
+/// Ranks compare the size of their structs too. That of a message is in its shape, and so is that of uneven parts.
+[[gnu::noinline]] void CallBuilder::check_structs() {
+  const Collective& call = call_.collective;
+  const std::int64_t width = call.reduction.width();
+  if (reduces(call.kind)) {
+    if (width < 1 || width > Reduction::max_struct_bytes)
+      raise(errc::unsupported, "structs of 1 to {} bytes can be reduced, but these have {}",
+            Reduction::max_struct_bytes, width);
+    if (struct_bytes_ != 0 && (call.reduction.op() != ReduceOp::custom || width != struct_bytes_))
+      reject("its structs have {} bytes, so op must be a Reduction::custom for their type", struct_bytes_);
+    const auto is_whole = [width](std::int64_t bytes) { return bytes % width == 0; };
+    if (!is_whole(call.count) || !std::ranges::all_of(call.input_counts, is_whole))
+      reject("op is a function of structs of {} bytes, but the tensor or a part of it does not hold a whole number",
+             width);
+    hash_into_signature(width);
+  } else if (!counts_ && !is_point_to_point(kind_)) {
+    hash_into_signature(struct_bytes_);
+  }
+}
+
 void CallBuilder::set_reduction(const Reduction& reduction) {
   const ReduceOp op = reduction.op();
   const DType dtype = collective().dtype;
@@ -140,7 +175,8 @@ void CallBuilder::set_monitored() noexcept {
 
 void CallBuilder::check_backend(const BackendInfo& backend) const {
   const Collective& call = call_.collective;
-  const bool is_native = is_point_to_point(kind_) || (is_native_ && !is_gpu_call());
+  const bool is_native =
+      is_point_to_point(kind_) || (is_native_ && operation_->runner_kind == runtime::RunnerKind::backend);
   if (is_native || backend.supports(call.kind, call.dtype, call.reduction.op())) return;
   raise(errc::unsupported, "the {} backend cannot run {} of {}{}", backend.name, name_of(call.kind), call.dtype,
         reduces(call.kind) ? fmt::format(" with op={}", call.reduction.op()) : "");
@@ -172,6 +208,9 @@ inline void CallBuilder::sign_call() noexcept {
 }
 
 BuiltCall CallBuilder::finish() {
+  if (struct_bytes_ != 0 || collective().reduction.width() != 1) [[unlikely]] {
+    check_structs();
+  }
   const bool is_plain = !operation_ && !counts_ && !call_.object_type && !hooks_ && (is_native_ || group_.is_native) &&
                         !group_.settings.observer && !group_.communicator->has_backlog();
   if (!is_plain || !native::ShortCall::suits(call_, group_.communicator->members) || overlaps_unsafely()) {
@@ -187,6 +226,12 @@ BuiltCall CallBuilder::finish() {
   if (is_gpu_call()) [[unlikely]] {
     check_backend(gpu_call_builder::backend_of(group_));
     hash_into_signature(gpu_call_builder::finish(group_, call_, *operation_));
+  } else if (const BackendInfo* claimant = operation_->device_backend) {
+    device_calls::check(group_, collective(), *claimant, counts_.has_value(), operation_->copies_input);
+    check_backend(*claimant);
+    hash_into_signature(mix_all(static_cast<int>(collective().device.type), claimant->name));
+  } else if (group_.backend.create && !takes(group_.backend, collective())) {
+    run_natively();
   } else if (group_.backend.can_run) {
     check_backend(group_.backend);
   }
@@ -200,7 +245,8 @@ BuiltCall CallBuilder::finish_operation() {
   described.site = options_.site;
   described.timeout = options_.timeout.limit();
   described.hooks = std::move(hooks_);
-  if (is_native_ && !is_gpu_call()) described.runner_kind = runtime::RunnerKind::native;
+  if (is_native_ && described.runner_kind == runtime::RunnerKind::backend)
+    described.runner_kind = runtime::RunnerKind::native;
   described.seal();
   return {std::move(operation_), /*is_fast=*/false};
 }

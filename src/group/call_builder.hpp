@@ -71,6 +71,8 @@ class CallBuilder {
   }
   runtime::Operation& operation();
   void use_unusual_tensor(const Input& tensor, std::vector<Tensor> GpuOperands::* side);
+  void use_structs(std::int64_t bytes);
+  void check_structs();
   void check_reduction_argument(const Reduction& reduction) const;
   void sign_call() noexcept;
   BuiltCall finish_checked_operation();
@@ -85,6 +87,7 @@ class CallBuilder {
   std::unique_ptr<runtime::Operation> operation_;  // Made at the first sign that the call cannot be a fast one.
   CallKind kind_;  // As the user called it. A call with dynamic sizes may move its data as another kind.
   std::uint64_t digest_ = 0;
+  std::int64_t struct_bytes_ = 0;  // The size of the structs that its tensors were made from, if any were.
   bool has_dtype_ = false;
   bool has_tensor_ = false;
   bool is_native_;

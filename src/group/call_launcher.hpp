@@ -61,6 +61,7 @@ class CallLauncher {
  private:
   static std::uint64_t key_in(const auto& options) noexcept { return options.key; }
   static std::uint64_t key_in(const MessageOptions& options) noexcept { return options.tag; }
+  static std::uint64_t key_in(const AnyTagOptions& /*options*/) noexcept { return 0; }
 
   [[noreturn]] static void leave_world(const detail::GroupCore& group);
   /// Starts a call that only says that it was rejected, and throws the exception that is being handled.

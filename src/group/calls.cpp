@@ -10,6 +10,13 @@ void check_pairs(const Outputs& outputs, const Inputs& inputs) {
   reject("there are {} outputs for {} inputs", outputs.items().size(), inputs.items().size());
 }
 
+Work start_scan(const Calls& calls, CallKind kind, const Output& tensor, const ReduceOptions& options) {
+  return CallLauncher(calls, name_of(kind).data(), kind, options).start([&](CallBuilder& builder) {
+    builder.update(tensor);
+    validate::reduction(builder, options.op);
+  });
+}
+
 }  // namespace
 
 Work Calls::all_reduce(const Output& tensor, const ReduceOptions& options) const {
@@ -25,6 +32,14 @@ Work Calls::reduce(const Output& tensor, int root, const ReduceOptions& options)
     root == builder.rank() ? builder.update(tensor) : builder.read(tensor);
     validate::reduction(builder, options.op);
   });
+}
+
+Work Calls::scan(const Output& tensor, const ReduceOptions& options) const {
+  return start_scan(*this, CallKind::scan, tensor, options);
+}
+
+Work Calls::exclusive_scan(const Output& tensor, const ReduceOptions& options) const {
+  return start_scan(*this, CallKind::exclusive_scan, tensor, options);
 }
 
 Work Calls::broadcast(const Output& tensor, int root, const CallOptions& options) const {
@@ -96,22 +111,6 @@ Work Calls::reduce_scatter_coalesced(const Outputs& outputs, const Inputs& input
     validate::reduce_scatter(builder, outputs.items()[index], inputs.items()[index], options.op, {});
   };
   return launcher.start_all(inputs.items().size(), describe, [&] { check_pairs(outputs, inputs); });
-}
-
-Work Calls::send(const Input& tensor, int destination, const MessageOptions& options) const {
-  return CallLauncher(*this, "send", CallKind::send, options).start([&](CallBuilder& builder) {
-    validate::send(builder, tensor, destination);
-  });
-}
-
-Async<Received> Calls::recv(const Output& tensor, int source, const MessageOptions& options) const {
-  Work work = CallLauncher(*this, "recv", CallKind::recv, options).start([&](CallBuilder& builder) {
-    validate::receive_from(builder, source);
-    builder.write(tensor);
-    builder.collective().count = tensor.unfinished().numel();
-  });
-  const auto& call = static_cast<const runtime::DescribedCall&>(*work.future().handle);
-  return Async<Received>({std::move(work).take_handle(), call.received_source()});
 }
 
 }  // namespace tutti

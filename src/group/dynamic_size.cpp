@@ -26,9 +26,17 @@ void refuse_if_fake(const CallBuilder& builder) {
 /// The result of a call on uneven tensors. Its sizes are entries of dimension 0.
 class UnevenResult final : public detail::Slot<Concatenation>, public runtime::CallHooks {
  public:
-  /// Describes all of the call but the shares of its input. Returns the elements in one entry.
-  static std::int64_t describe(const std::shared_ptr<UnevenResult>& self, CallBuilder& builder, const Input& input,
-                               std::vector<std::int64_t> rows) {
+  /// Describes a call in which each rank `r` is sent the next `rows[r]` entries of `input`, as an `all_to_all`.
+  static void describe_parts(const std::shared_ptr<UnevenResult>& self, CallBuilder& builder, const Input& input,
+                             const std::vector<std::int64_t>& rows) {
+    describe(self, builder, input, rows);
+    builder.collective().kind = CallKind::all_to_all;
+    for (const std::int64_t count : rows) builder.collective().input_counts.push_back(count * self->row_elements_);
+  }
+
+  /// Describes all of the call but the shares of its input.
+  static void describe(const std::shared_ptr<UnevenResult>& self, CallBuilder& builder, const Input& input,
+                       std::vector<std::int64_t> rows) {
     self->row_elements_ = validate::row_elements(input.unfinished(), "input");
     self->shape_ = input.unfinished().shape();
     self->shape_[0] = 0;
@@ -37,7 +45,6 @@ class UnevenResult final : public detail::Slot<Concatenation>, public runtime::C
     builder.read(input);
     builder.hash_into_signature(mix_all(0, self->shape_));
     builder.exchange_sizes(std::move(rows), self);
-    return self->row_elements_;
   }
 
  private:
@@ -179,16 +186,50 @@ Async<Concatenation> AllocatingCalls::all_gather_uneven(const Input& input, cons
   return Async<Concatenation>({work.future().handle, result});
 }
 
+Async<Concatenation> AllocatingCalls::gather_uneven(const Input& input, int root, const CallOptions& options) const {
+  std::shared_ptr<UnevenResult> result;
+  const Work work = CallLauncher(*this, "gather_uneven", CallKind::gather, options).start([&](CallBuilder& builder) {
+    result = std::make_shared<UnevenResult>();
+    builder.set_root(root);
+    const Tensor& tensor = input.unfinished();
+    std::vector<std::int64_t> rows(builder.size());
+    rows[root] = tensor.ndim() == 0 ? 0 : tensor.shape()[0];
+    UnevenResult::describe_parts(result, builder, input, rows);
+  });
+  return Async<Concatenation>({work.future().handle, result});
+}
+
+Async<Tensor> AllocatingCalls::scatter_uneven(const Input& input, Splits splits, int root,
+                                              const CallOptions& options) const {
+  detail::Future<Tensor> part;
+  const Work work = CallLauncher(*this, "scatter_uneven", CallKind::scatter, options).start([&](CallBuilder& builder) {
+    const auto result = std::make_shared<UnevenResult>();
+    builder.set_root(root);
+    if (root == builder.rank()) {
+      UnevenResult::describe_parts(result, builder, input,
+                                   validate::rows_by_rank(input.unfinished(), splits, builder.size(), "input"));
+    } else {
+      refuse_if_fake(builder);
+      validate::row_elements(input.unfinished(), "input");
+      builder.await(input);
+      UnevenResult::describe_parts(result, builder, input.unfinished().narrow(0, 0, 0),
+                                   std::vector<std::int64_t>(builder.size()));
+    }
+    part = detail::Future<Concatenation>{.handle = {}, .source = result}.convert(
+        [](const Concatenation& all) { return all.tensor; });
+  });
+  part.handle = work.future().handle;
+  return Async<Tensor>(std::move(part));
+}
+
 Async<Concatenation> AllocatingCalls::all_to_all_uneven(const Input& input, Splits input_splits,
                                                         const CallOptions& options) const {
   std::shared_ptr<UnevenResult> result;
   const CallLauncher launcher(*this, "all_to_all_uneven", CallKind::all_to_all, options);
   const Work work = launcher.start([&](CallBuilder& builder) {
     result = std::make_shared<UnevenResult>();
-    const std::vector<std::int64_t> rows =
-        validate::rows_by_rank(input.unfinished(), input_splits, builder.size(), "input");
-    const std::int64_t row_elements = UnevenResult::describe(result, builder, input, rows);
-    for (const std::int64_t count : rows) builder.collective().input_counts.push_back(count * row_elements);
+    UnevenResult::describe_parts(result, builder, input,
+                                 validate::rows_by_rank(input.unfinished(), input_splits, builder.size(), "input"));
   });
   return Async<Concatenation>({work.future().handle, result});
 }

@@ -45,7 +45,7 @@ const BackendInfo& backend_of(const detail::GroupCore& group) {
 std::uint64_t finish(const detail::GroupCore& group, const Call& described, runtime::Operation& operation) {
   runtime::GpuCall& call = gpu_call_of(operation);
   if (is_point_to_point(described.collective.kind)) {
-    if (described.key != 0) raise(errc::unsupported, "NCCL has no tags");
+    if (described.key != 0 || described.takes_any_tag) raise(errc::unsupported, "NCCL has no tags");
     if (described.collective.root == any_source) raise(errc::unsupported, "NCCL cannot receive from any source");
   } else {
     call.order = group.settings.launch_order;

@@ -143,7 +143,7 @@ class CopyThread {
 Work copy(const Output& to, const Input& from) {
   const Tensor& sink = to.unfinished();
   const Tensor& source = from.unfinished();
-  if (sink.device().type == source.device().type) {
+  if (std::minmax({sink.device().type, source.device().type}) != std::pair(DeviceType::cpu, DeviceType::cuda)) {
     reject("cuda::copy: one tensor must be on the host and one on a GPU, but they are on {} and {}; use copy_from",
            sink.device(), source.device());
   }

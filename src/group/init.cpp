@@ -3,8 +3,11 @@
 #include <cstdio>
 
 #include "async/thread_loop.hpp"
+#include "backend/plugin/loader.hpp"
 #include "base/error_context.hpp"
 #include "base/raise.hpp"
+#include "base/text.hpp"
+#include "bootstrap/foreign_job.hpp"
 #include "group/start.hpp"
 #include "group/start_up.hpp"
 #include "group/trace_folder.hpp"
@@ -39,6 +42,7 @@ detail::GroupSettings settings_in(const InitOptions& options) {
   const std::string backends = options.backend.empty()
                                    ? bootstrap::read_variable(setting).value_or(std::string(default_backends))
                                    : std::string(options.backend);
+  load_plugins_named_in(backends, *registry);
   return {.registry = registry,
           .backends = detail::choose_backends(backends, setting, *registry),
           .name = "world",
@@ -56,27 +60,51 @@ void use_for_bootstrap(const Store& store, bootstrap::StoreLocation& location) {
   location.prefix.insert(0, core.prefix);
 }
 
+bool gives_place_or_store(const InitOptions& options) noexcept {
+  return options.rank || options.world_size || options.store != nullptr || !trimmed(options.init_method).empty();
+}
+
+/// Makes `spec` that of a world of the processes of `given`, and blocks until they know where rank 0 is.
+void meet_in(const BackendJob& given, InitOptions options, detail::WorldSpec& spec) {
+  if (options.elastic || bootstrap::read_switch("TUTTI_ELASTIC"))
+    reject("a job that MPI has started cannot be elastic");
+  options.rank = given.rank;
+  options.world_size = given.size;
+  spec.job = bootstrap::find_job(options, /*is_fake=*/false, bootstrap::RankSource::backend);
+  const auto rendezvous = std::make_shared<bootstrap::Rendezvous>(
+      given.size > 1 ? meet_through(given.all_gather, spec.job) : bootstrap::Rendezvous());
+  spec.connect = [rendezvous](const bootstrap::Job& job, const Doorbell& doorbell, const Deadline& limit) {
+    return elastic::start_with_others(job, doorbell, limit, std::move(*rendezvous));
+  };
+}
+
+/// `given` is the job, if the caller has one. Otherwise that of the backend serves, or else the launcher's.
 Async<Group> begin_start_up(LoopRef loop, const InitOptions& options, bootstrap::RankSource rank_source,
-                            detail::CallObserver observer) {
+                            detail::CallObserver observer, std::optional<BackendJob> given = {}) {
   std::shared_ptr<detail::Loop> bound = loop.is_no_loop() ? runtime::make_thread_loop() : loop.bind();
   if (!bound) reject("init: the executor is null");
   detail::GroupSettings settings = settings_in(options);
   settings.has_no_loop = loop.is_no_loop();
   settings.observer = std::move(observer);
-  const bool is_fake = settings.backends[DeviceType::cpu] == fake_backend;
-  bootstrap::Job job = bootstrap::find_job(options, is_fake, rank_source);
-  if (options.store != nullptr) use_for_bootstrap(*options.store, job.store_location);
-  job.config_fingerprint =
-      fmt::format("the backend {}{}", settings.backends[DeviceType::cpu], job.is_elastic ? " in an elastic world" : "");
   settings.progress = detail::progress_settings_in(options, settings.has_no_loop);
-  const Duration limit = settings.timeout;
-  return detail::StartUp({.loop = std::move(bound),
-                          .limits = limits_in(options),
-                          .settings = std::move(settings),
-                          .job = std::move(job),
-                          .connect = is_fake ? nullptr : elastic::enter_job,
-                          .connect_limit = limit})
-      .world();
+  const BackendInfo& backend = *settings.registry->find(settings.backends[DeviceType::cpu]);
+  const bool is_fake = backend.name == fake_backend;
+  if (!given && !gives_place_or_store(options)) given = backend.job;
+  detail::WorldSpec spec{.loop = std::move(bound),
+                         .limits = limits_in(options),
+                         .settings = settings,
+                         .job = {},
+                         .connect = is_fake ? nullptr : elastic::enter_job,
+                         .connect_limit = settings.timeout};
+  if (given) {
+    meet_in(*given, options, spec);
+  } else {
+    spec.job = bootstrap::find_job(options, is_fake, rank_source);
+    if (options.store != nullptr) use_for_bootstrap(*options.store, spec.job.store_location);
+  }
+  spec.job.config_fingerprint =
+      fmt::format("the backend {}{}", backend.name, spec.job.is_elastic ? " in an elastic world" : "");
+  return detail::StartUp(std::move(spec)).world();
 }
 
 }  // namespace
@@ -92,6 +120,20 @@ Async<Group> detail::start_world(LoopRef loop, const InitOptions& options, boots
 
 Async<Group> init(LoopRef loop, const InitOptions& options) {
   return detail::start_world(loop, options, bootstrap::RankSource::launcher);
+}
+
+Async<Group> detail::init_from_mpi(LoopRef loop, std::int64_t communicator, const InitOptions& options) try {
+  if (gives_place_or_store(options))
+    reject("mpi::init takes the ranks from MPI: leave rank, world_size, init_method and store unset");
+  BackendRegistry registry = options.registry != nullptr ? *options.registry : BackendRegistry();
+  const BackendInfo mpi = plugin::load(std::string(plugin::mpi_backend), {.communicator = communicator});
+  registry.add(mpi);
+  InitOptions completed = options;
+  completed.registry = &registry;
+  if (options.backend.empty() && !bootstrap::read_variable("TUTTI_BACKEND")) completed.backend = plugin::mpi_backend;
+  return begin_start_up(loop, completed, bootstrap::RankSource::backend, {}, mpi.job);
+} catch (...) {
+  throw caught_error();
 }
 
 void detail::report_program_failure(const Group& world, const char* message) noexcept {

@@ -1,1 +1,1 @@
-sources += files('reduce.cpp', 'table.cpp')
+sources += files('reduce.cpp', 'scan.cpp', 'table.cpp')

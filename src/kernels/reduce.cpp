@@ -5,6 +5,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <memory>
 
 #include "base/assert.hpp"
 #include "base/cache.hpp"
@@ -151,9 +152,10 @@ DType accumulator_of(DType dtype) noexcept { return dtype == DType::f16 || dtype
 
 void reduce_custom(const Reduction& reduction, Sources sources, Sinks sinks, std::int64_t count) {
   if (count == 0) return;
-  const std::size_t bytes = size_of(reduction.dtype());
+  const std::size_t bytes = size_of(reduction.dtype()) * reduction.width();
+  const std::size_t operands = count / reduction.width();
   if (sources.size() == 1) {
-    for (std::byte* sink : sinks) std::memmove(sink, sources[0], count * bytes);
+    for (std::byte* sink : sinks) std::memmove(sink, sources[0], operands * bytes);
     return;
   }
   const auto call = [&reduction](const std::byte* left, const std::byte* right, std::byte* out, std::size_t length) {
@@ -167,7 +169,10 @@ void reduce_custom(const Reduction& reduction, Sources sources, Sinks sinks, std
                                     .leaf = call,
                                     .inner = call,
                                     .root = call};
-  Tree<decltype(call)>(nodes, sources).run(sinks, count);
+  if (bytes <= Tree<decltype(call)>::largest_element_bytes)
+    return Tree<decltype(call)>(nodes, sources).run(sinks, operands);
+  using WideTree = Tree<decltype(call), Reduction::max_struct_bytes>;
+  std::make_unique<WideTree>(nodes, sources)->run(sinks, operands);
 }
 
 void premultiply(DType dtype, double factor, const std::byte* source, std::byte* sink, std::int64_t count) noexcept {

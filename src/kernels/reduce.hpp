@@ -37,7 +37,7 @@ void reduce(const Reduce& how, std::span<const std::byte* const> sources, std::s
             std::int64_t count) noexcept;
 
 /// As `reduce`, along the same tree, with a `Reduction::custom`, whose exceptions propagate. It runs in the thread's
-/// own floating-point mode.
+/// own floating-point mode. `count` is a multiple of its width.
 void reduce_custom(const Reduction& reduction, std::span<const std::byte* const> sources,
                    std::span<std::byte* const> sinks, std::int64_t count);
 

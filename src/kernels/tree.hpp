@@ -27,9 +27,12 @@ struct Nodes {
 
 /// Walks the fixed tree over any number of sources, a block of elements at a time, so that the partial results stay
 /// on the stack and in the L1 cache.
-template <class Node>
+template <class Node, std::size_t least_slot_bytes = 1024>
 class Tree {
  public:
+  /// An element must fit in a slot, which it does with up to 65,535 sources.
+  static constexpr std::size_t largest_element_bytes = least_slot_bytes;
+
   Tree(const Nodes<Node>& nodes, Sources sources) noexcept : nodes_(nodes), sources_(sources) {
     const std::size_t slots = std::bit_width(sources.size());
     while (slots * slot_bytes_ > scratch_bytes) slot_bytes_ /= 2;
@@ -50,8 +53,8 @@ class Tree {
   }
 
  private:
-  static constexpr std::size_t scratch_bytes = 16384;
-  static constexpr std::size_t largest_slot_bytes = 2048;
+  static constexpr std::size_t scratch_bytes = 16 * least_slot_bytes;
+  static constexpr std::size_t largest_slot_bytes = 2 * least_slot_bytes;
 
   [[nodiscard]] const std::byte* block_of(const std::byte* source) const noexcept {
     return source + (first_ * nodes_.source_bytes);

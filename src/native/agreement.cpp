@@ -128,6 +128,7 @@ std::optional<Error> compare_message(PeerState& link, const RecvFrame& announcem
   const Signature& sent = announcement.header.signature;
   Envelope& envelope = transfer.envelope;
   envelope.source = link.rank;
+  envelope.tag = static_cast<std::int64_t>(announcement.header.key);
   envelope.dtype = sent.dtype;
   envelope.count = sent.count;
   envelope.is_complete =

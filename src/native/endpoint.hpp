@@ -16,13 +16,14 @@ struct ShortLink;
 // Tags of list hooks.
 struct Active;
 struct AmongSources;
+struct AmongTags;
 struct InChannel;
 struct OfSender;
 struct Queued;
 
 /// A frame that has been received but not consumed. It stays in the channel's memory unless that passes its high water,
 /// so a frame that must wait costs no copy and yet never blocks the frames behind it.
-struct RecvFrame : Hook<>, Hook<InChannel>, Hook<AmongSources> {
+struct RecvFrame : Hook<>, Hook<InChannel>, Hook<AmongSources>, Hook<AmongTags> {
   [[nodiscard]] std::span<const std::byte> extension() const noexcept { return payload.first(header.extension_bytes); }
   [[nodiscard]] std::span<const std::byte> data() const noexcept { return payload.subspan(header.extension_bytes); }
 

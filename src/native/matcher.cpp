@@ -7,6 +7,13 @@ namespace {
 
 constexpr int any_rank = -1;
 
+MatchKey of_any_tag(std::uint64_t context) noexcept {
+  return {.context = context, .key = 0, .world_rank = any_rank - 1, .space = MatchSpace::message};
+}
+
+bool takes_any_tag(const PeerState& link) noexcept { return link.transfer->request.call->takes_any_tag; }
+
+/// The key of a link that names its tag.
 MatchKey key_of(const PeerState& link) noexcept {
   const Transfer& transfer = *link.transfer;
   return {.context = transfer.group().context,
@@ -25,6 +32,11 @@ MatchKey key_of(const RecvFrame& announcement) noexcept {
 MatchKey from_any_source(MatchKey key) noexcept {
   key.world_rank = any_rank;
   return key;
+}
+
+/// Either may be null.
+PeerState* older_of(PeerState* one, PeerState* other) noexcept {
+  return one == nullptr || (other != nullptr && other->order < one->order) ? other : one;
 }
 
 std::uint32_t& indexed(Endpoint& peer, MatchSpace space) noexcept {
@@ -62,6 +74,7 @@ RecvFrame* Matcher::take_unexpected(MatchQueue& queue) {
   unexpected_bytes_ -= announcement.data().size();
   if (announcement.Hook<AmongSources>::is_linked()) {
     announcement.Hook<AmongSources>::unlink();
+    announcement.Hook<AmongTags>::unlink();
     if (const auto sends = sends_.find(from_any_source(queue.key)); sends->second.empty()) sends_.erase(sends);
   }
   erase_if_unused(queue);
@@ -69,14 +82,15 @@ RecvFrame* Matcher::take_unexpected(MatchQueue& queue) {
 }
 
 void Matcher::index(PeerState& link) {
-  link.queue = &find_or_make(key_of(link));
+  link.queue = &find_or_make(takes_any_tag(link) ? of_any_tag(link.transfer->group().context) : key_of(link));
   link.queue->posted.push_back(link);
-  link.peer != nullptr ? void(++indexed(*link.peer, link.transfer->space)) : void(++wildcards_);
+  link.queue->key.world_rank >= 0 ? void(++indexed(*link.peer, link.transfer->space)) : void(++wildcards_);
 }
 
 RecvFrame* Matcher::post(PeerState& link) {
   TUTTI_ASSERT(!link.is_linked() && link.queue == nullptr);
   link.order = ++last_order_;
+  if (takes_any_tag(link)) return post_for_any_tag(link);
   if (link.peer == nullptr) return post_wildcard(link);
   if (indexed(*link.peer, link.transfer->space) > 0) {
     MatchQueue* queue = find(key_of(link));
@@ -94,10 +108,20 @@ RecvFrame* Matcher::post_wildcard(PeerState& link) {
   return nullptr;
 }
 
+RecvFrame* Matcher::post_for_any_tag(PeerState& link) {
+  for (const RecvFrame& send : all_sends_) {
+    const MatchKey key = key_of(send);
+    const bool is_of_group = key.context == link.transfer->group().context && key.space == link.transfer->space;
+    if (is_of_group && (link.peer == nullptr || link.peer == send.source)) return take_unexpected(*find(key));
+  }
+  index(link);
+  return nullptr;
+}
+
 void Matcher::withdraw(PeerState& link) noexcept {
   link.unlink();
   if (link.queue == nullptr) return;
-  link.peer != nullptr ? void(--indexed(*link.peer, link.transfer->space)) : void(--wildcards_);
+  link.queue->key.world_rank >= 0 ? void(--indexed(*link.peer, link.transfer->space)) : void(--wildcards_);
   erase_if_unused(*std::exchange(link.queue, nullptr));
 }
 
@@ -113,13 +137,23 @@ inline PeerState* Matcher::oldest_posted(Endpoint& peer, const MatchKey& key) {
   return nullptr;
 }
 
+/// The oldest receive from any source or of any tag that would take a send with `key`, or null.
+PeerState* Matcher::oldest_wildcard(const RecvFrame& announcement, const MatchKey& key) {
+  const MatchQueue* of_tag = find(from_any_source(key));
+  PeerState* oldest = of_tag != nullptr ? &of_tag->posted.front() : nullptr;
+  const MatchQueue* untagged = key.space == MatchSpace::message ? find(of_any_tag(key.context)) : nullptr;
+  if (untagged == nullptr) return oldest;
+  for (PeerState& link : untagged->posted) {
+    if (link.peer == nullptr || link.peer == announcement.source) return older_of(oldest, &link);
+  }
+  return oldest;
+}
+
 PeerState* Matcher::match(const RecvFrame& announcement) {
   const MatchKey key = key_of(announcement);
   PeerState* link = oldest_posted(*announcement.source, key);
-  if (wildcards_ > 0 && announcement.header.signature.kind == CallKind::send) {
-    const MatchQueue* wild = find(from_any_source(key));
-    if (wild != nullptr && (link == nullptr || wild->posted.front().order < link->order)) link = &wild->posted.front();
-  }
+  if (wildcards_ > 0 && announcement.header.signature.kind == CallKind::send)
+    link = older_of(link, oldest_wildcard(announcement, key));
   if (link != nullptr) withdraw(*link);
   return link;
 }
@@ -127,7 +161,10 @@ PeerState* Matcher::match(const RecvFrame& announcement) {
 void Matcher::add_unexpected(RecvFrame& announcement) {
   MatchQueue& queue = find_or_make(key_of(announcement));
   TUTTI_ASSERT(queue.posted.empty());
-  if (announcement.header.signature.kind == CallKind::send) sends_[from_any_source(queue.key)].push_back(announcement);
+  if (announcement.header.signature.kind == CallKind::send) {
+    sends_[from_any_source(queue.key)].push_back(announcement);
+    all_sends_.push_back(announcement);
+  }
   queue.unexpected.push_back(announcement);
   ++indexed(*announcement.source, queue.key.space);
   unexpected_bytes_ += announcement.data().size();
@@ -136,7 +173,9 @@ void Matcher::add_unexpected(RecvFrame& announcement) {
 MatchQueue* Matcher::find_older(Endpoint& peer, MatchKey key) {
   while (!peer.matching.posted.empty()) index(peer.matching.posted.front());
   if (MatchQueue* queue = indexed(peer, key.space) > 0 ? find(key) : nullptr) return queue;
-  return wildcards_ > 0 ? find(from_any_source(key)) : nullptr;
+  if (wildcards_ == 0 || key.space != MatchSpace::message) return nullptr;
+  MatchQueue* wildcards = find(from_any_source(key));
+  return wildcards != nullptr ? wildcards : find(of_any_tag(key.context));
 }
 
 void Matcher::forget(std::uint64_t context) noexcept {

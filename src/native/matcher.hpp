@@ -11,7 +11,7 @@ namespace tutti::native {
 struct MatchKey {
   std::uint64_t context;
   std::uint64_t key;
-  int world_rank;  ///< Negative for any source.
+  int world_rank;  ///< Negative for any source, and for a group's one queue of the receives that take any tag.
   MatchSpace space;
 
   bool operator==(const MatchKey&) const = default;
@@ -43,7 +43,8 @@ class Matcher {
   /// Keeps an announcement that matched nothing, for a later `post`.
   void add_unexpected(RecvFrame& announcement);
   /// For a short call, which waits past the matcher. `find_older` gives the queue of `key`, or that of a receive from
-  /// any source, if it holds something that comes before the call. `may_have_older` is a quick first look.
+  /// any source or of any tag, if it holds something that comes before the call. `may_have_older` is a quick first
+  /// look.
   [[nodiscard]] bool may_have_older(const Endpoint& peer, MatchSpace space) const noexcept {
     return !peer.matching.posted.empty() || peer.matching.indexed[static_cast<std::size_t>(space)] > 0 ||
            (wildcards_ > 0 && space == MatchSpace::message);
@@ -68,6 +69,8 @@ class Matcher {
   PeerState* oldest_posted(Endpoint& peer, const MatchKey& key);
   MatchQueue* find(const MatchKey& key);
   RecvFrame* post_wildcard(PeerState& link);
+  RecvFrame* post_for_any_tag(PeerState& link);
+  PeerState* oldest_wildcard(const RecvFrame& announcement, const MatchKey& key);
   void erase_if_unused(MatchQueue& queue);
 
   template <class Value>
@@ -76,6 +79,7 @@ class Matcher {
 
   Table<MatchQueue> queues_;
   Table<List<RecvFrame, AmongSources>> sends_;  // The unexpected sends again, in order of arrival from any source.
+  List<RecvFrame, AmongTags> all_sends_;        // And again, whatever their group and tag.
   std::unordered_map<std::uint64_t, List<MatchQueue>> queues_by_group_;
   std::uint64_t last_order_ = 0;
   std::size_t wildcards_ = 0;

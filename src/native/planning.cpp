@@ -42,6 +42,7 @@ void Planner::plan(Transfer& transfer, bool is_mapped) {
       .size = group.size(),
       .root = payload.root,
       .count = payload.kind == CallKind::recv && !transfer.is_header_only() ? transfer.envelope.count : payload.count,
+      .width = payload.reduction.width(),
       .small_count = static_cast<std::int64_t>(small_bytes(group, params_) >> element_shift),
       .is_in_place = payload.is_in_place,
       .is_mapped = is_mapped,
@@ -63,12 +64,14 @@ void Planner::plan(Transfer& transfer, bool is_mapped) {
       payload.kind == CallKind::send && (payload.count << element_shift) <= std::int64_t(params_.chunk_bytes);
   const bool is_overwritten = payload.is_in_place && reduces(payload.kind) && payload.count <= plan_key.small_count;
   transfer.may_lend = !is_buffered && !is_overwritten;
-  transfer.chunk_shift = std::countr_zero(params_.chunk_bytes) - element_shift;
+  transfer.chunk_count = static_cast<std::int64_t>(params_.chunk_bytes >> element_shift);
+  if (plan_key.width > 1) transfer.chunk_count -= transfer.chunk_count % plan_key.width;
   const std::span<const algorithms::Step> steps = transfer.schedule.steps();
   transfer.progress.resize(steps.size());
   for (std::size_t i = 0; i < steps.size(); ++i) {
+    const std::int64_t count = steps[i].count;
     transfer.progress[i] = {.done = 0,
-                            .total = (std::max<std::int64_t>(steps[i].count - 1, 0) >> transfer.chunk_shift) + 1};
+                            .total = count <= transfer.chunk_count ? 1 : ((count - 1) / transfer.chunk_count) + 1};
   }
   transfer.unfinished = static_cast<int>(steps.size());
   transfer.next_step = 0;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "kernels/copy.hpp"
-#include "kernels/reduce.hpp"
+#include "kernels/scan.hpp"
 #include "native/loans.hpp"
 #include "native/planning.hpp"
 #include "native/thresholds.hpp"
@@ -47,8 +47,9 @@ struct ScheduleInterpreter::Chunk {
   [[nodiscard]] std::size_t bytes_in() const noexcept { return count * size_of(dtype_in()); }
   [[nodiscard]] std::size_t bytes_out() const noexcept { return count * size_of(dtype_out()); }
   [[nodiscard]] std::size_t extension_bytes() const noexcept { return is_eager ? transfer.extension.bytes : 0; }
+  [[nodiscard]] bool has_one_result() const noexcept { return step.action != Action::scan; }
   [[nodiscard]] bool is_gathered_by(const Endpoint& peer) const noexcept {
-    return peer.gathers(bytes_out()) && extension_bytes() == 0;
+    return peer.gathers(bytes_out()) && extension_bytes() == 0 && has_one_result();
   }
 
   /// Whether `sink` is a flow to another rank of this host.
@@ -82,7 +83,7 @@ ScheduleInterpreter::ScheduleInterpreter(transport::Network& network, std::size_
 inline ScheduleInterpreter::Chunk ScheduleInterpreter::chunk_of(Transfer& transfer, std::size_t index,
                                                                 std::int64_t number) noexcept {
   const Step& step = transfer.schedule.steps()[index];
-  const std::int64_t first = number << transfer.chunk_shift;
+  const std::int64_t first = number * transfer.chunk_count;
   return {.transfer = transfer,
           .payload = *transfer.request.payload,
           .step = step,
@@ -90,7 +91,7 @@ inline ScheduleInterpreter::Chunk ScheduleInterpreter::chunk_of(Transfer& transf
           .sinks = transfer.schedule.sinks(step),
           .progress = transfer.progress[index],
           .first = first,
-          .count = std::min(step.count - first, std::int64_t{1} << transfer.chunk_shift)};
+          .count = std::min(step.count - first, transfer.chunk_count)};
 }
 
 inline bool ScheduleInterpreter::has_input(const Chunk& chunk) noexcept {
@@ -106,7 +107,8 @@ inline bool ScheduleInterpreter::has_input(const Chunk& chunk) noexcept {
 /// Sets the chunk's loan, if its result is in the input already or is to be in the output, and that is shared memory.
 inline void ScheduleInterpreter::find_loan(Chunk& chunk) const {
   const Collective& payload = chunk.payload;
-  if (!chunk.transfer.may_lend || chunk.step.count * size_of(payload.dtype) < min_lent_bytes) return;
+  if (!chunk.transfer.may_lend || chunk.step.count * size_of(payload.dtype) < min_lent_bytes || !chunk.has_one_result())
+    return;
   if (std::ranges::none_of(chunk.sinks, [&](const Operand& sink) { return chunk.is_local(sink); })) return;
   const std::byte* result = nullptr;
   const Operand& source = chunk.sources.front();
@@ -127,6 +129,7 @@ inline bool ScheduleInterpreter::reserve_sinks(Chunk& chunk, Endpoint*& full) {
     if (sink.kind == Operand::Kind::output) {
       chunk.output = chunk.payload.output.dense(sink.offset + chunk.first, chunk.count);
       chunk.output != nullptr ? sinks_.push_back(chunk.output) : void(chunk.strided = &sink);
+      if (chunk.strided != nullptr && is_reduction(chunk.step.action)) sinks_.push_back(unpacked_.data());
     } else if (sink.kind == Operand::Kind::mapped) {
       sinks_.push_back(chunk.mapped(sink));
     } else {
@@ -206,12 +209,13 @@ inline const std::byte* ScheduleInterpreter::reduce(const Chunk& chunk) {
   sources_.resize(chunk.sources.size());
   for (std::size_t i = 0; i < sources_.size(); ++i) sources_[i] = read(chunk, chunk.sources[i]);
   const ReduceOp op = chunk.payload.reduction.op();
-  if (op != ReduceOp::custom) reuse_source_buffer(chunk);
-  const std::byte* result = chunk.output;
-  if (result == nullptr && (chunk.strided != nullptr || chunk.is_gathered)) {
-    result = sinks_.emplace_back(unpacked_.data());
-  }
-  if (op == ReduceOp::custom) {
+  if (op != ReduceOp::custom && chunk.has_one_result()) reuse_source_buffer(chunk);
+  const std::byte* result = chunk.strided != nullptr ? unpacked_.data() : chunk.output;
+  if (result == nullptr && chunk.is_gathered) result = sinks_.emplace_back(unpacked_.data());
+  if (chunk.step.action == Action::scan) {
+    kernels::scan(chunk.payload.reduction, chunk.dtype_in(), chunk.dtype_out(),
+                  chunk.payload.kind == CallKind::exclusive_scan, sources_, sinks_, chunk.count);
+  } else if (op == ReduceOp::custom) {
     kernels::reduce_custom(chunk.payload.reduction, sources_, sinks_, chunk.count);
   } else {
     const bool is_sum = op == ReduceOp::premul_sum || (op == ReduceOp::avg && gives_partials(chunk.step.action));

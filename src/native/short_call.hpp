@@ -42,6 +42,7 @@ struct ShortCall : Hook<Ready> {
     if (!data.input_counts.empty() || !data.output_counts.empty() || data.reduction.op() >= ReduceOp::premul_sum) {
       return false;
     }
+    if (is_scan(data.kind)) return false;
     if (data.kind == CallKind::barrier) return group.short_bytes > 0;
     if (data.kind == CallKind::recv) return group.short_bytes > 0 && data.root >= 0;
     const std::size_t bytes = data.count * size_of(data.dtype);

@@ -77,6 +77,7 @@ struct PeerState : Hook<> {
 /// What a receive has matched.
 struct Envelope {
   int source = 0;
+  std::int64_t tag = 0;
   DType dtype = DType::u8;
   std::int64_t count = 0;
   Shape shape;
@@ -157,8 +158,8 @@ struct Transfer : Sender, Hook<InGroup> {
   algorithms::Schedule schedule;
   std::vector<StepState> progress;  ///< Each step's progress.
   std::size_t next_step = 0;        ///< The step to try next.
-  bool may_lend = false;  ///< The call can wait for peers to read its chunks, and overwrites none before that.
-  int chunk_shift = 0;    ///< A chunk has `1 << chunk_shift` elements.
+  bool may_lend = false;         ///< The call can wait for peers to read its chunks, and overwrites none before that.
+  std::int64_t chunk_count = 1;  ///< The elements in a full chunk.
 };
 
 inline Header Transfer::announcement(const PeerState& link, FrameType type) const noexcept {

@@ -93,7 +93,8 @@ class Operation final : public DescribedCall, public Hook<>, public Hook<Copying
   std::shared_ptr<CallHooks> hooks;
   Received* result = &received;  ///< Its own, or that of the fast call that it was.
   RunnerKind runner_kind = RunnerKind::backend;
-  bool copies_input = false;  ///< Its input overlaps its output.
+  const BackendInfo* device_backend = nullptr;  ///< For `RunnerKind::device`. Valid until it has started.
+  bool copies_input = false;                    ///< Its input overlaps its output.
 
   // Its group's bookkeeping.
 

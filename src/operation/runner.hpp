@@ -24,6 +24,7 @@ enum class RunnerKind : std::uint8_t {
   backend,  ///< The runner of the group's backend for the CPU.
   native,   ///< The native runner, whatever that backend: for sends, receives and Tutti's own collectives.
   gpu,
+  device,  ///< The runner of the outside backend that has claimed the device of the call's tensors.
 };
 
 /// What a runner keeps for one call, if that is more than the operation has.

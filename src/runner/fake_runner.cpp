@@ -7,6 +7,7 @@ namespace tutti::runtime {
 void FakeRunner::on_inputs_ready(Operation& operation) {
   Call& call = operation.call;
   const MatchInfo match{.envelope = {.source = std::max(call.collective.root, 0),
+                                     .tag = static_cast<std::int64_t>(call.key),
                                      .dtype = call.collective.dtype,
                                      .count = call.collective.count,
                                      .shape = {},

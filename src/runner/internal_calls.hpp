@@ -7,8 +7,9 @@
 
 namespace tutti::runtime {
 
-/// What internal calls are for. Calls with different tags never match.
-enum class InternalTag : std::uint8_t { sequence, gpu, gpu_sequence, gpu_confirmation };
+/// What internal calls are for. Calls with different tags never match. Each lane of an outside backend has its
+/// own, from `first_lane` up.
+enum class InternalTag : std::uint8_t { gpu, gpu_sequence, gpu_confirmation, first_lane };
 
 /// A runner's own calls within a group, on the native backend. They are covered by the deadlines of the user's calls
 /// that they serve, and one that fails fails the group.

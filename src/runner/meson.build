@@ -7,6 +7,7 @@ sources += files(
   'gpu/gpu_order.cpp',
   'gpu/gpu_runner.cpp',
   'internal_calls.cpp',
+  'lane.cpp',
   'native_runner.cpp',
   'ordered_runner.cpp',
   'runner_set.cpp',

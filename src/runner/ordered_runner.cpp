@@ -1,74 +1,63 @@
 #include "runner/ordered_runner.hpp"
 
-#include <condition_variable>
+#include <numeric>
 
 namespace tutti::runtime {
+namespace {
 
-/// `BackendContext::all_gather`. The backend's thread waits in it while the world makes an internal call.
-class OrderedRunner::BlockingAllGather : public std::enable_shared_from_this<BlockingAllGather> {
- public:
-  BlockingAllGather(GroupSink& group, native::Protocol& protocol) noexcept
-      : calls_(group, protocol, InternalTag::sequence), queue_(group.scheduler.queue()) {}
+constexpr std::size_t most_short_bytes = 1 << 20;
 
-  std::vector<std::string> run(std::string_view bytes) {
-    queue_->post([self = shared_from_this(), mine = std::string(bytes)] { self->start(mine); });
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return error_ || !gathered_.empty(); });
-    if (error_) throw Error(*error_);
-    return std::exchange(gathered_, {});
-  }
+/// The lane of `call`, as `BackendInfo::lanes` describes them.
+int lane_of(const Call& call, int ranks) noexcept {
+  if (call.signature.counts != Counts::same) return 2;
+  const Collective& data = call.collective;
+  const std::vector<std::int64_t>& shares = data.input_counts.empty() ? data.output_counts : data.input_counts;
+  const native::Pattern pattern = native::Pattern::of(data.kind);
+  const std::int64_t equal_parts = pattern.splits_input || pattern.splits_output ? ranks : 1;
+  const std::int64_t count = shares.empty() ? data.count * equal_parts : std::reduce(shares.begin(), shares.end());
+  return count * size_of(data.dtype) <= most_short_bytes ? 0 : 1;
+}
 
-  /// Makes `run` throw, now and later. Needs the scheduler's lock.
-  void stop(const Error& why) {
-    calls_.cancel_all();
-    const std::lock_guard lock(mutex_);
-    if (!error_) error_ = why;
-    changed_.notify_all();
-  }
+}  // namespace
 
- private:
-  void start(const std::string& mine) {
-    if (error_) return;  // It is set only under the scheduler's lock, which is held.
-    calls_.all_gather(mine, [this](std::vector<std::string> all) {
-      const std::lock_guard lock(mutex_);
-      gathered_ = std::move(all);
-      changed_.notify_all();
-    });
-  }
+OrderedRunner::OrderedRunner(GroupSink& group, const RunnerServices& services, BackendInfo backend, DeviceType device)
+    : TransferRunner(group, services), backend_(std::move(backend)), device_(device) {
+  lanes_.front() = std::make_unique<Lane>(group, services, backend_, device, 0);
+}
 
-  InternalCalls calls_;
-  std::shared_ptr<PostQueue> queue_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::vector<std::string> gathered_;
-  std::optional<Error> error_;
-};
-
-OrderedRunner::OrderedRunner(GroupSink& group, const RunnerServices& services, const BackendInfo& backend)
-    : TransferRunner(group, services),
-      sequencer_(group, services, InternalTag::sequence, *this),
-      all_gather_(std::make_shared<BlockingAllGather>(group, services.protocol)) {
-  const transport::Network& network = services.network;
-  backend_ = backend.create({.rank = group.members.rank,
-                             .size = group.members.size(),
-                             .address = group.members.spans_hosts ? network.route(network.rank()).address : "127.0.0.1",
-                             .all_gather = std::bind_front(&BlockingAllGather::run, all_gather_)});
-  if (!backend_) reject("`create` of the backend '{}' returned null", backend.name);
+Sequencer& OrderedRunner::sequencer_for(const Call& call) {
+  const int index = std::min(lane_of(call, group_.members.size()), backend_.lanes - 1);
+  if (!lanes_[index]) lanes_[index] = std::make_unique<Lane>(group_, services_, backend_, device_, index);
+  return lanes_[index]->sequencer();
 }
 
 void OrderedRunner::start(Operation& operation) {
-  const bool is_paused = !prepare_input(operation);
-  start_transfer(operation, sequencer_.enqueue(operation), is_paused);
+  Sequencer& sequencer = sequencer_for(operation.call);
+  const bool is_ready = prepare_input(operation);
+  start_transfer(operation, sequencer.enqueue(operation, is_ready), /*is_paused=*/!is_ready);
 }
 
 void OrderedRunner::on_matched(Operation& operation) {
   release_transfer(operation);
-  sequencer_.on_matched(operation);
+  sequencer_for(operation.call).on_matched(operation);
+}
+
+std::optional<StallCause> OrderedRunner::stall_cause() const {
+  for (const std::unique_ptr<Lane>& lane : lanes_) {
+    std::string cause = lane ? lane->stall_cause() : "";
+    if (!cause.empty()) return StallCause{.ranks = {group_.members.rank}, .text = std::move(cause)};
+  }
+  return std::nullopt;
+}
+
+bool OrderedRunner::needs(MemberState /*state*/) const noexcept {
+  return std::ranges::any_of(lanes_, [](const auto& lane) { return lane && lane->sequencer().needs_every_rank(); });
 }
 
 void OrderedRunner::stop(const Error& why) {
-  all_gather_->stop(why);
-  sequencer_.stop();
+  for (const std::unique_ptr<Lane>& lane : lanes_) {
+    if (lane) lane->stop(why);
+  }
 }
 
 }  // namespace tutti::runtime

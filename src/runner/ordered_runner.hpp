@@ -1,31 +1,30 @@
 #pragma once
 
-#include "runner/sequencer.hpp"
+#include <array>
+
+#include "backend/names.hpp"
+#include "runner/lane.hpp"
 #include "runner/transfer_runner.hpp"
 
 namespace tutti::runtime {
 
-/// Runs collectives on a public `Backend`, such as Gloo: one launch at a time, in the order that a `Sequencer` agrees.
-class OrderedRunner final : public TransferRunner, private Sequencer::Target {
+/// Runs collectives on a public `Backend`, such as Gloo or MPI. It gives each to a lane, by what all ranks know of it.
+class OrderedRunner final : public TransferRunner {
  public:
-  OrderedRunner(GroupSink& group, const RunnerServices& services, const BackendInfo& backend);
+  OrderedRunner(GroupSink& group, const RunnerServices& services, BackendInfo backend, DeviceType device);
 
   void start(Operation& operation) override;
-  [[nodiscard]] bool needs(MemberState /*state*/) const noexcept override { return sequencer_.needs_every_rank(); }
+  [[nodiscard]] std::optional<StallCause> stall_cause() const override;
+  [[nodiscard]] bool needs(MemberState state) const noexcept override;
   void stop(const Error& why) override;
 
  private:
-  class BlockingAllGather;
-
   void on_matched(Operation& operation) override;
-  void launch(const Collective& fused, const std::vector<Operation*>& /*calls*/, Backend::Done done) override {
-    backend_->launch(fused, std::move(done));
-  }
-  void abort_launch() noexcept override { backend_->abort(); }
+  Sequencer& sequencer_for(const Call& call);
 
-  Sequencer sequencer_;
-  std::shared_ptr<BlockingAllGather> all_gather_;
-  std::unique_ptr<Backend> backend_;
+  const BackendInfo backend_;
+  const DeviceType device_;
+  std::array<std::unique_ptr<Lane>, most_lanes> lanes_;
 };
 
 }  // namespace tutti::runtime

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "runner/native_runner.hpp"
@@ -20,10 +21,10 @@ class RunnerSet {
 
   /// The runner for `RunnerKind::native`, which is the fake runner in a fake group.
   [[nodiscard]] Runner& native() noexcept { return native_ ? *native_ : *backend_; }
-  /// The runner that `operation` needs. That for the GPU is made by its first call, and so this may throw.
+  /// The runner that `operation` needs. That for a device is made by its first call, and so this may throw.
   Runner& choose(const Operation& operation) {
-    if (operation.runner_kind == RunnerKind::gpu) [[unlikely]] {
-      return gpu_runner(operation);
+    if (operation.runner_kind >= RunnerKind::gpu) [[unlikely]] {
+      return operation.runner_kind == RunnerKind::gpu ? gpu_runner(operation) : device_runner(operation);
     }
     return backend_ && operation.runner_kind == RunnerKind::backend ? *backend_ : native();
   }
@@ -48,6 +49,7 @@ class RunnerSet {
 
  private:
   Runner& gpu_runner(const Operation& operation);
+  Runner& device_runner(const Operation& operation);
   void end_gpu_batch();
 
   GroupSink& group_;
@@ -55,6 +57,7 @@ class RunnerSet {
   std::optional<NativeRunner> native_;
   std::shared_ptr<Runner> backend_;  // The ordered or the fake runner. Null if the backend is native.
   std::shared_ptr<GpuRunner> gpu_;
+  std::map<DeviceType, std::shared_ptr<Runner>> claimed_;  // For the devices that outside backends serve.
 };
 
 }  // namespace tutti::runtime

@@ -19,6 +19,11 @@ constexpr int passes_before_held_message = 1024;
 /// Looking for overdue calls visits every pending one, so it is not done more often than this.
 constexpr Duration deadline_resolution = std::chrono::milliseconds(1);
 
+/// Polled work that has not moved for the first of these may be waiting for a frozen peer, and gets the second between
+/// polls.
+constexpr Duration busy_polling = std::chrono::milliseconds(50);
+constexpr Duration polling_interval = std::chrono::milliseconds(1);
+
 struct HookHandler final : detail::Loop::Handler {
   void run() override { hook(); }
 
@@ -113,7 +118,25 @@ void Scheduler::set_network(int poll_fd, int ranks_on_host, bool is_oversubscrib
 inline bool Scheduler::progress() {
   bool has_moved = true;
   contain([&] { has_moved = workload_->progress(); });
+  return (!polled_.empty() && run_polled()) || has_moved;
+}
+
+/// Polling one may unlink any other.
+[[gnu::noinline]] bool Scheduler::run_polled() {
+  bool has_moved = false;
+  for (List<Polled, Polled> due(std::move(polled_)); !due.empty();) {
+    Polled& work = due.front();
+    polled_.push_back(work);
+    contain([&] { has_moved |= work.poll(); });
+  }
+  has_polled_work_moved_ |= has_moved;
   return has_moved;
+}
+
+bool Scheduler::expects_polled_work(Instant now) noexcept {
+  if (polled_.empty()) return false;
+  if (std::exchange(has_polled_work_moved_, false)) polls_until_ = now + busy_polling;
+  return now < polls_until_;
 }
 
 [[gnu::noinline]] void Scheduler::run_posted() {
@@ -225,7 +248,8 @@ bool Scheduler::drive(Poller& poller) {
     if (!finished_.empty() || should_yield_ || time().now() - start > time_slice::length) break;
   }
   expire(start);
-  if (pending_ > 0 && (!finished_.empty() || !has_spun_enough(start) || !may_sleep())) return true;
+  if (pending_ > 0 && (!finished_.empty() || !has_spun_enough(start) || expects_polled_work(start) || !may_sleep()))
+    return true;
   should_yield_ = false;
   wake_pollers();
   may_have_paused_pollers_ = true;
@@ -233,7 +257,7 @@ bool Scheduler::drive(Poller& poller) {
     pause_while_idle(poller, start);
   } else {
     sleeping_pollers_.push_back(poller);
-    poller.sleep(queue_, next_deadline_);
+    poller.sleep(queue_, polled_.empty() ? next_deadline_ : std::min(next_deadline_, start + polling_interval));
   }
   return false;
 }

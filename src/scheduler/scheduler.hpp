@@ -8,6 +8,7 @@
 #include "base/spin_lock.hpp"
 #include "scheduler/deferred.hpp"
 #include "scheduler/driver.hpp"
+#include "scheduler/polled.hpp"
 #include "scheduler/spinning.hpp"
 #include "scheduler/task.hpp"
 #include "scheduler/workload.hpp"
@@ -128,6 +129,12 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
     deferred_.push_back(work);
     notify_pollers();
   }
+  /// Polls `work` until it unlinks itself. Some task must be pending meanwhile.
+  void keep_polling(Polled& work) noexcept {
+    polled_.push_back(work);
+    has_polled_work_moved_ = true;
+    notify_pollers();
+  }
   /// Runs the deferred work, and returns whether there was any.
   bool run_deferred();
   [[nodiscard]] bool has_deferred() const noexcept { return !deferred_.empty(); }
@@ -227,6 +234,8 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
   void read_messages();
   bool pass();
   bool progress();
+  bool run_polled();
+  bool expects_polled_work(Instant now) noexcept;
   void run_posted();
   bool poll_round();
   void expire(Instant now);
@@ -249,6 +258,9 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
   Instant coarse_start_;
   TimeSource::Tick coarse_start_tick_ = 0;
   List<Deferred> deferred_;
+  List<Polled, Polled> polled_;
+  Instant polls_until_;
+  bool has_polled_work_moved_ = false;
   std::int64_t fast_calls_ = 0;
   bool has_held_messages_ = false;
   bool has_written_call_ = false;

@@ -58,7 +58,8 @@ std::string detail::apply_options(std::string_view options, float number) {
 std::string to_string(const Shape& shape) { return fmt::format("[{}]", joined(shape)); }
 
 std::string to_string(Device device) {
-  return device.type == DeviceType::cpu ? "cpu" : fmt::format("cuda:{}", device.index);
+  if (device.type == DeviceType::cpu) return "cpu";
+  return fmt::format("{}:{}", device.type == DeviceType::cuda ? "cuda" : "xpu", device.index);
 }
 
 std::string to_string(const Tensor& tensor) {

@@ -24,14 +24,19 @@ void check_address(const void* data, const Shape& shape, DType dtype) {
   }
 }
 
-/// Validates `device` and `stream`, and returns whether the device is a GPU.
+/// Validates `device` and `stream`, and returns whether the device is a CUDA GPU.
 bool check_device(Device device, Stream stream) {
   if (device.type == DeviceType::cuda) {
     cuda::check_queue({.device = device.index, .stream = stream});
-  } else if (device != Device() || stream != nullptr) {
+  } else if (device.type != DeviceType::xpu && (device != Device() || stream != nullptr)) {
     reject("a tensor on the CPU has device index 0, and no stream");
   }
   return device.type == DeviceType::cuda;
+}
+
+void check_reachable(Device device) {
+  if (device.type == DeviceType::xpu)
+    raise(errc::unsupported, "Tutti cannot allocate or copy the memory of {}", device);
 }
 
 bool is_row_major(const Shape& shape, const Strides& strides) {
@@ -96,6 +101,7 @@ Tensor Tensor::zeros(const Shape& shape, DType dtype, Device device, Stream stre
 }
 
 Tensor Tensor::empty(const Shape& shape, DType dtype, Device device, Stream stream) {
+  check_reachable(device);
   if (!check_device(device, stream)) return empty(shape, dtype);
   const std::shared_ptr<void> storage =
       cuda::allocate(checked_numel(shape, dtype) * size_of(dtype), {.device = device.index, .stream = stream});
@@ -188,6 +194,7 @@ void Tensor::copy_from(const Tensor& source) const {
   if (source.device_.type != device_.type) {
     reject("copy_from: source is on {}, not {}: use cuda::copy", source.device_, device_);
   }
+  check_reachable(device_);
   check_copy(*this, source, "copy_from");
   if (numel_ == 0) return;
   if (contiguous_ && source.contiguous_ && device_.type == DeviceType::cpu) {
@@ -197,9 +204,18 @@ void Tensor::copy_from(const Tensor& source) const {
   }
 }
 
+void Tensor::check_structs(std::size_t bytes, std::size_t alignment) const {
+  if (ndim() == 0 || std::cmp_not_equal(size(-1), bytes))
+    reject("the tensor's shape is {}, so its rows are not structs of {} bytes", shape_, bytes);
+  if (!contiguous_) reject_span();
+  if (reinterpret_cast<std::uintptr_t>(data_) % alignment != 0)
+    reject("the tensor's data is not aligned to the {} bytes that the struct needs", alignment);
+}
+
 void Tensor::reject_type(DType asked) const { reject("the tensor's dtype is {}, not {}", dtype_, asked); }
 
 void Tensor::reject_device() const {
+  check_reachable(device_);
   reject("the elements are on {}, where the host cannot reach them: copy them with cuda::to_host", device_);
 }
 

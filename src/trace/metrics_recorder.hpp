@@ -28,7 +28,7 @@ class CallCounts {
   void add_to(Metrics& metrics, const std::string& group) const;
 
  private:
-  static constexpr std::size_t kinds = static_cast<std::size_t>(CallKind::recv) + 1;
+  static constexpr std::size_t kinds = static_cast<std::size_t>(CallKind::exclusive_scan) + 1;
   static constexpr std::size_t codes = static_cast<std::size_t>(errc::exhausted);
 
   struct OfKind {

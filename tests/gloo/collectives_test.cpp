@@ -3,7 +3,7 @@
 #include <numeric>
 #include <random>
 
-#include "backend/gloo/chunked_calls.hpp"
+#include "backend/gloo/collectives.hpp"
 #include "gloo/ranks.hpp"
 #include "kernels/reduce.hpp"
 #include "unit/reference.hpp"

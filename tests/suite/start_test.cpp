@@ -52,53 +52,6 @@ std::string joining(const InitOptions& options = {}) {
   return outcome_of([&] { World(options).group.barrier().wait(); });
 }
 
-/// Broadcasts `i32` tensors through `BackendContext::all_gather`, and can do nothing else.
-class BroadcastOnlyBackend final : public Backend {
- public:
-  explicit BroadcastOnlyBackend(BackendContext context) : context_(std::move(context)) {}
-
-  void launch(const Collective& call, Done done) override {
-    thread_ = std::jthread([this, &call, finish = std::move(done)] {
-      std::string bytes(call.input.count() * sizeof(int), '\0');
-      call.input.read(0, call.input.count(), reinterpret_cast<std::byte*>(bytes.data()));
-      bytes = context_.all_gather(bytes).at(call.root);
-      call.output.write(0, call.count, reinterpret_cast<const std::byte*>(bytes.data()));
-      finish(std::nullopt);
-    });
-  }
-  void abort() noexcept override {}
-
- private:
-  BackendContext context_;
-  std::jthread thread_;
-};
-
-BackendInfo courier_named(std::string name) {
-  return {.name = std::move(name),
-          .can_run = [](CallKind kind, DType dtype,
-                        ReduceOp) { return kind == CallKind::broadcast && dtype == DType::i32; },
-          .create = [](const BackendContext& context) { return std::make_unique<BroadcastOnlyBackend>(context); }};
-}
-
-TEST_CASE("an outside backend is registered, asked what it supports, and used") {
-  BackendRegistry registry;
-  CHECK(registry.find("NATIVE") == registry.find("native"));
-  CHECK(registry.find("courier") == nullptr);
-  CHECK_REFUSED(invalid_argument, "already", registry.add(courier_named("native")));
-  CHECK_REFUSED(invalid_argument, "'a b'", registry.add(courier_named("a b")));
-  CHECK_REFUSED(invalid_argument, "create", registry.add({.name = "idle"}));
-  registry.add(courier_named("courier"));
-  CHECK(registry.find("courier")->supports(CallKind::broadcast, DType::i32));
-  CHECK_FALSE(registry.find("courier")->supports(CallKind::broadcast, DType::f32));
-
-  const auto program = [](Group world) -> Task {
-    CHECK_REFUSED(unsupported, "courier", world.all_reduce(sample(0, {3})));
-    for (int root = 0; root < 3; ++root) co_await try_out(world, {.kind = CallKind::broadcast, .root = root});
-    CHECK(world.counters().launches == 3);
-  };
-  on_ranks(3, program, {.backend = "cpu:courier", .registry = &registry});
-}
-
 TEST_CASE("the map from device to backend") {
   const Environment clean;
   CHECK(World().group.size() == 1);

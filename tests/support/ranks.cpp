@@ -37,6 +37,7 @@ void as_process(int size, const std::function<void(const InitOptions&)>& rank, I
   const std::string path = fmt::format("{}/{}", std::getenv("TEST_PROCESSES"), ++worlds);
   const std::string address = "file://" + path;
   if (size > process_count()) throw std::runtime_error(fmt::format("a world of {} needs more processes", size));
+  if (options.backend == "mpi") BackendRegistry().load("mpi");  // The first time needs every process.
   const int own = std::stoi(std::getenv("RANK"));
   options.init_method = address;
   options.rank = own;

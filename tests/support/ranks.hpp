@@ -29,8 +29,8 @@ std::vector<std::string> real_backends();
 bool has_hosts();
 constexpr int host_of(int rank) { return rank == 0 ? 0 : (rank < 3 ? 1 : 2); }
 
-/// Real GPUs need a process for each rank. With TEST_PROCESSES set to a shared folder, the test is one of this many
-/// under a launcher, and `on_threads` runs only its own rank.
+/// Real GPUs and MPI need a process for each rank. With TEST_PROCESSES set to a shared folder, the test is one of this
+/// many under a launcher, and `on_threads` runs only its own rank.
 std::optional<int> process_count();
 
 /// Calls `rank` on a thread for each of `size` ranks, with `options` completed so that they can join one world.

@@ -10,7 +10,7 @@ from pages import ROOT, files_in
 # The folders of src/, lowest first. docs/architecture.md gives the job of each.
 LAYERS = """
     base cuda tensor kernels async net store bootstrap transport control elastic algorithms call native backend
-    scheduler trace operation runner fault world group functional mesh checkpoint testing cli
+    scheduler trace operation runner fault world group functional mesh checkpoint testing cli plugins
 """.split()
 # What only src/ may include.
 PRIVATE_LIBRARIES = ("gloo/", "nccl", "cuda", "liburing", "hwy/", "openssl/", "nlohmann/", "CLI/")

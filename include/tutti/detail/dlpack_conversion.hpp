@@ -126,6 +126,7 @@ inline Tensor view_of(const DLTensor& source, std::shared_ptr<void> owner, Strea
 /// It points into `tensor`.
 inline DLTensor description_of(const Tensor& tensor) {
   const Device device = tensor.device();
+  if (device.type == DeviceType::xpu) throw Error(errc::unsupported, "a tensor on an xpu cannot be exported");
   return {.data = tensor.numel() == 0 ? nullptr : const_cast<void*>(tensor.data()),
           .device = {device.type == DeviceType::cuda ? kDLCUDA : kDLCPU, device.index},
           .ndim = tensor.ndim(),

@@ -12,8 +12,11 @@
 #include "backend/gloo/internals.hpp"
 #include "kernels/reduce.hpp"
 
-namespace tutti::gloo_backend::collectives {
+namespace tutti::gloo_backend {
 namespace {
+
+using chunked::Blocks;
+using chunked::Step;
 
 std::unique_ptr<gloo::transport::UnboundBuffer> buffer_over(gloo::Context& context, const Blocks& blocks) {
   std::size_t end = 0;
@@ -22,10 +25,10 @@ std::unique_ptr<gloo::transport::UnboundBuffer> buffer_over(gloo::Context& conte
 }
 
 template <class Options>
-void describe(Options& options, const Ring& ring) {
+void describe(Options& options, const Step& ring) {
   const std::size_t bytes = ring.count * size_of(ring.dtype);
-  if (ring.input != ring.output) options.setInput(ring.input, bytes);
-  options.setOutput(ring.output, bytes);
+  if ((*ring.input)[0] != (*ring.output)[0]) options.setInput((*ring.input)[0], bytes);
+  options.setOutput((*ring.output)[0], bytes);
   options.set_elements(ring.count, size_of(ring.dtype));
   options.setReduceFunction([&ring](void* out, const void* left, const void* right, std::size_t count) {
     const std::array sources{static_cast<const std::byte*>(left), static_cast<const std::byte*>(right)};
@@ -34,8 +37,6 @@ void describe(Options& options, const Ring& ring) {
                     static_cast<std::int64_t>(count));
   });
 }
-
-}  // namespace
 
 void barrier(const SharedContext& context) {
   gloo::BarrierOptions options(context);
@@ -49,13 +50,13 @@ void broadcast(const SharedContext& context, std::byte* data, std::size_t bytes,
   gloo::broadcast(options);
 }
 
-void all_reduce(const SharedContext& context, const Ring& ring) {
+void all_reduce(const SharedContext& context, const Step& ring) {
   internals::AllReduceOptions options(context);
   describe(options, ring);
   gloo::allreduce(options);
 }
 
-void reduce(const SharedContext& context, const Ring& ring, int root) {
+void reduce(const SharedContext& context, const Step& ring, int root) {
   internals::ReduceOptions options(context);
   describe(options, ring);
   options.setRoot(root);
@@ -101,4 +102,19 @@ void all_to_all(const SharedContext& context, const Blocks& input, const Blocks&
   gloo::alltoallv(options);
 }
 
-}  // namespace tutti::gloo_backend::collectives
+}  // namespace
+
+void run(const SharedContext& context, const Step& step) {
+  switch (step.kind) {
+    case CallKind::barrier: return barrier(context);
+    case CallKind::broadcast: return broadcast(context, (*step.output)[0], step.output->lengths[0], step.root);
+    case CallKind::all_reduce: return all_reduce(context, step);
+    case CallKind::reduce: return reduce(context, step, step.root);
+    case CallKind::all_gather: return all_gather(context, *step.output);
+    case CallKind::gather: return gather(context, *step.input, *step.output, step.root);
+    case CallKind::scatter: return scatter(context, *step.input, *step.output, step.root);
+    default: return all_to_all(context, *step.input, *step.output);
+  }
+}
+
+}  // namespace tutti::gloo_backend

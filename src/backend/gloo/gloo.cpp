@@ -7,9 +7,11 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "backend/gloo/chunked_calls.hpp"
+#include "backend/chunked/chunked_calls.hpp"
+#include "backend/gloo/collectives.hpp"
 #include "backend/gloo/group_connections.hpp"
 #include "backend/gloo/tcp_device.hpp"
+#include "backend/names.hpp"
 #include "base/error_context.hpp"
 #include "base/raise.hpp"
 #include "base/shortage.hpp"
@@ -43,11 +45,13 @@ void wake_without_preempting() noexcept {
   pthread_setschedparam(pthread_self(), SCHED_BATCH, &priority);
 }
 
-/// Runs one group's launches on a thread of its own, since Gloo's collectives block.
+/// Runs one lane's launches on a thread of its own, since Gloo's collectives block.
 class GlooBackend final : public Backend {
  public:
   GlooBackend(BackendContext context, std::shared_ptr<TcpDevices> devices)
-      : context_(std::move(context)), devices_(std::move(devices)), calls_(connections_, context_.rank, context_.size) {
+      : context_(std::move(context)),
+        devices_(std::move(devices)),
+        calls_({.chunk_bytes = chunk_bytes}, context_.rank, context_.size) {
     if (const char* value = std::getenv(interface_variable)) interface_setting_ = value;
   }
 
@@ -97,7 +101,11 @@ class GlooBackend final : public Backend {
     try {
       if (!connections_.connected())
         connections_.connect(devices_->get(interface_setting_, context_.address), context_);
-      calls_.run(call);
+      chunked::Steps steps = calls_.steps_of(call);
+      while (const chunked::Step* step = steps.next()) {
+        connections_.check();
+        run(connections_.context(), *step);
+      }
       return std::nullopt;
     } catch (...) {
       // Until its connection is closed, Gloo's I/O thread spins on a transfer whose buffer has gone.
@@ -110,7 +118,7 @@ class GlooBackend final : public Backend {
   const std::shared_ptr<TcpDevices> devices_;
   std::string interface_setting_;
   GroupConnections connections_;
-  ChunkedCalls calls_;
+  chunked::ChunkedCalls calls_;
   std::thread thread_;
 
   std::mutex mutex_;  // Guards what follows.
@@ -126,7 +134,10 @@ BackendInfo info() {
   return {.name = "gloo",
           .create = [devices = std::make_shared<TcpDevices>()](
                         const BackendContext& context) { return std::make_unique<GlooBackend>(context, devices); },
-          .version = fmt::format("{}.{}.{}", GLOO_VERSION_MAJOR, GLOO_VERSION_MINOR, GLOO_VERSION_PATCH)};
+          .version = fmt::format("{}.{}.{}", GLOO_VERSION_MAJOR, GLOO_VERSION_MINOR, GLOO_VERSION_PATCH),
+          .lanes = most_lanes,
+          .runs_scans = true,
+          .reduces_structs = true};
 }
 
 }  // namespace tutti::gloo_backend

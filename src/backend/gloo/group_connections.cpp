@@ -147,7 +147,7 @@ void GroupConnections::connect(std::shared_ptr<TcpDevice> device, const BackendC
       if (peer != group.rank) connect_to(peer, address_lists[peer]);
     }
     device_->hide_from_children();
-    collectives::barrier(context_);  // Now every peer has accepted its connection, which `close` relies on.
+    run(context_, {.kind = CallKind::barrier});  // Now every peer has accepted its connection, which `close` relies on.
   }
   connected_ = true;
 }

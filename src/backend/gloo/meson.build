@@ -18,6 +18,6 @@ if gloo.found() and not cpp.links(gloo_probe,
 endif
 
 if gloo.found()
-  sources += files('chunked_calls.cpp', 'collectives.cpp', 'gloo.cpp', 'group_connections.cpp',
+  sources += files('collectives.cpp', 'gloo.cpp', 'group_connections.cpp',
     'loop_descriptors.cpp', 'tcp_device.cpp')
 endif

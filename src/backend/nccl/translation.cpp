@@ -61,6 +61,7 @@ std::uint64_t scalar_of(double factor, ncclDataType_t type) noexcept {
 }  // namespace
 
 bool can_run(CallKind kind, DType dtype, ReduceOp op) noexcept {
+  if (is_scan(kind)) return false;
   return !reduces(kind) || (type_of(dtype) && operator_of(dtype, op));
 }
 
@@ -165,6 +166,8 @@ void Translation::add(const Collective& call, const std::byte* input, std::byte*
     case CallKind::scatter:
     case CallKind::all_to_all: return add_exchange(call, input, output);
     case CallKind::send: return check(api().ncclSend(input, bytes, ncclUint8, call.root, comm_, stream_), "send");
+    case CallKind::scan:
+    case CallKind::exclusive_scan: raise(errc::unsupported, "NCCL has no scan");
     case CallKind::recv: return check(api().ncclRecv(output, bytes, ncclUint8, call.root, comm_, stream_), "receive");
     case CallKind::barrier: return;  // On a GPU it comes as an all_reduce.
   }

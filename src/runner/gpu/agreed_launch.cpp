@@ -2,10 +2,10 @@
 
 namespace tutti::runtime {
 
-void AgreedLaunch::launch(const Collective& fused, const std::vector<Operation*>& calls, Backend::Done done) {
+void AgreedLaunch::launch(const Collective& fused, const std::vector<Operation*>& calls) {
   fused_ = &fused;
   calls_ = &calls;
-  done_ = std::move(done);
+  done_ = sequencer_.done_from_any_thread();
   connection_.when_connected([this] { propose(); });
 }
 

@@ -10,15 +10,16 @@ namespace tutti::runtime {
 /// first agrees on the launch's place among those of the other groups, through `GpuOrder`.
 class AgreedLaunch final : public Sequencer::Target {
  public:
-  AgreedLaunch(GroupSink& group, const RunnerServices& services, GpuConnection& connection,
-               Confirmer& confirmer) noexcept
+  AgreedLaunch(GroupSink& group, const RunnerServices& services, GpuConnection& connection, Confirmer& confirmer,
+               Sequencer& sequencer) noexcept
       : group_(group),
         order_(services.gpu_order),
         connection_(connection),
         confirmer_(confirmer),
+        sequencer_(sequencer),
         proposals_(group, services.protocol, InternalTag::gpu) {}
 
-  void launch(const Collective& fused, const std::vector<Operation*>& calls, Backend::Done done) override;
+  void launch(const Collective& fused, const std::vector<Operation*>& calls) override;
   void abort_launch() noexcept override;
   bool confirm(const std::vector<Operation*>& calls) override;
 
@@ -30,6 +31,7 @@ class AgreedLaunch final : public Sequencer::Target {
   GpuOrder& order_;
   GpuConnection& connection_;
   Confirmer& confirmer_;
+  Sequencer& sequencer_;
   InternalCalls proposals_;
   const Collective* fused_ = nullptr;
   const std::vector<Operation*>* calls_ = nullptr;

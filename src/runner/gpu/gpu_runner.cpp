@@ -28,7 +28,7 @@ GpuRunner::GpuRunner(GroupSink& group, const RunnerServices& services, int devic
     : TransferRunner(group, services),
       connection_(group, services, device, streams, [this] { reconsider(); }),
       confirmer_(group, services.protocol, std::bind_front(&GpuRunner::on_confirmed, this)),
-      agreed_launch_(group, services, connection_, confirmer_),
+      agreed_launch_(group, services, connection_, confirmer_, sequencer_),
       sequencer_(group, services, InternalTag::gpu_sequence, agreed_launch_) {
   if (connection_.orders_transfers_apart()) transfer_order_.emplace(group.scheduler);
 }
@@ -98,8 +98,10 @@ void GpuRunner::start(Operation& operation) {
   order_of(operation).add(call);
   const bool is_agreed = call.order == LaunchOrder::agreed;
   // Paused at first, a send never goes ahead of its receive, and so hears if that differs.
-  start_transfer(operation, is_agreed ? sequencer_.enqueue(operation) : header_only(operation.call.signature.kind),
-                 /*is_paused=*/true);
+  start_transfer(
+      operation,
+      is_agreed ? sequencer_.enqueue(operation, /*is_ready=*/false) : header_only(operation.call.signature.kind),
+      /*is_paused=*/true);
   if (!is_agreed) TransferRunner::on_inputs_ready(operation);
   if (operation.call.collective.kind == CallKind::recv) confirmer_.expect(operation);
 }

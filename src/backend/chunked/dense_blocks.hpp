@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <vector>
 
-#include "backend/gloo/collectives.hpp"
+#include "backend/chunked/step.hpp"
 #include "tensor/storage.hpp"
 
-namespace tutti::gloo_backend {
+namespace tutti::chunked {
 
 /// `count` elements from element `first`.
 struct Range {
@@ -36,8 +36,8 @@ class Scratch {
   }
 
   /// Returns a block for each of `ranges`, end to end.
-  collectives::Blocks blocks_for(const Ranges& ranges, std::size_t element_bytes) {
-    collectives::Blocks blocks;
+  Blocks blocks_for(const Ranges& ranges, std::size_t element_bytes) {
+    Blocks blocks;
     std::size_t end = 0;
     for (const Range& range : ranges) {
       blocks.offsets.push_back(end);
@@ -52,11 +52,12 @@ class Scratch {
   std::size_t capacity_ = 0;
 };
 
-/// Some ranges of a call's input or output as dense memory: their own if it is dense, or else scratch.
+/// Some ranges of a call's input or output as dense memory: their own if it is dense and not `is_staged`, or else
+/// scratch.
 /// Either way, ranges that lie end to end give blocks that do.
 class DenseBlocks {
  public:
-  DenseBlocks(const FlatTensors& tensors, DType dtype, Ranges ranges, Scratch& scratch)
+  DenseBlocks(const FlatTensors& tensors, DType dtype, Ranges ranges, Scratch& scratch, bool is_staged)
       : tensors_(tensors), ranges_(std::move(ranges)) {
     std::int64_t first = tensors.count();
     std::int64_t end = 0;
@@ -65,7 +66,7 @@ class DenseBlocks {
       first = std::min(first, range.first);
       end = std::max(end, range.first + range.count);
     }
-    blocks_.base = first < end ? tensors.dense(first, end - first) : nullptr;
+    blocks_.base = first < end && !is_staged ? tensors.dense(first, end - first) : nullptr;
     in_scratch_ = blocks_.base == nullptr;
     if (in_scratch_) {
       blocks_ = scratch.blocks_for(ranges_, size_of(dtype));
@@ -77,7 +78,7 @@ class DenseBlocks {
     }
   }
 
-  [[nodiscard]] const collectives::Blocks& blocks() const noexcept { return blocks_; }
+  [[nodiscard]] const Blocks& blocks() const noexcept { return blocks_; }
 
   /// Makes the blocks hold the tensors' elements.
   void pack() const noexcept {
@@ -99,8 +100,8 @@ class DenseBlocks {
 
   const FlatTensors& tensors_;
   Ranges ranges_;
-  collectives::Blocks blocks_;
+  Blocks blocks_;
   bool in_scratch_ = false;
 };
 
-}  // namespace tutti::gloo_backend
+}  // namespace tutti::chunked

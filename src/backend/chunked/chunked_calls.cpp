@@ -1,0 +1,234 @@
+#include "backend/chunked/chunked_calls.hpp"
+
+#include "base/raise.hpp"
+#include "kernels/scan.hpp"
+
+namespace tutti::chunked {
+namespace {
+
+/// The least size of a chunk's message to one peer. In a large group, smaller ones would cost more than they carry.
+constexpr std::int64_t least_share_bytes = 64 << 10;
+
+DType operand_dtype(const Collective& call) noexcept {
+  return call.reduction.op() == ReduceOp::premul_sum ? kernels::accumulator_of(call.dtype) : call.dtype;
+}
+
+/// How many elements of `call` fit in `bytes`, with no struct divided.
+std::int64_t elements_in(std::int64_t bytes, const Collective& call) noexcept {
+  const std::int64_t count = bytes / static_cast<std::int64_t>(size_of(operand_dtype(call)));
+  return count - (count % call.reduction.width());
+}
+
+std::int64_t longest(const Ranges& ranges) { return std::ranges::max(ranges, {}, &Range::count).count; }
+
+Ranges chunk_of(Ranges ranges, std::int64_t skipped, std::int64_t limit) {
+  for (Range& range : ranges) range = range.part(skipped, limit);
+  return ranges;
+}
+
+/// Runs `arithmetic`, whose only exceptions are those of a custom reduction.
+void run_arithmetic(const auto& arithmetic) try { arithmetic(); } catch (const std::exception& error) {
+  raise(errc::aborted, "the custom reduction threw: {}", error.what());
+} catch (...) {
+  raise(errc::aborted, "the custom reduction threw");
+}
+
+/// Finishes the reduction of `call`, for a group of `size`, from operands in rank order or from their sum.
+void combine(const Collective& call, int size, std::span<const std::byte* const> sources, std::byte* output,
+             std::int64_t count) {
+  run_arithmetic(
+      [&] { kernels::combine(call.reduction, operand_dtype(call), call.dtype, size, sources, output, count); });
+}
+
+}  // namespace
+
+Steps ChunkedCalls::steps_of(const Collective& call) {
+  const auto at_root = [&] { return rank_ == call.root ? shares(call, {}) : Ranges(size_); };
+  switch (call.kind) {
+    case CallKind::barrier: return barrier();
+    case CallKind::broadcast: return broadcast(call);
+    case CallKind::all_reduce:
+    case CallKind::reduce: return size_ == 1 ? reduce_shares(call, shares(call, {})) : reduce(call);
+    case CallKind::reduce_scatter: return reduce_shares(call, shares(call, call.input_counts));
+    case CallKind::all_gather:
+      return move_shares(call, Ranges(size_, {.count = call.input.count()}), shares(call, call.output_counts));
+    case CallKind::all_to_all:
+      return move_shares(call, shares(call, call.input_counts), shares(call, call.output_counts));
+    case CallKind::gather: return move_shares(call, only(call.root, call.count), at_root());
+    case CallKind::scatter: return move_shares(call, at_root(), only(call.root, call.count));
+    case CallKind::scan:
+    case CallKind::exclusive_scan: return scan(call);
+    case CallKind::send:
+    case CallKind::recv: break;
+  }
+  raise(errc::unsupported, "{} is not a collective", name_of(call.kind));
+}
+
+Steps ChunkedCalls::barrier() const {
+  if (size_ > 1) co_yield Step{};
+}
+
+Steps ChunkedCalls::broadcast(const Collective& call) {
+  const std::int64_t most = elements_in(library_.chunk_bytes, call);
+  const bool is_root = rank_ == call.root;
+  for (std::int64_t done = 0; done < call.count; done += most) {
+    const Range range = Range{.count = call.count}.part(done, most);
+    const DenseBlocks output(call.output, call.dtype, Ranges(1, range), output_, library_.is_staged);
+    std::byte* data = output.blocks()[0];
+    if (is_root && call.input.dense(range.first, range.count) != data) call.input.read(range.first, range.count, data);
+    if (size_ > 1) co_yield Step{.kind = CallKind::broadcast, .output = &output.blocks(), .root = call.root};
+    if (!is_root || !call.is_in_place) output.unpack();
+  }
+}
+
+// A chunk takes a part of every share. In the caller's memory that leaves gaps, which only all_to_all can skip.
+Steps ChunkedCalls::move_shares(const Collective& call, Ranges sends, Ranges receives) {
+  const std::int64_t most = elements_in(share_bytes(), call);
+  const std::int64_t length = std::max({longest(sends), longest(receives), call.longest_share});
+  const CallKind kind = size_ > 1 && (length <= most || library_.is_staged) ? call.kind : CallKind::all_to_all;
+  for (std::int64_t done = 0; done < length; done += most) {
+    const DenseBlocks output(call.output, call.dtype, chunk_of(receives, done, most), output_, library_.is_staged);
+    Ranges sent = chunk_of(sends, done, most);
+    if (kind == CallKind::all_gather || kind == CallKind::all_to_all) {
+      const Range own = std::exchange(sent[rank_], {});
+      std::byte* place = output.blocks()[rank_];
+      if (call.input.dense(own.first, own.count) != place) call.input.read(own.first, own.count, place);
+    }
+    const DenseBlocks input(call.input, call.dtype, kind == CallKind::all_gather ? Ranges() : sent, input_,
+                            library_.is_staged);
+    input.pack();
+    if (size_ > 1) co_yield Step{.kind = kind, .input = &input.blocks(), .output = &output.blocks(), .root = call.root};
+    output.unpack();
+  }
+}
+
+// Where the library cannot reduce, each rank reduces one part of a chunk from everyone's operands, and sends on the
+// result. That sends as many bytes as a ring does.
+Steps ChunkedCalls::reduce(const Collective& call) {
+  const std::int64_t most = elements_in(library_.chunk_bytes, call);
+  const bool gets_result = call.kind == CallKind::all_reduce || rank_ == call.root;
+  const ReduceOp op = call.reduction.op();
+  for (std::int64_t done = 0; done < call.count; done += most) {
+    const Range range = Range{.count = call.count}.part(done, most);
+    const bool is_direct = suits_library(call, range);
+    const Ranges parts = is_direct ? Ranges(1, range) : parts_of(call, range);
+    const DenseBlocks output(call.output, call.dtype, parts, output_, library_.is_staged || !gets_result);
+    const Blocks& results = output.blocks();
+    if (is_direct) {
+      const Blocks input = contributions(call, parts);
+      co_yield Step{.kind = call.kind,
+                    .input = &input,
+                    .output = &results,
+                    .root = call.root,
+                    .dtype = call.dtype,
+                    .op = op == ReduceOp::avg || op == ReduceOp::premul_sum ? ReduceOp::sum : op,
+                    .count = range.count};
+      const std::byte* sum = results[0];
+      if (gets_result && op == ReduceOp::avg) combine(call, size_, {&sum, 1}, results[0], range.count);
+    } else {
+      const Operands operands = operands_for(call, parts);
+      co_yield operands.exchange();
+      combine(call, size_, operands.sources, results[rank_], parts[rank_].count);
+      const std::vector<std::size_t> zeros(size_);
+      const Blocks nothing{.base = operands.received.base, .offsets = zeros, .lengths = zeros};
+      Blocks to_root{.base = results[rank_], .offsets = zeros, .lengths = zeros};
+      to_root.lengths[call.root] = results.lengths[rank_];
+      co_yield Step{.kind = call.kind == CallKind::all_reduce ? CallKind::all_gather : CallKind::all_to_all,
+                    .input = gets_result ? &nothing : &to_root,
+                    .output = gets_result ? &results : &nothing};
+    }
+    if (gets_result) output.unpack();
+  }
+}
+
+Steps ChunkedCalls::reduce_shares(const Collective& call, Ranges shares) {
+  const std::int64_t most = elements_in(share_bytes(), call);
+  const Range own{.count = shares[rank_].count};
+  for (std::int64_t done = 0; done < longest(shares); done += most) {
+    const Range part = own.part(done, most);
+    const Operands operands = operands_for(call, chunk_of(shares, done, most));
+    if (size_ > 1) co_yield operands.exchange();
+    const DenseBlocks output(call.output, call.dtype, Ranges(1, part), output_, /*is_staged=*/false);
+    combine(call, size_, operands.sources, output.blocks()[0], part.count);
+    output.unpack();
+  }
+}
+
+// Each rank works out every rank's result for one part of a chunk, as the native backend does.
+Steps ChunkedCalls::scan(const Collective& call) {
+  const std::int64_t most = elements_in(library_.chunk_bytes, call);
+  for (std::int64_t done = 0; done < call.count; done += most) {
+    const Ranges parts = parts_of(call, Range{.count = call.count}.part(done, most));
+    const Operands operands = operands_for(call, parts);
+    if (size_ > 1) co_yield operands.exchange();
+    const DenseBlocks output(call.output, call.dtype, parts, output_, library_.is_staged);
+    const Blocks results = results_.blocks_for(Ranges(size_, parts[rank_]), size_of(call.dtype));
+    std::vector<std::byte*> sinks(size_);
+    for (int rank = 0; rank < size_; ++rank) sinks[rank] = rank == rank_ ? output.blocks()[rank] : results[rank];
+    const bool is_exclusive = call.kind == CallKind::exclusive_scan;
+    run_arithmetic([&] {
+      kernels::scan(call.reduction, operand_dtype(call), call.dtype, is_exclusive, operands.sources, sinks,
+                    parts[rank_].count);
+    });
+    if (size_ > 1) co_yield Step{.kind = CallKind::all_to_all, .input = &results, .output = &output.blocks()};
+    output.unpack();
+  }
+}
+
+/// A library takes the ranks in an order of its own, and rounds at every hop.
+bool ChunkedCalls::suits_library(const Collective& call, Range range) const {
+  ReduceOp op = call.reduction.op();
+  if (op == ReduceOp::custom || kernels::accumulator_of(call.dtype) != call.dtype) return false;
+  if (op == ReduceOp::avg || op == ReduceOp::premul_sum) op = ReduceOp::sum;
+  return !library_.reduces || library_.reduces(call.dtype, op, range.count * size_of(call.dtype));
+}
+
+ChunkedCalls::Operands ChunkedCalls::operands_for(const Collective& call, const Ranges& parts) {
+  Operands operands{.sent = contributions(call, parts),
+                    .received = received_.blocks_for(Ranges(size_, parts[rank_]), size_of(operand_dtype(call))),
+                    .sources = std::vector<const std::byte*>(size_)};
+  for (int rank = 0; rank < size_; ++rank)
+    operands.sources[rank] = (rank == rank_ ? operands.sent : operands.received)[rank];
+  return operands;
+}
+
+Blocks ChunkedCalls::contributions(const Collective& call, const Ranges& ranges) {
+  const std::optional<double> factor = call.reduction.factor();
+  const DenseBlocks input(call.input, call.dtype, ranges, input_, library_.is_staged && !factor);
+  input.pack();
+  if (!factor) return input.blocks();
+  Blocks products = products_.blocks_for(ranges, size_of(operand_dtype(call)));
+  for (int i = 0; i < std::ssize(ranges); ++i)
+    kernels::premultiply(call.dtype, *factor, input.blocks()[i], products[i], ranges[i].count);
+  return products;
+}
+
+Ranges ChunkedCalls::parts_of(const Collective& call, Range range) const {
+  const std::int64_t width = call.reduction.width();
+  const std::int64_t each = ((range.count / width) + size_ - 1) / size_ * width;
+  Ranges parts(size_);
+  for (int rank = 0; rank < size_; ++rank) parts[rank] = range.part(rank * each, each);
+  return parts;
+}
+
+Ranges ChunkedCalls::shares(const Collective& call, const std::vector<std::int64_t>& counts) const {
+  Ranges ranges(size_);
+  std::int64_t first = 0;
+  for (int rank = 0; rank < size_; ++rank) {
+    ranges[rank] = {first, counts.empty() ? call.count : counts[rank]};
+    first += ranges[rank].count;
+  }
+  return ranges;
+}
+
+Ranges ChunkedCalls::only(int rank, std::int64_t count) const {
+  Ranges ranges(size_);
+  ranges[rank].count = count;
+  return ranges;
+}
+
+std::int64_t ChunkedCalls::share_bytes() const noexcept {
+  return std::max(library_.chunk_bytes / size_, least_share_bytes);
+}
+
+}  // namespace tutti::chunked

@@ -1,0 +1,1 @@
+sources += files('chunked_calls.cpp')

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <tutti/call_kind.hpp>
+#include <tutti/reduction.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace tutti::chunked {
+
+/// A block of bytes for each rank, anywhere after `base`.
+struct Blocks {
+  std::byte* base = nullptr;
+  std::vector<std::size_t> offsets{};
+  std::vector<std::size_t> lengths{};
+
+  [[nodiscard]] std::byte* operator[](int rank) const noexcept { return base + offsets[rank]; }
+};
+
+/// One collective of a library, on dense memory of bounded size, among two or more ranks. Unless the library
+/// is staged, an input may be its output exactly. No other input is written.
+///
+/// | kind               | input                          | output                                            |
+/// |--------------------|--------------------------------|---------------------------------------------------|
+/// | barrier            |                                |                                                   |
+/// | broadcast          |                                | block 0, which the root has filled                |
+/// | all_reduce, reduce | block 0                        | block 0, on every rank                            |
+/// | all_gather         |                                | end to end from the base, with this rank's filled |
+/// | gather             | the root's block               | at the root, end to end from the base             |
+/// | scatter            | at the root, as for `gather`   | the root's block                                  |
+/// | all_to_all         | every block but this rank's    | every block but this rank's                       |
+struct Step {
+  CallKind kind = CallKind::barrier;
+  const Blocks* input = nullptr;
+  const Blocks* output = nullptr;
+  int root = 0;
+  // For a reduction, whose `op` is any built-in but avg and premul_sum.
+  DType dtype = DType::u8;
+  ReduceOp op = ReduceOp::sum;
+  std::int64_t count = 0;
+};
+
+}  // namespace tutti::chunked
