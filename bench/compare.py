@@ -12,6 +12,7 @@ import cluster
 import hosts
 import machine
 import many
+import plugins
 import scaling
 import service
 import speed
@@ -36,6 +37,8 @@ SECTIONS: dict[str, Callable[[Setup], Section]] = {
     "oversubscribed": speed.oversubscribed,
     "half": speed.half,
     "gloo": speed.gloo,
+    "plugins": plugins.plugins,
+    "lanes": plugins.lanes,
     "decode": speed.decode,
     "pytorch": torch_backend.pytorch,
     "sweep": scaling.sweep,

@@ -5,11 +5,20 @@ layers = static_library('layers', 'layers.cpp',
   build_by_default: false)
 with_layers = {'include_directories': private_headers, 'link_with': layers, 'build_by_default': false}
 benchmarks = [executable('tutti_peer', 'tutti_peer.cpp', dependencies: tutti_dep, kwargs: with_layers)]
-foreach name : ['cluster', 'elastic', 'growth', 'many', 'mesh', 'object', 'overlap', 'recovery', 'scopes', 'start']
+foreach name : ['cluster', 'elastic', 'growth', 'lanes', 'many', 'mesh', 'object', 'overlap', 'recovery', 'scopes', 'start']
   benchmarks += executable(name, name + '.cpp', dependencies: tutti_dep, build_by_default: false)
 endforeach
 if gloo.found()
   benchmarks += executable('gloo_peer', 'gloo_peer.cpp', dependencies: [gloo, threads], kwargs: with_layers)
+endif
+foreach _, plugin : plugins
+  benchmarks += plugin
+endforeach
+if ucc.found()
+  benchmarks += executable('ucc_peer', 'ucc_peer.cpp',
+    dependencies: [ucc, tutti_core_dep],
+    build_rpath: ':'.join(ucc_folders),
+    kwargs: with_layers)
 endif
 if has_nccl
   # `./dev gpu-check` runs this one.

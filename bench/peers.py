@@ -35,14 +35,17 @@ class Mpi:
     ranks: int | None = None  # If not the set-up's.
     cpus: int | None = None  # Fewer than `ranks`, if not all.
 
-    def time(self, setup: Setup, calls: Sequence[Call]) -> tuple[str, list[Timing]]:
+    def command(self, setup: Setup) -> Words:
+        """What comes before a program."""
         options = list(self.options)
         if self.is_open_mpi:
             options = OPEN_MPI_OPTIONS + (OPEN_MPI_TCP if self.over_tcp else OPEN_MPI_SHARED_MEMORY)
             options += OPEN_MPI_CROWDED if self.cpus else []
-        ranks = self.ranks or setup.ranks
-        command = [*on_cpus(self.cpus), *self.launcher, *options, "-n", ranks, self.program]
-        return time_program(command, setup, calls, has_core_each(ranks, self.cpus))
+        return [*on_cpus(self.cpus), *self.launcher, *options, "-n", self.ranks or setup.ranks]
+
+    def time(self, setup: Setup, calls: Sequence[Call]) -> tuple[str, list[Timing]]:
+        is_roomy = has_core_each(self.ranks or setup.ranks, self.cpus)
+        return time_program([*self.command(setup), self.program], setup, calls, is_roomy)
 
 
 def build(setup: Setup, name: str, compiler: Words, libraries: Words = ()) -> Path:
@@ -75,12 +78,17 @@ def mpi_in(setup: Setup, prefix: Path) -> Mpi:
     return Mpi(program, (prefix / "bin/mpiexec",), (prefix / "bin/ompi_info").exists(), tuple(MPICH_OPTIONS))
 
 
-def every_mpi(setup: Setup) -> list[Mpi]:
-    debian = [
+def debian_mpis(setup: Setup) -> list[Mpi]:
+    """Open MPI, then MPICH."""
+    return [
         Mpi(build(setup, "openmpi", ["mpicxx.openmpi"]), ("mpiexec.openmpi", *OPEN_MPI_4_OPTIONS), is_open_mpi=True),
         Mpi(build(setup, "mpich", ["mpicxx.mpich"]), ("mpiexec.mpich",), False, tuple(MPICH_OPTIONS)),
     ]
-    return sorted(debian + [mpi_in(setup, prefix) for prefix in setup.prefixes], key=lambda mpi: not mpi.is_open_mpi)
+
+
+def every_mpi(setup: Setup) -> list[Mpi]:
+    others = [mpi_in(setup, prefix) for prefix in setup.prefixes]
+    return sorted(debian_mpis(setup) + others, key=lambda mpi: not mpi.is_open_mpi)
 
 
 def every_open_mpi(

@@ -28,6 +28,23 @@ foreach name, rank_counts : {'expert_routing': ['1', '2', '5'], 'pipeline': ['1'
   endforeach
 endforeach
 
+# tests/plugins runs these on every backend. `ported` is a public contract, and is never edited.
+foreach name : ['ported', 'sample_sort']
+  examples += {name: executable(name, name + '.cpp', dependencies: example_dep)}
+endforeach
+foreach family, mpi : mpis
+  examples += {'from_mpi-' + family: executable('from_mpi-' + family, 'from_mpi.cpp', dependencies: [tutti_core_dep, mpi])}
+endforeach
+
+lightgbm_prefix = get_option('lightgbm_prefix')
+if lightgbm_prefix != ''
+  examples += {'lightgbm': executable('lightgbm', 'lightgbm.cpp',
+    dependencies: [example_dep, cpp.find_library('_lightgbm', dirs: lightgbm_prefix / 'lib')],
+    cpp_args: ['-idirafter', lightgbm_prefix / 'include'],
+    link_args: '-Wl,--allow-shlib-undefined',  # It may bring a newer C++ library of its own.
+    build_rpath: lightgbm_prefix / 'lib')}
+endif
+
 # tests/examples drives it.
 subdir('inference_service')
 

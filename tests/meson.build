@@ -90,6 +90,7 @@ foreach format : ['layout', 'mesh', 'cost']
 endforeach
 test('conformance-runner', find_program('conformance/runner_test.sh'),
   args: [conformance, meson.current_source_dir() / 'conformance/data'])
+subdir('plugins')
 subdir('gpu')
 subdir('install')
 subdir('kit')

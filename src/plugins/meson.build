@@ -12,7 +12,7 @@ plugin_settings = {
 # Each MPI is asked for its flags through its own wrapper, as a system may have several. `mpis` has one of each family.
 mpis = {}
 wrappers = get_option('mpicc').length() > 0 ? get_option('mpicc') : ['mpicc', 'mpicc.openmpi', 'mpicc.mpich']
-foreach name : get_option('mpi').disabled() ? [] : wrappers
+foreach name : get_option('mpi').disable_auto_if(meson.is_subproject()).disabled() ? [] : wrappers
   wrapper = find_program(name, required: get_option('mpicc').length() > 0)
   shown = wrapper.found() ? run_command(wrapper, '-show', check: false).stdout().split() : []
   compile_flags = ['-DOMPI_SKIP_MPICXX', '-DMPICH_SKIP_MPICXX']
@@ -47,7 +47,7 @@ ucc_prefix = get_option('ucc_prefix')
 ucc_folders = ucc_prefix == '' ? [] : [ucc_prefix / 'lib']
 ucc_headers = declare_dependency(compile_args: ucc_prefix == '' ? [] : ['-idirafter', ucc_prefix / 'include'])
 ucc = cpp.find_library('ucc', dirs: ucc_folders, has_headers: 'ucc/api/ucc.h', header_dependencies: ucc_headers,
-  required: get_option('ucc'))
+  required: get_option('ucc').disable_auto_if(meson.is_subproject()))
 if ucc.found()
   ucc = declare_dependency(dependencies: [ucc, ucc_headers])
   plugins += {'ucc': shared_library('ucc', 'ucc/fabric.cpp', 'ucc/library.cpp', 'ucc/steps.cpp',

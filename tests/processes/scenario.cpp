@@ -110,7 +110,7 @@ int main(int argc, char** argv) try {
   scenario::Scenarios all;
   for (const auto part : {scenario::tours, scenario::across_hosts, scenario::checkpoints, scenario::faults,
                           scenario::forks, scenario::limits, scenario::network_faults, scenario::pitfalls,
-                          scenario::resources, scenario::shrinking, scenario::waiting}) {
+                          scenario::plugins, scenario::resources, scenario::shrinking, scenario::waiting}) {
     all.merge(part());
   }
   const std::map<std::string, void (*)()> starters{{"close_standard_streams", scenario::close_standard_streams},

@@ -25,6 +25,7 @@ Scenarios forks();
 Scenarios limits();
 Scenarios network_faults();
 Scenarios pitfalls();
+Scenarios plugins();
 Scenarios resources();
 Scenarios shrinking();
 Scenarios waiting();

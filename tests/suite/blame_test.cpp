@@ -1,7 +1,6 @@
 // Whom errors and hooks name, and what they say.
 #include <algorithm>
 #include <fstream>
-#include <latch>
 #include <thread>
 
 #include "suite/suite.hpp"
@@ -47,17 +46,17 @@ TEST_CASE("calls in which every rank only waits are a mismatch, long before the 
 
 TEST_CASE("a timeout names the ranks that never called, and says what they last did while they compute") {
   for (const int size : world_sizes) {
-    std::latch has_failed(size - 2);
+    const SharedCount failed;
     in_world(size, [&](Group world) -> Task {
       const Group group = co_await world.split(0, 0, {.name = "workers"});
       co_await group.barrier();
       const int line = __LINE__;
       if (world.rank() == 1 || world.rank() == 3) {
-        has_failed.wait();
+        failed.wait_for(world.size() - 2);
         co_return;
       }
       const std::string ending = co_await ending_of(group.all_reduce(sample(0, {3}), {.timeout = 1s}));
-      has_failed.count_down();
+      failed.add();
       CHECK_SAYS(ending, "timeout {1, 3}: all_reduce(i32, 3 elements, sum) at ", place(line + 5));
       CHECK_SAYS(ending, "", "ranks 1, 3 never made the matching call");
       CHECK_SAYS(ending, "", "rank 3 last finished barrier at ", place(line - 1) + " in 'workers'");
@@ -79,22 +78,22 @@ TEST_CASE("a timeout names the rank whose input never came") {
 }
 
 TEST_CASE("a group does not wait for a member whose split has failed") {
-  std::latch has_sent(1);
-  std::latch has_opened(1);
+  const SharedCount sent;
+  const SharedCount opened;
   in_world(2, [&](Group world) -> Task {
     const Group parent = co_await world.split(0, 0, {.name = "parent"});
     if (world.rank() == 0) {
-      has_sent.wait();
+      sent.wait_for(1);
       const Group child = co_await parent.split(0);
-      has_opened.count_down();
+      opened.add();
       CHECK_SAYS(co_await ending_of(child.barrier()), "aborted", "rank 1 of 'parent' failed in the split", "too late");
       const Group alone = co_await child.shrink();
       CHECK(alone.size() == 1);
     } else {
       const Async<Group> child = parent.split(0);
       CHECK_FALSE(child.ready());
-      has_sent.count_down();
-      has_opened.wait();
+      sent.add();
+      opened.wait_for(1);
       parent.abort("too late");
       CHECK_SAYS(co_await ending_of(child.work()), "aborted");
     }

@@ -1,5 +1,4 @@
 // The collectives against the serial model, in every form, size and kind of memory.
-#include <atomic>
 #include <deque>
 
 #include "suite/suite.hpp"
@@ -207,13 +206,13 @@ TEST_CASE("coalesced calls take tensors of different dtypes and sizes" * doctest
 }
 
 TEST_CASE("no rank leaves a barrier before the last has come") {
-  std::atomic<int> arrivals = 0;
+  const SharedCount arrivals;
   in_world(7, [&](Group world) -> Task {
     for (int late = 0; late < world.size(); ++late) {
       if (world.rank() == late) co_await pause_for(5ms);
-      ++arrivals;
+      arrivals.add();
       co_await world.barrier();
-      CHECK(arrivals >= (late + 1) * world.size());
+      CHECK(arrivals.value() >= (late + 1) * world.size());
     }
   });
 }

@@ -67,6 +67,23 @@ Scratch::~Scratch() {
   std::filesystem::remove_all(path_, ignored);
 }
 
+SharedCount::SharedCount() {
+  static int made = 0;
+  path_ = fmt::format("{}/count{}", process_count() ? std::getenv("TEST_PROCESSES") : scratch_.path(), ++made);
+  std::ofstream(path_, std::ios::app).close();
+}
+
+void SharedCount::add() const { std::ofstream(path_, std::ios::app) << '.'; }
+
+int SharedCount::value() const { return static_cast<int>(std::filesystem::file_size(path_)); }
+
+void SharedCount::wait_for(int wanted) const {
+  for (int tries = 0; value() < wanted; ++tries) {
+    if (tries == 60'000) throw std::runtime_error(fmt::format("a count never reached {}", wanted));
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
 std::vector<std::string> real_backends() {
   std::vector<std::string> names;
   const BackendRegistry registry;

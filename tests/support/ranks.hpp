@@ -22,6 +22,21 @@ class Scratch {
   std::string path_;
 };
 
+/// A count that the ranks of a test share, be they threads or processes. Make it before their world.
+class SharedCount {
+ public:
+  SharedCount();
+
+  void add() const;
+  [[nodiscard]] int value() const;
+  /// Blocks until the count has reached `wanted`, and throws after a minute.
+  void wait_for(int wanted) const;
+
+ private:
+  Scratch scratch_;
+  std::string path_;
+};
+
 /// The backends of this build that move real data on the CPU.
 std::vector<std::string> real_backends();
 

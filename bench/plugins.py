@@ -1,0 +1,85 @@
+"""The sections about the mpi and ucc backends, each beside the library that it runs on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from commands import Words, output_of
+from hosts import columns, few_rounds
+from ours import Tutti
+from peers import Mpi, debian_mpis
+from programs import has_core_each, time_program
+from race import Call, Contender, Entry, Heat, Setup, Timing, race
+from report.results import KIB, MIB, Row, Section
+
+SHORT_BYTES = 8
+MOST_ADDED_MICROSECONDS = 5
+LONG_SIZES = (4 * MIB, 64 * MIB)
+
+
+@dataclass(frozen=True)
+class TuttiOnMpi:
+    mpi: Mpi
+
+    def time(self, setup: Setup, calls: Sequence[Call]) -> tuple[str, list[Timing]]:
+        command = [*self.mpi.command(setup), setup.programs / "tutti_peer", "calls"]
+        return "Tutti", time_program(command, setup, calls, has_core_each(setup.ranks), {"TUTTI_BACKEND": "mpi"})[1]
+
+
+@dataclass(frozen=True)
+class Ucc:
+    def time(self, setup: Setup, calls: Sequence[Call]) -> tuple[str, list[Timing]]:
+        command: Words = [setup.tutti, "run", "-n", setup.ranks, setup.programs / "ucc_peer"]
+        return time_program(command, setup, calls, has_core_each(setup.ranks))
+
+
+def has_plugin(setup: Setup, name: str) -> bool:
+    return (setup.build / "src/plugins" / f"{name}.so").exists()
+
+
+def built_mpis(setup: Setup) -> dict[str, Mpi]:
+    open_mpi, mpich = debian_mpis(setup)
+    known = {"Open MPI": ("mpi-openmpi", open_mpi), "MPICH": ("mpi-mpich", mpich)}
+    return {name: mpi for name, (plugin, mpi) in known.items() if has_plugin(setup, plugin)}
+
+
+def plugins(setup: Setup) -> Section:
+    pairs: dict[str, tuple[Contender, Contender]] = {
+        name: (TuttiOnMpi(mpi), mpi) for name, mpi in built_mpis(setup).items()
+    }
+    if has_plugin(setup, "ucc"):
+        pairs["UCC"] = (Tutti(backend="ucc"), Ucc())
+    heats = []
+    for name, (ours, raw) in pairs.items():
+        for size in (SHORT_BYTES, 256 * KIB, *LONG_SIZES):
+            entries = [Entry(ours, Call(size), "ours"), Entry(raw, Call(size, nonblocking=1))]
+            heats.append(
+                Heat(f"all_reduce on {name}", entries, "its non-blocking call", 0.95 if size in LONG_SIZES else None)
+            )
+        for call in (Call(4 * MIB, "broadcast"), Call(4 * MIB, "all_gather")) if name != "UCC" else ():
+            heats.append(
+                Heat(f"{call.name} on {name}", [Entry(ours, call, "ours"), Entry(raw, call)], "its blocking call")
+            )
+    rows = race(setup, heats)
+    for index, row in enumerate(rows):
+        if row.bytes == SHORT_BYTES and (peer := row.best("peer")):
+            rows[index] = replace(row, must=round(peer.median / (peer.median + MOST_ADDED_MICROSECONDS), 3))
+    notes = [f"The must at {SHORT_BYTES} B is the library's own time and {MOST_ADDED_MICROSECONDS} µs."]
+    notes += [
+        f"{name} is skipped, for want of its plug-in." for name in ("Open MPI", "MPICH", "UCC") if name not in pairs
+    ]
+    return Section("The mpi and ucc backends", "speed-up", rows, notes)
+
+
+def lanes(setup: Setup) -> Section:
+    launchers: dict[str, tuple[str, Words]] = {"gloo": ("gloo", [setup.tutti, "run", "-n", setup.ranks])}
+    launchers |= {f"mpi, {name}": ("mpi", mpi.command(setup)) for name, mpi in built_mpis(setup).items()}
+    if has_plugin(setup, "ucc"):
+        launchers["ucc"] = ("ucc", launchers["gloo"][1])
+    section = Section("An all_reduce of 8 B that is made behind one of 512 MiB")
+    for name, (backend, launcher) in launchers.items():
+        outputs = [
+            output_of([*launcher, setup.programs / "lanes"], {"TUTTI_BACKEND": backend}) for _ in few_rounds(setup)
+        ]
+        rounds = [[float(word) for word in output.split()] for output in outputs]
+        section.rows.append(Row(name, columns({"The short call": "ms", "The long call": "ms"}, rounds)))
+    return section
