@@ -9,11 +9,12 @@ from ours import Tutti
 from peers import Mpi, debian_mpis
 from programs import has_core_each, time_program
 from race import Call, Contender, Entry, Heat, Setup, Timing, race
-from report.results import KIB, MIB, Row, Section
+from report.results import MIB, Row, Section
 
 SHORT_BYTES = 8
 MOST_ADDED_MICROSECONDS = 5
-LONG_SIZES = (4 * MIB, 64 * MIB)
+LONG_SIZES = (4 * MIB, 16 * MIB, 64 * MIB)
+LEAST_SPEED = 0.95
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,15 @@ def plugins(setup: Setup) -> Section:
         pairs["UCC"] = (Tutti(backend="ucc"), Ucc())
     heats = []
     for name, (ours, raw) in pairs.items():
-        for size in (SHORT_BYTES, 256 * KIB, *LONG_SIZES):
-            entries = [Entry(ours, Call(size), "ours"), Entry(raw, Call(size, nonblocking=1))]
-            heats.append(
-                Heat(f"all_reduce on {name}", entries, "its non-blocking call", 0.95 if size in LONG_SIZES else None)
-            )
+        against = "its non-blocking call"
+        for size in (SHORT_BYTES, *LONG_SIZES):
+            peer = Entry(raw, Call(size, nonblocking=1))
+            is_long = size in LONG_SIZES
+            if is_long:
+                shared = Entry(ours, Call(size, memory="shared"), "ours")
+                heats.append(Heat(f"all_reduce on {name}, Group::zeros", [shared, peer], against, must=LEAST_SPEED))
+            entries = [Entry(ours, Call(size), "ours"), peer]
+            heats.append(Heat(f"all_reduce on {name}", entries, against, aim=LEAST_SPEED if is_long else None))
         for call in (Call(4 * MIB, "broadcast"), Call(4 * MIB, "all_gather")) if name != "UCC" else ():
             heats.append(
                 Heat(f"{call.name} on {name}", [Entry(ours, call, "ours"), Entry(raw, call)], "its blocking call")

@@ -76,6 +76,7 @@ void connect_through_sockets(const tutti::Group& world) {
   for (const int each : world.all_gather_object(port).wait()) machines += fmt::format("127.0.0.1:{},", each);
   machines.pop_back();
   free_port.close();
+  world.barrier().wait();
   check(LGBM_NetworkInit(machines.c_str(), port, /*listen_time_out=*/1, world.size()));
 }
 

@@ -3,6 +3,7 @@
 #include <condition_variable>
 
 #include "backend/names.hpp"
+#include "native/thresholds.hpp"
 
 namespace tutti::runtime {
 namespace {
@@ -56,6 +57,7 @@ class Lane::AllGatherForThreads : public std::enable_shared_from_this<AllGatherF
 
 Lane::Lane(GroupSink& group, const RunnerServices& services, const BackendInfo& info, DeviceType device, int index)
     : group_(group),
+      arena_(services.network.arena()),
       sequencer_(group, services, tag_of(device, index), *this),
       all_gather_(std::make_shared<AllGatherForThreads>(group, services.protocol, tag_of(device, index))) {
   const transport::Network& network = services.network;
@@ -67,22 +69,44 @@ Lane::Lane(GroupSink& group, const RunnerServices& services, const BackendInfo& 
                           .device = device});
   if (!backend_) reject("`create` of the backend '{}' returned null", info.name);
   polled_ = dynamic_cast<PolledBackend*>(backend_.get());
+  staging_ = dynamic_cast<StagingBackend*>(backend_.get());
 }
 
 void Lane::launch(const Collective& fused, const std::vector<Operation*>& /*calls*/) {
   if (polled_ == nullptr) return backend_->launch(fused, sequencer_.done_from_any_thread());
-  polled_->launch(fused, [this](std::optional<Error> error) {
+  const auto done = [this](std::optional<Error> error) {
     outcome_ = std::move(error);
     is_done_ = true;
-  });
+  };
+  staging_ != nullptr&& try_to_alias(fused) ? staging_->launch_on_alias(aliased_, done) : polled_->launch(fused, done);
   group_.scheduler.keep_polling(*this);
+}
+
+bool Lane::try_to_alias(const Collective& call) {
+  const std::size_t bytes = call.count * size_of(call.dtype);
+  if (bytes < native::min_mapped_bytes || !StagingBackend::can_use_alias(call)) return false;
+  const std::byte* data = (call.output.count() > 0 ? call.output : call.input).dense(0, call.count);
+  const std::shared_ptr<void> alias = arena_.alias(data, bytes);
+  if (!alias) return false;
+  aliased_ = call;
+  for (FlatTensors* side : {&aliased_.input, &aliased_.output}) {
+    if (side->count() > 0) *side = FlatTensors(Tensor::adopt(alias, alias.get(), {call.count}, call.dtype));
+  }
+  const bool is_only_read =
+      call.output.count() == 0 || (call.kind == CallKind::broadcast && call.root == group_.members.rank);
+  exposed_ = is_only_read ? nullptr : data;
+  return true;
 }
 
 /// A library may have sends of this rank's still to make, so it is polled until the launch has ended everywhere.
 bool Lane::poll() {
   const bool has_moved = !is_done_ && sequencer_.is_launching() && polled_->poll();
+  if (is_done_ && outcome_ && exposed_ != nullptr && !arena_.unshare(exposed_, native::progress_bytes)) return true;
   const bool has_ended = std::exchange(is_done_, false);
   if (has_ended) {
+    exposed_ = nullptr;
+    aliased_.input.clear();
+    aliased_.output.clear();
     group_.scheduler.fall_back();
     sequencer_.on_launch_done(std::exchange(outcome_, {}));
   }

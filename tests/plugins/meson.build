@@ -49,6 +49,10 @@ foreach name, plugin : plugins
     }
   endif
   test('jobs-' + name, plugins_test, args: '--test-suite=examples,scenarios,mpi', suite: 'plugins', kwargs: settings)
+  # Open MPI's ranks call their launcher on its loopback, which other hosts cannot reach.
+  if name != 'mpi-openmpi'
+    test('hosts-' + name, on_hosts, args: [files('on_hosts.sh'), name, examples['tour']], suite: 'plugins', kwargs: settings)
+  endif
   test('long-counts-' + name, plugins_test, args: '--test-suite=slow', suite: 'slow', is_parallel: false, kwargs: settings)
   test('suite-' + name, as_processes, args: [name, '5', suite, '--test-suite-exclude=once', '--minimal'], suite: 'plugins', kwargs: settings)
   test('conformance-' + name, as_processes,

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "cli/process.hpp"
 
@@ -43,9 +44,17 @@ TEST_SUITE("scenarios") {
   TEST_CASE("ranks connect their groups in any order") { check_done(3, R"("$SCENARIO" connect_in_any_order)"); }
   TEST_CASE("a call that a frozen rank holds up lets go of its memory") {
     check_done(3, R"("$SCENARIO" outlast_a_frozen_rank)");
+    check_done(2, R"("$SCENARIO" keep_shared_memory_from_a_frozen_rank)");
   }
   TEST_CASE("an abort at any moment harms no later group") { check_done(3, R"("$SCENARIO" abort_at_any_moment)"); }
   TEST_CASE("a progress thread may do the polling") { check_job(3, R"("$EXAMPLES/tour")", "TUTTI_PROGRESS=thread"); }
+}
+
+TEST_CASE("the survivors of a death go on" * doctest::test_suite("scenarios") * doctest::skip(is_mpi)) {
+  const Outcome outcome = run(fmt::format(
+      R"(env TUTTI_BACKEND={} UCX_TLS=self,sm "$TUTTI" run -n 3 --keep-going "$SCENARIO" outlive_a_dead_rank)",
+      plugin));
+  CHECK_MESSAGE(std::ranges::count(lines_of(outcome.out), "done") == 2, outcome.out, outcome.err);
 }
 
 TEST_CASE("counts beyond 2^31" * doctest::test_suite("slow")) {
@@ -92,8 +101,8 @@ TEST_CASE("LightGBM learns as well as on its own sockets" * doctest::test_suite(
     const std::string out =
         check_job(3, fmt::format(R"("$EXAMPLES/lightgbm" {})", uses_sockets == 1 ? "sockets" : "")).out;
     fmt::print("{}", out);
-    REQUIRE(std::sscanf(out.c_str(), "accuracy %*f, log loss %lf", &losses[uses_sockets]) ==
-            1);  // NOLINT(cert-err34-c)
+    REQUIRE(contains(out, "log loss "));
+    losses[uses_sockets] = std::stod(out.substr(out.find("log loss ") + std::strlen("log loss ")));
   }
   CHECK(losses[0] < 0.35);
   CHECK(losses[0] < losses[1] + 0.002);

@@ -74,6 +74,43 @@ Task outlast_a_frozen_rank(Group world) {
   report("done");
 }
 
+/// As `outlast_a_frozen_rank`, on shared memory, which the library is given with no copy. It is used again at once.
+Task keep_shared_memory_from_a_frozen_rank(Group world) {
+  constexpr std::int64_t count = 32 << 20;
+  const std::vector<int> pids = co_await world.all_gather_object(::getpid());
+  const Group group = co_await world.split(0);
+  const Tensor tensor = world.zeros({count}, DType::i32);
+  const std::span<int> values = tensor.span<int>();
+  std::ranges::fill(values, 1);
+  co_await group.all_reduce(tensor);
+  co_await world.barrier();
+  const Work work = group.all_reduce(tensor, {.timeout = 2s});
+  if (world.rank() == world.size() - 1) {
+    while (values[0] == world.size()) co_await pause_for(0ms);
+    std::raise(SIGSTOP);
+  }
+  co_await error_from(work);
+  std::ranges::fill(values, -1);
+  if (world.rank() == 0) ::kill(pids.back(), SIGCONT);
+  for (int round = 0; round < 20; ++round) co_await world.all_reduce(Tensor::zeros({1 << 19}, DType::i32));
+  expect(std::ranges::count(values, -1) == count, "no late write to the tensor");
+  co_await world.all_reduce(tensor);
+  expect(std::ranges::count(values, -world.size()) == count, "a right sum in the same tensor");
+  report("done");
+}
+
+Task outlive_a_dead_rank(Group world) {
+  const Tensor ones = Tensor::copy_of(std::vector(1 << 20, 1));
+  co_await world.all_reduce(ones);
+  co_await meet(world, "summed");
+  if (world.rank() == 1) std::raise(SIGKILL);
+  co_await expect_failure(world.all_reduce(ones.clone()), errc::peer_lost, {1});
+  const Group rest = co_await world.shrink();
+  co_await rest.all_reduce(ones);
+  expect(ones.to_vector<int>() == std::vector(1 << 20, world.size() * rest.size()), "the survivors' sum");
+  report("done");
+}
+
 /// Aborts come at every moment of a group's first launches, when it is still connecting too.
 Task abort_at_any_moment(Group world) {
   for (int round = 0; round < 24; ++round) {
@@ -118,6 +155,8 @@ Scenarios plugins() {
           {"agree_on_the_bits", agree_on_the_bits},
           {"pass_a_long_call", pass_a_long_call},
           {"outlast_a_frozen_rank", outlast_a_frozen_rank},
+          {"keep_shared_memory_from_a_frozen_rank", keep_shared_memory_from_a_frozen_rank},
+          {"outlive_a_dead_rank", outlive_a_dead_rank},
           {"abort_at_any_moment", abort_at_any_moment},
           {"connect_in_any_order", connect_in_any_order}};
 }

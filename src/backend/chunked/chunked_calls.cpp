@@ -42,7 +42,8 @@ void combine(const Collective& call, int size, std::span<const std::byte* const>
 
 }  // namespace
 
-Steps ChunkedCalls::steps_of(const Collective& call) {
+Steps ChunkedCalls::steps_of(const Collective& call, bool is_staged) {
+  is_staged_ = is_staged;
   const auto at_root = [&] { return rank_ == call.root ? shares(call, {}) : Ranges(size_); };
   switch (call.kind) {
     case CallKind::barrier: return barrier();
@@ -73,7 +74,7 @@ Steps ChunkedCalls::broadcast(const Collective& call) {
   const bool is_root = rank_ == call.root;
   for (std::int64_t done = 0; done < call.count; done += most) {
     const Range range = Range{.count = call.count}.part(done, most);
-    const DenseBlocks output(call.output, call.dtype, Ranges(1, range), output_, library_.is_staged);
+    const DenseBlocks output(call.output, call.dtype, Ranges(1, range), output_, is_staged_);
     std::byte* data = output.blocks()[0];
     if (is_root && call.input.dense(range.first, range.count) != data) call.input.read(range.first, range.count, data);
     if (size_ > 1) co_yield Step{.kind = CallKind::broadcast, .output = &output.blocks(), .root = call.root};
@@ -85,17 +86,16 @@ Steps ChunkedCalls::broadcast(const Collective& call) {
 Steps ChunkedCalls::move_shares(const Collective& call, Ranges sends, Ranges receives) {
   const std::int64_t most = elements_in(share_bytes(), call);
   const std::int64_t length = std::max({longest(sends), longest(receives), call.longest_share});
-  const CallKind kind = size_ > 1 && (length <= most || library_.is_staged) ? call.kind : CallKind::all_to_all;
+  const CallKind kind = size_ > 1 && (length <= most || is_staged_) ? call.kind : CallKind::all_to_all;
   for (std::int64_t done = 0; done < length; done += most) {
-    const DenseBlocks output(call.output, call.dtype, chunk_of(receives, done, most), output_, library_.is_staged);
+    const DenseBlocks output(call.output, call.dtype, chunk_of(receives, done, most), output_, is_staged_);
     Ranges sent = chunk_of(sends, done, most);
     if (kind == CallKind::all_gather || kind == CallKind::all_to_all) {
       const Range own = std::exchange(sent[rank_], {});
       std::byte* place = output.blocks()[rank_];
       if (call.input.dense(own.first, own.count) != place) call.input.read(own.first, own.count, place);
     }
-    const DenseBlocks input(call.input, call.dtype, kind == CallKind::all_gather ? Ranges() : sent, input_,
-                            library_.is_staged);
+    const DenseBlocks input(call.input, call.dtype, kind == CallKind::all_gather ? Ranges() : sent, input_, is_staged_);
     input.pack();
     if (size_ > 1) co_yield Step{.kind = kind, .input = &input.blocks(), .output = &output.blocks(), .root = call.root};
     output.unpack();
@@ -112,7 +112,7 @@ Steps ChunkedCalls::reduce(const Collective& call) {
     const Range range = Range{.count = call.count}.part(done, most);
     const bool is_direct = suits_library(call, range);
     const Ranges parts = is_direct ? Ranges(1, range) : parts_of(call, range);
-    const DenseBlocks output(call.output, call.dtype, parts, output_, library_.is_staged || !gets_result);
+    const DenseBlocks output(call.output, call.dtype, parts, output_, is_staged_ || !gets_result);
     const Blocks& results = output.blocks();
     if (is_direct) {
       const Blocks input = contributions(call, parts);
@@ -161,7 +161,7 @@ Steps ChunkedCalls::scan(const Collective& call) {
     const Ranges parts = parts_of(call, Range{.count = call.count}.part(done, most));
     const Operands operands = operands_for(call, parts);
     if (size_ > 1) co_yield operands.exchange();
-    const DenseBlocks output(call.output, call.dtype, parts, output_, library_.is_staged);
+    const DenseBlocks output(call.output, call.dtype, parts, output_, is_staged_);
     const Blocks results = results_.blocks_for(Ranges(size_, parts[rank_]), size_of(call.dtype));
     std::vector<std::byte*> sinks(size_);
     for (int rank = 0; rank < size_; ++rank) sinks[rank] = rank == rank_ ? output.blocks()[rank] : results[rank];
@@ -194,7 +194,7 @@ ChunkedCalls::Operands ChunkedCalls::operands_for(const Collective& call, const 
 
 Blocks ChunkedCalls::contributions(const Collective& call, const Ranges& ranges) {
   const std::optional<double> factor = call.reduction.factor();
-  const DenseBlocks input(call.input, call.dtype, ranges, input_, library_.is_staged && !factor);
+  const DenseBlocks input(call.input, call.dtype, ranges, input_, is_staged_ && !factor);
   input.pack();
   if (!factor) return input.blocks();
   Blocks products = products_.blocks_for(ranges, size_of(operand_dtype(call)));

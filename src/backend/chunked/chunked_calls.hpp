@@ -10,8 +10,6 @@ namespace tutti::chunked {
 /// What a library of collectives can be given.
 struct Library {
   std::int64_t chunk_bytes;  ///< About the most that a rank sends in one step.
-  /// A step cannot be stopped, so it gets scratch memory in place of the caller's.
-  bool is_staged = false;
   /// Whether a step of this size gives what Tutti defines for a reduction. Empty means that all do. It is not asked
   /// about halves or custom reductions.
   std::function<bool(DType, ReduceOp, std::size_t bytes)> reduces{};
@@ -24,7 +22,9 @@ class ChunkedCalls {
   ChunkedCalls(Library library, int rank, int size) noexcept : library_(std::move(library)), rank_(rank), size_(size) {}
 
   /// The steps of `call`, which must outlive them. Those of one call must have ended before the next's begin.
-  [[nodiscard]] Steps steps_of(const Collective& call);
+  /// If it `is_staged`, they get scratch memory in place of the call's. The ranks may differ in that only for
+  /// `all_reduce`, `reduce` and `broadcast`.
+  [[nodiscard]] Steps steps_of(const Collective& call, bool is_staged = false);
 
  private:
   Steps barrier() const;
@@ -61,6 +61,7 @@ class ChunkedCalls {
   const Library library_;
   const int rank_;
   const int size_;
+  bool is_staged_ = false;
   Scratch input_;
   Scratch output_;
   Scratch products_;

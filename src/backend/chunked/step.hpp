@@ -18,8 +18,8 @@ struct Blocks {
   [[nodiscard]] std::byte* operator[](int rank) const noexcept { return base + offsets[rank]; }
 };
 
-/// One collective of a library, on dense memory of bounded size, among two or more ranks. Unless the library
-/// is staged, an input may be its output exactly. No other input is written.
+/// One collective of a library, on dense memory of bounded size, among two or more ranks. An input may be its output
+/// exactly, and no other input is written.
 ///
 /// | kind               | input                          | output                                            |
 /// |--------------------|--------------------------------|---------------------------------------------------|

@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "backend/chunked/chunked_calls.hpp"
+#include "backend/staging_backend.hpp"
 #include "base/error_context.hpp"
 #include "base/thread.hpp"
 #include "kernels/float_mode.hpp"
@@ -12,14 +13,18 @@
 namespace tutti::plugin {
 namespace {
 
+/// A small group's chunks stay in the caches. A large one's grow, since each takes more rounds.
+std::int64_t chunk_bytes_for(int ranks) noexcept {
+  return std::min<std::int64_t>(std::int64_t{ranks} * (512 << 10), 16 << 20);
+}
+
 /// A fabric and all that it may use. The thread that connects shares it, and so may outlive the backend.
 struct Channel {
   Channel(const Plugin& plugin, const BackendContext& context)
       : fabric(plugin.open(context.rank, context.size, context.lane)),
-        calls({.chunk_bytes = plugin.chunk_bytes,
-               .is_staged = true,
-               .reduces = std::bind_front(&Fabric::reduces, fabric.get())},
-              context.rank, context.size) {}
+        calls(
+            {.chunk_bytes = chunk_bytes_for(context.size), .reduces = std::bind_front(&Fabric::reduces, fabric.get())},
+            context.rank, context.size) {}
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
   ~Channel() {
@@ -35,6 +40,7 @@ struct Channel {
 
   std::unique_ptr<Fabric> fabric;
   chunked::ChunkedCalls calls;
+  FlatTensors alias;
   std::exception_ptr connection_error;
   std::atomic<bool> has_tried_to_connect = false;
   std::atomic<bool> has_failed = false;
@@ -49,7 +55,7 @@ void keep_for_ever(const std::shared_ptr<Channel>& channel) noexcept {
   channel->older_orphan = newest_orphan.exchange(channel.get());
 }
 
-class FabricBackend final : public PolledBackend {
+class FabricBackend final : public StagingBackend {
  public:
   FabricBackend(std::string name, const Plugin& plugin, const BackendContext& context)
       : name_(std::move(name)),
@@ -58,7 +64,13 @@ class FabricBackend final : public PolledBackend {
         channel_(std::make_shared<Channel>(plugin, context)) {}
 
   void launch(const Collective& call, Done done) override {
+    steps_ = channel_->calls.steps_of(call, /*is_staged=*/true);
+    done_ = std::move(done);
+  }
+
+  void launch_on_alias(const Collective& call, Done done) override {
     steps_ = channel_->calls.steps_of(call);
+    channel_->alias = call.output.count() > 0 ? call.output : call.input;
     done_ = std::move(done);
   }
 
@@ -141,6 +153,7 @@ class FabricBackend final : public PolledBackend {
 
   void end(const std::optional<Error>& outcome) noexcept {
     steps_ = {};
+    if (!channel_->self) channel_->alias.clear();
     std::exchange(done_, nullptr)(outcome);
   }
 

@@ -42,7 +42,6 @@ struct Request {
 struct Plugin {
   std::string version{};
   std::optional<BackendJob> job{};
-  std::int64_t chunk_bytes = 0;  ///< As in `chunked::Library`.
   /// Must not block.
   std::function<std::unique_ptr<Fabric>(int rank, int size, int lane)> open{};
 };

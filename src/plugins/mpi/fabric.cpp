@@ -12,9 +12,6 @@
 namespace tutti::plugin::mpi {
 namespace {
 
-/// Its copies to and from scratch memory stay in a core's cache.
-constexpr std::int64_t chunk_bytes = 256 << 10;
-
 /// What each member tells the others on connecting.
 struct Greeting {
   Member member;
@@ -195,7 +192,6 @@ void tutti_plugin_1(const tutti::plugin::Request& request, tutti::plugin::Plugin
   plugin.version = library_version();
   plugin.job = {
       .rank = session->rank(), .size = session->size(), .all_gather = std::bind_front(&Session::all_gather, session)};
-  plugin.chunk_bytes = chunk_bytes;
   plugin.open = [session](int rank, int /*size*/, int lane) {
     return std::make_unique<MpiFabric>(session, rank, lane);
   };

@@ -90,9 +90,10 @@ MPI_Request Collectives::start(const chunked::Step& step, MPI_Comm communicator,
     case CallKind::reduce: {
       const auto [type, op] = arithmetic_of(step.dtype, step.op).value();
       const auto count = static_cast<int>(step.count);
+      const void* input = (*in)[0] == (*out)[0] ? MPI_IN_PLACE : (*in)[0];
       step.kind == CallKind::reduce
-          ? check(MPI_Ireduce((*in)[0], (*out)[0], count, type, op, root, communicator, &request), "MPI_Ireduce")
-          : check(MPI_Iallreduce((*in)[0], (*out)[0], count, type, op, communicator, &request), "MPI_Iallreduce");
+          ? check(MPI_Ireduce(input, (*out)[0], count, type, op, root, communicator, &request), "MPI_Ireduce")
+          : check(MPI_Iallreduce(input, (*out)[0], count, type, op, communicator, &request), "MPI_Iallreduce");
       break;
     }
     case CallKind::all_gather:

@@ -11,9 +11,6 @@
 namespace tutti::plugin::ucc {
 namespace {
 
-/// Its copies to and from scratch memory stay in a core's cache.
-constexpr std::int64_t chunk_bytes = 256 << 10;
-
 /// A lane has a context of its own, since UCC lets a context make only one team at a time, and ranks may come to their
 /// groups in different orders.
 class UccFabric final : public Fabric {
@@ -128,6 +125,5 @@ void tutti_plugin_1(const tutti::plugin::Request& /*request*/, tutti::plugin::Pl
   using namespace tutti::plugin::ucc;
   library();
   plugin.version = ucc_get_version_string();
-  plugin.chunk_bytes = chunk_bytes;
   plugin.open = [](int rank, int size, int /*lane*/) { return std::make_unique<UccFabric>(rank, size); };
 }

@@ -1,5 +1,8 @@
 #include "plugins/ucc/library.hpp"
 
+#include <unistd.h>
+
+#include <atomic>
 #include <cstdlib>
 #include <mutex>
 #include <stdexcept>
@@ -22,6 +25,16 @@ struct IdleContexts {
   std::size_t made = 0;
 };
 
+/// A context with no out-of-band collective asks UCX to report a peer's failure, and UCX then uses shared memory only
+/// if a variable allows it. `setenv` could free the array under a thread that reads it, so this makes a new one.
+void allow_shared_memory() {
+  if (std::getenv("UCX_MM_ERROR_HANDLING") != nullptr) return;
+  static auto* const variables = new std::vector<const char*>{"UCX_MM_ERROR_HANDLING=y"};
+  for (char** next = ::environ; next != nullptr && *next != nullptr; ++next) variables->push_back(*next);
+  variables->push_back(nullptr);
+  std::atomic_ref(::environ) = const_cast<char**>(variables->data());
+}
+
 }  // namespace
 
 bool check(ucc_status_t status, const char* call) {
@@ -31,6 +44,7 @@ bool check(ucc_status_t status, const char* call) {
 
 ucc_lib_h library() {
   static ucc_lib_info* const handle = [] {
+    allow_shared_memory();
     ucc_lib_config_h config = nullptr;
     check(ucc_lib_config_read(nullptr, nullptr, &config), "ucc_lib_config_read");
     ucc_lib_params_t params{};

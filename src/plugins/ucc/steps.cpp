@@ -73,6 +73,7 @@ ucc_coll_args_t Arguments::of(const chunked::Step& step, int rank, int size) {
     case CallKind::all_reduce:
     case CallKind::reduce:
       args.coll_type = step.kind == CallKind::reduce ? UCC_COLL_TYPE_REDUCE : UCC_COLL_TYPE_ALLREDUCE;
+      if ((*in)[0] == (*out)[0]) args.flags |= UCC_COLL_ARGS_FLAG_IN_PLACE;
       args.op = operator_of(step.op).value();
       args.src.info = buffer_of((*in)[0], step.count, type_of(step.dtype, step.op).value());
       args.dst.info = buffer_of((*out)[0], step.count, args.src.info.datatype);

@@ -44,6 +44,7 @@ struct Arena::Allocation {
   Mapping mapping;
   std::size_t bytes;
   bool is_unshared = false;
+  std::shared_ptr<Mapping> alias;  // Made when it is first needed.
 };
 
 Arena::Arena(std::size_t reserved_bytes)
@@ -87,11 +88,26 @@ std::shared_ptr<void> Arena::allocate(std::size_t bytes) {
   return {allocation, allocation->data()};
 }
 
-std::optional<Segment> Arena::locate(const std::byte* data, std::size_t bytes) {
-  const std::lock_guard lock(mutex_);
+/// It needs the lock.
+Arena::Allocation* Arena::find_whole(const std::byte* data, std::size_t bytes) const noexcept {
   const auto found = allocations_.find(data);
   const bool is_shared = found != allocations_.end() && found->second->bytes == bytes && !found->second->is_unshared;
-  return is_shared ? std::optional(found->second->segment) : std::nullopt;
+  return is_shared ? found->second : nullptr;
+}
+
+std::optional<Segment> Arena::locate(const std::byte* data, std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  const Allocation* allocation = find_whole(data, bytes);
+  return allocation != nullptr ? std::optional(allocation->segment) : std::nullopt;
+}
+
+std::shared_ptr<void> Arena::alias(const std::byte* data, std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  Allocation* allocation = find_whole(data, bytes);
+  if (allocation == nullptr) return nullptr;
+  if (!allocation->alias)
+    allocation->alias = std::make_shared<Mapping>(fd(), allocation->segment.offset, allocation->segment.bytes);
+  return {allocation->alias, allocation->alias->data() + page_bytes()};
 }
 
 std::optional<Lease> Arena::lease(std::span<const std::byte> bytes) {

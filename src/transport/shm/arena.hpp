@@ -73,6 +73,10 @@ class Arena : public std::enable_shared_from_this<Arena> {
   /// them for writing, since unsharing it would disturb whoever uses the rest.
   std::optional<Segment> locate(const std::byte* data, std::size_t bytes);
 
+  /// A second mapping of these bytes, if `locate` finds them, and otherwise null. It may outlive the allocation. Once
+  /// that has been unshared, nothing that is written through it shows.
+  std::shared_ptr<void> alias(const std::byte* data, std::size_t bytes);
+
   /// A lease on the allocation that holds `bytes`, if there is one that peers may still use. It must end before that
   /// allocation is freed.
   std::optional<Lease> lease(std::span<const std::byte> bytes);
@@ -83,6 +87,7 @@ class Arena : public std::enable_shared_from_this<Arena> {
 
  private:
   struct Allocation;
+  Allocation* find_whole(const std::byte* data, std::size_t bytes) const noexcept;
   void check_room(std::size_t bytes) const;
   void free(const Allocation& allocation) noexcept;
   void discard(const Segment& segment) const noexcept;
