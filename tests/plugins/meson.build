@@ -54,7 +54,7 @@ foreach name, plugin : plugins
     test('hosts-' + name, on_hosts, args: [files('on_hosts.sh'), name, examples['tour']], suite: 'plugins', kwargs: settings)
   endif
   test('long-counts-' + name, plugins_test, args: '--test-suite=slow', suite: 'slow', is_parallel: false, kwargs: settings)
-  test('suite-' + name, as_processes, args: [name, '5', suite, '--test-suite-exclude=once', '--minimal'], suite: 'plugins', kwargs: settings)
+  test('suite-' + name, as_processes, args: [name, '6', suite, '--test-suite-exclude=once', '--minimal'], suite: 'plugins', kwargs: settings)
   test('conformance-' + name, as_processes,
     args: [name, '5', conformance, files('../conformance/data/collectives.jsonl')],
     suite: 'plugins',

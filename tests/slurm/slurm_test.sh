@@ -43,6 +43,15 @@ check_step() {
   [[ $(grep -cx 'done on native' tour.txt) == $(($# - 1)) ]] || fail "the tour printed: $(cat tour.txt)"
 }
 
+# The plug-in for MPICH, which takes its ranks from Slurm's PMI.
+check_mpi_backend() {
+  [[ -e ${MPICH_PLUGIN-} ]] || return 0
+  echo 'srun --mpi pmi2, on the mpi backend'
+  slurm env TUTTI_BACKEND=mpi UCX_TLS=self,sm srun -N2 --ntasks-per-node 2 --mpi pmi2 "$SCENARIO" tour > tour.txt ||
+    fail "the tour failed on MPI: $(cat tour.txt)"
+  [[ $(grep -cx 'done on mpi' tour.txt) == 4 ]] || fail "the tour printed: $(cat tour.txt)"
+}
+
 check_recipe() {
   echo "the manual's recipe"
   awk '/^### / { is_slurm = $2 == "Slurm" } is_slurm && /^```/ { if (fences++) exit; next } fences' "$1" > recipe.sh
@@ -91,6 +100,7 @@ check_all() {
   check_step '-N2 -n4 --ntasks-per-node 2 --distribution cyclic' host0 host1 host0 host1
   check_step '-N2 --ntasks-per-node 2 --mpi pmi2' host0 host0 host1 host1
   check_step '-n3 --nodelist host1' host1 host1 host1
+  check_mpi_backend
   check_recipe "$1"
   check_at_once 'steps of one job' sbatch --quiet --wait --exclusive -N2 --output steps.log two-steps.sh
   check_at_once jobs ./two-steps.sh

@@ -258,7 +258,7 @@ TEST_CASE("random calls that overlap, on two groups and three keys" * doctest::t
 TEST_CASE("calls give the same results when waiters sleep at once, and a negative spin is refused") {
   using std::chrono::microseconds;
   in_world(3, overlap_random_calls, {.launch_order = LaunchOrder::agreed, .spin = microseconds(0)});
-  CHECK_THROWS_WITH(in_world(1, overlap_random_calls, {.spin = microseconds(-1)}),
+  CHECK_THROWS_WITH(in_world(process_count().value_or(1), overlap_random_calls, {.spin = microseconds(-1)}),
                     doctest::Contains("spin must not be negative"));
 }
 

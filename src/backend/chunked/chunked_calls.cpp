@@ -115,9 +115,11 @@ Steps ChunkedCalls::reduce(const Collective& call) {
     const DenseBlocks output(call.output, call.dtype, parts, output_, is_staged_ || !gets_result);
     const Blocks& results = output.blocks();
     if (is_direct) {
-      const Blocks input = contributions(call, parts);
+      const bool is_in_place = library_.reduces_in_place && call.kind == CallKind::all_reduce;
+      if (is_in_place) contribute_at(call, range, results[0]);
+      const Blocks input = is_in_place ? Blocks() : contributions(call, parts);
       co_yield Step{.kind = call.kind,
-                    .input = &input,
+                    .input = is_in_place ? &results : &input,
                     .output = &results,
                     .root = call.root,
                     .dtype = call.dtype,
@@ -201,6 +203,12 @@ Blocks ChunkedCalls::contributions(const Collective& call, const Ranges& ranges)
   for (int i = 0; i < std::ssize(ranges); ++i)
     kernels::premultiply(call.dtype, *factor, input.blocks()[i], products[i], ranges[i].count);
   return products;
+}
+
+void ChunkedCalls::contribute_at(const Collective& call, Range range, std::byte* place) {
+  if (call.input.dense(range.first, range.count) != place) call.input.read(range.first, range.count, place);
+  if (const std::optional<double> factor = call.reduction.factor())
+    kernels::premultiply(call.dtype, *factor, place, place, range.count);
 }
 
 Ranges ChunkedCalls::parts_of(const Collective& call, Range range) const {

@@ -10,6 +10,8 @@ namespace tutti::chunked {
 /// What a library of collectives can be given.
 struct Library {
   std::int64_t chunk_bytes;  ///< About the most that a rank sends in one step.
+  /// Whether an all_reduce must be in place on all ranks if it is on any. It then always is.
+  bool reduces_in_place = false;
   /// Whether a step of this size gives what Tutti defines for a reduction. Empty means that all do. It is not asked
   /// about halves or custom reductions.
   std::function<bool(DType, ReduceOp, std::size_t bytes)> reduces{};
@@ -47,6 +49,8 @@ class ChunkedCalls {
   Operands operands_for(const Collective& call, const Ranges& parts);
   /// This rank's input, after any multiplication.
   Blocks contributions(const Collective& call, const Ranges& ranges);
+  /// As `contributions`, for a dtype that is its own accumulator, in `place`.
+  static void contribute_at(const Collective& call, Range range, std::byte* place);
   [[nodiscard]] bool suits_library(const Collective& call, Range range) const;
 
   /// `range` cut into a part for each rank, with no struct divided.

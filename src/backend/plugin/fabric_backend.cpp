@@ -22,9 +22,10 @@ std::int64_t chunk_bytes_for(int ranks) noexcept {
 struct Channel {
   Channel(const Plugin& plugin, const BackendContext& context)
       : fabric(plugin.open(context.rank, context.size, context.lane)),
-        calls(
-            {.chunk_bytes = chunk_bytes_for(context.size), .reduces = std::bind_front(&Fabric::reduces, fabric.get())},
-            context.rank, context.size) {}
+        calls({.chunk_bytes = chunk_bytes_for(context.size),
+               .reduces_in_place = true,
+               .reduces = std::bind_front(&Fabric::reduces, fabric.get())},
+              context.rank, context.size) {}
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
   ~Channel() {

@@ -79,10 +79,13 @@ ucc_coll_args_t Arguments::of(const chunked::Step& step, int rank, int size) {
       args.dst.info = buffer_of((*out)[0], step.count, args.src.info.datatype);
       break;
     case CallKind::all_gather:
-      args.coll_type = UCC_COLL_TYPE_ALLGATHERV;
-      args.flags |= UCC_COLL_ARGS_FLAG_IN_PLACE | UCC_COLL_ARGS_FLAG_CONTIG_DST_BUFFER;
-      args.src.info = buffer_of((*out)[rank], out->lengths[rank]);
-      args.dst.info_v = output_.set(*out, -1);
+      // The allgatherv of UCC 1.8 crashes in a context that has no out-of-band collective.
+      args.coll_type = UCC_COLL_TYPE_ALLTOALLV;
+      args.src.info_v = input_.set({.base = (*out)[rank],
+                                    .offsets = std::vector<std::size_t>(size),
+                                    .lengths = std::vector(size, out->lengths[rank])},
+                                   rank);
+      args.dst.info_v = output_.set(*out, rank);
       break;
     case CallKind::gather:
       args.coll_type = UCC_COLL_TYPE_GATHER;

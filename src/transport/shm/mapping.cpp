@@ -49,7 +49,8 @@ std::size_t Mapping::make_private(std::size_t most_bytes) noexcept {
   std::byte* copy = spare_ + private_bytes_;
   std::byte* place = data_ + private_bytes_;
   std::memcpy(copy, place, bytes);
-  if (::mremap(copy, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, place) == MAP_FAILED) return 0;
+  // UCX, which an MPI may bring, replaces the C library's `mremap` with one that drops the last argument.
+  if (::syscall(SYS_mremap, copy, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, place) == -1) return 0;
   private_bytes_ += bytes;
   return bytes;
 }
