@@ -47,7 +47,7 @@ check_step() {
 check_mpi_backend() {
   [[ -e ${MPICH_PLUGIN-} ]] || return 0
   echo 'srun --mpi pmi2, on the mpi backend'
-  slurm env TUTTI_BACKEND=mpi UCX_TLS=self,sm srun -N2 --ntasks-per-node 2 --mpi pmi2 "$SCENARIO" tour > tour.txt ||
+  slurm env TUTTI_BACKEND=mpi UCX_TLS=self,sysv srun -N2 --ntasks-per-node 2 --mpi pmi2 "$SCENARIO" tour > tour.txt ||
     fail "the tour failed on MPI: $(cat tour.txt)"
   [[ $(grep -cx 'done on mpi' tour.txt) == 4 ]] || fail "the tour printed: $(cat tour.txt)"
 }
