@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# The formatters and linters. Needs install.sh and build.sh.
+# The formatters and linters. Needs install.sh, build.sh and plugins.sh.
 
 # Every file that git tracks or would track.
 project_files() {
@@ -17,7 +17,9 @@ unit_of() {
 # A header is checked through the sources that include it, or by itself when no source is given.
 lint_cpp() {
   need "${test_packages[@]}" clang-format-19 clang-tidy-19
-  configure build "${test_options[@]}" || return
+  find_plugins
+  find_lightgbm
+  configure build "${test_options[@]}" "${plugin_options[@]}" || return
   ninja -C build --quiet build.ninja || return # Brings compile_commands.json up to date.
 
   local status=0 file sources=() torch_unit=
@@ -32,6 +34,9 @@ lint_cpp() {
     elif [[ $file =~ ^(examples/http_service|examples/inference_service/http\.cpp|tests/asio/mixed) ]] &&
       ! grep -q TUTTI_BOOST_ASIO build/compile_commands.json; then
       echo "dev: only the format of $file is checked, for want of Boost"
+    elif [[ $file =~ ^(src/plugins/|bench/ucc_peer|examples/(from_mpi|lightgbm)|tests/plugins/mpi_program) ]] &&
+      [[ $file == *.cpp ]] && ! grep -qF "$(basename "$(unit_of "$file")")" build/compile_commands.json; then
+      echo "dev: only the format of $file is checked, for want of its library"
     elif [[ $file == pytorch/* ]]; then
       if [[ ! -f build-wheel/compile_commands.json ]]; then
         echo "dev: only the format of $file is checked, until ./dev wheel has been run"

@@ -6,7 +6,7 @@
 configure_wheel() {
   local package packages=(patchelf python3) torch
   local build_options=("-Dwerror=${werror-false}" -Dgloo=disabled -Dnccl=disabled -Dboost=disabled)
-  build_options+=(-Dtests=disabled -Dexamples=disabled)
+  build_options+=(-Dmpi=disabled -Ducc=disabled -Dtests=disabled -Dexamples=disabled)
   torch=$("$1" pytorch/torch_build.py describe) || return
   for package in "${build_packages[@]}"; do
     [[ $package == libgloo-dev ]] || packages+=("$package")

@@ -3,6 +3,7 @@
 #include <tutti/dtype.hpp>
 
 #include <concepts>
+#include <functional>
 #include <ranges>
 #include <type_traits>
 
@@ -15,9 +16,10 @@ class Tensor;
 
 namespace detail {
 
-/// A type that stands for a tensor, and whose own bytes are no data.
+/// A type that stands for a tensor, or refers to something else, and whose own bytes are no data.
 template <class T>
 concept StandsForTensor =
+    !std::same_as<std::unwrap_reference_t<std::remove_cv_t<T>>, std::remove_cv_t<T>> ||
     std::convertible_to<T&, Tensor> || std::convertible_to<T&, AsyncTensor> ||
     requires(T& value) { value.operator Input(); } || requires(T& value) { value.operator Output(); };
 

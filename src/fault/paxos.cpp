@@ -17,18 +17,18 @@ constexpr Duration takeover_delay_per_member = std::chrono::milliseconds(10);
 }  // namespace
 
 void PaxosState::write(ByteWriter& writer) const {
-  excluded.write(writer.flag(is_waiting).value(calls_completed));
+  excluded.write(writer.flag(is_waiting).value(progress));
   survivors.ranks.write(writer.value(promised).value(accepted));
-  writer.value(survivors.calls_completed).flag(is_repeated).flag(is_final);
+  writer.value(survivors.progress).flag(is_repeated).flag(is_final);
 }
 
 PaxosState PaxosState::read(ByteReader& reader, int size) {
   PaxosState vote{.is_waiting = reader.flag(),
-                  .calls_completed = reader.value<std::int64_t>(),
+                  .progress = reader.value<std::int64_t>(),
                   .excluded = RankSet::read(reader, size),
                   .promised = reader.value<Ballot>(),
                   .accepted = reader.value<Ballot>(),
-                  .survivors = {.ranks = RankSet::read(reader, size), .calls_completed = reader.value<std::int64_t>()},
+                  .survivors = {.ranks = RankSet::read(reader, size), .progress = reader.value<std::int64_t>()},
                   .is_repeated = reader.flag(),
                   .is_final = reader.flag()};
   if (vote.promised.proposer < 0 || vote.promised.proposer >= size) {
@@ -39,10 +39,10 @@ PaxosState PaxosState::read(ByteReader& reader, int size) {
 
 void MembershipPaxos::hear(int rank, PaxosState vote) { votes_[rank] = std::move(vote); }
 
-void MembershipPaxos::join(const std::vector<int>& excluded, std::int64_t calls_completed, Instant join_window_ends,
+void MembershipPaxos::join(const std::vector<int>& excluded, std::int64_t progress, Instant join_window_ends,
                            Duration takeover_delay) {
   own().is_waiting = true;
-  own().calls_completed = calls_completed;
+  own().progress = progress;
   own().excluded = RankSet(excluded);
   join_window_due_ = join_window_ends - takeover_delay;
   join_window_ends_ = never;
@@ -106,9 +106,8 @@ std::vector<int> MembershipPaxos::waiting_ranks() const {
 }
 
 Survivors MembershipPaxos::choose() const {
-  Survivors survivors{.ranks = RankSet(waiting_ranks()), .calls_completed = std::numeric_limits<std::int64_t>::max()};
-  survivors.ranks.for_each(
-      [&](int rank) { survivors.calls_completed = std::min(survivors.calls_completed, votes_[rank].calls_completed); });
+  Survivors survivors{.ranks = RankSet(waiting_ranks()), .progress = std::numeric_limits<std::int64_t>::max()};
+  survivors.ranks.for_each([&](int rank) { survivors.progress = std::min(survivors.progress, votes_[rank].progress); });
   return survivors;
 }
 

@@ -11,7 +11,7 @@ namespace tutti::runtime {
 /// What the members of a group agree on when it shrinks.
 struct Survivors {
   RankSet ranks;
-  std::int64_t calls_completed = 0;  ///< The least that any of them has completed.
+  std::int64_t progress = 0;  ///< The least that any of them gave. That of a shrink is its number of completed calls.
 };
 
 /// A proposal's number. Round 0 stands for none.
@@ -29,7 +29,7 @@ struct PaxosState {
   void write(ByteWriter& writer) const;
 
   bool is_waiting = false;  ///< The member is in `shrink`, and so fit to be a survivor.
-  std::int64_t calls_completed = 0;
+  std::int64_t progress = 0;
   RankSet excluded;  ///< The ranks that it was told to leave out, or cannot reach.
   Ballot promised;
   Ballot accepted;
@@ -50,8 +50,7 @@ class MembershipPaxos {
 
   /// Members that have neither joined nor left by `join_window_ends` may be left out. `takeover_delay` is how long
   /// another proposer is given at first.
-  void join(const std::vector<int>& excluded, std::int64_t calls_completed, Instant join_window_ends,
-            Duration takeover_delay);
+  void join(const std::vector<int>& excluded, std::int64_t progress, Instant join_window_ends, Duration takeover_delay);
   /// Stops this member from waiting. It may join again, and what it has promised stands.
   void withdraw() noexcept;
 

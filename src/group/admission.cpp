@@ -174,7 +174,7 @@ bool Admission::vote(bool has_started) {
       if (voters.communicator->lifecycle.is_closing()) raise(errc::aborted, "its event loop was destroyed");
       voters.communicator->shrink(
           {}, limit, /*with_subgroups=*/false, *task,
-          [&stands](const runtime::Survivors& survivors) { stands = survivors.calls_completed > 0; },
+          [&stands](const runtime::Survivors& survivors) { stands = survivors.progress > 0; },
           /*progress=*/has_started ? 1 : 0);
     }
     Work({Handle(task.release())}).wait();

@@ -47,6 +47,8 @@ class CallBuilder {
   /// Sets the root, or the other rank of a message. Errors name `argument`.
   void set_root(int root, std::string_view argument = "root");
   void set_reduction(const Reduction& reduction);
+  /// Has the ranks compare the structs of `tensor` alone, which all of them have. Call it after the last tensor.
+  void compare_structs_of(const Input& tensor) noexcept { struct_bytes_ = tensor.struct_bytes(); }
   /// Adds to what the ranks must agree on.
   void hash_into_signature(std::uint64_t value) noexcept;
   void set_hooks(std::shared_ptr<runtime::CallHooks> hooks) noexcept { hooks_ = std::move(hooks); }

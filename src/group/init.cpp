@@ -126,6 +126,8 @@ Async<Group> detail::init_from_mpi(LoopRef loop, std::int64_t communicator, cons
   if (gives_place_or_store(options))
     reject("mpi::init takes the ranks from MPI: leave rank, world_size, init_method and store unset");
   BackendRegistry registry = options.registry != nullptr ? *options.registry : BackendRegistry();
+  if (registry.find(plugin::mpi_backend) != nullptr)
+    reject("mpi::init loads the mpi backend for its communicator: give it a registry that has none of that name");
   const BackendInfo mpi = plugin::load(std::string(plugin::mpi_backend), {.communicator = communicator});
   registry.add(mpi);
   InitOptions completed = options;

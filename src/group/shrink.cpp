@@ -33,7 +33,7 @@ Group open_successor(detail::GroupCore& old, const runtime::Survivors& survivors
   }
   detail::GroupSettings settings = old.settings;
   settings.timeout = old.communicator->timeout;
-  settings.resume_point = survivors.calls_completed;
+  settings.resume_point = survivors.progress;
   const std::uint64_t context = mix(old.members().context, static_cast<int>(ContextSeed::shrink));
   const std::shared_ptr<detail::GroupCore> core =
       open_child(old, std::move(settings), context, survivors.ranks.ranks(), /*is_successor=*/true);

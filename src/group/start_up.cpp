@@ -90,7 +90,7 @@ class InitTask final : public runtime::Task {
   void open_world() {
     GroupSettings& settings = spec_.settings;
     const transport::Network* network = entry_.connections.data.get();
-    settings.local_rank = spec_.job.local_rank.value_or(choose_local_rank());
+    settings.local_rank = spec_.job.local_rank ? *spec_.job.local_rank : choose_local_rank();
     if (spec_.job.is_elastic)
       settings.elasticity = {.has_store = entry_.lobby != nullptr, .lobby = entry_.lobby, .place = entry_.place};
     world_.telemetry().identify(network != nullptr ? network->world_id() : 0, entry_.rank, entry_.size);

@@ -127,6 +127,7 @@ void broadcast(CallBuilder& builder, const Input& output, const Input& input, in
     root == builder.rank() ? builder.read(input) : builder.await(input);
     builder.write(output);
   }
+  builder.compare_structs_of(input);
   builder.collective().count = output.unfinished().numel();
 }
 
@@ -144,7 +145,10 @@ void reduce_scatter(CallBuilder& builder, const Output& output, const Inputs& in
 
 void gather(CallBuilder& builder, const Outputs& output, const Input& input, int root) {
   builder.set_root(root);
-  if (root == builder.rank()) return all_gather(builder, output, input, {});
+  if (root == builder.rank()) {
+    all_gather(builder, output, input, {});
+    return builder.compare_structs_of(input);
+  }
   for (const Output& unused : output.items()) builder.await(unused);
   builder.read(input);
   builder.collective().count = input.unfinished().numel();
@@ -159,6 +163,7 @@ void scatter(CallBuilder& builder, const Output& output, const Inputs& input, in
     return;
   }
   set_shares(builder, add_parts(builder, input, {}), builder.collective().input_counts, output, "output");
+  builder.compare_structs_of(output);
 }
 
 void all_to_all(CallBuilder& builder, const Outputs& output, const Inputs& input, Splits output_splits,

@@ -17,13 +17,14 @@ struct ShortLink;
 struct Active;
 struct AmongSources;
 struct AmongTags;
+struct AmongTagsOfSource;
 struct InChannel;
 struct OfSender;
 struct Queued;
 
 /// A frame that has been received but not consumed. It stays in the channel's memory unless that passes its high water,
 /// so a frame that must wait costs no copy and yet never blocks the frames behind it.
-struct RecvFrame : Hook<>, Hook<InChannel>, Hook<AmongSources>, Hook<AmongTags> {
+struct RecvFrame : Hook<>, Hook<InChannel>, Hook<AmongSources>, Hook<AmongTags>, Hook<AmongTagsOfSource> {
   [[nodiscard]] std::span<const std::byte> extension() const noexcept { return payload.first(header.extension_bytes); }
   [[nodiscard]] std::span<const std::byte> data() const noexcept { return payload.subspan(header.extension_bytes); }
 

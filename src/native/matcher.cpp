@@ -34,6 +34,21 @@ MatchKey from_any_source(MatchKey key) noexcept {
   return key;
 }
 
+MatchKey without_tag(MatchKey key) noexcept {
+  key.key = 0;
+  return key;
+}
+
+void erase_if_empty(auto& table, const MatchKey& key) {
+  if (const auto found = table.find(key); found->second.empty()) table.erase(found);
+}
+
+/// The first of the sends that `table` has for `key`, or null.
+const RecvFrame* oldest_in(auto& table, const MatchKey& key) {
+  const auto found = table.find(key);
+  return found == table.end() ? nullptr : &found->second.front();
+}
+
 /// Either may be null.
 PeerState* older_of(PeerState* one, PeerState* other) noexcept {
   return one == nullptr || (other != nullptr && other->order < one->order) ? other : one;
@@ -75,7 +90,12 @@ RecvFrame* Matcher::take_unexpected(MatchQueue& queue) {
   if (announcement.Hook<AmongSources>::is_linked()) {
     announcement.Hook<AmongSources>::unlink();
     announcement.Hook<AmongTags>::unlink();
-    if (const auto sends = sends_.find(from_any_source(queue.key)); sends->second.empty()) sends_.erase(sends);
+    erase_if_empty(sends_, from_any_source(queue.key));
+  }
+  if (announcement.Hook<AmongTagsOfSource>::is_linked()) {
+    announcement.Hook<AmongTagsOfSource>::unlink();
+    erase_if_empty(sends_of_source_, without_tag(queue.key));
+    erase_if_empty(sends_of_group_, without_tag(from_any_source(queue.key)));
   }
   erase_if_unused(queue);
   return &announcement;
@@ -100,20 +120,23 @@ RecvFrame* Matcher::post(PeerState& link) {
   return nullptr;
 }
 
-RecvFrame* Matcher::post_wildcard(PeerState& link) {
-  if (const auto sends = sends_.find(key_of(link)); sends != sends_.end()) {
-    return take_unexpected(*find(key_of(sends->second.front())));
-  }
-  index(link);
-  return nullptr;
-}
+RecvFrame* Matcher::post_wildcard(PeerState& link) { return take_or_wait(link, oldest_in(sends_, key_of(link))); }
 
 RecvFrame* Matcher::post_for_any_tag(PeerState& link) {
-  for (const RecvFrame& send : all_sends_) {
-    const MatchKey key = key_of(send);
-    const bool is_of_group = key.context == link.transfer->group().context && key.space == link.transfer->space;
-    if (is_of_group && (link.peer == nullptr || link.peer == send.source)) return take_unexpected(*find(key));
+  while (!new_sends_.empty()) {
+    RecvFrame& send = new_sends_.front();
+    const MatchKey key = without_tag(key_of(send));
+    auto& of_source = sends_of_source_[key];
+    auto& of_group = sends_of_group_[from_any_source(key)];
+    of_group.push_back(new_sends_.pop_front());
+    of_source.push_back(send);
   }
+  const MatchKey key = without_tag(key_of(link));
+  return take_or_wait(link, link.peer != nullptr ? oldest_in(sends_of_source_, key) : oldest_in(sends_of_group_, key));
+}
+
+RecvFrame* Matcher::take_or_wait(PeerState& link, const RecvFrame* send) {
+  if (send != nullptr) return take_unexpected(*find(key_of(*send)));
   index(link);
   return nullptr;
 }
@@ -163,7 +186,7 @@ void Matcher::add_unexpected(RecvFrame& announcement) {
   TUTTI_ASSERT(queue.posted.empty());
   if (announcement.header.signature.kind == CallKind::send) {
     sends_[from_any_source(queue.key)].push_back(announcement);
-    all_sends_.push_back(announcement);
+    new_sends_.push_back(announcement);
   }
   queue.unexpected.push_back(announcement);
   ++indexed(*announcement.source, queue.key.space);

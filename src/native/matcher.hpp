@@ -70,6 +70,7 @@ class Matcher {
   MatchQueue* find(const MatchKey& key);
   RecvFrame* post_wildcard(PeerState& link);
   RecvFrame* post_for_any_tag(PeerState& link);
+  RecvFrame* take_or_wait(PeerState& link, const RecvFrame* send);
   PeerState* oldest_wildcard(const RecvFrame& announcement, const MatchKey& key);
   void erase_if_unused(MatchQueue& queue);
 
@@ -79,7 +80,10 @@ class Matcher {
 
   Table<MatchQueue> queues_;
   Table<List<RecvFrame, AmongSources>> sends_;  // The unexpected sends again, in order of arrival from any source.
-  List<RecvFrame, AmongTags> all_sends_;        // And again, whatever their group and tag.
+  // And again, whatever their tag. They wait in the plain list until a receive of any tag has them indexed.
+  List<RecvFrame, AmongTags> new_sends_;
+  Table<List<RecvFrame, AmongTags>> sends_of_group_;
+  Table<List<RecvFrame, AmongTagsOfSource>> sends_of_source_;
   std::unordered_map<std::uint64_t, List<MatchQueue>> queues_by_group_;
   std::uint64_t last_order_ = 0;
   std::size_t wildcards_ = 0;

@@ -95,6 +95,9 @@ void misuse() {
   };
   expect_error(invalid_argument, "MPI_COMM_NULL", [&] { start(MPI_COMM_NULL, {}); });
   expect_error(invalid_argument, "leave rank", [&] { start(MPI_COMM_WORLD, {.rank = 0}); });
+  tutti::BackendRegistry registry;
+  registry.load("mpi");
+  expect_error(invalid_argument, "a registry that has none", [&] { start(MPI_COMM_WORLD, {.registry = &registry}); });
   expect_error(invalid_argument, "elastic", [&] { start(MPI_COMM_WORLD, {.elastic = true}); });
   std::jthread([&] { expect_error(invalid_argument, "main thread", [&] { start(MPI_COMM_WORLD, {}); }); }).join();
   const Group world = start(MPI_COMM_WORLD, {.timeout = 30s});

@@ -36,8 +36,8 @@ plant src/fault/paxos.cpp 'lead > 0 || (lead == 0 && has_lowest == true)' 'lead 
 plant src/fault/paxos.cpp 'latest.accepted.round > 0 ? latest.survivors : choose()' 'choose()' \
   'split the membership'
 # The survivors resume where the last of them stopped.
-plant src/fault/paxos.cpp 'std::min(survivors.calls_completed, votes_[rank].calls_completed)' \
-  'votes_[rank].calls_completed' 'resumes at'
+plant src/fault/paxos.cpp 'std::min(survivors.progress, votes_[rank].progress)' \
+  'votes_[rank].progress' 'resumes at'
 # Reductions are not compared.
 plant src/native/agreement.cpp 'link.count = theirs.count;' 'link.count = theirs.count; theirs.op = mine.op;' \
   'though the ranks disagreed'

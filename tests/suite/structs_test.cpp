@@ -32,6 +32,7 @@ struct Span {
   std::array<std::int32_t, words> marks{};
 };
 using Small = Span<1>;
+static_assert(Struct<Small> && !Struct<std::reference_wrapper<Output>> && !Struct<std::reference_wrapper<Small>>);
 
 template <class T>
 Task reduce_structs(Group world, std::int64_t count) {
@@ -84,6 +85,15 @@ TEST_CASE("structs and scalars go through the calls that move data") {
     CHECK(one == all.back());
     co_await world.scatter(one, all, 0);
     CHECK(one == all[me]);
+    const Tensor from_last = co_await broadcast(one, size - 1, world);
+    CHECK(from_last.to_vector<Small>() == std::vector{all.back()});
+    const Tensor bytes = Tensor::copy_of(std::vector{one});
+    std::vector<Small> gathered(size);
+    co_await world.gather(gathered, bytes, 0);
+    if (me == 0) CHECK(gathered == all);
+    std::ranges::reverse(gathered);
+    co_await world.scatter(bytes, gathered, 0);
+    CHECK(bytes.to_vector<Small>() == std::vector{all[size - 1 - me]});
     const std::vector<Small> sent = Small::many(0, 0, size, me);
     co_await world.all_to_all(all, sent);
     CHECK(all == sent);

@@ -157,8 +157,10 @@ Steps ChunkedCalls::reduce_shares(const Collective& call, Ranges shares) {
 }
 
 // Each rank works out every rank's result for one part of a chunk, as the native backend does.
+// A chunk's arithmetic grows with the group, so a large group takes smaller chunks, down to 4 KiB for each rank.
 Steps ChunkedCalls::scan(const Collective& call) {
-  const std::int64_t most = elements_in(library_.chunk_bytes, call);
+  const std::int64_t bytes = std::max(2 * library_.chunk_bytes / size_, size_ * std::int64_t{4 << 10});
+  const std::int64_t most = elements_in(std::min(bytes, library_.chunk_bytes), call);
   for (std::int64_t done = 0; done < call.count; done += most) {
     const Ranges parts = parts_of(call, Range{.count = call.count}.part(done, most));
     const Operands operands = operands_for(call, parts);

@@ -77,7 +77,11 @@ class FabricBackend final : public StagingBackend {
 
   bool poll() noexcept override {
     objection_ = channel_->fabric->objection_to_thread();
-    if (objection_ != nullptr || channel_->has_failed) return false;
+    if (failure_ && done_) {
+      end(failure_);
+      return true;
+    }
+    if (objection_ != nullptr || failure_) return false;
     try {
       return advance();
     } catch (...) {
@@ -148,6 +152,7 @@ class FabricBackend final : public StagingBackend {
 
   void give_up(const Error& why) noexcept {
     channel_->has_failed = true;
+    failure_ = why;
     if (std::exchange(is_in_step_, false)) keep_for_ever(channel_);
     if (done_) end(why);
   }
@@ -165,6 +170,7 @@ class FabricBackend final : public StagingBackend {
   const std::shared_ptr<Channel> channel_;
   bool is_connected_ = false;
   const char* objection_ = nullptr;
+  std::optional<Error> failure_;  // It may have come between launches, and then ends the next.
 
   Done done_;  // Set while a launch is under way.
   chunked::Steps steps_;

@@ -20,9 +20,11 @@ struct Greeting {
   int allows_any_thread;
 };
 
-void check_running() {
-  if (Shutdown::instance().has_begun())
-    throw std::invalid_argument("MPI has been finalized: close the group before MPI_Finalize");
+/// Holds MPI_Finalize off while the result lives. Throws if that has begun.
+[[nodiscard]] auto keep_running() {
+  auto running = Shutdown::instance().hold_off();
+  if (!running) throw std::invalid_argument("MPI has been finalized: close the group before MPI_Finalize");
+  return running;
 }
 
 /// A lane uses the first of these that all its members can:
@@ -75,20 +77,20 @@ class MpiFabric final : public Fabric {
   }
 
   void start(const chunked::Step& step) override {
-    check_running();
+    const auto running = keep_running();
     requests_.clear();
     communicator_ != MPI_COMM_NULL ? requests_.push_back(collectives_.start(step, communicator_, rank_))
                                    : start_messages(step, session_->base(), members_, rank_, requests_);
   }
 
   bool test() override {
-    check_running();
+    const auto running = keep_running();
     return have_ended(requests_);
   }
 
   void progress() override {
     int has_message = 0;
-    if (!Shutdown::instance().has_begun())
+    if (const auto running = Shutdown::instance().hold_off())
       MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, session_->base(), &has_message, MPI_STATUS_IGNORE);
   }
 
@@ -117,8 +119,7 @@ class MpiFabric final : public Fabric {
   static void await(std::vector<MPI_Request> requests) {
     using std::chrono::microseconds;
     for (microseconds pause(10);; pause = std::min(2 * pause, microseconds(100'000))) {
-      if (const auto running = Shutdown::instance().hold_off(); !running || have_ended(requests))
-        return check_running();
+      if (const auto running = keep_running(); have_ended(requests)) return;
       std::this_thread::sleep_for(pause);
     }
   }
@@ -126,8 +127,7 @@ class MpiFabric final : public Fabric {
   /// Rank 0 sends an empty message to each other member, or else each sends one to rank 0.
   void signal(bool is_from_first) const {
     std::vector<MPI_Request> requests;
-    auto running = Shutdown::instance().hold_off();
-    check_running();
+    auto running = keep_running();
     for (int peer = rank_ == 0 ? 1 : 0; peer < (rank_ == 0 ? std::ssize(members_) : 1); ++peer) {
       MPI_Request* request = &requests.emplace_back(MPI_REQUEST_NULL);
       const auto [rank, tag] = members_[peer];
@@ -146,14 +146,13 @@ class MpiFabric final : public Fabric {
     signal(/*is_from_first=*/true);
     std::vector<int> ranks(members_.size());
     std::ranges::transform(members_, ranks.begin(), &Member::rank);
-    const auto running = Shutdown::instance().hold_off();
-    check_running();
+    const auto running = keep_running();
     MPI_Group everyone = MPI_GROUP_NULL;
     MPI_Group group = MPI_GROUP_NULL;
-    check(MPI_Comm_group(session_->base(), &everyone), "MPI_Comm_group");
+    check(MPI_Comm_group(session_->parent(), &everyone), "MPI_Comm_group");
     check(MPI_Group_incl(everyone, static_cast<int>(ranks.size()), ranks.data(), &group), "MPI_Group_incl");
     const int tag = session_->session_wide(members_.front().tag, members_.front().rank);
-    const int result = MPI_Comm_create_group(session_->base(), group, tag, &communicator_);
+    const int result = MPI_Comm_create_group(session_->parent(), group, tag, &communicator_);
     MPI_Group_free(&group);
     MPI_Group_free(&everyone);
     check(result, "MPI_Comm_create_group");

@@ -81,6 +81,7 @@ Session::Session(MPI_Comm communicator) {
   tags_ = number_of_tags();
   check(MPI_Comm_dup(communicator, &base_), "MPI_Comm_dup");
   check(MPI_Comm_set_errhandler(base_, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
+  check(MPI_Comm_dup(base_, &parent_), "MPI_Comm_dup");
   for (MPI_Comm& spare : spares_) check(MPI_Comm_dup(base_, &spare), "MPI_Comm_dup");
   MPI_Comm_rank(base_, &rank_);
   MPI_Comm_size(base_, &size_);
@@ -90,6 +91,7 @@ Session::~Session() {
   const auto running = Shutdown::instance().hold_off();
   if (!running || keeps_communicators_ || !allows_this_thread()) return;
   for (MPI_Comm& spare : spares_) MPI_Comm_free(&spare);
+  MPI_Comm_free(&parent_);
   MPI_Comm_free(&base_);
 }
 

@@ -30,8 +30,10 @@ class Session {
 
   [[nodiscard]] int rank() const noexcept { return rank_; }
   [[nodiscard]] int size() const noexcept { return size_; }
-  /// For messages, and for making other communicators. It carries no collective of a group.
+  /// For messages. It carries no collective of a group.
   [[nodiscard]] MPI_Comm base() const noexcept { return base_; }
+  /// For making other communicators, and nothing else: Open MPI does so by messages with the caller's tag.
+  [[nodiscard]] MPI_Comm parent() const noexcept { return parent_; }
   /// A blocking collective of the whole session.
   [[nodiscard]] std::vector<std::string> all_gather(std::string_view bytes) const;
 
@@ -62,6 +64,7 @@ class Session {
   std::int64_t tags_ = 0;
   std::atomic<std::int64_t> next_tag_ = 0;
   MPI_Comm base_ = MPI_COMM_NULL;
+  MPI_Comm parent_ = MPI_COMM_NULL;
   std::array<MPI_Comm, most_lanes> spares_{};
   std::array<std::atomic<bool>, most_lanes> is_spare_taken_{};
   std::atomic<bool> keeps_communicators_ = false;
