@@ -59,7 +59,7 @@ def plugins(setup: Setup) -> Section:
                 shared = Entry(ours, Call(size, memory="shared"), "ours")
                 heats.append(Heat(f"all_reduce on {name}, Group::zeros", [shared, peer], against, must=LEAST_SPEED))
             entries = [Entry(ours, Call(size), "ours"), peer]
-            heats.append(Heat(f"all_reduce on {name}", entries, against, aim=LEAST_SPEED if is_long else None))
+            heats.append(Heat(f"all_reduce on {name}", entries, against, must=LEAST_SPEED if is_long else None))
         for call in (Call(4 * MIB, "broadcast"), Call(4 * MIB, "all_gather")) if name != "UCC" else ():
             heats.append(
                 Heat(f"{call.name} on {name}", [Entry(ours, call, "ours"), Entry(raw, call)], "its blocking call")

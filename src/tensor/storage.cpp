@@ -63,4 +63,8 @@ std::shared_ptr<void> allocate_storage(std::size_t bytes, Fill fill) {
   }
 }
 
+std::shared_ptr<void> allocate_huge_pages(std::size_t bytes) {
+  return allocate_storage((bytes + huge_page_bytes - 1) / huge_page_bytes * huge_page_bytes, Fill::zeros);
+}
+
 }  // namespace tutti

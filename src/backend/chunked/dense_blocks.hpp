@@ -29,7 +29,7 @@ class Scratch {
   /// Returns at least `bytes`, with unspecified contents. Never null.
   std::byte* reserve(std::size_t bytes) {
     if (!memory_ || bytes > capacity_) {
-      memory_ = allocate_storage(bytes, Fill::unspecified);
+      memory_ = bytes < huge_from_bytes ? allocate_storage(bytes, Fill::unspecified) : allocate_huge_pages(bytes);
       capacity_ = bytes;
     }
     return static_cast<std::byte*>(memory_.get());
@@ -48,6 +48,9 @@ class Scratch {
   }
 
  private:
+  /// A library that copies between processes has the kernel pin each page, which doubles the time with small ones.
+  static constexpr std::size_t huge_from_bytes = 256 << 10;
+
   std::shared_ptr<void> memory_;
   std::size_t capacity_ = 0;
 };

@@ -15,7 +15,7 @@ namespace {
 
 /// A small group's chunks stay in the caches. A large one's grow, since each takes more rounds.
 std::int64_t chunk_bytes_for(int ranks) noexcept {
-  return std::min<std::int64_t>(std::int64_t{ranks} * (512 << 10), 16 << 20);
+  return std::min<std::int64_t>(std::int64_t{ranks} * (256 << 10), 16 << 20);
 }
 
 /// A fabric and all that it may use. The thread that connects shares it, and so may outlive the backend.
