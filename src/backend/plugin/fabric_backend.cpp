@@ -13,16 +13,16 @@
 namespace tutti::plugin {
 namespace {
 
-/// A small group's chunks stay in the caches. A large one's grow, since each takes more rounds.
-std::int64_t chunk_bytes_for(int ranks) noexcept {
-  return std::min<std::int64_t>(std::int64_t{ranks} * (256 << 10), 16 << 20);
+/// A large group's chunks grow, since each takes more rounds.
+std::int64_t chunk_bytes_for(const Plugin& plugin, int ranks) noexcept {
+  return std::min<std::int64_t>(ranks * plugin.chunk_bytes_per_rank, 16 << 20);
 }
 
 /// A fabric and all that it may use. The thread that connects shares it, and so may outlive the backend.
 struct Channel {
   Channel(const Plugin& plugin, const BackendContext& context)
       : fabric(plugin.open(context.rank, context.size, context.lane)),
-        calls({.chunk_bytes = chunk_bytes_for(context.size),
+        calls({.chunk_bytes = chunk_bytes_for(plugin, context.size),
                .reduces_in_place = true,
                .reduces = std::bind_front(&Fabric::reduces, fabric.get())},
               context.rank, context.size) {}

@@ -44,6 +44,8 @@ struct Plugin {
   std::optional<BackendJob> job{};
   /// Must not block.
   std::function<std::unique_ptr<Fabric>(int rank, int size, int lane)> open{};
+  /// A chunk of a call has this for each rank. It and the library's own buffers should stay in the caches.
+  std::int64_t chunk_bytes_per_rank = 256 << 10;
 };
 
 /// The name of each plug-in's entry point. Its number rises whenever a type in this file changes.
