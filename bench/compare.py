@@ -9,10 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import cluster
+import fabrics
 import hosts
 import machine
 import many
-import plugins
 import scaling
 import service
 import speed
@@ -37,8 +37,8 @@ SECTIONS: dict[str, Callable[[Setup], Section]] = {
     "oversubscribed": speed.oversubscribed,
     "half": speed.half,
     "gloo": speed.gloo,
-    "plugins": plugins.plugins,
-    "lanes": plugins.lanes,
+    "plugins": fabrics.plugins,
+    "lanes": fabrics.lanes,
     "decode": speed.decode,
     "pytorch": torch_backend.pytorch,
     "sweep": scaling.sweep,

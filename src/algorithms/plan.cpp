@@ -18,13 +18,13 @@ void plan(const PlanKey& key, const Shares& shares, Schedule& schedule) {
   const bool is_small = key.count <= key.small_count;
   // A small all_reduce's data passes along every branch and back, which is all that agreement needs.
   if (is_small && key.kind == CallKind::all_reduce && key.is_sparse) return tree.all_reduce();
-  if (key.kind == CallKind::all_reduce && !key.is_sparse) {
-    plan_direct(builder);  // Only a sparse schedule has the link from a rank to itself that the others need.
-  } else if (is_small && key.kind == CallKind::reduce) {
+  // Only a sparse all_reduce has the link from a rank to itself that a hierarchical one needs.
+  const bool must_be_direct = key.kind == CallKind::all_reduce && !key.is_sparse;
+  if (is_small && key.kind == CallKind::reduce) {
     tree.reduce();
   } else if (is_small && key.kind == CallKind::broadcast) {
     tree.broadcast();
-  } else if (key.topology->most_members() == 1 || !plan_hierarchical(builder)) {
+  } else if (must_be_direct || key.topology->most_members() == 1 || !plan_hierarchical(builder)) {
     plan_direct(builder);
   }
   // Even a call with a link to every rank must agree. A rank that made a sparse call in its place sent most ranks no

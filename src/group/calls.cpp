@@ -10,8 +10,9 @@ void check_pairs(const Outputs& outputs, const Inputs& inputs) {
   reject("there are {} outputs for {} inputs", outputs.items().size(), inputs.items().size());
 }
 
-Work start_scan(const Calls& calls, CallKind kind, const Output& tensor, const ReduceOptions& options) {
-  return CallLauncher(calls, name_of(kind).data(), kind, options).start([&](CallBuilder& builder) {
+Work start_scan(const Calls& calls, const char* name, CallKind kind, const Output& tensor,
+                const ReduceOptions& options) {
+  return CallLauncher(calls, name, kind, options).start([&](CallBuilder& builder) {
     builder.update(tensor);
     validate::reduction(builder, options.op);
   });
@@ -35,11 +36,11 @@ Work Calls::reduce(const Output& tensor, int root, const ReduceOptions& options)
 }
 
 Work Calls::scan(const Output& tensor, const ReduceOptions& options) const {
-  return start_scan(*this, CallKind::scan, tensor, options);
+  return start_scan(*this, "scan", CallKind::scan, tensor, options);
 }
 
 Work Calls::exclusive_scan(const Output& tensor, const ReduceOptions& options) const {
-  return start_scan(*this, CallKind::exclusive_scan, tensor, options);
+  return start_scan(*this, "exclusive_scan", CallKind::exclusive_scan, tensor, options);
 }
 
 Work Calls::broadcast(const Output& tensor, int root, const CallOptions& options) const {

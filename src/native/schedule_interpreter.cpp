@@ -120,6 +120,14 @@ inline void ScheduleInterpreter::find_loan(Chunk& chunk) const {
   if (result != nullptr) chunk.loan = loans::find(chunk.transfer, network_.arena(), {result, chunk.bytes_out()});
 }
 
+/// A reduction into a strided output is made in `unpacked_` first.
+inline void ScheduleInterpreter::add_output_sink(Chunk& chunk, const Operand& sink) {
+  chunk.output = chunk.payload.output.dense(sink.offset + chunk.first, chunk.count);
+  if (chunk.output != nullptr) return sinks_.push_back(chunk.output);
+  chunk.strided = &sink;
+  if (is_reduction(chunk.step.action)) sinks_.push_back(unpacked_.data());
+}
+
 /// Points `sinks_` at where the chunk is to be written. Returns false if some sink cannot take it yet.
 inline bool ScheduleInterpreter::reserve_sinks(Chunk& chunk, Endpoint*& full) {
   const std::size_t bytes = chunk.extension_bytes() + chunk.bytes_out();
@@ -127,9 +135,7 @@ inline bool ScheduleInterpreter::reserve_sinks(Chunk& chunk, Endpoint*& full) {
   adaptive_sinks_.clear();
   for (const Operand& sink : chunk.sinks) {
     if (sink.kind == Operand::Kind::output) {
-      chunk.output = chunk.payload.output.dense(sink.offset + chunk.first, chunk.count);
-      chunk.output != nullptr ? sinks_.push_back(chunk.output) : void(chunk.strided = &sink);
-      if (chunk.strided != nullptr && is_reduction(chunk.step.action)) sinks_.push_back(unpacked_.data());
+      add_output_sink(chunk, sink);
     } else if (sink.kind == Operand::Kind::mapped) {
       sinks_.push_back(chunk.mapped(sink));
     } else {

@@ -5,7 +5,7 @@
 namespace tutti::runtime {
 
 /// Work that no descriptor announces, and so is polled in every pass for as long as it is linked.
-class Polled : public Hook<Polled> {
+class Polled : public Hook<> {
  public:
   /// Returns whether the work has got any further.
   virtual bool poll() = 0;

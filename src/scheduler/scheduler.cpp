@@ -124,7 +124,7 @@ inline bool Scheduler::progress() {
 /// Polling one may unlink any other.
 [[gnu::noinline]] bool Scheduler::run_polled() {
   bool has_moved = false;
-  for (List<Polled, Polled> due(std::move(polled_)); !due.empty();) {
+  for (List<Polled> due(std::move(polled_)); !due.empty();) {
     Polled& work = due.front();
     polled_.push_back(work);
     contain([&] { has_moved |= work.poll(); });

@@ -258,7 +258,7 @@ class Scheduler final : public ProgressEngine, public std::enable_shared_from_th
   Instant coarse_start_;
   TimeSource::Tick coarse_start_tick_ = 0;
   List<Deferred> deferred_;
-  List<Polled, Polled> polled_;
+  List<Polled> polled_;
   Instant polls_until_;
   bool has_polled_work_moved_ = false;
   std::int64_t fast_calls_ = 0;

@@ -133,9 +133,9 @@ Task abort_at_any_moment(Group world) {
 /// Each rank makes the first calls of three groups in another order.
 Task connect_in_any_order(Group world) {
   for (int round = 0; round < 5; ++round) {
-    std::vector<Group> groups;
+    std::array<Group, 3> groups;
     for (int index = 0; index < 3; ++index)
-      groups.push_back(co_await world.split(0, (world.rank() + index + 1) % world.size()));
+      groups[index] = co_await world.split(0, (world.rank() + index + 1) % world.size());
     std::array values{1, 2, 3};
     std::vector<Work> calls;
     for (int turn = 0; turn < 3; ++turn) {

@@ -16,8 +16,8 @@ struct Span {
     return span;
   }
   static std::vector<Span> many(int from, int to, std::int64_t count, std::int64_t first = 0) {
-    std::vector<Span> spans;
-    for (std::int64_t index = 0; index < count; ++index) spans.push_back(of(from, to, first + index));
+    std::vector<Span> spans(count);
+    for (std::int64_t index = 0; index < count; ++index) spans[index] = of(from, to, first + index);
     return spans;
   }
   static Reduction joining() {
@@ -152,7 +152,7 @@ TEST_CASE("argmin and argmax take the lowest index among equals, and a NaN befor
   in_world(3, [](Group world) -> Task {
     using Entry = Indexed<float, int>;
     const int index = 10 - world.rank();
-    const float value = static_cast<float>(world.rank());
+    const auto value = static_cast<float>(world.rank());
     const std::vector<Entry> own{{value, index}, {7, index}, {world.rank() == 1 ? std::nanf("") : value, index}};
     std::vector<Entry> least = own;
     std::vector<Entry> most = own;

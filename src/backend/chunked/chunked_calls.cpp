@@ -19,6 +19,10 @@ std::int64_t elements_in(std::int64_t bytes, const Collective& call) noexcept {
   return count - (count % call.reduction.width());
 }
 
+ReduceOp op_for_library(ReduceOp op) noexcept {
+  return op == ReduceOp::avg || op == ReduceOp::premul_sum ? ReduceOp::sum : op;
+}
+
 std::int64_t longest(const Ranges& ranges) { return std::ranges::max(ranges, {}, &Range::count).count; }
 
 Ranges chunk_of(Ranges ranges, std::int64_t skipped, std::int64_t limit) {
@@ -108,6 +112,7 @@ Steps ChunkedCalls::reduce(const Collective& call) {
   const std::int64_t most = elements_in(library_.chunk_bytes, call);
   const bool gets_result = call.kind == CallKind::all_reduce || rank_ == call.root;
   const ReduceOp op = call.reduction.op();
+  const CallKind delivery = call.kind == CallKind::all_reduce ? CallKind::all_gather : CallKind::all_to_all;
   for (std::int64_t done = 0; done < call.count; done += most) {
     const Range range = Range{.count = call.count}.part(done, most);
     const bool is_direct = suits_library(call, range);
@@ -123,7 +128,7 @@ Steps ChunkedCalls::reduce(const Collective& call) {
                     .output = &results,
                     .root = call.root,
                     .dtype = call.dtype,
-                    .op = op == ReduceOp::avg || op == ReduceOp::premul_sum ? ReduceOp::sum : op,
+                    .op = op_for_library(op),
                     .count = range.count};
       const std::byte* sum = results[0];
       if (gets_result && op == ReduceOp::avg) combine(call, size_, {&sum, 1}, results[0], range.count);
@@ -135,9 +140,9 @@ Steps ChunkedCalls::reduce(const Collective& call) {
       const Blocks nothing{.base = operands.received.base, .offsets = zeros, .lengths = zeros};
       Blocks to_root{.base = results[rank_], .offsets = zeros, .lengths = zeros};
       to_root.lengths[call.root] = results.lengths[rank_];
-      co_yield Step{.kind = call.kind == CallKind::all_reduce ? CallKind::all_gather : CallKind::all_to_all,
-                    .input = gets_result ? &nothing : &to_root,
-                    .output = gets_result ? &results : &nothing};
+      const Step last = gets_result ? Step{.kind = delivery, .input = &nothing, .output = &results}
+                                    : Step{.kind = delivery, .input = &to_root, .output = &nothing};
+      co_yield last;
     }
     if (gets_result) output.unpack();
   }
@@ -181,9 +186,8 @@ Steps ChunkedCalls::scan(const Collective& call) {
 
 /// A library takes the ranks in an order of its own, and rounds at every hop.
 bool ChunkedCalls::suits_library(const Collective& call, Range range) const {
-  ReduceOp op = call.reduction.op();
+  const ReduceOp op = op_for_library(call.reduction.op());
   if (op == ReduceOp::custom || kernels::accumulator_of(call.dtype) != call.dtype) return false;
-  if (op == ReduceOp::avg || op == ReduceOp::premul_sum) op = ReduceOp::sum;
   return !library_.reduces || library_.reduces(call.dtype, op, range.count * size_of(call.dtype));
 }
 

@@ -88,7 +88,7 @@ MPI_Request Collectives::start(const chunked::Step& step, MPI_Comm communicator,
       break;
     case CallKind::all_reduce:
     case CallKind::reduce: {
-      const auto [type, op] = arithmetic_of(step.dtype, step.op).value();
+      auto [type, op] = arithmetic_of(step.dtype, step.op).value();
       const auto count = static_cast<int>(step.count);
       const void* input = (*in)[0] == (*out)[0] ? MPI_IN_PLACE : (*in)[0];
       step.kind == CallKind::reduce

@@ -99,7 +99,8 @@ class UccFabric final : public Fabric {
     ucc_team_h team = nullptr;
     ucc_status_t status = ucc_team_create_post(&context, 1, &params, &team);
     for (bool is_posted = status >= UCC_OK; is_posted && !Shutdown::instance().has_begun(); std::this_thread::yield()) {
-      if ((status = ucc_team_create_test(team)) <= UCC_OK) break;
+      status = ucc_team_create_test(team);
+      if (status <= UCC_OK) break;
       ucc_context_progress(context);
     }
     if (out_of_band_.error) std::rethrow_exception(out_of_band_.error);

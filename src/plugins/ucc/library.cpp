@@ -32,7 +32,7 @@ void allow_shared_memory() {
   static auto* const variables = new std::vector<const char*>{"UCX_MM_ERROR_HANDLING=y"};
   for (char** next = ::environ; next != nullptr && *next != nullptr; ++next) variables->push_back(*next);
   variables->push_back(nullptr);
-  std::atomic_ref(::environ) = const_cast<char**>(variables->data());
+  std::atomic_ref<char**>{::environ}.store(const_cast<char**>(variables->data()));
 }
 
 }  // namespace

@@ -66,8 +66,8 @@ def plugins(setup: Setup) -> Section:
             )
     rows = race(setup, heats)
     for index, row in enumerate(rows):
-        if row.bytes == SHORT_BYTES and (peer := row.best("peer")):
-            rows[index] = replace(row, must=round(peer.median / (peer.median + MOST_ADDED_MICROSECONDS), 3))
+        if row.bytes == SHORT_BYTES and (best := row.best("peer")):
+            rows[index] = replace(row, must=round(best.median / (best.median + MOST_ADDED_MICROSECONDS), 3))
     notes = [f"The must at {SHORT_BYTES} B is the library's own time and {MOST_ADDED_MICROSECONDS} µs."]
     notes += [
         f"{name} is skipped, for want of its plug-in." for name in ("Open MPI", "MPICH", "UCC") if name not in pairs
