@@ -38,7 +38,7 @@ class ScheduleInterpreter {
   static bool may_go_eagerly(const Chunk& chunk) noexcept;
   static bool has_input(const Chunk& chunk) noexcept;
   void find_loan(Chunk& chunk) const;
-  void add_output_sink(Chunk& chunk, const Operand& sink);
+  void add_output_sink(Chunk& chunk, const algorithms::Operand& sink);
   bool reserve_sinks(Chunk& chunk, Endpoint*& full);
   const std::byte* read(const Chunk& chunk, const algorithms::Operand& source);
   const std::byte* copy(const Chunk& chunk);

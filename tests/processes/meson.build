@@ -2,7 +2,7 @@
 scenario = executable('scenario',
   files('checkpoints.cpp', 'faults.cpp', 'forks.cpp', 'limits.cpp', 'pitfalls.cpp', 'resources.cpp', 'scenario.cpp',
     'shrinking.cpp', 'soak.cpp', 'tour.cpp', 'waiting.cpp', '../hosts/network_faults.cpp', '../hosts/scenarios.cpp',
-    '../plugins/scenarios.cpp'),
+    'plugins.cpp'),
   include_directories: test_headers,
   dependencies: tutti_dep,
   kwargs: quick_unit)
