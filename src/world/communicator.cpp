@@ -225,7 +225,8 @@ void Communicator::abort(const Error& error, bool is_reported) {
 /// Peers must hear the cause before they feel its effects, so even one that came from a peer is passed on.
 void Communicator::fail_everywhere(const Error& error, bool is_reported) {
   if (!lifecycle.can_fail()) return;
-  const bool follows_ancestor = members.is_scope && has_failed_ancestor();
+  // A scope that hears of its failure as it opens has no parent yet, and so may be following one.
+  const bool follows_ancestor = members.is_scope && (parent() == nullptr || has_failed_ancestor());
   world_.messenger.announce_failure(members, scope_time.timeout, error, /*may_overtake=*/!follows_ancestor);
   fail_as_announced(error, is_reported);
 }
