@@ -72,13 +72,16 @@ Communicator::Communicator(WorldServices& world, GroupIdentity identity, GroupSp
       permits_(*this, world.limits.max_pending),
       watchdog_(*this, world.messenger) {}
 
-void Communicator::on_opened(const GroupOrigin& origin) {
-  if (origin.source == nullptr || lifecycle.is_closed()) return;
+void Communicator::take_place(const GroupOrigin& origin) {
+  if (origin.source == nullptr) return;
   watchdog_.set_stall_hook(origin.source->watchdog_.stall_hook());
   Communicator* above = origin.is_successor ? origin.source->parent() : origin.source;
   TUTTI_ASSERT(above == nullptr || !above->lifecycle.is_closed());
   attach_to(above);
-  if (above != nullptr && above->subgroups_error_) fail_as_subgroup(*above->subgroups_error_);
+}
+
+void Communicator::on_opened() {
+  if (parent() != nullptr && parent()->subgroups_error_) fail_as_subgroup(*parent()->subgroups_error_);
 }
 
 void Communicator::set_stall_hook(const std::shared_ptr<Watchdog::StallHook>& hook) {
@@ -225,8 +228,7 @@ void Communicator::abort(const Error& error, bool is_reported) {
 /// Peers must hear the cause before they feel its effects, so even one that came from a peer is passed on.
 void Communicator::fail_everywhere(const Error& error, bool is_reported) {
   if (!lifecycle.can_fail()) return;
-  // A scope that hears of its failure as it opens has no parent yet, and so may be following one.
-  const bool follows_ancestor = members.is_scope && (parent() == nullptr || has_failed_ancestor());
+  const bool follows_ancestor = members.is_scope && has_failed_ancestor();
   world_.messenger.announce_failure(members, scope_time.timeout, error, /*may_overtake=*/!follows_ancestor);
   fail_as_announced(error, is_reported);
 }

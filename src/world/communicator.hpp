@@ -92,8 +92,10 @@ class Communicator final : public GroupSink,
 
   // What the world finds out. A `world_rank` need not be a member, and may have left already.
 
+  /// Puts a new group under its parent. It comes before any news, since a failure is announced by its ancestry.
+  void take_place(const GroupOrigin& origin);
   /// The group has just opened, and has been told what was heard of it before.
-  void on_opened(const GroupOrigin& origin);
+  void on_opened();
   void on_message(int world_rank, ControlMessage kind, ByteReader& body);
   void on_departure(int world_rank, MemberState state);
   void on_peer_out_of_memory(int world_rank);

@@ -21,12 +21,13 @@ std::shared_ptr<Communicator> GroupTable::open(GroupSpec&& spec) {
   world_.groups.open.push_back(*group);
   world_.scheduler.count_open_groups(1);
   try {
+    group->take_place(origin);
     if (world_.scheduler.has_left_world()) {
       group->on_out_of_memory();
     } else if (group->has_real_peers()) {
       replay(*group);
     }
-    group->on_opened(origin);
+    group->on_opened();
   } catch (...) {
     group->lifecycle.begin_closing();
     throw;
