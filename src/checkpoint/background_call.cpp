@@ -5,8 +5,8 @@
 #include "backend/names.hpp"
 #include "base/bytes.hpp"
 #include "base/error_context.hpp"
-#include "base/thread.hpp"
 #include "group/access.hpp"
+#include "scheduler/task_thread.hpp"
 
 namespace tutti::checkpoint {
 namespace {
@@ -31,13 +31,9 @@ class BackgroundTask final : public runtime::Task {
 
   /// Needs the scheduler's lock. If it throws, the task has not begun.
   void begin(Scheduler& scheduler) {
-    thread_ = start_thread("tutti-files", [this, &scheduler, queue = scheduler.queue()] {
-      run();
-      queue->post([this, &scheduler] {
-        thread_.join();
-        scheduler.finish(*this, std::move(failure_));
-      });
-    });
+    thread_.start(
+        "tutti-files", scheduler, [this] { run(); },
+        [this] { scheduler_of(*this).finish(*this, std::move(failure_)); });
     scheduler.add_pending(*this);
   }
 
@@ -78,7 +74,7 @@ class BackgroundTask final : public runtime::Task {
   std::function<void(const Background&)> body_;
   // It is made beforehand, so that the call can end when memory is out.
   std::shared_ptr<runtime::Failure> failure_ = std::make_shared<runtime::Failure>(out_of_memory());
-  std::thread thread_;
+  runtime::TaskThread thread_;
 };
 
 }  // namespace

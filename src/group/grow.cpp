@@ -2,10 +2,10 @@
 #include <cstdlib>
 
 #include "base/error_context.hpp"
-#include "base/thread.hpp"
 #include "group/call_launcher.hpp"
 #include "group/lobby_io.hpp"
 #include "group/validate.hpp"
+#include "scheduler/task_thread.hpp"
 
 namespace tutti {
 namespace {
@@ -101,13 +101,8 @@ class GrowTask final : public runtime::Task, public detail::Waiter {
       if (core.exclusion) throw Error(*core.exclusion);
       if (scheduler_.is_stopped() || !lobby_) raise(errc::aborted, "{}: the group is closed", request_.name);
       failure_ = std::make_shared<runtime::Failure>(out_of_memory());
-      thread_ = start_thread("tutti-grow", [this, queue = scheduler_.queue()] {
-        admit();
-        queue->post([this] {
-          thread_.join();
-          scheduler_.finish(*this, std::move(failure_));
-        });
-      });
+      thread_.start(
+          "tutti-grow", scheduler_, [this] { admit(); }, [this] { scheduler_.finish(*this, std::move(failure_)); });
     } catch (...) {
       const Error error = caught_error();
       scheduler_.fall_back();
@@ -139,7 +134,7 @@ class GrowTask final : public runtime::Task, public detail::Waiter {
   Poll poll_;
   detail::Handle polling_;
   std::shared_ptr<runtime::Failure> failure_;  // Made beforehand, so that the call can end when memory is out.
-  std::thread thread_;
+  runtime::TaskThread thread_;
 };
 
 Async<Group> start_growing(const Group& group, detail::GrowRequest request, std::uint64_t key) {

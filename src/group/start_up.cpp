@@ -4,8 +4,8 @@
 #include <set>
 
 #include "base/error_context.hpp"
-#include "base/thread.hpp"
 #include "group/access.hpp"
+#include "scheduler/task_thread.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -31,10 +31,9 @@ class InitTask final : public runtime::Task {
       driver.start();
       if (!spec_.connect) return end();
       cancel_.emplace();
-      thread_ = start_thread("tutti-init", [this, queue = scheduler_.queue()] {
-        connect(queue->doorbell());
-        queue->post([this] { end(); });
-      });
+      thread_.start(
+          "tutti-init", scheduler_, [this, &doorbell = scheduler_.queue()->doorbell()] { connect(doorbell); },
+          [this] { end(); });
     } catch (...) {
       error_here_ = caught_error();
       end();
@@ -54,7 +53,6 @@ class InitTask final : public runtime::Task {
 
   /// Opens the world or fails, under the scheduler's lock.
   void end() noexcept {
-    if (thread_.joinable()) thread_.join();
     cancel_.reset();
     std::optional<Error> error = error_here_ ? error_here_ : error_in_thread_;
     try {
@@ -120,7 +118,7 @@ class InitTask final : public runtime::Task {
   const Error cancelled_{errc::aborted, "start-up was cancelled"};
   std::shared_ptr<runtime::Failure> failure_ = std::make_shared<runtime::Failure>(cancelled_);
   std::optional<Doorbell> cancel_;
-  std::thread thread_;
+  runtime::TaskThread thread_;
   elastic::Entry entry_{.connections = {}, .rank = spec_.job.rank, .size = spec_.job.size};
   std::optional<Error> error_here_;
   std::optional<Error> error_in_thread_;
