@@ -13,26 +13,20 @@
 #include <thread>
 
 #include "support/entries.hpp"
+#include "support/expect.hpp"
 
 namespace {
 
 using namespace std::chrono_literals;
 using tutti::DistTensor;
 using tutti::Group;
+using tutti::test::expect;
+using tutti::test::report;
 using Task = asio::awaitable<void>;
-
-void expect(bool holds, std::string_view what) {
-  if (!holds) throw std::logic_error(fmt::format("expected {}", what));
-}
 
 int number_in(const char* variable, int otherwise = 0) {
   const char* text = std::getenv(variable);
   return text == nullptr ? otherwise : std::stoi(text);
-}
-
-void report(std::string_view line) {
-  fmt::print("{}\n", line);
-  std::fflush(stdout);
 }
 
 Task check_sum(Group group) {

@@ -40,6 +40,7 @@ foreach name, plugin : plugins
   settings = {'env': with_programs + {'PLUGIN': name}, 'depends': programs + [plugin], 'timeout': 600}
   if name.startswith('mpi-')
     mpi_program = executable(name + '-program', 'mpi_program.cpp',
+      include_directories: test_headers,
       dependencies: [tutti_core_dep, mpis[name.substring(4)]],
       export_dynamic: true,
       override_options: quick_build)
@@ -52,6 +53,10 @@ foreach name, plugin : plugins
   # Open MPI's ranks call their launcher on its loopback, which other hosts cannot reach.
   if name != 'mpi-openmpi'
     test('hosts-' + name, on_hosts, args: [files('on_hosts.sh'), name, examples['tour']], suite: 'plugins', kwargs: settings)
+    test('hosts-long-sums-' + name, on_hosts,
+      args: [files('on_hosts.sh'), name, scenario, 'agree_with_native_on_long_sums'],
+      suite: 'plugins',
+      kwargs: settings)
   endif
   test('long-counts-' + name, plugins_test, args: '--test-suite=slow', suite: 'slow', is_parallel: false, kwargs: settings)
   test('suite-' + name, as_processes, args: [name, '6', suite, '--test-suite-exclude=once', '--minimal'], suite: 'plugins', kwargs: settings)

@@ -5,14 +5,13 @@
 #include <map>
 #include <thread>
 
+#include "support/expect.hpp"
+
 namespace {
 
 using namespace std::chrono_literals;
 using tutti::Group;
-
-void expect(bool holds, std::string_view what) {
-  if (!holds) throw std::logic_error(fmt::format("expected {}", what));
-}
+using tutti::test::expect;
 
 void expect_error(tutti::errc code, std::string_view text, const std::function<void()>& call) {
   try {

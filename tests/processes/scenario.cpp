@@ -25,15 +25,6 @@ std::vector<std::uint8_t> pattern(int factor) {
 
 }  // namespace
 
-void expect(bool holds, std::string_view what) {
-  if (!holds) throw std::logic_error(fmt::format("expected {}", what));
-}
-
-void report(std::string_view line) {
-  fmt::print("{}\n", line);
-  std::fflush(stdout);
-}
-
 Task pause_for(std::chrono::milliseconds time) {
   asio::steady_timer timer(co_await asio::this_coro::executor, time);
   co_await timer.async_wait(asio::use_awaitable);

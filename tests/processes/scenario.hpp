@@ -8,11 +8,15 @@
 #include <map>
 #include <string>
 
+#include "support/expect.hpp"
+
 namespace tutti::scenario {
 
 using Clock = std::chrono::steady_clock;
 
 using namespace std::chrono_literals;
+using test::expect;
+using test::report;
 
 using Task = asio::awaitable<void>;
 using Scenarios = std::map<std::string, std::function<Task(Group)>>;
@@ -35,11 +39,6 @@ void close_standard_streams();
 void exit_with_no_loop();
 void killed_starting();
 void soak();
-
-void expect(bool holds, std::string_view what);
-
-/// Prints a line at once.
-void report(std::string_view line);
 
 Task pause_for(std::chrono::milliseconds time);
 
