@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from commands import Words, output_of
 from hosts import columns, few_rounds
 from ours import Tutti
-from peers import Mpi, debian_mpis
+from peers import Mpi, debian_mpich, debian_open_mpi
 from programs import has_core_each, time_program
 from race import Call, Contender, Entry, Heat, Setup, Timing, race
 from report.results import MIB, Row, Section
@@ -38,9 +38,8 @@ def has_plugin(setup: Setup, name: str) -> bool:
 
 
 def built_mpis(setup: Setup) -> dict[str, Mpi]:
-    open_mpi, mpich = debian_mpis(setup)
-    known = {"Open MPI": ("mpi-openmpi", open_mpi), "MPICH": ("mpi-mpich", mpich)}
-    return {name: mpi for name, (plugin, mpi) in known.items() if has_plugin(setup, plugin)}
+    known = {"Open MPI": ("mpi-openmpi", debian_open_mpi), "MPICH": ("mpi-mpich", debian_mpich)}
+    return {name: make(setup) for name, (plugin, make) in known.items() if has_plugin(setup, plugin)}
 
 
 def plugins(setup: Setup) -> Section:

@@ -78,17 +78,17 @@ def mpi_in(setup: Setup, prefix: Path) -> Mpi:
     return Mpi(program, (prefix / "bin/mpiexec",), (prefix / "bin/ompi_info").exists(), tuple(MPICH_OPTIONS))
 
 
-def debian_mpis(setup: Setup) -> list[Mpi]:
-    """Open MPI, then MPICH."""
-    return [
-        Mpi(build(setup, "openmpi", ["mpicxx.openmpi"]), ("mpiexec.openmpi", *OPEN_MPI_4_OPTIONS), is_open_mpi=True),
-        Mpi(build(setup, "mpich", ["mpicxx.mpich"]), ("mpiexec.mpich",), False, tuple(MPICH_OPTIONS)),
-    ]
+def debian_open_mpi(setup: Setup) -> Mpi:
+    return Mpi(build(setup, "openmpi", ["mpicxx.openmpi"]), ("mpiexec.openmpi", *OPEN_MPI_4_OPTIONS), is_open_mpi=True)
+
+
+def debian_mpich(setup: Setup) -> Mpi:
+    return Mpi(build(setup, "mpich", ["mpicxx.mpich"]), ("mpiexec.mpich",), False, tuple(MPICH_OPTIONS))
 
 
 def every_mpi(setup: Setup) -> list[Mpi]:
     others = [mpi_in(setup, prefix) for prefix in setup.prefixes]
-    return sorted(debian_mpis(setup) + others, key=lambda mpi: not mpi.is_open_mpi)
+    return sorted([debian_open_mpi(setup), debian_mpich(setup), *others], key=lambda mpi: not mpi.is_open_mpi)
 
 
 def every_open_mpi(
