@@ -67,6 +67,7 @@ struct BackendContext {
   BlockingAllGather all_gather{};
   int lane = 0;                         ///< Which of the group's `BackendInfo::lanes` this backend serves.
   DeviceType device = DeviceType::cpu;  ///< Where the tensors of all its launches are.
+  bool spans_hosts = true;              ///< Whether the ranks are on more than one host. They all agree on it.
 };
 
 /// Moves the data of one group's collectives. Tutti has already compared the ranks' calls, and launches them one at

@@ -31,14 +31,14 @@ void fill_with_identity(ReduceOp op, DType dtype, std::byte* sink, std::int64_t 
 }  // namespace
 
 void combine(const Reduction& reduction, DType source_dtype, DType sink_dtype, int ranks,
-             std::span<const std::byte* const> sources, std::byte* sink, std::int64_t count) {
+             std::span<const std::byte* const> sources, std::span<std::byte* const> sinks, std::int64_t count) {
   const ReduceOp op = reduction.op();
-  if (op == ReduceOp::custom) return reduce_custom(reduction, sources, {&sink, 1}, count);
+  if (op == ReduceOp::custom) return reduce_custom(reduction, sources, sinks, count);
   reduce({.op = op == ReduceOp::premul_sum ? ReduceOp::sum : op,
           .source_dtype = source_dtype,
           .sink_dtype = sink_dtype,
           .divisor = ranks},
-         sources, {&sink, 1}, count);
+         sources, sinks, count);
 }
 
 /// It starts from the last sink, so that no source is needed once its own sink has been written.
@@ -49,7 +49,8 @@ void scan(const Reduction& reduction, DType source_dtype, DType sink_dtype, bool
     if (operands == 0 && reduction.op() != ReduceOp::custom) {
       fill_with_identity(reduction.op(), sink_dtype, sinks[rank], count);
     } else {
-      combine(reduction, source_dtype, sink_dtype, operands, sources.first(std::max(operands, 1)), sinks[rank], count);
+      combine(reduction, source_dtype, sink_dtype, operands, sources.first(std::max(operands, 1)),
+              sinks.subspan(rank, 1), count);
     }
   }
 }

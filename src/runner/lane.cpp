@@ -66,7 +66,8 @@ Lane::Lane(GroupSink& group, const RunnerServices& services, const BackendInfo& 
                           .address = group.members.spans_hosts ? network.route(network.rank()).address : "127.0.0.1",
                           .all_gather = std::bind_front(&AllGatherForThreads::run, all_gather_),
                           .lane = index,
-                          .device = device});
+                          .device = device,
+                          .spans_hosts = group.members.spans_hosts});
   if (!backend_) reject("`create` of the backend '{}' returned null", info.name);
   polled_ = dynamic_cast<PolledBackend*>(backend_.get());
   staging_ = dynamic_cast<StagingBackend*>(backend_.get());
@@ -78,13 +79,13 @@ void Lane::launch(const Collective& fused, const std::vector<Operation*>& /*call
     outcome_ = std::move(error);
     is_done_ = true;
   };
-  staging_ != nullptr&& try_to_alias(fused) ? staging_->launch_on_alias(aliased_, done) : polled_->launch(fused, done);
+  try_to_alias(fused) ? staging_->launch_on_alias(aliased_, done) : polled_->launch(fused, done);
   group_.scheduler.keep_polling(*this);
 }
 
 bool Lane::try_to_alias(const Collective& call) {
   const std::size_t bytes = call.count * size_of(call.dtype);
-  if (bytes < native::min_mapped_bytes || !StagingBackend::can_use_alias(call)) return false;
+  if (staging_ == nullptr || bytes < native::min_mapped_bytes || !StagingBackend::can_use_alias(call)) return false;
   const std::byte* data = (call.output.count() > 0 ? call.output : call.input).dense(0, call.count);
   const std::shared_ptr<void> alias = arena_.alias(data, bytes);
   if (!alias) return false;

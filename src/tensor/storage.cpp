@@ -64,7 +64,11 @@ std::shared_ptr<void> allocate_storage(std::size_t bytes, Fill fill) {
 }
 
 std::shared_ptr<void> allocate_huge_pages(std::size_t bytes) {
-  return allocate_storage((bytes + huge_page_bytes - 1) / huge_page_bytes * huge_page_bytes, Fill::zeros);
+  return allocate_storage(in_whole_huge_pages(bytes), Fill::zeros);
+}
+
+std::size_t in_whole_huge_pages(std::size_t bytes) noexcept {
+  return (bytes + huge_page_bytes - 1) / huge_page_bytes * huge_page_bytes;
 }
 
 }  // namespace tutti

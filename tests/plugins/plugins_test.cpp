@@ -40,6 +40,7 @@ TEST_SUITE("examples") {
 
 TEST_SUITE("scenarios") {
   TEST_CASE("every rank gets the same bits") { check_done(5, R"("$SCENARIO" agree_on_the_bits)"); }
+  TEST_CASE("long sums are native's") { check_done(3, R"("$SCENARIO" agree_with_native_on_long_sums)"); }
   TEST_CASE("a short call does not wait for a long one") { check_done(2, R"("$SCENARIO" pass_a_long_call)"); }
   TEST_CASE("ranks connect their groups in any order") { check_done(3, R"("$SCENARIO" connect_in_any_order)"); }
   TEST_CASE("a call that a frozen rank holds up lets go of its memory") {

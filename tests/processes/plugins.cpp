@@ -34,6 +34,31 @@ Task agree_on_the_bits(Group world) {
   report("done");
 }
 
+/// Sums of several chunks, whose arithmetic is Tutti's within a host and the library's between hosts. They are exact.
+Task agree_with_native_on_long_sums(Group world) {
+  constexpr std::int64_t count = 700'001;
+  const Group native = co_await world.split(0, 0, {.backend = "native"});
+  std::vector<float> values(2 * count);
+  for (std::int64_t i = 0; i < 2 * count; ++i)
+    values[i] = static_cast<float>(world.size() * ((i % 1009) + (7 * world.rank())));
+  for (const Reduction& op : {Reduction(ReduceOp::sum), Reduction(ReduceOp::avg), Reduction::premul_sum(0.5)}) {
+    for (const std::string_view form : {"dense", "strided", "shared", "to a root"}) {
+      std::array<Tensor, 2> results;
+      for (const int side : {0, 1}) {
+        const Group& group = side == 0 ? world : native;
+        results[side] =
+            form == "shared" ? world.zeros({2 * count}, DType::f32) : Tensor::empty({2 * count}, DType::f32);
+        std::ranges::copy(values, results[side].span<float>().begin());
+        const Tensor part = form == "strided" ? results[side].reshape({count, 2}).narrow(1, 0, 1) : results[side];
+        const Work work = form == "to a root" ? group.reduce(part, 1, {.op = op}) : group.all_reduce(part, {.op = op});
+        co_await work;
+      }
+      expect(results[0].to_vector<float>() == results[1].to_vector<float>(), fmt::format("native's result, {}", form));
+    }
+  }
+  report("done");
+}
+
 Task pass_a_long_call(Group world) {
   const Tensor large = Tensor::zeros({64 << 20}, DType::f32);
   int small = 1;
@@ -153,6 +178,7 @@ Task connect_in_any_order(Group world) {
 Scenarios plugins() {
   return {{"pass_the_range_of_an_int", pass_the_range_of_an_int},
           {"agree_on_the_bits", agree_on_the_bits},
+          {"agree_with_native_on_long_sums", agree_with_native_on_long_sums},
           {"pass_a_long_call", pass_a_long_call},
           {"outlast_a_frozen_rank", outlast_a_frozen_rank},
           {"keep_shared_memory_from_a_frozen_rank", keep_shared_memory_from_a_frozen_rank},

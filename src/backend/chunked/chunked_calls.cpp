@@ -30,6 +30,11 @@ Ranges chunk_of(Ranges ranges, std::int64_t skipped, std::int64_t limit) {
   return ranges;
 }
 
+/// Makes `place` hold `range` of the input of `call`. It may be that memory already.
+void read_input(const Collective& call, Range range, std::byte* place) noexcept {
+  if (call.input.dense(range.first, range.count) != place) call.input.read(range.first, range.count, place);
+}
+
 /// Runs `arithmetic`, whose only exceptions are those of a custom reduction.
 void run_arithmetic(const auto& arithmetic) try { arithmetic(); } catch (const std::exception& error) {
   raise(errc::aborted, "the custom reduction threw: {}", error.what());
@@ -38,10 +43,10 @@ void run_arithmetic(const auto& arithmetic) try { arithmetic(); } catch (const s
 }
 
 /// Finishes the reduction of `call`, for a group of `size`, from operands in rank order or from their sum.
-void combine(const Collective& call, int size, std::span<const std::byte* const> sources, std::byte* output,
-             std::int64_t count) {
+void combine(const Collective& call, int size, std::span<const std::byte* const> sources,
+             std::span<std::byte* const> sinks, std::int64_t count) {
   run_arithmetic(
-      [&] { kernels::combine(call.reduction, operand_dtype(call), call.dtype, size, sources, output, count); });
+      [&] { kernels::combine(call.reduction, operand_dtype(call), call.dtype, size, sources, sinks, count); });
 }
 
 }  // namespace
@@ -79,8 +84,7 @@ Steps ChunkedCalls::broadcast(const Collective& call) {
   for (std::int64_t done = 0; done < call.count; done += most) {
     const Range range = Range{.count = call.count}.part(done, most);
     const DenseBlocks output(call.output, call.dtype, Ranges(1, range), output_, is_staged_);
-    std::byte* data = output.blocks()[0];
-    if (is_root && call.input.dense(range.first, range.count) != data) call.input.read(range.first, range.count, data);
+    if (is_root) read_input(call, range, output.blocks()[0]);
     if (size_ > 1) co_yield Step{.kind = CallKind::broadcast, .output = &output.blocks(), .root = call.root};
     if (!is_root || !call.is_in_place) output.unpack();
   }
@@ -94,11 +98,8 @@ Steps ChunkedCalls::move_shares(const Collective& call, Ranges sends, Ranges rec
   for (std::int64_t done = 0; done < length; done += most) {
     const DenseBlocks output(call.output, call.dtype, chunk_of(receives, done, most), output_, is_staged_);
     Ranges sent = chunk_of(sends, done, most);
-    if (kind == CallKind::all_gather || kind == CallKind::all_to_all) {
-      const Range own = std::exchange(sent[rank_], {});
-      std::byte* place = output.blocks()[rank_];
-      if (call.input.dense(own.first, own.count) != place) call.input.read(own.first, own.count, place);
-    }
+    if (kind == CallKind::all_gather || kind == CallKind::all_to_all)
+      read_input(call, std::exchange(sent[rank_], {}), output.blocks()[rank_]);
     const DenseBlocks input(call.input, call.dtype, kind == CallKind::all_gather ? Ranges() : sent, input_, is_staged_);
     input.pack();
     if (size_ > 1) co_yield Step{.kind = kind, .input = &input.blocks(), .output = &output.blocks(), .root = call.root};
@@ -106,7 +107,7 @@ Steps ChunkedCalls::move_shares(const Collective& call, Ranges sends, Ranges rec
   }
 }
 
-// Where the library cannot reduce, each rank reduces one part of a chunk from everyone's operands, and sends on the
+// Where the library does not reduce, each rank reduces one part of a chunk from everyone's operands, and sends on the
 // result. That sends as many bytes as a ring does.
 Steps ChunkedCalls::reduce(const Collective& call) {
   const std::int64_t most = elements_in(library_.chunk_bytes, call);
@@ -117,7 +118,8 @@ Steps ChunkedCalls::reduce(const Collective& call) {
     const Range range = Range{.count = call.count}.part(done, most);
     const bool is_direct = suits_library(call, range);
     const Ranges parts = is_direct ? Ranges(1, range) : parts_of(call, range);
-    const DenseBlocks output(call.output, call.dtype, parts, output_, is_staged_ || !gets_result);
+    // Results that are composed take the scratch of the operands that were sent, which is still in the cache.
+    DenseBlocks output(call.output, call.dtype, parts, is_direct ? output_ : input_, is_staged_ || !gets_result);
     const Blocks& results = output.blocks();
     if (is_direct) {
       const bool is_in_place = library_.reduces_in_place && call.kind == CallKind::all_reduce;
@@ -130,12 +132,13 @@ Steps ChunkedCalls::reduce(const Collective& call) {
                     .dtype = call.dtype,
                     .op = op_for_library(op),
                     .count = range.count};
-      const std::byte* sum = results[0];
-      if (gets_result && op == ReduceOp::avg) combine(call, size_, {&sum, 1}, results[0], range.count);
+      std::byte* const sum = results[0];
+      if (gets_result && op == ReduceOp::avg) combine(call, size_, {&sum, 1}, {&sum, 1}, range.count);
     } else {
       const Operands operands = operands_for(call, parts);
       co_yield operands.exchange();
-      combine(call, size_, operands.sources, results[rank_], parts[rank_].count);
+      const std::array sinks{results[rank_], gets_result ? output.skip_copy_of(rank_) : nullptr};
+      combine(call, size_, operands.sources, {sinks.data(), sinks[1] != nullptr ? 2U : 1U}, parts[rank_].count);
       const std::vector<std::size_t> zeros(size_);
       const Blocks nothing{.base = operands.received.base, .offsets = zeros, .lengths = zeros};
       Blocks to_root{.base = results[rank_], .offsets = zeros, .lengths = zeros};
@@ -151,12 +154,13 @@ Steps ChunkedCalls::reduce(const Collective& call) {
 Steps ChunkedCalls::reduce_shares(const Collective& call, Ranges shares) {
   const std::int64_t most = elements_in(share_bytes(), call);
   const Range own{.count = shares[rank_].count};
-  for (std::int64_t done = 0; done < longest(shares); done += most) {
+  const std::int64_t length = longest(shares);
+  for (std::int64_t done = 0; done < length; done += most) {
     const Range part = own.part(done, most);
     const Operands operands = operands_for(call, chunk_of(shares, done, most));
     if (size_ > 1) co_yield operands.exchange();
     const DenseBlocks output(call.output, call.dtype, Ranges(1, part), output_, /*is_staged=*/false);
-    combine(call, size_, operands.sources, output.blocks()[0], part.count);
+    combine(call, size_, operands.sources, std::array{output.blocks()[0]}, part.count);
     output.unpack();
   }
 }
@@ -191,12 +195,16 @@ bool ChunkedCalls::suits_library(const Collective& call, Range range) const {
   return !library_.reduces || library_.reduces(call.dtype, op, range.count * size_of(call.dtype));
 }
 
-ChunkedCalls::Operands ChunkedCalls::operands_for(const Collective& call, const Ranges& parts) {
+// The library never sees this rank's own operands, so they stay in the caller's memory if they can be used as they are.
+ChunkedCalls::Operands ChunkedCalls::operands_for(const Collective& call, Ranges parts) {
+  const Range own = parts[rank_];
+  const std::byte* in_input = call.reduction.factor() ? nullptr : call.input.dense(own.first, own.count);
+  if (in_input != nullptr) parts[rank_] = {};
   Operands operands{.sent = contributions(call, parts),
-                    .received = received_.blocks_for(Ranges(size_, parts[rank_]), size_of(operand_dtype(call))),
+                    .received = received_.blocks_for(Ranges(size_, own), size_of(operand_dtype(call))),
                     .sources = std::vector<const std::byte*>(size_)};
-  for (int rank = 0; rank < size_; ++rank)
-    operands.sources[rank] = (rank == rank_ ? operands.sent : operands.received)[rank];
+  for (int rank = 0; rank < size_; ++rank) operands.sources[rank] = operands.received[rank];
+  operands.sources[rank_] = in_input != nullptr ? in_input : operands.sent[rank_];
   return operands;
 }
 
@@ -212,7 +220,7 @@ Blocks ChunkedCalls::contributions(const Collective& call, const Ranges& ranges)
 }
 
 void ChunkedCalls::contribute_at(const Collective& call, Range range, std::byte* place) {
-  if (call.input.dense(range.first, range.count) != place) call.input.read(range.first, range.count, place);
+  read_input(call, range, place);
   if (const std::optional<double> factor = call.reduction.factor())
     kernels::premultiply(call.dtype, *factor, place, place, range.count);
 }

@@ -12,8 +12,8 @@ struct Library {
   std::int64_t chunk_bytes;  ///< About the most that a rank sends in one step.
   /// Whether an all_reduce must be in place on all ranks if it is on any. It then always is.
   bool reduces_in_place = false;
-  /// Whether a step of this size gives what Tutti defines for a reduction. Empty means that all do. It is not asked
-  /// about halves or custom reductions.
+  /// Whether it should do a reduction of this size itself, which must then give what Tutti defines. Empty means
+  /// always. It is not asked about halves or custom reductions.
   std::function<bool(DType, ReduceOp, std::size_t bytes)> reduces{};
 };
 
@@ -46,7 +46,7 @@ class ChunkedCalls {
     Blocks received;
     std::vector<const std::byte*> sources;  ///< In rank order, once they have been exchanged.
   };
-  Operands operands_for(const Collective& call, const Ranges& parts);
+  Operands operands_for(const Collective& call, Ranges parts);
   /// This rank's input, after any multiplication.
   Blocks contributions(const Collective& call, const Ranges& ranges);
   /// As `contributions`, for a dtype that is its own accumulator, in `place`.

@@ -29,8 +29,9 @@ class Scratch {
   /// Returns at least `bytes`, with unspecified contents. Never null.
   std::byte* reserve(std::size_t bytes) {
     if (!memory_ || bytes > capacity_) {
-      memory_ = bytes < huge_from_bytes ? allocate_storage(bytes, Fill::unspecified) : allocate_huge_pages(bytes);
-      capacity_ = bytes;
+      const bool is_huge = bytes >= huge_from_bytes;
+      memory_ = is_huge ? allocate_huge_pages(bytes) : allocate_storage(bytes, Fill::unspecified);
+      capacity_ = is_huge ? in_whole_huge_pages(bytes) : bytes;
     }
     return static_cast<std::byte*>(memory_.get());
   }
@@ -91,6 +92,14 @@ class DenseBlocks {
   /// Makes the tensors hold the blocks' elements.
   void unpack() const noexcept {
     for_each_copy([this](Range range, std::byte* block) { tensors_.write(range.first, range.count, block); });
+  }
+
+  /// If block `index` is scratch for a dense range, returns that range's memory, which the caller must then fill in
+  /// place of `unpack`. Otherwise null.
+  [[nodiscard]] std::byte* skip_copy_of(int index) noexcept {
+    std::byte* place = in_scratch_ ? tensors_.dense(ranges_[index].first, ranges_[index].count) : nullptr;
+    if (place != nullptr) ranges_[index] = {};
+    return place;
   }
 
  private:

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 namespace tutti::chunked {
@@ -16,6 +17,20 @@ struct Blocks {
   std::vector<std::size_t> lengths{};
 
   [[nodiscard]] std::byte* operator[](int rank) const noexcept { return base + offsets[rank]; }
+};
+
+/// The lengths and offsets of `Blocks`, as arrays of a library's own integers.
+template <class Integer>
+struct Layout {
+  /// `skipped` is a rank whose block is left out.
+  void set(const Blocks& blocks, std::optional<int> skipped = {}) {
+    lengths.assign(blocks.lengths.begin(), blocks.lengths.end());
+    offsets.assign(blocks.offsets.begin(), blocks.offsets.end());
+    if (skipped) lengths[*skipped] = 0;
+  }
+
+  std::vector<Integer> lengths;
+  std::vector<Integer> offsets;
 };
 
 /// One collective of a library, on dense memory of bounded size, among two or more ranks. An input may be its output
@@ -31,6 +46,9 @@ struct Blocks {
 /// | scatter            | at the root, as for `gather`   | the root's block                                  |
 /// | all_to_all         | every block but this rank's    | every block but this rank's                       |
 struct Step {
+  /// For a reduction.
+  [[nodiscard]] bool is_in_place() const noexcept { return (*input)[0] == (*output)[0]; }
+
   CallKind kind = CallKind::barrier;
   const Blocks* input = nullptr;
   const Blocks* output = nullptr;

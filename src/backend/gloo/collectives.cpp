@@ -27,7 +27,7 @@ std::unique_ptr<gloo::transport::UnboundBuffer> buffer_over(gloo::Context& conte
 template <class Options>
 void describe(Options& options, const Step& ring) {
   const std::size_t bytes = ring.count * size_of(ring.dtype);
-  if ((*ring.input)[0] != (*ring.output)[0]) options.setInput((*ring.input)[0], bytes);
+  if (!ring.is_in_place()) options.setInput((*ring.input)[0], bytes);
   options.setOutput((*ring.output)[0], bytes);
   options.set_elements(ring.count, size_of(ring.dtype));
   options.setReduceFunction([&ring](void* out, const void* left, const void* right, std::size_t count) {
@@ -56,10 +56,10 @@ void all_reduce(const SharedContext& context, const Step& ring) {
   gloo::allreduce(options);
 }
 
-void reduce(const SharedContext& context, const Step& ring, int root) {
+void reduce(const SharedContext& context, const Step& ring) {
   internals::ReduceOptions options(context);
   describe(options, ring);
-  options.setRoot(root);
+  options.setRoot(ring.root);
   gloo::reduce(options);
 }
 
@@ -109,7 +109,7 @@ void run(const SharedContext& context, const Step& step) {
     case CallKind::barrier: return barrier(context);
     case CallKind::broadcast: return broadcast(context, (*step.output)[0], step.output->lengths[0], step.root);
     case CallKind::all_reduce: return all_reduce(context, step);
-    case CallKind::reduce: return reduce(context, step, step.root);
+    case CallKind::reduce: return reduce(context, step);
     case CallKind::all_gather: return all_gather(context, *step.output);
     case CallKind::gather: return gather(context, *step.input, *step.output, step.root);
     case CallKind::scatter: return scatter(context, *step.input, *step.output, step.root);

@@ -13,23 +13,32 @@
 namespace tutti::plugin {
 namespace {
 
-/// A large group's chunks grow, since each takes more rounds.
-std::int64_t chunk_bytes_for(const Plugin& plugin, int ranks) noexcept {
-  return std::min<std::int64_t>(ranks * plugin.chunk_bytes_per_rank, 16 << 20);
+/// A chunk has this for each rank, so that it and the library's own buffers stay in the caches. A large group's chunks
+/// grow, since each takes more rounds.
+constexpr std::int64_t chunk_bytes_per_rank = 256 << 10;
+constexpr std::int64_t most_chunk_bytes = 16 << 20;
+/// Within a host, from this for each rank, two steps with Tutti's arithmetic between them beat the library's reduction.
+/// Between hosts the library may know better, or have a switch do the work.
+constexpr std::size_t least_composed_bytes_per_rank = 64 << 10;
+
+chunked::Library library_of(const Fabric& fabric, const BackendContext& context) {
+  const std::size_t limit = context.spans_hosts ? SIZE_MAX : context.size * least_composed_bytes_per_rank;
+  return {.chunk_bytes = std::min(context.size * chunk_bytes_per_rank, most_chunk_bytes),
+          .reduces_in_place = true,
+          .reduces = [&fabric, limit](DType dtype, ReduceOp op, std::size_t bytes) {
+            return bytes < limit && fabric.reduces(dtype, op, bytes);
+          }};
 }
 
 /// A fabric and all that it may use. The thread that connects shares it, and so may outlive the backend.
 struct Channel {
   Channel(const Plugin& plugin, const BackendContext& context)
       : fabric(plugin.open(context.rank, context.size, context.lane)),
-        calls({.chunk_bytes = chunk_bytes_for(plugin, context.size),
-               .reduces_in_place = true,
-               .reduces = std::bind_front(&Fabric::reduces, fabric.get())},
-              context.rank, context.size) {}
+        calls(library_of(*fabric, context), context.rank, context.size) {}
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
   ~Channel() {
-    if (has_failed) fabric->forsake();
+    if (failure) fabric->forsake();
     try {
       if (fabric->closes_slowly()) {
         start_thread("tutti-close", [last = fabric.get()] { delete last; }).detach();
@@ -44,7 +53,7 @@ struct Channel {
   FlatTensors alias;
   std::exception_ptr connection_error;
   std::atomic<bool> has_tried_to_connect = false;
-  std::atomic<bool> has_failed = false;
+  std::optional<Error> failure;  // It may have come between launches, and then ends the next.
   Channel* older_orphan = nullptr;
   std::shared_ptr<Channel> self;  // Set if a step was under way when it was given up.
 };
@@ -77,11 +86,11 @@ class FabricBackend final : public StagingBackend {
 
   bool poll() noexcept override {
     objection_ = channel_->fabric->objection_to_thread();
-    if (failure_ && done_) {
-      end(failure_);
+    if (channel_->failure && done_) {
+      end(channel_->failure);
       return true;
     }
-    if (objection_ != nullptr || failure_) return false;
+    if (objection_ != nullptr || channel_->failure) return false;
     try {
       return advance();
     } catch (...) {
@@ -151,8 +160,7 @@ class FabricBackend final : public StagingBackend {
   }
 
   void give_up(const Error& why) noexcept {
-    channel_->has_failed = true;
-    failure_ = why;
+    channel_->failure = why;
     if (std::exchange(is_in_step_, false)) keep_for_ever(channel_);
     if (done_) end(why);
   }
@@ -170,7 +178,6 @@ class FabricBackend final : public StagingBackend {
   const std::shared_ptr<Channel> channel_;
   bool is_connected_ = false;
   const char* objection_ = nullptr;
-  std::optional<Error> failure_;  // It may have come between launches, and then ends the next.
 
   Done done_;  // Set while a launch is under way.
   chunked::Steps steps_;

@@ -16,7 +16,7 @@ class Fabric {
   Fabric& operator=(const Fabric&) = delete;
   virtual ~Fabric() = default;
 
-  /// As `chunked::Library::reduces`. It is asked once the fabric has connected.
+  /// Whether its reduction of `bytes` gives what Tutti defines. It is asked once the fabric has connected.
   [[nodiscard]] virtual bool reduces(DType dtype, ReduceOp op, std::size_t bytes) const noexcept = 0;
   /// Whether the destructor may wait for a peer. It then runs on a thread of its own that nobody joins.
   [[nodiscard]] virtual bool closes_slowly() const noexcept { return false; }
@@ -44,8 +44,6 @@ struct Plugin {
   std::optional<BackendJob> job{};
   /// Must not block.
   std::function<std::unique_ptr<Fabric>(int rank, int size, int lane)> open{};
-  /// A chunk of a call has this for each rank. It and the library's own buffers should stay in the caches.
-  std::int64_t chunk_bytes_per_rank = 256 << 10;
 };
 
 /// The name of each plug-in's entry point. Its number rises whenever a type in this file changes.

@@ -70,12 +70,6 @@ std::optional<Message> message_in(const chunked::Step& step, int from, int to, b
 
 bool has_reduction(DType dtype, ReduceOp op) noexcept { return arithmetic_of(dtype, op).has_value(); }
 
-void Collectives::Layout::set(const chunked::Blocks& blocks, int skipped) {
-  lengths.assign(blocks.lengths.begin(), blocks.lengths.end());
-  offsets.assign(blocks.offsets.begin(), blocks.offsets.end());
-  if (skipped >= 0) lengths[skipped] = 0;
-}
-
 MPI_Request Collectives::start(const chunked::Step& step, MPI_Comm communicator, int rank) {
   MPI_Request request = MPI_REQUEST_NULL;
   const chunked::Blocks* in = step.input;
@@ -90,14 +84,14 @@ MPI_Request Collectives::start(const chunked::Step& step, MPI_Comm communicator,
     case CallKind::reduce: {
       auto [type, op] = arithmetic_of(step.dtype, step.op).value();
       const auto count = static_cast<int>(step.count);
-      const void* input = (*in)[0] == (*out)[0] ? MPI_IN_PLACE : (*in)[0];
+      const void* input = step.is_in_place() ? MPI_IN_PLACE : (*in)[0];
       step.kind == CallKind::reduce
           ? check(MPI_Ireduce(input, (*out)[0], count, type, op, root, communicator, &request), "MPI_Ireduce")
           : check(MPI_Iallreduce(input, (*out)[0], count, type, op, communicator, &request), "MPI_Iallreduce");
       break;
     }
     case CallKind::all_gather:
-      output_.set(*out, -1);
+      output_.set(*out);
       check(MPI_Iallgatherv(MPI_IN_PLACE, 0, MPI_BYTE, out->base, output_.lengths.data(), output_.offsets.data(),
                             MPI_BYTE, communicator, &request),
             "MPI_Iallgatherv");

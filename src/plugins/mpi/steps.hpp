@@ -19,16 +19,8 @@ class Collectives {
   MPI_Request start(const chunked::Step& step, MPI_Comm communicator, int rank);
 
  private:
-  struct Layout {
-    /// `skipped` is a rank whose block is left out, or else negative.
-    void set(const chunked::Blocks& blocks, int skipped);
-
-    std::vector<int> lengths;
-    std::vector<int> offsets;
-  };
-
-  Layout input_;
-  Layout output_;
+  chunked::Layout<int> input_;
+  chunked::Layout<int> output_;
 };
 
 /// Where a member of a group is in the session, and the tag of the messages that it takes.

@@ -126,6 +126,5 @@ void tutti_plugin_1(const tutti::plugin::Request& /*request*/, tutti::plugin::Pl
   using namespace tutti::plugin::ucc;
   library();
   plugin.version = ucc_get_version_string();
-  plugin.chunk_bytes_per_rank = 128 << 10;
   plugin.open = [](int rank, int size, int /*lane*/) { return std::make_unique<UccFabric>(rank, size); };
 }

@@ -39,22 +39,22 @@ ucc_coll_buffer_info_t buffer_of(std::byte* data, std::size_t count, ucc_datatyp
   return {.buffer = data, .count = count, .datatype = type, .mem_type = UCC_MEMORY_TYPE_HOST};
 }
 
+/// The result points into `layout`, which this sets.
+ucc_coll_buffer_info_v_t buffers_of(const chunked::Blocks& blocks, chunked::Layout<std::uint64_t>& layout,
+                                    std::optional<int> skipped = {}) {
+  layout.set(blocks, skipped);
+  return {.buffer = blocks.base,
+          .counts = layout.lengths.data(),
+          .displacements = layout.offsets.data(),
+          .datatype = UCC_DT_UINT8,
+          .mem_type = UCC_MEMORY_TYPE_HOST};
+}
+
 }  // namespace
 
 bool has_reduction(DType dtype, ReduceOp op, std::size_t bytes, int ranks) noexcept {
   const bool rounds = dtype == DType::f32 || dtype == DType::f64;
   return operator_of(op) && type_of(dtype, op) && (!rounds || ranks <= 2 || bytes > least_scattered_bytes);
-}
-
-ucc_coll_buffer_info_v_t Arguments::Layout::set(const chunked::Blocks& blocks, int skipped) {
-  lengths.assign(blocks.lengths.begin(), blocks.lengths.end());
-  offsets.assign(blocks.offsets.begin(), blocks.offsets.end());
-  if (skipped >= 0) lengths[skipped] = 0;
-  return {.buffer = blocks.base,
-          .counts = lengths.data(),
-          .displacements = offsets.data(),
-          .datatype = UCC_DT_UINT8,
-          .mem_type = UCC_MEMORY_TYPE_HOST};
 }
 
 ucc_coll_args_t Arguments::of(const chunked::Step& step, int rank, int size) {
@@ -73,7 +73,7 @@ ucc_coll_args_t Arguments::of(const chunked::Step& step, int rank, int size) {
     case CallKind::all_reduce:
     case CallKind::reduce:
       args.coll_type = step.kind == CallKind::reduce ? UCC_COLL_TYPE_REDUCE : UCC_COLL_TYPE_ALLREDUCE;
-      if ((*in)[0] == (*out)[0]) args.flags |= UCC_COLL_ARGS_FLAG_IN_PLACE;
+      if (step.is_in_place()) args.flags |= UCC_COLL_ARGS_FLAG_IN_PLACE;
       args.op = operator_of(step.op).value();
       args.src.info = buffer_of((*in)[0], step.count, type_of(step.dtype, step.op).value());
       args.dst.info = buffer_of((*out)[0], step.count, args.src.info.datatype);
@@ -81,11 +81,11 @@ ucc_coll_args_t Arguments::of(const chunked::Step& step, int rank, int size) {
     case CallKind::all_gather:
       // The allgatherv of UCC 1.8 crashes in a context that has no out-of-band collective.
       args.coll_type = UCC_COLL_TYPE_ALLTOALLV;
-      args.src.info_v = input_.set({.base = (*out)[rank],
+      args.src.info_v = buffers_of({.base = (*out)[rank],
                                     .offsets = std::vector<std::size_t>(size),
                                     .lengths = std::vector(size, out->lengths[rank])},
-                                   rank);
-      args.dst.info_v = output_.set(*out, rank);
+                                   input_, rank);
+      args.dst.info_v = buffers_of(*out, output_, rank);
       break;
     case CallKind::gather:
       args.coll_type = UCC_COLL_TYPE_GATHER;
@@ -94,13 +94,13 @@ ucc_coll_args_t Arguments::of(const chunked::Step& step, int rank, int size) {
       break;
     case CallKind::scatter:
       args.coll_type = UCC_COLL_TYPE_SCATTERV;  // UCC's transport for UCX has no plain scatter.
-      args.src.info_v = input_.set(*in, -1);
+      args.src.info_v = buffers_of(*in, input_);
       args.dst.info = buffer_of((*out)[step.root], out->lengths[step.root]);
       break;
     default:
       args.coll_type = UCC_COLL_TYPE_ALLTOALLV;
-      args.src.info_v = input_.set(*in, rank);
-      args.dst.info_v = output_.set(*out, rank);
+      args.src.info_v = buffers_of(*in, input_, rank);
+      args.dst.info_v = buffers_of(*out, output_, rank);
   }
   return args;
 }

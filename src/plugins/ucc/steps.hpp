@@ -17,16 +17,8 @@ class Arguments {
   ucc_coll_args_t of(const chunked::Step& step, int rank, int size);
 
  private:
-  struct Layout {
-    /// `skipped` is a rank whose block is left out, or else negative.
-    ucc_coll_buffer_info_v_t set(const chunked::Blocks& blocks, int skipped);
-
-    std::vector<std::uint64_t> lengths;
-    std::vector<std::uint64_t> offsets;
-  };
-
-  Layout input_;
-  Layout output_;
+  chunked::Layout<std::uint64_t> input_;
+  chunked::Layout<std::uint64_t> output_;
 };
 
 }  // namespace tutti::plugin::ucc
