@@ -47,9 +47,9 @@ struct Plugin {
 };
 
 /// The name of each plug-in's entry point. Its number rises whenever a type in this file changes.
-inline constexpr const char* entry_name = "tutti_plugin_1";
+inline constexpr const char* entry_name = "tutti_plugin_2";
 
 }  // namespace tutti::plugin
 
-extern "C" [[gnu::visibility("default")]] void tutti_plugin_1(const tutti::plugin::Request& request,
+extern "C" [[gnu::visibility("default")]] void tutti_plugin_2(const tutti::plugin::Request& request,
                                                               tutti::plugin::Plugin& plugin);

@@ -63,7 +63,7 @@ BackendInfo load(const std::string& name, const Request& request) {
   // Open MPI's own plug-ins look for its symbols among the program's.
   void* library = ::dlopen(path.c_str(), RTLD_NOW | (name == mpi_backend ? RTLD_GLOBAL : RTLD_LOCAL));
   if (library == nullptr) raise(errc::unsupported, "the plug-in {} cannot be loaded: {}", path, ::dlerror());
-  const auto entry = reinterpret_cast<decltype(&tutti_plugin_1)>(::dlsym(library, entry_name));
+  const auto entry = reinterpret_cast<decltype(&tutti_plugin_2)>(::dlsym(library, entry_name));
   if (entry == nullptr) raise(errc::unsupported, "{} is not a plug-in of this version of Tutti: build it again", path);
 
   Plugin plugin;

@@ -183,7 +183,7 @@ std::string library_version() {
 }  // namespace
 }  // namespace tutti::plugin::mpi
 
-void tutti_plugin_1(const tutti::plugin::Request& request, tutti::plugin::Plugin& plugin) {
+void tutti_plugin_2(const tutti::plugin::Request& request, tutti::plugin::Plugin& plugin) {
   using namespace tutti::plugin::mpi;
   const std::shared_ptr<Session> session =
       request.communicator ? std::make_shared<Session>(MPI_Comm_f2c(static_cast<MPI_Fint>(*request.communicator)))

@@ -122,7 +122,7 @@ class UccFabric final : public Fabric {
 }  // namespace
 }  // namespace tutti::plugin::ucc
 
-void tutti_plugin_1(const tutti::plugin::Request& /*request*/, tutti::plugin::Plugin& plugin) {
+void tutti_plugin_2(const tutti::plugin::Request& /*request*/, tutti::plugin::Plugin& plugin) {
   using namespace tutti::plugin::ucc;
   library();
   plugin.version = ucc_get_version_string();
