@@ -234,7 +234,7 @@ void Communicator::fail_everywhere(const Error& error, bool is_reported) {
 }
 
 bool Communicator::has_failed_ancestor() const noexcept {
-  return parent() != nullptr && (parent()->failure() || parent()->has_failed_ancestor());
+  return had_failed_ancestor_ || (parent() != nullptr && (parent()->failure() || parent()->has_failed_ancestor()));
 }
 
 void Communicator::fail_as_announced(const Error& error, bool is_reported) {
@@ -454,6 +454,9 @@ void Communicator::close_if_drained() {
   // A hook goes with the group that it was given to, since what it refers to may go next.
   const bool is_inherited = parent() != nullptr && parent()->watchdog_.stall_hook() == watchdog_.stall_hook();
   is_inherited ? watchdog_.set_stall_hook(nullptr) : set_stall_hook(nullptr);
+  if (failure() || had_failed_ancestor_) {
+    for (Communicator& child : children_) child.had_failed_ancestor_ = true;
+  }
   detach();
   const std::shared_ptr<Failure> unreported = lifecycle.first_unreported();
   while (!closers_.empty()) scheduler.finish_after_hold(closers_.pop(), unreported);

@@ -151,6 +151,7 @@ class Communicator final : public GroupSink,
   Linger linger_{*this};
   std::unique_ptr<ShrinkVote> shrink_vote_;  // Once any member has begun to shrink.
   std::optional<Error> subgroups_error_;     // Once the groups that are made from this one must fail.
+  bool had_failed_ancestor_ = false;         // One that has closed since, and so left the tree.
   TaskQueue closers_;
   detail::Handle end_;  // A pending `Task`, which all who await the end share.
 };
