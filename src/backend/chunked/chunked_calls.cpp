@@ -107,47 +107,56 @@ Steps ChunkedCalls::move_shares(const Collective& call, Ranges sends, Ranges rec
   }
 }
 
-// Where the library does not reduce, each rank reduces one part of a chunk from everyone's operands, and sends on the
-// result. That sends as many bytes as a ring does.
 Steps ChunkedCalls::reduce(const Collective& call) {
   const std::int64_t most = elements_in(library_.chunk_bytes, call);
-  const bool gets_result = call.kind == CallKind::all_reduce || rank_ == call.root;
-  const ReduceOp op = call.reduction.op();
-  const CallKind delivery = call.kind == CallKind::all_reduce ? CallKind::all_gather : CallKind::all_to_all;
   for (std::int64_t done = 0; done < call.count; done += most) {
     const Range range = Range{.count = call.count}.part(done, most);
-    const bool is_direct = suits_library(call, range);
-    const Ranges parts = is_direct ? Ranges(1, range) : parts_of(call, range);
-    // Results that are composed take the scratch of the operands that were sent, which is still in the cache.
-    DenseBlocks output(call.output, call.dtype, parts, is_direct ? output_ : input_, is_staged_ || !gets_result);
-    const Blocks& results = output.blocks();
-    if (is_direct) {
-      const bool is_in_place = library_.reduces_in_place && call.kind == CallKind::all_reduce;
-      if (is_in_place) contribute_at(call, range, results[0]);
-      const Blocks input = is_in_place ? Blocks() : contributions(call, parts);
-      co_yield Step{.kind = call.kind,
-                    .input = is_in_place ? &results : &input,
-                    .output = &results,
-                    .root = call.root,
-                    .dtype = call.dtype,
-                    .op = op_for_library(op),
-                    .count = range.count};
-      std::byte* const sum = results[0];
-      if (gets_result && op == ReduceOp::avg) combine(call, size_, {&sum, 1}, {&sum, 1}, range.count);
-    } else {
-      const Operands operands = operands_for(call, parts);
-      co_yield operands.exchange();
-      const std::array sinks{results[rank_], gets_result ? output.skip_copy_of(rank_) : nullptr};
-      combine(call, size_, operands.sources, {sinks.data(), sinks[1] != nullptr ? 2U : 1U}, parts[rank_].count);
-      const std::vector<std::size_t> zeros(size_);
-      const Blocks nothing{.base = operands.received.base, .offsets = zeros, .lengths = zeros};
-      Blocks to_root{.base = results[rank_], .offsets = zeros, .lengths = zeros};
-      to_root.lengths[call.root] = results.lengths[rank_];
-      const Step last = gets_result ? Step{.kind = delivery, .input = &nothing, .output = &results}
-                                    : Step{.kind = delivery, .input = &to_root, .output = &nothing};
-      co_yield last;
-    }
-    if (gets_result) output.unpack();
+    Steps chunk = suits_library(call, range) ? reduce_in_library(call, range) : compose_reduction(call, range);
+    while (const Step* step = chunk.next()) co_yield *step;
+  }
+}
+
+Steps ChunkedCalls::reduce_in_library(const Collective& call, Range range) {
+  const Ranges whole(1, range);
+  const DenseBlocks output(call.output, call.dtype, whole, output_, is_staged_ || !gets_result(call));
+  std::byte* const result = output.blocks()[0];
+  const bool is_in_place = library_.reduces_in_place && call.kind == CallKind::all_reduce;
+  if (is_in_place) contribute_at(call, range, result);
+  const Blocks input = is_in_place ? Blocks() : contributions(call, whole);
+  co_yield Step{.kind = call.kind,
+                .input = is_in_place ? &output.blocks() : &input,
+                .output = &output.blocks(),
+                .root = call.root,
+                .dtype = call.dtype,
+                .op = op_for_library(call.reduction.op()),
+                .count = range.count};
+  if (!gets_result(call)) co_return;
+  if (call.reduction.op() == ReduceOp::avg) combine(call, size_, {&result, 1}, {&result, 1}, range.count);
+  output.unpack();
+}
+
+// Each rank reduces one part of the chunk from everyone's operands, and sends on the result. That sends as many bytes
+// as a ring does. The results take the scratch of the operands that were sent, which is still in the cache.
+Steps ChunkedCalls::compose_reduction(const Collective& call, Range range) {
+  const Ranges parts = parts_of(call, range);
+  DenseBlocks output(call.output, call.dtype, parts, input_, is_staged_ || !gets_result(call));
+  const Blocks& results = output.blocks();
+  const Operands operands = operands_for(call, parts);
+  co_yield operands.exchange();
+
+  const std::array sinks{results[rank_], gets_result(call) ? output.skip_copy_of(rank_) : nullptr};
+  combine(call, size_, operands.sources, {sinks.data(), sinks[1] != nullptr ? 2U : 1U}, parts[rank_].count);
+
+  const std::vector<std::size_t> zeros(size_);
+  const Blocks nothing{.base = operands.received.base, .offsets = zeros, .lengths = zeros};
+  if (gets_result(call)) {
+    const CallKind kind = call.kind == CallKind::all_reduce ? CallKind::all_gather : CallKind::all_to_all;
+    co_yield Step{.kind = kind, .input = &nothing, .output = &results};
+    output.unpack();
+  } else {
+    Blocks to_root{.base = results[rank_], .offsets = zeros, .lengths = zeros};
+    to_root.lengths[call.root] = results.lengths[rank_];
+    co_yield Step{.kind = CallKind::all_to_all, .input = &to_root, .output = &nothing};
   }
 }
 

@@ -33,6 +33,8 @@ class ChunkedCalls {
   Steps broadcast(const Collective& call);
   Steps move_shares(const Collective& call, Ranges sends, Ranges receives);
   Steps reduce(const Collective& call);
+  Steps reduce_in_library(const Collective& call, Range range);
+  Steps compose_reduction(const Collective& call, Range range);
   Steps reduce_shares(const Collective& call, Ranges shares);
   Steps scan(const Collective& call);
 
@@ -52,6 +54,9 @@ class ChunkedCalls {
   /// As `contributions`, for a dtype that is its own accumulator, in `place`.
   static void contribute_at(const Collective& call, Range range, std::byte* place);
   [[nodiscard]] bool suits_library(const Collective& call, Range range) const;
+  [[nodiscard]] bool gets_result(const Collective& call) const noexcept {
+    return call.kind == CallKind::all_reduce || rank_ == call.root;
+  }
 
   /// `range` cut into a part for each rank, with no struct divided.
   [[nodiscard]] Ranges parts_of(const Collective& call, Range range) const;
