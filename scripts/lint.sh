@@ -16,14 +16,14 @@ unit_of() {
 
 # A header is checked through the sources that include it, or by itself when no source is given.
 lint_cpp() {
-  need "${test_packages[@]}" clang-format-19 clang-tidy-19
+  need "${test_packages[@]}" clang-format-19 clang-tidy-22
   find_plugins
   find_lightgbm
   configure build "${test_options[@]}" "${plugin_options[@]}" || return
   ninja -C build --quiet build.ninja || return # Brings compile_commands.json up to date.
 
   local status=0 file sources=() torch_unit=
-  local tidy=(clang-tidy-19 --quiet --config-file=.clang-tidy --extra-arg=-fno-caret-diagnostics)
+  local tidy=(clang-tidy-22 --quiet --config-file=.clang-tidy --extra-arg=-fno-caret-diagnostics)
   tidy+=(--extra-arg=-Qunused-arguments) # The commands are g++'s.
   # A file that this build leaves out borrows the flags of one with a similar path.
   tidy+=("--extra-arg=-I$PWD/"{include,src,tests,build/src})

@@ -90,7 +90,7 @@ namespace tutti::runtime {
 
 detail::Handle join_from(Handles& members) {
   using detail::Handle;
-  const auto first = std::ranges::find_if(members, [](const Handle& member) { return bool(member); });
+  const auto first = std::ranges::find_if(members, [](const Handle& member) { return static_cast<bool>(member); });
   if (first == members.end()) {
     members.clear();
     return {};

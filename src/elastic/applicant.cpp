@@ -16,7 +16,8 @@ constexpr Duration longest_list_pause = std::chrono::seconds(1);
 }  // namespace
 
 bool Applicant::has_found_job() const noexcept {
-  return invitation_ || std::ranges::any_of(members_, [](const Member& member) { return bool(member.stream); });
+  return invitation_ ||
+         std::ranges::any_of(members_, [](const Member& member) { return static_cast<bool>(member.stream); });
 }
 
 void Applicant::call_members(Instant until) {

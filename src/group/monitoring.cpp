@@ -18,6 +18,7 @@ void Group::on_stall(std::function<void(const Stall&)> hook, Timeout after) cons
   if (core_->communicator->lifecycle.is_closing()) return;
   reporting_shortage([&] {
     using Hook = runtime::Watchdog::StallHook;
+    // NOLINTNEXTLINE(performance-move-const-arg): the hook is moved.
     core_->communicator->set_stall_hook(hook ? std::make_shared<Hook>(Hook{std::move(hook), after.limit()}) : nullptr);
   });
 }

@@ -60,8 +60,8 @@ void Planner::plan(Transfer& transfer, bool is_mapped) {
     }
   }
   // A send of one chunk does not wait for its receive, and a small reduction in place does not wait for its readers.
-  const bool is_buffered =
-      payload.kind == CallKind::send && (payload.count << element_shift) <= std::int64_t(params_.chunk_bytes);
+  const bool is_buffered = payload.kind == CallKind::send &&
+                           (payload.count << element_shift) <= static_cast<std::int64_t>(params_.chunk_bytes);
   const bool is_overwritten = payload.is_in_place && reduces(payload.kind) && payload.count <= plan_key.small_count;
   transfer.may_lend = !is_buffered && !is_overwritten;
   transfer.chunk_count = static_cast<std::int64_t>(params_.chunk_bytes >> element_shift);

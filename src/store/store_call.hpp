@@ -36,7 +36,7 @@ class StoreCall final : public detail::Completion {
   /// Tries the request. Returns true once it has succeeded or failed, and its functions have been destroyed.
   bool advance(const Wakeups& wakeups) noexcept;
   /// Publishes that outcome. The call may be gone afterwards.
-  void finish() noexcept { publish(has_failed_ ? std::move(failure_) : nullptr); }
+  void finish() noexcept { publish(has_failed_ ? std::exchange(failure_, nullptr) : nullptr); }
 
  private:
   bool try_once(int cancel_fd);
