@@ -25,6 +25,7 @@ lint_cpp() {
   local status=0 file sources=() torch_unit=
   local tidy=(clang-tidy-22 --quiet --config-file=.clang-tidy --extra-arg=-fno-caret-diagnostics)
   tidy+=(--extra-arg=-Qunused-arguments) # The commands are g++'s.
+  tidy+=(--extra-arg=-Wno-c2y-extensions) # doctest uses __COUNTER__.
   # A file that this build leaves out borrows the flags of one with a similar path.
   tidy+=("--extra-arg=-I$PWD/"{include,src,tests,build/src})
   for file; do
