@@ -3,6 +3,7 @@
 import json
 import math
 import tempfile
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +18,7 @@ FEWEST_RANKS = 64
 MORE_RANKS = (256, 1000)
 LINK_MEGABITS = (1000, 10_000)
 LINK_BYTES = 16 * MIB
+TLS_SHARE = 0.5  # Of the plain speed, at least.
 SKIPPED = "Skipped, for want of the right to make network namespaces."
 
 
@@ -67,10 +69,35 @@ def time_on_link(setup: Setup, megabits: int, tutti: Tutti) -> float:
     return float(json.loads(output_on_link(megabits, command, tutti.variables))["results"][0]["time_us"])
 
 
+def link_rows(setup: Setup, megabits: int, plain: Tutti, encrypted: Mapping[str, Tutti]) -> list[Row]:
+    """A row for each of `encrypted`. They share the rounds of `plain`."""
+    times: dict[Tutti, list[float]] = {each: [] for each in (plain, *encrypted.values())}
+    for _ in range(setup.rounds):
+        for each, rounds in times.items():
+            rounds.append(time_on_link(setup, megabits, each))
+    peer = Series(plain.name, times[plain], "peer")
+    return [
+        Row(
+            f"A link of {megabits // 1000} Gb/s, {library}",
+            [Series(each.name, times[each], "ours"), peer],
+            LINK_BYTES,
+            "plain TCP",
+            must=TLS_SHARE,
+        )
+        for library, each in encrypted.items()
+    ]
+
+
 def tls(setup: Setup) -> Section:
-    encrypted, plain = Tutti("Under TLS", transport="tcp", encryption="tls"), Tutti("Plain", transport="tcp")
+    plain = Tutti("Plain", transport="tcp")
+    under_tls = replace(plain, name="Under TLS", encryption="tls")
+    encrypted = {"the system's OpenSSL": under_tls}
+    if setup.openssl:
+        version = output_of([setup.openssl / "bin/openssl", "version"]).split()[1]
+        encrypted[f"OpenSSL {version}"] = replace(under_tls, openssl=setup.openssl)
     heats = [
-        Heat("Loopback", [Entry(encrypted, call, "ours"), Entry(plain, call)], "plain TCP", must=0.5)
+        Heat(f"Loopback, {library}", [Entry(each, call, "ours"), Entry(plain, call)], "plain TCP", must=TLS_SHARE)
+        for library, each in encrypted.items()
         for call in map(Call, SIZES)
         if call.size != KIB
     ]
@@ -78,10 +105,5 @@ def tls(setup: Setup) -> Section:
     if not can_make_hosts():
         return replace(section, notes=[f"The rows of links: {SKIPPED}"])
     for megabits in LINK_MEGABITS:
-        rounds = [[time_on_link(setup, megabits, each) for each in (encrypted, plain)] for _ in range(setup.rounds)]
-        series = [
-            Series(encrypted.name, [r[0] for r in rounds], "ours"),
-            Series(plain.name, [r[1] for r in rounds], "peer"),
-        ]
-        section.rows.append(Row(f"A link of {megabits // 1000} Gb/s", series, LINK_BYTES, "plain TCP", must=0.5))
+        section.rows += link_rows(setup, megabits, plain, encrypted)
     return section

@@ -116,6 +116,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--pytorch", type=prefix_with("bin/python"), metavar="PREFIX", help="an installation that has PyTorch")
     add("--wheel", type=wheel_file, metavar="FILE", help="Tutti's backend for that PyTorch, from ./dev wheel")
+    add("--openssl", type=prefix_with("lib/libssl.so.3"), metavar="PREFIX", help="another OpenSSL 3 to time TLS with")
     add("--build", type=Path, default=BUILD, metavar="FOLDER", help="the Meson build to time; default: build")
     arguments = parser.parse_args()
     arguments.only = [name for names in arguments.only or [] for name in names]
@@ -135,6 +136,7 @@ def measure(arguments: argparse.Namespace, path: Path) -> Results:
         prefixes=tuple(dict.fromkeys(arguments.prefix)),
         pytorch=arguments.pytorch,
         wheel=arguments.wheel,
+        openssl=arguments.openssl,
     )
     settings = {"ranks": str(setup.ranks), "rounds": str(setup.rounds), "seconds": str(setup.seconds)}
     results = Results(datetime.date.today().isoformat(), machine.hardware(), machine.versions(setup), settings, {})

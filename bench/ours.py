@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from commands import Words, on_cpus, output_of
@@ -22,6 +23,7 @@ class Tutti:
     transport: str = "auto"
     io_uring: str = "auto"
     encryption: str = "none"
+    openssl: Path | None = None  # A prefix, if not the system's.
     ranks: int | None = None  # If not the set-up's.
     cpus: int | None = None  # If not all.
     computes_only: bool = False  # A decode step leaves out its sums.
@@ -29,6 +31,8 @@ class Tutti:
     @property
     def variables(self) -> dict[str, str]:
         chosen = {"TUTTI_BACKEND": self.backend, "TUTTI_TRANSPORT": self.transport, "TUTTI_IO_URING": self.io_uring}
+        if self.openssl:
+            chosen["LD_LIBRARY_PATH"] = str(self.openssl / "lib")
         return {**chosen, "TUTTI_ENCRYPTION": self.encryption, "TUTTI_SECRET": "benchmark"}
 
     def time(self, setup: Setup, calls: Sequence[Call]) -> tuple[str, list[Timing]]:

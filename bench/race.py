@@ -25,6 +25,7 @@ class Setup:
     prefixes: tuple[Path, ...] = ()  # Of further MPIs.
     pytorch: Path | None = None  # A prefix whose Python has it.
     wheel: Path | None = None  # Of Tutti's backend, for that PyTorch.
+    openssl: Path | None = None  # A prefix with another OpenSSL 3 than the system's.
 
     @property
     def tutti(self) -> Path:
